@@ -1,0 +1,68 @@
+"""The package's exceptions. Each carries the exit status that the command line gives it."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+# What reading a damaged or self-contradictory model raises from NumPy, struct and plain indexing.
+MALFORMED = (ArithmeticError, LookupError, TypeError, ValueError, struct.error)
+
+
+@dataclass(frozen=True)
+class Blocker:
+    """One reason why a model cannot be converted."""
+
+    operator: str
+    node: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.operator} {self.node!r}: {self.reason}"
+
+
+class ArmconvError(Exception):
+    """The base of every error that armconv raises on purpose."""
+
+    exit_status = 3
+
+
+class UsageError(ArmconvError):
+    """The arguments are wrong, whatever the model."""
+
+    exit_status = 2
+
+
+class OutputError(ArmconvError):
+    """A result cannot be written: the disk is full, or the folder read-only."""
+
+
+class ConversionError(ArmconvError):
+    """The model cannot be read or converted."""
+
+    def __init__(self, message: str, blockers: Iterable[Blocker] = (), way_out: str = "") -> None:
+        super().__init__(message)
+        self.message = message
+        self.blockers = tuple(blockers)
+        self.way_out = way_out
+
+    def __str__(self) -> str:
+        lines = [self.message, *(f"  - {blocker}" for blocker in self.blockers), self.way_out]
+        return "\n".join(filter(None, lines))
+
+
+class ValidationError(ConversionError):
+    """A network breaks a rule of the layer graph."""
+
+
+class MismatchError(ConversionError):
+    """The converted network computes something else than its source, so no file was written."""
+
+    exit_status = 1
+
+
+def require(condition: object, reason: str) -> None:
+    """Refuse the model, for this reason, unless the condition holds."""
+    if not condition:
+        raise ConversionError(reason)

@@ -1,0 +1,109 @@
+"""The base of every layer kind, and the three kinds at the edge of a network."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from armconv.errors import ConversionError, ValidationError
+from armconv.graph.tensor_info import Array, TensorInfo
+
+
+def expect(condition: object, rule: str) -> None:
+    """Raise ValidationError with the rule unless the condition holds."""
+    if not condition:
+        raise ValidationError(rule)
+
+
+@dataclass(frozen=True)
+class Kind:
+    """What a layer computes. A subclass's fields are its descriptor.
+
+    Kinds take any rank and, where it has a meaning, any type; legalization narrows that to what Arm NN runs.
+    """
+
+    # The kernel moves stored values unchanged, so the output is encoded as input 0 is.
+    copies_bytes: ClassVar[bool] = False
+    # The kernel decodes and encodes for itself: the runtime calls `compute_stored`, not `compute`.
+    reads_stored_values: ClassVar[bool] = False
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    @property
+    def input_names(self) -> Sequence[str]:
+        return ("input",)
+
+    @property
+    def output_count(self) -> int:
+        return 1
+
+    def infer(self, *args: Any, **kwargs: Any) -> TensorInfo | Sequence[TensorInfo]:
+        """The shape rule: from a TensorInfo for each input, that of each output. Raises ValidationError."""
+        (info,) = args
+        assert isinstance(info, TensorInfo)
+        return info
+
+    def accepts_output(self, inferred: TensorInfo, declared: TensorInfo) -> bool:
+        """Whether an output may be encoded otherwise than the shape rule proposes."""
+        return declared.same_encoding(inferred) if self.copies_bytes else declared.dtype is inferred.dtype
+
+    def compute(self, *args: Any, **kwargs: Any) -> Array | Sequence[Array]:
+        """The kernel: from real values for each input, those of each output. It leaves its inputs unchanged."""
+        raise ConversionError(f"nothing runs a {self.name} layer: neither this runtime nor any built-in backend")
+
+    def compute_stored(
+        self, values: Sequence[Array], inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]
+    ) -> Sequence[Array]:
+        raise NotImplementedError
+
+    def multiply_accumulates(self, inputs: Sequence[TensorInfo], output: TensorInfo) -> int:
+        return 0
+
+
+@dataclass(frozen=True)
+class Input(Kind):
+    binding_id: int = 0
+
+    @property
+    def input_names(self) -> Sequence[str]:
+        return ()
+
+
+@dataclass(frozen=True)
+class Output(Kind):
+    binding_id: int = 0
+
+    @property
+    def output_count(self) -> int:
+        return 0
+
+    def infer(self, _: TensorInfo) -> Sequence[TensorInfo]:
+        return ()
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Kind):
+    """Stored values, which may be a read-only view of the source file."""
+
+    value: Array = field(repr=False)
+    info: TensorInfo
+    copies_bytes = True
+
+    # Comparing weights by content is too slow to happen by accident.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    @property
+    def input_names(self) -> Sequence[str]:
+        return ()
+
+    def infer(self) -> TensorInfo:
+        if (self.value.shape, self.value.dtype) != (self.info.shape, self.info.dtype.numpy):
+            raise ValidationError(f"its values are {self.value.dtype}{list(self.value.shape)}, not {self.info}")
+        return self.info
+
+    def compute(self) -> Array:
+        return self.value

@@ -1,0 +1,150 @@
+"""Layers and their slots. Only `OutputSlot.connect` and `disconnect` change a link, so both ends always agree."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from armconv.errors import ValidationError
+from armconv.graph.kind import Input, Kind, Output
+from armconv.graph.tensor_info import TensorInfo
+
+_guids = itertools.count(1)
+
+
+class SourceOperator(NamedTuple):
+    """The operator of the source model that a layer came from."""
+
+    type: str
+    name: str
+
+
+class InputSlot:
+    __slots__ = ("connection", "index", "owner")
+
+    def __init__(self, owner: Layer, index: int) -> None:
+        self.owner = owner
+        self.index = index
+        self.connection: OutputSlot | None = None
+
+    @property
+    def source(self) -> OutputSlot:
+        """The connection, which must be there."""
+        if self.connection is None:
+            role = self.owner.kind.input_names[self.index]
+            raise ValidationError(f"{self.owner}: input slot {self.index} ({role}) is not connected")
+        return self.connection
+
+
+class OutputSlot:
+    __slots__ = ("_connections", "_info", "index", "owner")
+
+    def __init__(self, owner: Layer, index: int) -> None:
+        self.owner = owner
+        self.index = index
+        self._info: TensorInfo | None = None
+        # An ordered set: disconnecting stays quick however many readers a tensor has.
+        self._connections: dict[InputSlot, None] = {}
+
+    @property
+    def owner_guid(self) -> int:
+        return self.owner.guid
+
+    @property
+    def is_info_set(self) -> bool:
+        return self._info is not None
+
+    @property
+    def info(self) -> TensorInfo:
+        if self._info is None:
+            raise ValidationError(f"{self.owner}: output slot {self.index} has no tensor info")
+        return self._info
+
+    @info.setter
+    def info(self, info: TensorInfo) -> None:
+        self._info = info
+
+    @property
+    def connections(self) -> tuple[InputSlot, ...]:
+        return tuple(self._connections)
+
+    @property
+    def connection_count(self) -> int:
+        return len(self._connections)
+
+    def connect(self, destination: InputSlot) -> None:
+        if destination.connection is not None:
+            raise ValidationError(f"{destination.owner}: input slot {destination.index} is already connected")
+        destination.connection = self
+        self._connections[destination] = None
+
+    def disconnect(self, destination: InputSlot) -> None:
+        if destination.connection is not self:
+            raise ValidationError(f"{destination.owner}: input slot {destination.index} does not read {self.owner}")
+        destination.connection = None
+        del self._connections[destination]
+
+    def move_connections(self, replacement: OutputSlot) -> None:
+        for destination in self.connections:
+            self.disconnect(destination)
+            replacement.connect(destination)
+
+
+class Layer:
+    """One node of a network. Create it with `Network.add`."""
+
+    __slots__ = ("guid", "inputs", "kind", "name", "outputs", "source")
+
+    def __init__(self, kind: Kind, name: str, source: SourceOperator | None = None) -> None:
+        self.guid = next(_guids)
+        self.kind = kind
+        self.name = name
+        self.source = source
+        self.inputs = tuple(InputSlot(self, index) for index in range(len(kind.input_names)))
+        self.outputs = tuple(OutputSlot(self, index) for index in range(kind.output_count))
+
+    @property
+    def output(self) -> OutputSlot:
+        return self.outputs[0]
+
+    @property
+    def input_infos(self) -> list[TensorInfo]:
+        return [slot.source.info for slot in self.inputs]
+
+    @property
+    def output_infos(self) -> list[TensorInfo]:
+        return [slot.info for slot in self.outputs]
+
+    @property
+    def binding_id(self) -> int:
+        if not isinstance(self.kind, Input | Output):
+            raise ValidationError(f"{self} has no binding id")
+        return self.kind.binding_id
+
+    @property
+    def bound_info(self) -> TensorInfo:
+        """The tensor that an Input or Output layer binds."""
+        return self.output.info if isinstance(self.kind, Input) else self.inputs[0].source.info
+
+    @property
+    def producers(self) -> list[Layer]:
+        return [slot.connection.owner for slot in self.inputs if slot.connection is not None]
+
+    @property
+    def consumers(self) -> list[Layer]:
+        return [reader.owner for slot in self.outputs for reader in slot.connections]
+
+    def infer(self) -> Sequence[TensorInfo]:
+        """What the kind's shape rule makes of the connected inputs."""
+        if isinstance(self.kind, Input):
+            return self.output_infos
+        inputs = self.input_infos
+        try:
+            inferred = self.kind.infer(*inputs)
+        except ValidationError as error:
+            raise ValidationError(f"{self}: {error}") from None
+        return (inferred,) if isinstance(inferred, TensorInfo) else inferred
+
+    def __repr__(self) -> str:
+        return f"{self.kind.name} layer {self.name!r}"

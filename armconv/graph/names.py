@@ -1,0 +1,38 @@
+"""Layer names, which are all that a file remembers of the source's tensors.
+
+Two layers of the same name, in a network and in any rewrite of it, hold the same values:
+
+    conv1             the source's tensor conv1
+    conv1#7           a step on the way to it
+    conv1@0,2,3,1     conv1 is this layer's output, transposed with these axes
+"""
+
+from __future__ import annotations
+
+import re
+
+_STEP = re.compile(r"#\d+\Z")
+_TRANSPOSED = re.compile(r"(.*)@(\d(?:,\d)+)", re.DOTALL)
+
+
+def step_name(near: str, number: int) -> str:
+    return f"{_STEP.sub('', split_transposed(near)[0])}#{number}"
+
+
+def is_step(name: str) -> bool:
+    return bool(_STEP.search(split_transposed(name)[0]))
+
+
+def split_transposed(name: str) -> tuple[str, tuple[int, ...] | None]:
+    """The tensor's name, and the axes that transpose the layer's output into that tensor."""
+    if match := _TRANSPOSED.fullmatch(name):
+        return match[1], tuple(map(int, match[2].split(",")))
+    return name, None
+
+
+def name_before_transpose(name: str, axes: tuple[int, ...]) -> str:
+    """The name for the input of a Transpose layer of this name."""
+    tensor, outer = split_transposed(name)
+    if outer and len(outer) == len(axes):
+        axes = tuple(axes[axis % len(axes)] for axis in outer)
+    return tensor if axes == tuple(range(len(axes))) else f"{tensor}@{','.join(map(str, axes))}"

@@ -1,0 +1,38 @@
+"""Functions that NumPy lacks."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from armconv.kernels import Array
+
+# erf(x) = tanh(x * P(x * x)) to within 6e-8 for |x| <= ERF_LIMIT, past which it is 1 in float32.
+# P, lowest power first, is a minimax fit. It takes only layers that every Arm NN release has.
+ERF_POLYNOMIAL = (1.12837971, 0.102765481, -1.84382547e-4, -6.25720782e-4, 8.97131436e-5, -5.98580216e-6, 1.58968073e-7)
+ERF_LIMIT = 4.0
+
+
+def erf(x: Array) -> Array:
+    x = np.clip(x, -ERF_LIMIT, ERF_LIMIT)
+    return np.asarray(np.tanh(x * np.polyval(np.array(ERF_POLYNOMIAL[::-1], x.dtype), x * x)))
+
+
+def sigmoid(x: Array) -> Array:
+    return np.asarray(1 / (1 + np.exp(-x)))
+
+
+def round_half_away(x: Array) -> Array:
+    """C's round(). Adding just under a half keeps 0.49999997 from reaching 1."""
+    return np.asarray(np.trunc(x + np.copysign(np.nextafter(x.dtype.type(0.5), x.dtype.type(0)), x)))
+
+
+def adjugate(matrices: Array) -> Array:
+    """The transposed cofactors of each square matrix in the last two axes."""
+    size = matrices.shape[-1]
+    if size == 1:
+        # CpuRef leaves a 1x1 matrix as it is.
+        return matrices
+    others = np.array([np.delete(np.arange(size), index) for index in range(size)])
+    minors = matrices[..., others[:, None, :, None], others[None, :, None, :]]
+    signs = (-1.0) ** np.add.outer(np.arange(size), np.arange(size))
+    return np.asarray(np.swapaxes(np.linalg.det(minors) * signs, -1, -2), np.float32)

@@ -1,0 +1,54 @@
+"""Layers that the format can hold, but that no built-in backend runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from armconv.graph import Kind, TensorInfo
+from armconv.layers.rules import expect_same_type, expect_shape
+
+
+@dataclass(frozen=True)
+class Merge(Kind):
+    @property
+    def input_names(self) -> Sequence[str]:
+        return ("a", "b")
+
+    def infer(self, a: TensorInfo, b: TensorInfo) -> TensorInfo:
+        expect_same_type(a, b)
+        expect_shape(b, a.shape, "second input")
+        return a
+
+
+@dataclass(frozen=True)
+class Switch(Kind):
+    @property
+    def input_names(self) -> Sequence[str]:
+        return ("input", "predicate")
+
+    @property
+    def output_count(self) -> int:
+        return 2
+
+    def infer(self, x: TensorInfo, _: TensorInfo) -> Sequence[TensorInfo]:
+        return x, x
+
+
+@dataclass(frozen=True)
+class StandIn(Kind):
+    """A layer for an application's own backend to replace. It has no shape rule, so it states its results."""
+
+    input_count: int
+    results: tuple[TensorInfo, ...]
+
+    @property
+    def input_names(self) -> Sequence[str]:
+        return ("input",) * self.input_count
+
+    @property
+    def output_count(self) -> int:
+        return len(self.results)
+
+    def infer(self, *_: TensorInfo) -> Sequence[TensorInfo]:
+        return self.results

@@ -1,0 +1,89 @@
+"""Runs one layer, or a whole network a layer at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from armconv.errors import ConversionError, UsageError
+from armconv.graph import Array, Input, Kind, Layer, Network, Output, OutputSlot, TensorInfo
+from armconv.runtime.encoding import decode, encode
+
+
+def evaluate(
+    kind: Kind, values: Sequence[Array], inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]
+) -> list[Array]:
+    """One layer, from stored values to stored values: decode, compute in float32, encode once."""
+    with np.errstate(all="ignore"):
+        if kind.reads_stored_values:
+            return list(kind.compute_stored(values, inputs, outputs))
+        computed = kind.compute(*(values if kind.copies_bytes else map(decode, values, inputs)))
+        results = [computed] if isinstance(computed, np.ndarray | np.generic) else computed
+        shaped = [np.asarray(result).reshape(info.shape) for result, info in zip(results, outputs, strict=True)]
+        return shaped if kind.copies_bytes else list(map(encode, shaped, outputs))
+
+
+def _bind(layer: Layer, feeds: Mapping[str, ArrayLike]) -> Array:
+    info = layer.output.info
+    if layer.name not in feeds:
+        raise UsageError(f"no value was given for the input {layer.name!r}, which is {info}")
+    value = np.asarray(feeds[layer.name])
+    # Another width of the same sort of number is no mistake; real numbers for a quantized input would be.
+    convertible = value.dtype == info.dtype.numpy or (
+        not info.dtype.is_quantized and value.dtype.kind == info.dtype.numpy.kind
+    )
+    if (value.shape or (1,)) != (info.shape or (1,)) or not convertible:
+        expected, given = f"{info.dtype.numpy}{list(info.shape)}", f"{value.dtype}{list(value.shape)}"
+        raise UsageError(f"the input {layer.name!r} takes {expected}, but was given {given}")
+    bound = value.astype(info.dtype.numpy, copy=False).reshape(info.shape)
+    if info.dtype.is_integer and not np.array_equal(bound.ravel(), value.ravel()):
+        raise UsageError(f"the input {layer.name!r} was given values that do not fit {info.dtype.numpy}")
+    return bound
+
+
+class Execution:
+    """One inference. Iterating runs a layer and yields it, with its results in `values`.
+
+    A caller may read or replace those results before it goes on. Each is freed after its last reader.
+    """
+
+    def __init__(self, network: Network, feeds: Mapping[str, ArrayLike]) -> None:
+        self._order = network.topological_order()
+        self._inputs = {layer.name: _bind(layer, feeds) for layer in network.inputs}
+        self.values: dict[OutputSlot, Array] = {}
+        self.outputs: dict[str, Array] = {}
+
+    def __iter__(self) -> Iterator[Layer]:
+        unread: dict[OutputSlot, int] = {}
+        for layer in self._order:
+            self.values.update(zip(layer.outputs, self._compute(layer), strict=True))
+            yield layer
+            unread.update((slot, slot.connection_count) for slot in layer.outputs)
+            sources = [slot.source for slot in layer.inputs]
+            for source in sources:
+                unread[source] -= 1
+            for slot in (*sources, *layer.outputs):
+                if not unread[slot]:
+                    self.values.pop(slot, None)
+
+    def _compute(self, layer: Layer) -> Sequence[Array]:
+        values = [self.values[slot.source] for slot in layer.inputs]
+        if isinstance(layer.kind, Input):
+            return [self._inputs[layer.name]]
+        if isinstance(layer.kind, Output):
+            self.outputs[layer.name] = values[0].copy()
+            return []
+        try:
+            return evaluate(layer.kind, values, layer.input_infos, layer.output_infos)
+        except ConversionError as error:
+            raise ConversionError(f"{layer}: {error}") from None
+
+
+def run(network: Network, feeds: Mapping[str, ArrayLike]) -> dict[str, Array]:
+    """The stored values of every output, from those of every input. Feeds that name no input are ignored."""
+    execution = Execution(network, feeds)
+    for _ in execution:
+        pass
+    return execution.outputs
