@@ -1,0 +1,195 @@
+"""The wire form of every layer kind. The writer and the reader are both driven by this table."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from armconv import layers as kinds
+from armconv.graph import Kind
+from armconv.layers import DataLayout
+from armconv.serializer.schema import (
+    BINDABLE_BASE,
+    BOOL,
+    CONST_TENSOR,
+    F32,
+    I32,
+    LAYER_BASE,
+    PAIRS,
+    U32,
+    Field,
+    Table,
+    Vector,
+)
+
+
+@dataclass(frozen=True)
+class Row:
+    """`tag` selects the layer's table, `type_id` is the ignored layerType, and `embedded` names constant inputs
+    that the table holds after its descriptor, directly or, if `grouped`, in a table of their own.
+
+    Descriptor fields that start with an underscore belong to `irregular`.
+    """
+
+    kind: type[Kind]
+    tag: int
+    type_id: int
+    descriptor: tuple[Field, ...] = ()
+    embedded: tuple[str, ...] = ()
+    grouped: bool = False
+
+    @cached_property
+    def table(self) -> Table:
+        bindable = self.kind in (kinds.Input, kinds.Output)
+        tensors = [Field(name, CONST_TENSOR) for name in self.embedded]
+        return Table(
+            Field("base", BINDABLE_BASE if bindable else LAYER_BASE),
+            *([Field("descriptor", Table(*self.descriptor))] if self.descriptor else []),
+            *([Field("parameters", Table(*tensors))] if self.grouped else tensors),
+        )
+
+
+def _fields(names: str, scalar: object, default: float = 0) -> tuple[Field, ...]:
+    return tuple(Field(name, scalar, default) for name in names.split())  # type: ignore[arg-type]
+
+
+def _lstm_parameters(order: str) -> tuple[str, ...]:
+    required = [f"{source}_to_{gate}" for source in ("input", "recurrent") for gate in ("forget", "cell", "output")]
+    norms = [f"{gate}_layer_norm" for gate in _GATES]
+    biases = ["forget_bias", "cell_bias", "output_bias"]
+    optional = ["input_to_input", "recurrent_to_input", *order.split(), "cell_to_forget", "cell_to_output"]
+    return (*required, *biases, *optional, *norms)
+
+
+_GATES = ("input", "forget", "cell", "output")
+_U32S, _I32S = Vector(U32), Vector(I32)
+_NHWC, _NCHW = Field("layout", DataLayout), Field("layout", DataLayout, DataLayout.NCHW)
+_BIAS = Field("bias_enabled", BOOL)
+_WEIGHTS = ("weights", "bias")
+# The wire lists width first, then height, then depth.
+_PADS_2D = _fields("pads.1.0 pads.1.1 pads.0.0 pads.0.1", U32)
+_PADS_3D = _fields("pads.2.0 pads.2.1 pads.1.0 pads.1.1 pads.0.0 pads.0.1", U32)
+_STRIDES_2D, _STRIDES_3D = _fields("strides.1 strides.0", U32), _fields("strides.2 strides.1 strides.0", U32)
+_CONVOLUTION = (*_PADS_2D, *_STRIDES_2D, *_fields("dilations.1 dilations.0", U32, 1), _BIAS, _NCHW)
+_DILATIONS_3D = _fields("dilations.2 dilations.1 dilations.0", U32, 1)
+_CONVOLUTION_3D = (*_PADS_3D, *_STRIDES_3D, *_DILATIONS_3D, _BIAS, Field("layout", DataLayout, DataLayout.NDHWC))
+_ALGORITHM = Field("algorithm", kinds.PoolingAlgorithm)
+_POOLING = (Field("rounding", kinds.OutputShapeRounding), Field("padding_method", kinds.PaddingMethod), _NHWC)
+_POOLING_2D = (_ALGORITHM, *_PADS_2D, *_fields("size.1 size.0", U32), *_STRIDES_2D, *_POOLING)
+_POOLING_3D = (_ALGORITHM, *_PADS_3D, *_fields("size.2 size.1 size.0", U32), *_STRIDES_3D, *_POOLING)
+_SAMPLING = (_NHWC, *_fields("align_corners half_pixel_centers", BOOL))
+_BLOCKS = (Field("block_size", U32), _NHWC)
+_VIEWS = Vector(Table(Field("data", _U32S)))
+_ORIGINS = (*_fields("_axis _count _rank", U32), Field("_origins", _VIEWS))
+_MASKS = _fields("begin_mask end_mask shrink_axis_mask ellipsis_mask new_axis_mask", I32)
+_NORMALIZATION = (
+    Field("channel", kinds.NormalizationChannel),
+    Field("method", kinds.NormalizationMethod),
+    Field("size", U32),
+    *_fields("alpha beta k", F32),
+    _NCHW,
+)
+_DETECTION = (
+    *_fields("max_detections max_classes_per_detection detections_per_class", U32),
+    *_fields("score_threshold iou_threshold", F32),
+    Field("class_count", U32),
+    Field("use_regular_nms", BOOL),
+    *_fields("scales.1 scales.0 scales.3 scales.2", F32),
+)
+_LSTM_FLAGS = (Field("cifg", BOOL, True), *_fields("peephole projection layer_norm", BOOL))
+_LSTM_CLIPS = _fields("cell_clip projection_clip", F32)
+_LSTM = (Field("_activation", U32), *_LSTM_CLIPS, *_LSTM_FLAGS)
+_LSTM_PARAMETERS = _lstm_parameters("cell_to_input input_bias projection projection_bias")
+_MATMUL = (
+    *_fields("transpose_x transpose_y adjoint_x adjoint_y", BOOL),
+    *_fields("layout_x layout_y", DataLayout, DataLayout.NCHW),
+)
+_SCATTER = (
+    Field("function", kinds.ScatterNdFunction),
+    Field("input_enabled", BOOL, True),
+    Field("axis", I32),
+    Field("axis_enabled", BOOL),
+)
+
+ROWS = (
+    Row(kinds.Activation, 1, 9, (Field("function", kinds.ActivationFunction), *_fields("a b", F32))),
+    Row(kinds.Addition, 2, 0),
+    Row(kinds.BatchToSpaceNd, 3, 14, (Field("block_shape", _U32S), Field("crops", PAIRS), _NHWC)),
+    Row(kinds.BatchNormalization, 4, 23, (Field("eps", F32), _NHWC), ("mean", "variance", "beta", "gamma")),
+    Row(kinds.Constant, 5, 12, (), ("value",)),
+    Row(kinds.Convolution2d, 6, 7, _CONVOLUTION, _WEIGHTS),
+    Row(kinds.DepthwiseConvolution2d, 7, 8, _CONVOLUTION, _WEIGHTS),
+    Row(kinds.FullyConnected, 8, 11, (_BIAS, Field("transpose_weights", BOOL), Field("_constant", BOOL, 1)), _WEIGHTS),
+    Row(kinds.Input, 9, 1),
+    Row(kinds.Multiplication, 10, 2),
+    Row(kinds.Output, 11, 3),
+    Row(kinds.Permute, 12, 10, (Field("mappings", _U32S),)),
+    Row(kinds.Pooling2d, 13, 4, _POOLING_2D),
+    Row(kinds.Reshape, 14, 5, (Field("shape", _U32S),)),
+    Row(kinds.Softmax, 15, 6, (Field("beta", F32), Field("axis", I32, -1))),
+    Row(kinds.SpaceToBatchNd, 16, 13, (Field("block_shape", _U32S), Field("pads", PAIRS), _NHWC)),
+    Row(kinds.Division, 17, 15),
+    Row(kinds.Minimum, 18, 16),
+    Row(kinds.Equal, 19, 17),
+    Row(kinds.Maximum, 20, 18),
+    Row(kinds.Normalization, 21, 19, _NORMALIZATION),
+    Row(kinds.Pad, 22, 20, (Field("pads", PAIRS), Field("value", F32), Field("mode", kinds.PaddingMode))),
+    Row(kinds.Rsqrt, 23, 21),
+    Row(kinds.Floor, 24, 22),
+    Row(kinds.Greater, 25, 24),
+    Row(kinds.ResizeBilinear, 26, 25, (*_fields("size.1 size.0", U32), *_SAMPLING)),
+    Row(kinds.Subtraction, 27, 26),
+    Row(kinds.StridedSlice, 28, 27, (*_fields("begin end strides", _I32S), *_MASKS, _NHWC)),
+    Row(kinds.Gather, 29, 28, (Field("axis", I32),)),
+    Row(kinds.Mean, 30, 29, (Field("axes", _U32S), Field("keep_dims", BOOL))),
+    Row(kinds.Merger, 31, 30, _ORIGINS),
+    Row(kinds.L2Normalization, 32, 31, (_NCHW, Field("eps", F32, 1e-12))),
+    Row(kinds.Splitter, 33, 32, (Field("_views", Table(*_ORIGINS)), Field("_sizes", _VIEWS))),
+    Row(kinds.DetectionPostProcess, 34, 33, _DETECTION, ("anchors",)),
+    Row(kinds.Lstm, 35, 34, _LSTM, _LSTM_PARAMETERS, grouped=True),
+    Row(kinds.Quantize, 37, 35),
+    Row(kinds.Dequantize, 38, 36),
+    Row(kinds.Merge, 39, 37),
+    Row(kinds.Switch, 40, 38),
+    Row(kinds.Concat, 41, 39, _ORIGINS),
+    Row(kinds.SpaceToDepth, 42, 40, _BLOCKS),
+    Row(kinds.Prelu, 43, 41),
+    Row(kinds.TransposeConvolution2d, 44, 42, (*_PADS_2D, *_STRIDES_2D, _BIAS, _NCHW), _WEIGHTS),
+    Row(kinds.Resize, 45, 43, (*_fields("size.0 size.1", U32), Field("method", kinds.ResizeMethod), *_SAMPLING)),
+    Row(kinds.Stack, 46, 44, (*_fields("axis count", U32), Field("_input_shape", _U32S))),
+    Row(kinds.Abs, 47, 46),
+    Row(kinds.ArgMinMax, 48, 47, (Field("function", kinds.ArgMinMaxFunction), Field("axis", I32))),
+    Row(kinds.Slice, 49, 48, _fields("begin size", _U32S)),
+    Row(kinds.DepthToSpace, 50, 49, _BLOCKS),
+    Row(kinds.InstanceNormalization, 51, 50, (*_fields("gamma beta eps", F32), _NHWC)),
+    Row(kinds.LogSoftmax, 52, 51, (Field("beta", F32, 1.0), Field("axis", I32, -1))),
+    Row(kinds.Comparison, 53, 52, (Field("operation", kinds.ComparisonOperation),)),
+    Row(kinds.StandIn, 54, 53, _fields("input_count _output_count", U32)),
+    Row(kinds.ElementwiseUnary, 55, 54, (Field("operation", kinds.UnaryOperation),)),
+    Row(kinds.Transpose, 56, 55, (Field("mappings", _U32S),)),
+    Row(kinds.Fill, 58, 57, (Field("value", F32),)),
+    Row(kinds.Rank, 59, 58),
+    Row(kinds.LogicalBinary, 60, 59, (Field("operation", kinds.LogicalBinaryOperation),)),
+    Row(
+        kinds.Reduce,
+        61,
+        60,
+        (Field("keep_dims", BOOL), Field("axes", _U32S), Field("operation", kinds.ReduceOperation)),
+    ),
+    Row(kinds.Cast, 62, 61),
+    Row(kinds.Shape, 63, 62),
+    Row(kinds.UnidirectionalSequenceLstm, 64, 63, (*_LSTM, Field("time_major", BOOL)), _LSTM_PARAMETERS, grouped=True),
+    Row(kinds.ChannelShuffle, 65, 64, _fields("axis groups", U32)),
+    Row(kinds.Convolution3d, 66, 65, _CONVOLUTION_3D),
+    Row(kinds.Pooling3d, 67, 66, _POOLING_3D),
+    Row(kinds.GatherNd, 68, 67),
+    Row(kinds.BatchMatMul, 69, 68, _MATMUL),
+    Row(kinds.ElementwiseBinary, 70, 69, (Field("operation", kinds.BinaryOperation),)),
+    Row(kinds.ReverseV2, 71, 70),
+    Row(kinds.Tile, 72, 71, (Field("multiples", _U32S),)),
+    Row(kinds.ScatterNd, 73, 72, _SCATTER),
+)
+ROW_OF_KIND = {row.kind: row for row in ROWS}
+ROW_OF_TAG = {row.tag: row for row in ROWS}
+# Later releases take these kinds' weights as inputs. Every other kind always embeds its own.
+WEIGHTS_MAY_BE_INPUTS = (kinds.Convolution2d, kinds.DepthwiseConvolution2d, kinds.FullyConnected)

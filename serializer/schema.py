@@ -1,0 +1,86 @@
+"""How FlatBuffer tables are described, and the tables that every layer shares. A field's slot is its position."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum, IntEnum
+from typing import Any, NamedTuple
+
+IDENTIFIER = b"ARMN"
+# The limits of the FlatBuffers verifier, which Arm NN runs first.
+MAX_BYTES = 2**31 - 1
+MAX_TABLES = 1_000_000
+
+
+class Scalar(Enum):
+    """The value is the struct module's format."""
+
+    BOOL = "?"
+    U8 = "B"
+    I8 = "b"
+    U32 = "I"
+    I32 = "i"
+    F32 = "f"
+
+
+class Special(Enum):
+    STRING = "string"
+    PAIRS = "a vector of u32, taken two at a time"
+    CONNECTION = "an inline struct of two u32"
+    REFERENCE = "the position of something that the caller writes or reads"
+
+
+@dataclass(frozen=True)
+class Vector:
+    element: Scalar | Table | Special
+
+
+class Field(NamedTuple):
+    """In a descriptor, `name` is a field of the kind, with any indexes after dots: pads.1.0."""
+
+    name: str
+    type: Scalar | type[IntEnum] | Special | Vector | Table
+    default: Any = 0
+
+
+class Table:
+    def __init__(self, *fields: Field) -> None:
+        self.fields = fields
+
+
+BOOL, U8, I8, U32, I32, F32 = Scalar
+STRING, PAIRS, CONNECTION, REFERENCE = Special
+
+TENSOR_INFO = Table(
+    Field("dimensions", Vector(U32)),
+    Field("type", I8),
+    Field("scale", F32, 1.0),
+    Field("offset", I32),
+    Field("scales", Vector(F32)),
+    Field("axis", U32),
+    Field("dimensionality", U32, 1),
+)
+SCALAR_DIMENSIONALITY = 2
+PAYLOAD = Table(Field("data", REFERENCE))
+PAYLOAD_TAGS = {1: 1, 2: 2, 4: 3, 8: 4}  # by bytes per element
+CONST_TENSOR = Table(Field("info", TENSOR_INFO), Field("payload_tag", U8), Field("payload", PAYLOAD))
+INPUT_SLOT = Table(
+    Field("index", U32), Field("connection", CONNECTION), Field("overridden", BOOL), Field("info", TENSOR_INFO)
+)
+OUTPUT_SLOT = Table(Field("index", U32), Field("info", TENSOR_INFO))
+LAYER_BASE = Table(
+    Field("index", U32),
+    Field("name", STRING),
+    Field("type_id", U32),
+    Field("inputs", Vector(INPUT_SLOT)),
+    Field("outputs", Vector(OUTPUT_SLOT)),
+)
+BINDABLE_BASE = Table(Field("base", LAYER_BASE), Field("binding_id", I32))
+ANY_LAYER = Table(Field("tag", U8), Field("layer", REFERENCE))
+FEATURES = Table(Field("binding_ids", U32), Field("new_depthwise_layout", U32), Field("weights_as_inputs", U32))
+GRAPH = Table(
+    Field("layers", Vector(ANY_LAYER)),
+    Field("input_ids", Vector(I32)),
+    Field("output_ids", Vector(I32)),
+    Field("features", FEATURES),
+)

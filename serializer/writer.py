@@ -1,0 +1,142 @@
+"""Network to bytes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from armconv import layers as kinds
+from armconv.errors import MALFORMED, ConversionError, require
+from armconv.graph import Array, InputSlot, Layer, Network, TensorInfo
+from armconv.serializer import descriptors, schema
+from armconv.serializer.codec import TOO_LARGE, Encoder, Values
+from armconv.serializer.layer_table import ROW_OF_KIND, WEIGHTS_MAY_BE_INPUTS
+from armconv.targets import DEFAULT_RELEASE
+
+MAX_RANK = 5
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """The choices that a file declares in its feature versions."""
+
+    new_depthwise_layout: bool
+    weights_as_inputs: bool
+
+    @staticmethod
+    def choose(network: Network, release: str) -> Conventions:
+        # Declaring the old layout makes later releases scramble Constant layers, so do it only where it is used.
+        has_depthwise = any(isinstance(layer.kind, kinds.DepthwiseConvolution2d) for layer in network)
+        return Conventions(release >= "21.08" or not has_depthwise, release >= "22.05")
+
+    def embeds(self, slot: InputSlot) -> bool:
+        """Whether this input is stored inside its layer."""
+        kind = slot.owner.kind
+        if isinstance(kind, kinds.Reinterpret) or (self.weights_as_inputs and isinstance(kind, WEIGHTS_MAY_BE_INPUTS)):
+            return False
+        embedded = ROW_OF_KIND[type(kind)].embedded
+        return bool(embedded) and kind.input_names[slot.index] in embedded
+
+
+def written_layers(network: Network, conventions: Conventions) -> list[Layer]:
+    """The layers that a file lists: all but overridden slots, and constants that are only embedded."""
+    return [
+        layer
+        for layer in network.topological_order()
+        if not isinstance(layer.kind, kinds.Reinterpret)
+        and not (isinstance(layer.kind, kinds.Constant) and all(map(conventions.embeds, layer.output.connections)))
+    ]
+
+
+def serialize(network: Network, release: str = DEFAULT_RELEASE) -> memoryview:
+    """The file for a valid network, in the conventions of this release."""
+    return _Writer(network, Conventions.choose(network, release)).write()
+
+
+def _tensor_info(info: TensorInfo) -> Values:
+    require(1 <= info.rank <= MAX_RANK and info.size, f"the format cannot hold a tensor of shape {list(info.shape)}")
+    values: Values = {"dimensions": info.shape, "type": info.dtype}
+    if info.is_per_axis:
+        return values | {"scales": info.quantization.scales, "axis": info.quantization.axis}
+    return values | {"scale": info.quantization.scale, "offset": info.quantization.offset}
+
+
+class _Writer:
+    def __init__(self, network: Network, conventions: Conventions) -> None:
+        self._network = network
+        self._conventions = conventions
+        self._indexes = {layer: index for index, layer in enumerate(written_layers(network, conventions))}
+        constants = [layer.kind for layer in self._indexes if isinstance(layer.kind, kinds.Constant)]
+        embedded = [slot.source for layer in self._indexes for slot in layer.inputs if conventions.embeds(slot)]
+        infos = [*(constant.info for constant in constants), *(source.info for source in embedded)]
+        weights = sum(info.nbytes + 8 * len(info.quantization.scales) + 128 for info in infos)
+        tables = sum(320 + 4 * len(layer.name) + 128 * len(layer.inputs + layer.outputs) for layer in self._indexes)
+        require(weights + tables < schema.MAX_BYTES, TOO_LARGE)
+        self._encoder = Encoder(weights + tables + 1024)
+
+    def write(self) -> memoryview:
+        # A builder fills its buffer from the end.
+        layers = [self._any_layer(layer) for layer in reversed(self._indexes)][::-1]
+        graph = {
+            "layers": layers,
+            "input_ids": [layer.binding_id for layer in self._network.inputs],
+            "output_ids": [layer.binding_id for layer in self._network.outputs],
+            "features": {"binding_ids": 1, **{name: int(flag) for name, flag in vars(self._conventions).items()}},
+        }
+        return self._encoder.finish(self._encoder.table(schema.GRAPH, graph))
+
+    def _any_layer(self, layer: Layer) -> Values:
+        row = ROW_OF_KIND[type(layer.kind)]
+        try:
+            base: Values = self._base(layer, row.type_id)
+            if isinstance(layer.kind, kinds.Input | kinds.Output):
+                base = {"base": base, "binding_id": layer.binding_id}
+            tensors = self._embedded_tensors(layer)
+            values = {"base": base, "descriptor": descriptors.describe(layer, row), "parameters": tensors, **tensors}
+            return {"tag": row.tag, "layer": self._encoder.table(row.table, values)}
+        except (ConversionError, *MALFORMED) as error:
+            raise ConversionError(f"{layer} cannot be written: {error}") from error
+
+    def _base(self, layer: Layer, type_id: int) -> Values:
+        outputs: list[Values] = [{"index": slot.index, "info": _tensor_info(slot.info)} for slot in layer.outputs]
+        if isinstance(layer.kind, kinds.Rank):
+            outputs[0]["info"]["dimensionality"] = schema.SCALAR_DIMENSIONALITY
+        inputs = [self._input_slot(slot) for slot in layer.inputs if not self._conventions.embeds(slot)]
+        index = self._indexes[layer]
+        return {"index": index, "name": layer.name, "type_id": type_id, "inputs": inputs, "outputs": outputs}
+
+    def _input_slot(self, slot: InputSlot) -> Values:
+        values: Values = {"index": slot.index}
+        source = slot.source
+        while isinstance(source.owner.kind, kinds.Reinterpret):
+            values |= {"overridden": True, "info": _tensor_info(slot.source.info)}
+            source = source.owner.inputs[0].source
+        return values | {"connection": (self._indexes[source.owner], source.index)}
+
+    def _embedded_tensors(self, layer: Layer) -> Values:
+        kind = layer.kind
+        if isinstance(kind, kinds.Constant):
+            return {"value": self._const_tensor(kind.value, kind.info)}
+        tensors = {}
+        for slot in filter(self._conventions.embeds, layer.inputs):
+            role, constant = kind.input_names[slot.index], slot.source.owner.kind
+            if not isinstance(constant, kinds.Constant):
+                raise ConversionError(f"its {role} must be constant")
+            value, info = constant.value, constant.info
+            old_layout = not self._conventions.new_depthwise_layout
+            if old_layout and role == "weights" and isinstance(kind, kinds.DepthwiseConvolution2d):
+                require(not info.is_per_axis, "before 21.08, depthwise weights take one scale")
+                channels = layer.input_infos[0].shape[kind.layout.channel_axis]
+                value = value.reshape(*value.shape[1:3], channels, -1).transpose(3, 2, 0, 1)
+                info = info.with_shape(value.shape)
+            tensors[role] = self._const_tensor(value, info)
+        if isinstance(kind, kinds.Lstm) and not (kind.cifg or kind.peephole):
+            # The loader demands these weights although nothing reads them.
+            bias = layer.input_infos[kind.input_names.index("input_bias")]
+            tensors["cell_to_input"] = self._const_tensor(np.zeros(bias.shape, bias.dtype.numpy), bias)
+        return tensors
+
+    def _const_tensor(self, value: Array, info: TensorInfo) -> Values:
+        payload = {"data": self._encoder.array(value)}
+        return {"info": _tensor_info(info), "payload_tag": schema.PAYLOAD_TAGS[value.itemsize], "payload": payload}
