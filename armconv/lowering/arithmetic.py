@@ -1,0 +1,242 @@
+"""Elementwise functions of numbers, and conversions between types."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from armconv import layers as kinds
+from armconv.graph import DataType, Quantization, TensorInfo
+from armconv.kernels.special import ERF_LIMIT, ERF_POLYNOMIAL
+from armconv.layers import ActivationFunction as Function
+from armconv.layers import BinaryOperation, UnaryOperation
+from armconv.lowering.tensor import Operand, Tensor
+
+FLOAT_MAX = float(np.finfo(np.float32).max)
+# From here on every float32 is a whole number.
+_WHOLE = 2.0**23
+
+
+def cast(x: Tensor, dtype: DataType) -> Tensor:
+    """As C casts, of stored values. A computed tensor that is cast to Signed64 becomes Signed32."""
+    if dtype is DataType.Signed64 and not x.is_constant:
+        dtype = DataType.Signed32
+    if dtype.is_quantized and x.dtype.is_float:
+        # The backends disagree on how to round to 8 bits, but both truncate to Signed32.
+        x = cast(x, DataType.Signed32)
+    return x if x.dtype is dtype else x.then(kinds.Cast(), output=TensorInfo((), dtype))
+
+
+def to_float(x: Tensor) -> Tensor:
+    """The real values, as Float32."""
+    return dequantize(x) if x.info.is_scaled else cast(x, DataType.Float32)
+
+
+def quantize(x: Tensor, dtype: DataType, quantization: Quantization) -> Tensor:
+    info = x.info.with_type(dtype, quantization)
+    info.check()
+    return x.then(kinds.Quantize(), output=info)
+
+
+def dequantize(x: Tensor) -> Tensor:
+    return x.then(kinds.Dequantize())
+
+
+def convert_to(real: Tensor, info: TensorInfo) -> Tensor:
+    """Undo `to_float`: encode real values as `info` says."""
+    return quantize(real, info.dtype, info.quantization) if info.is_scaled else cast(real, info.dtype)
+
+
+def activation(x: Tensor, function: Function, a: float = 0.0, b: float = 0.0) -> Tensor:
+    return x.then(kinds.Activation(function, float(a), float(b)))
+
+
+def unary(x: Tensor, operation: UnaryOperation) -> Tensor:
+    return x.then(kinds.ElementwiseUnary(operation))
+
+
+def linear(x: Tensor, scale: float, shift: float = 0.0) -> Tensor:
+    return x if (scale, shift) == (1, 0) else activation(x, Function.Linear, scale, shift)
+
+
+def maximum(a: Tensor, b: Operand) -> Tensor:
+    return a.combine(kinds.Maximum(), b)
+
+
+def minimum(a: Tensor, b: Operand) -> Tensor:
+    return a.combine(kinds.Minimum(), b)
+
+
+def clip(x: Tensor, low: float = -math.inf, high: float = math.inf) -> Tensor:
+    """If the bounds cross, `high` wins."""
+    if x.dtype.is_integer:
+        limits = np.iinfo(x.dtype.numpy)
+        x = maximum(x, low) if low > limits.min else x
+        return minimum(x, high) if high < limits.max else x
+    if low <= -FLOAT_MAX and high >= FLOAT_MAX:
+        return x
+    if low == 0 and high >= FLOAT_MAX:
+        return activation(x, Function.ReLu)
+    return activation(x, Function.BoundedReLu, min(high, FLOAT_MAX), max(min(low, high), -FLOAT_MAX))
+
+
+def relu(x: Tensor) -> Tensor:
+    return clip(x, 0)
+
+
+def prelu(x: Tensor, alpha: Operand) -> Tensor:
+    return x.combine(kinds.Prelu(), alpha)
+
+
+def sigmoid(x: Tensor) -> Tensor:
+    return activation(x, Function.Sigmoid)
+
+
+def tanh(x: Tensor) -> Tensor:
+    return activation(x, Function.TanH, 1, 1)
+
+
+def hard_sigmoid(x: Tensor, slope: float, shift: float) -> Tensor:
+    return clip(linear(x, slope, shift), 0, 1)
+
+
+def selu(x: Tensor, alpha: float, scale: float) -> Tensor:
+    return linear(activation(x, Function.Elu, alpha), scale)
+
+
+def softplus(x: Tensor) -> Tensor:
+    return relu(x) + log(linear(exp(linear(absolute(x), -1)), 1, 1))
+
+
+def softsign(x: Tensor) -> Tensor:
+    return x / linear(absolute(x), 1, 1)
+
+
+def erf(x: Tensor) -> Tensor:
+    return tanh(_erf_exponent(x, 1))
+
+
+def gelu(x: Tensor, approximate: bool = False) -> Tensor:
+    if not approximate:
+        return activation(x, Function.Gelu)
+    slope = 2 * math.sqrt(2 / math.pi)
+    return x * sigmoid(x * linear(square(x), 0.044715 * slope, slope))
+
+
+def spelled_out_gelu(x: Tensor) -> Tensor:
+    """For releases without the function."""
+    return x * linear(tanh(_erf_exponent(x, math.sqrt(0.5))), 0.5, 0.5)
+
+
+def _erf_exponent(x: Tensor, scale: float) -> Tensor:
+    """The value whose tanh is erf(scale * x)."""
+    coefficients = [value * scale ** (2 * power + 1) for power, value in enumerate(ERF_POLYNOMIAL)]
+    x = clip(x, -ERF_LIMIT / scale, ERF_LIMIT / scale)
+    squared = square(x)
+    total = linear(squared, coefficients.pop(), coefficients.pop())
+    while coefficients:
+        total = linear(total * squared, 1, coefficients.pop())
+    return total * x
+
+
+def absolute(x: Tensor) -> Tensor:
+    return maximum(x, -x) if x.dtype.is_integer else activation(x, Function.Abs)
+
+
+def square(x: Tensor) -> Tensor:
+    return x * x if x.dtype.is_integer else activation(x, Function.Square)
+
+
+def sqrt(x: Tensor) -> Tensor:
+    return unary(x, UnaryOperation.Sqrt)
+
+
+def rsqrt(x: Tensor) -> Tensor:
+    return unary(x, UnaryOperation.Rsqrt)
+
+
+def exp(x: Tensor) -> Tensor:
+    return unary(x, UnaryOperation.Exp)
+
+
+def log(x: Tensor) -> Tensor:
+    return unary(x, UnaryOperation.Log)
+
+
+def sin(x: Tensor) -> Tensor:
+    return unary(x, UnaryOperation.Sin)
+
+
+def cos(x: Tensor) -> Tensor:
+    """By the half angle, which unlike adding a quarter turn loses nothing on large arguments."""
+    return x.like(np.cos(x.value)) if x.is_constant else linear(square(sin(linear(x, 0.5))), -2, 1)
+
+
+def power(x: Tensor, exponent: Operand) -> Tensor:
+    """Common constant exponents take cheaper layers, which also accept a negative base on every backend."""
+    y = x.like(exponent)
+    if y.is_constant and y.size == 1 and not x.is_constant:
+        x, number = x.with_rank(max(x.rank, y.rank)), y.item()
+        if number == 0:
+            return x.like(np.ones(x.shape))
+        if x.dtype.is_float and abs(number) == 0.5:
+            return sqrt(x) if number > 0 else rsqrt(x)
+        if float(number).is_integer() and abs(number) <= 64 and (number > 0 or x.dtype.is_float):
+            return _whole_power(x, int(number)) if number > 0 else 1 / _whole_power(x, int(-number))
+    return x.combine(kinds.ElementwiseBinary(BinaryOperation.Power), y)
+
+
+def _whole_power(x: Tensor, exponent: int) -> Tensor:
+    if exponent == 1:
+        return x
+    return _whole_power(x, exponent - 1) * x if exponent % 2 else square(_whole_power(x, exponent // 2))
+
+
+def squared_difference(a: Tensor, b: Operand) -> Tensor:
+    return a.combine(kinds.ElementwiseBinary(BinaryOperation.SqDiff), b)
+
+
+def floor(x: Tensor) -> Tensor:
+    return x if x.dtype.is_integer else x.then(kinds.Floor())
+
+
+def ceil(x: Tensor) -> Tensor:
+    return x if x.dtype.is_integer else linear(floor(linear(x, -1)), -1)
+
+
+def truncate(x: Tensor) -> Tensor:
+    return x if x.dtype.is_integer else sign(x) * floor(absolute(x))
+
+
+def is_positive(x: Tensor) -> Tensor:
+    """1 where x > 0 and otherwise 0, as numbers of x's type."""
+    return ceil(clip(x, 0, 1))
+
+
+def sign(x: Tensor) -> Tensor:
+    return clip(x, -1, 1) if x.dtype.is_integer else floor(clip(x, -1, 0)) - floor(linear(clip(x, 0, 1), -1))
+
+
+def round_half_even(x: Tensor) -> Tensor:
+    if x.dtype.is_integer or x.is_constant:
+        return x if x.dtype.is_integer else x.like(np.round(x.value))
+    # Not by adding and subtracting a large number: that fails in float16, and invites the optimizer to cancel it.
+    bounded = clip(x, -_WHOLE, _WHOLE)
+    below = floor(bounded)
+    odd = below - linear(floor(linear(below, 0.5)), 2)
+    return below + is_positive(sign(linear(bounded - below, 1, -0.5)) + odd) + (x - bounded)
+
+
+def floor_divide(a: Tensor, b: Operand) -> Tensor:
+    return a.combine(kinds.ElementwiseBinary(BinaryOperation.FloorDiv), b)
+
+
+def floor_mod(a: Tensor, b: Operand) -> Tensor:
+    """The remainder with the divisor's sign."""
+    return a - floor_divide(a, b) * b
+
+
+def truncated_mod(a: Tensor, b: Operand) -> Tensor:
+    """The remainder with the dividend's sign."""
+    return a - truncate(a / b) * b

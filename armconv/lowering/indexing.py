@@ -1,0 +1,152 @@
+"""Reading and writing at indices."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from armconv import layers as kinds
+from armconv.errors import require
+from armconv.graph import Array, DataType
+from armconv.layers import ArgMinMaxFunction, ComparisonOperation, ReduceOperation, ScatterNdFunction
+from armconv.layers.rules import replace_at
+from armconv.lowering import arithmetic, logic, reduction, shaping
+from armconv.lowering.tensor import Tensor, check_size
+
+MAX_TOP_K = 64
+_MAX_SCATTER_REPEATS = 64
+
+
+def wrap_negative(indices: Tensor, size: int | Array) -> Tensor:
+    """Count negative indices from the end. CpuAcc does not, and returns zeros for them."""
+    if indices.is_constant:
+        values = indices.value
+        require(((values >= -size) & (values < size)).all(), f"an index is outside an axis of size {size}")
+        return indices.builder.constant(np.where(values < 0, values + size, values).astype(np.int32))
+    return indices - arithmetic.clip(indices, -1, 0) * size
+
+
+def gather(x: Tensor, indices: Tensor, axis: int = 0, batch_dims: int = 0) -> Tensor:
+    """np.take, for each index into the first `batch_dims` axes by itself. Computed indices must not be negative."""
+    axis = x.axis(axis)
+    length = x.shape[axis]
+    shape = replace_at(x.shape, axis, *indices.shape[batch_dims:])
+    if indices.is_constant:
+        indices = wrap_negative(indices, length)
+    if batch_dims:
+        require(batch_dims <= axis and x.shape[:batch_dims] == indices.shape[:batch_dims], "the batch axes differ")
+        batch, between = math.prod(x.shape[:batch_dims]), math.prod(x.shape[batch_dims:axis])
+        starts = np.arange(batch * between).reshape(batch, between, 1) * length
+        rows = x.reshape([batch * between * length, -1])
+        return gather(rows, indices.reshape([batch, 1, -1]) + starts).reshape(shape)
+    if indices.is_constant and indices.size:
+        flat = indices.value.ravel()
+        step = int(flat[1] - flat[0]) if flat.size > 1 else 1
+        if step and (np.diff(flat) == step).all():
+            kept = range(int(flat[0]), int(flat[-1]) + (1 if step > 0 else -1), step)
+            return shaping.slice_ranges(x, replace_at(list(map(range, x.shape)), axis, kept)).reshape(shape)
+    return x.then(kinds.Gather(axis), indices.reshape([indices.size])).reshape(shape)
+
+
+def _flat_indices(indices: Tensor, sizes: tuple[int, ...]) -> Tensor:
+    """From tuples along the last axis, which may be negative, to positions in the flattened axes of these sizes."""
+    indices = wrap_negative(indices, np.array(sizes))
+    terms = [column * math.prod(sizes[axis + 1 :]) for axis, column in enumerate(shaping.unstack(indices, -1))]
+    return sum(terms[1:], terms[0])
+
+
+def gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
+    end = batch_dims + indices.shape[-1]
+    require(batch_dims < end <= x.rank, f"indices of shape {list(indices.shape)} do not fit {list(x.shape)}")
+    flat = x.reshape([*x.shape[:batch_dims], math.prod(x.shape[batch_dims:end]), *x.shape[end:]])
+    return gather(flat, _flat_indices(indices, x.shape[batch_dims:end]), batch_dims, batch_dims)
+
+
+def element_positions(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """Where in flattened x each index along the axis points, its other coordinates being its own."""
+    axis = x.axis(axis)
+    fits = indices.rank == x.rank and all(i == axis or indices.shape[i] <= x.shape[i] for i in range(x.rank))
+    require(fits, f"indices of shape {list(indices.shape)} do not fit {list(x.shape)}")
+    strides = [math.prod(x.shape[other + 1 :]) for other in range(x.rank)]
+    grids = np.indices(indices.shape, np.int32, sparse=True)
+    base = sum((grids[other] * strides[other] for other in range(x.rank) if other != axis), np.zeros((), np.int32))
+    return wrap_negative(indices, x.shape[axis]) * strides[axis] + base
+
+
+def gather_elements(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """np.take_along_axis."""
+    return gather(x.reshape([-1]), element_positions(x, indices, axis))
+
+
+def one_hot(indices: Tensor, depth: int, on: Tensor, off: Tensor, axis: int = -1) -> Tensor:
+    """An index outside [0, depth) gives a row of `off`."""
+    column = shaping.unsqueeze(indices, [axis])
+    check_size([indices.size, depth])
+    positions = np.arange(depth).reshape(replace_at((1,) * column.rank, column.axis(axis), depth))
+    return logic.select(logic.compare(column, ComparisonOperation.Equal, positions), on, off)
+
+
+def scatter_nd(
+    x: Tensor, indices: Tensor, updates: Tensor, function: ScatterNdFunction = ScatterNdFunction.Update
+) -> Tensor:
+    return x.then(kinds.ScatterNd(function), indices, updates.reshape(updates.shape or [1])) if updates.size else x
+
+
+def spelled_out_scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, function: ScatterNdFunction | None) -> Tensor:
+    """For releases without the layer. The indices must be constant; a function of None multiplies."""
+    sizes = x.shape[: indices.shape[-1]]
+    positions = _flat_indices(indices, sizes).value.ravel()
+    rows = x.reshape([math.prod(sizes), -1])
+    changes = updates.reshape([len(positions), -1])
+    if function is ScatterNdFunction.Update:
+        return _replace_rows(rows, positions, changes).reshape(x.shape)
+    pending = np.arange(len(positions))
+    require(np.bincount(positions).max() <= _MAX_SCATTER_REPEATS, "it updates one place too many times")
+    while pending.size:
+        places, firsts = np.unique(positions[pending], return_index=True)
+        old, new = gather(rows, x.builder.constant(places)), gather(changes, x.builder.constant(pending[firsts]))
+        rows = _replace_rows(rows, places, old.combine(_SCATTER_KINDS[function], new))
+        pending = np.delete(pending, firsts)
+    return rows.reshape(x.shape)
+
+
+_SCATTER_KINDS = {
+    ScatterNdFunction.Add: kinds.Addition(),
+    ScatterNdFunction.Sub: kinds.Subtraction(),
+    ScatterNdFunction.Max: kinds.Maximum(),
+    ScatterNdFunction.Min: kinds.Minimum(),
+    None: kinds.Multiplication(),
+}
+
+
+def _replace_rows(rows: Tensor, positions: Array, changes: Tensor) -> Tensor:
+    if (np.diff(positions) == 1).all():
+        before, after = slice(int(positions[0])), slice(int(positions[-1]) + 1, None)
+        return shaping.concat([shaping.index(rows, before), changes, shaping.index(rows, after)], 0)
+    sources = np.arange(rows.shape[0])
+    sources[positions] = rows.shape[0] + np.arange(len(positions))
+    return gather(shaping.concat([rows, changes], 0), rows.builder.constant(sources))
+
+
+def top_k(x: Tensor, count: int, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
+    """The values and their indices, best first and ties in order, by one round of masking for each."""
+    axis = x.axis(axis)
+    require(0 < count <= x.shape[axis], f"k must be from 1 to {x.shape[axis]}, not {count}")
+    if x.is_constant:
+        order = np.argsort(-x.value if largest else x.value, axis, kind="stable").take(range(count), axis)
+        return x.like(np.take_along_axis(x.value, order, axis)), x.builder.constant(order)
+    require(count <= MAX_TOP_K, f"Arm NN cannot sort: k may be at most {MAX_TOP_K}, not {count}")
+    real = arithmetic.to_float(x)
+    # Kept finite, so that a value already taken loses even to one that was -inf.
+    keys = arithmetic.maximum(real if largest else -real, -arithmetic.FLOAT_MAX)
+    positions = np.arange(x.shape[axis]).reshape(replace_at((1,) * x.rank, axis, -1))
+    found = [reduction.arg_extreme(keys, ArgMinMaxFunction.Max, axis, keep_dims=True)]
+    while len(found) < count:
+        elsewhere = arithmetic.clip(arithmetic.absolute(arithmetic.cast(found[-1], DataType.Float32) - positions), 0, 1)
+        keys = arithmetic.minimum(keys, arithmetic.linear(elsewhere, 2, -1) * math.inf)
+        found.append(reduction.arg_extreme(keys, ArgMinMaxFunction.Max, axis, keep_dims=True))
+    indices = shaping.concat(found, axis)
+    if count == 1:
+        return reduction.reduce(x, ReduceOperation.Max if largest else ReduceOperation.Min, [axis], True), indices
+    return gather_elements(x, indices, axis), indices

@@ -1,0 +1,168 @@
+"""Slicing, joining, padding and broadcasting."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+from types import EllipsisType
+
+import numpy as np
+
+from armconv import layers as kinds
+from armconv.errors import require
+from armconv.layers.rules import broadcast_shapes, normalize_axis, replace_at
+from armconv.lowering.tensor import Tensor, check_size
+from armconv.runtime import encode
+
+Index = int | slice | EllipsisType | None
+
+
+def squeeze(x: Tensor, axes: Iterable[int] | None = None) -> Tensor:
+    dropped = {axis for axis, size in enumerate(x.shape) if size == 1} if axes is None else set(map(x.axis, axes))
+    require(all(x.shape[axis] == 1 for axis in dropped), f"axes {sorted(dropped)} of {list(x.shape)} are not all 1")
+    return x.reshape(size for axis, size in enumerate(x.shape) if axis not in dropped)
+
+
+def unsqueeze(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """The axes are positions in the result."""
+    shape = list(x.shape)
+    for axis in sorted(normalize_axis(axis, x.rank + len(axes)) for axis in axes):
+        shape.insert(axis, 1)
+    return x.reshape(shape)
+
+
+def slice_ranges(x: Tensor, ranges: Sequence[range]) -> Tensor:
+    """One range of indexes for each axis."""
+    if all(kept == range(size) for kept, size in zip(ranges, x.shape, strict=True)):
+        return x
+    sizes = tuple(map(len, ranges))
+    if not all(sizes) or all(kept.step == 1 or len(kept) == 1 for kept in ranges):
+        return x.then(kinds.Slice(tuple(kept.start if kept else 0 for kept in ranges), sizes))
+    steps = tuple(kept.step if len(kept) > 1 else 1 for kept in ranges)
+    ends = [kept[-1] + (1 if step > 0 else -1) for kept, step in zip(ranges, steps, strict=True)]
+    # An end of -1 would mean the last element, so running down to index 0 takes the mask.
+    end_mask = sum(1 << axis for axis, end in enumerate(ends) if end < 0)
+    begins = tuple(kept.start for kept in ranges)
+    return x.then(kinds.StridedSlice(begins, tuple(max(end, 0) for end in ends), steps, end_mask=end_mask))
+
+
+def index(x: Tensor, *keys: Index) -> Tensor:
+    """x[keys], as NumPy's basic indexing."""
+    untouched = x.rank - sum(key is not None and key is not Ellipsis for key in keys)
+    require(untouched >= 0 and keys.count(...) <= 1, f"too many indexes for a tensor of shape {list(x.shape)}")
+    at = keys.index(...) if ... in keys else len(keys)
+    ranges: list[range] = []
+    shape = []
+    for key in replace_at(keys, at, *[slice(None)] * untouched):
+        if key is None:
+            shape.append(1)
+            continue
+        size = x.shape[len(ranges)]
+        if isinstance(key, slice):
+            ranges.append(range(size)[key])
+            shape.append(len(ranges[-1]))
+        elif key is not Ellipsis:
+            require(-size <= key < size, f"index {key} is outside an axis of size {size}")
+            ranges.append(range(key % size, key % size + 1))
+    return slice_ranges(x, ranges).reshape(shape)
+
+
+def along(x: Tensor, axis: int, key: int | slice) -> Tensor:
+    """Index one axis. An integer drops it."""
+    return index(x, *[slice(None)] * x.axis(axis), key)
+
+
+def masked_slice(
+    x: Tensor,
+    begin: Sequence[int],
+    end: Sequence[int],
+    strides: Sequence[int],
+    *,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+) -> Tensor:
+    """TensorFlow's StridedSlice."""
+    keys: list[Index] = []
+    for position, (start, stop, step) in enumerate(zip(begin, end, strides, strict=True)):
+        bit = 1 << position
+        if ellipsis_mask & bit:
+            keys.append(...)
+        elif new_axis_mask & bit:
+            keys.append(None)
+        elif shrink_axis_mask & bit:
+            keys.append(0 if begin_mask & bit else start)
+        else:
+            keys.append(slice(None if begin_mask & bit else start, None if end_mask & bit else stop, step))
+    return index(x, *keys)
+
+
+def flip(x: Tensor, axes: Iterable[int]) -> Tensor:
+    flipped = set(map(x.axis, axes))
+    return index(x, *(slice(None, None, -1 if axis in flipped else 1) for axis in range(x.rank)))
+
+
+def split(x: Tensor, axis: int, sizes: Sequence[int] | int) -> list[Tensor]:
+    """Into parts of these sizes, one of which may be -1, or into this many equal parts."""
+    length = x.shape[x.axis(axis)]
+    if isinstance(sizes, int):
+        require(
+            0 < sizes <= max(length, 1) and length % sizes == 0, f"{length} does not split into {sizes} equal parts"
+        )
+        sizes = [length // sizes] * sizes
+    sizes = [length - sum(sizes) - 1 if size == -1 else size for size in sizes]
+    require(sum(sizes) == length and min(sizes) >= 0, f"parts of {sizes} do not make up an axis of size {length}")
+    bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    return [along(x, axis, slice(start, stop)) for start, stop in bounds]
+
+
+def unstack(x: Tensor, axis: int) -> list[Tensor]:
+    return [along(x, axis, position) for position in range(x.shape[x.axis(axis)])]
+
+
+def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
+    filled = [part for part in parts if part.size] or parts
+    if len(filled) == 1:
+        return filled[0]
+    return filled[0].then(kinds.Concat(filled[0].axis(axis), len(filled)), *filled[1:])
+
+
+def stack(parts: Sequence[Tensor], axis: int) -> Tensor:
+    return concat([unsqueeze(part, [axis]) for part in parts], axis)
+
+
+def tile(x: Tensor, multiples: Sequence[int]) -> Tensor:
+    counts = tuple(map(int, multiples))
+    return x if counts == (1,) * x.rank else x.then(kinds.Tile(counts))
+
+
+def broadcast_to(x: Tensor, shape: Sequence[int]) -> Tensor:
+    """Broadcast against the shape, so the result is larger where the shape has a 1 and x has not."""
+    result = broadcast_shapes(x.shape, tuple(map(int, shape)))
+    x = x.with_rank(len(result))
+    return tile(x, [new if old == 1 else 1 for old, new in zip(x.shape, result, strict=True)])
+
+
+def pad(x: Tensor, pads: Sequence[Sequence[int]], value: float = 0.0, mode: str = "constant") -> Tensor:
+    """As np.pad, in the modes constant, reflect, symmetric, edge and wrap. A negative pad crops first."""
+    require(len(pads) == x.rank, f"{len(pads)} pairs of pads do not fit a tensor of shape {list(x.shape)}")
+    sized = list(zip(pads, x.shape, strict=True))
+    require(all(size + min(a, 0) + min(b, 0) >= 0 for (a, b), size in sized), "the pads crop more than there is")
+    x = slice_ranges(x, [range(max(-before, 0), size + min(after, 0)) for (before, after), size in sized])
+    pairs = tuple((max(int(before), 0), max(int(after), 0)) for before, after in pads)
+    if not any(map(any, pairs)):
+        return x
+    if mode == "constant":
+        return x.then(kinds.Pad(pairs, float(encode(np.array([value]), x.info)[0])))
+    if mode in ("reflect", "symmetric") and all(
+        max(pair) <= size - (mode == "reflect") for pair, size in zip(pairs, x.shape, strict=True)
+    ):
+        return x.then(kinds.Pad(pairs, mode=kinds.PaddingMode[mode.title()]))
+    check_size([size + sum(pair) for size, pair in zip(x.shape, pairs, strict=True)])
+    for axis, pair in enumerate(pairs):
+        if any(pair):
+            indices = np.pad(np.arange(x.shape[axis], dtype=np.int32), pair, mode)  # type: ignore[call-overload]
+            x = x.then(kinds.Gather(axis), x.builder.constant(indices))
+    return x

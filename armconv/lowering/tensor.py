@@ -1,0 +1,303 @@
+"""The builder, which infers shapes and folds constants as layers are added, and the tensors that it hands out."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from armconv import layers as kinds
+from armconv.errors import ConversionError, ValidationError, require
+from armconv.graph import Array, DataType, Kind, Layer, Network, OutputSlot, Shape, SourceOperator, TensorInfo
+from armconv.layers.rules import normalize_axis
+from armconv.runtime import decode, encode, evaluate
+
+K = TypeVar("K", bound=Kind)
+Operand: TypeAlias = "Tensor | float | Array"
+
+MAX_TENSOR_BYTES = 2**31
+MAX_RANK = 16
+MAX_LAYERS = 1_000_000
+# Folding may not make a constant this much larger than what it is made of, nor add more than the total.
+_FOLD_GROWTH_BYTES = 64 << 20
+_FOLD_TOTAL_BYTES = 2 << 30
+_FOLD_MULTIPLY_ACCUMULATES = 1 << 32
+
+
+def check_size(shape: Sequence[int], itemsize: int = 4) -> None:
+    """Refuse a tensor that Arm NN could not address, before anything is allocated for it."""
+    if len(shape) > MAX_RANK:
+        raise ConversionError(f"a tensor has {len(shape)} axes, and the limit is {MAX_RANK}")
+    if math.prod(max(int(size), 1) for size in shape) * itemsize > MAX_TENSOR_BYTES:
+        raise ConversionError(f"a tensor of shape {list(map(int, shape))} is larger than the limit of 2 GiB")
+
+
+class Tensor:
+    """An output slot, with the builder that adds layers after it. Arithmetic broadcasts as in NumPy."""
+
+    __slots__ = ("builder", "slot")
+    # Makes `array * tensor` reach __rmul__.
+    __array_ufunc__ = None
+
+    def __init__(self, builder: Builder, slot: OutputSlot) -> None:
+        self.builder = builder
+        self.slot = slot
+
+    def __repr__(self) -> str:
+        return f"<{self.info} from {self.layer}>"
+
+    @property
+    def info(self) -> TensorInfo:
+        return self.slot.info
+
+    @property
+    def shape(self) -> Shape:
+        return self.slot.info.shape
+
+    @property
+    def rank(self) -> int:
+        return self.slot.info.rank
+
+    @property
+    def size(self) -> int:
+        return self.slot.info.size
+
+    @property
+    def dtype(self) -> DataType:
+        return self.slot.info.dtype
+
+    @property
+    def layer(self) -> Layer:
+        return self.slot.owner
+
+    @property
+    def kind(self) -> Kind:
+        return self.slot.owner.kind
+
+    @property
+    def operands(self) -> list[Tensor]:
+        """The inputs of the layer that makes this tensor."""
+        return [Tensor(self.builder, slot.source) for slot in self.layer.inputs]
+
+    @property
+    def is_shared(self) -> bool:
+        return self.slot.connection_count > 1
+
+    def sole_use_of(self, kind: type[K]) -> K | None:
+        """The producer's kind, if it is of this class and has just one reader, so that a rewrite may absorb it."""
+        return self.kind if isinstance(self.kind, kind) and not self.is_shared else None
+
+    @property
+    def quantized_constant(self) -> Tensor | None:
+        """The constant that this tensor dequantizes. Such a pair stays unfolded until it is clear who reads it."""
+        if isinstance(self.kind, kinds.Dequantize):
+            (source,) = self.operands
+            if isinstance(source.kind, kinds.Constant):
+                return source
+        return None
+
+    @property
+    def is_constant(self) -> bool:
+        return isinstance(self.kind, kinds.Constant) or self.quantized_constant is not None
+
+    @property
+    def value(self) -> Array:
+        """The stored values. Refuses a tensor that is not known until the model runs."""
+        if isinstance(self.kind, kinds.Constant):
+            return self.kind.value
+        if (source := self.quantized_constant) is not None:
+            return encode(decode(source.value, source.info), self.info)
+        raise ConversionError(f"{self.layer.name!r} depends on the model's input, but Arm NN needs a constant here")
+
+    def ints(self) -> list[int]:
+        return [int(number) for number in self.value.ravel().tolist()]
+
+    def item(self) -> float:
+        require(self.size == 1, f"one number is needed, not a tensor of shape {list(self.shape)}")
+        number: float = self.value.item()
+        return number
+
+    def is_filled_with(self, number: float) -> bool:
+        if not self.is_constant:
+            return False
+        real = decode(self.value, self.info)
+        return bool((real.flat[:1] == number).all() and (real == number).all())
+
+    def axis(self, axis: int) -> int:
+        """The axis counted from the front."""
+        return normalize_axis(axis, self.rank)
+
+    def like(self, other: Operand) -> Tensor:
+        """A tensor as it is; a number or an array as a constant that is encoded as this tensor is."""
+        if isinstance(other, Tensor):
+            return other
+        real = np.asarray(other)
+        info = self.info.with_shape(real.shape)
+        with np.errstate(over="ignore"):
+            return self.builder.constant(encode(np.atleast_1d(real), info).reshape(real.shape), info)
+
+    def then(self, kind: Kind, *others: Tensor, output: TensorInfo | None = None) -> Tensor:
+        """Add a layer whose first input is this tensor."""
+        return self.builder.add(kind, self, *others, output=output)
+
+    def reshape(self, shape: Iterable[int]) -> Tensor:
+        """One size may be -1."""
+        sizes = tuple(map(int, shape))
+        if sizes.count(-1) == 1 and (known := -math.prod(sizes)) > 0 and self.size % known == 0:
+            sizes = tuple(self.size // known if size == -1 else size for size in sizes)
+        return self if sizes == self.shape else self.then(kinds.Reshape(sizes))
+
+    def with_rank(self, rank: int) -> Tensor:
+        """With ones in front of its shape."""
+        return self.reshape((1,) * (rank - self.rank) + self.shape)
+
+    def transpose(self, axes: Iterable[int]) -> Tensor:
+        order = tuple(map(self.axis, axes))
+        return self if order == tuple(range(self.rank)) else self.then(kinds.Transpose(order))
+
+    def move_axis(self, source: int, destination: int) -> Tensor:
+        order = list(range(self.rank))
+        order.insert(self.axis(destination), order.pop(self.axis(source)))
+        return self.transpose(order)
+
+    def combine(self, kind: Kind, other: Operand) -> Tensor:
+        """Add a broadcasting layer. Arm NN wants its operands equal in rank."""
+        second = self.like(other)
+        rank = max(self.rank, second.rank)
+        return self.with_rank(rank).then(kind, second.with_rank(rank))
+
+    def __add__(self, other: Operand) -> Tensor:
+        return self.combine(kinds.Addition(), other)
+
+    def __sub__(self, other: Operand) -> Tensor:
+        return self.combine(kinds.Subtraction(), other)
+
+    def __mul__(self, other: Operand) -> Tensor:
+        return self.combine(kinds.Multiplication(), other)
+
+    def __truediv__(self, other: Operand) -> Tensor:
+        """Integers truncate."""
+        return self.combine(kinds.Division(), other)
+
+    def __rsub__(self, other: Operand) -> Tensor:
+        return self.like(other) - self
+
+    def __rtruediv__(self, other: Operand) -> Tensor:
+        return self.like(other) / self
+
+    def __neg__(self) -> Tensor:
+        return self * -1
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+class Builder:
+    """Adds layers to a network, each marked with the source operator at hand.
+
+    Computed integers are Signed32. Constants may be Signed64, so that shape arithmetic is exact; they are narrowed
+    where they meet a computed tensor.
+    """
+
+    def __init__(self, network: Network | None = None) -> None:
+        self.network = Network() if network is None else network
+        self.source: SourceOperator | None = None
+        self.created: list[Layer] = []
+
+    def note(self, text: str) -> None:
+        self.network.note(text)
+
+    def place(self, kind: Kind, *inputs: Tensor, output: TensorInfo | None = None) -> list[Tensor]:
+        """Add a layer just as it is, without folding. `output` gives the encoding of output 0; its shape is ignored."""
+        require(len(self.network) < MAX_LAYERS, f"the model needs more than {MAX_LAYERS:,} layers")
+        name = self.network.step_name(self.source.name if self.source else kind.name)
+        layer = self.network.add(kind, *(tensor.slot for tensor in inputs), name=name, source=self.source)
+        self.created.append(layer)
+        if output is not None:
+            layer.output.info = output.with_shape(layer.output.info.shape)
+        return [Tensor(self, slot) for slot in layer.outputs]
+
+    def input(self, name: str, info: TensorInfo, binding_id: int) -> Tensor:
+        check_size(info.shape, info.dtype.numpy.itemsize)
+        require(info.size, f"the input {name!r} has the shape {list(info.shape)}, and Arm NN has no empty tensors")
+        return Tensor(self, self.network.add_input(name, info, binding_id))
+
+    def constant(self, value: ArrayLike, info: TensorInfo | None = None) -> Tensor:
+        """Without `info`, every float becomes Float32, and an integer that Arm NN lacks becomes Signed64."""
+        array = np.asarray(value)
+        if info is None:
+            has_type = array.dtype in (np.bool_, np.uint8, np.int8, np.int32)
+            widest = DataType.Signed64 if array.dtype.kind in "iu" else DataType.Float32
+            info = TensorInfo(array.shape, DataType.of(array.dtype) if has_type else widest)
+        with np.errstate(over="ignore"):
+            return self.place(kinds.Constant(array.astype(info.dtype.numpy, copy=False), info))[0]
+
+    def full(self, shape: Sequence[int], fill: ArrayLike) -> Tensor:
+        """A constant of one repeated value, which takes no memory until it is written."""
+        check_size(shape)
+        one = self.constant(fill)
+        return self.constant(np.broadcast_to(one.value.reshape(()), shape), one.info.with_shape(shape))
+
+    def add(self, kind: Kind, *inputs: Tensor, output: TensorInfo | None = None) -> Tensor:
+        return self.add_multiple(kind, *inputs, output=output)[0]
+
+    def add_multiple(self, kind: Kind, *inputs: Tensor, output: TensorInfo | None = None) -> list[Tensor]:
+        """Add a layer, or its results if its inputs are constant or it leaves nothing."""
+        if kind.copies_bytes and (moved := self._move_quantized_constant(kind, inputs[0])):
+            return [moved]
+        constant = all(tensor.is_constant for tensor in inputs)
+        if any(tensor.dtype is DataType.Signed64 for tensor in inputs):
+            inputs = tuple(map(_widen if constant else narrow, inputs))
+        infos = [tensor.info for tensor in inputs]
+        inferred = kind.infer(*infos)
+        results = [inferred] if isinstance(inferred, TensorInfo) else list(inferred)
+        if output is not None:
+            results[0] = output.with_shape(results[0].shape)
+        for info in results:
+            check_size(info.shape, info.dtype.numpy.itemsize)
+        if not any(info.size for info in results):
+            return [self.constant(np.empty(info.shape), info) for info in results]
+        stays_quantized = isinstance(kind, kinds.Dequantize) and infos[0].is_scaled
+        if constant and not stays_quantized and self.may_fold(kind, infos, results):
+            values = evaluate(kind, [tensor.value for tensor in inputs], infos, results)
+            return list(map(self.constant, values, results))
+        return self.place(kind, *map(narrow, inputs), output=output)
+
+    def may_fold(self, kind: Kind, inputs: Sequence[TensorInfo], results: Sequence[TensorInfo]) -> bool:
+        """Whether to compute a layer of constants now. Saying yes spends from the network's budget."""
+        if type(kind).compute is Kind.compute and not kind.reads_stored_values:
+            return False
+        if kind.copies_bytes and not isinstance(kind, kinds.Pad):
+            return True
+        size = sum(info.nbytes for info in results)
+        if size > 4 * sum(info.nbytes for info in inputs) + _FOLD_GROWTH_BYTES:
+            return False
+        self.network.folded_bytes += size
+        require(self.network.folded_bytes <= _FOLD_TOTAL_BYTES, "the model computes more than 2 GiB of constants")
+        return kind.multiply_accumulates(inputs, results[0]) <= _FOLD_MULTIPLY_ACCUMULATES
+
+    def _move_quantized_constant(self, kind: Kind, x: Tensor) -> Tensor | None:
+        """Rearrange quantized weights as they are stored, so that the layer that reads them can stay quantized."""
+        stored = x.quantized_constant
+        if stored is None or isinstance(kind, kinds.Pad):
+            return None
+        try:
+            moved = stored.then(kind)
+        except ValidationError:
+            return None
+        return moved.then(kinds.Dequantize(), output=x.info)
+
+
+def _widen(x: Tensor) -> Tensor:
+    return x.builder.constant(x.value.astype(np.int64)) if x.dtype is DataType.Signed32 and not x.info.is_scaled else x
+
+
+def narrow(x: Tensor) -> Tensor:
+    if x.dtype is not DataType.Signed64 or not x.is_constant:
+        return x
+    narrowed = x.value.astype(np.int32)
+    require(np.array_equal(narrowed, x.value), "a constant does not fit the 32-bit integers that Arm NN computes with")
+    return x.builder.constant(narrowed)

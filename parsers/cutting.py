@@ -1,0 +1,49 @@
+"""Finds the operators between the chosen inputs and outputs, in an order in which they can run."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from armconv.errors import ConversionError, UsageError
+from armconv.parsers.source import Node
+
+
+def producers_of(nodes: Iterable[Node]) -> dict[str, Node]:
+    producers: dict[str, Node] = {}
+    for node in nodes:
+        for name in filter(None, node.outputs):
+            if producers.setdefault(name, node) is not node:
+                raise ConversionError(
+                    f"the tensor {name!r} is written by both {producers[name].name!r} and {node.name!r}"
+                )
+    return producers
+
+
+def needed_nodes(producers: Mapping[str, Node], outputs: Sequence[str], given: Collection[str]) -> list[Node]:
+    """The nodes that the outputs depend on, each after those that it reads, when the `given` tensors are known."""
+
+    def makers(names: Iterable[str]) -> list[Node]:
+        return [producers[name] for name in names if name in producers and name not in given]
+
+    done: dict[Node, None] = {}
+    entered: set[Node] = set()
+    stack = [(node, False) for node in reversed(makers(outputs))]
+    while stack:
+        node, inputs_done = stack.pop()
+        if inputs_done:
+            done[node] = None
+        elif node not in done:
+            if node in entered:
+                raise ConversionError(f"the graph has a cycle through {node.operator} {node.name!r}")
+            entered.add(node)
+            stack.append((node, True))
+            stack += [(maker, False) for maker in reversed(makers(node.inputs))]
+    return list(done)
+
+
+def check_name(name: str, known: Collection[str], what: str) -> None:
+    if name not in known:
+        candidates = list(known) if len(known) <= 8 else difflib.get_close_matches(name, list(known)[:5000], 5)
+        hint = f"; did you mean {' or '.join(map(repr, candidates))}?" if candidates else ""
+        raise UsageError(f"the model has no {what} named {name!r}{hint}")
