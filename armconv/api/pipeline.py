@@ -1,0 +1,57 @@
+"""From a valid network to a checked file: optimize, legalize, serialize, read back, compare, write."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from armconv import passes
+from armconv.backends import legalize
+from armconv.graph import Network
+from armconv.serializer import deserialize, serialize
+from armconv.serializer.writer import Conventions, written_layers
+from armconv.targets import Target
+from armconv.verification.readback import ReadBackCheck, check_read_back
+
+# Told the name of each stage as it starts.
+Progress = Callable[[str], None]
+
+
+def silent(_: str) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Compiled:
+    network: Network
+    data: memoryview
+    layer_count: int
+    rewrites: Counter[str]
+    check: ReadBackCheck | None
+
+
+def prepare(network: Network, target: Target, optimize: bool = True) -> Counter[str]:
+    """Rewrite the network in place into what the target runs correctly, or refuse. Returns what fired."""
+    fired = passes.optimize(network) if optimize else passes.normalize(network)
+    fired += legalize(network, target, passes.TIDYING if optimize else passes.NECESSARY_TIDYING)
+    network.validate()
+    return fired
+
+
+def compile_network(
+    network: Network, target: Target, *, optimize: bool = True, check: bool = True, progress: Progress = silent
+) -> Compiled:
+    """The network is rewritten in place."""
+    original = network.copy() if check else None
+    progress("optimizing")
+    fired = prepare(network, target, optimize)
+    progress("serializing")
+    data = serialize(network, target.release)
+    layer_count = len(written_layers(network, Conventions.choose(network, target.release)))
+    if original is None:
+        return Compiled(network, data, layer_count, fired, None)
+    progress("checking")
+    written = deserialize(data)
+    written.validate()
+    return Compiled(network, data, layer_count, fired, check_read_back(original, written))

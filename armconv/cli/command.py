@@ -1,0 +1,109 @@
+"""What all commands share: --json, and turning errors into messages and exit statuses."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+import json
+import math
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import click
+
+from armconv.cli.text import printable
+from armconv.errors import ArmconvError, ConversionError, UsageError
+
+INTERRUPTED = 130
+# Each is the function of that name in the module of that name.
+_COMMANDS = ("convert", "verify", "run", "inspect", "check", "quantize", "profile", "batch")
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document, for failures too.")
+
+
+def finish(report: Any, as_json: bool, show: Callable[[Any], None], exit_status: int = 0) -> NoReturn:
+    """Print a report, which is a dataclass, as JSON or through `show`, and exit."""
+    if as_json:
+        _print_json({"ok": exit_status == 0, **dataclasses.asdict(report)})
+    else:
+        show(report)
+    sys.exit(exit_status)
+
+
+def _print_json(document: dict[str, Any]) -> None:
+    click.echo(json.dumps(_with_finite_numbers(document), indent=2, default=str))
+
+
+def _with_finite_numbers(value: Any) -> Any:
+    """JSON has no infinity and no NaN."""
+    if isinstance(value, dict):
+        return {key: _with_finite_numbers(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_with_finite_numbers, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def print_error(error: ArmconvError) -> None:
+    lines = str(error).split("\n")
+    if isinstance(error, ConversionError):
+        lines = [*error.message.split("\n"), *_blocker_lines(error), error.way_out]
+    click.echo("Error: " + "\n".join(printable(line) for line in lines if line), err=True)
+
+
+def _blocker_lines(error: ConversionError) -> list[str]:
+    """One line for each operator and reason, with the nodes that share them."""
+    nodes: dict[tuple[str, str], list[str]] = {}
+    for blocker in error.blockers:
+        nodes.setdefault((blocker.operator, blocker.reason), []).append(repr(blocker.node))
+    return [f"  - {operator} {', '.join(names)}: {reason}" for (operator, reason), names in nodes.items()]
+
+
+def _print_error_document(error: ArmconvError) -> None:
+    refusal = error if isinstance(error, ConversionError) else ConversionError(str(error))
+    blockers = [dataclasses.asdict(blocker) for blocker in refusal.blockers]
+    details = {
+        "type": type(error).__name__,
+        "message": refusal.message,
+        "blockers": blockers,
+        "way_out": refusal.way_out,
+    }
+    _print_json({"ok": False, "exit_status": error.exit_status, "error": details})
+
+
+class _Interrupted(ArmconvError):
+    exit_status = INTERRUPTED
+
+
+class Commands(click.Group):
+    """A group that ends every failure with a message, its exit status and, under --json, a document."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return getattr(importlib.import_module(f"armconv.cli.{cmd_name}"), cmd_name) if cmd_name in _COMMANDS else None
+
+    def main(self, args: Sequence[str] | None = None, *rest: Any, **settings: Any) -> NoReturn:
+        arguments = sys.argv[1:] if args is None else list(args)
+        error: ArmconvError
+        try:
+            sys.exit(super().main(arguments, *rest, **{**settings, "standalone_mode": False}))
+        except click.ClickException as usage:
+            usage.show()
+            error = UsageError(usage.format_message())
+        except (click.Abort, KeyboardInterrupt):
+            print_error(error := _Interrupted("interrupted"))
+        except MemoryError:
+            print_error(error := ConversionError("there is not enough memory for this model"))
+        except ArmconvError as refusal:
+            print_error(error := refusal)
+        except OSError as failure:
+            print_error(error := ArmconvError(f"{failure.filename or 'standard output'}: {failure.strerror}"))
+            # Python flushes standard output as it exits, which would fail again.
+            if failure.filename is None:
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if "--json" in arguments:
+            _print_error_document(error)
+        sys.exit(error.exit_status)

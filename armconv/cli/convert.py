@@ -1,0 +1,57 @@
+"""armconv convert."""
+
+from __future__ import annotations
+
+import functools
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from armconv.cli import text
+from armconv.cli.command import finish, json_option
+from armconv.cli.options import PATH, source_options, target_options
+
+if TYPE_CHECKING:
+    from armconv.api.conversion import ConversionReport
+
+
+@click.command()
+@click.argument("model", type=PATH)
+@click.argument("weights", type=PATH, required=False)
+@click.option("-o", "--output", type=PATH, metavar="OUT.armnn", help="By default, beside the model.")
+@source_options
+@target_options
+@click.option("--optimize/--no-optimize", default=True, help="Without it, only the rewrites that Arm NN needs.")
+@click.option("--check/--no-check", default=True, help="Read the file back, run it and compare. On by default.")
+@click.option("-v", "--verbose", is_flag=True, help="List the rewrites that fired.")
+@json_option
+def convert(model: Path, output: Path | None, verbose: bool, as_json: bool, **options: Any) -> None:
+    """Convert a model to a .armnn file, and check the result.
+
+    MODEL is TFLite, ONNX, a frozen TensorFlow graph, an older .armnn file, or a Caffe prototxt with its WEIGHTS.
+
+    \b
+    Examples:
+      armconv convert model.tflite
+      armconv convert model.onnx --input-shape 1,3,224,224 -o out.armnn --verify
+      armconv convert deploy.prototxt net.caffemodel --target 20.08
+    """
+    from armconv.api import conversion
+
+    with text.stages() as progress:
+        report = conversion.convert(model, output, progress=progress, **options)
+    finish(report, as_json, functools.partial(show_conversion, verbose=verbose))
+
+
+def show_conversion(report: ConversionReport, verbose: bool = False) -> None:
+    size = text.size_in_units(report.size_bytes)
+    text.say(f"Wrote {report.output}: {report.layer_count} layers, {size}, for Arm NN {report.target}")
+    text.say()
+    text.show_bindings(report.inputs, report.outputs)
+    text.say()
+    if verbose:
+        text.show_table(["rewrite", "times"], sorted(report.rewrites.items()))
+        text.say()
+    text.show_notes(report.notes)
+    text.say(f"Checked: {report.check.compared}" if report.check else "Not checked: --no-check was given.")

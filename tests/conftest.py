@@ -1,0 +1,40 @@
+import os
+
+# The suite runs one process for each core, so threads inside them only get in each other's way.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.engines import CPUACC, CPUREF, OLD_CPUREF, RUNTIME
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", params=[RUNTIME, CPUREF, CPUACC], ids=["runtime", "CpuRef", "CpuAcc"])
+def engine(request):
+    return request.param.installed()
+
+
+@pytest.fixture(scope="session", params=[RUNTIME, CPUREF], ids=["runtime", "CpuRef"])
+def quick_engine(request):
+    """Without CpuAcc, which starts an emulator for every run."""
+    return request.param.installed()
+
+
+@pytest.fixture(scope="session")
+def cpuref():
+    return CPUREF.installed()
+
+
+@pytest.fixture(scope="session")
+def cpuacc():
+    return CPUACC.installed()
+
+
+@pytest.fixture(scope="session")
+def old_cpuref():
+    return OLD_CPUREF.installed()
