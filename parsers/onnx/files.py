@@ -1,0 +1,84 @@
+"""Reads a model in its binary form or any of its three text forms."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import onnx
+from google.protobuf import json_format, message, text_format
+
+from armconv.errors import ConversionError, require
+from armconv.files import read_file
+from armconv.graph import Array
+from armconv.parsers.onnx.tensors import external_file, read_tensor
+
+_MAX_TEXT_NESTING = 100
+
+
+def load_model(path: Path) -> tuple[onnx.ModelProto, dict[str, Array]]:
+    """The model without the weights that its main graph embeds, and those weights."""
+    model = _parse(path)
+    require(model.HasField("graph"), f"{path} is no ONNX model: it has no graph")
+    weights = {
+        tensor.name: read_tensor(tensor, path.parent) for tensor in model.graph.initializer if _is_inline(tensor)
+    }
+    for node in model.graph.node:
+        match node.op_type, node.domain, node.attribute, node.output:
+            case "Constant", "", [value], [name] if value.name == "value" and _is_inline(value.t):
+                weights[name] = read_tensor(value.t, path.parent)
+                node.Clear()
+    for tensor in filter(_is_inline, model.graph.initializer):
+        tensor.Clear()
+    # Protobuf frees nothing until the whole message goes, so continue with a copy.
+    return onnx.ModelProto.FromString(model.SerializeToString()), weights
+
+
+def _is_inline(tensor: onnx.TensorProto) -> bool:
+    return tensor.data_location != onnx.TensorProto.EXTERNAL
+
+
+def _parse(path: Path) -> onnx.ModelProto:
+    data = read_file(path)
+    try:
+        if not re.fullmatch(rb"[^\x00-\x08\x0e-\x1f]+", data[:256]):
+            return onnx.ModelProto.FromString(data)
+        return _parse_text(data.decode("utf-8-sig"))
+    except (message.Error, text_format.Error, json_format.Error, onnx.parser.ParseError, RuntimeError) as error:
+        raise ConversionError(f"{path} is damaged, cut short, or no ONNX model ({str(error)[:300]!r})") from error
+
+
+def _parse_text(text: str) -> onnx.ModelProto:
+    if text.lstrip().startswith("{"):
+        return json_format.Parse(text, onnx.ModelProto())
+    if not re.search(r"\)\s*=>\s*\(", text):
+        return text_format.Parse(text, onnx.ModelProto())
+    # ONNX's own parser recurses without a limit.
+    depth = 0
+    for bracket in re.finditer(r'"(?:[^"\\]|\\.)*+"|#.*|([({])|([)}])', text):
+        depth += bool(bracket[1]) - bool(bracket[2])
+        require(depth <= _MAX_TEXT_NESTING, f"the model's text nests more than {_MAX_TEXT_NESTING} brackets deep")
+    return onnx.parser.parse_model(text)
+
+
+def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
+def external_files(model: onnx.ModelProto, folder: Path) -> list[Path]:
+    """Each is checked to exist."""
+    tensors = [*model.graph.initializer, *_tensors_in(model.graph.node)]
+    tensors += [tensor for function in model.functions for tensor in _tensors_in(function.node)]
+    by_location = {
+        entry.value: tensor for tensor in tensors for entry in tensor.external_data if entry.key == "location"
+    }
+    return [path for tensor in by_location.values() if (path := external_file(tensor, folder))]
+
+
+def _tensors_in(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:
+    for node in nodes:
+        yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
+        for graph in subgraphs(node):
+            yield from graph.initializer
+            yield from _tensors_in(graph.node)

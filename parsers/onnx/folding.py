@@ -1,0 +1,28 @@
+"""Computes operators that Arm NN has no layers for, where all their inputs are constant."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnx import NodeProto
+
+from armconv.errors import ConversionError, require
+from armconv.lowering import Tensor
+from armconv.parsers.onnx.registry import Op, Value
+from armconv.parsers.onnx.tensors import to_constant
+
+# The reference is slow, and some of these take time or space quadratic in their input.
+MAX_FOLDED_ELEMENTS = {"Det": 1 << 20, "NonMaxSuppression": 1 << 13, "NonZero": 1 << 24, "Unique": 1 << 20}
+
+
+def fold(op: Op, node: NodeProto, inputs: Sequence[Value]) -> list[Value]:
+    from onnx.reference import ReferenceEvaluator
+
+    feeds = {name: x.value for name, x in zip(node.input, inputs, strict=True) if isinstance(x, Tensor)}
+    limit = MAX_FOLDED_ELEMENTS[op.type]
+    require(sum(value.size for value in feeds.values()) <= limit, f"it is only computed for up to {limit:,} elements")
+    try:
+        results = ReferenceEvaluator(node, opsets={"": op.opset}).run(None, feeds)
+    except (AssertionError, AttributeError, RuntimeError) as error:
+        raise ConversionError(f"its constant inputs are not valid ({error})") from error
+    return [to_constant(op.builder, result) for result in results]

@@ -1,0 +1,145 @@
+"""An ONNX model, as the common walk sees it."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from armconv.errors import require
+from armconv.graph import Array, DataType, TensorInfo
+from armconv.lowering import Builder, Tensor, arithmetic
+from armconv.parsers.onnx.files import external_files, load_model, subgraphs
+from armconv.parsers.onnx.graphs import Operators, Scope, captured_names, domain_of, opsets_of
+from armconv.parsers.onnx.ops.quantized import input_encoding
+from armconv.parsers.onnx.registry import Value
+from armconv.parsers.onnx.tensors import computed_type, read_tensor, to_constant, type_name
+from armconv.parsers.source import Declared, Dimension, Node, ParseOptions, SourceModel
+
+# Their results may be constant although an input is not.
+_READ_NO_VALUES = (
+    "CastLike",
+    "EyeLike",
+    "OptionalHasElement",
+    "SequenceAt",
+    "SequenceLength",
+    "Shape",
+    "Size",
+    "Where",
+)
+
+
+class _Container(Tensor):
+    """Carries a sequence or an empty optional through the walk, which knows only tensors."""
+
+    __slots__ = ("content",)
+
+    def __init__(self, builder: Builder, content: Value) -> None:
+        super().__init__(builder, builder.constant(np.empty(0)).slot)
+        self.content = content
+
+
+class OnnxModel(SourceModel):
+    def __init__(self, path: Path) -> None:
+        model, self._weights = load_model(path)
+        graph = model.graph
+        self.files = [path, *external_files(model, path.parent)]
+        self._unread: dict[str, onnx.TensorProto | onnx.SparseTensorProto] = {
+            **{tensor.name: tensor for tensor in graph.initializer if tensor.name},
+            **{tensor.values.name: tensor for tensor in graph.sparse_initializer},
+        }
+        self._opsets = opsets_of(model) or {"": 1}
+        self._operators = Operators(model.functions, path.parent)
+        self._types = {value.name: value.type for value in (*graph.value_info, *graph.output, *graph.input)}
+        self._positions = {value.name: position for position, value in enumerate(graph.input)}
+        self.inputs = [name for name in self._positions if name not in self._weights and name not in self._unread]
+        self.outputs = [value.name for value in graph.output]
+        self.nodes = [_describe(node) for node in graph.node if node.output]
+        names = (*self.inputs, *self.outputs, *(n for node in self.nodes for n in (node.name, *node.outputs)))
+        require(all(isinstance(name, str) for name in names), f"{path} is damaged: a name in it is not UTF-8 text")
+        self._computed = self._find_computed()
+        self._builder: Builder | None = None
+
+    def _find_computed(self) -> set[str]:
+        """Tensors that certainly depend on the values of the inputs."""
+        computed = set(self.inputs)
+        for node in self.nodes:
+            opaque = subgraphs(node.record) or self._operators.local_function(node.record)
+            if not (opaque or node.operator in _READ_NO_VALUES or computed.isdisjoint(node.inputs)):
+                computed.update(filter(None, node.outputs))
+        return computed
+
+    def stored(self, name: str) -> Array | None:
+        """The value of an initializer or of a Constant node's tensor, in its own type."""
+        return (
+            read_tensor(self._unread[name], self.files[0].parent) if name in self._unread else self._weights.get(name)
+        )
+
+    def declared(self, name: str) -> Declared | None:
+        kind = self._types[name].WhichOneof("value") if name in self._types else None
+        require(
+            kind in ("tensor_type", None), f"{name!r} is a sequence, map or optional, and Arm NN binds only tensors"
+        )
+        if kind is None or not (tensor := self._types[name].tensor_type).elem_type:
+            return None
+        dtype = DataType.Float16 if tensor.elem_type == onnx.TensorProto.FLOAT16 else computed_type(tensor.elem_type)
+        encoding = TensorInfo((), DataType.Signed32 if dtype.is_integer else dtype)
+        if dtype.is_quantized:
+            encoding = input_encoding(self, name, encoding)
+        shape = [_dimension(size) for size in tensor.shape.dim] if tensor.HasField("shape") else None
+        source_type = type_name(tensor.elem_type)
+        return Declared(shape, encoding, "" if source_type == encoding.dtype.numpy.name else source_type)
+
+    def constant(self, name: str, builder: Builder) -> Tensor | None:
+        values = self.stored(name)
+        return None if values is None else to_constant(builder, values)
+
+    def obstacle(self, node: Node) -> str | None:
+        return self._operators.obstacle(node.record, Scope(self._opsets), self._computed.isdisjoint(node.inputs))
+
+    def lower(self, node: Node, inputs: Sequence[Tensor | None], builder: Builder) -> Sequence[Tensor | None]:
+        if builder is not self._builder:
+            self._begin(builder)
+        values = [x.content if isinstance(x, _Container) else x for x in inputs]
+        scope = Scope(self._opsets, ChainMap(dict(zip(node.inputs, values, strict=True))))
+        optional = node.operator in ("Identity", "If", "Loop", "Optional")
+        return [
+            _Container(builder, result) if isinstance(result, list) or (optional and result is None) else result
+            for result in self._operators.lower(node.record, scope, builder)
+        ]
+
+    def _begin(self, builder: Builder) -> None:
+        self._builder, self._operators.expanded_nodes = builder, 0
+        if (opset := self._opsets.get("", 0)) > (newest := onnx.defs.onnx_opset_version()):
+            builder.note(f"The model's opset {opset} is newer than the onnx package, so it was read as opset {newest}.")
+
+    def legacy_binding_id(self, name: str, position: int, is_input: bool) -> int:
+        if not is_input:
+            return self.outputs.index(name) if name in self.outputs else len(self.outputs) + position
+        return self._positions.get(name, len(self._positions) + position)
+
+    def leave(self, name: str, result: Tensor) -> Tensor:
+        require(
+            not isinstance(result, _Container), f"{name!r} is a sequence or optional, and Arm NN binds only tensors"
+        )
+        declared = self.declared(name)
+        if declared and declared.encoding.dtype.is_integer and result.dtype.is_quantized:
+            return arithmetic.cast(result, DataType.Signed32)
+        return super().leave(name, result)
+
+
+def _describe(node: onnx.NodeProto) -> Node:
+    operator = f"{domain_of(node)}.{node.op_type}".lstrip(".")
+    return Node(operator, node.name or node.output[0], [*node.input, *captured_names(node)], list(node.output), node)
+
+
+def _dimension(size: onnx.TensorShapeProto.Dimension) -> Dimension:
+    """Exporters also write an unknown size as -1, 0 or "?"."""
+    return size.dim_value if size.dim_value > 0 else size.dim_param.strip("?") or None
+
+
+def read(files: Sequence[Path], options: ParseOptions) -> OnnxModel:
+    return OnnxModel(files[0])
