@@ -8,6 +8,7 @@ from functools import cached_property
 from armconv import layers as kinds
 from armconv.graph import Kind
 from armconv.layers import DataLayout
+from armconv.layers.recurrent import GATES
 from armconv.serializer.schema import (
     BINDABLE_BASE,
     BOOL,
@@ -28,7 +29,7 @@ class Row:
     """`tag` selects the layer's table, `type_id` is the ignored layerType, and `embedded` names constant inputs
     that the table holds after its descriptor, directly or, if `grouped`, in a table of their own.
 
-    Descriptor fields that start with an underscore belong to `irregular`.
+    Descriptor fields that start with an underscore are filled in and read by `descriptors`.
     """
 
     kind: type[Kind]
@@ -55,13 +56,12 @@ def _fields(names: str, scalar: object, default: float = 0) -> tuple[Field, ...]
 
 def _lstm_parameters(order: str) -> tuple[str, ...]:
     required = [f"{source}_to_{gate}" for source in ("input", "recurrent") for gate in ("forget", "cell", "output")]
-    norms = [f"{gate}_layer_norm" for gate in _GATES]
+    norms = [f"{gate}_layer_norm" for gate in GATES]
     biases = ["forget_bias", "cell_bias", "output_bias"]
     optional = ["input_to_input", "recurrent_to_input", *order.split(), "cell_to_forget", "cell_to_output"]
     return (*required, *biases, *optional, *norms)
 
 
-_GATES = ("input", "forget", "cell", "output")
 _U32S, _I32S = Vector(U32), Vector(I32)
 _NHWC, _NCHW = Field("layout", DataLayout), Field("layout", DataLayout, DataLayout.NCHW)
 _BIAS = Field("bias_enabled", BOOL)
@@ -100,6 +100,17 @@ _LSTM_FLAGS = (Field("cifg", BOOL, True), *_fields("peephole projection layer_no
 _LSTM_CLIPS = _fields("cell_clip projection_clip", F32)
 _LSTM = (Field("_activation", U32), *_LSTM_CLIPS, *_LSTM_FLAGS)
 _LSTM_PARAMETERS = _lstm_parameters("cell_to_input input_bias projection projection_bias")
+_QLSTM = (
+    *_LSTM_FLAGS,
+    *_LSTM_CLIPS,
+    *_fields("gate_scales.0 gate_scales.1 gate_scales.2 gate_scales.3", F32),
+    Field("hidden_offset", I32),
+    Field("hidden_scale", F32),
+)
+_QLSTM_PARAMETERS = _lstm_parameters("input_bias projection projection_bias cell_to_input")
+_PLAIN_LSTM_PARAMETERS = tuple(
+    name.format(gate) for name in ("input_to_{}", "recurrent_to_{}", "{}_bias") for gate in GATES
+)
 _MATMUL = (
     *_fields("transpose_x transpose_y adjoint_x adjoint_y", BOOL),
     *_fields("layout_x layout_y", DataLayout, DataLayout.NCHW),
@@ -147,6 +158,7 @@ ROWS = (
     Row(kinds.Splitter, 33, 32, (Field("_views", Table(*_ORIGINS)), Field("_sizes", _VIEWS))),
     Row(kinds.DetectionPostProcess, 34, 33, _DETECTION, ("anchors",)),
     Row(kinds.Lstm, 35, 34, _LSTM, _LSTM_PARAMETERS, grouped=True),
+    Row(kinds.QuantizedLstm, 36, 45, (), _PLAIN_LSTM_PARAMETERS, grouped=True),
     Row(kinds.Quantize, 37, 35),
     Row(kinds.Dequantize, 38, 36),
     Row(kinds.Merge, 39, 37),
@@ -167,6 +179,7 @@ ROWS = (
     Row(kinds.StandIn, 54, 53, _fields("input_count _output_count", U32)),
     Row(kinds.ElementwiseUnary, 55, 54, (Field("operation", kinds.UnaryOperation),)),
     Row(kinds.Transpose, 56, 55, (Field("mappings", _U32S),)),
+    Row(kinds.QLstm, 57, 56, _QLSTM, _QLSTM_PARAMETERS, grouped=True),
     Row(kinds.Fill, 58, 57, (Field("value", F32),)),
     Row(kinds.Rank, 59, 58),
     Row(kinds.LogicalBinary, 60, 59, (Field("operation", kinds.LogicalBinaryOperation),)),

@@ -44,6 +44,7 @@ from armconv.layers.normalization import (
 )
 from armconv.layers.placeholders import Merge, StandIn, Switch
 from armconv.layers.pooling import OutputShapeRounding, PaddingMethod, Pooling2d, Pooling3d, PoolingAlgorithm
+from armconv.layers.quantized_recurrent import QLstm, QuantizedLstm
 from armconv.layers.rearranging import ChannelShuffle, Permute, Reshape, ReverseV2, Tile, Transpose
 from armconv.layers.recurrent import Lstm, LstmActivation, UnidirectionalSequenceLstm
 from armconv.layers.reduction import ArgMinMax, ArgMinMaxFunction, Mean, Reduce, ReduceOperation
@@ -120,7 +121,9 @@ __all__ = [
     "Pooling3d",
     "PoolingAlgorithm",
     "Prelu",
+    "QLstm",
     "Quantize",
+    "QuantizedLstm",
     "Rank",
     "Reduce",
     "ReduceOperation",

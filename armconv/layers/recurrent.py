@@ -14,6 +14,13 @@ from armconv.layers.elementwise import Activation, ActivationFunction
 from armconv.layers.rules import expect_rank, expect_shape
 
 LAYER_NORM_EPSILON = 1e-8
+GATES = ("input", "forget", "cell", "output")
+
+
+def standardize(rows: Array) -> Array:
+    """An LSTM's layer normalization, before its weights."""
+    variance = rows.var(1, keepdims=True)
+    return np.asarray((rows - rows.mean(1, keepdims=True)) / np.sqrt(np.where(variance, variance, LAYER_NORM_EPSILON)))
 
 
 class LstmActivation(IntEnum):
@@ -50,7 +57,7 @@ class LstmFamily(Kind):
 
     @property
     def gates(self) -> Sequence[str]:
-        return ("input", "forget", "cell", "output")[self.cifg :]
+        return GATES[self.cifg :]
 
     @property
     def parameter_names(self) -> Sequence[str]:
@@ -93,11 +100,7 @@ class FloatLstm(LstmFamily):
             if f"cell_to_{name}" in weights:
                 total += peeped * weights[f"cell_to_{name}"]
             if self.layer_norm:
-                variance = total.var(1, keepdims=True)
-                total = (total - total.mean(1, keepdims=True)) / np.sqrt(
-                    variance + LAYER_NORM_EPSILON * (variance == 0)
-                )
-                total *= weights[f"{name}_layer_norm"]
+                total = standardize(total) * weights[f"{name}_layer_norm"]
             return np.asarray(total + weights[f"{name}_bias"])
 
         activate = self.activation.kind.compute
