@@ -1,0 +1,1 @@
+"""Reports as files: self-contained HTML pages, and JUnit XML for CI."""

@@ -1,0 +1,74 @@
+"""Pictures as inputs."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from armconv.errors import MALFORMED, UsageError
+from armconv.graph import Array, TensorInfo
+from armconv.runtime import encode
+
+SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+_FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
+_MODES = {3: "RGB", 1: "L", 4: "RGBA"}
+
+
+@dataclass(frozen=True)
+class Normalization:
+    """(pixel - mean) / std, with one number for all channels or one for each, in the order that the model has them."""
+
+    mean: tuple[float, ...] = ()
+    std: tuple[float, ...] = ()
+    bgr: bool = False
+
+    def __post_init__(self) -> None:
+        if not all(map(math.isfinite, self.mean + self.std)) or min(self.std, default=1) <= 0:
+            raise UsageError("--mean takes finite numbers, and --std positive ones")
+        if self.mean and self.std and max(self.mean + self.std) < 1:
+            mean, std = (",".join(f"{number * 255:g}" for number in numbers) for numbers in (self.mean, self.std))
+            raise UsageError(f"--mean and --std are for pixels from 0 to 255, not 0 to 1: --mean {mean} --std {std}")
+
+    def apply(self, pixels: Array, info: TensorInfo) -> Array:
+        """From bytes with channels last to stored values."""
+        channels = pixels.shape[-1]
+        if self.bgr and channels > 1:
+            pixels = pixels[..., [2, 1, 0, 3][:channels]]
+        if not {len(self.mean), len(self.std)} <= {0, 1, channels}:
+            raise UsageError(f"--mean and --std take one number, or one for each of the input's {channels} channels")
+        if not self.mean + self.std and info.dtype.is_quantized and info.dtype.numpy.itemsize == 1:
+            # An 8-bit input is nearly always quantized so that its steps are the pixel's.
+            return (pixels.astype(np.int16) + np.iinfo(info.dtype.numpy).min).astype(info.dtype.numpy)
+        return encode((pixels - np.array(self.mean or 0, np.float32)) / np.array(self.std or 1, np.float32), info)
+
+
+def read_picture(path: Path, name: str, info: TensorInfo, normalization: Normalization) -> Array:
+    """Stretched to the input's size, and repeated to fill its batch."""
+    shape = (*info.shape, 1) if info.rank == 2 or (info.rank == 3 and info.shape[0] == 1) else info.shape
+    layouts = [(channels, last) for channels in _MODES for last in (True, False)] if len(shape) in (3, 4) else []
+    for channels, last in layouts:
+        height, width, found = shape[-3:] if last else (*shape[-2:], shape[-3])
+        if found == channels and min(height, width) > 1:
+            stored = normalization.apply(_read_pixels(path, height, width, channels), info)
+            return np.broadcast_to(stored if last else stored.transpose(2, 0, 1), shape).reshape(info.shape).copy()
+    raise UsageError(f"{path} is a picture, but {name!r} is {info}, which has no height, width and 1, 3 or 4 channels")
+
+
+def _read_pixels(path: Path, height: int, width: int, channels: int) -> Array:
+    try:
+        from PIL import Image, ImageOps
+    except ImportError as error:
+        raise UsageError("reading pictures needs Pillow: pip install pillow") from error
+    try:
+        with Image.open(path, formats=_FORMATS) as opened:
+            picture = ImageOps.exif_transpose(opened)
+            if picture.mode.startswith("I"):
+                # Pillow would clip 16-bit grey at 255.
+                picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+            resized = picture.convert(_MODES[channels]).resize((width, height), Image.Resampling.BILINEAR)
+    except (*MALFORMED, OSError, SyntaxError, Image.DecompressionBombError) as error:
+        raise UsageError(f"cannot read the picture {path}: {error}") from error
+    return np.asarray(resized).reshape(height, width, channels)

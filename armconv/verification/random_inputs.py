@@ -1,0 +1,166 @@
+"""Seeded random inputs that suit what the network does with them."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from armconv import layers as kinds
+from armconv.errors import UsageError
+from armconv.graph import Array, DataType, InputSlot, Layer, Network, TensorInfo
+from armconv.layers import ActivationFunction, BinaryOperation, UnaryOperation
+from armconv.layers.elementwise import Elementwise
+from armconv.runtime import decode, encode
+
+Range = tuple[float, float]
+
+_FLOATS = (-1.0, 1.0)
+_INTEGERS = (0.0, 9.0)
+_MASK = re.compile("mask", re.IGNORECASE)
+_MOVERS = (kinds.Cast, kinds.Dequantize, kinds.Quantize, kinds.Concat, kinds.Stack, kinds.Gather, kinds.GatherNd)
+_NEED_POSITIVE = (UnaryOperation.Log, UnaryOperation.Sqrt, UnaryOperation.Rsqrt)
+
+
+@dataclass(frozen=True)
+class _Domain:
+    """The values that the readers of a tensor can take."""
+
+    low: float = -math.inf
+    high: float = math.inf
+    whole: bool = False
+
+    def __and__(self, other: _Domain) -> _Domain:
+        if other is _ANY or self is _ANY:
+            return other if self is _ANY else self
+        low, high = max(self.low, other.low), min(self.high, other.high)
+        return _Domain(low, high, self.whole or other.whole) if low <= high else self
+
+
+_ANY = _Domain()
+
+
+class RandomInputs:
+    """A value depends on the seed, the sample's number and the input's name, and on nothing else that is random."""
+
+    def __init__(self, network: Network, seed: int, ranges: Mapping[str, Range]) -> None:
+        self._seed = seed
+        self._infos = {layer.name: layer.bound_info for layer in network.inputs}
+        domains = _find_domains(network)
+        self._domains = {layer.name: _choose(layer, domains[layer], ranges) for layer in network.inputs}
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._infos)
+
+    def make(self, name: str, index: int) -> Array:
+        info, domain = self._infos[name], self._domains[name]
+        generator = np.random.default_rng([self._seed, index, *name.encode(errors="replace")])
+        shape = info.shape or (1,)
+        if domain.whole:
+            real: Array = generator.integers(math.ceil(domain.low), math.floor(domain.high), shape, endpoint=True)
+        else:
+            real = domain.low + generator.random(shape, np.float32) * (domain.high - domain.low)
+        if domain == _Domain(0, 1, True) and _MASK.search(name):
+            # Attention over nothing but padding is undefined.
+            real[..., 0] = 1
+        with np.errstate(over="ignore"):
+            return encode(real, info).reshape(info.shape)
+
+
+def _choose(layer: Layer, domain: _Domain, ranges: Mapping[str, Range]) -> _Domain:
+    info = layer.bound_info
+    whole = domain.whole or not (info.dtype.is_float or info.is_scaled)
+    if layer.name in ranges:
+        return _stated(layer, ranges[layer.name], whole)
+    if info.dtype is DataType.Boolean or _MASK.search(layer.name):
+        return _Domain(0, 1, True)
+    # A range for every input is not meant to push token ids out of their table.
+    if "" in ranges:
+        return (domain if domain.whole else _ANY) & _stated(layer, ranges[""], whole, _INTEGERS)
+    low, high = _natural_range(layer, whole)
+    if domain.high < math.inf:
+        return domain & _Domain(*_representable(info), whole) if info.is_scaled else domain
+    low = max(low, domain.low)
+    return _Domain(low, max(high, low + 1) if whole or high <= low else high, whole)
+
+
+def _stated(layer: Layer, limits: Range, whole: bool, otherwise: Range | None = None) -> _Domain:
+    low, high = limits
+    lowest, highest = _representable(layer.bound_info)
+    low, high = max(low, lowest), min(high, highest)
+    if low <= high and (not whole or math.ceil(low) <= high):
+        return _Domain(low, high, whole)
+    if whole and otherwise:
+        return _Domain(*otherwise, whole)
+    span = f"from {limits[0]:g} to {limits[1]:g}"
+    raise UsageError(f"the input {layer.name!r} is {layer.bound_info}, which has no values {span}")
+
+
+def _representable(info: TensorInfo) -> Range:
+    if info.dtype is DataType.Boolean:
+        return 0, 1
+    if info.dtype.is_float:
+        largest = float(np.finfo(info.dtype.numpy).max) / 2
+        return -largest, largest
+    limits = np.iinfo(np.int32 if info.dtype.is_integer else info.dtype.numpy)
+    ends = decode(np.array([limits.min, limits.max]), info)
+    return float(ends.min()), float(ends.max())
+
+
+def _natural_range(layer: Layer, whole: bool) -> Range:
+    """A quantized input, or a float one that is quantized at once, says which values it was made for."""
+    quantized = [reader.output.info for reader in layer.consumers if isinstance(reader.kind, kinds.Quantize)]
+    for info in (layer.bound_info, *quantized):
+        if info.dtype.is_quantized and not info.is_per_axis:
+            return _representable(info)
+    return _INTEGERS if whole else _FLOATS
+
+
+def _find_domains(network: Network) -> dict[Layer, _Domain]:
+    """From the outputs back, what each layer's result should keep to."""
+    order = network.topological_order()
+    domains = dict.fromkeys(order, _ANY)
+    for layer in reversed(order):
+        for slot in layer.inputs:
+            domains[slot.source.owner] &= _required(slot) & _inherited(slot, domains[layer])
+    return domains
+
+
+def _required(slot: InputSlot) -> _Domain:
+    layer = slot.owner
+    match layer.kind, slot.index:
+        case kinds.Gather(axis=axis), 1:
+            return _Domain(0, layer.input_infos[0].shape[axis] - 1, True)
+        case ((kinds.GatherNd() | kinds.ScatterNd()), 1):
+            indexed = layer.output.info if isinstance(layer.kind, kinds.ScatterNd) else layer.input_infos[0]
+            return _Domain(0, min(indexed.shape[: slot.source.info.shape[-1]]) - 1, True)
+        case kinds.ElementwiseBinary(operation=BinaryOperation.Div | BinaryOperation.FloorDiv), 1:
+            return _Domain(1 if slot.source.info.dtype.is_integer else 0.1)
+        case kinds.ElementwiseUnary(operation=operation), 0 if operation in _NEED_POSITIVE:
+            return _Domain(0.01)
+        case kinds.Activation(function=ActivationFunction.Sqrt), 0:
+            return _Domain(0.01)
+    return _ANY
+
+
+def _inherited(slot: InputSlot, domain: _Domain) -> _Domain:
+    """What an input must keep to for the layer's result to keep to `domain`, as far as that is easy to tell."""
+    kind = slot.owner.kind
+    if domain is _ANY or slot.source.info.dtype is DataType.Boolean:
+        return _ANY
+    if kind.copies_bytes or isinstance(kind, _MOVERS):
+        return _ANY if slot.index and isinstance(kind, kinds.Gather | kinds.GatherNd) else domain
+    if not domain.whole or not isinstance(kind, Elementwise):
+        return _ANY
+    other = slot.owner.producers[-1 - slot.index].kind
+    if isinstance(kind, kinds.ElementwiseBinary) and isinstance(other, kinds.Constant):
+        least, most = float(other.value.min()), float(other.value.max())
+        if kind.operation is BinaryOperation.Add and domain.high >= most:
+            return _Domain(max(domain.low - least, 0), domain.high - most, True)
+        if kind.operation is BinaryOperation.Mul and 1 <= most < math.inf:
+            return _Domain(0, domain.high // most, True)
+    return domain
