@@ -31,19 +31,28 @@ def unsqueeze(x: Tensor, axes: Sequence[int]) -> Tensor:
     return x.reshape(shape)
 
 
-def slice_ranges(x: Tensor, ranges: Sequence[range]) -> Tensor:
-    """One range of indexes for each axis."""
-    if all(kept == range(size) for kept, size in zip(ranges, x.shape, strict=True)):
-        return x
+def keeps_order(shape: Sequence[int], axes: Sequence[int]) -> bool:
+    """Whether this transposition moves only axes of size 1, and so is a reshape."""
+    moved = [axis for axis in axes if shape[axis] != 1]
+    return moved == sorted(moved)
+
+
+def slicing_kind(ranges: Sequence[range]) -> kinds.Slice | kinds.StridedSlice:
     sizes = tuple(map(len, ranges))
     if not all(sizes) or all(kept.step == 1 or len(kept) == 1 for kept in ranges):
-        return x.then(kinds.Slice(tuple(kept.start if kept else 0 for kept in ranges), sizes))
+        return kinds.Slice(tuple(kept.start if kept else 0 for kept in ranges), sizes)
     steps = tuple(kept.step if len(kept) > 1 else 1 for kept in ranges)
     ends = [kept[-1] + (1 if step > 0 else -1) for kept, step in zip(ranges, steps, strict=True)]
     # An end of -1 would mean the last element, so running down to index 0 takes the mask.
     end_mask = sum(1 << axis for axis, end in enumerate(ends) if end < 0)
     begins = tuple(kept.start for kept in ranges)
-    return x.then(kinds.StridedSlice(begins, tuple(max(end, 0) for end in ends), steps, end_mask=end_mask))
+    return kinds.StridedSlice(begins, tuple(max(end, 0) for end in ends), steps, end_mask=end_mask)
+
+
+def slice_ranges(x: Tensor, ranges: Sequence[range]) -> Tensor:
+    """One range of indexes for each axis."""
+    whole = all(kept == range(size) for kept, size in zip(ranges, x.shape, strict=True))
+    return x if whole else x.then(slicing_kind(ranges))
 
 
 def index(x: Tensor, *keys: Index) -> Tensor:

@@ -1,0 +1,71 @@
+"""Layers that change nothing."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from armconv import layers as kinds
+from armconv.graph import DataType, Kind, TensorInfo
+from armconv.layers import ActivationFunction, BinaryOperation
+from armconv.layers.pooling import Pooling
+from armconv.layers.slicing import Slicing
+from armconv.lowering.rewriting import Replacement, Site, rule
+from armconv.runtime import encode
+
+_NEUTRAL_ELEMENTS = {BinaryOperation.Add: 0, BinaryOperation.Sub: 0, BinaryOperation.Mul: 1, BinaryOperation.Div: 1}
+# With the same tensor info in and out, these can only copy.
+_COPYING = (kinds.Reshape, kinds.Pad, kinds.Tile, kinds.Cast, kinds.Quantize, kinds.Concat, kinds.Resize, kinds.Reduce)
+
+
+def saturation_implies(bounds: tuple[float, float], info: TensorInfo) -> bool:
+    """Whether encoding as `info` already clamps to these bounds."""
+    if not info.dtype.is_quantized:
+        return False
+    limits = np.iinfo(info.dtype.numpy)
+    with np.errstate(all="ignore"):
+        return bool(encode(np.array(bounds, np.float32), info).tolist() == [limits.min, limits.max])
+
+
+def _only_copies(kind: Kind, info: TensorInfo) -> bool:
+    match kind:
+        case kinds.Activation(ActivationFunction.Linear, a, b):
+            return (a, b) == (1, 0)
+        case kinds.Activation():
+            return kind.bounds is not None and saturation_implies(kind.bounds, info)
+        case kinds.Transpose():
+            return kind.axes == tuple(range(info.rank))
+        case Slicing():
+            return kind.ranges(info.shape) == list(map(range, info.shape))
+        case Pooling():
+            single = set(kind.size) == set(kind.strides) == {1}
+            return single and kind.algorithm is not kinds.PoolingAlgorithm.L2
+    return isinstance(kind, _COPYING)
+
+
+@rule(kinds.Activation, kinds.Transpose, Slicing, Pooling, *_COPYING)
+def drop_identity(site: Site[Kind]) -> Replacement:
+    return site.x if site.x.info == site.info and _only_copies(site.kind, site.info) else None
+
+
+@rule(kinds.ElementwiseBinary)
+def drop_neutral_operand(site: Site[kinds.ElementwiseBinary]) -> Replacement:
+    """x + 0, x - 0, x * 1, x / 1."""
+    operation = site.kind.operation
+    if operation in _NEUTRAL_ELEMENTS:
+        commutes = operation in (BinaryOperation.Add, BinaryOperation.Mul)
+        for x, other in (site.inputs, site.inputs[::-1])[: 1 + commutes]:
+            if x.info == site.info and other.is_filled_with(_NEUTRAL_ELEMENTS[operation]):
+                return x
+    return None
+
+
+@rule(kinds.Cast)
+def cancel_inverse_casts(site: Site[kinds.Cast]) -> Replacement:
+    """Only where the type in between holds every value."""
+    if not isinstance(site.x.kind, kinds.Cast) or (source := site.x.operands[0]).info != site.info:
+        return None
+    widened = np.can_cast(source.dtype.numpy, site.x.dtype.numpy) or source.dtype is DataType.Boolean
+    return source if widened else None
+
+
+RULES = (drop_identity, drop_neutral_operand, cancel_inverse_casts)

@@ -1,0 +1,194 @@
+"""Turns Dequantize -> float layer -> Quantize into a quantized layer, which is how Arm NN defines one.
+
+Dequantize sinks and Quantize rises through layers that only move or pick values, until they meet at one that computes.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+
+import numpy as np
+
+from armconv import layers as kinds
+from armconv.graph import DataType, Kind, Network, Quantization, TensorInfo
+from armconv.layers.convolution import Weighted
+from armconv.layers.pooling import Pooling
+from armconv.layers.slicing import Slicing
+from armconv.lowering import Tensor, arithmetic, quantized
+from armconv.lowering.rewriting import Replacement, Site, rule
+from armconv.passes.identities import saturation_implies
+from armconv.runtime import decode, encode
+
+_MOVING = (
+    *(kinds.Reshape, kinds.Transpose, Slicing, kinds.Pad, kinds.Tile, kinds.Gather, kinds.ChannelShuffle),
+    *(kinds.DepthToSpace, kinds.SpaceToDepth, kinds.SpaceToBatchNd, kinds.BatchToSpaceNd),
+)
+_COMPUTING = (
+    *(Weighted, kinds.BatchMatMul, Pooling, kinds.Resize, kinds.Reduce, kinds.Softmax, kinds.Concat),
+    *(kinds.Activation, kinds.ElementwiseUnary, kinds.ElementwiseBinary, kinds.Prelu, kinds.L2Normalization),
+)
+_ACTIVATION_TYPES = (DataType.QAsymmU8, DataType.QAsymmS8, DataType.QSymmS16)
+
+
+def keeps_values(kind: Kind) -> bool:
+    """Whether every output value is one of input 0's, or padding, so that both can share a quantization."""
+    match kind:
+        case Pooling():
+            return kind.algorithm is kinds.PoolingAlgorithm.Max
+        case kinds.Resize():
+            return kind.method is kinds.ResizeMethod.NearestNeighbor
+        case kinds.Reduce():
+            return kind.operation in (kinds.ReduceOperation.Max, kinds.ReduceOperation.Min)
+    return isinstance(kind, _MOVING)
+
+
+def has_quantized_form(kind: Kind) -> bool:
+    return isinstance(kind, _MOVING + _COMPUTING)
+
+
+def _stored(x: Tensor) -> Tensor | None:
+    """The quantized tensor that x dequantizes."""
+    if isinstance(x.kind, kinds.Dequantize) and (source := x.operands[0]).dtype.is_quantized:
+        return source
+    return None
+
+
+def _is_activation_type(info: TensorInfo) -> bool:
+    return info.dtype in _ACTIVATION_TYPES and not info.is_per_axis
+
+
+def _on_stored_values(kind: Kind, info: TensorInfo) -> Kind:
+    if isinstance(kind, kinds.Pad):
+        with np.errstate(all="ignore"):
+            return dataclasses.replace(kind, value=float(encode(np.array([kind.value]), info)[0]))
+    return kind
+
+
+@rule(*_MOVING, Pooling, kinds.Resize, kinds.Reduce, kinds.ArgMinMax)
+def sink_dequantize(site: Site[Kind]) -> Replacement:
+    stored = _stored(site.x)
+    if stored is None or not _is_activation_type(stored.info) or all(x.is_constant for x in site.inputs):
+        return None
+    if isinstance(site.kind, kinds.ArgMinMax):
+        return site.rebuild(stored)
+    kind = _on_stored_values(site.kind, stored.info)
+    if isinstance(kind, kinds.Pad) and isinstance(site.kind, kinds.Pad):
+        if decode(np.array([kind.value]), stored.info)[0] != np.float32(site.kind.value):
+            return None
+    return stored.then(kind, *site.inputs[1:]).then(kinds.Dequantize(), output=site.info) if keeps_values(kind) else None
+
+
+@rule(kinds.Quantize)
+def cancel_dequantize(site: Site[kinds.Quantize]) -> Replacement:
+    stored = _stored(site.x)
+    if stored is None or stored.info.is_per_axis:
+        return None
+    return stored if stored.info == site.info else site.rebuild(stored)
+
+
+def _float_producer(site: Site[kinds.Quantize]) -> Kind | None:
+    """The kind of the float layer that only this Quantize reads."""
+    return site.x.sole_use_of(Kind) if site.x.dtype.is_float and _is_activation_type(site.info) else None
+
+
+def _concat_part(site: Site[kinds.Quantize], real: Tensor) -> Tensor:
+    """Concat requantizes its inputs itself, if they have its type."""
+    stored = _stored(real)
+    return stored if stored and stored.dtype is site.info.dtype and not stored.is_constant else site.rebuild(real)
+
+
+@rule(kinds.Quantize)
+def raise_quantize(site: Site[kinds.Quantize]) -> Replacement:
+    kind = _float_producer(site)
+    if kind is None or not site.x.operands:
+        return None
+    x, *others = site.x.operands
+    if isinstance(kind, kinds.Activation) and kind.bounds:
+        if saturation_implies(kind.bounds, site.info):
+            return site.rebuild(x)
+        return None if _stored(x) else site.rebuild(x).then(kind)
+    if isinstance(kind, kinds.Concat):
+        return site.rebuild(*(_concat_part(site, part) for part in (x, *others)), kind=kind)
+    return site.rebuild(x).then(_on_stored_values(kind, site.info), *others) if keeps_values(kind) else None
+
+
+@rule(kinds.Quantize)
+def fuse_quantized_layer(site: Site[kinds.Quantize]) -> Replacement:
+    kind = _float_producer(site)
+    if not isinstance(kind, _COMPUTING):
+        return None
+    operands = site.x.operands
+    x = _stored(operands[0])
+    if x is None or not _is_activation_type(x.info) or x.dtype.numpy.itemsize != site.info.dtype.numpy.itemsize:
+        return None
+    # A layer has one type; between uint8 and int8 the step is exact, and is taken after it.
+    output = quantized.with_signedness_of(site.info, x.dtype)
+    if isinstance(kind, Weighted):
+        others = _parameters(kind, x, *operands[1:])
+    else:
+        others = [operand for real in operands[1:] if (operand := _operand(real, x.dtype))]
+    if len(others) != len(operands) - 1:
+        return None
+    fused = x.then(kind, *others, output=output)
+    return fused if output == site.info else site.rebuild(fused)
+
+
+def _operand(real: Tensor, dtype: DataType) -> Tensor | None:
+    """A further input of a quantized layer, if it has an exact form in the layer's type."""
+    stored = _stored(real)
+    if stored is None and real.is_constant and real.size == 1 and 1e-30 < abs(number := real.item()) < 1e30:
+        offset = 128 if dtype is DataType.QAsymmU8 else 0
+        return arithmetic.quantize(real, dtype, Quantization(abs(number) / 64, offset))
+    if stored is None or stored.info.is_per_axis or stored.dtype.numpy.itemsize != dtype.numpy.itemsize:
+        return None
+    return quantized.as_type(stored, dtype)
+
+
+def _parameters(kind: Weighted, x: Tensor, real_weights: Tensor, real_bias: Tensor | None = None) -> list[Tensor]:
+    """The quantized weights and bias, or nothing if the layer must stay float."""
+    weights = real_weights.quantized_constant
+    if weights is None or not weights.dtype.is_quantized or weights.dtype.numpy.itemsize != x.dtype.numpy.itemsize:
+        return []
+    scales = weights.info.quantization.scales
+    if len(set(scales)) == 1:
+        whole = weights.info.with_type(weights.dtype, Quantization(scales[0], weights.info.quantization.offset))
+        weights = quantized.as_type(x.builder.constant(weights.value, whole), x.dtype)
+    elif weights.info.quantization.axis == kind.weights_output_axis and weights.dtype.numpy == np.int8:
+        weights = x.builder.constant(weights.value, weights.info.with_type(DataType.QSymmS8, weights.info.quantization))
+    else:
+        return []
+    if real_bias is None:
+        return [weights]
+    bias = quantized.bias_for(real_bias, x.info, weights.info) if real_bias.is_constant else None
+    return [] if bias is None else [weights, bias]
+
+
+def note_float_layers(network: Network) -> None:
+    """Tell the user what a quantized model computes in float."""
+    expanded, between = 0, Counter[str]()
+    dequantized, requantized = set(), set()
+    order = network.topological_order()
+    for layer in order:
+        if isinstance(layer.kind, kinds.Dequantize) and layer.input_infos[0].is_scaled:
+            if isinstance(layer.producers[0].kind, kinds.Constant):
+                expanded += any(isinstance(reader.kind, Weighted | kinds.BatchMatMul) for reader in layer.consumers)
+            else:
+                dequantized.add(layer)
+        elif not isinstance(layer.kind, kinds.Quantize) and not dequantized.isdisjoint(layer.producers):
+            dequantized.add(layer)
+    for layer in reversed(order):
+        if any(isinstance(reader.kind, kinds.Quantize) or reader in requantized for reader in layer.consumers):
+            if layer in dequantized and not isinstance(layer.kind, kinds.Dequantize):
+                requantized.add(layer)
+                between[layer.source.type if layer.source else layer.kind.name] += 1
+    if expanded:
+        network.note(
+            f"{expanded} quantized weight tensors are stored and used as float: Arm NN multiplies quantized weights "
+            "only with activations of the same width."
+        )
+    if between:
+        network.note(f"These have no quantized form in Arm NN, and are computed in float: {', '.join(sorted(between))}.")
+
+
+RULES = (sink_dequantize, cancel_dequantize, raise_quantize, fuse_quantized_layer)
