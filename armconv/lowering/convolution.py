@@ -12,7 +12,7 @@ from armconv.graph import Shape
 from armconv.kernels import Pads
 from armconv.layers import DataLayout
 from armconv.layers.rules import replace_at
-from armconv.lowering import reduction, shaping
+from armconv.lowering import arithmetic, reduction, shaping
 from armconv.lowering.tensor import Tensor, check_size
 
 # Up to this many weights, the groups of a transposed convolution share one layer with zeros between them.
@@ -85,9 +85,7 @@ def _convolve(
     axis = layout.channel_axis
     if bias is not None and not bias.is_constant:
         return reduction.scale_channels(_convolve(x, weights, None, strides, pads, dilations, layout), axis, None, bias)
-    groups, rest = divmod(x.shape[axis], weights.shape[axis])
-    fits = groups and not rest and weights.shape[0] % groups == 0
-    require(fits, f"weights of {list(weights.shape)} do not fit an input with {x.shape[axis]} channels")
+    groups = _group_count(x, weights, axis)
     biases = [] if bias is None else [bias.reshape([-1])]
     kind: type[kinds.Convolution2d | kinds.DepthwiseConvolution2d | kinds.Convolution3d] = kinds.Convolution2d
     if groups > 1 and weights.shape[axis] == 1 and x.rank == 4:
@@ -100,6 +98,13 @@ def _convolve(
     elif x.rank == 5:
         kind, weights = kinds.Convolution3d, weights.move_axis(axis, -1).move_axis(0, -1)
     return x.then(kind(bias is not None, strides, pads, dilations, layout), weights, *biases)
+
+
+def _group_count(x: Tensor, weights: Tensor, axis: int) -> int:
+    groups, rest = divmod(x.shape[axis], max(weights.shape[axis], 1))
+    fits = weights.size and groups and not rest and weights.shape[0] % groups == 0
+    require(fits, f"weights of {list(weights.shape)} do not fit an input with {x.shape[axis]} channels")
+    return groups
 
 
 def _groups(
@@ -156,27 +161,38 @@ def spread(x: Tensor, steps: Sequence[int]) -> Tensor:
 def _convolve_transposed(
     x: Tensor, weights: Tensor, bias: Tensor | None, strides: Shape, pads: Pads, dilations: Shape, layout: DataLayout
 ) -> Tensor:
-    axis, none = layout.channel_axis, (0, 0)
-    groups = x.shape[axis] // weights.shape[axis]
+    groups = _group_count(x, weights, layout.channel_axis)
     embeddable = x.rank == 4 and weights.is_constant and (bias is None or bias.is_constant)
     if not embeddable or (groups > 1 and weights.size * groups > _MAX_BLOCK_DIAGONAL_WEIGHTS):
         return _convolve_spread_input(x, weights, bias, strides, pads, dilations, layout)
-    if groups > 1:
-        weights = _block_diagonal(weights, axis, groups)
-    # Taps of zero stand in for dilation, and for cells that no input reaches.
-    weights = spread(weights, layout.join(1, dilations, 1))
-    weights = shaping.pad(weights, layout.join(none, [(max(-a, 0), max(-b, 0)) for a, b in pads], none))
-    crops = tuple((max(before, 0), max(after, 0)) for before, after in pads)
+    crops, extensions = _signed_parts(pads)
+    if groups > 1 or max(dilations) > 1 or any(map(any, extensions)):
+        weights = _among_zeros(weights, groups, dilations, extensions, layout)
     biases = [] if bias is None else [bias.reshape([-1])]
     return x.then(kinds.TransposeConvolution2d(bias is not None, strides, crops, layout=layout), weights, *biases)
 
 
-def _block_diagonal(weights: Tensor, axis: int, groups: int) -> Tensor:
-    outputs, inputs = weights.shape[0], weights.shape[axis]
-    check_size([weights.size, groups])
-    same_group = np.equal.outer(np.arange(outputs) // (outputs // groups), np.arange(inputs * groups) // inputs)
-    mask = np.expand_dims(same_group, [other for other in range(1, weights.rank) if other != axis])
-    return shaping.tile(weights, replace_at([1] * weights.rank, axis, groups)) * mask
+def _signed_parts(pads: Sequence[tuple[int, int]]) -> tuple[Pads, Pads]:
+    """The positive pads, and the sizes of the negative ones."""
+    return tuple((max(a, 0), max(b, 0)) for a, b in pads), tuple((max(-a, 0), max(-b, 0)) for a, b in pads)
+
+
+def _among_zeros(weights: Tensor, groups: int, dilations: Shape, extensions: Pads, layout: DataLayout) -> Tensor:
+    """Taps of zero stand in for groups, for dilation, and for cells that no input reaches. Quantized stays so."""
+    stored = weights.quantized_constant
+    source = stored if stored and stored.info.quantization.axis in (None, 0) else weights
+    outputs, kernel, inputs = layout.split(source.info)
+    spans = [(taps - 1) * gap + 1 for taps, gap in zip(kernel, dilations, strict=True)]
+    sizes = [span + sum(pair) for span, pair in zip(spans, extensions, strict=True)]
+    places = [slice(at, at + span, gap) for (at, _), span, gap in zip(extensions, spans, dilations, strict=True)]
+    shape = layout.join(outputs, sizes, inputs * groups)
+    check_size(shape)
+    values = np.full(shape, source.info.quantization.offset, source.dtype.numpy)
+    for group, block in enumerate(np.split(source.value, groups)):
+        rows, columns = (slice(group * count, (group + 1) * count) for count in (len(block), inputs))
+        values[layout.join(rows, places, columns)] = block
+    filled = weights.builder.constant(values, source.info.with_shape(shape))
+    return filled if source is weights else arithmetic.dequantize(filled)
 
 
 def _convolve_spread_input(
@@ -185,7 +201,8 @@ def _convolve_spread_input(
     """A transposed convolution is an ordinary one, with the kernel flipped, of the input spread out by the strides."""
     kernel = spatial_shape(weights, layout.channels_first)
     reaches = [(taps - 1) * dilation for taps, dilation in zip(kernel, dilations, strict=True)]
-    margins = [(reach - before, reach - after) for reach, (before, after) in zip(reaches, pads, strict=True)]
-    x = shaping.pad(spread(x, layout.join(1, strides, 1)), layout.join((0, 0), margins, (0, 0)))
+    margins, crops = _signed_parts([(reach - a, reach - b) for reach, (a, b) in zip(reaches, pads, strict=True)])
     flipped = shaping.flip(weights, [axis for axis in range(1, x.rank) if axis != layout.channel_axis])
-    return convolve(x, flipped, bias, dilations=dilations, channels_first=layout.channels_first)
+    x = spread(x, layout.join(1, strides, 1))
+    whole = convolve(x, flipped, bias, pads=margins, dilations=dilations, channels_first=layout.channels_first)
+    return shaping.pad(whole, layout.join((0, 0), [(-before, -after) for before, after in crops], (0, 0)))

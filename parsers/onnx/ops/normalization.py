@@ -1,0 +1,117 @@
+"""Normalizations. Group, RMS and mean-variance normalization are functions, and expand."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from armconv import layers as kinds
+from armconv.errors import require
+from armconv.layers import DataLayout, PoolingAlgorithm
+from armconv.lowering import Tensor, arithmetic, pooling, reduction
+from armconv.parsers.onnx.registry import Op, operator
+
+_SMALLEST_FLOAT = float(np.finfo(np.float32).tiny)
+
+
+@operator("BatchNormalization")
+def batch_normalization(
+    op: Op,
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    *,
+    epsilon: float = 1e-5,
+    is_test: int = 1,
+    momentum: float = 0.9,
+    spatial: int = 1,
+    training_mode: int = 0,
+) -> Tensor:
+    training = training_mode or not is_test or any(map(op.wants, range(1, 5)))
+    require(not training, "it is in training mode; export the model for inference")
+    channels = x.reshape([x.shape[0], -1]) if not spatial or x.rank == 1 else x
+    mean, variance, scale, bias = (_per_channel(channels, each) for each in (mean, variance, scale, bias))
+    return reduction.batch_norm(channels, 1, mean, variance, scale, bias, epsilon).reshape(x.shape)
+
+
+def _per_channel(x: Tensor, values: Tensor) -> Tensor:
+    require(values.size == x.shape[1], f"{values.size} values do not fit the channels of {list(x.shape)}")
+    return values.reshape([-1])
+
+
+@operator("InstanceNormalization")
+def instance_normalization(op: Op, x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
+    standard = reduction.standardize(x, range(2, x.rank), epsilon)
+    return reduction.scale_channels(standard, 1, _per_channel(x, scale), _per_channel(x, bias))
+
+
+def normalize_layer(
+    x: Tensor, axis: int, epsilon: float, scale: Tensor, bias: Tensor | None, centre: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Over the axes from `axis` on: the result, the mean, and the inverse of the deviation."""
+    axes = range(x.axis(axis), x.rank)
+    mean = reduction.mean(x, axes)
+    centred = x - mean if centre else x
+    inverse = arithmetic.rsqrt(arithmetic.linear(reduction.mean(arithmetic.square(centred), axes), 1, epsilon))
+    scaled = centred * inverse * scale
+    return scaled + bias if bias else scaled, mean, inverse
+
+
+# ONNX Runtime has it before opset 17 too, where it is no function. The function also takes the variance as a
+# difference of squares, which in float32 loses all its digits when the mean is large.
+@operator("LayerNormalization")
+def layer_normalization(
+    op: Op,
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> tuple[Tensor, ...]:
+    return normalize_layer(x, axis, epsilon, scale, bias, centre=True)
+
+
+@operator("SimplifiedLayerNormalization")
+def simplified_layer_normalization(
+    op: Op, x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> tuple[Tensor, ...]:
+    return normalize_layer(x, axis, epsilon, scale, None, centre=False)[::2]
+
+
+@operator("LRN")
+def local_response_normalization(
+    op: Op, x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Tensor:
+    require(size > 0, f"its size must be positive, not {size}")
+    image = x if x.rank == 4 else x.reshape([*x.shape[:2], 1, math.prod(x.shape[2:])])
+    if size % 2:
+        return image.then(kinds.Normalization(size, alpha / size, beta, bias, layout=DataLayout.NCHW)).reshape(x.shape)
+    squares = arithmetic.square(x).reshape([*x.shape[:2], -1])
+    average = pooling.pool(
+        squares, PoolingAlgorithm.Average, [size], pads=[(size // 2 - 1, size // 2)], count_padding=True
+    )
+    return x * arithmetic.power(arithmetic.linear(average, alpha, bias), -beta).reshape(x.shape)
+
+
+@operator("LpNormalization")
+def lp_normalization(op: Op, x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
+    require(p in (1, 2), f"p must be 1 or 2, not {p}")
+    total = reduction.total(arithmetic.absolute(x) if p == 1 else arithmetic.square(x), [axis])
+    # Where the norm is zero, so is the result.
+    return x / arithmetic.maximum(total if p == 1 else arithmetic.sqrt(total), _SMALLEST_FLOAT)
+
+
+@operator("ImageScaler")
+def image_scaler(op: Op, x: Tensor, *, bias: tuple[float, ...] = (), scale: float = 1.0) -> Tensor:
+    shift = _per_channel(x, op.builder.constant(bias)) if bias else None
+    return reduction.scale_channels(arithmetic.linear(x, scale), 1, None, shift)
+
+
+@operator("Affine")
+def affine(op: Op, x: Tensor, *, alpha: float = 1.0, beta: float = 0.0) -> Tensor:
+    return arithmetic.linear(x, alpha, beta)

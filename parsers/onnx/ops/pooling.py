@@ -1,0 +1,160 @@
+"""Pooling, and its inverse."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from armconv.errors import require
+from armconv.graph import Shape
+from armconv.layers import ArgMinMaxFunction, PoolingAlgorithm, ReduceOperation
+from armconv.lowering import Tensor, arithmetic, convolution, indexing, pooling, reduction, shaping
+from armconv.lowering.tensor import check_size
+from armconv.parsers.onnx.ops.convolution import pad_pairs, window_pads
+from armconv.parsers.onnx.registry import Op, operator
+
+Axes = Sequence[pooling.Windows]
+
+
+def _windows(
+    x: Tensor, kernel: Shape, auto_pad: str, pads: Shape, strides: Shape, dilations: Shape, ceil_mode: int
+) -> Axes:
+    pairs = window_pads(x, kernel, auto_pad, pads, strides, dilations)
+    return pooling.windows(x.shape[2:], kernel, strides, pairs, dilations, bool(ceil_mode))
+
+
+@operator("MaxPool")
+def max_pool(
+    op: Op,
+    x: Tensor,
+    *,
+    kernel_shape: Shape,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Shape = (),
+    pads: Shape = (),
+    storage_order: int = 0,
+    strides: Shape = (),
+) -> list[Tensor]:
+    axes, real = _windows(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode), arithmetic.to_float(x)
+    pooled = arithmetic.convert_to(pooling.pool_windows(real, PoolingAlgorithm.Max, axes, channels_first=True), x.info)
+    return [pooled, _places_of_maxima(real, axes, bool(storage_order))] if op.wants(1) else [pooled]
+
+
+def _places_of_maxima(x: Tensor, axes: Axes, column_major: bool) -> Tensor:
+    """Indices into flattened x; of equal values, the first."""
+    count = math.prod(axis.taps for axis in axes)
+    require(count <= pooling.MAX_TAPS, f"its indices are only computed for windows of up to {pooling.MAX_TAPS} cells")
+    # Kept finite, so that the padding loses to every cell.
+    finite = arithmetic.maximum(x, -arithmetic.FLOAT_MAX)
+    taps = [shaping.pad(finite, [(0, 0), (0, 0), *((axis.before, axis.after) for axis in axes)], -math.inf)]
+    for position, axis in enumerate(axes, 2):
+        taps = [part for tap in taps for part in axis.slices(tap, position)]
+    winners = reduction.arg_extreme(shaping.stack([tap.reshape([-1]) for tap in taps], 1), ArgMinMaxFunction.Max, 1)
+    spatial = x.shape[2:]
+    steps = [math.prod(spatial[:i] if column_major else spatial[i + 1 :]) for i in range(len(axes))]
+    offsets = [np.arange(axis.taps) * axis.dilation * step for axis, step in zip(axes, steps, strict=True)]
+    origins = [axis.starts * step for axis, step in zip(axes, steps, strict=True)]
+    planes = np.arange(math.prod(x.shape[:2])).reshape(x.shape[:2]) * math.prod(spatial)
+    within = indexing.gather(x.builder.constant(functools.reduce(np.add.outer, offsets).ravel()), winners)
+    return within.reshape(taps[0].shape) + functools.reduce(np.add.outer, origins, planes)
+
+
+@operator("AveragePool")
+def average_pool(
+    op: Op,
+    x: Tensor,
+    *,
+    kernel_shape: Shape,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Shape = (),
+    pads: Shape = (),
+    strides: Shape = (),
+) -> Tensor:
+    axes = _windows(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+    return pooling.pool_windows(x, PoolingAlgorithm.Average, axes, bool(count_include_pad), channels_first=True)
+
+
+@operator("LpPool")
+def lp_pool(
+    op: Op,
+    x: Tensor,
+    *,
+    kernel_shape: Shape,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Shape = (),
+    p: float = 2,
+    pads: Shape = (),
+    strides: Shape = (),
+) -> Tensor:
+    axes = _windows(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+    # With the overhang as padding, every window has the same divisor.
+    average = pooling.pool(
+        _magnitude_to_the(x, p),
+        PoolingAlgorithm.Average,
+        kernel_shape,
+        strides=strides,
+        pads=[(axis.before, axis.after) for axis in axes],
+        dilations=dilations,
+        count_padding=True,
+        channels_first=True,
+    )
+    return arithmetic.power(arithmetic.linear(average, math.prod(kernel_shape)), 1 / p)
+
+
+def _magnitude_to_the(x: Tensor, p: float) -> Tensor:
+    require(p > 0, f"p must be positive, not {p}")
+    return arithmetic.power(x if p % 2 == 0 else arithmetic.absolute(x), p)
+
+
+@operator("GlobalLpPool")
+def global_lp_pool(op: Op, x: Tensor, *, p: float = 2) -> Tensor:
+    return arithmetic.power(reduction.total(_magnitude_to_the(x, p), range(2, x.rank)), 1 / p)
+
+
+def pool_globally(x: Tensor, algorithm: PoolingAlgorithm) -> Tensor:
+    if x.rank == 4:
+        return pooling.pool(x, algorithm, x.shape[2:], channels_first=True)
+    operation = ReduceOperation.Max if algorithm is PoolingAlgorithm.Max else ReduceOperation.Mean
+    return reduction.reduce(x, operation, range(2, x.rank), keep_dims=True)
+
+
+@operator("GlobalAveragePool")
+def global_average_pool(op: Op, x: Tensor) -> Tensor:
+    return pool_globally(x, PoolingAlgorithm.Average)
+
+
+@operator("GlobalMaxPool")
+def global_max_pool(op: Op, x: Tensor) -> Tensor:
+    return pool_globally(x, PoolingAlgorithm.Max)
+
+
+@operator("MaxUnpool")
+def max_unpool(
+    op: Op,
+    x: Tensor,
+    indices: Tensor,
+    output_shape: Tensor | None = None,
+    *,
+    kernel_shape: Shape,
+    pads: Shape = (),
+    strides: Shape = (),
+) -> Tensor:
+    require(indices.shape == x.shape, f"indices of {list(indices.shape)} do not fit an input of {list(x.shape)}")
+    steps, pairs, _ = convolution.geometry(x.rank - 2, strides, pad_pairs(pads, x.rank - 2), None)
+    axes = zip(x.shape[2:], steps, kernel_shape, pairs, strict=True)
+    inferred = [*x.shape[:2], *((size - 1) * step + taps - sum(pair) for size, step, taps, pair in axes)]
+    shape = output_shape.ints() if output_shape else inferred
+    check_size(shape, 8)
+    places, size = indices.value.ravel(), math.prod(shape)
+    require(((places >= 0) & (places < size)).all(), f"an index is outside an output of {shape}")
+    # Every other place reads the zero that follows the input.
+    sources = np.full(size, x.size, np.int32)
+    sources[places] = np.arange(x.size)
+    return indexing.gather(shaping.pad(x.reshape([-1]), [(0, 1)]), op.builder.constant(sources)).reshape(shape)
