@@ -1,0 +1,110 @@
+"""armconv inspect."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from armconv.cli import text
+from armconv.cli.command import finish, json_option, print_error
+from armconv.cli.options import PATH, source_options, target_options
+from armconv.errors import ConversionError
+from armconv.targets import Target
+
+if TYPE_CHECKING:
+    from armconv.api.declarations import DeclaredBinding
+    from armconv.api.inspection import BlockedInspection, Inspection, LayerInput, LayerSummary, TensorSummary
+
+
+@click.command()
+@click.argument("file", type=PATH)
+@click.argument("weights", type=PATH, required=False)
+@click.option("--layers", is_flag=True, help="List every layer, with its tensors and parameters.")
+@click.option("--dot", type=PATH, metavar="OUT.dot", help="Draw the graph, for Graphviz.")
+@source_options
+@target_options
+@json_option
+def inspect(
+    file: Path, layers: bool, dot: Path | None, target: str, backend: str | None, as_json: bool, **options: Any
+) -> None:
+    """Show a model's bindings, its layers, and the oldest Arm NN release that loads it.
+
+    FILE is a .armnn file, or a source model, which is shown as convert would write it. If it cannot be converted,
+    you get its own inputs and outputs, all that stands in the way, and exit status 3.
+
+    \b
+    Examples:
+      armconv inspect model.armnn --layers
+      armconv inspect model.onnx --dot graph.dot && dot -Tsvg -O graph.dot
+    """
+    from armconv.api import inspection
+
+    report = inspection.inspect(file, Target(target, backend), dot, **options)
+    if isinstance(report, inspection.BlockedInspection):
+        finish(report, as_json, _show_blocked, report.exit_status)
+    finish(report, as_json, functools.partial(_show, layers=layers))
+
+
+def _show(report: Inspection, layers: bool) -> None:
+    subject = f"{report.file} ({report.format}), converted for Arm NN {report.target}" if report.target else report.file
+    sizes = f"{text.size_in_units(report.size_bytes)} ({text.size_in_units(report.weight_bytes)} of weights)"
+    text.say(f"{subject}: {report.layer_count} layers, {sizes}")
+    text.say(f"Oldest Arm NN release that loads it: {report.oldest_release}")
+    text.say()
+    text.show_bindings(report.inputs, report.outputs)
+    if report.source_operators:
+        _show_histogram("source operator", report.source_operators)
+    _show_histogram("layer", report.operators)
+    if layers:
+        text.say()
+        text.show_table(["#", "layer", "name", "reads", "gives", "parameters"], map(_layer_row, report.layers))
+    if report.notes:
+        text.say()
+        text.show_notes(report.notes)
+
+
+def _show_histogram(heading: str, counts: Mapping[str, int]) -> None:
+    text.say()
+    text.show_table([heading, "count"], counts.items())
+
+
+def _tensor(tensor: TensorSummary) -> str:
+    plain = f"{tensor.type}{list(tensor.shape)}"
+    if tensor.axis is not None:
+        return f"{plain} ({len(tensor.scales)} scales on axis {tensor.axis})"
+    return f"{plain} (scale {tensor.scales[0]:.6g}, offset {tensor.offset})" if tensor.scales else plain
+
+
+def _origin(read: LayerInput) -> str:
+    return f"#{read.layer}.{read.slot}" if read.slot else f"#{read.layer}"
+
+
+def _layer_row(layer: LayerSummary) -> list[object]:
+    reads = " ".join(_origin(read) for read in layer.inputs if read.layer is not None)
+    embedded = [f"{read.role}={_tensor(read.tensor)}" for read in layer.inputs if read.layer is None]
+    parameters = [
+        f"{name}={value:.6g}" if isinstance(value, float) else f"{name}={value}".replace(" ", "")
+        for name, value in layer.parameters.items()
+    ]
+    gives = ", ".join(map(_tensor, layer.outputs))
+    return [layer.index, layer.type, layer.name, reads or "-", gives or "-", " ".join(parameters + embedded)]
+
+
+def _show_blocked(report: BlockedInspection) -> None:
+    from armconv.parsers.shapes import describe_shape
+
+    def row(side: str, bound: DeclaredBinding) -> list[object]:
+        quantization = "-" if bound.scale is None else f"scale {bound.scale:.6g}, offset {bound.offset}"
+        return [side, bound.name, describe_shape(bound.shape), bound.type or "unknown", quantization]
+
+    text.say(f"{report.file} ({report.format}) cannot be converted as it is. It declares:")
+    text.say()
+    rows = [*(row("input", bound) for bound in report.inputs), *(row("output", bound) for bound in report.outputs)]
+    text.show_table(["", "name", "shape", "type", "quantization"], rows)
+    _show_histogram("source operator", report.source_operators)
+    text.say()
+    print_error(ConversionError(report.error.message, report.error.blockers, report.error.way_out))

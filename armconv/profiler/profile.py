@@ -1,0 +1,70 @@
+"""Joins the counted costs and the measured times into one profile."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from armconv.graph import Constant, Layer, Network
+from armconv.profiler import costs
+from armconv.profiler.timeline import Inference, Recorder, Structure
+from armconv.runtime import run
+from armconv.verification.samples import Samples
+
+
+@dataclass(frozen=True)
+class Cost:
+    time_ms: float
+    multiply_accumulates: int
+    weight_bytes: int
+    live_bytes: int
+
+
+@dataclass(frozen=True)
+class LayerCost(Cost):
+    guid: int
+    name: str
+    type: str
+
+
+@dataclass(frozen=True)
+class Profile:
+    """`total` has the time of a whole inference, shared weights once, and the peak of live memory.
+
+    `layers` starts with the slowest. It leaves out Constant layers, whose bytes are their readers' weights.
+    """
+
+    total: Cost
+    layers: list[LayerCost]
+    network: Structure
+    inferences: list[Inference]
+
+
+def profile_network(network: Network, listed: Sequence[Layer], runs: Samples) -> Profile:
+    """Times are medians over the runs. One more goes first, untimed, to load the weights and warm the caches."""
+    run(network, runs[0])
+    recorder = Recorder(network, listed)
+    inferences = [recorder.record_inference(feeds) for feeds in runs]
+    times: dict[int, list[int]] = {}
+    for execution in (execution for inference in inferences for execution in inference.executions):
+        times.setdefault(execution.workload_guid, []).append(execution.nanoseconds)
+    live = costs.live_bytes(network)
+    layers = [
+        LayerCost(
+            time_ms=statistics.median(times[recorder.workloads[layer].guid]) / 1e6,
+            multiply_accumulates=costs.multiply_accumulates(layer),
+            weight_bytes=costs.weight_bytes([layer]),
+            live_bytes=live[layer],
+            **vars(recorder.entities[layer]),
+        )
+        for layer in listed
+        if not isinstance(layer.kind, Constant)
+    ]
+    total = Cost(
+        time_ms=statistics.median(inference.nanoseconds for inference in inferences) / 1e6,
+        multiply_accumulates=sum(layer.multiply_accumulates for layer in layers),
+        weight_bytes=costs.weight_bytes(listed),
+        live_bytes=max(live.values()),
+    )
+    return Profile(total, sorted(layers, key=lambda layer: -layer.time_ms), recorder.structure, inferences)

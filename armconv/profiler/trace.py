@@ -1,0 +1,42 @@
+"""A profile in Chrome's trace event format, which Perfetto and chrome://tracing open."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from armconv.profiler.profile import Profile
+from armconv.profiler.timeline import BACKEND, Span
+
+_TRACK = {"pid": 1, "tid": 1}
+
+
+def chrome_trace(profile: Profile) -> str:
+    """The structure, which has no place on a timeline, goes under `metadata`."""
+    metadata = {"network": dataclasses.asdict(profile.network)}
+    return json.dumps({"traceEvents": list(_events(profile)), "displayTimeUnit": "ms", "metadata": metadata})
+
+
+def _slice(span: Span, name: str, category: str, details: Mapping[str, object]) -> dict[str, Any]:
+    times = {"ts": span.start.time_ns / 1e3, "dur": span.nanoseconds / 1e3}
+    return {"ph": "X", "name": name, "cat": category, **times, **_TRACK, "args": {"guid": span.guid, **details}}
+
+
+def _events(profile: Profile) -> Iterator[dict[str, Any]]:
+    yield {"ph": "M", "name": "process_name", **_TRACK, "args": {"name": BACKEND}}
+    yield {"ph": "M", "name": "thread_name", **_TRACK, "args": {"name": "inferences"}}
+    entities = {layer.guid: layer for layer in profile.network.layers}
+    layer_of = {workload.guid: entities[workload.layer_guid] for workload in profile.network.workloads}
+    costs = {cost.guid: cost for cost in profile.layers}
+    for number, inference in enumerate(profile.inferences, 1):
+        yield _slice(inference, f"inference {number}", "inference", {"network_guid": inference.network_guid})
+        for execution in inference.executions:
+            layer = layer_of[execution.workload_guid]
+            details = {"workload_guid": execution.workload_guid, "layer_guid": layer.guid}
+            if cost := costs.get(layer.guid):
+                details |= {"multiply_accumulates": cost.multiply_accumulates, "weight_bytes": cost.weight_bytes}
+                moment = execution.start.time_ns / 1e3
+                yield {"ph": "C", "name": "live memory", "ts": moment, **_TRACK, "args": {"bytes": cost.live_bytes}}
+            yield _slice(execution, layer.name, layer.type, details)
