@@ -1,0 +1,158 @@
+"""Reads a TOML manifest: `[defaults]`, and a `[[model]]` table for each model."""
+
+from __future__ import annotations
+
+import difflib
+import tomllib
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from armconv.errors import ConversionError, UsageError
+from armconv.files import read_file
+from armconv.targets import BACKENDS, RELEASES, SOURCE_FORMATS
+
+_BACKSLASH_HINT = "In a path, write / or use single quotes: between double quotes, a backslash starts an escape."
+
+
+@dataclass(frozen=True)
+class Entry:
+    path: Path
+    weights: Path | None
+    output: Path | None
+    skip: bool
+    options: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    path: Path
+    defaults: Mapping[str, Any]
+    entries: list[Entry]
+
+
+class _WrongValueError(Exception):
+    """Its text says what the value must be."""
+
+
+def _expect(condition: object, expected: str) -> None:
+    if not condition:
+        raise _WrongValueError(expected)
+
+
+def _flag(value: Any) -> Any:
+    _expect(isinstance(value, bool), "true or false, without quotes")
+    return value
+
+
+def _text(value: Any) -> str:
+    _expect(isinstance(value, str) and value, "text in quotes")
+    return str(value)
+
+
+def _names(value: Any) -> list[str]:
+    return [_text(name) for name in (value if isinstance(value, list) else [value])]
+
+
+def _path(value: Any) -> Path:
+    _expect(all(character >= " " for character in _text(value)), f"a path. {_BACKSLASH_HINT[:-1]}")
+    return Path(value.replace("\\", "/"))
+
+
+def _output(value: Any) -> Path:
+    path = _path(value)
+    _expect(path.name and not path.anchor and ".." not in path.parts, "a file inside the output folder")
+    return path if path.suffix.lower() == ".armnn" else path.with_name(f"{path.name}.armnn")
+
+
+def _one_of(choices: Collection[str]) -> Callable[[Any], str]:
+    def choose(value: Any) -> str:
+        # A release without its quotes is a number.
+        given = f"{value:.2f}" if isinstance(value, float) else str(value).strip()
+        found = [choice for choice in choices if choice.lower() == given.lower()]
+        _expect(found, f"one of {', '.join(choices)}")
+        return found[0]
+
+    return choose
+
+
+def _are_sizes(values: Any) -> bool:
+    return isinstance(values, list) and all(type(size) is int and size > 0 for size in values)
+
+
+def _shapes(value: Any) -> Any:
+    shapes = value.values() if isinstance(value, dict) else [value]
+    _expect(all(map(_are_sizes, shapes)), 'a shape, [1, 3, 224, 224], or one for each input, { "x.1" = [1, 8] }')
+    return value
+
+
+def _dims(value: Any) -> Any:
+    _expect(isinstance(value, dict) and _are_sizes(list(value.values())), "names and sizes, as in { batch = 4 }")
+    return value
+
+
+_OPTIONS: Mapping[str, Callable[[Any], Any]] = {
+    "input_shapes": _shapes,
+    "dims": _dims,
+    "input_names": _names,
+    "output_names": _names,
+    "format": _one_of(SOURCE_FORMATS),
+    "signature": _text,
+    "target": _one_of(RELEASES),
+    "backend": _one_of(BACKENDS),
+    **dict.fromkeys(("expose_state", "optimize", "fp16", "check", "verify"), _flag),
+}
+_MODEL_KEYS = {"path": _path, "weights": _path, "output": _output, "skip": _flag, **_OPTIONS}
+
+
+def read_manifest(path: Path) -> Manifest:
+    document = _parse(path)
+    for key in document:
+        _check_key(key, ("defaults", "model"), str(path))
+    defaults, models = document.get("defaults", {}), document.get("model", [])
+    if not isinstance(defaults, dict):
+        raise UsageError(f"{path}: write [defaults] once, in single brackets")
+    if not isinstance(models, list) or not all(isinstance(model, dict) for model in models):
+        raise UsageError(f"{path}: start each model with [[model]], in double brackets")
+    entries = [_entry(model, path.parent, f"{path}, model {number}") for number, model in enumerate(models, 1)]
+    return Manifest(path, _read_table(defaults, _OPTIONS, f"{path}, [defaults]"), entries)
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    try:
+        text = read_file(path).decode("utf-8-sig")
+        return tomllib.loads(text)
+    except ConversionError as error:
+        raise UsageError(str(error)) from error
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+    except (ValueError, RecursionError) as error:
+        hint = f" {_BACKSLASH_HINT}" if "\\" in text else ""
+        raise UsageError(f"{path} is not valid TOML: {error}.{hint}") from error
+
+
+def _check_key(key: str, known: Collection[str], where: str) -> None:
+    if key not in known:
+        close = difflib.get_close_matches(key.lower(), known, 1)
+        hint = f"did you mean {close[0]!r}?" if close else f"the keys here are {', '.join(known)}"
+        raise UsageError(f"{where}: unknown key {key!r}; {hint}")
+
+
+def _read_table(table: Mapping[str, Any], readers: Mapping[str, Callable[[Any], Any]], where: str) -> dict[str, Any]:
+    values = {}
+    for key, value in table.items():
+        _check_key(key, readers, where)
+        try:
+            values[key] = readers[key](value)
+        except _WrongValueError as expected:
+            raise UsageError(f"{where}: {key} is {value!r}, but must be {expected}") from None
+    return values
+
+
+def _entry(table: Mapping[str, Any], folder: Path, where: str) -> Entry:
+    values = _read_table(table, _MODEL_KEYS, where)
+    if "path" not in values:
+        raise UsageError(f"{where}: it has no path")
+    weights = folder / values.pop("weights") if "weights" in values else None
+    return Entry(folder / values.pop("path"), weights, values.pop("output", None), values.pop("skip", False), values)
