@@ -1,0 +1,115 @@
+"""One signature of a TFLite file, as the common walk sees a model."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from armconv.files import read_file
+from armconv.lowering import Builder, Tensor
+from armconv.parsers.cutting import check_name
+from armconv.parsers.source import Declared, Node, ParseOptions, SourceModel
+from armconv.parsers.tflite.encoding import initial_state, stored_constant
+from armconv.parsers.tflite.flow import Flow
+from armconv.parsers.tflite.obstacles import obstacle
+from armconv.parsers.tflite.reader import Signature, TfliteFile
+from armconv.parsers.tflite.state import Resources, check_called_subgraphs
+from armconv.parsers.tflite.subgraphs import Inliner
+
+
+class TfliteModel(SourceModel):
+    def __init__(self, path: Path, options: ParseOptions) -> None:
+        self.files = [path]
+        self._file = TfliteFile(read_file(path))
+        self._notes: list[str] = []
+        signature = self._choose_signature(options.signature)
+        self.subgraph = self._file.subgraph(signature.subgraph)
+        check_called_subgraphs(self._file, self.subgraph)
+        self._flow = flow = Flow(self.subgraph)
+        self._aliases = {alias: flow.names[self.subgraph.tensors[index]] for alias, index in signature.aliases.items()}
+        self._resources = Resources(self._file, self.subgraph)
+        self._states = {state.first: state for state in flow.states.values()}
+        self._inliner: Inliner | None = None
+        self.inputs, self.outputs = list(flow.inputs), list(flow.outputs)
+        self._bindings = {True: self._own_names(flow.inputs), False: self._own_names(flow.outputs)}
+        if options.expose_state:
+            self._expose_state()
+        flow.drop_unread_states({*self.outputs, *options.output_names})
+        self.nodes = flow.nodes
+
+    def _choose_signature(self, key: str | None) -> Signature:
+        signatures = self._file.signatures
+        if key is not None:
+            check_name(key, signatures, "signature")
+            return signatures[key]
+        key = next((key for key, signature in signatures.items() if signature.subgraph == 0), None)
+        if others := ", ".join(repr(other) for other in signatures if other != key):
+            converted = "The first subgraph" if key is None else f"The signature {key!r}"
+            self._notes.append(f"{converted} was converted; --signature chooses another: {others}.")
+        return Signature(0, {}) if key is None else signatures[key]
+
+    def _own_names(self, tensors: Sequence[str]) -> dict[str, str]:
+        """An input and an output may share a name, so each keeps the file's wherever that tells it apart."""
+        names = {tensor: self._flow.records[tensor].name for tensor in tensors}
+        counts = Counter(names.values())
+        own = {tensor: name for tensor, name in names.items() if name and counts[name] == 1}
+        if renamed := [tensor for tensor in names if own.get(tensor, tensor) != names[tensor]]:
+            listed = ", ".join(map(repr, renamed))
+            self._notes.append(f"Tensors with an empty or repeated name were named by their index: {listed}.")
+        return own
+
+    def _expose_state(self) -> None:
+        changed = [state for state in self._states.values() if self._resources.is_changed(state)]
+        self.inputs = list(dict.fromkeys([*self.inputs, *(state.first for state in changed)]))
+        carried = [state for state in changed if state.last != state.first]
+        self.outputs = list(dict.fromkeys([*self.outputs, *(state.last for state in carried)]))
+        if carried:
+            pairs = ", ".join(f"{self.binding_name(state.last, False)!r} to {state.first!r}" for state in carried)
+            self._notes.append(f"The state is exposed. After each call, feed {pairs}.")
+
+    def _inliner_for(self, builder: Builder) -> Inliner:
+        if self._inliner is None or self._inliner.builder is not builder:
+            self._inliner = Inliner(self._file, builder)
+        return self._inliner
+
+    def tensor_index(self, name: str) -> int:
+        """Where the tensor is in `subgraph`."""
+        return self._flow.records[name].index
+
+    def declared(self, name: str) -> Declared | None:
+        record = self._flow.records.get(name)
+        return record.declared() if record else None
+
+    def constant(self, name: str, builder: Builder) -> Tensor | None:
+        record, state = self._flow.records[name], self._states.get(name)
+        if state is None:
+            return stored_constant(record, builder) if record.is_stored else None
+        if self._resources.is_changed(state):
+            builder.note(
+                "The model keeps state between calls, which Arm NN cannot: every call starts from the initial state. "
+                "--expose-state makes the state inputs and outputs."
+            )
+        if state.key is None:
+            return initial_state(record, builder)
+        return self._resources.initial_value(state, self._inliner_for(builder))
+
+    def obstacle(self, node: Node) -> str | None:
+        return obstacle(node.record.operator)
+
+    def lower(self, node: Node, inputs: Sequence[Tensor | None], builder: Builder) -> Sequence[Tensor | None]:
+        return self._inliner_for(builder).lower(node, inputs)
+
+    def resolve(self, name: str) -> str:
+        return name if name in self._flow.records else self._aliases.get(name, name)
+
+    def binding_name(self, name: str, is_input: bool) -> str:
+        return self._bindings[is_input].get(name, name)
+
+    def legacy_binding_id(self, name: str, position: int, is_input: bool) -> int:
+        return (self.tensor_index(name) << 8) + self.subgraph.index
+
+    def leave(self, name: str, result: Tensor) -> Tensor:
+        for note in self._notes:
+            result.builder.note(note)
+        return super().leave(name, result)

@@ -1,0 +1,37 @@
+"""Why an operator can never be converted, where that shows without its inputs."""
+
+from __future__ import annotations
+
+from armconv.errors import ConversionError
+from armconv.parsers.tflite.call import Reading
+from armconv.parsers.tflite.operators import DEFINITIONS
+from armconv.parsers.tflite.reader import OperatorRecord
+
+_BY_PREFIX = {
+    "Flex": "it is a Flex operator, which needs TensorFlow itself; export the model with TFLITE_BUILTINS only",
+    "edgetpu-custom-op": "the model is compiled for the Edge TPU; convert the file that edgetpu_compiler was given",
+    "ethos-u": "the model is compiled for the Ethos-U; convert the file that Vela was given",
+    "NON_MAX_SUPPRESSION": "Arm NN suppresses boxes only as part of TFLite_Detection_PostProcess",
+    "HASHTABLE": "Arm NN has no hash tables",
+    "RANDOM_": "Arm NN has no random numbers",
+    "MULTINOMIAL": "Arm NN has no random numbers",
+    "BITWISE_": "Arm NN has no operations on bits",
+    "BUILTIN_": "it is newer than the TFLite schema that armconv knows",
+}
+
+
+def obstacle(record: OperatorRecord) -> str | None:
+    definition = DEFINITIONS.get(record.name)
+    if definition is None or definition.is_custom != record.is_custom:
+        general = "it is a custom operator, whose meaning is not in the file" if record.is_custom else None
+        known = (reason for prefix, reason in _BY_PREFIX.items() if record.name.startswith(prefix))
+        return next(known, general or "Arm NN has no layer for it, and armconv no composition")
+    for tensor in filter(None, (*record.inputs, *record.outputs)):
+        if tensor.is_complex and not definition.takes_complex and definition.reading is not Reading.COPIED:
+            return f"{tensor} is complex, and Arm NN has no complex arithmetic"
+        try:
+            if not (record.name == "DENSIFY" and tensor in record.outputs):
+                tensor.check_type()
+        except ConversionError as error:
+            return str(error)
+    return None

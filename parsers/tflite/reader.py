@@ -1,0 +1,125 @@
+"""Reads the structure of a .tflite file. Tensors' values stay in the file until they are asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import tflite
+from flatbuffers.number_types import Int32Flags
+
+from armconv.errors import require
+from armconv.parsers.tflite.records import FileBytes, TensorRecord, enum_names
+from armconv.parsers.tflite.storage import vector
+
+_SCHEMA_VERSION = 3
+_BUILTIN_CODE_FIELD = 10
+_OPERATOR_NAMES = enum_names(tflite.BuiltinOperator) | {209: "STABLEHLO_CASE"}
+# A vtable without fields, and at byte 4 a table that uses it.
+_EMPTY_TABLE = b"\x04\x00\x04\x00\x04\x00\x00\x00"
+
+
+@dataclass(frozen=True, eq=False)
+class OperatorRecord:
+    name: str
+    is_custom: bool
+    # None is an optional input that is left out.
+    inputs: list[TensorRecord | None]
+    outputs: list[TensorRecord]
+    table: Any
+    file: FileBytes
+
+    def options(self, schema: Any) -> Any:
+        """The options of this class of the `tflite` package, or its defaults if the operator has none."""
+        options, name, table = schema(), schema.__name__, None
+        if getattr(tflite.BuiltinOptions, name, None) == self.table.BuiltinOptionsType():
+            table = self.table.BuiltinOptions()
+        elif getattr(tflite.BuiltinOptions2, name, None) == self.table.BuiltinOptions2Type():
+            table = self.table.BuiltinOptions2()
+        options.Init(*((table.Bytes, table.Pos) if table else (_EMPTY_TABLE, 4)))
+        return options
+
+    @property
+    def custom_options(self) -> bytes:
+        if self.table.LargeCustomOptionsOffset() > 1:
+            return self.file.part(self.table.LargeCustomOptionsOffset(), self.table.LargeCustomOptionsSize()).tobytes()
+        return vector(self.table.CustomOptionsAsNumpy()).tobytes()
+
+
+@dataclass(frozen=True, eq=False)
+class Subgraph:
+    index: int
+    tensors: list[TensorRecord]
+    inputs: list[TensorRecord]
+    outputs: list[TensorRecord]
+    operators: list[OperatorRecord]
+
+
+@dataclass(frozen=True)
+class Signature:
+    subgraph: int
+    # The signature's own names for its inputs and outputs, with their tensors' indexes.
+    aliases: dict[str, int]
+
+
+class TfliteFile:
+    def __init__(self, data: bytes) -> None:
+        self._root = tflite.Model.GetRootAs(data, 0)
+        version = self._root.Version()
+        require(
+            data[4:8] == b"TFL3" or version == _SCHEMA_VERSION, "the file is no TFLite model: it has no TFL3 identifier"
+        )
+        self._file = FileBytes(data, self._root)
+        self.subgraph_count: int = self._root.SubgraphsLength()
+        self.subgraph = cache(self._read_subgraph)
+        self._codes = list(map(self._read_code, self._tables(self._root.OperatorCodes, self._root.OperatorCodesLength)))
+        self.signatures = {
+            self._file.text(table.SignatureKey()): self._read_signature(table)
+            for table in self._tables(self._root.SignatureDefs, self._root.SignatureDefsLength)
+        }
+
+    def _tables(self, item: Callable[[int], Any], length: Callable[[], int]) -> list[Any]:
+        self._file.spend(4 * length())
+        return list(map(item, range(length())))
+
+    def _read_code(self, table: Any) -> tuple[str, bool]:
+        # Writers fill in the old field, the new one or both; the package's accessor misses the new one alone.
+        code = max(table.DeprecatedBuiltinCode(), table._tab.GetSlot(_BUILTIN_CODE_FIELD, 0, Int32Flags))
+        if code == tflite.BuiltinOperator.CUSTOM:
+            return self._file.text(table.CustomCode()) or "CUSTOM", True
+        return _OPERATOR_NAMES.get(code, f"BUILTIN_{code}"), False
+
+    def _read_signature(self, table: Any) -> Signature:
+        entries = self._tables(table.Outputs, table.OutputsLength) + self._tables(table.Inputs, table.InputsLength)
+        return Signature(
+            table.SubgraphIndex(), {self._file.text(entry.Name()): entry.TensorIndex() for entry in entries}
+        )
+
+    def _read_subgraph(self, index: int) -> Subgraph:
+        require(0 <= index < self.subgraph_count, f"the model is damaged: it has no subgraph {index}")
+        table = self._root.Subgraphs(index)
+        tensors = [
+            TensorRecord(position, tensor, self._file)
+            for position, tensor in enumerate(self._tables(table.Tensors, table.TensorsLength))
+        ]
+        operators = [
+            self._read_operator(entry, tensors) for entry in self._tables(table.Operators, table.OperatorsLength)
+        ]
+        inputs, outputs = (self._given(indexes, tensors) for indexes in (table.InputsAsNumpy(), table.OutputsAsNumpy()))
+        return Subgraph(index, tensors, inputs, outputs, operators)
+
+    def _read_operator(self, table: Any, tensors: list[TensorRecord]) -> OperatorRecord:
+        require(table.OpcodeIndex() < len(self._codes), "the model is damaged: an operator has no entry in its list")
+        inputs, outputs = self._optional(table.InputsAsNumpy(), tensors), self._given(table.OutputsAsNumpy(), tensors)
+        return OperatorRecord(*self._codes[table.OpcodeIndex()], inputs, outputs, table, self._file)
+
+    def _optional(self, stored: Any, tensors: list[TensorRecord]) -> list[TensorRecord | None]:
+        self._file.spend(vector(stored).nbytes)
+        indexes = vector(stored).tolist()
+        require(all(-1 <= index < len(tensors) for index in indexes), "the model is damaged: it uses a missing tensor")
+        return [tensors[index] if index >= 0 else None for index in indexes]
+
+    def _given(self, stored: Any, tensors: list[TensorRecord]) -> list[TensorRecord]:
+        return list(filter(None, self._optional(stored, tensors)))

@@ -1,0 +1,152 @@
+"""A tensor as the file describes it: its type, its quantization and its stored values."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import tflite
+
+from armconv.errors import ConversionError, require
+from armconv.graph import Array, DataType, Quantization, Shape, TensorInfo
+from armconv.lowering.tensor import MAX_RANK, check_size
+from armconv.parsers.source import Declared
+from armconv.parsers.tflite.storage import STORAGE, densify, unpack, vector
+
+
+def enum_names(enum: Any) -> dict[int, str]:
+    return {number: name for name, number in vars(enum).items() if not name.startswith("_")}
+
+
+_TYPE_NAMES = enum_names(tflite.TensorType) | {19: "INT2", 20: "UINT4"}
+# What a computed tensor of each type is held in. A complex one has its two parts along a new first axis.
+_COMPUTED_AS = {
+    **dict.fromkeys(("FLOAT32", "FLOAT64", "BFLOAT16", "COMPLEX64"), DataType.Float32),
+    **dict.fromkeys(("INT32", "INT64"), DataType.Signed32),
+    "FLOAT16": DataType.Float16,
+    "BOOL": DataType.Boolean,
+    "UINT8": DataType.QAsymmU8,
+    "INT8": DataType.QAsymmS8,
+    "INT16": DataType.QSymmS16,
+}
+_REPLACED = ("FLOAT64", "BFLOAT16", "INT64")
+_EXTERNAL_BUFFER_FIELD = 24
+_MAX_STRUCTURE_BYTES = 64 << 20
+
+
+class FileBytes:
+    def __init__(self, data: bytes, root: Any) -> None:
+        self._bytes = np.frombuffer(data, np.uint8)
+        self._root = root
+        # Tables may share their vectors and strings, so a small file could describe an endless structure.
+        self._allowance = min(4 * len(data) + (1 << 16), _MAX_STRUCTURE_BYTES)
+
+    def spend(self, size: int) -> None:
+        self._allowance -= size
+        require(self._allowance >= 0, "the model is damaged, or its lists and names take more than 64 MiB")
+
+    def text(self, stored: bytes | None) -> str:
+        self.spend(len(stored or b""))
+        return (stored or b"").decode(errors="replace")
+
+    def part(self, offset: int, size: int) -> Array:
+        require(offset + size <= self._bytes.size, "the file is cut short: its weights lie beyond its end")
+        return self._bytes[offset : offset + size]
+
+    def buffer(self, index: int) -> Array:
+        """A view of a buffer's bytes, which are in the FlatBuffer or, in a large model, after it."""
+        if index == 0 and not self._root.BuffersLength():
+            return self._bytes[:0]
+        require(index < self._root.BuffersLength(), f"the model is damaged: it has no buffer {index}")
+        table = self._root.Buffers(index)
+        return self.part(table.Offset(), table.Size()) if table.Offset() > 1 else vector(table.DataAsNumpy())
+
+
+class TensorRecord:
+    def __init__(self, index: int, table: Any, file: FileBytes) -> None:
+        self.index = index
+        self.name = file.text(table.Name())
+        self.type = _TYPE_NAMES.get(table.Type()) or f"type {table.Type()}"
+        self.is_variable = bool(table.IsVariable())
+        self._table = table
+        self._file = file
+
+    def __str__(self) -> str:
+        return f"the tensor {self.name!r}" if self.name else f"tensor {self.index}"
+
+    @property
+    def is_complex(self) -> bool:
+        return self.type == "COMPLEX64"
+
+    @cached_property
+    def shape(self) -> Shape:
+        sizes = vector(self._table.ShapeAsNumpy())
+        require(sizes.size <= MAX_RANK, f"{self} has {sizes.size} axes, and the limit is {MAX_RANK}")
+        return tuple(sizes.tolist())
+
+    @cached_property
+    def _bytes(self) -> Array:
+        external = self._table._tab.Offset(_EXTERNAL_BUFFER_FIELD)
+        require(not external, f"the values of {self} are in another file; export the model as one file")
+        return self._file.buffer(self._table.Buffer())
+
+    @property
+    def is_stored(self) -> bool:
+        return bool(self._bytes.size or self._table.Sparsity() or 0 in self.shape)
+
+    def check_type(self) -> None:
+        if self.type not in _COMPUTED_AS and not (self.type in STORAGE and self.is_stored):
+            raise ConversionError(f"{self} is {self.type}, which Arm NN does not have")
+
+    @cached_property
+    def scaling(self) -> tuple[Array, Array, int] | None:
+        """The scales, a zero point for each, and their axis, if the tensor is quantized."""
+        table = self._table.Quantization()
+        if table is None or "INT" not in self.type:
+            return None
+        require(not table.DetailsType(), f"{self} has a blockwise or custom quantization, which is not supported")
+        scales, zero_points = vector(table.ScaleAsNumpy()), vector(table.ZeroPointAsNumpy())
+        if not scales.any():
+            return None
+        require(zero_points.size in (0, 1, scales.size), f"{self} has more or fewer zero points than scales")
+        require((np.isfinite(scales) & (scales >= 0)).all(), f"{self} has a negative or endless quantization scale")
+        # Older converters give a depthwise bias the axis of its weights.
+        axis = table.QuantizedDimension() if len(self.shape) > 1 else 0
+        fits = scales.size == 1 or (0 <= axis < len(self.shape) and self.shape[axis] == scales.size)
+        require(fits, f"the {scales.size} quantization scales of {self} do not fit axis {axis} of {list(self.shape)}")
+        return scales, np.broadcast_to(zero_points if zero_points.size else 0, scales.shape), axis
+
+    @cached_property
+    def encoding(self) -> TensorInfo:
+        """How the tensor is held when it is computed. Signed32 tensors are plain numbers, whatever their scale."""
+        self.check_type()
+        dtype = _COMPUTED_AS.get(self.type)
+        if dtype is None:
+            raise ConversionError(f"{self} is {self.type}, which Arm NN cannot compute")
+        if not dtype.is_quantized or self.scaling is None:
+            return TensorInfo((), dtype)
+        scales, zero_points, _ = self.scaling
+        require(scales.size == 1, f"{self} is quantized per axis, which Arm NN allows for weights only")
+        info = TensorInfo((), dtype, Quantization(scales, zero_points[0]))
+        info.check()
+        return info
+
+    def declared(self) -> Declared:
+        require(not self.is_complex, f"{self} is complex, and Arm NN cannot bind complex numbers")
+        signature = vector(self._table.ShapeSignatureAsNumpy())
+        sizes = signature.tolist() if signature.size == len(self.shape) else self.shape
+        shape = [None if dynamic < 0 else size for dynamic, size in zip(sizes, self.shape, strict=True)]
+        return Declared(shape, self.encoding, self.type.lower() if self.type in _REPLACED else "")
+
+    def values(self) -> Array:
+        """The stored values: a view of the file, unless they are sparse, packed or misaligned."""
+        self.check_type()
+        require(min(self.shape, default=0) >= 0, f"{self} has the shape {list(self.shape)}")
+        check_size(self.shape, 1)
+        flat, size = unpack(self._bytes, self.type), math.prod(self.shape)
+        if sparsity := self._table.Sparsity():
+            return densify(flat, self.shape, sparsity)
+        require(flat.size >= size, f"{self} has the shape {list(self.shape)}, but only {flat.size} values")
+        return flat[:size].reshape(self.shape)

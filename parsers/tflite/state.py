@@ -1,0 +1,67 @@
+"""What the other subgraphs of a file do with its resource variables."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import tflite
+
+from armconv.errors import ConversionError
+from armconv.lowering import Tensor
+from armconv.parsers.cutting import needed_nodes, producers_of
+from armconv.parsers.tflite.flow import Flow, ResourceKey, State
+from armconv.parsers.tflite.reader import Subgraph, TfliteFile
+from armconv.parsers.tflite.subgraphs import Inliner, called_subgraphs
+
+_USE_STATE = ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE")
+
+
+def check_called_subgraphs(file: TfliteFile, main: Subgraph) -> None:
+    """State inside a loop or a branch would be lost, since nothing outside depends on it."""
+    pending, seen = [main], {main.index}
+    while pending:
+        for record in pending.pop().operators:
+            for index in set(called_subgraphs(record)) - seen:
+                called = file.subgraph(index)
+                uses_resource = any(operator.name in _USE_STATE for operator in called.operators)
+                if uses_resource or any(tensor.is_variable for tensor in called.tensors):
+                    raise ConversionError(
+                        f"a {record.name} keeps state inside subgraph {index}, which cannot be converted; "
+                        "export the model with that state as inputs and outputs"
+                    )
+                seen.add(index)
+                pending.append(called)
+
+
+class Resources:
+    def __init__(self, file: TfliteFile, main: Subgraph) -> None:
+        self._file = file
+        self._main = main
+
+    def is_changed(self, state: State) -> bool:
+        """Whether any signature assigns it. One that none assigns is just a weight."""
+        return state.last != state.first or state.key in self._assigned_by_signatures
+
+    def initial_value(self, state: State, inliner: Inliner) -> Tensor:
+        for flow in reversed(self._initializers):
+            known = flow.states.get(state.key) if state.key else None
+            if known and known.last != known.first:
+                return inliner.evaluate(
+                    flow, needed_nodes(producers_of(flow.nodes), [known.last], ()), {}, [known.last]
+                )[0]
+        raise ConversionError(f"the variable {state.first!r} has no initial value; --expose-state makes it an input")
+
+    @cached_property
+    def _initializers(self) -> list[Flow]:
+        calls = (
+            record.options(tflite.CallOnceOptions) for record in self._main.operators if record.name == "CALL_ONCE"
+        )
+        return [Flow(self._file.subgraph(index)) for index in dict.fromkeys(call.InitSubgraphIndex() for call in calls)]
+
+    @cached_property
+    def _assigned_by_signatures(self) -> set[ResourceKey | None]:
+        indexes = {signature.subgraph for signature in self._file.signatures.values()}
+        flows = (Flow(self._file.subgraph(index)) for index in indexes)
+        return {
+            state.key for flow in flows for state in flow.states.values() if state.key and state.last != state.first
+        }
