@@ -12,7 +12,10 @@ from armconv.parsers.onnx.registry import Op, Value
 from armconv.parsers.onnx.tensors import to_constant
 
 # The reference is slow, and some of these take time or space quadratic in their input.
-MAX_FOLDED_ELEMENTS = {"Det": 1 << 20, "NonMaxSuppression": 1 << 13, "NonZero": 1 << 24, "Unique": 1 << 20}
+MAX_FOLDED_ELEMENTS = {
+    **dict.fromkeys(("BitwiseAnd", "BitwiseOr", "BitwiseXor", "NonMaxSuppression"), 1 << 13),
+    **dict.fromkeys(("Det", "NonZero", "Unique"), 1 << 22),
+}
 
 
 def fold(op: Op, node: NodeProto, inputs: Sequence[Value]) -> list[Value]:

@@ -19,7 +19,7 @@ from armconv.lowering import Builder, Tensor
 from armconv.parsers.onnx.files import subgraphs
 from armconv.parsers.onnx.folding import MAX_FOLDED_ELEMENTS, fold
 from armconv.parsers.onnx.registry import HANDLERS, Op, Value, find_handler
-from armconv.parsers.onnx.tensors import read_tensor, to_constant
+from armconv.parsers.onnx.tensors import StoredTensor, read_tensor, to_constant
 
 MAX_DEPTH = 32
 MAX_EXPANDED_NODES = 200_000
@@ -39,15 +39,15 @@ def captured_names(node: NodeProto) -> list[str]:
     """What the node's subgraphs read from around it. Protobuf limits how deep they nest."""
     captured: dict[str, None] = {}
     for graph in subgraphs(node):
-        own = {"", *_initializers(graph), *(value.name for value in graph.input)}
+        own = {"", *initializers(graph), *(value.name for value in graph.input)}
         own.update(name for inner in graph.node for name in inner.output)
         read = [name for inner in graph.node for name in (*inner.input, *captured_names(inner))]
         captured |= dict.fromkeys(name for name in (*read, *(value.name for value in graph.output)) if name not in own)
     return list(captured)
 
 
-def _initializers(graph: GraphProto) -> dict[str, onnx.TensorProto | onnx.SparseTensorProto]:
-    return {t.name: t for t in graph.initializer} | {t.values.name: t for t in graph.sparse_initializer}
+def initializers(graph: GraphProto) -> dict[str, StoredTensor]:
+    return {t.name: t for t in graph.initializer if t.name} | {t.values.name: t for t in graph.sparse_initializer}
 
 
 @functools.lru_cache(1024)
@@ -93,7 +93,18 @@ class Operators:
     def __init__(self, functions: Iterable[FunctionProto], folder: Path) -> None:
         self._functions = {(domain_of(function), function.name, function.overload): function for function in functions}
         self._folder = folder
-        self.expanded_nodes = 0
+        self.reset()
+
+    def reset(self) -> None:
+        """Before each network."""
+        self._expanded_nodes = 0
+        self._constants: dict[int, tuple[StoredTensor, Tensor]] = {}
+
+    def _constant(self, tensor: StoredTensor, builder: Builder) -> Tensor:
+        """Read once, however often a loop passes it. Keeping the message keeps its id."""
+        if id(tensor) not in self._constants:
+            self._constants[id(tensor)] = (tensor, to_constant(builder, read_tensor(tensor, self._folder)))
+        return self._constants[id(tensor)][1]
 
     def local_function(self, node: NodeProto) -> FunctionProto | None:
         return self._functions.get((domain_of(node), node.op_type, node.overload))
@@ -144,14 +155,11 @@ class Operators:
     def _decode(self, attribute: AttributeProto, scope: Scope, builder: Builder) -> Any:
         match helper.get_attribute_value(attribute):
             case GraphProto() as graph:
-                stored = {
-                    name: to_constant(builder, read_tensor(tensor, self._folder))
-                    for name, tensor in _initializers(graph).items()
-                }
+                stored = {name: self._constant(tensor, builder) for name, tensor in initializers(graph).items()}
                 inner = dataclasses.replace(scope, values=scope.values.new_child(dict(stored)))
                 return functools.partial(self._run_graph, graph, inner, builder)
             case onnx.TensorProto() | onnx.SparseTensorProto() as tensor:
-                return read_tensor(tensor, self._folder)
+                return self._constant(tensor, builder)
             case bytes() as text:
                 return text.decode()
             case list() as items:
@@ -182,9 +190,9 @@ class Operators:
 
     def _run(self, nodes: Sequence[NodeProto], scope: Scope, builder: Builder) -> None:
         require(scope.depth <= MAX_DEPTH, f"functions and subgraphs nest more than {MAX_DEPTH} deep")
-        self.expanded_nodes += len(nodes) + 1
+        self._expanded_nodes += len(nodes) + 1
         too_many = f"the model's loops and functions expand to more than {MAX_EXPANDED_NODES:,} operators"
-        require(self.expanded_nodes <= MAX_EXPANDED_NODES, too_many)
+        require(self._expanded_nodes <= MAX_EXPANDED_NODES, too_many)
         for node in nodes:
             try:
                 scope.values.update(zip(node.output, self.lower(node, scope, builder), strict=False))

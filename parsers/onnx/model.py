@@ -11,9 +11,9 @@ import onnx
 
 from armconv.errors import require
 from armconv.graph import Array, DataType, TensorInfo
-from armconv.lowering import Builder, Tensor, arithmetic
+from armconv.lowering import Builder, Tensor
 from armconv.parsers.onnx.files import external_files, load_model, subgraphs
-from armconv.parsers.onnx.graphs import Operators, Scope, captured_names, domain_of, opsets_of
+from armconv.parsers.onnx.graphs import Operators, Scope, captured_names, domain_of, initializers, opsets_of
 from armconv.parsers.onnx.ops.quantized import input_encoding
 from armconv.parsers.onnx.registry import Value
 from armconv.parsers.onnx.tensors import computed_type, read_tensor, to_constant, type_name
@@ -47,10 +47,7 @@ class OnnxModel(SourceModel):
         model, self._weights = load_model(path)
         graph = model.graph
         self.files = [path, *external_files(model, path.parent)]
-        self._unread: dict[str, onnx.TensorProto | onnx.SparseTensorProto] = {
-            **{tensor.name: tensor for tensor in graph.initializer if tensor.name},
-            **{tensor.values.name: tensor for tensor in graph.sparse_initializer},
-        }
+        self._unread = initializers(graph)
         self._opsets = opsets_of(model) or {"": 1}
         self._operators = Operators(model.functions, path.parent)
         self._types = {value.name: value.type for value in (*graph.value_info, *graph.output, *graph.input)}
@@ -112,7 +109,8 @@ class OnnxModel(SourceModel):
         ]
 
     def _begin(self, builder: Builder) -> None:
-        self._builder, self._operators.expanded_nodes = builder, 0
+        self._builder = builder
+        self._operators.reset()
         if (opset := self._opsets.get("", 0)) > (newest := onnx.defs.onnx_opset_version()):
             builder.note(f"The model's opset {opset} is newer than the onnx package, so it was read as opset {newest}.")
 
@@ -125,9 +123,6 @@ class OnnxModel(SourceModel):
         require(
             not isinstance(result, _Container), f"{name!r} is a sequence or optional, and Arm NN binds only tensors"
         )
-        declared = self.declared(name)
-        if declared and declared.encoding.dtype.is_integer and result.dtype.is_quantized:
-            return arithmetic.cast(result, DataType.Signed32)
         return super().leave(name, result)
 
 

@@ -4,7 +4,7 @@
     def flatten(op: Op, x: Tensor, *, axis: int = 1) -> Tensor: ...
 
 Positional parameters are the inputs, and one that may be left out defaults to None. Keyword-only parameters are the
-attributes, with the specification's defaults: strings arrive as str, lists as tuples, tensors as arrays and graphs as
+attributes, with the specification's defaults: strings arrive as str, lists as tuples, tensors as constants and graphs as
 Subgraph. A node with an input or attribute that the function does not name is refused. A function returns its one
 output, or a tuple or list of outputs.
 

@@ -13,6 +13,7 @@ from armconv.graph import Array, DataType
 from armconv.lowering import Builder, Tensor
 from armconv.lowering.tensor import check_size
 
+StoredTensor = TensorProto | SparseTensorProto
 _T = TensorProto
 # What each type is computed as.
 _COMPUTED: dict[int, DataType] = {
@@ -62,7 +63,7 @@ def _external_fields(tensor: TensorProto) -> dict[str, str]:
     return {entry.key: entry.value for entry in tensor.external_data}
 
 
-def read_tensor(tensor: TensorProto | SparseTensorProto, folder: Path) -> Array:
+def read_tensor(tensor: StoredTensor, folder: Path) -> Array:
     require(min(tensor.dims, default=0) >= 0, f"a stored tensor has the shape {list(tensor.dims)}")
     check_size(tensor.dims, 1)
     if isinstance(tensor, SparseTensorProto):

@@ -1,0 +1,72 @@
+"""Operators whose results are known once every shape is."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from armconv.errors import require
+from armconv.lowering import Tensor, arithmetic
+from armconv.parsers.onnx.registry import Op, operator
+from armconv.parsers.onnx.tensors import computed_type
+
+# An operator of a few bytes must not be able to fill the memory.
+MAX_GENERATED_ELEMENTS = 1 << 26
+
+
+def _check_generated(count: int) -> None:
+    require(
+        count <= MAX_GENERATED_ELEMENTS, f"it makes {count:,} elements, and the limit is {MAX_GENERATED_ELEMENTS:,}"
+    )
+
+
+@operator("Constant")
+def constant(
+    op: Op,
+    *,
+    value: Tensor | None = None,
+    sparse_value: Tensor | None = None,
+    value_float: float | None = None,
+    value_floats: Sequence[float] | None = None,
+    value_int: int | None = None,
+    value_ints: Sequence[int] | None = None,
+) -> Tensor:
+    plain = ((value_float, "float32"), (value_floats, "float32"), (value_int, "int64"), (value_ints, "int64"))
+    given = [tensor for tensor in (value, sparse_value) if tensor is not None]
+    given += [op.builder.constant(np.array(numbers, dtype)) for numbers, dtype in plain if numbers is not None]
+    require(len(given) == 1, f"it needs one value, and has {len(given)}")
+    return given[0]
+
+
+@operator("ConstantOfShape")
+def constant_of_shape(op: Op, shape: Tensor, *, value: Tensor | None = None) -> Tensor:
+    return op.builder.full(shape.ints(), 0.0 if value is None else value.value)
+
+
+@operator("Shape")
+def shape_of(op: Op, x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
+    return op.builder.constant(np.array(x.shape[start:end], np.int64))
+
+
+@operator("Size")
+def size_of(op: Op, x: Tensor) -> Tensor:
+    return op.builder.constant(np.int64(x.size))
+
+
+@operator("Range")
+def arange(op: Op, start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
+    first, last, step = start.item(), limit.item(), delta.item()
+    require(step, "the step must not be 0")
+    count = max(math.ceil((last - first) / step) if start.dtype.is_float else -int((first - last) // step), 0)
+    _check_generated(count)
+    return op.builder.constant(first + np.arange(count, dtype=np.float32 if start.dtype.is_float else np.int64) * step)
+
+
+@operator("EyeLike")
+def eye_like(op: Op, x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
+    require(x.rank == 2, f"it takes a matrix, not a tensor of shape {list(x.shape)}")
+    _check_generated(x.size)
+    eye = op.builder.constant(np.eye(x.shape[0], x.shape[1], k, bool))
+    return arithmetic.cast(eye, x.dtype if dtype is None else computed_type(dtype))

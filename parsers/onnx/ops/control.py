@@ -1,0 +1,79 @@
+"""If, Loop and Scan. Arm NN has no control flow, so branches are inlined and loops unrolled."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from armconv.errors import require
+from armconv.lowering import Tensor, shaping
+from armconv.parsers.onnx.ops.sequences import as_tensor, check_steps, concat_from_sequence
+from armconv.parsers.onnx.registry import Op, Subgraph, Value, operator
+
+T = TypeVar("T")
+
+
+def _decided(value: Value, what: str) -> int:
+    x = as_tensor(value)
+    require(x.is_constant, f"its {what} depends on the model's input, and Arm NN has no control flow")
+    return int(x.item())
+
+
+def _stack(op: Op, steps: Sequence[Value], axis: int) -> Tensor:
+    return concat_from_sequence(op, list(map(as_tensor, steps)), axis=axis, new_axis=1)
+
+
+@operator("If", sequences=True)
+def branch(op: Op, condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Value, ...]:
+    return tuple((then_branch if _decided(condition, "condition") else else_branch)([]))
+
+
+@operator("Loop", sequences=True)
+def loop(op: Op, count: Value = None, condition: Value = None, *initial: Value, body: Subgraph) -> tuple[Value, ...]:
+    steps = itertools.count() if count is None else range(_decided(count, "trip count"))
+    going: Value = op.builder.constant(True) if condition is None else condition
+    states, rows = list(initial), []
+    for step in steps:
+        # ONNX Runtime heeds the body's condition even where the node has none.
+        if not _decided(going, "condition"):
+            break
+        check_steps(step + 1)
+        going, *results = body([op.builder.constant(np.int64(step)), going, *states])
+        require(len(results) >= len(states), "its body has too few outputs")
+        states = results[: len(states)]
+        rows.append(results[len(states) :])
+    return (*states, *(_stack(op, column, 0) for column in zip(*rows, strict=True)))
+
+
+@operator("Scan", since=9)
+def scan(
+    op: Op,
+    *inputs: Tensor,
+    body: Subgraph,
+    num_scan_inputs: int,
+    scan_input_axes: Sequence[int] = (),
+    scan_input_directions: Sequence[int] = (),
+    scan_output_axes: Sequence[int] = (),
+    scan_output_directions: Sequence[int] = (),
+) -> tuple[Value, ...]:
+    require(0 < num_scan_inputs <= len(inputs), f"it has {len(inputs)} inputs, and scans {num_scan_inputs}")
+    states: Sequence[Value] = inputs[:-num_scan_inputs]
+    scanned = []
+    for x, axis, backwards in _with_settings(inputs[-num_scan_inputs:], scan_input_axes, scan_input_directions):
+        check_steps(x.shape[x.axis(axis)])
+        scanned.append(shaping.unstack(x, axis)[:: -1 if backwards else 1])
+    rows = []
+    for elements in zip(*scanned, strict=True):
+        results = body([*states, *elements])
+        states = results[: len(states)]
+        rows.append(results[len(states) :])
+    columns = _with_settings(list(zip(*rows, strict=True)), scan_output_axes, scan_output_directions)
+    return (*states, *(_stack(op, steps[:: -1 if backwards else 1], axis) for steps, axis, backwards in columns))
+
+
+def _with_settings(items: Sequence[T], axes: Sequence[int], directions: Sequence[int]) -> list[tuple[T, int, int]]:
+    zeros = [0] * len(items)
+    return list(zip(items, axes or zeros, directions or zeros, strict=True))

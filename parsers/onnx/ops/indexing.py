@@ -1,0 +1,111 @@
+"""Gathering and scattering."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from armconv.errors import require
+from armconv.graph import DataType
+from armconv.layers import ComparisonOperation, ScatterNdFunction
+from armconv.lowering import Tensor, arithmetic, indexing, logic, shaping
+from armconv.parsers.onnx.integers import on_numbers
+from armconv.parsers.onnx.ops.shaping import concat
+from armconv.parsers.onnx.registry import Op, operator
+
+_SCATTER_FUNCTIONS = {
+    "none": ScatterNdFunction.Update,
+    "add": ScatterNdFunction.Add,
+    "max": ScatterNdFunction.Max,
+    "min": ScatterNdFunction.Min,
+}
+
+
+@operator("Gather")
+def gather(op: Op, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    return indexing.gather(x, indexing.wrap_negative(indices, x.shape[x.axis(axis)]), axis)
+
+
+@operator("GatherElements")
+def gather_elements(op: Op, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    return indexing.gather_elements(x, indices, axis)
+
+
+@operator("GatherND")
+def gather_nd(op: Op, x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
+    return indexing.gather_nd(x, indices, batch_dims)
+
+
+@operator("Compress")
+def compress(op: Op, x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
+    require(condition.is_constant, "the shape of its result depends on the data, and Arm NN's shapes are fixed")
+    chosen = op.builder.constant(np.flatnonzero(condition.value))
+    return indexing.gather(x.reshape([x.size]) if axis is None else x, chosen, axis or 0)
+
+
+@operator("OneHot")
+def one_hot(op: Op, indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
+    count, whole = int(depth.item()), arithmetic.cast(indices, DataType.Signed32)
+    require(count > 0 and values.shape == (2,), "it needs a positive depth and two values")
+    wrapped = whole - arithmetic.clip(whole, -1, 0) * count
+    return on_numbers(lambda off, on: indexing.one_hot(wrapped, count, on, off, axis), *shaping.unstack(values, 0))
+
+
+@operator("ReverseSequence")
+def reverse_sequence(op: Op, x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Tensor:
+    require({batch_axis, time_axis} == {0, 1}, "the batch and time axes must be 0 and 1")
+    times, ends = op.builder.constant(np.arange(x.shape[time_axis], dtype=np.int32)), lengths.reshape([-1, 1])
+    sources = logic.select(logic.compare(times, ComparisonOperation.Less, ends), ends - 1 - times, times)
+    return indexing.gather(x.move_axis(batch_axis, 0), sources, 1, batch_dims=1).move_axis(0, batch_axis)
+
+
+@operator("ScatterND")
+def scatter_nd(op: Op, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
+    *listed, depth = indices.shape
+    fits = depth <= x.rank and updates.shape == (*listed, *x.shape[depth:])
+    require(fits, f"indices of {list(indices.shape)} and updates of {list(updates.shape)} do not fit {list(x.shape)}")
+    if depth:
+        return _scatter(x, indexing.wrap_negative(indices, np.array(x.shape[:depth])), updates, reduction)
+    whole = op.builder.full([*listed, 1], np.int32(0))
+    return _scatter(x.reshape([1, *x.shape]), whole, updates, reduction).reshape(x.shape)
+
+
+@operator("Scatter", "ScatterElements")
+def scatter_elements(
+    op: Op, x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
+) -> Tensor:
+    require(indices.shape == updates.shape, f"indices of {list(indices.shape)} differ from {list(updates.shape)}")
+    positions = indexing.element_positions(x, indices, axis).reshape([indices.size, 1])
+    return _scatter(x.reshape([x.size]), positions, updates.reshape([updates.size]), reduction).reshape(x.shape)
+
+
+def _scatter(x: Tensor, indices: Tensor, updates: Tensor, reduction: str) -> Tensor:
+    require(reduction in (*_SCATTER_FUNCTIONS, "mul", "mean"), f"the reduction {reduction!r} is not supported")
+    if not updates.size:
+        return x
+    if reduction == "mean":
+        require(x.dtype.is_float, "a mean is only supported for floats")
+        counts = _scatter(x.builder.full(x.shape, 1.0), indices, x.builder.full(updates.shape, 1.0), "add")
+        return _scatter(x, indices, updates, "add") / counts
+
+    def write(old: Tensor, new: Tensor) -> Tensor:
+        if reduction == "mul":
+            return indexing.spelled_out_scatter_nd(old, indices, new, None)
+        return indexing.scatter_nd(old, indices, new, _SCATTER_FUNCTIONS[reduction])
+
+    return on_numbers(write, x, updates, overflows=reduction in ("add", "mul"))
+
+
+@operator("TensorScatter")
+def tensor_scatter(
+    op: Op, cache: Tensor, update: Tensor, starts: Tensor | None = None, *, axis: int = -2, mode: str = "linear"
+) -> Tensor:
+    """As a Gather from both, so that the write positions may be computed."""
+    require(mode in ("linear", "circular"), f"the mode {mode!r} is not supported")
+    require(cache.axis(axis), "the axis must not be the batch axis")
+    length, written = cache.shape[axis], update.shape[axis]
+    places = op.builder.constant(np.arange(length, dtype=np.int32))
+    offsets = places - (starts or op.builder.full(cache.shape[:1], np.int32(0))).reshape([-1, 1])
+    offsets = arithmetic.floor_mod(offsets, length) if mode == "circular" else offsets
+    is_new = logic.compare(arithmetic.clip(offsets, 0, written - 1), ComparisonOperation.Equal, offsets)
+    sources = logic.select(is_new, offsets + length, places)
+    return indexing.gather(concat(op, cache, update, axis=axis), sources, axis, batch_dims=1) if written else cache

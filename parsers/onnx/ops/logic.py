@@ -1,0 +1,101 @@
+"""Comparisons, Boolean operators, selection and casts."""
+
+from __future__ import annotations
+
+import math
+
+from onnx import TensorProto
+
+from armconv.errors import require
+from armconv.graph import DataType
+from armconv.layers import ComparisonOperation
+from armconv.lowering import Tensor, arithmetic, logic
+from armconv.parsers.onnx.integers import on_numbers, widen, wrap_round
+from armconv.parsers.onnx.masking import guarded_softmax
+from armconv.parsers.onnx.registry import Op, operator
+from armconv.parsers.onnx.tensors import computed_type, type_name
+
+_SHORT_INTEGERS = (TensorProto.INT16, TensorProto.UINT16)
+
+
+@operator("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
+def compare(op: Op, a: Tensor, b: Tensor) -> Tensor:
+    if a.dtype is DataType.Boolean and op.type == "Equal":
+        return logic.logical_not(logical_xor(op, a, b))
+    return logic.compare(widen(a), ComparisonOperation[op.type], widen(b))
+
+
+@operator("And")
+def logical_and(op: Op, a: Tensor, b: Tensor) -> Tensor:
+    return logic.logical_and(a, b)
+
+
+@operator("Or")
+def logical_or(op: Op, a: Tensor, b: Tensor) -> Tensor:
+    return logic.logical_or(a, b)
+
+
+@operator("Xor")
+def logical_xor(op: Op, a: Tensor, b: Tensor) -> Tensor:
+    return logic.logical_and(logic.logical_or(a, b), logic.logical_not(logic.logical_and(a, b)))
+
+
+@operator("Not")
+def logical_not(op: Op, x: Tensor) -> Tensor:
+    return logic.logical_not(x)
+
+
+@operator("IsNaN")
+def is_nan(op: Op, x: Tensor) -> Tensor:
+    return logic.is_nan(x)
+
+
+@operator("IsInf")
+def is_inf(op: Op, x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
+    if not (detect_negative or detect_positive):
+        return op.builder.full(x.shape, False)
+    tested = arithmetic.absolute(x) if detect_negative and detect_positive else x
+    return logic.compare(tested, ComparisonOperation.Equal, math.inf if detect_positive else -math.inf)
+
+
+@operator("Where")
+def where(op: Op, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    return guarded_softmax(condition, a, b) or on_numbers(lambda *sides: logic.select(condition, *sides), a, b)
+
+
+# `saturate` and `round_mode` concern only 8-bit floats, which are refused.
+@operator("Cast", since=6)
+def cast(op: Op, x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    dtype = computed_type(to)
+    if dtype.is_float and to != TensorProto.FLOAT and not x.is_constant:
+        op.builder.note(f"What the model casts to {type_name(to)} is computed in float32.")
+    result = _convert(x, dtype)
+    return wrap_round(result, type_name(to)) if to in _SHORT_INTEGERS and _may_wrap(x) else result
+
+
+@operator("CastLike")
+def cast_like(op: Op, x: Tensor, target: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    # A computed Signed32 tensor may stand for int64, so a constant keeps its width.
+    return _convert(x, DataType.Signed64 if target.dtype.is_integer else target.dtype)
+
+
+def _may_wrap(x: Tensor) -> bool:
+    """A float outside the range of an integer type gives no defined result."""
+    return x.dtype.is_integer or x.dtype.is_quantized
+
+
+def _convert(x: Tensor, dtype: DataType) -> Tensor:
+    if x.dtype is dtype:
+        return x
+    if dtype is DataType.Boolean:
+        return logic.compare(widen(x), ComparisonOperation.NotEqual, 0)
+    return arithmetic.cast(wrap_round(widen(x), dtype.numpy) if dtype.is_quantized and _may_wrap(x) else x, dtype)
+
+
+@operator("Dropout", since=7)
+def dropout(
+    op: Op, x: Tensor, rate: Tensor | None = None, training: Tensor | None = None, *, ratio: float = 0.5, seed: int = 0
+) -> tuple[Tensor, Tensor]:
+    drops = training is not None and training.item() and (ratio if rate is None else rate.item())
+    require(not drops, "it is in training mode; export the model for inference")
+    return x, op.builder.full(x.shape, True if op.opset >= 10 else 1.0)

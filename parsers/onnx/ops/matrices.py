@@ -1,0 +1,47 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from armconv.errors import require
+from armconv.lowering import Tensor, matrices
+from armconv.lowering.einsum import einsum
+from armconv.parsers.onnx.integers import on_numbers
+from armconv.parsers.onnx.registry import Op, operator
+
+
+@operator("MatMul")
+def matmul(op: Op, a: Tensor, b: Tensor) -> Tensor:
+    require(not a.dtype.is_quantized, f"it does not take {a.dtype.numpy}")
+    return matrices.matmul(a, b)
+
+
+@operator("Gemm")
+def gemm(
+    op: Op,
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    require(a.rank == b.rank == 2, f"it takes matrices, not tensors of shapes {list(a.shape)} and {list(b.shape)}")
+    scales_fit = a.dtype.is_float or (a.dtype.is_integer and alpha % 1 == beta % 1 == 0)
+    require(scales_fit, f"{a.dtype.numpy} cannot be scaled by {alpha} and {beta}")
+    rows, weights = a.transpose([1, 0]) if transA else a, b if transB else b.transpose([1, 0])
+    addend = _scaled(c, beta) if c and beta else None
+    if alpha == 1 and addend and addend.with_rank(2).shape == (1, weights.shape[0]):
+        return matrices.dense(rows, weights, addend)
+    product = _scaled(matrices.dense(rows, weights), alpha)
+    return product + addend if addend else product
+
+
+def _scaled(x: Tensor, factor: float) -> Tensor:
+    return x if factor == 1 else x * factor
+
+
+@operator("Einsum")
+def einstein_sum(op: Op, first: Tensor, *others: Tensor, equation: str) -> Tensor:
+    return on_numbers(lambda *operands: einsum(equation, operands), first, *others, overflows=True)

@@ -1,0 +1,122 @@
+"""Reductions, running totals, ranking, and the Softmax family."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from armconv.errors import require
+from armconv.graph import DataType
+from armconv.layers import ArgMinMaxFunction, ReduceOperation
+from armconv.layers.rules import replace_at
+from armconv.lowering import Tensor, arithmetic, indexing, reduction, shaping
+from armconv.parsers.onnx.integers import on_numbers, widen
+from armconv.parsers.onnx.registry import Op, operator
+
+Axes = Sequence[int]
+
+
+def _mean(x: Tensor, axes: Axes) -> Tensor:
+    if x.dtype.is_float:
+        return reduction.mean(x, axes)
+    return reduction.total(x, axes) / math.prod(x.shape[axis] for axis in axes)
+
+
+def _log_sum_exp(x: Tensor, axes: Axes) -> Tensor:
+    # A finite shift, since inf - inf is NaN.
+    peak = reduction.reduce(x, ReduceOperation.Max, axes, True)
+    peak = arithmetic.minimum(arithmetic.maximum(peak, -arithmetic.FLOAT_MAX), arithmetic.FLOAT_MAX)
+    return arithmetic.log(reduction.total(arithmetic.exp(x - peak), axes)) + peak
+
+
+def _in_floats(function: Callable[[Tensor, Axes], Tensor]) -> Callable[[Tensor, Axes], Tensor]:
+    def checked(x: Tensor, axes: Axes) -> Tensor:
+        require(x.dtype.is_float, f"it is only supported for floats, not {x.dtype.numpy}")
+        return function(x, axes)
+
+    return checked
+
+
+# Each keeps the reduced axes.
+_REDUCTIONS: dict[str, Callable[[Tensor, Axes], Tensor]] = {
+    "ReduceL1": lambda x, axes: reduction.total(arithmetic.absolute(x), axes),
+    "ReduceL2": _in_floats(lambda x, axes: arithmetic.sqrt(reduction.total(arithmetic.square(x), axes))),
+    "ReduceLogSum": _in_floats(lambda x, axes: arithmetic.log(reduction.total(x, axes))),
+    "ReduceLogSumExp": _in_floats(_log_sum_exp),
+    "ReduceMax": lambda x, axes: reduction.reduce(x, ReduceOperation.Max, axes, True),
+    "ReduceMean": _mean,
+    "ReduceMin": lambda x, axes: reduction.reduce(x, ReduceOperation.Min, axes, True),
+    "ReduceProd": lambda x, axes: reduction.reduce(x, ReduceOperation.Prod, axes, True),
+    "ReduceSum": reduction.total,
+    "ReduceSumSquare": lambda x, axes: reduction.total(arithmetic.square(x), axes),
+}
+
+
+@operator(*_REDUCTIONS)
+def reduce(
+    op: Op, x: Tensor, given: Tensor | None = None, *, axes: Axes = (), keepdims: int = 1, noop_with_empty_axes: int = 0
+) -> Tensor:
+    listed = axes if given is None else given.ints()
+    reduced = sorted(set(map(x.axis, listed))) if listed or noop_with_empty_axes else range(x.rank)
+    overflows = op.type not in ("ReduceMax", "ReduceMin")
+    result = on_numbers(lambda numbers: _REDUCTIONS[op.type](numbers, reduced), x, overflows=overflows)
+    return result if keepdims else shaping.squeeze(result, reduced)
+
+
+@operator("ArgMax", "ArgMin")
+def arg_extreme(op: Op, x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
+    function = ArgMinMaxFunction[op.type.removeprefix("Arg")]
+    found = reduction.arg_extreme(shaping.flip(x, [axis]) if select_last_index else x, function, axis, bool(keepdims))
+    return x.shape[axis] - 1 - found if select_last_index else found
+
+
+@operator("TopK")
+def top_k(
+    op: Op, x: Tensor, count: Tensor | None = None, *, k: int = 0, axis: int = -1, largest: int = 1, sorted: int = 1
+) -> tuple[Tensor, Tensor]:
+    """Unsorted results may come in any order, so they are sorted too."""
+    values, indices = indexing.top_k(widen(x), k if count is None else int(count.item()), axis, bool(largest))
+    return arithmetic.cast(values, x.dtype), indices
+
+
+@operator("CumSum")
+def cumsum(op: Op, x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
+    return reduction.cumsum(x, int(axis.item()), bool(exclusive), bool(reverse))
+
+
+@operator("CumProd")
+def cumprod(op: Op, x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
+    along = x.axis(int(axis.item()))
+
+    def shifted(values: Tensor, steps: int) -> Tensor:
+        pair = (-steps, steps) if reverse else (steps, -steps)
+        return shaping.pad(values, replace_at([(0, 0)] * x.rank, along, pair), 1)
+
+    result = shifted(x, 1) if exclusive else x
+    for power in range((x.shape[along] - 1).bit_length()):
+        result = result * shifted(result, 2**power)
+    return result
+
+
+def _hardmax(x: Tensor, axis: int) -> Tensor:
+    winners = reduction.arg_extreme(x, ArgMinMaxFunction.Max, axis)
+    mask = indexing.one_hot(winners, x.shape[axis], x.builder.constant(1), x.builder.constant(0), axis)
+    return arithmetic.cast(mask, DataType.Float32)
+
+
+_SOFTMAXES: dict[str, Callable[[Tensor, int], Tensor]] = {
+    "Hardmax": _hardmax,
+    "LogSoftmax": reduction.log_softmax,
+    "Softmax": reduction.softmax,
+}
+
+
+@operator(*_SOFTMAXES, since=13)
+def softmax(op: Op, x: Tensor, *, axis: int = -1) -> Tensor:
+    return _SOFTMAXES[op.type](x, x.axis(axis))
+
+
+@operator(*_SOFTMAXES)
+def softmax_of_trailing_axes(op: Op, x: Tensor, *, axis: int = 1) -> Tensor:
+    first = x.axis(axis)
+    return softmax(op, x.reshape([*x.shape[:first], math.prod(x.shape[first:])])).reshape(x.shape)
