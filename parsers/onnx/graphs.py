@@ -15,15 +15,17 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, defs, hel
 
 import armconv.parsers.onnx.ops  # noqa: F401
 from armconv.errors import ConversionError, require
+from armconv.graph import Array, Layer
 from armconv.lowering import Builder, Tensor
 from armconv.parsers.onnx.files import subgraphs
 from armconv.parsers.onnx.folding import MAX_FOLDED_ELEMENTS, fold
 from armconv.parsers.onnx.registry import HANDLERS, Op, Value, find_handler
-from armconv.parsers.onnx.tensors import StoredTensor, read_tensor, to_constant
+from armconv.parsers.onnx.tensors import PACKED_TYPES, SHORT_INTEGERS, StoredTensor, read_tensor, to_constant, type_name
 
 MAX_DEPTH = 32
 MAX_EXPANDED_NODES = 200_000
 _DATA_DEPENDENT = ("NonMaxSuppression", "NonZero", "Unique")
+_TAKE_PACKED = ("DequantizeLinear", "Identity", "QuantizeLinear")
 _RANDOM = ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 
 
@@ -99,11 +101,19 @@ class Operators:
         """Before each network."""
         self._expanded_nodes = 0
         self._constants: dict[int, tuple[StoredTensor, Tensor]] = {}
+        self._stored_types: dict[Layer, int] = {}
 
-    def _constant(self, tensor: StoredTensor, builder: Builder) -> Tensor:
+    def constant(self, values: Array, builder: Builder) -> Tensor:
+        """Remembers the element type, where a quantization needs it and the constant does not show it."""
+        tensor, element_type = to_constant(builder, values), helper.np_dtype_to_tensor_dtype(values.dtype)
+        if element_type in PACKED_TYPES or element_type in SHORT_INTEGERS:
+            self._stored_types[tensor.layer] = element_type
+        return tensor
+
+    def _read(self, tensor: StoredTensor, builder: Builder) -> Tensor:
         """Read once, however often a loop passes it. Keeping the message keeps its id."""
         if id(tensor) not in self._constants:
-            self._constants[id(tensor)] = (tensor, to_constant(builder, read_tensor(tensor, self._folder)))
+            self._constants[id(tensor)] = (tensor, self.constant(read_tensor(tensor, self._folder), builder))
         return self._constants[id(tensor)][1]
 
     def local_function(self, node: NodeProto) -> FunctionProto | None:
@@ -142,7 +152,7 @@ class Operators:
             arguments = {default.name: default for default in function.attribute_proto} | attributes
             return self._call(function, inputs, arguments, scope, builder)
         domain = domain_of(node)
-        op = Op(builder, node.op_type, scope.opsets[domain], list(node.output))
+        op = Op(builder, node.op_type, scope.opsets[domain], list(node.output), self._types_of(node, inputs))
         if handler := find_handler(domain, op.type, op.opset):
             return handler(op, inputs, {key: self._decode(value, scope, builder) for key, value in attributes.items()})
         bound = _with_attributes(node, attributes)
@@ -152,14 +162,20 @@ class Operators:
         defaults = {key: known.default_value for key, known in schema.attributes.items() if known.default_value.type}
         return self._call(_definition(schema, op.opset, bound, inputs), inputs, defaults | attributes, scope, builder)
 
+    def _types_of(self, node: NodeProto, inputs: Sequence[Value]) -> list[int]:
+        types = [self._stored_types.get(x.layer, 0) if isinstance(x, Tensor) else 0 for x in inputs]
+        for packed in PACKED_TYPES.keys() & types:
+            require(node.op_type in _TAKE_PACKED, f"{type_name(packed)} is only supported in quantized weights")
+        return types
+
     def _decode(self, attribute: AttributeProto, scope: Scope, builder: Builder) -> Any:
         match helper.get_attribute_value(attribute):
             case GraphProto() as graph:
-                stored = {name: self._constant(tensor, builder) for name, tensor in initializers(graph).items()}
+                stored = {name: self._read(tensor, builder) for name, tensor in initializers(graph).items()}
                 inner = dataclasses.replace(scope, values=scope.values.new_child(dict(stored)))
                 return functools.partial(self._run_graph, graph, inner, builder)
             case onnx.TensorProto() | onnx.SparseTensorProto() as tensor:
-                return self._constant(tensor, builder)
+                return self._read(tensor, builder)
             case bytes() as text:
                 return text.decode()
             case list() as items:

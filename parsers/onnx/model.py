@@ -12,11 +12,12 @@ import onnx
 from armconv.errors import require
 from armconv.graph import Array, DataType, TensorInfo
 from armconv.lowering import Builder, Tensor
+from armconv.parsers.onnx.dynamic_quantization import remove_dynamic_quantization
 from armconv.parsers.onnx.files import external_files, load_model, subgraphs
 from armconv.parsers.onnx.graphs import Operators, Scope, captured_names, domain_of, initializers, opsets_of
 from armconv.parsers.onnx.ops.quantized import input_encoding
 from armconv.parsers.onnx.registry import Value
-from armconv.parsers.onnx.tensors import computed_type, read_tensor, to_constant, type_name
+from armconv.parsers.onnx.tensors import computed_type, read_tensor, type_name
 from armconv.parsers.source import Declared, Dimension, Node, ParseOptions, SourceModel
 
 # Their results may be constant although an input is not.
@@ -43,9 +44,10 @@ class _Container(Tensor):
 
 
 class OnnxModel(SourceModel):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, options: ParseOptions) -> None:
         model, self._weights = load_model(path)
         graph = model.graph
+        remove_dynamic_quantization(graph, {*options.input_names, *options.output_names})
         self.files = [path, *external_files(model, path.parent)]
         self._unread = initializers(graph)
         self._opsets = opsets_of(model) or {"": 1}
@@ -91,15 +93,15 @@ class OnnxModel(SourceModel):
         return Declared(shape, encoding, "" if source_type == encoding.dtype.numpy.name else source_type)
 
     def constant(self, name: str, builder: Builder) -> Tensor | None:
+        self._use(builder)
         values = self.stored(name)
-        return None if values is None else to_constant(builder, values)
+        return None if values is None else self._operators.constant(values, builder)
 
     def obstacle(self, node: Node) -> str | None:
         return self._operators.obstacle(node.record, Scope(self._opsets), self._computed.isdisjoint(node.inputs))
 
     def lower(self, node: Node, inputs: Sequence[Tensor | None], builder: Builder) -> Sequence[Tensor | None]:
-        if builder is not self._builder:
-            self._begin(builder)
+        self._use(builder)
         values = [x.content if isinstance(x, _Container) else x for x in inputs]
         scope = Scope(self._opsets, ChainMap(dict(zip(node.inputs, values, strict=True))))
         optional = node.operator in ("Identity", "If", "Loop", "Optional")
@@ -108,7 +110,9 @@ class OnnxModel(SourceModel):
             for result in self._operators.lower(node.record, scope, builder)
         ]
 
-    def _begin(self, builder: Builder) -> None:
+    def _use(self, builder: Builder) -> None:
+        if builder is self._builder:
+            return
         self._builder = builder
         self._operators.reset()
         if (opset := self._opsets.get("", 0)) > (newest := onnx.defs.onnx_opset_version()):
@@ -137,4 +141,4 @@ def _dimension(size: onnx.TensorShapeProto.Dimension) -> Dimension:
 
 
 def read(files: Sequence[Path], options: ParseOptions) -> OnnxModel:
-    return OnnxModel(files[0])
+    return OnnxModel(files[0], options)

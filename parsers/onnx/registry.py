@@ -4,8 +4,8 @@
     def flatten(op: Op, x: Tensor, *, axis: int = 1) -> Tensor: ...
 
 Positional parameters are the inputs, and one that may be left out defaults to None. Keyword-only parameters are the
-attributes, with the specification's defaults: strings arrive as str, lists as tuples, tensors as constants and graphs as
-Subgraph. A node with an input or attribute that the function does not name is refused. A function returns its one
+attributes, with the specification's defaults: strings arrive as str, lists as tuples, tensors as constants and graphs
+as Subgraph. A node with an input or attribute that the function does not name is refused. A function returns its one
 output, or a tuple or list of outputs.
 
 Every float is Float32. int8 and uint8 are QAsymmS8 and QAsymmU8, and stand for their stored values whatever their
@@ -37,6 +37,11 @@ class Op:
     # The version of the node's domain that the model imports.
     opset: int
     outputs: Sequence[str]
+    _stored_types: Sequence[int] = ()
+
+    def stored_type(self, position: int) -> int:
+        """The element type of an input that is stored in 16-bit integers or in a packed type, and otherwise 0."""
+        return self._stored_types[position] if position < len(self._stored_types) else 0
 
     def wants(self, position: int) -> bool:
         """Whether the node names this optional output."""

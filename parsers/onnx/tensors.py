@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,13 @@ _COMPUTED: dict[int, DataType] = {
     _T.UINT8: DataType.QAsymmU8,
     _T.BOOL: DataType.Boolean,
 }
+# These hold only quantized weights and zero points, and are widened as they are read.
+PACKED_TYPES: dict[int, type] = {
+    number: np.float32 if name.startswith("FLOAT") else np.uint8 if name.startswith("U") else np.int8
+    for name, number in _T.DataType.items()
+    if re.match(r"U?INT[24]$|FLOAT\dE", name)
+}
+SHORT_INTEGERS = (_T.INT16, _T.UINT16)
 _SPELLINGS: dict[int, str] = {_T.FLOAT: "float32", _T.DOUBLE: "float64"}
 
 
@@ -37,8 +45,10 @@ def computed_type(element_type: int) -> DataType:
 
 
 def to_constant(builder: Builder, values: Array) -> Tensor:
-    """Types narrower than a byte, and 8-bit floats, are refused."""
-    computed_type(helper.np_dtype_to_tensor_dtype(values.dtype))
+    element_type = helper.np_dtype_to_tensor_dtype(values.dtype)
+    if element_type in PACKED_TYPES:
+        return builder.constant(values.astype(PACKED_TYPES[element_type]))
+    computed_type(element_type)
     if values.dtype == np.float64:
         # The lowest double, as a mask, must not become -inf.
         limit = np.finfo(np.float32).max

@@ -13,9 +13,7 @@ from armconv.lowering import Tensor, arithmetic, logic
 from armconv.parsers.onnx.integers import on_numbers, widen, wrap_round
 from armconv.parsers.onnx.masking import guarded_softmax
 from armconv.parsers.onnx.registry import Op, operator
-from armconv.parsers.onnx.tensors import computed_type, type_name
-
-_SHORT_INTEGERS = (TensorProto.INT16, TensorProto.UINT16)
+from armconv.parsers.onnx.tensors import SHORT_INTEGERS, computed_type, type_name
 
 
 @operator("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
@@ -70,7 +68,7 @@ def cast(op: Op, x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up
     if dtype.is_float and to != TensorProto.FLOAT and not x.is_constant:
         op.builder.note(f"What the model casts to {type_name(to)} is computed in float32.")
     result = _convert(x, dtype)
-    return wrap_round(result, type_name(to)) if to in _SHORT_INTEGERS and _may_wrap(x) else result
+    return wrap_round(result, type_name(to)) if to in SHORT_INTEGERS and _may_wrap(x) else result
 
 
 @operator("CastLike")
