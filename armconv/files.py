@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,6 +11,7 @@ from armconv.errors import ConversionError, OutputError, UsageError
 
 PathLike = str | os.PathLike[str]
 MAX_SOURCE_BYTES = 4 << 30
+_TEMPORARY = ".armconv-{pid}-{unique}.tmp"
 
 
 def read_file(path: Path, limit: int = -1) -> bytes:
@@ -36,7 +38,7 @@ def check_destination(path: Path, sources: Iterable[Path] = ()) -> None:
 def write_file(path: Path, data: bytes | memoryview) -> None:
     """Write under another name and rename, so that a failure leaves an earlier file as it was."""
     check_destination(path)
-    temporary = path.with_name(f".armconv-{os.getpid()}-{os.urandom(4).hex()}.tmp")
+    temporary = path.with_name(_TEMPORARY.format(pid=os.getpid(), unique=os.urandom(4).hex()))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -46,3 +48,10 @@ def write_file(path: Path, data: bytes | memoryview) -> None:
             temporary.unlink(missing_ok=True)
     except OSError as error:
         raise OutputError(f"cannot write {path}: {error.strerror}") from error
+
+
+def remove_temporaries(folder: Path, pid: int) -> None:
+    """Clear away what `write_file` left in a process that was killed."""
+    with contextlib.suppress(OSError):
+        for path in folder.glob(_TEMPORARY.format(pid=pid, unique="*")):
+            path.unlink()

@@ -29,5 +29,10 @@ class Target:
         if self.backend not in (None, *BACKENDS):
             raise UsageError(f"{self.backend!r} is not an Arm NN backend; choose from {', '.join(BACKENDS)}")
 
+    @property
+    def backends(self) -> tuple[str, ...]:
+        """Those that rewrites aim at. CpuRef is always among them, as it is every application's fallback."""
+        return tuple(dict.fromkeys(("CpuRef", self.backend or "CpuAcc")))
+
     def before(self, release: str) -> bool:
         return self.release < release

@@ -52,10 +52,8 @@ _TEXT_SIGNATURES = (
 )
 
 
-def detect_format(path: Path, stated: str | None = None) -> str:
-    """By content where that is telling, since models are often misnamed, and otherwise by extension."""
-    if stated is not None and stated.lower() not in SOURCE_FORMATS:
-        raise UsageError(f"{stated!r} is no format; choose from {', '.join(SOURCE_FORMATS)}")
+def format_of_content(path: Path) -> str | None:
+    """The format that the first bytes show. Raises ConversionError if they show something that is no model."""
     if path.is_dir() and (path / "saved_model.pb").exists():
         raise ConversionError(f"{path} is {_SAVED_MODEL}.")
     head = read_file(path, _HEAD_BYTES)
@@ -65,7 +63,15 @@ def detect_format(path: Path, stated: str | None = None) -> str:
             raise ConversionError(f"{path} is {what}.")
     if found is None and b"\0" not in head:
         found = next((name for pattern, name in _TEXT_SIGNATURES if re.search(pattern, head, re.MULTILINE)), None)
-    found = (stated and stated.lower()) or found or EXTENSIONS.get(path.suffix.lower())
+    return found
+
+
+def detect_format(path: Path, stated: str | None = None) -> str:
+    """By content where that is telling, since models are often misnamed, and otherwise by extension."""
+    if stated is not None and stated.lower() not in SOURCE_FORMATS:
+        raise UsageError(f"{stated!r} is no format; choose from {', '.join(SOURCE_FORMATS)}")
+    shown = format_of_content(path)
+    found = (stated and stated.lower()) or shown or EXTENSIONS.get(path.suffix.lower())
     if found is None:
         raise ConversionError(f"{path} is in no format that armconv knows. If it is a model, name its --format.")
     return found

@@ -23,8 +23,10 @@ def pin_shape(
             raise UsageError(f"the input {name!r} has the shape {describe_shape(declared)}, unlike {list(given)}")
         return () if declared is not None and not declared and tuple(given) == (1,) else tuple(given)
     if declared is None:
-        flag = shlex.quote(f"{name}=1,224,224,3")
-        raise ConversionError(f"the model gives no shape for the input {name!r}; pass one, as in --input-shape {flag}")
+        flag = shlex.quote(f"{name}=N,N,...")
+        raise ConversionError(
+            f"the model gives no shape for the input {name!r}; pass --input-shape {flag}, with a size for each N"
+        )
     sizes = [dims.get(size, size) if isinstance(size, str) else size for size in declared]
     if len(sizes) > 1 and not isinstance(sizes[0], int):
         notes.note(f"The unknown batch size of {name!r} was set to 1; --input-shape chooses another.")

@@ -77,6 +77,10 @@ class SourceModel(ABC):
         """The tensor that a user means by this name, where a format has several spellings."""
         return name
 
+    def resolve_output(self, name: str) -> str:
+        """The same for an output, which differs where a tensor is overwritten in place."""
+        return self.resolve(name)
+
     def binding_name(self, name: str, is_input: bool) -> str:
         """What an application calls the tensor, given as the user or the model named it."""
         return name

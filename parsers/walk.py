@@ -34,7 +34,8 @@ class _Walk:
         self._lost: set[str] = set()
         for name in (*options.input_names, *options.output_names):
             check_name(model.resolve(name), self._producers.keys() | model.inputs, "tensor")
-        self._outputs = {name: model.resolve(name) for name in options.output_names or model.outputs}
+        chosen = {name: model.resolve_output(name) for name in options.output_names}
+        self._outputs = chosen or {name: model.resolve(name) for name in model.outputs}
         require(self._outputs, "the model has no outputs")
         cuts = {model.resolve(name): name for name in options.input_names}
         self._nodes = needed_nodes(self._producers, list(self._outputs.values()), cuts.keys() | model.inputs)

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from armconv.errors import ValidationError
 from armconv.graph.kind import Input, Kind, Output
 from armconv.graph.tensor_info import TensorInfo
+
+if TYPE_CHECKING:
+    from armconv.graph.network import Network
 
 _guids = itertools.count(1)
 
@@ -94,9 +97,10 @@ class OutputSlot:
 class Layer:
     """One node of a network. Create it with `Network.add`."""
 
-    __slots__ = ("guid", "inputs", "kind", "name", "outputs", "source")
+    __slots__ = ("guid", "inputs", "kind", "name", "network", "outputs", "source")
 
-    def __init__(self, kind: Kind, name: str, source: SourceOperator | None = None) -> None:
+    def __init__(self, network: Network, kind: Kind, name: str, source: SourceOperator | None = None) -> None:
+        self.network = network
         self.guid = next(_guids)
         self.kind = kind
         self.name = name

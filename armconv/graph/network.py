@@ -21,6 +21,8 @@ class Network:
         self._notes: dict[str, None] = {}
         # Bytes that folding has added to the source's constants, which a small file could make endless.
         self.folded_bytes = 0
+        # Names of the layers that stay float even between quantized ones.
+        self.kept_float: set[str] = set()
 
     def __len__(self) -> int:
         return len(self._layers)
@@ -68,7 +70,7 @@ class Network:
         source: SourceOperator | None = None,
     ) -> Layer:
         """Add a layer. Given its inputs, it is connected and its outputs are inferred; `info` sets output 0."""
-        layer = Layer(kind, self.step_name(kind.name) if name is None else name, source)
+        layer = Layer(self, kind, self.step_name(kind.name) if name is None else name, source)
         if inputs and len(inputs) != len(layer.inputs):
             raise ValidationError(f"{layer}: it takes the inputs {list(kind.input_names)}, but got {len(inputs)}")
         self._layers[layer] = None
@@ -161,7 +163,8 @@ class Network:
         """The same graph with layers of its own. Kinds and weights are immutable, and shared."""
         twin = Network()
         twin._notes, twin._layers_made = dict(self._notes), self._layers_made
-        twins = {layer: Layer(layer.kind, layer.name, layer.source) for layer in self._layers}
+        twin.kept_float = set(self.kept_float)
+        twins = {layer: Layer(twin, layer.kind, layer.name, layer.source) for layer in self._layers}
         twin._layers = dict.fromkeys(twins.values())
         for layer, copied in twins.items():
             for slot in layer.outputs:

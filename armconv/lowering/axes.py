@@ -42,6 +42,8 @@ def in_layout(site: Site[Any], channels_first: bool) -> Tensor | None:
 
 def data_slots(layer: Layer) -> Sequence[InputSlot]:
     """The inputs that hold values, as opposed to indices."""
+    if isinstance(layer.kind, kinds.ScatterNd):
+        return layer.inputs[0 if layer.kind.input_enabled else 2 :: 2]
     return layer.inputs[:1] if isinstance(layer.kind, kinds.Gather | kinds.GatherNd | kinds.ReverseV2) else layer.inputs
 
 

@@ -31,7 +31,9 @@ def optimize(network: Network) -> Counter[str]:
     fired += share_equal_layers(network)
     fired += rewrite(network, (*_SIMPLIFYING, activations.merge_clamps, *quantization.RULES))
     quantization.note_float_layers(network)
-    fired += rewrite(network, (*_SIMPLIFYING, *activations.RULES, movement.recognise_channel_shuffle, layout.use_channels_last))
+    fired += rewrite(
+        network, (*_SIMPLIFYING, *activations.RULES, movement.recognise_channel_shuffle, layout.use_channels_last)
+    )
     fired += layout.cancel_transposes(network)
     final = (*activations.RULES, weights.fold_transpose_into_weights, movement.transpose_as_reshape)
     fired += rewrite(network, (*_SIMPLIFYING, *final, movement.fold_transpose_into_matmul))

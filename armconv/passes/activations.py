@@ -41,7 +41,11 @@ def _both_orders(site: Site[Kind]) -> tuple[list[Tensor], list[Tensor]]:
 
 def _ends_hard_swish(x: Tensor, divisor: float) -> bool:
     source = _linear_parts(x)[0].kind
-    return divisor == 6 and isinstance(source, kinds.Activation) and (source.function is Function.HardSwish or source.bounds == (0, 6))
+    return (
+        divisor == 6
+        and isinstance(source, kinds.Activation)
+        and (source.function is Function.HardSwish or source.bounds == (0, 6))
+    )
 
 
 @rule(kinds.ElementwiseBinary)
@@ -138,7 +142,9 @@ def _multiple_of_negative_part(tensor: Tensor, x: Tensor, depth: int = _MAX_PREL
     match tensor.kind:
         case kinds.Activation(Function.ReLu):
             source, slope, shift = _linear_parts(operands[0])
-            negated = isinstance(source.kind, kinds.ElementwiseUnary) and source.kind.operation is kinds.UnaryOperation.Neg
+            negated = (
+                isinstance(source.kind, kinds.ElementwiseUnary) and source.kind.operation is kinds.UnaryOperation.Neg
+            )
             source, slope = (source.operands[0], -slope) if negated else (source, slope)
             return slope if source.slot is x.slot and slope < 0 and not shift else None
         case kinds.Activation(Function.BoundedReLu, 0, lowest) if lowest <= -arithmetic.FLOAT_MAX:

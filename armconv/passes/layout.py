@@ -117,8 +117,14 @@ class _Edge:
                 edge.entering.append((origin, order or unchanged, set(filter(None, kept))))
                 edge.transposes += [source.owner] if order else []
         for layer in region:
-            outside = [slot.owner for slot in layer.output.connections if slot.owner not in inside or not _carries_data(slot.owner, slot.index)]
-            edge.leaving += [(layer.output.info.shape, {_axes_of(reader) or unchanged for reader in outside})] if outside else []
+            outside = [
+                slot.owner
+                for slot in layer.output.connections
+                if slot.owner not in inside or not _carries_data(slot.owner, slot.index)
+            ]
+            edge.leaving += (
+                [(layer.output.info.shape, {_axes_of(reader) or unchanged for reader in outside})] if outside else []
+            )
             edge.transposes += filter(_axes_of, outside)
         return edge
 

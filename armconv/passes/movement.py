@@ -59,7 +59,9 @@ def merge_concats(site: Site[kinds.Concat]) -> Replacement:
         inner = part.sole_use_of(kinds.Concat)
         merges = inner is not None and inner.axis == site.kind.axis and part.info.same_encoding(site.info)
         parts += part.operands if merges else [part]
-    return site.rebuild(*parts, kind=kinds.Concat(site.kind.axis, len(parts))) if len(parts) > len(site.inputs) else None
+    return (
+        site.rebuild(*parts, kind=kinds.Concat(site.kind.axis, len(parts))) if len(parts) > len(site.inputs) else None
+    )
 
 
 @rule(kinds.BatchMatMul)

@@ -11,7 +11,7 @@ from collections import Counter
 import numpy as np
 
 from armconv import layers as kinds
-from armconv.graph import DataType, Kind, Network, Quantization, TensorInfo
+from armconv.graph import DataType, Kind, Layer, Network, Quantization, TensorInfo
 from armconv.layers.convolution import Weighted
 from armconv.layers.pooling import Pooling
 from armconv.layers.slicing import Slicing
@@ -58,6 +58,10 @@ def _is_activation_type(info: TensorInfo) -> bool:
     return info.dtype in _ACTIVATION_TYPES and not info.is_per_axis
 
 
+def _is_kept_float(layer: Layer) -> bool:
+    return layer.name in layer.network.kept_float
+
+
 def _on_stored_values(kind: Kind, info: TensorInfo) -> Kind:
     if isinstance(kind, kinds.Pad):
         with np.errstate(all="ignore"):
@@ -70,13 +74,17 @@ def sink_dequantize(site: Site[Kind]) -> Replacement:
     stored = _stored(site.x)
     if stored is None or not _is_activation_type(stored.info) or all(x.is_constant for x in site.inputs):
         return None
+    if _is_kept_float(site.layer):
+        return None
     if isinstance(site.kind, kinds.ArgMinMax):
         return site.rebuild(stored)
     kind = _on_stored_values(site.kind, stored.info)
     if isinstance(kind, kinds.Pad) and isinstance(site.kind, kinds.Pad):
         if decode(np.array([kind.value]), stored.info)[0] != np.float32(site.kind.value):
             return None
-    return stored.then(kind, *site.inputs[1:]).then(kinds.Dequantize(), output=site.info) if keeps_values(kind) else None
+    return (
+        stored.then(kind, *site.inputs[1:]).then(kinds.Dequantize(), output=site.info) if keeps_values(kind) else None
+    )
 
 
 @rule(kinds.Quantize)
@@ -89,7 +97,8 @@ def cancel_dequantize(site: Site[kinds.Quantize]) -> Replacement:
 
 def _float_producer(site: Site[kinds.Quantize]) -> Kind | None:
     """The kind of the float layer that only this Quantize reads."""
-    return site.x.sole_use_of(Kind) if site.x.dtype.is_float and _is_activation_type(site.info) else None
+    fusable = site.x.dtype.is_float and _is_activation_type(site.info) and not _is_kept_float(site.x.layer)
+    return site.x.sole_use_of(Kind) if fusable else None
 
 
 def _concat_part(site: Site[kinds.Quantize], real: Tensor) -> Tensor:
@@ -179,7 +188,7 @@ def note_float_layers(network: Network) -> None:
             dequantized.add(layer)
     for layer in reversed(order):
         if any(isinstance(reader.kind, kinds.Quantize) or reader in requantized for reader in layer.consumers):
-            if layer in dequantized and not isinstance(layer.kind, kinds.Dequantize):
+            if layer in dequantized and not isinstance(layer.kind, kinds.Dequantize) and not _is_kept_float(layer):
                 requantized.add(layer)
                 between[layer.source.type if layer.source else layer.kind.name] += 1
     if expanded:
@@ -188,7 +197,9 @@ def note_float_layers(network: Network) -> None:
             "only with activations of the same width."
         )
     if between:
-        network.note(f"These have no quantized form in Arm NN, and are computed in float: {', '.join(sorted(between))}.")
+        network.note(
+            f"These have no quantized form in Arm NN, and are computed in float: {', '.join(sorted(between))}."
+        )
 
 
 RULES = (sink_dequantize, cancel_dequantize, raise_quantize, fuse_quantized_layer)

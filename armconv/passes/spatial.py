@@ -65,7 +65,11 @@ def recognise_dilated_convolution(site: Site[kinds.BatchToSpaceNd]) -> Replaceme
         return None
     phases, *parameters = site.x.operands
     split = phases.sole_use_of(kinds.SpaceToBatchNd)
-    if split is None or split.block_shape != site.kind.block_shape or len({split.layout, kind.layout, site.kind.layout}) > 1:
+    if (
+        split is None
+        or split.block_shape != site.kind.block_shape
+        or len({split.layout, kind.layout, site.kind.layout}) > 1
+    ):
         return None
     x = phases.operands[0]
     pads = tuple((a - c, b - d) for (a, b), (c, d) in zip(split.pads, site.kind.crops, strict=True))

@@ -1,0 +1,88 @@
+"""Faults of the deserializer, and of layers on every backend."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from armconv import layers as kinds
+from armconv.backends.faults.fault import fault, producer
+from armconv.backends.support.rule import Facts
+from armconv.backends.types import in_float
+from armconv.errors import require
+from armconv.graph import DataType, Kind, Quantization
+from armconv.layers import ActivationFunction
+from armconv.layers.convolution import Weighted
+from armconv.lowering import arithmetic, quantized
+from armconv.lowering.rewriting import Replacement, Site
+
+
+@fault("SoftReLu loads as Sigmoid.", kinds.Activation, when=lambda it: it.kind.function is ActivationFunction.SoftReLu)
+def soft_relu(site: Site[kinds.Activation]) -> Replacement:
+    return arithmetic.softplus(site.x) if site.x.dtype.is_float else in_float(site)
+
+
+@fault(
+    "A Reshape takes its type from output 0 of its producer, whichever output it reads.",
+    kinds.Reshape,
+    when=lambda it: not producer(it).output.info.same_encoding(it.x),
+    late=True,
+)
+def reshape_of_later_output(site: Site[kinds.Reshape]) -> Replacement:
+    return site.rebuild(site.x.then(kinds.Slice((0,) * site.x.rank, site.x.shape)))
+
+
+@fault(
+    "StridedSlice ignores its ellipsis and new-axis masks.",
+    kinds.StridedSlice,
+    when=lambda it: it.kind.ellipsis_mask or it.kind.new_axis_mask,
+)
+def strided_slice_masks(site: Site[kinds.StridedSlice]) -> Replacement:
+    """Every StridedSlice is rewritten without masks anyway."""
+    return None
+
+
+@fault(
+    "FullyConnected takes neither QSymmS8 nor per-axis weights; CpuAcc uses only the first scale of QAsymmS8 ones.",
+    kinds.FullyConnected,
+    when=lambda it: it.inputs[1].is_per_axis or it.inputs[1].dtype is DataType.QSymmS8,
+)
+def per_axis_fully_connected(site: Site[kinds.FullyConnected]) -> Replacement:
+    x, weights, *bias = site.inputs
+    weights = weights.move_axis(site.kind.weights_output_axis, 0)
+    weights = site.builder.constant(weights.value, weights.info.with_type(DataType.QSymmS8, weights.info.quantization))
+    pixels, filters = x.reshape([1, x.shape[0], 1, -1]), weights.reshape([weights.shape[0], 1, 1, -1])
+    return site.rebuild(pixels, filters, *bias, kind=kinds.Convolution2d(bool(bias))).reshape(site.info.shape)
+
+
+def _bias_scale_differs(it: Facts) -> bool:
+    if not it.kind.bias_enabled or not it.x.dtype.is_quantized:
+        return False
+    written, assumed = it.inputs[2].quantization, quantized.bias_quantization(it.x, it.inputs[1])
+    return len(written.scales) != len(assumed.scales) or not np.allclose(written.scales, assumed.scales, 1e-5, 0)
+
+
+@fault(
+    "CpuRef reads a bias at its written scale, but CpuAcc at the scale of input times weights.",
+    Weighted,
+    when=_bias_scale_differs,
+)
+def bias_scale(site: Site[Kind]) -> Replacement:
+    x, weights, bias = site.inputs
+    require(bias.is_constant, "a computed bias must have the scale of input times weights")
+    rescaled = quantized.bias_for(bias, x.info, weights.info)
+    return in_float(site) if rescaled is None else site.rebuild(x, weights, rescaled)
+
+
+_PROBABILITIES = {DataType.QAsymmU8: Quantization(1 / 256), DataType.QAsymmS8: Quantization(1 / 256, -128)}
+
+
+@fault(
+    "Optimize forces a QAsymmU8 Softmax to the scale 1/256 and offset 0, and CpuAcc knows no other range at 8 bits.",
+    kinds.Softmax,
+    when=lambda it: _PROBABILITIES.get(it.y.dtype, it.y.quantization) != it.y.quantization,
+)
+def softmax_range(site: Site[kinds.Softmax]) -> Replacement:
+    if site.info.quantization.scale < 0.99 / 256:
+        return in_float(site)
+    forced = site.x.then(site.kind, output=site.info.with_type(site.info.dtype, _PROBABILITIES[site.info.dtype]))
+    return site.rebuild(forced, kind=kinds.Quantize())

@@ -1,0 +1,94 @@
+"""Faults of CpuRef, and of the sequence LSTM on either backend."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from armconv import layers as kinds
+from armconv.backends.faults.fault import ACCELERATED, fault, producer
+from armconv.backends.substitutes.linear import unrolled
+from armconv.backends.support.rule import Facts
+from armconv.backends.types import in_float
+from armconv.errors import ConversionError
+from armconv.layers import ActivationFunction, NormalizationChannel, NormalizationMethod
+from armconv.lowering import axes
+from armconv.lowering.rewriting import Replacement, Site
+
+_CPU_REF = ("CpuRef",)
+_Sequence = kinds.UnidirectionalSequenceLstm
+
+
+@fault(
+    "CpuRef computes Normalization within a channel wrongly in NHWC.",
+    kinds.Normalization,
+    when=lambda it: it.kind.channel is NormalizationChannel.Within and not it.kind.layout.channels_first,
+    backends=_CPU_REF,
+)
+def normalization_within(site: Site[kinds.Normalization]) -> Replacement:
+    return axes.in_layout(site, channels_first=True)
+
+
+@fault(
+    "CpuRef writes nothing for LocalContrast normalization.",
+    kinds.Normalization,
+    when=lambda it: it.kind.method is NormalizationMethod.LocalContrast,
+    backends=_CPU_REF,
+)
+def local_contrast(site: Site[kinds.Normalization]) -> Replacement:
+    raise ConversionError("no backend computes LocalContrast normalization")
+
+
+@fault(
+    "CpuRef encodes the output of Normalization with the input's scale.",
+    kinds.Normalization,
+    when=lambda it: not it.x.same_encoding(it.y),
+    backends=_CPU_REF,
+)
+def normalization_scale(site: Site[kinds.Normalization]) -> Replacement:
+    return in_float(site)
+
+
+@fault(
+    "The sequence LSTM never fills in its final hidden and cell states.",
+    _Sequence,
+    when=lambda it: any(slot.connection_count for slot in it.layer.outputs[:2]),
+)
+def final_lstm_states(site: Site[Any]) -> Replacement:
+    return unrolled(site)
+
+
+def _shares_its_input(it: Facts) -> bool:
+    """Optimize removes a Reshape, whose readers then share the memory before it."""
+    shared = it.layer.inputs[0].source.connection_count > 1 or isinstance(producer(it).kind, kinds.Reshape)
+    return shared and not it.kind.time_major and 1 not in it.x.shape[:2]
+
+
+@fault(
+    "On CpuRef a batch-major sequence LSTM scrambles its input for the other readers.",
+    _Sequence,
+    when=_shares_its_input,
+    backends=_CPU_REF,
+)
+def scrambled_lstm_input(site: Site[_Sequence]) -> Replacement:
+    kind = dataclasses.replace(site.kind, time_major=True)
+    *_, sequence = site.builder.add_multiple(kind, site.x.move_axis(1, 0), *site.inputs[1:])
+    return None, None, sequence.move_axis(0, 1)
+
+
+def _lacks_own_states(it: Facts) -> bool:
+    states = [slot.source for slot in it.layer.inputs[1:3]]
+    return any(state.connection_count > 1 or not isinstance(state.owner.kind, kinds.Activation) for state in states)
+
+
+@fault(
+    "CpuAcc's sequence LSTM overwrites its initial states, so a constant or shared one leaks into the next use.",
+    _Sequence,
+    when=_lacks_own_states,
+    backends=ACCELERATED,
+    late=True,
+)
+def overwritten_lstm_states(site: Site[_Sequence]) -> Replacement:
+    x, hidden, cell, *weights = site.inputs
+    copies = [site.builder.place(kinds.Activation(ActivationFunction.Linear, 1), state)[0] for state in (hidden, cell)]
+    return site.builder.add_multiple(site.kind, x, *copies, *weights)

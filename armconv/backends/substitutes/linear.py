@@ -1,0 +1,99 @@
+"""Substitutes for matrix products, reductions and recurrent layers."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+
+from armconv import layers as kinds
+from armconv.backends.acceptance import is_refused
+from armconv.errors import require
+from armconv.graph import DataType
+from armconv.layers import PoolingAlgorithm, ReduceOperation
+from armconv.layers.recurrent import FloatLstm
+from armconv.lowering import Tensor, arithmetic, matrices, pooling, recurrent, reduction, shaping
+from armconv.lowering.rewriting import Replacement, Site, rule
+
+_MAX_PRODUCT_ELEMENTS = 1 << 27
+_MAX_FACTORS = 1024
+
+
+@rule(kinds.FullyConnected)
+def substitute_fully_connected(site: Site[kinds.FullyConnected]) -> Replacement:
+    x, weights, *bias = site.inputs
+    if x.rank != 2 or any(vector.rank != 1 for vector in bias):
+        return site.rebuild(x.reshape([x.shape[0], -1]), weights, *(vector.reshape([-1]) for vector in bias))
+    if all(tensor.is_constant for tensor in (weights, *bias)) or not x.dtype.is_float:
+        return None
+    return matrices.dense(x, weights.move_axis(site.kind.weights_output_axis, 0), *bias)
+
+
+@rule(kinds.BatchMatMul)
+def substitute_matmul(site: Site[kinds.BatchMatMul]) -> Replacement:
+    kind, (x, y) = site.kind, site.inputs
+    if not kind.layout_x.channels_first:
+        plain = dataclasses.replace(kind, layout_x=kinds.DataLayout.NCHW, layout_y=kinds.DataLayout.NCHW)
+        return site.rebuild(x.move_axis(-1, -3), y.move_axis(-1, -3), kind=plain).move_axis(-3, -1)
+    if not site.target.before("22.11") or not x.dtype.is_float or kind.adjoint_x or kind.adjoint_y:
+        return None
+    rows = x.move_axis(-1, -2) if kind.transpose_x else x
+    columns = y if kind.transpose_y else y.move_axis(-1, -2)
+    affordable = site.info.size * rows.shape[-1] <= _MAX_PRODUCT_ELEMENTS
+    require(affordable, "a product of two computed matrices this large needs Arm NN 22.11")
+    return reduction.total(shaping.unsqueeze(rows, [-2]) * shaping.unsqueeze(columns, [-3]), [-1], keep_dims=False)
+
+
+@rule(kinds.Reduce)
+def substitute_reduce(site: Site[kinds.Reduce]) -> Replacement:
+    kind, x = site.kind, site.x
+    if isinstance(kind, kinds.Mean) or not x.dtype.is_float or x.rank > 4 or not is_refused(site):
+        return None
+    axes = kind.reduced_axes(x.rank)
+    if kind.operation in (ReduceOperation.Sum, ReduceOperation.Mean):
+        count = math.prod(x.shape[axis] for axis in axes) if kind.operation is ReduceOperation.Sum else 1
+        return arithmetic.linear(reduction.mean(x, axes), count).reshape(site.info.shape)
+    for axis in axes:
+        x = _product(x, axis) if kind.operation is ReduceOperation.Prod else _extreme(x, axis, kind.operation)
+    return x.reshape(site.info.shape)
+
+
+def _product(x: Tensor, axis: int) -> Tensor:
+    require(x.shape[axis] <= _MAX_FACTORS, f"a product of more than {_MAX_FACTORS} numbers needs Arm NN 21.11")
+    return functools.reduce(Tensor.__mul__, shaping.split(x, axis, x.shape[axis]))
+
+
+def _extreme(x: Tensor, axis: int, operation: ReduceOperation) -> Tensor:
+    sign = 1 if operation is ReduceOperation.Max else -1
+    line = arithmetic.linear(x, sign).reshape([math.prod(x.shape[:axis]), x.shape[axis], -1])
+    largest = pooling.pool(line, PoolingAlgorithm.Max, [x.shape[axis]])
+    return arithmetic.linear(largest, sign).reshape([*x.shape[:axis], 1, *x.shape[axis + 1 :]])
+
+
+def unrolled(site: Site[FloatLstm]) -> Replacement:
+    """Either float LSTM kind as matrix products and activations."""
+    kind = site.kind
+    x, hidden, cell, *parameters = map(arithmetic.to_float, site.inputs)
+    weights = dict(zip(kind.parameter_names, parameters, strict=True))
+    results: list[Tensor | None]
+    if isinstance(kind, kinds.UnidirectionalSequenceLstm):
+        time_axis = int(not kind.time_major)
+        steps, cell = recurrent.unroll_lstm(kind, x.move_axis(time_axis, 0), hidden, cell, weights)
+        results = [steps[-1], cell, shaping.stack(steps, time_axis)]
+    else:
+        require(not site.layer.output.connection_count, "its scratch buffer is read, which has no defined content")
+        steps, cell = recurrent.unroll_lstm(kind, x.with_rank(3), hidden, cell, weights)
+        results = [None, steps[0], cell, steps[0]]
+    infos = site.layer.output_infos
+    return [result and arithmetic.convert_to(result, info) for result, info in zip(results, infos, strict=True)]
+
+
+@rule(FloatLstm)
+def unroll_lstm(site: Site[FloatLstm]) -> Replacement:
+    # The sequence layer had other outputs in earlier releases.
+    changed = isinstance(site.kind, kinds.UnidirectionalSequenceLstm) and site.target.before("23.08")
+    hybrid = any(x.dtype is not DataType.Float32 for x in site.inputs)
+    return unrolled(site) if changed or hybrid or is_refused(site) else None
+
+
+RULES = (substitute_fully_connected, substitute_matmul, substitute_reduce, unroll_lstm)

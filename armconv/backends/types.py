@@ -1,0 +1,100 @@
+"""Computes in float32 what a backend does not take in another type, and finds a way for each conversion."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from armconv import layers as kinds
+from armconv.backends.acceptance import is_refused, refusing_backend
+from armconv.graph import DataType, Kind
+from armconv.graph.tensor_info import UNSCALED
+from armconv.layers.recurrent import LstmFamily
+from armconv.lowering import Tensor, arithmetic, axes
+from armconv.lowering.rewriting import Replacement, Site, rule
+from armconv.runtime import decode
+
+_NOT_WRAPPED = (
+    *(kinds.Output, kinds.Reinterpret, kinds.Cast, kinds.Quantize, kinds.Dequantize),
+    *(LstmFamily, kinds.QuantizedLstm, kinds.Merge, kinds.Switch, kinds.StandIn),
+)
+_MAX_CHAIN = 64
+
+
+def in_float(site: Site[Any]) -> list[Tensor]:
+    """The layer on real values in float32, with its results converted back."""
+    kind, data = site.kind, {slot.index for slot in axes.data_slots(site.layer)}
+    if isinstance(kind, kinds.Pad):
+        kind = dataclasses.replace(kind, value=float(decode(np.array([kind.value]), site.info)[0]))
+    inputs = [arithmetic.to_float(x) if index in data else x for index, x in enumerate(site.inputs)]
+    if any(x.dtype.is_integer and not x.info.is_scaled for index, x in enumerate(site.inputs) if index in data):
+        site.builder.note("Some integer tensors pass through float32, which is exact up to 2**24.")
+    results = site.builder.add_multiple(kind, *inputs)
+    return list(map(arithmetic.convert_to, results, site.layer.output_infos))
+
+
+@rule(Kind)
+def compute_in_float(site: Site[Kind]) -> Replacement:
+    if not site.inputs or site.x.dtype is DataType.Float32 or isinstance(site.kind, _NOT_WRAPPED):
+        return None
+    if (backend := refusing_backend(site.layer, site.target)) is None:
+        return None
+    if site.x.dtype.is_quantized and not isinstance(site.kind, kinds.DetectionPostProcess):
+        site.builder.note(
+            f"{backend} lacks a form of {site.x.dtype.name} {site.kind.name}, so that is computed in float."
+        )
+    return in_float(site)
+
+
+@rule(kinds.Gather, kinds.GatherNd, kinds.ScatterNd)
+def narrow_indices(site: Site[Kind]) -> Replacement:
+    indices = site.inputs[1]
+    return site.rebuild() if indices.dtype is DataType.Signed64 and indices.is_constant else None
+
+
+@rule(kinds.Quantize)
+def requantize_through_float(site: Site[kinds.Quantize]) -> Replacement:
+    return site.rebuild(arithmetic.to_float(site.x)) if site.x.dtype.is_quantized and is_refused(site) else None
+
+
+def type_before_cast(x: Tensor) -> DataType | None:
+    """The type that x's values had, if they were cast and since then only moved."""
+    for _ in range(_MAX_CHAIN):
+        if not x.kind.copies_bytes or isinstance(x.kind, kinds.Pad | kinds.Constant):
+            break
+        x = x.operands[0]
+    return x.operands[0].dtype if isinstance(x.kind, kinds.Cast) else None
+
+
+@rule(kinds.Cast)
+def cancel_cast_round_trip(site: Site[kinds.Cast]) -> Replacement:
+    """Neighbouring layers that were each wrapped in casts."""
+    if site.x.dtype is not DataType.Signed32 or not isinstance(site.x.kind, kinds.Cast):
+        return None
+    source = site.x.operands[0]
+    whole = type_before_cast(source) in (DataType.Signed32, DataType.Boolean)
+    return source if whole and source.info == site.info else None
+
+
+@rule(kinds.Cast)
+def substitute_cast(site: Site[kinds.Cast]) -> Replacement:
+    x, result = site.x, site.info
+    if DataType.Boolean in (x.dtype, result.dtype) or not is_refused(site):
+        return None
+    if x.info == result:
+        return x
+    if result.dtype is DataType.Float32 and x.info.quantization == UNSCALED and not x.dtype.is_integer:
+        # Before 21.05 there is no Cast; later, Dequantize is no better supported for Float16.
+        return arithmetic.dequantize(x) if x.dtype.is_quantized or site.target.before("21.05") else None
+    if DataType.Float32 not in (x.dtype, result.dtype):
+        real = arithmetic.cast(x, DataType.Float32)
+        plain = result.dtype.is_quantized and result.quantization == UNSCALED
+        return site.rebuild(real, kind=kinds.Quantize() if plain else None)
+    if result.dtype.is_quantized and result.quantization == UNSCALED:
+        return site.rebuild(x, kind=kinds.Quantize())
+    return None
+
+
+RULES = (narrow_indices, requantize_through_float, cancel_cast_round_trip, substitute_cast, compute_in_float)
