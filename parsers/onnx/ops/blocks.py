@@ -63,9 +63,7 @@ def col2im(
 
 @operator("Crop")
 def crop(op: Op, x: Tensor, *, border: Shape, scale: Shape = ()) -> Tensor:
-    require(
-        x.rank == len(border) == 4 and len(scale) in (0, 2), "it needs an image, four borders and two sizes or none"
-    )
+    require(x.rank == len(border) == 4 and len(scale) in (0, 2), "it needs an image, 4 borders and 0 or 2 sizes")
     (left, top, right, bottom), (height, width) = border, x.shape[2:]
     rows, columns = scale or (height - top - bottom, width - left - right)
     inside = min(*border, rows, columns) >= 0 and top + rows <= height and left + columns <= width

@@ -1,0 +1,124 @@
+"""The fused float operators that ONNX Runtime's optimizer leaves in a model that it saves."""
+
+from __future__ import annotations
+
+from armconv.errors import require
+from armconv.graph import Shape
+from armconv.lowering import Tensor, arithmetic, matrices
+from armconv.parsers.onnx.ops.convolution import conv
+from armconv.parsers.onnx.ops.named_activations import named_activations
+from armconv.parsers.onnx.ops.normalization import normalize_layer
+from armconv.parsers.onnx.ops.quantized import MICROSOFT
+from armconv.parsers.onnx.registry import Op, operator
+
+
+def _activated(x: Tensor, name: str, *parameters: float) -> Tensor:
+    require(len(parameters) <= 2, f"no activation takes {len(parameters)} parameters")
+    return named_activations([name], parameters[:1], parameters[1:])[0](x) if name else x
+
+
+@operator("FusedConv", domain=MICROSOFT)
+def fused_conv(
+    op: Op,
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    residual: Tensor | None = None,
+    *,
+    activation: str = "",
+    activation_params: tuple[float, ...] = (),
+    auto_pad: str = "NOTSET",
+    dilations: Shape = (),
+    group: int = 1,
+    kernel_shape: Shape = (),
+    pads: Shape = (),
+    strides: Shape = (),
+) -> Tensor:
+    result = conv(
+        op,
+        x,
+        weights,
+        bias,
+        auto_pad=auto_pad,
+        dilations=dilations,
+        group=group,
+        kernel_shape=kernel_shape,
+        pads=pads,
+        strides=strides,
+    )
+    return _activated(result + residual if residual else result, activation, *activation_params)
+
+
+def _operand(x: Tensor, transposed: int, batch_second: int = 0) -> Tensor:
+    if x.rank == 1:
+        return x
+    x = x.move_axis(0, -2) if batch_second else x
+    return x.move_axis(-1, -2) if transposed else x
+
+
+@operator("FusedMatMul", domain=MICROSOFT)
+def fused_matmul(
+    op: Op,
+    a: Tensor,
+    b: Tensor,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+    transBatchA: int = 0,
+    transBatchB: int = 0,
+) -> Tensor:
+    return arithmetic.linear(matrices.matmul(_operand(a, transA, transBatchA), _operand(b, transB, transBatchB)), alpha)
+
+
+@operator("FusedGemm", domain=MICROSOFT)
+def fused_gemm(
+    op: Op,
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    activation: str = "",
+    activation_alpha: float | None = None,
+    activation_beta: float | None = None,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    product = fused_matmul(op, a, b, alpha=alpha, transA=transA, transB=transB)
+    result = product + arithmetic.linear(c, beta) if c else product
+    alphas, betas = ([] if value is None else [value] for value in (activation_alpha, activation_beta))
+    return named_activations([activation], alphas, betas)[0](result) if activation else result
+
+
+@operator("BiasGelu", "FastGelu", "Gelu", domain=MICROSOFT)
+def gelu(op: Op, x: Tensor, bias: Tensor | None = None) -> Tensor:
+    return arithmetic.gelu(x + bias if bias else x, approximate=op.type == "FastGelu")
+
+
+@operator("QuickGelu", domain=MICROSOFT)
+def quick_gelu(op: Op, x: Tensor, *, alpha: float = 1.702) -> Tensor:
+    return x * arithmetic.sigmoid(arithmetic.linear(x, alpha))
+
+
+@operator("SkipLayerNormalization", domain=MICROSOFT)
+def skip_layer_normalization(
+    op: Op,
+    x: Tensor,
+    skip: Tensor,
+    gamma: Tensor,
+    beta: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    epsilon: float = 1e-12,
+) -> list[Tensor]:
+    total = (x + bias if bias else x) + skip
+    return [*normalize_layer(total, -1, epsilon, gamma, beta, centre=op.type == "SkipLayerNormalization"), total]
+
+
+@operator("SkipSimplifiedLayerNormalization", domain=MICROSOFT)
+def skip_simplified_layer_normalization(
+    op: Op, x: Tensor, skip: Tensor, gamma: Tensor, bias: Tensor | None = None, *, epsilon: float = 1e-12
+) -> list[Tensor]:
+    return skip_layer_normalization(op, x, skip, gamma, None, bias, epsilon=epsilon)

@@ -1,0 +1,124 @@
+"""Products of 8-bit integers that give wider results. Arm NN has none, so they are computed in float."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from armconv.errors import require
+from armconv.graph import Array, DataType, Shape
+from armconv.lowering import Tensor, arithmetic, matrices
+from armconv.parsers.onnx.ops.convolution import conv
+from armconv.parsers.onnx.ops.quantized import MICROSOFT, dequantized, stored_values
+from armconv.parsers.onnx.registry import Op, operator
+
+DYNAMIC_NOTE = (
+    "Arm NN has no dynamic quantization, so those layers compute in float, without rounding their inputs. "
+    "armconv quantize makes them int8 with fixed scales."
+)
+
+
+def _centred(x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
+    return dequantized(x, x.builder.constant(1.0), zero, axis)
+
+
+def _integer_result(product: Tensor, *operands: Tensor) -> Tensor:
+    """An operand is float where `remove_dynamic_quantization` found that the result may be."""
+    if any(operand.dtype.is_float for operand in operands):
+        product.builder.note(DYNAMIC_NOTE)
+        return product
+    product.builder.note("Products of 8-bit integers are computed in float32, which is exact up to 2**24.")
+    # A fast convolution leaves rounding errors, which truncation would turn into whole steps.
+    return arithmetic.cast(arithmetic.round_half_even(product), DataType.Signed32)
+
+
+@operator("MatMulInteger")
+def matmul_integer(op: Op, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None) -> Tensor:
+    return _integer_result(matrices.matmul(_centred(a, a_zero, -2), _centred(b, b_zero, -1)), a, b)
+
+
+@operator("ConvInteger")
+def conv_integer(
+    op: Op,
+    x: Tensor,
+    weights: Tensor,
+    x_zero: Tensor | None = None,
+    weights_zero: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Shape = (),
+    group: int = 1,
+    kernel_shape: Shape = (),
+    pads: Shape = (),
+    strides: Shape = (),
+) -> Tensor:
+    product = conv(
+        op,
+        _centred(x, x_zero, 1),
+        _centred(weights, weights_zero, 0),
+        auto_pad=auto_pad,
+        dilations=dilations,
+        group=group,
+        kernel_shape=kernel_shape,
+        pads=pads,
+        strides=strides,
+    )
+    return _integer_result(product, x, weights)
+
+
+@operator("MatMulIntegerToFloat", domain=MICROSOFT)
+def matmul_integer_to_float(
+    op: Op,
+    a: Tensor,
+    b: Tensor,
+    a_scale: Tensor,
+    b_scale: Tensor,
+    a_zero: Tensor | None = None,
+    b_zero: Tensor | None = None,
+    bias: Tensor | None = None,
+) -> Tensor:
+    if a.dtype.is_float or b.dtype.is_float:
+        op.builder.note(DYNAMIC_NOTE)
+    product = matrices.matmul(dequantized(a, a_scale, a_zero, -2), dequantized(b, b_scale, b_zero, -1))
+    return product + bias if bias else product
+
+
+@operator("DynamicQuantizeMatMul", domain=MICROSOFT)
+def dynamic_quantize_matmul(
+    op: Op, a: Tensor, b: Tensor, b_scale: Tensor, b_zero: Tensor | None = None, bias: Tensor | None = None
+) -> Tensor:
+    return matmul_integer_to_float(op, a, b, op.builder.constant(1.0), b_scale, None, b_zero, bias)
+
+
+@operator("MatMulNBits", domain=MICROSOFT)
+def matmul_n_bits(
+    op: Op,
+    a: Tensor,
+    packed: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None = None,
+    groups: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    accuracy_level: int = 0,
+    bits: int = 4,
+) -> Tensor:
+    """`accuracy_level` only permits less accuracy than float32."""
+    require(bits in (2, 4, 8), f"weights of {bits} bits are not supported")
+    require(groups is None, "reordered weights (g_idx) are not supported")
+    scales = scales.reshape([N, -1])
+    if zeros is None:
+        zeros = op.builder.full(scales.shape, 2.0 ** (bits - 1))
+    elif not zeros.dtype.is_float:
+        zeros = op.builder.constant(_unpack(zeros.value.reshape(N, -1), bits)[:, : scales.shape[1]])
+    stored = op.builder.constant(_unpack(packed.value.reshape(N, -1), bits)[:, :K])
+    weights = dequantized(stored, scales, stored_values(zeros).reshape(scales.shape), 1, block_size)
+    return matrices.dense(a, weights, bias)
+
+
+def _unpack(rows: Array, bits: int) -> Array:
+    """The low bits of each byte come first."""
+    fields = rows[..., None] >> np.arange(0, 8, bits, dtype=np.uint8) & (2**bits - 1)
+    return np.reshape(fields, (len(rows), -1))

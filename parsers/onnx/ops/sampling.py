@@ -1,0 +1,192 @@
+"""Operators that read an image between its pixels."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from armconv.errors import require
+from armconv.graph import Array, DataType, Shape
+from armconv.lowering import Tensor, arithmetic, convolution, indexing, pooling, resampling, shaping
+from armconv.lowering.tensor import check_size
+from armconv.parsers.onnx.ops.convolution import check_groups, kernel_of, pad_pairs
+from armconv.parsers.onnx.registry import Op, operator
+
+_CUBIC_SLOPE = -0.75
+_MAX_CORNERS = 64
+_MAX_REGIONS = 1024
+_MAX_SAMPLES_PER_BIN = 64
+
+
+def _cubic_weights(share: Tensor) -> list[Tensor]:
+    """Keys' kernel at the four cells around a position that lies `share` past the second."""
+    rest = arithmetic.linear(share, -1, 1)
+
+    def near(distance: Tensor) -> Tensor:
+        slope = arithmetic.linear(distance, _CUBIC_SLOPE + 2, -_CUBIC_SLOPE - 3)
+        return arithmetic.linear(slope * arithmetic.square(distance), 1, 1)
+
+    far = arithmetic.linear(share * rest, _CUBIC_SLOPE)
+    return [far * rest, near(share), near(rest), far * share]
+
+
+def _neighbours(position: Tensor, mode: str) -> list[tuple[Tensor, Tensor]]:
+    """The cells along one axis that a position reads, with their weights."""
+    if mode == "nearest":
+        return [(arithmetic.round_half_even(position), position.like(1))]
+    below = arithmetic.floor(position)
+    share = position - below
+    weights = _cubic_weights(share) if mode == "cubic" else [arithmetic.linear(share, -1, 1), share]
+    return [(arithmetic.linear(below, 1, step), weight) for step, weight in enumerate(weights, 1 - len(weights) // 2)]
+
+
+def _reflected(position: Tensor, length: int, margin: float) -> Tensor:
+    """Mirrored at the ends, which lie `margin` beyond the outermost cells' centres."""
+    span = length - 1 + 2 * margin
+    if not span:
+        return position
+    phase = arithmetic.floor_mod(arithmetic.linear(position, 1, margin), 2 * span)
+    return arithmetic.linear(arithmetic.absolute(phase - span), -1, span - margin)
+
+
+def _cells(position: Tensor, length: int, mode: str, padding: str, margin: float) -> list[tuple[Tensor, Tensor]]:
+    """As `_neighbours`, with integer indices that are all inside the axis."""
+    if padding == "reflection":
+        position = _reflected(position, length, margin)
+    cells = []
+    for cell, weight in _neighbours(position, mode):
+        if padding == "reflection" and mode == "cubic":
+            cell = _reflected(cell, length, margin)
+        inside = arithmetic.clip(cell, 0, length - 1)
+        if padding == "zeros":
+            weight = weight * arithmetic.clip(arithmetic.linear(arithmetic.absolute(cell - inside), -1, 1), 0, 1)
+        cells.append((arithmetic.cast(inside, DataType.Signed32), weight))
+    return cells
+
+
+def _sample(x: Tensor, positions: Sequence[Tensor], mode: str, padding: str, margin: float = 0.0) -> Tensor:
+    """x [N, C, *spatial] at positions [N, P], one for each axis. Gives [N, P, C]."""
+    rows = x.move_axis(1, -1).reshape([-1, x.shape[1]])
+    axes = [_cells(at, length, mode, padding, margin) for at, length in zip(positions, x.shape[2:], strict=True)]
+    require(math.prod(map(len, axes)) <= _MAX_CORNERS, f"it interpolates between more than {_MAX_CORNERS} cells")
+    terms = []
+    for corner in itertools.product(*axes):
+        row = x.builder.constant(np.arange(x.shape[0]).reshape(-1, 1))
+        for (cell, _), length in zip(corner, x.shape[2:], strict=True):
+            row = row * length + cell
+        weight = functools.reduce(Tensor.__mul__, [weight for _, weight in corner])
+        terms.append(indexing.gather(rows, row) * shaping.unsqueeze(weight, [-1]))
+    return functools.reduce(Tensor.__add__, terms)
+
+
+@operator("GridSample")
+def grid_sample(
+    op: Op, x: Tensor, grid: Tensor, *, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros"
+) -> Tensor:
+    mode = mode.removeprefix("bi")
+    require(mode in ("nearest", "linear", "cubic"), f"the mode {mode!r} is not supported")
+    require(padding_mode in ("zeros", "border", "reflection"), f"the padding_mode {padding_mode!r} is not supported")
+    require(x.dtype.is_float, f"it samples floats, not {x.dtype.numpy}")
+    fits = grid.rank == x.rank > 2 and (grid.shape[0], grid.shape[-1]) == (x.shape[0], x.rank - 2)
+    require(fits, f"a grid of {list(grid.shape)} does not fit an input of {list(x.shape)}")
+    margin = 0.0 if align_corners else 0.5
+    coordinates = shaping.unstack(grid.reshape([x.shape[0], -1, x.rank - 2]), 2)[::-1]
+    positions = [
+        arithmetic.linear(coordinate + 1, (length - 1) / 2 + margin, -margin)
+        for coordinate, length in zip(coordinates, x.shape[2:], strict=True)
+    ]
+    return _sample(x, positions, mode, padding_mode, margin).move_axis(2, 1).reshape([*x.shape[:2], *grid.shape[1:-1]])
+
+
+@operator("DeformConv")
+def deform_conv(
+    op: Op,
+    x: Tensor,
+    weights: Tensor,
+    offsets: Tensor,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
+    *,
+    dilations: Shape = (),
+    group: int = 1,
+    kernel_shape: Shape = (),
+    offset_group: int = 1,
+    pads: Shape = (),
+    strides: Shape = (),
+) -> Tensor:
+    """Samples what each tap reads, and leaves the rest to a convolution of size 1."""
+    check_groups(x, weights, group)
+    kernel, count = kernel_of(weights, kernel_shape), x.rank - 2
+    axes = pooling.windows(x.shape[2:], kernel, strides, pad_pairs(pads, count), dilations)
+    sizes, taps, batch = [axis.count for axis in axes], math.prod(kernel), x.shape[0] * offset_group
+    fits = offsets.shape == (x.shape[0], offset_group * taps * count, *sizes) and x.shape[1] % offset_group == 0
+    require(fits, f"offsets of {list(offsets.shape)} do not fit an output of {sizes} in {offset_group} groups")
+    positions = []
+    for index, shift in enumerate(shaping.unstack(offsets.reshape([batch, taps, count, -1]), 2)):
+        tap, window = (np.indices(shape)[index].ravel() for shape in (kernel, sizes))
+        regular = np.add.outer(tap * axes[index].dilation, axes[index].starts[window])
+        positions.append((shift + regular).reshape([batch, -1]))
+    samples = _sample(x.reshape([batch, -1, *x.shape[2:]]), positions, "linear", "zeros")
+    if mask:
+        samples = samples * mask.reshape([*samples.shape[:2], 1])
+    columns = samples.move_axis(2, 1).reshape([x.shape[0], -1, math.prod(sizes)])
+    result = convolution.convolve(columns, weights.reshape([weights.shape[0], -1, 1]), bias, channels_first=True)
+    return result.reshape([*result.shape[:2], *sizes])
+
+
+@operator("RoiAlign")
+def roi_align(
+    op: Op,
+    x: Tensor,
+    regions: Tensor,
+    batch_indices: Tensor,
+    *,
+    coordinate_transformation_mode: str = "",
+    mode: str = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+) -> Tensor:
+    transformation = coordinate_transformation_mode or ("half_pixel" if op.opset >= 16 else "output_half_pixel")
+    known = transformation in ("half_pixel", "output_half_pixel")
+    require(known, f"the coordinate_transformation_mode {transformation!r} is not supported")
+    require(mode in ("avg", "max"), f"the mode {mode!r} is not supported")
+    fits = x.rank == 4 and regions.shape == (batch_indices.size, 4) and 0 < batch_indices.size <= _MAX_REGIONS
+    require(fits, f"it needs an image and 1 to {_MAX_REGIONS} regions, each with a batch index")
+    corners = regions.value * np.float32(spatial_scale) - np.float32(0.5 * (transformation == "half_pixel"))
+    starts, extents = corners[:, :2], corners[:, 2:] - corners[:, :2]
+    if transformation == "output_half_pixel":
+        extents = np.maximum(extents, 1)
+    crops = []
+    for index, start, extent in zip(batch_indices.ints(), starts, extents, strict=True):
+        crop = shaping.along(x, 0, index)
+        for axis, bins in ((1, output_height), (2, output_width)):
+            taps = _bin_taps(start[2 - axis], extent[2 - axis], bins, sampling_ratio, crop.shape[axis])
+            if mode == "max":
+                crop = functools.reduce(arithmetic.maximum, resampling.weighted_taps(crop, axis, taps))
+            else:
+                crop = resampling.resample(crop, {axis: resampling.Taps(taps.indices, taps.weights * 2 / taps.count)})
+        crops.append(crop)
+    return shaping.stack(crops, 0)
+
+
+def _bin_taps(start: Array, extent: Array, bins: int, ratio: int, length: int) -> resampling.Taps:
+    """Two taps for each sample in a bin. Samples more than a cell outside the image count as zero."""
+    samples = ratio if ratio > 0 else math.ceil(extent / bins)
+    require(
+        bins > 0 and samples <= _MAX_SAMPLES_PER_BIN, f"a bin may have {_MAX_SAMPLES_PER_BIN} samples a side at most"
+    )
+    check_size([bins, samples, 2], 8)
+    count = bins * max(samples, 1)
+    positions = start + (np.arange(count) + 0.5) * extent / count
+    taps = resampling.filter_taps(positions, length)
+    counted = (positions >= -1) & (positions <= length) & (samples > 0)
+    # Beyond the outermost centres, the first tap has all the weight.
+    beyond = (positions < 0) | (positions >= length - 1)
+    weights = np.where(beyond[:, None], [1, 0], taps.weights) * counted[:, None]
+    return resampling.Taps(taps.indices.reshape(bins, -1), weights.reshape(bins, -1))
