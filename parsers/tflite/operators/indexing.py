@@ -1,0 +1,137 @@
+"""Reading and writing at indices."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import tflite
+
+from armconv.errors import require
+from armconv.graph import DataType
+from armconv.layers import ComparisonOperation, ReduceOperation
+from armconv.lowering import Tensor, arithmetic, indexing, logic, matrices, reduction, shaping
+from armconv.lowering.tensor import check_size
+from armconv.parsers.tflite.call import Call, Reading, operator
+
+_SEGMENT_OPERATIONS = {
+    "UNSORTED_SEGMENT_SUM": ReduceOperation.Sum,
+    "UNSORTED_SEGMENT_PROD": ReduceOperation.Prod,
+    "UNSORTED_SEGMENT_MAX": ReduceOperation.Max,
+    "UNSORTED_SEGMENT_MIN": ReduceOperation.Min,
+}
+
+
+@operator("GATHER", reading=Reading.COPIED)
+def gather(op: Call) -> Tensor:
+    indices, options = op.indices(1), op.options(tflite.GatherOptions)
+    batch_dims = options.BatchDims() + (indices.rank if options.BatchDims() < 0 else 0)
+    require(0 <= batch_dims <= indices.rank, f"batch_dims of {options.BatchDims()} does not fit its indices")
+    return indexing.gather(op[0], indices, options.Axis(), batch_dims)
+
+
+@operator("GATHER_ND", reading=Reading.COPIED)
+def gather_nd(op: Call) -> Tensor:
+    return indexing.gather_nd(op[0], op.indices(1))
+
+
+@operator("EMBEDDING_LOOKUP", reading=Reading.COPIED)
+def embedding_lookup(op: Call) -> Tensor:
+    return indexing.gather(op[1], op.indices(0))
+
+
+@operator("ONE_HOT", reading=Reading.COPIED)
+def one_hot(op: Call) -> Tensor:
+    on, off, depth = op[2].reshape([]), op[3].reshape([]), op.integer(1)
+    require(depth >= 0, f"its depth cannot be {depth}")
+    return indexing.one_hot(op.indices(0), depth, on, off, op.options(tflite.OneHotOptions).Axis())
+
+
+@operator("REVERSE_SEQUENCE", reading=Reading.COPIED)
+def reverse_sequence(op: Call) -> Tensor:
+    x, options = op[0], op.options(tflite.ReverseSequenceOptions)
+    batch, time = x.axis(options.BatchDim()), x.axis(options.SeqDim())
+    order = [batch, time, *(axis for axis in range(x.rank) if axis not in (batch, time))]
+    positions, lengths = np.arange(x.shape[time]), op.indices(1).reshape([x.shape[batch], 1])
+    reversing = arithmetic.clip(lengths - positions, 0, 1)
+    sources = reversing * (lengths - (2 * positions + 1)) + positions
+    return indexing.gather(x.transpose(order), sources, 1, 1).transpose(np.argsort(order).tolist())
+
+
+def _neutral(rows: Tensor, operation: ReduceOperation) -> Tensor:
+    """What a segment without members holds."""
+    limits = np.finfo(np.float32) if rows.dtype.is_float else np.iinfo(np.int32)
+    extremes = {ReduceOperation.Max: limits.min, ReduceOperation.Min: limits.max}
+    return rows.like(np.asarray(extremes.get(operation, operation is ReduceOperation.Prod)))
+
+
+def _reduce_segments(data: Tensor, ids: Tensor, count: int, operation: ReduceOperation) -> Tensor:
+    """Combine the slices of `data` that have the same id. Those with a negative id are left out."""
+    require(data.shape[: ids.rank] == ids.shape, f"ids of {list(ids.shape)} do not fit data of {list(data.shape)}")
+    shape = [count, *data.shape[ids.rank :]]
+    check_size(shape, 8)
+    rows = data.reshape([ids.size, math.prod(shape[1:])])
+    neutral = _neutral(rows, operation)
+    if ids.is_constant:
+        padded = shaping.concat([rows, shaping.broadcast_to(neutral, [1, rows.shape[1]])], 0)
+        members = indexing.gather(padded, _members(ids, count))
+    else:
+        belongs = logic.compare(ids.reshape([1, -1]), ComparisonOperation.Equal, np.arange(count).reshape(-1, 1))
+        if operation is ReduceOperation.Sum and rows.dtype.is_float:
+            return matrices.matmul(arithmetic.to_float(belongs), rows).reshape(shape)
+        members = logic.select(shaping.unsqueeze(belongs, [-1]), rows, neutral)
+    return reduction.reduce(members, operation, [1]).reshape(shape)
+
+
+def _members(ids: Tensor, count: int) -> Tensor:
+    """A row of positions for each segment, filled up with the position after the last."""
+    flat = ids.value.ravel()
+    require((flat < count).all(), f"an index is outside its {count} places")
+    order = np.argsort(flat, kind="stable")[np.count_nonzero(flat < 0) :]
+    segments = flat[order]
+    places = np.arange(order.size) - np.searchsorted(segments, segments)
+    shape = (count, int(places.max(initial=0)) + 1)
+    check_size(shape)
+    table = np.full(shape, flat.size, np.int32)
+    table[segments, places] = order
+    return ids.builder.constant(table)
+
+
+@operator(*_SEGMENT_OPERATIONS)
+def unsorted_segments(op: Call) -> Tensor:
+    return _reduce_segments(op[0], op.indices(1), op.integer(2), _SEGMENT_OPERATIONS[op.name])
+
+
+@operator("SEGMENT_SUM")
+def segment_sum(op: Call) -> Tensor:
+    return _reduce_segments(op[0], op.indices(1), max(op.ints(1), default=-1) + 1, ReduceOperation.Sum)
+
+
+def _positions(indices: Tensor, sizes: list[int]) -> Tensor:
+    """From tuples along the last axis to positions in the flattened axes of these sizes."""
+    columns = shaping.unstack(indices, -1)
+    require(0 < len(columns) == len(sizes), f"indices of shape {list(indices.shape)} do not fit {sizes}")
+    require(not indices.is_constant or ((indices.value >= 0) & (indices.value < sizes)).all(), "an index is outside")
+    terms = [column * math.prod(sizes[axis + 1 :]) for axis, column in enumerate(columns)]
+    return sum(terms[1:], terms[0])
+
+
+@operator("SCATTER_ND", reading=Reading.STORED)
+def scatter_nd(op: Call) -> Tensor:
+    """Updates of one place add up."""
+    indices, updates, shape = op.indices(0), op[1], op.ints(2)
+    sizes = shape[: indices.shape[-1]]
+    numbers = arithmetic.to_float(updates) if updates.dtype is DataType.Boolean else updates
+    total = _reduce_segments(numbers, _positions(indices, sizes), math.prod(sizes), ReduceOperation.Sum).reshape(shape)
+    return total if numbers is updates else logic.compare(total, ComparisonOperation.Greater, 0)
+
+
+@operator("SPARSE_TO_DENSE", reading=Reading.COPIED)
+def sparse_to_dense(op: Call) -> Tensor:
+    """Each place reads the last value that names it, and otherwise the default, which is put first."""
+    shape = op.ints(1)
+    positions = _positions(op.indices(0).reshape([-1, len(shape)]), shape)
+    numbers = op.builder.constant(np.arange(1, positions.size + 1, dtype=np.float32))
+    last = arithmetic.relu(_reduce_segments(numbers, positions, math.prod(shape), ReduceOperation.Max))
+    choices = shaping.concat([op[3].reshape([1]), shaping.broadcast_to(op[2], positions.shape)], 0)
+    return indexing.gather(choices, arithmetic.cast(last, DataType.Signed32)).reshape(shape)
