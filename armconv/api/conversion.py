@@ -9,7 +9,9 @@ from typing import Unpack
 from armconv.api.bindings import Binding, describe_bindings
 from armconv.api.pipeline import Progress, compile_network, silent
 from armconv.api.sources import SourceOptions, open_source
+from armconv.api.verification import VerificationReport, prepare_original, verify_conversion
 from armconv.files import PathLike, check_destination, write_file
+from armconv.serializer import deserialize
 from armconv.targets import DEFAULT_RELEASE, Target
 from armconv.verification.readback import ReadBackCheck
 
@@ -28,6 +30,7 @@ class ConversionReport:
     notes: list[str]
     rewrites: dict[str, int]
     check: ReadBackCheck | None
+    verification: VerificationReport | None
 
 
 def convert(
@@ -37,17 +40,28 @@ def convert(
     target: str = DEFAULT_RELEASE,
     backend: str | None = None,
     optimize: bool = True,
+    fp16: bool = False,
     check: bool = True,
+    verify: bool = False,
     progress: Progress = silent,
     **options: Unpack[SourceOptions],
 ) -> ConversionReport:
-    """Convert a model to a .armnn file, by default beside it, or raise ConversionError and write nothing."""
+    """Convert a model to a .armnn file, by default beside it, or raise ConversionError and write nothing.
+
+    `check` compares the file with the graph as parsed, and `verify` with the source run by its own framework.
+    """
     goal = Target(target, backend)
     progress("reading")
     opened = open_source(source, **options)
     destination = opened.path.with_suffix(".armnn") if output is None else Path(output)
     check_destination(destination, opened.files)
-    compiled = compile_network(opened.build(), goal, optimize=optimize, check=check, progress=progress)
+    network = opened.build()
+    original = prepare_original(opened, network.copy()) if verify else None
+    compiled = compile_network(network, goal, optimize=optimize, check=check, fp16=fp16, progress=progress)
+    verification = None
+    if original:
+        progress("verifying")
+        verification = verify_conversion(opened, original, destination, deserialize(compiled.data))
     write_file(destination, compiled.data)
     return ConversionReport(
         source=str(opened.path),
@@ -62,4 +76,5 @@ def convert(
         notes=compiled.network.notes,
         rewrites=dict(compiled.rewrites),
         check=compiled.check,
+        verification=verification,
     )

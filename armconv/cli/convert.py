@@ -11,6 +11,7 @@ import click
 from armconv.cli import text
 from armconv.cli.command import finish, json_option
 from armconv.cli.options import PATH, source_options, target_options
+from armconv.cli.verify import show_verdict
 
 if TYPE_CHECKING:
     from armconv.api.conversion import ConversionReport
@@ -23,7 +24,9 @@ if TYPE_CHECKING:
 @source_options
 @target_options
 @click.option("--optimize/--no-optimize", default=True, help="Without it, only the rewrites that Arm NN needs.")
+@click.option("--fp16", is_flag=True, help="Store and compute in float16 where that is safe.")
 @click.option("--check/--no-check", default=True, help="Read the file back, run it and compare. On by default.")
+@click.option("--verify", is_flag=True, help="Also compare with the source's own framework.")
 @click.option("-v", "--verbose", is_flag=True, help="List the rewrites that fired.")
 @json_option
 def convert(model: Path, output: Path | None, verbose: bool, as_json: bool, **options: Any) -> None:
@@ -54,4 +57,6 @@ def show_conversion(report: ConversionReport, verbose: bool = False) -> None:
         text.show_table(["rewrite", "times"], sorted(report.rewrites.items()))
         text.say()
     text.show_notes(report.notes)
-    text.say(f"Checked: {report.check.compared}" if report.check else "Not checked: --no-check was given.")
+    text.say(f"Checked: {report.check.compared}." if report.check else "Not checked: --no-check was given.")
+    if report.verification:
+        show_verdict(report.verification)

@@ -50,11 +50,11 @@ class Checkpoint:
     def is_output(self) -> bool:
         return not self.written.layer.outputs
 
-    def __str__(self) -> str:
-        if self.is_output:
-            return f"the output {self.name!r}"
+    @property
+    def operator(self) -> str:
+        """The source's, if it is known."""
         layer = self.original.layer
-        return f"{self.name!r} ({layer.source.type if layer.source else layer.kind.name})"
+        return layer.source.type if layer.source else layer.kind.name
 
 
 def pair_outputs(original: Network, written: Network) -> list[Checkpoint]:

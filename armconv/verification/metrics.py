@@ -45,6 +45,12 @@ def finite(values: Array) -> Array:
     return values if np.isfinite(values).all() else np.where(np.isfinite(values), values, 0)
 
 
+def class_count(info: TensorInfo) -> int:
+    """Of a tensor such as [batch, classes] or [1, classes, 1, 1], and otherwise 0."""
+    sizes = [size for size in info.shape[1:] or info.shape if size > 1]
+    return sizes[0] if len(sizes) == 1 and (info.dtype.is_float or info.is_scaled) else 0
+
+
 class Tally:
     """Gathers the metrics of one tensor, a sample at a time. `info` is that of the tensor under test."""
 
@@ -59,7 +65,7 @@ class Tally:
         expected, actual = expected.ravel(), actual.ravel()
         for start in range(0, expected.size, _CHUNK):
             self._add_chunk(*(side[start : start + _CHUNK].astype(np.float64) for side in (expected, actual)))
-        if classes := self._class_count():
+        if classes := class_count(self._info):
             expected, actual = expected.reshape(-1, classes), actual.reshape(-1, classes)
             # Any of several classes that share the best expected score is right.
             chosen = np.take_along_axis(expected, actual.argmax(1)[:, None], 1)[:, 0]
@@ -75,12 +81,6 @@ class Tally:
         self._response += float(actual @ actual)
         self._product += float(expected @ actual)
         self._noise += float(error @ error)
-
-    def _class_count(self) -> int:
-        """Of a tensor such as [batch, classes] or [1, classes, 1, 1], and otherwise 0."""
-        shape = self._info.shape
-        sizes = [size for size in shape[1:] or shape if size > 1]
-        return sizes[0] if len(sizes) == 1 and (self._info.dtype.is_float or self._info.is_scaled) else 0
 
     def metrics(self) -> Metrics:
         norms = math.sqrt(self._signal) * math.sqrt(self._response)

@@ -111,5 +111,5 @@ class _Comparison:
     def _describe(self, fault: Step) -> str:
         point = fault.checkpoint
         limit = self._tracer.limit(point).describe(point.written.info)
-        where = f"first at {point}: {fault.describe()} (limit: {limit})"
+        where = f"first at {point.name!r} ({point.operator}): {fault.describe()} (limit: {limit})"
         return f"the file, read back, differs from the graph as parsed, {where}"

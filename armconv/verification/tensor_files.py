@@ -95,13 +95,17 @@ def open_tensor(path: Path, info: TensorInfo) -> Stored:
     if suffix != ".npy" and path.stat().st_size > _MAX_BYTES:
         raise UsageError(f"{path} is larger than the limit of 2 GiB; .npy files have no limit")
     if suffix in _TEXT_SUFFIXES:
-        return Stored(str(path), info.shape, info.dtype.numpy, lambda: _read_text(path, info))
+        return open_text(path, info)
     if suffix in _RAW_SUFFIXES:
         return Stored(str(path), info.shape, info.dtype.numpy, lambda: _read_raw(path, info))
     read = _map_npy if suffix == ".npy" else _read_onnx
     with _reading(path):
         values = read(path)
     return Stored(str(path), values.shape, values.dtype, lambda: read(path))
+
+
+def open_text(path: Path, info: TensorInfo) -> Stored:
+    return Stored(str(path), info.shape, info.dtype.numpy, lambda: _read_text(path, info))
 
 
 def _map_npy(path: Path) -> Array:

@@ -43,11 +43,18 @@ class Step:
     def describe(self) -> str:
         """The worst element, at its index in the source's layout."""
         place = self.checkpoint.written
-        if self.expected.size != self.actual.size:
-            return f"its shape is {list(place.source_shape)}, but should be {list(self.expected.shape)}"
-        expected, actual = place.to_source(self.expected), place.to_source(self.actual)
-        index = np.unravel_index(absolute_error(expected, actual).argmax(), expected.shape)
-        return f"element {list(map(int, index))} is {actual[index]:.6g}, but should be {expected[index]:.6g}"
+        fits = self.expected.size == self.actual.size
+        return describe_difference(
+            place.to_source(self.expected) if fits else self.expected, place.to_source(self.actual)
+        )
+
+
+def describe_difference(expected: Array, actual: Array) -> str:
+    if expected.shape != actual.shape:
+        return f"its shape is {list(actual.shape)}, but should be {list(expected.shape)}"
+    index = np.unravel_index(absolute_error(expected, actual).argmax(), expected.shape)
+    found, wanted = (f"{side[index]:.6g}" if side.dtype.kind == "f" else side[index] for side in (actual, expected))
+    return f"element {list(map(int, index))} is {found}, but should be {wanted}"
 
 
 def recode(stored: Array, source: TensorInfo, target: TensorInfo) -> Array:

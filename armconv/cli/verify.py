@@ -1,0 +1,92 @@
+"""armconv verify."""
+
+from __future__ import annotations
+
+import functools
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from armconv.cli import text
+from armconv.cli.command import finish, json_option
+from armconv.cli.options import PATH, source_options
+from armconv.cli.sample_options import named_paths, sample_options
+
+if TYPE_CHECKING:
+    from armconv.api.verification import VerificationReport
+    from armconv.verification.samples import SampleOptions
+
+
+@click.command()
+@click.argument("files", type=PATH, nargs=-1, metavar="MODEL [WEIGHTS] FILE.armnn")
+@sample_options()
+@click.option("--rtol", type=float, metavar="R", help="Instead of the default limits: |error| <= A + R * |expected|.")
+@click.option("--atol", type=float, metavar="A", help="See --rtol. In real values, for quantized outputs too.")
+@click.option("--layers", "all_layers", is_flag=True, help="Show the error of every layer.")
+@click.option("--report", type=PATH, metavar="OUT.html", help="Write a page with the verdict and a plot.")
+@click.option("--junit", type=PATH, metavar="OUT.xml", help="Write the result for a CI server.")
+@click.option("--save-case", type=PATH, metavar="DIR", help="Write inputs and expected outputs, to run on a device.")
+@click.option(
+    "--actual",
+    multiple=True,
+    metavar="[NAME=]PATH",
+    callback=named_paths,
+    help="Also compare the outputs that a device returned for the same inputs. Repeatable.",
+)
+@source_options
+@json_option
+def verify(files: tuple[Path, ...], samples: SampleOptions, all_layers: bool, as_json: bool, **options: Any) -> None:
+    """Compare a .armnn file with its source, run by the source's own framework.
+
+    On a mismatch it names the first layer that diverges, and exits with status 1. Input shapes and cuts are taken
+    from the file unless you give them.
+
+    \b
+    Examples:
+      armconv verify model.onnx model.armnn
+      armconv verify deploy.prototxt net.caffemodel net.armnn --input photos --bgr --report out.html
+      armconv verify model.tflite model.armnn --input case --actual case
+    """
+    if len(files) not in (2, 3):
+        raise click.UsageError("give the source model, its weights if it is Caffe's, and the .armnn file")
+    from armconv.api import verification
+
+    with text.stages() as progress:
+        report = verification.verify(
+            files[0],
+            files[-1],
+            weights=files[1] if len(files) == 3 else None,
+            inputs=samples.inputs,
+            samples=samples.count,
+            seed=samples.seed,
+            input_ranges=samples.ranges,
+            mean=samples.mean,
+            std=samples.std,
+            bgr=samples.bgr,
+            progress=progress,
+            **options,
+        )
+    finish(report, as_json, functools.partial(_show, all_layers=all_layers), 0 if report.passed else 1)
+
+
+def _show(report: VerificationReport, all_layers: bool) -> None:
+    from armconv.report import verification as tables
+
+    if all_layers:
+        text.show_table(tables.LAYER_HEADINGS, map(tables.layer_row, report.layers))
+        text.say()
+    for heading, results in (("output", report.results), ("on the device", report.device_results)):
+        if results:
+            text.show_table([heading, *tables.OUTPUT_HEADINGS[1:]], map(tables.output_row, results))
+            text.show_notes(tables.remarks(results))
+            text.say()
+    show_verdict(report)
+
+
+def show_verdict(report: VerificationReport) -> None:
+    from armconv.report.verification import verdict
+
+    for warning in report.warnings:
+        text.warn(f"Warning: {warning}")
+    text.say(verdict(report))

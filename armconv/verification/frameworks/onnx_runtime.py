@@ -1,0 +1,121 @@
+"""Runs ONNX models on ONNX Runtime, with its optimizations off."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnxruntime.capi import onnxruntime_pybind11_state as states
+
+from armconv.graph import Array, Layer
+from armconv.parsers.cutting import needed_nodes, producers_of
+from armconv.parsers.onnx.files import _parse as parse_model
+from armconv.parsers.onnx.graphs import captured_names
+from armconv.parsers.source import Node, SourceModel
+from armconv.verification.frameworks.base import Framework
+from armconv.verification.limits import Precision
+
+_FATAL_ONLY = 4
+_CARRY_INTEGERS = ("Cast", "ConvInteger", "MatMulInteger", "Mul")
+
+
+class OnnxRuntime(Framework):
+    title = f"ONNX Runtime {onnxruntime.__version__}"
+    errors = (
+        RuntimeError,
+        ValueError,
+        *(kind for kind in vars(states).values() if isinstance(kind, type) and issubclass(kind, Exception)),
+    )
+
+    def __init__(self, model: SourceModel) -> None:
+        super().__init__(model)
+        self._path = model.files[0]
+        # Read again, as the parser has rearranged its own copy.
+        self._model = parse_model(self._path)
+        graph = self._model.graph
+        self._nodes = [
+            Node(node.op_type, node.name or node.output[0], [*node.input, *captured_names(node)], node.output, node)
+            for node in graph.node
+            if node.output
+        ]
+        self._own_producers = producers_of(self._nodes)
+        self._types = _element_types(graph)
+        casts = (field.i for node in graph.node if node.op_type == "Cast" for field in node.attribute)
+        self._is_half = onnx.TensorProto.FLOAT16 in (*self._types.values(), *casts)
+        self._unscaled, self._rounding = self._find_dynamic_quantization()
+        self._last: tuple[Sequence[str], Any] | None = None
+
+    def _find_dynamic_quantization(self) -> tuple[set[str], set[str]]:
+        """The tensors that still lack a scale found at run time, and the nodes that round to such a scale."""
+        unscaled: set[str] = set()
+        rounding: set[str] = set()
+        for node in self._nodes:
+            count = sum(name in unscaled for name in node.inputs)
+            if count or node.operator.startswith("DynamicQuantize"):
+                rounding.add(node.name)
+            applies_scale = node.operator == "Mul" and count == 2
+            carries = count and node.operator in _CARRY_INTEGERS and not applies_scale
+            if carries or node.operator == "DynamicQuantizeLinear":
+                unscaled.update(node.outputs)
+        return unscaled, rounding
+
+    def offers(self, name: str) -> bool:
+        node = self._own_producers.get(name)
+        wraps = node is None or "Sequence" in node.operator or node.operator == "Optional"
+        return not wraps and name not in self._unscaled
+
+    def precision(self, layer: Layer) -> Precision:
+        if layer.source and layer.source.name in self._rounding:
+            return Precision.APPROXIMATE
+        return max(super().precision(layer), Precision.FLOAT16 if self._is_half else Precision.FLOAT32)
+
+    def run(self, feeds: Mapping[str, Array], names: Sequence[str]) -> Sequence[Array]:
+        if feeds.keys() - self._types.keys():
+            self._types = _element_types(onnx.shape_inference.infer_shapes(self._model).graph)
+        typed = {name: self._as_declared(name, values) for name, values in feeds.items()}
+        if self._last is None or self._last[0] != names:
+            self._last = None
+            self._last = names, self._session(typed, names)
+        results = self._last[1].run(list(names), typed)
+        return list(map(np.asarray, results))
+
+    def _as_declared(self, name: str, values: Array) -> Array:
+        element_type = self._types.get(name)
+        return values.astype(onnx.helper.tensor_dtype_to_np_dtype(element_type), copy=False) if element_type else values
+
+    def _session(self, feeds: Mapping[str, Array], names: Sequence[str]) -> Any:
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.log_severity_level = _FATAL_ONLY
+        options.enable_cpu_mem_arena = False
+        options.intra_op_num_threads = 1
+        folder = str(self._path.resolve().parent)
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+        data = self._cut(feeds, names).SerializeToString()
+        return onnxruntime.InferenceSession(data, options, ["CPUExecutionProvider"], enable_fallback=False)
+
+    def _cut(self, feeds: Mapping[str, Array], names: Sequence[str]) -> onnx.ModelProto:
+        model = onnx.ModelProto()
+        model.CopyFrom(self._model)
+        graph, whole = model.graph, self._model.graph
+        for field in ("node", "input", "output", "value_info"):
+            graph.ClearField(field)  # type: ignore[arg-type]
+        graph.node.extend(node.record for node in needed_nodes(self._own_producers, names, feeds))
+        for node in graph.node:
+            # Of a node with several results, one may be fed while another is needed.
+            node.output[:] = [f"{name}/replaced" if name in feeds else name for name in node.output]
+        for name, values in feeds.items():
+            element_type = onnx.helper.np_dtype_to_tensor_dtype(values.dtype)
+            graph.input.append(onnx.helper.make_tensor_value_info(name, element_type, values.shape))
+        weights = {tensor.name for tensor in whole.initializer} - feeds.keys()
+        graph.input.extend(value for value in whole.input if value.name in weights)
+        graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+        return model
+
+
+def _element_types(graph: onnx.GraphProto) -> dict[str, int]:
+    declared = {value.name: value.type.tensor_type.elem_type for value in (*graph.value_info, *graph.input)}
+    return {tensor.name: tensor.data_type for tensor in graph.initializer} | declared

@@ -1,0 +1,72 @@
+"""Runs Caffe models on OpenCV, as Caffe itself has no package."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+from google.protobuf import text_format
+
+from armconv.files import read_file
+from armconv.graph import Array
+from armconv.parsers.caffe.schema import NET
+from armconv.parsers.cutting import needed_nodes
+from armconv.parsers.messages import enum_name, is_text
+from armconv.parsers.source import Node, SourceModel
+from armconv.verification.frameworks.base import Framework
+
+if not hasattr(cv2.dnn, "readNetFromCaffe"):
+    raise ImportError(f"version {cv2.__version__} has no Caffe reader")
+
+
+class OpenCv(Framework):
+    title = f"OpenCV {cv2.__version__}"
+    errors = (cv2.error,)
+    keeps_rank = False
+
+    def __init__(self, model: SourceModel) -> None:
+        super().__init__(model)
+        self._model = model
+        self._weights = b"" if is_text(model.files[-1]) else read_file(model.files[-1])
+        cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+
+    def run(self, feeds: Mapping[str, Array], names: Sequence[str]) -> Sequence[Array]:
+        taps = {f"armconv_tap_{position}": name for position, name in enumerate(names)}
+        buffers = (np.frombuffer(data, np.uint8) for data in (self._prototxt(feeds, taps), self._weights) if data)
+        net = cv2.dnn.readNetFromCaffe(*buffers)
+        net.enableFusion(False)
+        net.enableWinograd(False)
+        for name, values in feeds.items():
+            # Without this, the last of three axes would become the channels of a picture.
+            net.setInput(cv2.Mat(np.ascontiguousarray(values, np.float32), wrap_channels=False), name)
+        return [np.array(values) for values in net.forward(list(taps))]
+
+    def _prototxt(self, feeds: Mapping[str, Array], taps: Mapping[str, str]) -> bytes:
+        """The needed layers, none in place. OpenCV gives results by layer name, so each wanted blob gets a layer."""
+        net = NET.root(text=True)
+        net.input.extend(feeds)
+        needed = set(needed_nodes(self.producers, list(taps.values()), feeds))
+        for node in (node for node in self._model.nodes if node in needed):
+            _add_layer(net, node, [f"{name}/replaced" if name in feeds else name for name in node.outputs])
+        for tap, name in taps.items():
+            net.layer.add(name=tap, type="Power", bottom=[name], top=[tap])
+        return text_format.MessageToString(net).encode()
+
+
+def _add_layer(net: Any, node: Node, tops: Sequence[str]) -> None:
+    layer = net.layer.add()
+    layer.MergeFromString(node.record.params.SerializeToString())
+    layer.bottom[:], layer.top[:] = node.inputs, tops
+    # OpenCV knows only the forks' spelling.
+    if layer.pooling_param.HasField("round_mode"):
+        layer.pooling_param.ceil_mode = enum_name(layer.pooling_param, "round_mode") == "CEIL"
+        layer.pooling_param.ClearField("round_mode")
+    # It ignores k, which can be taken out: (k + a s) ^ -b = k ^ -b (1 + a s / k) ^ -b.
+    lrn = layer.lrn_param
+    if layer.type == "LRN" and lrn.k not in (0, 1) and enum_name(lrn, "norm_region") == "ACROSS_CHANNELS":
+        lrn.alpha, layer.top[0] = lrn.alpha / lrn.k, f"{tops[0]}/unscaled"
+        scaling = net.layer.add(name=layer.top[0], type="Power", bottom=layer.top, top=tops)
+        scaling.power_param.scale = lrn.k**-lrn.beta
+        lrn.ClearField("k")
