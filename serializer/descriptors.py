@@ -67,7 +67,9 @@ def _derived_fields(layer: Layer) -> Values:
         case kinds.Splitter():
             return {"_views": _origins(1, kind.origins), "_sizes": _views(kind.sizes)}
         case kinds.Stack():
-            return {"_input_shape": layer.input_infos[0].shape}
+            return {"_axis": kind.axis, "_input_shape": layer.input_infos[0].shape}
+        case kinds.Reshape():
+            return {"_shape": kind.shape}
         case kinds.FullyConnected():
             return {"_constant": all(isinstance(producer.kind, kinds.Constant) for producer in layer.producers[1:])}
         case kinds.StandIn():
@@ -88,6 +90,11 @@ def _restored_fields(kind: type[Kind], values: Values, outputs: Sequence[TensorI
         }
     if kind is kinds.Splitter:
         return {"origins": _vectors(values["_views"]["_origins"]), "sizes": _vectors(values["_sizes"])}
+    # Arm NN's own parsers put negative numbers into these two unsigned fields.
+    if kind is kinds.Stack:
+        return {"axis": (values["_axis"] + outputs[0].rank * (values["_axis"] >= 2**31)) % 2**32}
+    if kind is kinds.Reshape:
+        return {"shape": values["_shape"] if 0 < max(values["_shape"], default=0) < 2**31 else outputs[0].shape}
     if kind is kinds.StandIn:
         return {"results": tuple(outputs)}
     if kind is kinds.Fill or (kind is kinds.ScatterNd and not values["input_enabled"]):
@@ -95,6 +102,11 @@ def _restored_fields(kind: type[Kind], values: Values, outputs: Sequence[TensorI
     if issubclass(kind, FloatLstm):
         return {"activation": kinds.LstmActivation(values["_activation"])}
     return {}
+
+
+def unused_parameters(kind: Kind) -> Sequence[str]:
+    """What the loader demands although nothing reads it."""
+    return ["cell_to_input"] if isinstance(kind, kinds.Lstm) and not (kind.cifg or kind.peephole) else []
 
 
 def check_concat_origins(layer: Layer, values: Values) -> None:

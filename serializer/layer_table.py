@@ -39,12 +39,15 @@ class Row:
     embedded: tuple[str, ...] = ()
     grouped: bool = False
 
+    @property
+    def is_bindable(self) -> bool:
+        return self.kind in (kinds.Input, kinds.Output)
+
     @cached_property
     def table(self) -> Table:
-        bindable = self.kind in (kinds.Input, kinds.Output)
         tensors = [Field(name, CONST_TENSOR) for name in self.embedded]
         return Table(
-            Field("base", BINDABLE_BASE if bindable else LAYER_BASE),
+            Field("base", BINDABLE_BASE if self.is_bindable else LAYER_BASE),
             *([Field("descriptor", Table(*self.descriptor))] if self.descriptor else []),
             *([Field("parameters", Table(*tensors))] if self.grouped else tensors),
         )
@@ -136,7 +139,7 @@ ROWS = (
     Row(kinds.Output, 11, 3),
     Row(kinds.Permute, 12, 10, (Field("mappings", _U32S),)),
     Row(kinds.Pooling2d, 13, 4, _POOLING_2D),
-    Row(kinds.Reshape, 14, 5, (Field("shape", _U32S),)),
+    Row(kinds.Reshape, 14, 5, (Field("_shape", _U32S),)),
     Row(kinds.Softmax, 15, 6, (Field("beta", F32), Field("axis", I32, -1))),
     Row(kinds.SpaceToBatchNd, 16, 13, (Field("block_shape", _U32S), Field("pads", PAIRS), _NHWC)),
     Row(kinds.Division, 17, 15),
@@ -168,7 +171,7 @@ ROWS = (
     Row(kinds.Prelu, 43, 41),
     Row(kinds.TransposeConvolution2d, 44, 42, (*_PADS_2D, *_STRIDES_2D, _BIAS, _NCHW), _WEIGHTS),
     Row(kinds.Resize, 45, 43, (*_fields("size.0 size.1", U32), Field("method", kinds.ResizeMethod), *_SAMPLING)),
-    Row(kinds.Stack, 46, 44, (*_fields("axis count", U32), Field("_input_shape", _U32S))),
+    Row(kinds.Stack, 46, 44, (*_fields("_axis count", U32), Field("_input_shape", _U32S))),
     Row(kinds.Abs, 47, 46),
     Row(kinds.ArgMinMax, 48, 47, (Field("function", kinds.ArgMinMaxFunction), Field("axis", I32))),
     Row(kinds.Slice, 49, 48, _fields("begin size", _U32S)),

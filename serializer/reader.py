@@ -3,37 +3,52 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from armconv import layers as kinds
 from armconv.errors import MALFORMED, ConversionError, require
-from armconv.graph import DataType, InputSlot, Kind, Layer, Network, OutputSlot, Quantization, TensorInfo
-from armconv.serializer import descriptors, schema
+from armconv.graph import DataType, Kind, Layer, Network, TensorInfo
+from armconv.layers.recurrent import LstmFamily
+from armconv.serializer import descriptors, quirks, schema, tensors
 from armconv.serializer.codec import Decoder, Values
-from armconv.serializer.layer_table import ROW_OF_TAG, Row
-
-_SUPERSEDED_TYPES = {2: DataType.QAsymmU8, 5: DataType.QSymmS16}
+from armconv.serializer.layer_table import ROW_OF_TAG, WEIGHTS_MAY_BE_INPUTS, Row
+from armconv.serializer.quirks import Quirk, Quirks
+from armconv.serializer.reconciling import reconcile
 
 
 def deserialize(data: bytes | memoryview) -> Network:
-    """The network in a file, not yet validated. Its weights are views of `data`."""
+    """The network in a file, not yet validated. Its weights are views of `data`, and the listed layers come first."""
+    return deserialize_with_quirks(data)[0]
+
+
+def deserialize_with_quirks(data: bytes | memoryview) -> tuple[Network, Quirks]:
     try:
         return _Reader(Decoder(memoryview(data))).read()
     except MALFORMED as error:
         raise ConversionError(f"this is no .armnn file, or a damaged one ({error})") from error
 
 
-def _tensor_info(values: Values) -> TensorInfo:
-    dtype = _SUPERSEDED_TYPES.get(values["type"]) or DataType(values["type"])
-    shape = (1,) if values["dimensionality"] == schema.SCALAR_DIMENSIONALITY else values["dimensions"]
-    require(values["dimensionality"] and shape and all(shape), "a tensor has no static shape")
-    if values["scales"] and (dtype.is_quantized or dtype is DataType.Signed32):
-        return TensorInfo(shape, dtype, Quantization(values["scales"], axis=values["axis"]))
-    # Arm NN writes a scale of 0 for a tensor that has none.
-    if dtype.is_quantized or (dtype is DataType.Signed32 and values["scale"]):
-        return TensorInfo(shape, dtype, Quantization(values["scale"], values["offset"]))
-    return TensorInfo(shape, dtype)
+class _Record(NamedTuple):
+    """One listed layer: its row, its own table, and its LayerBase."""
+
+    row: Row
+    values: Values
+    base: Values
+
+    @property
+    def inputs(self) -> Sequence[Values]:
+        return self.base["inputs"] or ()
+
+    @property
+    def outputs(self) -> list[Values]:
+        return [slot["info"] for slot in self.base["outputs"] or ()]
+
+    @property
+    def embedded(self) -> Values:
+        holder = self.values["parameters"] if self.row.grouped else self.values
+        return {role: holder[role] for role in self.row.embedded if holder[role]}
 
 
 class _Reader:
@@ -42,86 +57,124 @@ class _Reader:
         self._network = Network()
         self._graph = decoder.table(schema.GRAPH, decoder.follow(0))
         self._features = self._graph["features"] or {}
+        self._by_index: dict[int, Layer] = {}
+        self._bound_names: set[tuple[type[Kind], str]] = set()
 
-    def read(self) -> Network:
+    def read(self) -> tuple[Network, Quirks]:
         require(self._graph["layers"], "this is no .armnn file: it lists no layers")
-        records = [self._record(entry) for entry in self._graph["layers"]]
-        layers = [self._layer(position, *record) for position, record in enumerate(records)]
-        for layer, (row, values, base) in zip(layers, records, strict=True):
-            self._connect(layer, base["inputs"] or (), layers)
-            self._attach_embedded(layer, values["parameters"] if row.grouped else values)
+        records = {self._add_layer(record): record for record in map(self._record, self._graph["layers"])}
+        for layer, record in records.items():
+            self._connect(layer, record.inputs)
+            self._attach_embedded(layer, record.embedded)
+        self._check_listed(self._network.inputs, self._graph["input_ids"])
+        self._check_listed(self._network.outputs, self._graph["output_ids"])
+        scalars = {layer for layer, record in records.items() if any(map(tensors.is_scalar, record.outputs))}
+        found = reconcile(self._network, scalars)
+        for position, (layer, record) in enumerate(records.items()):
             if isinstance(layer.kind, kinds.Concat):
-                descriptors.check_concat_origins(layer, values["descriptor"])
-        self._check_listed(self._network.inputs, self._graph["input_ids"], layers)
-        self._check_listed(self._network.outputs, self._graph["output_ids"], layers)
-        return self._network
+                descriptors.check_concat_origins(layer, record.values["descriptor"])
+            found += [(layer, quirk) for quirk in self._quirks(position, layer, record)]
+        return self._network, found
 
-    def _record(self, entry: Values) -> tuple[Row, Values, Values]:
+    def _record(self, entry: Values) -> _Record:
         require(entry["tag"] in ROW_OF_TAG, f"it has a layer of an unknown kind, number {entry['tag']}")
         row = ROW_OF_TAG[entry["tag"]]
         values = self._decoder.table(row.table, entry["layer"])
-        return row, values, values["base"].get("base") or values["base"] if values["base"] else {}
+        return _Record(row, values, values["base"]["base"] if row.is_bindable else values["base"])
 
-    def _layer(self, position: int, row: Row, values: Values, base: Values) -> Layer:
-        require(base["index"] == position, f"the layer at position {position} has the index {base['index']}")
-        outputs = [_tensor_info(slot["info"]) for slot in base["outputs"] or ()]
-        kind: Kind
-        if row.kind is kinds.Constant:
-            kind = self._constant(values["value"])
-        elif row.kind is kinds.Input or row.kind is kinds.Output:
-            kind = row.kind(values["base"]["binding_id"])
-        else:
-            require(values.get("descriptor", True), f"the {row.kind.__name__} layer {base['name']!r} has no descriptor")
-            kind = descriptors.make_kind(row, values.get("descriptor", {}), outputs)
+    def _add_layer(self, record: _Record) -> Layer:
+        outputs = list(map(tensors.read_info, record.outputs))
+        kind = self._kind(record, outputs)
+        # A count is checked before anything is made that many times.
         stated = getattr(kind, "count", getattr(kind, "input_count", 0))
-        fits = len(outputs) == kind.output_count and stated <= len(base["inputs"] or ()) <= len(kind.input_names)
-        require(fits, f"the {kind.name} layer {base['name']!r} has the wrong number of slots")
-        layer = self._network.add(kind, name=base["name"] or "")
+        fits = len(outputs) == kind.output_count and stated <= len(record.inputs) <= len(kind.input_names)
+        require(fits, f"the {kind.name} layer {record.base['name']!r} has the wrong number of slots")
+        layer = self._network.add(kind, name=self._name(kind, record.base["name"] or ""))
         for slot, info in zip(layer.outputs, outputs, strict=True):
             slot.info = info
+        index = record.base["index"]
+        require(self._by_index.setdefault(index, layer) is layer, f"two layers have the index {index}")
         return layer
 
-    def _constant(self, values: Values) -> kinds.Constant:
-        info = _tensor_info(values["info"])
-        require(
-            values["payload_tag"] == schema.PAYLOAD_TAGS[info.dtype.numpy.itemsize], f"{info} has the wrong payload"
-        )
-        stored = np.dtype("uint8") if info.dtype is DataType.Boolean else info.dtype.numpy
-        value = self._decoder.array(values["payload"]["data"], stored)
-        require(value.size == info.size, f"a constant of {info} holds {value.size} values")
-        return kinds.Constant(value.astype(info.dtype.numpy, copy=False).reshape(info.shape), info)
+    def _kind(self, record: _Record, outputs: Sequence[TensorInfo]) -> Kind:
+        row, values, base = record
+        if row.kind is kinds.Constant:
+            constant = tensors.read_constant(self._decoder, values["value"])
+            # The output slot's quantization is the one that counts.
+            same = (constant.info.size, constant.info.dtype) == (outputs[0].size, outputs[0].dtype)
+            require(same or outputs[0].dtype is DataType.Signed64, f"a constant of {constant.info} gives {outputs[0]}")
+            return kinds.Constant(constant.value.reshape(outputs[0].shape), outputs[0]) if same else constant
+        if row.kind is kinds.Input or row.kind is kinds.Output:
+            return row.kind(values["base"]["binding_id"])
+        descriptor = values.get("descriptor", {})
+        require(descriptor is not None, f"the {row.kind.__name__} layer {base['name']!r} has no descriptor")
+        return descriptors.make_kind(row, descriptor, outputs)
 
-    def _connect(self, layer: Layer, slots: Sequence[Values], layers: Sequence[Layer]) -> None:
+    def _name(self, kind: Kind, written: str) -> str:
+        """Arm NN lets bindings share a name, or have none, but here they are fed and fetched by it."""
+        if not isinstance(kind, kinds.Input | kinds.Output):
+            return written
+        name = written
+        if not written or (type(kind), written) in self._bound_names:
+            name = f"{written or kind.name.lower()}_{kind.binding_id}"
+            self._network.note(f"The {kind.name} with the binding id {kind.binding_id} is now called {name!r}.")
+        self._bound_names.add((type(kind), name))
+        return name
+
+    def _connect(self, layer: Layer, slots: Sequence[Values]) -> None:
         for values in slots:
             producer, index = values["connection"]
-            source: OutputSlot = layers[producer].outputs[index]
-            if values["overridden"] and (info := _tensor_info(values["info"])) != source.info:
+            require(producer in self._by_index, f"{layer} reads layer {producer}, which the file lacks")
+            source = self._by_index[producer].outputs[index]
+            if values["overridden"] and (info := tensors.read_info(values["info"])) != source.info:
                 source = self._network.add(kinds.Reinterpret(info), source).output
             source.connect(layer.inputs[values["index"]])
 
-    def _attach_embedded(self, layer: Layer, tensors: Values) -> None:
+    def _attach_embedded(self, layer: Layer, embedded: Values) -> None:
         """Weights are inputs where the file has slots for them; its feature version is not reliable."""
         for slot, role in zip(layer.inputs, layer.kind.input_names, strict=True):
-            if slot.connection is None and tensors.get(role):
-                constant = self._constant(tensors[role])
-                if role == "weights" and not self._features.get("new_depthwise_layout"):
-                    constant = _from_old_layout(constant, slot)
+            if slot.connection is None and (constant := self._embedded_constant(layer, role, embedded)):
                 self._network.add(constant, name=f"{layer.name}.{role}").output.connect(slot)
 
-    def _check_listed(self, bound: Sequence[Layer], listed: Sequence[int] | None, layers: Sequence[Layer]) -> None:
+    def _embedded_constant(self, layer: Layer, role: str, embedded: Values) -> kinds.Constant | None:
+        if role == "projection_bias" and role not in embedded:
+            rows = tensors.read_constant(self._decoder, embedded["projection"]).info.shape[:1]
+            info = tensors.read_info(embedded["cell_bias"]["info"]).with_shape(rows)
+            return kinds.Constant(np.zeros(rows, info.dtype.numpy), info)
+        if role not in embedded:
+            return None
+        constant = tensors.read_constant(self._decoder, embedded[role])
+        depthwise = role == "weights" and isinstance(layer.kind, kinds.DepthwiseConvolution2d)
+        old = depthwise and not self._features.get("new_depthwise_layout")
+        return tensors.from_old_depthwise_layout(constant) if old else constant
+
+    def _check_listed(self, bound: Sequence[Layer], listed: Sequence[int] | None) -> None:
         ids = set(listed or ())
         if not self._features.get("binding_ids"):
-            ids = {layers[index].binding_id for index in ids}
+            ids = {self._by_index[index].binding_id for index in ids}
         for layer in bound:
             require(layer.binding_id in ids, f"{layer} is missing from the file's list of bindings")
 
+    def _quirks(self, position: int, layer: Layer, record: _Record) -> list[Quirk]:
+        kind, descriptor, embedded = layer.kind, record.values.get("descriptor"), record.embedded
+        is_new_layout = self._features.get("new_depthwise_layout")
+        has_weights, has_weight_slots = isinstance(kind, WEIGHTS_MAY_BE_INPUTS), len(record.inputs) > 1
+        declares_weight_slots = bool(self._features.get("weights_as_inputs"))
+        is_constant = isinstance(kind, kinds.Constant)
+        present = {
+            quirks.INDEX_IS_NOT_POSITION: record.base["index"] != position,
+            quirks.UNTAGGED_PAYLOAD: not all(tensor["payload_tag"] for tensor in embedded.values()),
+            quirks.CONSTANT_IN_OLD_LAYOUT: is_constant and not is_new_layout,
+            quirks.WIDE_BIAS: is_constant and layer.output.info.dtype is not tensors.read_info(record.outputs[0]).dtype,
+            quirks.NEW_DEPTHWISE_LAYOUT: isinstance(kind, kinds.DepthwiseConvolution2d) and is_new_layout,
+            quirks.WEIGHTS_AS_INPUTS: has_weights and has_weight_slots,
+            quirks.WEIGHTS_MISDECLARED: has_weights and has_weight_slots != declares_weight_slots,
+            quirks.CONCAT_AXIS: isinstance(kind, kinds.Concat) and descriptor["_axis"] != kind.axis,
+            quirks.NEGATIVE_STACK_AXIS: isinstance(kind, kinds.Stack) and descriptor["_axis"] != kind.axis,
+            quirks.MISSING_LSTM_PARAMETER: isinstance(kind, LstmFamily) and not _demanded(kind) <= embedded.keys(),
+        }
+        return [quirk for quirk, is_present in present.items() if is_present]
 
-def _from_old_layout(weights: kinds.Constant, reader: InputSlot) -> kinds.Constant:
-    """Depthwise weights were [M, I, H, W]."""
-    if not isinstance(reader.owner.kind, kinds.DepthwiseConvolution2d):
-        return weights
-    value = weights.value.transpose(2, 3, 1, 0).reshape(1, *weights.value.shape[2:], -1)
-    quantization = weights.info.quantization
-    if quantization.axis is not None:
-        quantization = Quantization(quantization.scales, axis=3)
-    return kinds.Constant(value, TensorInfo(value.shape, weights.info.dtype, quantization))
+
+def _demanded(kind: LstmFamily) -> set[str]:
+    return {*kind.parameter_names, *descriptors.unused_parameters(kind)}

@@ -8,13 +8,13 @@ import numpy as np
 
 from armconv import layers as kinds
 from armconv.errors import MALFORMED, ConversionError, require
-from armconv.graph import Array, InputSlot, Layer, Network, TensorInfo
+from armconv.graph import InputSlot, Layer, Network
 from armconv.serializer import descriptors, schema
 from armconv.serializer.codec import TOO_LARGE, Encoder, Values
 from armconv.serializer.layer_table import ROW_OF_KIND, WEIGHTS_MAY_BE_INPUTS
+from armconv.serializer.quirks import NEW_DEPTHWISE_LAYOUT_SINCE, WEIGHTS_AS_INPUTS_SINCE
+from armconv.serializer.tensors import describe_info, to_old_depthwise_layout, write_constant
 from armconv.targets import DEFAULT_RELEASE
-
-MAX_RANK = 5
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,9 @@ class Conventions:
     def choose(network: Network, release: str) -> Conventions:
         # Declaring the old layout makes later releases scramble Constant layers, so do it only where it is used.
         has_depthwise = any(isinstance(layer.kind, kinds.DepthwiseConvolution2d) for layer in network)
-        return Conventions(release >= "21.08" or not has_depthwise, release >= "22.05")
+        return Conventions(
+            release >= NEW_DEPTHWISE_LAYOUT_SINCE or not has_depthwise, release >= WEIGHTS_AS_INPUTS_SINCE
+        )
 
     def embeds(self, slot: InputSlot) -> bool:
         """Whether this input is stored inside its layer."""
@@ -52,14 +54,6 @@ def written_layers(network: Network, conventions: Conventions) -> list[Layer]:
 def serialize(network: Network, release: str = DEFAULT_RELEASE) -> memoryview:
     """The file for a valid network, in the conventions of this release."""
     return _Writer(network, Conventions.choose(network, release)).write()
-
-
-def _tensor_info(info: TensorInfo) -> Values:
-    require(1 <= info.rank <= MAX_RANK and info.size, f"the format cannot hold a tensor of shape {list(info.shape)}")
-    values: Values = {"dimensions": info.shape, "type": info.dtype}
-    if info.is_per_axis:
-        return values | {"scales": info.quantization.scales, "axis": info.quantization.axis}
-    return values | {"scale": info.quantization.scale, "offset": info.quantization.offset}
 
 
 class _Writer:
@@ -90,16 +84,16 @@ class _Writer:
         row = ROW_OF_KIND[type(layer.kind)]
         try:
             base: Values = self._base(layer, row.type_id)
-            if isinstance(layer.kind, kinds.Input | kinds.Output):
+            if row.is_bindable:
                 base = {"base": base, "binding_id": layer.binding_id}
-            tensors = self._embedded_tensors(layer)
+            tensors = {role: write_constant(self._encoder, each) for role, each in self._embedded(layer).items()}
             values = {"base": base, "descriptor": descriptors.describe(layer, row), "parameters": tensors, **tensors}
             return {"tag": row.tag, "layer": self._encoder.table(row.table, values)}
         except (ConversionError, *MALFORMED) as error:
             raise ConversionError(f"{layer} cannot be written: {error}") from error
 
     def _base(self, layer: Layer, type_id: int) -> Values:
-        outputs: list[Values] = [{"index": slot.index, "info": _tensor_info(slot.info)} for slot in layer.outputs]
+        outputs: list[Values] = [{"index": slot.index, "info": describe_info(slot.info)} for slot in layer.outputs]
         if isinstance(layer.kind, kinds.Rank):
             outputs[0]["info"]["dimensionality"] = schema.SCALAR_DIMENSIONALITY
         inputs = [self._input_slot(slot) for slot in layer.inputs if not self._conventions.embeds(slot)]
@@ -110,33 +104,24 @@ class _Writer:
         values: Values = {"index": slot.index}
         source = slot.source
         while isinstance(source.owner.kind, kinds.Reinterpret):
-            values |= {"overridden": True, "info": _tensor_info(slot.source.info)}
+            values |= {"overridden": True, "info": describe_info(slot.source.info)}
             source = source.owner.inputs[0].source
         return values | {"connection": (self._indexes[source.owner], source.index)}
 
-    def _embedded_tensors(self, layer: Layer) -> Values:
+    def _embedded(self, layer: Layer) -> dict[str, kinds.Constant]:
         kind = layer.kind
         if isinstance(kind, kinds.Constant):
-            return {"value": self._const_tensor(kind.value, kind.info)}
-        tensors = {}
+            return {"value": kind}
+        constants = {}
         for slot in filter(self._conventions.embeds, layer.inputs):
             role, constant = kind.input_names[slot.index], slot.source.owner.kind
             if not isinstance(constant, kinds.Constant):
                 raise ConversionError(f"its {role} must be constant")
-            value, info = constant.value, constant.info
-            old_layout = not self._conventions.new_depthwise_layout
-            if old_layout and role == "weights" and isinstance(kind, kinds.DepthwiseConvolution2d):
-                require(not info.is_per_axis, "before 21.08, depthwise weights take one scale")
-                channels = layer.input_infos[0].shape[kind.layout.channel_axis]
-                value = value.reshape(*value.shape[1:3], channels, -1).transpose(3, 2, 0, 1)
-                info = info.with_shape(value.shape)
-            tensors[role] = self._const_tensor(value, info)
-        if isinstance(kind, kinds.Lstm) and not (kind.cifg or kind.peephole):
-            # The loader demands these weights although nothing reads them.
-            bias = layer.input_infos[kind.input_names.index("input_bias")]
-            tensors["cell_to_input"] = self._const_tensor(np.zeros(bias.shape, bias.dtype.numpy), bias)
-        return tensors
-
-    def _const_tensor(self, value: Array, info: TensorInfo) -> Values:
-        payload = {"data": self._encoder.array(value)}
-        return {"info": _tensor_info(info), "payload_tag": schema.PAYLOAD_TAGS[value.itemsize], "payload": payload}
+            constants[role] = constant
+        if isinstance(kind, kinds.DepthwiseConvolution2d) and not self._conventions.new_depthwise_layout:
+            channels = layer.input_infos[0].shape[kind.layout.channel_axis]
+            constants["weights"] = to_old_depthwise_layout(constants["weights"], channels)
+        for role in descriptors.unused_parameters(kind):
+            bias = constants["input_bias"]
+            constants[role] = kinds.Constant(np.zeros_like(bias.value), bias.info)
+        return constants

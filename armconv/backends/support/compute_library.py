@@ -5,16 +5,22 @@ from __future__ import annotations
 from armconv import layers as kinds
 from armconv.backends.support.rule import (
     ABSENT,
+    ALL_QUANTIZED_ALIKE,
+    AT_THE_LATEST,
     BOOLEAN,
     BYTES,
     FLOATS,
+    ONE_TYPE,
+    REAL,
     S32,
+    S64,
+    SAME_QUANTIZATION,
     SYMM8,
     SYMM16,
+    USUAL,
     Facts,
     Rule,
     Rules,
-    either,
     none_of,
     one_of,
     rank_up_to,
@@ -32,17 +38,8 @@ from armconv.layers import (
     UnaryOperation,
 )
 
-USUAL = (*FLOATS, *BYTES)
 _TAKES_USUAL = takes(*USUAL)
-_TAKES_REAL = takes(*USUAL, SYMM16)
-SAME_QUANTIZATION = Rule(
-    "same-quantization", "Its output is quantized as its input is.", lambda it: it.x.same_encoding(it.y)
-)
-ALL_QUANTIZED_ALIKE = Rule(
-    "same-quantization",
-    "Its inputs are all quantized as its output is.",
-    lambda it: all(map(it.y.same_encoding, it.inputs)),
-)
+_TAKES_REAL = takes(*REAL)
 CONSTANT_WEIGHTS = Rule("constant-weights", "Its weights are constants.", lambda it: it.is_constant(1, 2))
 CONSTANT_BIAS = Rule("constant-bias", "Its bias is a constant.", lambda it: it.is_constant(2))
 PADS_BELOW_WINDOW = Rule(
@@ -86,15 +83,41 @@ def _keeps_every_window(it: Facts) -> bool:
     return not rooms or counts == kind.layout.split(it.y)[1]
 
 
-def counts_quantized_padding(it: Facts) -> bool:
-    average = it.kind.algorithm is PoolingAlgorithm.Average
-    return average and it.x.dtype.is_quantized and it.kind.padding_method is PaddingMethod.IgnoreValue
+def is_quantized_average(it: Facts) -> bool:
+    return it.kind.algorithm is PoolingAlgorithm.Average and it.x.dtype.is_quantized
 
 
 def axes_after(it: Facts) -> int:
     return int(it.x.rank - 1 - it.kind.axis % it.x.rank)
 
 
+def _is_pointwise(it: Facts) -> bool:
+    return it.kind.layout is DataLayout.NHWC and max(*it.inputs[1].shape[1:3], *it.kind.strides) == 1
+
+
+def _strides_survive_shrinking(it: Facts) -> bool:
+    """The library drops the shrunk axes from the shape, but not from the strides."""
+    kept = tuple(step for axis, step in enumerate(it.kind.strides) if not it.kind.shrink_axis_mask >> axis & 1)
+    return bool(kept) and kept == it.kind.strides[-len(kept) :]
+
+
+def _has_fixed_quantization(it: Facts) -> bool:
+    x, cell, hidden, *parameters = [info.quantization for info in it.inputs]
+    weights = {each for each, info in zip(parameters, it.inputs[3:], strict=True) if info.rank == 2}
+    states = [x, hidden, it.outputs[1].quantization, cell, it.y.quantization]
+    return len(weights) == 1 and states == [Quantization(1 / 128, 128)] * 3 + [Quantization(1 / 2048)] * 2
+
+
+_SYMMETRIC_WEIGHTS = Rule(
+    "symmetric-weights",
+    "QSymmS8 weights have more than one scale.",
+    lambda it: it.inputs[1].dtype is not SYMM8 or len(it.inputs[1].quantization.scales) > 1,
+)
+MATCHING_WEIGHTS = Rule(
+    "weights-type",
+    "Its weights have the type of its input, or are QSymmS8.",
+    lambda it: it.inputs[1].dtype in (it.x.dtype, SYMM8),
+)
 _POOLING = (
     _TAKES_USUAL,
     Rule(
@@ -117,12 +140,7 @@ RULES: Rules = {
     kinds.Constant: [takes(*USUAL, SYMM8, SYMM16, S32)],
     kinds.Activation: [
         _TAKES_REAL,
-        Rule(
-            "quantized-function",
-            f"A quantized one is {either(_QUANTIZED_FUNCTIONS)}.",
-            lambda it: not it.x.dtype.is_quantized or it.kind.function in _QUANTIZED_FUNCTIONS,
-            "function",
-        ),
+        one_of("function", *_QUANTIZED_FUNCTIONS).for_types(*BYTES, SYMM16),
         Rule(
             "sigmoid-range",
             "A quantized Sigmoid gives the scale 1/256 (1/32768 at 16 bits), with the range starting at 0.",
@@ -136,20 +154,32 @@ RULES: Rules = {
     ],
     kinds.ElementwiseUnary: [
         none_of("operation", UnaryOperation.Ceil),
-        takes(*FLOATS).for_operations(UnaryOperation.Sqrt),
+        takes(*FLOATS).where("operation", UnaryOperation.Sqrt),
     ],
     kinds.ElementwiseBinary: [
-        takes(*USUAL, SYMM16, S32),
-        takes(*FLOATS, S32).for_operations(BinaryOperation.Div, BinaryOperation.FloorDiv),
-        takes(*FLOATS).for_operations(BinaryOperation.Power),
+        takes(*REAL, S32),
+        takes(*FLOATS, S32).where("operation", BinaryOperation.Div, BinaryOperation.FloorDiv),
+        takes(*FLOATS).where("operation", BinaryOperation.Power),
     ],
+    kinds.Prelu: [_TAKES_REAL],
     kinds.Floor: [takes(*FLOATS)],
-    kinds.Cast: [Rule("same-type", "It changes the type.", lambda it: it.x.dtype is not it.y.dtype)],
+    kinds.Cast: [
+        takes(*REAL, SYMM8, S32, S64),
+        Rule("same-type", "It changes the type.", lambda it: it.x.dtype is not it.y.dtype),
+    ],
     kinds.Quantize: [_TAKES_USUAL],
     kinds.Dequantize: [takes(*BYTES, SYMM8, SYMM16)],
-    kinds.Convolution2d: [_TAKES_USUAL, CONSTANT_WEIGHTS, CONSTANT_BIAS],
-    kinds.DepthwiseConvolution2d: [_TAKES_USUAL],
-    kinds.TransposeConvolution2d: [_TAKES_USUAL],
+    kinds.Convolution2d: [
+        _TAKES_USUAL,
+        _SYMMETRIC_WEIGHTS,
+        CONSTANT_WEIGHTS,
+        CONSTANT_BIAS,
+        Rule("pads", "It has no pads.", lambda it: not any(map(any, it.kind.pads)), "strides pads").when(
+            "With a 1x1 kernel and strides of 1 in NHWC", _is_pointwise
+        ),
+    ],
+    kinds.DepthwiseConvolution2d: [_TAKES_USUAL, _SYMMETRIC_WEIGHTS, MATCHING_WEIGHTS],
+    kinds.TransposeConvolution2d: [_TAKES_USUAL, _SYMMETRIC_WEIGHTS, MATCHING_WEIGHTS],
     kinds.Convolution3d: [
         _TAKES_USUAL,
         one_of("layout", DataLayout.NDHWC),
@@ -158,6 +188,7 @@ RULES: Rules = {
     ],
     kinds.FullyConnected: [_TAKES_USUAL],
     kinds.BatchMatMul: [
+        ABSENT.before(AT_THE_LATEST),
         _TAKES_USUAL,
         one_of("layout_x", DataLayout.NCHW),
         one_of("layout_y", DataLayout.NCHW),
@@ -167,17 +198,24 @@ RULES: Rules = {
             lambda it: not (it.kind.adjoint_x or it.kind.adjoint_y),
             "adjoint_x adjoint_y",
         ),
+        Rule(
+            "broadcast", "Its operands have the same batch axes.", lambda it: it.x.shape[:-2] == it.inputs[1].shape[:-2]
+        ),
     ],
     kinds.Pooling2d: _POOLING,
     kinds.Pooling3d: [
+        ABSENT.before(AT_THE_LATEST),
         *_POOLING,
         one_of("layout", DataLayout.NDHWC),
         PADS_BELOW_WINDOW,
         Rule(
             "padding-method",
-            "A quantized average excludes the padding.",
-            lambda it: not counts_quantized_padding(it),
-            "padding_method",
+            "A quantized average excludes the padding, and has strides.",
+            lambda it: (
+                not is_quantized_average(it)
+                or (it.kind.padding_method is PaddingMethod.Exclude and any(it.kind.strides))
+            ),
+            "padding_method strides",
         ),
     ],
     kinds.BatchNormalization: [takes(*FLOATS)],
@@ -186,42 +224,49 @@ RULES: Rules = {
     kinds.Normalization: [takes(*FLOATS), one_of("method", NormalizationMethod.LocalBrightness)],
     kinds.Softmax: [_TAKES_USUAL, rank_up_to(4), _SOFTMAX_RANGE],
     kinds.LogSoftmax: [takes(*FLOATS), rank_up_to(4)],
-    kinds.Reduce: [takes(*USUAL, S32)],
+    kinds.Reduce: [
+        takes(*USUAL, S32),
+        Rule(
+            "axes",
+            "It lists its axes, unless its input has only one.",
+            lambda it: it.kind.axes or it.x.rank == 1,
+            "axes",
+        ),
+        Rule(
+            "axes",
+            "Axes that it drops are in ascending order.",
+            lambda it: it.kind.keep_dims or it.kind.axes == tuple(sorted(it.kind.axes)),
+            "axes keep_dims",
+        ),
+        SAME_QUANTIZATION,
+    ],
     kinds.Mean: [_TAKES_USUAL],
     kinds.ArgMinMax: [takes(*USUAL, S32), _AXIS_AMONG_LAST_FOUR],
-    kinds.Transpose: [rank_up_to(4)],
+    kinds.Transpose: [takes(*REAL, S32, BOOLEAN), rank_up_to(4)],
+    kinds.Reshape: [takes(*REAL, S32, BOOLEAN)],
+    kinds.Pad: [takes(*REAL, SYMM8, S32)],
     kinds.Concat: [
-        takes(*USUAL, SYMM16, S32, BOOLEAN),
+        takes(*REAL, S32, BOOLEAN),
         _AXIS_AMONG_LAST_FOUR,
         Rule("count", "It has at least two inputs.", lambda it: len(it.inputs) > 1),
+        _TAKES_USUAL.when("On the third axis from the end", lambda it: axes_after(it) == 2, "axis"),
+        ALL_QUANTIZED_ALIKE.when("On the fourth axis from the end", lambda it: axes_after(it) == 3, "axis"),
+    ],
+    kinds.Stack: [takes(*REAL, S32, BOOLEAN), ALL_QUANTIZED_ALIKE],
+    kinds.Splitter: [rank_up_to(4), takes(*REAL, S32, BOOLEAN), SAME_QUANTIZATION],
+    kinds.StridedSlice: [
+        _TAKES_REAL,
         Rule(
-            "depth-type",
-            f"On the third axis from the end it takes {either(USUAL)}.",
-            lambda it: axes_after(it) != 2 or it.x.dtype in USUAL,
-            "axis",
-        ),
-        Rule(
-            "batch-quantization",
-            "On the fourth axis from the end its inputs are all quantized as its output is.",
-            lambda it: axes_after(it) != 3 or ALL_QUANTIZED_ALIKE.holds(it),
-            "axis",
+            "shrinking",
+            "One that shrinks axes keeps at least one, and has equal strides.",
+            _strides_survive_shrinking,
+            "strides shrink_axis_mask",
         ),
     ],
-    kinds.Stack: [takes(*USUAL, SYMM16, S32, BOOLEAN), ALL_QUANTIZED_ALIKE],
-    kinds.Splitter: [
-        takes(*USUAL, SYMM16, S32, BOOLEAN),
-        Rule(
-            "same-quantization",
-            "Its outputs are all quantized as its input is.",
-            lambda it: all(map(it.x.same_encoding, it.outputs)),
-        ),
-    ],
-    kinds.StridedSlice: [_TAKES_REAL],
-    kinds.Gather: [takes(*USUAL, SYMM16, S32), rank_up_to(4), SAME_QUANTIZATION],
-    kinds.GatherNd: [takes(*USUAL, SYMM16, S32), SAME_QUANTIZATION],
-    kinds.ScatterNd: [ABSENT],
+    kinds.Gather: [takes(*REAL, S32), rank_up_to(4), SAME_QUANTIZATION],
+    kinds.GatherNd: [takes(*REAL, S32), SAME_QUANTIZATION],
     kinds.ReverseV2: [ABSENT.before("23.11"), SAME_QUANTIZATION],
-    kinds.Tile: [rank_up_to(4)],
+    kinds.Tile: [takes(*REAL, SYMM8, S32), rank_up_to(4)],
     kinds.Resize: [_TAKES_USUAL],
     kinds.DepthToSpace: [
         _TAKES_REAL,
@@ -239,14 +284,36 @@ RULES: Rules = {
             "groups axis",
         ),
     ],
+    kinds.Rank: [ABSENT.before(AT_THE_LATEST)],
     kinds.Shape: [ABSENT],
     kinds.DetectionPostProcess: [ABSENT],
     kinds.Lstm: [
         takes(*FLOATS),
-        Rule("weights-type", "All its tensors have one type.", lambda it: len({info.dtype for info in it.inputs}) == 1),
+        ONE_TYPE,
     ],
     kinds.UnidirectionalSequenceLstm: [
-        takes(DataType.Float32),
-        Rule("weights-type", "All its tensors have one type.", lambda it: len({info.dtype for info in it.inputs}) == 1),
+        ABSENT.before(AT_THE_LATEST),
+        takes(*FLOATS),
+        Rule(
+            "single-step",
+            "A batch-major sequence of one step has a batch of 1.",
+            lambda it: it.kind.time_major or it.x.shape[1] > 1 or it.x.shape[0] == 1,
+            "time_major",
+        ),
+        ONE_TYPE,
+    ],
+    kinds.QLstm: [
+        Rule(
+            "cell-scale",
+            "Its cell state has a scale of at most 1/512.",
+            lambda it: it.inputs[2].quantization.scale < 2**-8,
+        )
+    ],
+    kinds.QuantizedLstm: [
+        Rule(
+            "fixed-quantization",
+            "Input and hidden state have scale 1/128 and offset 128, the cell state 1/2048, and all weights one range.",
+            _has_fixed_quantization,
+        )
     ],
 }

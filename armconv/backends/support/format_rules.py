@@ -5,9 +5,9 @@ from __future__ import annotations
 from armconv import layers as kinds
 from armconv.backends.support.rule import (
     ABSENT,
-    BOOLEAN,
+    AT_THE_LATEST,
     BYTES,
-    FLOATS,
+    REAL,
     S32,
     S64,
     SYMM8,
@@ -20,8 +20,16 @@ from armconv.backends.support.rule import (
     rank_up_to,
     takes,
 )
-from armconv.graph import Kind
-from armconv.layers import ActivationFunction, BinaryOperation, PaddingMode, ReduceOperation, UnaryOperation
+from armconv.graph import Kind, Quantization
+from armconv.layers import (
+    ActivationFunction,
+    BinaryOperation,
+    DataLayout,
+    PaddingMode,
+    PoolingAlgorithm,
+    ReduceOperation,
+    UnaryOperation,
+)
 from armconv.layers.recurrent import LstmFamily
 
 MAX_RANK = 5
@@ -70,6 +78,11 @@ def _bias_scale_is_the_product(it: Facts) -> bool:
     return all(abs(it.x.quantization.scale * weight - bias) <= 1e-6 for pairs in scales for weight, bias in pairs)
 
 
+def _has_hidden_quantization(it: Facts) -> bool:
+    hidden, output = Quantization(it.kind.hidden_scale, it.kind.hidden_offset), it.outputs[2].quantization
+    return hidden.scale == output.scale or hidden.offset == output.offset
+
+
 _WEIGHTS_EMBEDDED = _embedded_from(1, "weights and bias")
 _WEIGHTED = (
     Rule(
@@ -82,7 +95,9 @@ _WEIGHTED = (
         "Its bias is quantized per axis exactly if its weights are.",
         lambda it: all(bias.is_per_axis == it.inputs[1].is_per_axis for bias in it.inputs[2:]),
     ),
-    Rule("bias-scale", "Its bias has the scale of input times weights.", _bias_scale_is_the_product).before("20.11"),
+    Rule("bias-scale", "Its bias has the scale of input times weights.", _bias_scale_is_the_product).before(
+        AT_THE_LATEST
+    ),
 )
 _WEIGHTS_TYPE = Rule(
     "weights-type",
@@ -92,7 +107,6 @@ _WEIGHTS_TYPE = Rule(
 _CONVOLUTION = (*_WEIGHTED, _WEIGHTS_TYPE)
 _EQUAL_RANKS = Rule("equal-ranks", "Its inputs have the same rank.", lambda it: it.x.rank == it.inputs[1].rank)
 _INDICES = Rule("index-type", "Its indices are Signed32.", lambda it: it.inputs[1].dtype is S32)
-_REAL = (*FLOATS, *BYTES, SYMM16)
 _RANK_4 = Rule("rank", "Its input has 4 axes.", lambda it: it.x.rank == 4)
 _CLIPS = Rule(
     "clip",
@@ -117,7 +131,11 @@ RULES: Rules = {
     kinds.LogicalBinary: [_EQUAL_RANKS],
     kinds.Convolution2d: [*_CONVOLUTION, _WEIGHTS_EMBEDDED.before("22.05")],
     kinds.DepthwiseConvolution2d: [*_CONVOLUTION, _WEIGHTS_EMBEDDED.before("22.05")],
-    kinds.TransposeConvolution2d: [*_CONVOLUTION, _WEIGHTS_EMBEDDED],
+    kinds.TransposeConvolution2d: [
+        *_CONVOLUTION,
+        _WEIGHTS_EMBEDDED,
+        Rule("batch", "Its batch is 1.", lambda it: it.x.shape[0] == 1).before(AT_THE_LATEST),
+    ],
     kinds.Convolution3d: _CONVOLUTION,
     kinds.FullyConnected: [
         Rule("rank", "Its input has 2 or 4 axes.", lambda it: it.x.rank in (2, 4)),
@@ -126,11 +144,17 @@ RULES: Rules = {
         *_WEIGHTED,
         _WEIGHTS_EMBEDDED.before("22.05"),
     ],
-    kinds.BatchMatMul: [_EQUAL_RANKS],
+    kinds.BatchMatMul: [
+        _EQUAL_RANKS,
+        Rule("rank", "Its operands have at least 3 axes.", lambda it: it.x.rank > 2).where(
+            "layout_x", DataLayout.NCDHW
+        ),
+    ],
+    kinds.Pooling2d: [none_of("algorithm", PoolingAlgorithm.L2).before(AT_THE_LATEST)],
     kinds.BatchNormalization: [_embedded_from(1, "statistics")],
     kinds.Softmax: [
         Rule("axis", "It works on the last axis.", lambda it: it.kind.axis in (-1, it.x.rank - 1), "axis").before(
-            "23.08"
+            AT_THE_LATEST
         )
     ],
     kinds.Reduce: [
@@ -146,14 +170,22 @@ RULES: Rules = {
     kinds.Gather: [_INDICES],
     kinds.GatherNd: [_INDICES],
     kinds.ScatterNd: [_INDICES],
-    kinds.SpaceToBatchNd: [_RANK_4.before("23.08")],
-    kinds.BatchToSpaceNd: [_RANK_4.before("23.08")],
+    kinds.SpaceToBatchNd: [_RANK_4.before(AT_THE_LATEST)],
+    kinds.BatchToSpaceNd: [_RANK_4.before(AT_THE_LATEST)],
     kinds.Fill: [Rule("rank", "Its input has one axis.", lambda it: it.x.rank == 1)],
-    kinds.Rank: [takes(*_REAL, SYMM8, S32)],
-    kinds.Shape: [takes(*_REAL, SYMM8, S32)],
-    kinds.Reshape: [takes(*_REAL, S32, BOOLEAN)],
+    kinds.Rank: [takes(*REAL, SYMM8, S32)],
+    kinds.Shape: [takes(*REAL, SYMM8, S32)],
     kinds.DetectionPostProcess: [_embedded_from(2, "anchors")],
     LstmFamily: [_embedded_from(3, "weights"), _CLIPS],
+    kinds.QLstm: [
+        _embedded_from(3, "weights"),
+        Rule(
+            "hidden-quantization",
+            "Without projection, its output has the scale or the offset of its hidden state.",
+            lambda it: it.kind.projection or _has_hidden_quantization(it),
+            "hidden_scale hidden_offset",
+        ),
+    ],
     kinds.QuantizedLstm: [_embedded_from(3, "weights")],
     kinds.Merge: [ABSENT],
     kinds.Switch: [ABSENT],

@@ -15,6 +15,11 @@ FLOATS = (DataType.Float32, DataType.Float16)
 BYTES = (DataType.QAsymmU8, DataType.QAsymmS8)
 F32, S32, S64, BOOLEAN = DataType.Float32, DataType.Signed32, DataType.Signed64, DataType.Boolean
 SYMM8, SYMM16 = DataType.QSymmS8, DataType.QSymmS16
+USUAL = (*FLOATS, *BYTES)
+REAL = (*USUAL, SYMM16)
+
+# For a limit of 20.08 that 23.08 lacks, where nothing says which release between them lifted it.
+AT_THE_LATEST = "23.08"
 
 
 class Facts:
@@ -51,27 +56,48 @@ class Rule:
     fields: str = ""
     # The first release that is free of the rule.
     lifted_in: str | None = None
+    silent: bool = False
 
     def applies_to(self, release: str) -> bool:
         return self.lifted_in is None or release < self.lifted_in
 
     def before(self, release: str) -> Rule:
         assert release in RELEASES
-        sentence = f"Before {release}: {self.sentence[0].lower()}{self.sentence[1:]}"
-        return replace(self, sentence=sentence, lifted_in=release)
+        return replace(self, sentence=f"{self.sentence[:-1]} (before {release}).", lifted_in=release)
 
-    def for_operations(self, *operations: Enum) -> Rule:
+    def or_wrong(self) -> Rule:
+        return replace(self, sentence=f"{self.sentence[:-1]}, or its results are wrong.", silent=True)
+
+    def when(self, case: str, applies: Predicate, fields: str = "") -> Rule:
+        """The rule for some layers only. `case` describes them, and opens the sentence."""
         return replace(
             self,
-            sentence=f"For {either(operations)}, {self.sentence[0].lower()}{self.sentence[1:]}",
-            holds=lambda it: it.kind.operation not in operations or self.holds(it),
-            fields=f"operation {self.fields}",
+            sentence=f"{case}, {self.sentence[0].lower()}{self.sentence[1:]}",
+            holds=lambda it: not applies(it) or self.holds(it),
+            fields=f"{fields} {self.fields}",
         )
+
+    def where(self, field: str, *choices: Enum) -> Rule:
+        return self.when(f"For {either(choices)}", lambda it: getattr(it.kind, field) in choices, field)
+
+    def for_types(self, *types: DataType) -> Rule:
+        return self.when(f"With {either(types)} input", lambda it: it.x.dtype in types)
 
 
 # A kind takes the rules of the nearest class that is listed, itself or a base.
 Rules = Mapping[type[Kind], Sequence[Rule]]
 ABSENT = Rule("kind", "The backend has no such layer.", lambda it: False)
+SAME_QUANTIZATION = Rule(
+    "same-quantization",
+    "Its output is quantized as its input is.",
+    lambda it: all(map(it.x.same_encoding, it.outputs)),
+)
+ALL_QUANTIZED_ALIKE = Rule(
+    "same-quantization",
+    "All its inputs are quantized as its output is.",
+    lambda it: all(map(it.y.same_encoding, it.inputs)),
+)
+ONE_TYPE = Rule("weights-type", "All its inputs have one type.", lambda it: len({x.dtype for x in it.inputs}) == 1)
 
 
 def either(choices: Iterable[object]) -> str:

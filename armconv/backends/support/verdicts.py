@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 
-from armconv.backends.support import compute_library, cpu_acc, cpu_ref, format_rules, gpu_acc
-from armconv.backends.support.rule import Facts, Rule, Rules
+from armconv.backends.support import compute_library, cpu_acc, cpu_ref, format_rules, gpu_acc, wrong_results
+from armconv.backends.support.rule import ABSENT, Facts, Rule, Rules
 from armconv.graph import Kind, Layer, Network, TensorInfo
 from armconv.targets import RELEASES
 
@@ -17,14 +17,22 @@ _TABLES = {
     "CpuAcc": (compute_library.RULES, cpu_acc.RULES),
     "GpuAcc": (compute_library.RULES, gpu_acc.RULES),
 }
+_WRONG_RESULTS = {
+    "CpuRef": (wrong_results.EVERYWHERE, wrong_results.CPU_REF),
+    "CpuAcc": (wrong_results.EVERYWHERE, wrong_results.COMPUTE_LIBRARY, wrong_results.CPU_ACC),
+    "GpuAcc": (wrong_results.EVERYWHERE, wrong_results.COMPUTE_LIBRARY),
+}
 _TENSORS_SHOWN = 4
 
 
 @dataclass(frozen=True)
 class Refusal:
+    """A rule that a layer breaks. If `silent`, Arm NN may run the layer all the same, and give wrong results."""
+
     rule: str
     sentence: str
     actual: str
+    silent: bool = False
 
     def __str__(self) -> str:
         return f"{self.sentence} Here: {self.actual}."
@@ -36,7 +44,7 @@ def refusals(layer: Layer, backend: str, release: str) -> list[Refusal]:
     broken: dict[str, Refusal] = {}
     for rule in _rules_in_force(type(layer.kind), backend, release):
         if rule.name not in broken and not rule.holds(facts):
-            broken[rule.name] = Refusal(rule.name, rule.sentence, _actual(facts, rule))
+            broken[rule.name] = Refusal(rule.name, rule.sentence, _actual(facts, rule), rule.silent)
     return list(broken.values())
 
 
@@ -54,13 +62,14 @@ def oldest_release(network: Network) -> str:
 def rules_of_format(kind: type[Kind]) -> Sequence[Rule]:
     rules = _inherited(format_rules.RULES, kind)
     if first := format_rules.FIRST_RELEASE.get(kind):
-        return (Rule("release", f"Arm NN reads it from {first} on.", lambda it: False, lifted_in=first), *rules)
+        return (Rule("release", f"Arm NN reads it from {first} on.", ABSENT.holds, lifted_in=first), *rules)
     return rules
 
 
 def rules_of_backend(kind: type[Kind], backend: str) -> Sequence[Rule]:
-    """The narrowest come first."""
-    return [rule for table in reversed(_TABLES[backend]) for rule in _inherited(table, kind)]
+    """The narrowest come first, and those against wrong results last."""
+    rules = [rule for table in reversed(_TABLES[backend]) for rule in _inherited(table, kind)]
+    return rules + [rule.or_wrong() for table in _WRONG_RESULTS[backend] for rule in _inherited(table, kind)]
 
 
 def _inherited(table: Rules, kind: type[Kind]) -> Sequence[Rule]:
@@ -76,8 +85,11 @@ def _rules_in_force(kind: type[Kind], backend: str, release: str) -> Sequence[Ru
 def _actual(facts: Facts, rule: Rule) -> str:
     values = {name: getattr(facts.kind, name) for name in rule.fields.split()}
     fields = [f"{name} {value.name if isinstance(value, Enum) else value}" for name, value in values.items()]
-    tensors = " -> ".join(_listed(side) for side in (facts.inputs, facts.outputs) if side)
-    return "; ".join([*fields, tensors])
+    return "; ".join([*fields, describe_tensors(facts.layer)])
+
+
+def describe_tensors(layer: Layer) -> str:
+    return " -> ".join(_listed(side) for side in (layer.input_infos, layer.output_infos) if side)
 
 
 def _listed(infos: Sequence[TensorInfo]) -> str:

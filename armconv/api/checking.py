@@ -1,0 +1,115 @@
+"""Whether a backend runs a model and computes it correctly, answered layer by layer without Arm NN."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, Unpack
+
+from armconv.api.pipeline import prepare
+from armconv.api.sources import Source, SourceOptions, open_source
+from armconv.backends.faults import find_faults
+from armconv.backends.support import oldest_release, refusals
+from armconv.backends.support.gpu_acc import NEVER_RUN
+from armconv.backends.support.verdicts import describe_tensors
+from armconv.errors import ConversionError
+from armconv.files import PathLike, read_file
+from armconv.graph import Layer, Network
+from armconv.serializer.quirks import Quirks
+from armconv.serializer.reader import deserialize_with_quirks
+from armconv.targets import DEFAULT_RELEASE, Target
+
+# The rules were compared with these builds of Arm NN, and with no others.
+_BUILDS_RUN = {("CpuRef", "20.08"), ("CpuRef", "23.08"), ("CpuAcc", "23.08")}
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Arm NN turns down an "unsupported" layer. One with a "fault" may pass, and then give wrong results or crash."""
+
+    type: Literal["unsupported", "fault"]
+    rule: str
+    sentence: str
+    actual: str
+
+
+@dataclass(frozen=True)
+class LayerVerdict:
+    """`operator` and `node` are the type and the name of the source model's operator, where that is known."""
+
+    name: str
+    kind: str
+    operator: str | None
+    node: str | None
+    problems: list[Problem]
+
+
+@dataclass(frozen=True)
+class SupportReport:
+    source: str
+    format: str
+    backend: str
+    target: str
+    supported: bool
+    oldest_release: str
+    layers: list[LayerVerdict]
+    notes: list[str]
+
+
+def check(
+    path: PathLike, backend: str, *, target: str = DEFAULT_RELEASE, **options: Unpack[SourceOptions]
+) -> SupportReport:
+    """Judge a .armnn file as it is, or a source model as `convert` would write it if no backend were named."""
+    goal = Target(target, backend)
+    source = open_source(path, **options)
+    network, quirks = _as_written(source, target)
+    problems = _problems(network, quirks, backend, goal.release)
+    return SupportReport(
+        source=str(source.path),
+        format=source.format,
+        backend=backend,
+        target=target,
+        supported=not any(problems.values()),
+        oldest_release=oldest_release(network),
+        layers=[
+            LayerVerdict(layer.name, layer.kind.name, *(layer.source or (None, None)), found)
+            for layer, found in problems.items()
+        ],
+        notes=_caveats(backend, target),
+    )
+
+
+def _as_written(source: Source, release: str) -> tuple[Network, Quirks]:
+    if source.model is None:
+        data = read_file(source.path)
+        try:
+            network, quirks = deserialize_with_quirks(data)
+            network.validate()
+        except ConversionError as error:
+            raise ConversionError(f"cannot read {source.path}: {error}") from error
+        return network, quirks
+    network = source.build()
+    prepare(network, Target(release))
+    return network, []
+
+
+def _problems(network: Network, quirks: Quirks, backend: str, release: str) -> dict[Layer, list[Problem]]:
+    problems = {
+        layer: [
+            Problem("fault" if refusal.silent else "unsupported", refusal.rule, refusal.sentence, refusal.actual)
+            for refusal in refusals(layer, backend, release)
+        ]
+        for layer in network.topological_order()
+    }
+    in_file = [(layer, quirk) for layer, quirk in quirks if quirk.concerns(backend, release)]
+    for found in (find_faults(network, backend, release), in_file):
+        for layer, fault in found:
+            problems[layer].append(Problem("fault", fault.name, fault.sentence, describe_tensors(layer)))
+    return problems
+
+
+def _caveats(backend: str, release: str) -> list[str]:
+    if backend == "GpuAcc":
+        return [NEVER_RUN]
+    if (backend, release) in _BUILDS_RUN:
+        return []
+    return [f"{backend} of Arm NN {release} was never run: its rules are those of 23.08, with the known differences."]

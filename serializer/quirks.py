@@ -1,0 +1,65 @@
+"""Ways of writing a file that Arm NN misreads or refuses, although they leave no trace in the network read from it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from armconv.graph import Layer
+from armconv.targets import BACKENDS, RELEASES
+
+NEW_DEPTHWISE_LAYOUT_SINCE = "21.08"
+WEIGHTS_AS_INPUTS_SINCE = "22.05"
+
+
+@dataclass(frozen=True)
+class Quirk:
+    name: str
+    sentence: str
+    backends: tuple[str, ...] = BACKENDS
+    since: str = RELEASES[0]
+    before: str | None = None
+
+    def concerns(self, backend: str, release: str) -> bool:
+        return backend in self.backends and self.since <= release and (self.before is None or release < self.before)
+
+
+Quirks = list[tuple[Layer, Quirk]]
+
+CONSTANT_IN_OLD_LAYOUT = Quirk(
+    "constant_in_old_layout",
+    "The file declares the old depthwise layout, so this release permutes every Constant as if it were such weights.",
+    since=NEW_DEPTHWISE_LAYOUT_SINCE,
+)
+NEW_DEPTHWISE_LAYOUT = Quirk(
+    "new_depthwise_layout",
+    "Its weights are [1, H, W, I*M], which this release reads as [M, I, H, W].",
+    before=NEW_DEPTHWISE_LAYOUT_SINCE,
+)
+WEIGHTS_AS_INPUTS = Quirk(
+    "weights_as_inputs",
+    "Its weights are inputs, where this release wants them embedded.",
+    before=WEIGHTS_AS_INPUTS_SINCE,
+)
+WEIGHTS_MISDECLARED = Quirk(
+    "weights_misdeclared",
+    "The file's feature versions are wrong about whether its weights are inputs, so the loader refuses it.",
+    since=WEIGHTS_AS_INPUTS_SINCE,
+)
+CONCAT_AXIS = Quirk(
+    "concat_axis",
+    "Its axis contradicts its origins: CpuRef goes by the origins, but this backend by the axis.",
+    backends=("CpuAcc", "GpuAcc"),
+)
+INDEX_IS_NOT_POSITION = Quirk(
+    "layer_index", "Its index is not its position in the file, so the loader aborts or joins the wrong layers."
+)
+UNTAGGED_PAYLOAD = Quirk(
+    "untagged_payload", "One of its constants has no payload tag, as 20.08 writes QAsymmS8, so the loader refuses it."
+)
+MISSING_LSTM_PARAMETER = Quirk(
+    "missing_lstm_parameter", "It lacks cellToInputWeights or projectionBias, which the loader demands even if unused."
+)
+NEGATIVE_STACK_AXIS = Quirk("negative_stack_axis", "Its axis is negative, which Arm NN reads as a huge positive one.")
+WIDE_BIAS = Quirk("wide_bias", "It is a Signed64 bias, which no backend takes.")
+OUTPUT_SHAPE = Quirk("output_shape", "Its written shape is not the one that Optimize infers, so Optimize refuses it.")
+HYBRID_WEIGHTS = Quirk("hybrid_weights", "It has quantized weights for a float input, which no backend takes.")
