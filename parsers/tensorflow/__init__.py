@@ -1,0 +1,14 @@
+"""The parser of frozen TensorFlow graphs."""
+
+from __future__ import annotations
+
+# Importing a family registers its operators.
+from armconv.parsers.tensorflow import arrays, elementwise, images, reductions  # noqa: F401
+from armconv.parsers.tensorflow.model import read
+from armconv.parsers.tensorflow.op import OPERATORS
+
+__all__ = ["read", "supported_operators"]
+
+
+def supported_operators() -> list[str]:
+    return sorted([*OPERATORS, "Placeholder"])
