@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 from armconv.api.pipeline import compile_network
 from armconv.api.sources import Source
+from armconv.errors import ConversionError
 from armconv.files import read_file
 from armconv.graph import Layer, Network
 from armconv.serializer import schema
 from armconv.serializer.codec import Decoder
-from armconv.serializer.writer import Conventions, written_layers
+from armconv.serializer.quirks import Quirks
+from armconv.serializer.reader import deserialize_with_quirks
 from armconv.targets import Target
 
 
@@ -20,19 +22,24 @@ class Contents:
 
     network: Network
     layers: list[Layer]
+    quirks: Quirks
     size_bytes: int
-    new_depthwise_layout: bool
 
 
 def read_contents(source: Source, target: Target) -> Contents:
-    network = source.build()
-    if source.model is not None:
-        size = len(compile_network(network, target, check=False).data)
-        conventions = Conventions.choose(network, target.release)
-        return Contents(network, written_layers(network, conventions), size, conventions.new_depthwise_layout)
-    data = read_file(source.path)
-    decoder = Decoder(memoryview(data))
-    graph = decoder.table(schema.GRAPH, decoder.follow(0))
-    # The reader adds the listed layers before any other.
-    listed = network.layers[: len(graph["layers"])]
-    return Contents(network, listed, len(data), bool((graph["features"] or {}).get("new_depthwise_layout")))
+    data, notes = (memoryview(read_file(source.path)), []) if source.model is None else _converted(source, target)
+    try:
+        network, quirks = deserialize_with_quirks(data)
+    except ConversionError as error:
+        raise ConversionError(f"cannot read {source.path}: {error}") from error
+    network.validate()
+    for note in notes:
+        network.note(note)
+    decoder = Decoder(data)
+    listed = len(decoder.table(schema.GRAPH, decoder.follow(0))["layers"])
+    return Contents(network, network.layers[:listed], quirks, len(data))
+
+
+def _converted(source: Source, target: Target) -> tuple[memoryview, list[str]]:
+    compiled = compile_network(source.build(), target, check=False)
+    return compiled.data, compiled.network.notes

@@ -22,8 +22,7 @@ from armconv.files import check_destination, write_file
 from armconv.graph import InputSlot, Kind, Layer, TensorInfo
 from armconv.parsers.source import SourceModel
 from armconv.profiler.costs import producing_slot, weight_bytes
-from armconv.serializer.layer_table import WEIGHTS_MAY_BE_INPUTS
-from armconv.targets import RELEASES, Target
+from armconv.targets import Target
 
 
 @dataclass(frozen=True)
@@ -148,29 +147,21 @@ def _describe(source: Source, contents: Contents, target: Target) -> Inspection:
         layer_count=len(contents.layers),
         size_bytes=contents.size_bytes,
         weight_bytes=weight_bytes(contents.layers),
-        oldest_release=max(oldest_release(contents.network), _oldest_for_conventions(contents)),
+        oldest_release=max([oldest_release(contents.network), *(quirk.before or "" for _, quirk in contents.quirks)]),
         operators=_histogram(layer.kind.name for layer in contents.layers),
         source_operators=_source_operators(source.model) if source.model else None,
-        notes=contents.network.notes + _newer_release_notes(contents),
+        notes=contents.network.notes + _quirk_notes(contents),
         layers=[_summarize(layer, indexes) for layer in contents.layers],
     )
 
 
-def _oldest_for_conventions(contents: Contents) -> str:
-    """Old releases know only embedded weights, and one layout for those of a depthwise convolution."""
-    listed, releases = set(contents.layers), [RELEASES[0]]
-    for layer in contents.layers:
-        if isinstance(layer.kind, WEIGHTS_MAY_BE_INPUTS) and producing_slot(layer.inputs[1]).owner in listed:
-            releases.append("21.08" if isinstance(layer.kind, kinds.FullyConnected) else "22.05")
-        if isinstance(layer.kind, kinds.DepthwiseConvolution2d) and contents.new_depthwise_layout:
-            releases.append("21.08")
-    return max(releases)
-
-
-def _newer_release_notes(contents: Contents) -> list[str]:
-    if contents.new_depthwise_layout or not any(isinstance(layer.kind, kinds.Constant) for layer in contents.layers):
-        return []
-    return ["Arm NN 23.08 and 24.11 misread the Constant layers of a file this old; convert it again for them."]
+def _quirk_notes(contents: Contents) -> list[str]:
+    """What no newer release cures, told once for each kind."""
+    examples = {quirk: layer for layer, quirk in reversed(contents.quirks) if quirk.before is None}
+    return [
+        f"From Arm NN {quirk.since} on, {layer} goes wrong. {quirk.sentence} See `armconv check`."
+        for quirk, layer in examples.items()
+    ]
 
 
 def _tensor(info: TensorInfo) -> TensorSummary:

@@ -61,7 +61,7 @@ def _show(report: Inspection, layers: bool) -> None:
     _show_histogram("layer", report.operators)
     if layers:
         text.say()
-        text.show_table(["#", "layer", "name", "reads", "gives", "parameters"], map(_layer_row, report.layers))
+        text.show_table(["#", "layer", "reads", "gives", "name and parameters"], map(_layer_row, report.layers))
     if report.notes:
         text.say()
         text.show_notes(report.notes)
@@ -91,7 +91,8 @@ def _layer_row(layer: LayerSummary) -> list[object]:
         for name, value in layer.parameters.items()
     ]
     gives = ", ".join(map(_tensor, layer.outputs))
-    return [layer.index, layer.type, layer.name, reads or "-", gives or "-", " ".join(parameters + embedded)]
+    # One column, since a single name can be wider than the screen.
+    return [layer.index, layer.type, reads or "-", gives or "-", " ".join([f"{layer.name} ", *parameters, *embedded])]
 
 
 def _show_blocked(report: BlockedInspection) -> None:

@@ -46,15 +46,15 @@ def profile(file: Path, target: str, backend: str | None, as_json: bool, **optio
 
 
 def _show(report: ProfileReport) -> None:
-    total, layers_ms = report.total, sum(layer.time_ms for layer in report.layers)
+    total = report.total
 
-    def cells(cost: Cost, share: float) -> list[str]:
+    def cells(cost: Cost) -> list[str]:
+        share = cost.time_ms / (total.time_ms or 1)
         macs = f"{cost.multiply_accumulates:,}" if cost.multiply_accumulates else "-"
         weights = text.size_in_units(cost.weight_bytes) if cost.weight_bytes else "-"
         return [f"{cost.time_ms:.3f}", f"{share:.1%}", macs, weights, text.size_in_units(cost.live_bytes)]
 
-    numbers = [["ms", "share", "MACs", "weights", "live memory"]]
-    numbers += [*(cells(layer, layer.time_ms / (layers_ms or 1)) for layer in report.layers), cells(total, 1)]
+    numbers = [["ms", "share", "MACs", "weights", "live memory"], *map(cells, report.layers), cells(total)]
     names = [["layer", "name"], *([layer.type, layer.name] for layer in report.layers), ["total", ""]]
     widths = [max(map(len, column)) for column in zip(*numbers, strict=True)]
     headings, *rows = ([*map(str.rjust, row, widths), *name] for row, name in zip(numbers, names, strict=True))

@@ -30,7 +30,7 @@ class LayerCost(Cost):
 
 @dataclass(frozen=True)
 class Profile:
-    """`total` has the time of a whole inference, shared weights once, and the peak of live memory.
+    """`total` sums the layers, but counts shared weights once and has the peak of live memory.
 
     `layers` starts with the slowest. It leaves out Constant layers, whose bytes are their readers' weights.
     """
@@ -62,7 +62,7 @@ def profile_network(network: Network, listed: Sequence[Layer], runs: Samples) ->
         if not isinstance(layer.kind, Constant)
     ]
     total = Cost(
-        time_ms=statistics.median(inference.nanoseconds for inference in inferences) / 1e6,
+        time_ms=sum(layer.time_ms for layer in layers),
         multiply_accumulates=sum(layer.multiply_accumulates for layer in layers),
         weight_bytes=costs.weight_bytes(listed),
         live_bytes=max(live.values()),

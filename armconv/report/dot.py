@@ -43,12 +43,18 @@ def _label(lines: Iterable[str]) -> str:
     return '"' + "\\n".join(_shortened(line).translate(_ESCAPES) for line in visible) + '"'
 
 
+def _edge(arrow: Arrow, tail: Box) -> str:
+    # Heavy edges stay straight, so that constants do not pull the flow of data aside.
+    weight = 1 if tail.role == "constant" else 10
+    return f"n{arrow.tail} -> n{arrow.head} [label={_label([f' {arrow.label}'])}, weight={weight}]"
+
+
 def dot_graph(boxes: Sequence[Box], arrows: Iterable[Arrow]) -> str:
     statements = [
         "graph [ranksep=0.3, nodesep=0.3]",
         'node [shape=box, style="rounded,filled", fontname=Helvetica, fontsize=11]',
         'edge [fontname=Helvetica, fontsize=9, color="#555555", arrowsize=0.7]',
         *(f"n{number} [label={_label(box.lines)}, {_STYLES[box.role]}]" for number, box in enumerate(boxes)),
-        *(f"n{arrow.tail} -> n{arrow.head} [label={_label([f' {arrow.label}'])}]" for arrow in arrows),
+        *(_edge(arrow, boxes[arrow.tail]) for arrow in arrows),
     ]
     return "digraph network {\n" + "".join(f"  {statement};\n" for statement in statements) + "}\n"

@@ -64,7 +64,7 @@ class Batch:
         )
 
     def hanging_worker(self):
-        wait_until((self.folder / "hanging").is_symlink)
+        wait_until(lambda: (self.folder / "hanging").is_symlink() or self.process.poll() is not None)
         assert any(name.endswith(".tmp") for name in self.files())
         return int(os.readlink(self.folder / "hanging"))
 

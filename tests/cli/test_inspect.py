@@ -56,7 +56,7 @@ RELEASE_CASES = [
     (classifier(), "20.08", "20.08"),
     (classifier(), "23.08", "22.05"),
     (one_layer(layers.Floor()), "23.08", "20.08"),
-    (one_layer(layers.FullyConnected(), (192, 2)), "23.08", "21.08"),
+    (one_layer(layers.FullyConnected(), (192, 2)), "23.08", "22.05"),
     (one_layer(layers.DepthwiseConvolution2d(), (1, 2, 2, 3)), "20.08", "20.08"),
     (one_layer(layers.DepthwiseConvolution2d(), (1, 2, 2, 3)), "21.11", "21.08"),
     (one_layer(layers.Tile((1, 1, 2, 1))), "20.08", "23.08"),
@@ -101,6 +101,13 @@ def test_a_blocked_source_still_shows_inputs_outputs_and_blockers(tmp_path):
     result = invoke("inspect", source)
     assert "[batch, 4]" in result.stdout
     assert "--output-name product" in result.stderr
+
+
+def test_a_file_that_newer_releases_misread_says_so(tmp_path):
+    network = one_layer(layers.DepthwiseConvolution2d(), (1, 2, 2, 3))
+    network.add_output("table", network.add_constant([1.0, 2.0]))
+    (note,) = invoke_json("inspect", write_as_it_is(network, tmp_path / "a.armnn", "20.08"))["notes"]
+    assert "From Arm NN 21.08 on" in note
 
 
 def test_a_damaged_file_is_refused(tmp_path):
