@@ -33,7 +33,7 @@ def lower_boolean_cast(site: Site[kinds.Cast]) -> Replacement:
         return site.rebuild(_number(x))
     if x.is_constant:
         return site.rebuild()
-    if isinstance(x.kind, kinds.Reshape) and 1 <= x.operands[0].rank <= 4:
+    if isinstance(x.kind, kinds.Reshape) and (1 <= x.operands[0].rank <= 4 or site.target.before("23.08")):
         return _number(x.operands[0]).reshape(x.shape)
     if x.kind == kinds.Comparison(Operation.NotEqual):
         number, other = x.operands

@@ -22,9 +22,15 @@ def refuse_unless_right(network: Network, target: Target) -> None:
         refused = {backend: found for backend in judges if (found := refusals(layer, backend, target.release))}
         for backend in refused:
             lacking[backend].add(layer.kind.name)
+        # A fallback helps with a layer that a backend refuses, but not with one that it gets wrong.
+        fatal = [(backend, found[0]) for backend, found in refused.items() if all(one.silent for one in found)]
         if len(refused) == len(judges) and (target.backend or not isinstance(layer.kind, _PLACEHOLDERS)):
-            blockers.append(blocker(layer, f"{judges[0]} refuses its {layer.kind.name} layer. {refused[judges[0]][0]}"))
-    blockers += [blocker(layer, fault.sentence) for layer, fault in find_faults(network, judges[0], target.release)]
+            fatal.append((judges[0], refused[judges[0]][0]))
+        for backend, refusal in fatal[-1:]:
+            verb = "miscomputes" if refusal.silent else "refuses"
+            blockers.append(blocker(layer, f"{backend} {verb} its {layer.kind.name} layer. {refusal}"))
+    for backend in judges:
+        blockers += [blocker(layer, fault.sentence) for layer, fault in find_faults(network, backend, target.release)]
     if blockers:
         where = f"{target.backend} of Arm NN {target.release}" if target.backend else f"Arm NN {target.release}"
         raise ConversionError(f"{where} cannot run this model:", dict.fromkeys(blockers), _way_out(target))

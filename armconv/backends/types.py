@@ -9,15 +9,16 @@ import numpy as np
 
 from armconv import layers as kinds
 from armconv.backends.acceptance import is_refused, refusing_backend
+from armconv.backends.support.rule import BYTES
 from armconv.graph import DataType, Kind
 from armconv.graph.tensor_info import UNSCALED
 from armconv.layers.recurrent import LstmFamily
-from armconv.lowering import Tensor, arithmetic, axes
+from armconv.lowering import Tensor, arithmetic, axes, quantized
 from armconv.lowering.rewriting import Replacement, Site, rule
 from armconv.runtime import decode
 
 _NOT_WRAPPED = (
-    *(kinds.Output, kinds.Reinterpret, kinds.Cast, kinds.Quantize, kinds.Dequantize),
+    *(kinds.Output, kinds.Reshape, kinds.Reinterpret, kinds.Cast, kinds.Quantize, kinds.Dequantize),
     *(LstmFamily, kinds.QuantizedLstm, kinds.Merge, kinds.Switch, kinds.StandIn),
 )
 _MAX_CHAIN = 64
@@ -52,6 +53,28 @@ def compute_in_float(site: Site[Kind]) -> Replacement:
 def narrow_indices(site: Site[Kind]) -> Replacement:
     indices = site.inputs[1]
     return site.rebuild() if indices.dtype is DataType.Signed64 and indices.is_constant else None
+
+
+@rule(kinds.Concat)
+def requantize_before_joining(site: Site[kinds.Concat]) -> Replacement:
+    if (
+        not site.info.dtype.is_quantized
+        or all(x.info.same_encoding(site.info) for x in site.inputs)
+        or not is_refused(site)
+    ):
+        return None
+    return site.rebuild(
+        *(x if x.info.same_encoding(site.info) else site.rebuild(x, kind=kinds.Quantize()) for x in site.inputs)
+    )
+
+
+@rule(kinds.Convolution2d, kinds.DepthwiseConvolution2d, kinds.TransposeConvolution2d, kinds.FullyConnected)
+def match_weights_to_input(site: Site[Kind]) -> Replacement:
+    x, weights, *bias = site.inputs
+    bytewide = x.dtype in BYTES and weights.dtype.numpy.itemsize == 1
+    if not bytewide or weights.dtype is x.dtype or weights.info.is_per_axis or not weights.is_constant:
+        return None
+    return site.rebuild(x, quantized.as_type(weights, x.dtype), *bias)
 
 
 @rule(kinds.Quantize)
@@ -97,4 +120,12 @@ def substitute_cast(site: Site[kinds.Cast]) -> Replacement:
     return None
 
 
-RULES = (narrow_indices, requantize_through_float, cancel_cast_round_trip, substitute_cast, compute_in_float)
+RULES = (
+    narrow_indices,
+    requantize_before_joining,
+    match_weights_to_input,
+    requantize_through_float,
+    cancel_cast_round_trip,
+    substitute_cast,
+    compute_in_float,
+)

@@ -23,9 +23,17 @@ def _clipped(x: Tensor, limit: float) -> Tensor:
 
 
 def unroll_lstm(
-    kind: FloatLstm, x: Tensor, hidden: Tensor, cell: Tensor, weights: Mapping[str, Tensor]
+    kind: FloatLstm,
+    x: Tensor,
+    hidden: Tensor,
+    cell: Tensor,
+    weights: Mapping[str, Tensor],
+    keep: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]] = lambda hidden, cell: (hidden, cell),
 ) -> tuple[list[Tensor], Tensor]:
-    """Arm NN's and TFLite's LSTM on x [time, batch, features]: the hidden state after each step, and the last cell."""
+    """Arm NN's and TFLite's LSTM on x [time, batch, features]: the hidden state after each step, and the last cell.
+
+    `keep` gives the states as they are stored between steps.
+    """
 
     def of_all_gates(pattern: str) -> Tensor:
         return shaping.concat([weights[pattern.format(gate)] for gate in kind.gates], 0)
@@ -36,7 +44,7 @@ def unroll_lstm(
     outputs = []
     for step in time_steps(from_input):
         sums = shaping.split(step + matrices.dense(hidden, recurrent), 1, len(kind.gates))
-        hidden, cell = _lstm_step(kind, sums, cell, weights)
+        hidden, cell = keep(*_lstm_step(kind, sums, cell, weights))
         outputs.append(hidden)
     return outputs, cell
 

@@ -38,6 +38,11 @@ class Site(Generic[K]):
         """Of output 0."""
         return self.layer.output.info
 
+    def absorb(self, x: Tensor) -> list[Tensor]:
+        """The inputs of x's layer. What is built from here on counts as coming from that layer's source operator."""
+        self.builder.source = x.layer.source or self.builder.source
+        return x.operands
+
     def rebuild(self, *inputs: Tensor, kind: Kind | None = None) -> Tensor:
         """A layer like this one, with its output encoded alike, on other inputs or of another kind."""
         return self.builder.add(kind or self.kind, *(inputs or self.inputs), output=self.info)
@@ -99,10 +104,9 @@ class _Driver:
             self._rules_by_kind[kind] = [rule for rule in self._rules if issubclass(kind, rule.kinds)]
         if not self._rules_by_kind[kind]:
             return None
-        builder.source = layer.source or SourceOperator(layer.kind.name, layer.name)
         site = Site(layer, layer.kind, builder, self._target)
         for candidate in self._rules_by_kind[kind]:
-            builder.created = []
+            builder.source, builder.created = layer.source or SourceOperator(layer.kind.name, layer.name), []
             try:
                 replacement = candidate.propose(site)
             except ConversionError as error:

@@ -136,8 +136,7 @@ class Tensor:
             return other
         real = np.asarray(other)
         info = self.info.with_shape(real.shape)
-        with np.errstate(over="ignore"):
-            return self.builder.constant(encode(np.atleast_1d(real), info).reshape(real.shape), info)
+        return self.builder.constant(encode(np.atleast_1d(real), info).reshape(real.shape), info)
 
     def then(self, kind: Kind, *others: Tensor, output: TensorInfo | None = None) -> Tensor:
         """Add a layer whose first input is this tensor."""

@@ -7,6 +7,7 @@ from collections import Counter
 from armconv.graph import Network
 from armconv.lowering.rewriting import rewrite
 from armconv.passes import activations, folding, identities, layout, movement, quantization, spatial, weights
+from armconv.passes.float_notes import note_float_layers
 from armconv.passes.sharing import share_equal_layers
 
 # What legalization runs beside its own rules, to clear away the reshapes that it wraps layers in.
@@ -20,7 +21,7 @@ def normalize(network: Network) -> Counter[str]:
     """The rewrites that every conversion needs."""
     network.remove_unread()
     fired = rewrite(network, (folding.fold_constants, movement.merge_reshapes, *quantization.RULES))
-    quantization.note_float_layers(network)
+    note_float_layers(network)
     return fired
 
 
@@ -30,7 +31,7 @@ def optimize(network: Network) -> Counter[str]:
     fired = rewrite(network, _SIMPLIFYING)
     fired += share_equal_layers(network)
     fired += rewrite(network, (*_SIMPLIFYING, activations.merge_clamps, *quantization.RULES))
-    quantization.note_float_layers(network)
+    note_float_layers(network)
     fired += rewrite(
         network, (*_SIMPLIFYING, *activations.RULES, movement.recognise_channel_shuffle, layout.use_channels_last)
     )

@@ -22,8 +22,7 @@ def saturation_implies(bounds: tuple[float, float], info: TensorInfo) -> bool:
     if not info.dtype.is_quantized:
         return False
     limits = np.iinfo(info.dtype.numpy)
-    with np.errstate(all="ignore"):
-        return bool(encode(np.array(bounds, np.float32), info).tolist() == [limits.min, limits.max])
+    return bool(encode(np.array(bounds, np.float32), info).tolist() == [limits.min, limits.max])
 
 
 def _only_copies(kind: Kind, info: TensorInfo) -> bool:

@@ -6,12 +6,11 @@ Dequantize sinks and Quantize rises through layers that only move or pick values
 from __future__ import annotations
 
 import dataclasses
-from collections import Counter
 
 import numpy as np
 
 from armconv import layers as kinds
-from armconv.graph import DataType, Kind, Layer, Network, Quantization, TensorInfo
+from armconv.graph import DataType, Kind, Layer, Quantization, TensorInfo
 from armconv.layers.convolution import Weighted
 from armconv.layers.pooling import Pooling
 from armconv.layers.slicing import Slicing
@@ -64,9 +63,14 @@ def _is_kept_float(layer: Layer) -> bool:
 
 def _on_stored_values(kind: Kind, info: TensorInfo) -> Kind:
     if isinstance(kind, kinds.Pad):
-        with np.errstate(all="ignore"):
-            return dataclasses.replace(kind, value=float(encode(np.array([kind.value]), info)[0]))
+        return dataclasses.replace(kind, value=float(encode(np.array([kind.value]), info)[0]))
     return kind
+
+
+def _can_store_padding(kind: Kind, info: TensorInfo) -> bool:
+    return not isinstance(kind, kinds.Pad) or decode(encode(np.array([kind.value]), info), info)[0] == np.float32(
+        kind.value
+    )
 
 
 @rule(*_MOVING, Pooling, kinds.Resize, kinds.Reduce, kinds.ArgMinMax)
@@ -78,13 +82,10 @@ def sink_dequantize(site: Site[Kind]) -> Replacement:
         return None
     if isinstance(site.kind, kinds.ArgMinMax):
         return site.rebuild(stored)
-    kind = _on_stored_values(site.kind, stored.info)
-    if isinstance(kind, kinds.Pad) and isinstance(site.kind, kinds.Pad):
-        if decode(np.array([kind.value]), stored.info)[0] != np.float32(site.kind.value):
-            return None
-    return (
-        stored.then(kind, *site.inputs[1:]).then(kinds.Dequantize(), output=site.info) if keeps_values(kind) else None
-    )
+    if not keeps_values(site.kind) or not _can_store_padding(site.kind, stored.info):
+        return None
+    moved = stored.then(_on_stored_values(site.kind, stored.info), *site.inputs[1:])
+    return moved.then(kinds.Dequantize(), output=site.info)
 
 
 @rule(kinds.Quantize)
@@ -112,7 +113,7 @@ def raise_quantize(site: Site[kinds.Quantize]) -> Replacement:
     kind = _float_producer(site)
     if kind is None or not site.x.operands:
         return None
-    x, *others = site.x.operands
+    x, *others = site.absorb(site.x)
     if isinstance(kind, kinds.Activation) and kind.bounds:
         if saturation_implies(kind.bounds, site.info):
             return site.rebuild(x)
@@ -127,7 +128,7 @@ def fuse_quantized_layer(site: Site[kinds.Quantize]) -> Replacement:
     kind = _float_producer(site)
     if not isinstance(kind, _COMPUTING):
         return None
-    operands = site.x.operands
+    operands = site.absorb(site.x)
     x = _stored(operands[0])
     if x is None or not _is_activation_type(x.info) or x.dtype.numpy.itemsize != site.info.dtype.numpy.itemsize:
         return None
@@ -171,35 +172,6 @@ def _parameters(kind: Weighted, x: Tensor, real_weights: Tensor, real_bias: Tens
         return [weights]
     bias = quantized.bias_for(real_bias, x.info, weights.info) if real_bias.is_constant else None
     return [] if bias is None else [weights, bias]
-
-
-def note_float_layers(network: Network) -> None:
-    """Tell the user what a quantized model computes in float."""
-    expanded, between = 0, Counter[str]()
-    dequantized, requantized = set(), set()
-    order = network.topological_order()
-    for layer in order:
-        if isinstance(layer.kind, kinds.Dequantize) and layer.input_infos[0].is_scaled:
-            if isinstance(layer.producers[0].kind, kinds.Constant):
-                expanded += any(isinstance(reader.kind, Weighted | kinds.BatchMatMul) for reader in layer.consumers)
-            else:
-                dequantized.add(layer)
-        elif not isinstance(layer.kind, kinds.Quantize) and not dequantized.isdisjoint(layer.producers):
-            dequantized.add(layer)
-    for layer in reversed(order):
-        if any(isinstance(reader.kind, kinds.Quantize) or reader in requantized for reader in layer.consumers):
-            if layer in dequantized and not isinstance(layer.kind, kinds.Dequantize) and not _is_kept_float(layer):
-                requantized.add(layer)
-                between[layer.source.type if layer.source else layer.kind.name] += 1
-    if expanded:
-        network.note(
-            f"{expanded} quantized weight tensors are stored and used as float: Arm NN multiplies quantized weights "
-            "only with activations of the same width."
-        )
-    if between:
-        network.note(
-            f"These have no quantized form in Arm NN, and are computed in float: {', '.join(sorted(between))}."
-        )
 
 
 RULES = (sink_dequantize, cancel_dequantize, raise_quantize, fuse_quantized_layer)

@@ -63,7 +63,7 @@ def recognise_dilated_convolution(site: Site[kinds.BatchToSpaceNd]) -> Replaceme
     kind = site.x.sole_use_of(kinds.Convolution2d) or site.x.sole_use_of(kinds.DepthwiseConvolution2d)
     if kind is None or (*kind.strides, *kind.dilations) != (1, 1, 1, 1) or any(map(any, kind.pads)):
         return None
-    phases, *parameters = site.x.operands
+    phases, *parameters = site.absorb(site.x)
     split = phases.sole_use_of(kinds.SpaceToBatchNd)
     if (
         split is None

@@ -62,7 +62,7 @@ def fold_affine_into_weights(site: Site[Kind]) -> Replacement:
     kind = product.sole_use_of(Weighted)
     if kind is None or (affine := as_affine(site)) is None:
         return None
-    x, weights, *bias = product.operands
+    x, weights, *bias = site.absorb(product)
     scale, shift = (_per_channel(constant, seen, product, kind.output_channel_axis) for constant in affine[1:])
     if scale is None or shift is None or not all(tensor.is_constant for tensor in (weights, *bias)):
         return None

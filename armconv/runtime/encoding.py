@@ -19,6 +19,7 @@ def decode(stored: Array, info: TensorInfo) -> Array:
     return real
 
 
+@np.errstate(all="ignore")
 def encode(real: Array, info: TensorInfo) -> Array:
     """Quantizing rounds halves away from zero, and saturates."""
     if not info.is_scaled:

@@ -9,7 +9,8 @@ def assert_close(actual, expected, tolerance=1e-5, steps=0, name=""):
     assert actual.shape == expected.shape, name
     limit = steps
     if expected.dtype.kind == "f":
-        limit = tolerance * np.abs(expected[np.abs(expected) < 1e30]).max(initial=1e-3)
+        sizes = np.abs(expected.astype(float))
+        limit = tolerance * sizes[sizes < 1e30].max(initial=1e-3)
     np.testing.assert_allclose(actual.astype(float), expected.astype(float), rtol=1e-7, atol=limit, err_msg=name)
 
 

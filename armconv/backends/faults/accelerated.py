@@ -56,11 +56,22 @@ def concat_in_place(site: Site[kinds.Concat]) -> Replacement:
     return site.rebuild(*(x if _honours_strides(x.layer) else behind_reshape(x) for x in site.inputs))
 
 
+@fault(
+    "Optimize folds a Pad into a 1x1 convolution, which CpuAcc then refuses.",
+    kinds.Convolution2d,
+    when=lambda it: isinstance(producer(it).kind, kinds.Pad) and it.kind.layout.split(it.inputs[1])[1] == (1, 1),
+    backends=ACCELERATED,
+    late=True,
+)
+def pad_before_pointwise(site: Site[kinds.Convolution2d]) -> Replacement:
+    return site.rebuild(behind_reshape(site.x), *site.inputs[1:])
+
+
 @fault("CpuAcc's GatherNd returns zeros for some rows.", kinds.GatherNd, backends=ACCELERATED)
 def gather_nd(site: Site[kinds.GatherNd]) -> Replacement:
     if not site.x.info.same_encoding(site.info):
         return in_float(site)
-    return indexing.gather_nd(*site.inputs).reshape(site.info.shape)
+    return indexing.gather_nd(site.x, site.inputs[1]).reshape(site.info.shape)
 
 
 def _has_negative_constant_index(it: Facts) -> bool:

@@ -14,10 +14,10 @@ from armconv import layers as kinds
 from armconv.backends.acceptance import is_refused
 from armconv.errors import require
 from armconv.graph import Shape
-from armconv.layers import OutputShapeRounding, PaddingMethod
+from armconv.layers import OutputShapeRounding, PaddingMethod, PoolingAlgorithm
 from armconv.layers.convolution import Convolution
 from armconv.layers.pooling import Pooling
-from armconv.lowering import Tensor, axes, matrices, pooling, reduction, shaping
+from armconv.lowering import Tensor, arithmetic, axes, matrices, pooling, reduction, shaping
 from armconv.lowering.rewriting import Replacement, Site, rule
 
 _MAX_TAPS = 1024
@@ -58,19 +58,41 @@ def convolve_by_taps(site: Site[Convolution]) -> Replacement:
     return reduction.scale_channels(total, -1, None, bias[0] if bias else None)
 
 
+@rule(kinds.Convolution2d, kinds.TransposeConvolution2d)
+def separate_padding(site: Site[Convolution]) -> Replacement:
+    """CpuAcc cannot pad a 1x1 convolution, nor crop a transposed one by its whole kernel."""
+    kind, (x, weights, *bias) = site.kind, site.inputs
+    kernel = kind.layout.split(weights.info)[1]
+    if all(max(pair) < size for pair, size in zip(kind.pads, kernel, strict=True)) or not is_refused(site):
+        return None
+    unpadded, pads = dataclasses.replace(kind, pads=((0, 0), (0, 0))), kind.layout.join((0, 0), kind.pads, (0, 0))
+    if isinstance(kind, kinds.Convolution2d):
+        return site.rebuild(shaping.pad(x, pads), weights, *bias, kind=unpadded)
+    return shaping.pad(site.rebuild(kind=unpadded), [(-before, -after) for before, after in pads])
+
+
+@rule(kinds.TransposeConvolution2d)
+def convolve_each_sample(site: Site[Convolution]) -> Replacement:
+    x, *parameters = site.inputs
+    if x.shape[0] == 1 or not site.target.before("23.08"):
+        return None
+    return shaping.concat([site.rebuild(sample, *parameters) for sample in shaping.split(x, 0, x.shape[0])], 0)
+
+
 @rule(Pooling)
 def substitute_pooling(site: Site[Pooling]) -> Replacement:
     kind, x = site.kind, site.x
     if not any(kind.strides):
         return site.rebuild(kind=dataclasses.replace(kind, strides=kind.layout.split(x.info)[1]))
-    rounds_up = kind.rounding is OutputShapeRounding.Ceiling
     if not x.dtype.is_float or not is_refused(site):
         return None
     if x.rank == 5 and site.target.before("22.02"):
         return _pool_volume_by_planes(site)
-    if not rounds_up:
-        return None
-    return _pool(site, x, slice(None), kind.layout.channels_first)
+    if kind.algorithm is PoolingAlgorithm.L2 and site.target.before("23.08"):
+        average = dataclasses.replace(kind, algorithm=PoolingAlgorithm.Average)
+        return arithmetic.sqrt(site.rebuild(arithmetic.square(x), kind=average))
+    pooled = _pool(site, x, slice(None), kind.layout.channels_first)
+    return pooled if pooled.kind != kind and pooled.info == site.info else None
 
 
 def _pool(site: Site[Pooling], x: Tensor, part: slice, channels_first: bool = False) -> Tensor:
@@ -94,4 +116,4 @@ def _pool_volume_by_planes(site: Site[Pooling]) -> Tensor:
     return _pool(site, planes.reshape([batch, depth, -1]), slice(1)).reshape(site.info.shape)
 
 
-RULES = (volume_with_channels_last, convolve_by_taps, substitute_pooling)
+RULES = (volume_with_channels_last, convolve_by_taps, separate_padding, convolve_each_sample, substitute_pooling)

@@ -1,0 +1,264 @@
+"""Each rewrite: the numbers that it keeps, the structure that it leaves, and a case where it must not fire."""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+import armconv
+from armconv import DataType, Quantization, TensorInfo, layers, passes
+from armconv.layers import DataLayout, PoolingAlgorithm
+from armconv.lowering import arithmetic, convolution, matrices, pooling, shaping
+from armconv.lowering.rewriting import Rule
+from tests.support.comparing import assert_all_close
+from tests.support.networks import build, feeds_for, int8, kinds_in, noise, to_int8, weights
+
+IMAGE = (1, 6, 6, 4)
+SPATIAL_PADS = [(0, 0), (1, 1), (0, 1), (0, 0)]
+
+
+class Case(NamedTuple):
+    """`fires` leaves exactly these layers; `declines` is its near miss."""
+
+    fires: object
+    leaves: str
+    declines: object
+    input: object = IMAGE
+
+
+def conv(x, size=3, **settings):
+    return convolution.convolve(x, weights(x, 4, size, size, x.shape[-1]), weights(x, 4), **settings)
+
+
+def nchw_conv(x, seed=1):
+    return convolution.convolve(x, weights(x, 4, 4, 3, 3, seed=seed), pads=[(1, 1)] * 2, channels_first=True)
+
+
+def int8_weights(x, *shape, per_axis=False):
+    quantization = Quantization(np.linspace(0.002, 0.004, shape[0]), axis=0) if per_axis else Quantization(0.003)
+    info = TensorInfo(shape, DataType.QSymmS8 if per_axis else DataType.QAsymmS8, quantization)
+    return arithmetic.dequantize(x.builder.constant(np.clip(noise(*shape) * 40, -127, 127).round(), info))
+
+
+def int8_conv(x):
+    return convolution.convolve(arithmetic.dequantize(x), int8_weights(x, 4, 3, 3, 4, per_axis=True), weights(x, 4))
+
+
+def also_output(function, of):
+    """Keep the tensor in the middle of a pattern as an output, so that nothing may absorb it."""
+    return lambda x: (middle := of(x), function(middle))
+
+
+def batch_norm(x):
+    statistics = [x.builder.constant(np.abs(noise(4, seed=seed)) + 0.5) for seed in range(4)]
+    return x.then(layers.BatchNormalization(), *statistics)
+
+
+def shuffle(x, axes=(0, 1, 2, 4, 3)):
+    return x.reshape([1, 6, 6, 2, 2]).transpose(axes).reshape(IMAGE)
+
+
+def dilated(x, between=lambda x: x):
+    phases = x.then(layers.SpaceToBatchNd((2, 2), ((2, 2), (2, 2))))
+    return between(conv(phases)).then(layers.BatchToSpaceNd((2, 2)))
+
+
+def depth_to_space(x, crops=((0, 0), (0, 0))):
+    return x.transpose([3, 1, 2, 0]).then(layers.BatchToSpaceNd((2, 2), crops))
+
+
+def unfolded_constant(x):
+    return x + x.builder.place(layers.Activation(layers.ActivationFunction.Abs), weights(x, *IMAGE))[0]
+
+
+def flatten_and_dense(x):
+    return matrices.dense(x.reshape([1, -1]), weights(x, 3, x.size))
+
+
+def max_pool(x):
+    return pooling.pool(x, PoolingAlgorithm.Max, [2, 2])
+
+
+def first_of(x):
+    return shaping.along(x, 3, slice(4))
+
+
+def to_half(x):
+    return arithmetic.cast(x, DataType.Float16)
+
+
+CASES = {
+    "fold_constants": Case(unfolded_constant, "Addition", arithmetic.absolute),
+    "drop_identity": Case(
+        lambda x: arithmetic.clip(x, -6.6, 6.3), "", lambda x: arithmetic.clip(x, -6.6, 6), int8(IMAGE)
+    ),
+    "drop_neutral_operand": Case(lambda x: x * np.ones(4), "", lambda x: x * np.ones((2, 1, 1, 4))),
+    "cancel_inverse_casts": Case(
+        lambda x: to_half(arithmetic.to_float(x)),
+        "",
+        lambda x: arithmetic.to_float(to_half(arithmetic.to_float(x) * 1.001)),
+        TensorInfo(IMAGE, DataType.Float16),
+    ),
+    "merge_reshapes": Case(
+        lambda x: x.reshape([6, -1]).reshape([-1]), "Reshape", lambda x: arithmetic.tanh(x.reshape([6, -1])).reshape([-1])
+    ),
+    "merge_transposes": Case(
+        lambda x: x.move_axis(1, 3).move_axis(1, 2), "Transpose", lambda x: max_pool(x.move_axis(1, 3)).move_axis(1, 2)
+    ),
+    "transpose_as_reshape": Case(lambda x: x.move_axis(0, 2), "Reshape", lambda x: x.move_axis(1, 2)),
+    "merge_slices": Case(
+        lambda x: shaping.along(shaping.flip(x, [1]), 1, slice(1, 4)),
+        "StridedSlice",
+        lambda x: shaping.along(arithmetic.tanh(shaping.flip(x, [1])), 1, slice(1, 4)),
+    ),
+    "slice_one_part_of_concat": Case(
+        lambda x: first_of(shaping.concat([arithmetic.tanh(x), x], 3)),
+        "Activation",
+        lambda x: shaping.along(shaping.concat([arithmetic.tanh(x), x], 3), 3, slice(5)),
+    ),
+    "merge_concats": Case(
+        lambda x: shaping.concat([x, shaping.concat([x, x], 3)], 3),
+        "Concat",
+        also_output(lambda x: shaping.concat([x, x], 3), lambda x: shaping.concat([x, x], 3)),
+    ),
+    "fold_transpose_into_matmul": Case(
+        lambda x: matrices.matmul(x, x.move_axis(2, 3)), "BatchMatMul", lambda x: matrices.matmul(x, x.transpose([0, 2, 3, 1]))
+    ),
+    "recognise_channel_shuffle": Case(shuffle, "ChannelShuffle", lambda x: shuffle(x, (0, 1, 3, 2, 4))),
+    "fold_affine_into_weights": Case(
+        lambda x: (1 - conv(x) * noise(4) + noise(4)) / 3, "Convolution2d", also_output(lambda x: x * noise(4), conv)
+    ),
+    "batch_norm_as_affine": Case(lambda x: batch_norm(conv(x)), "Convolution2d", lambda x: batch_norm(to_int8(x))),
+    "fold_transpose_into_weights": Case(
+        lambda x: flatten_and_dense(x.move_axis(3, 1)),
+        "Reshape FullyConnected",
+        also_output(flatten_and_dense, lambda x: x.move_axis(3, 1)),
+    ),
+    "fold_pad_into_convolution": Case(
+        lambda x: conv(shaping.pad(x, SPATIAL_PADS), pads=[(1, 0), (0, 1)]),
+        "Convolution2d",
+        lambda x: (conv(shaping.pad(x, SPATIAL_PADS, 1)), conv(shaping.pad(x, SPATIAL_PADS, mode="reflect"))),
+    ),
+    "fold_pad_into_pooling": Case(
+        lambda x: pooling.pool(shaping.pad(x, SPATIAL_PADS), PoolingAlgorithm.Average, [2, 2]),
+        "Pooling2d",
+        lambda x: max_pool(shaping.pad(x, SPATIAL_PADS)),
+    ),
+    "recognise_dilated_convolution": Case(dilated, "Convolution2d", lambda x: dilated(x, max_pool)),
+    "recognise_depth_to_space": Case(depth_to_space, "DepthToSpace", lambda x: depth_to_space(x, ((0, 1), (0, 0)))),
+    "scalar_operand_as_activation": Case(lambda x: x * 3 + 1, "Activation", lambda x: x / 3),
+    "merge_linears": Case(lambda x: x * 3 * 5, "Activation", lambda x: x + 1.5 * 2**23 - 1.5 * 2**23),
+    "merge_clamps": Case(
+        lambda x: arithmetic.minimum(arithmetic.relu(x), 1),
+        "Activation",
+        also_output(lambda x: arithmetic.clip(x, -1, 1), arithmetic.relu),
+    ),
+    "recognise_hard_swish": Case(
+        lambda x: x * arithmetic.clip(x + 3, 0, 6) / 6, "Activation", lambda x: x * arithmetic.hard_sigmoid(x, 0.2, 0.5)
+    ),
+    "recognise_leaky_relu": Case(
+        lambda x: arithmetic.maximum(x * 0.1, x), "Activation", lambda x: arithmetic.maximum(x * 2, x)
+    ),
+    "recognise_prelu": Case(
+        lambda x: arithmetic.relu(x) + noise(4) * (x - arithmetic.absolute(x)) * 0.5,
+        "Prelu",
+        lambda x: arithmetic.relu(x) + noise(4) * (x + arithmetic.absolute(x)),
+    ),
+    "activate_before_reshaping": Case(
+        lambda x: arithmetic.relu(conv(x).reshape([8, 8])).reshape([1, 4, 4, 4]),
+        "Convolution2d Activation",
+        also_output(lambda x: arithmetic.relu(x.reshape([8, 8])), conv),
+    ),
+    "use_channels_last": Case(nchw_conv, "Transpose Convolution2d Transpose", conv, (1, 4, 4, 4)),
+    "push_transposes": Case(
+        lambda x: nchw_conv(arithmetic.relu(nchw_conv(x, 2)) + x, 3),
+        "Transpose Convolution2d Activation Addition Convolution2d Transpose",
+        lambda x: arithmetic.tanh(x.move_axis(1, 3)),
+        (1, 4, 4, 4),
+    ),
+    "share_equal_siblings": Case(
+        lambda x: arithmetic.tanh(x) * arithmetic.tanh(x),
+        "Activation Multiplication",
+        lambda x: (to_int8(x), to_int8(x, 0.1)),
+    ),
+    "share_equal_constants": Case(
+        lambda x: (conv(x), conv(x, strides=[2, 2])),
+        "Convolution2d Convolution2d",
+        lambda x: (x + np.eye(1, 144, 1).reshape(IMAGE), x + np.eye(1, 144, 2).reshape(IMAGE)),
+    ),
+    "sink_dequantize": Case(
+        lambda x: max_pool(arithmetic.dequantize(x)),
+        "Pooling2d Dequantize",
+        lambda x: shaping.pad(arithmetic.dequantize(x), SPATIAL_PADS, 0.01),
+        int8(IMAGE),
+    ),
+    "cancel_dequantize": Case(
+        lambda x: to_int8(arithmetic.dequantize(x)),
+        "",
+        lambda x: arithmetic.dequantize(to_int8(x, 0.5)),
+        int8(IMAGE),
+    ),
+    "raise_quantize": Case(
+        lambda x: to_int8(arithmetic.relu(int8_conv(x)).reshape([-1]), offset=-128),
+        "Convolution2d Reshape",
+        also_output(to_int8, lambda x: int8_conv(x).reshape([-1])),
+        int8(IMAGE),
+    ),
+    "fuse_quantized_layer": Case(
+        lambda x: to_int8(int8_conv(x)), "Convolution2d", lambda x: to_int8(conv(arithmetic.dequantize(x))), int8(IMAGE)
+    ),
+}
+
+
+def test_every_rewrite_has_a_case():
+    modules = [module for module in vars(passes).values() if getattr(module, "__package__", "") == passes.__name__]
+    rules = {value.name for module in modules for value in vars(module).values() if isinstance(value, Rule)}
+    assert len(rules) > 25
+    assert rules <= CASES.keys()
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_fires_and_leaves_this_structure(name):
+    network = build(CASES[name].fires, CASES[name].input)
+    assert passes.optimize(network)[name]
+    assert sorted(kinds_in(network).elements()) == sorted(CASES[name].leaves.split())
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_declines_a_near_miss(name):
+    assert name not in passes.optimize(build(CASES[name].declines, CASES[name].input))
+
+
+@pytest.mark.parametrize(("name", "form"), list(itertools.product(CASES, ["fires", "declines"])))
+def test_keeps_the_numbers(name, form, cpuref, tmp_path):
+    network = build(getattr(CASES[name], form), CASES[name].input)
+    feeds = feeds_for(network)
+    armconv.save(network, tmp_path / "plain.armnn")
+    armconv.save(network, tmp_path / "optimized.armnn", optimize=True)
+    before, after = (cpuref.run(tmp_path / file, feeds) for file in ("plain.armnn", "optimized.armnn"))
+    assert_all_close(after, before, steps=1)
+    assert_all_close(armconv.run(network, feeds), before, steps=1)
+
+
+def test_a_residual_network_keeps_one_transpose_for_each_image_binding():
+    def block(x, seed):
+        squeezed = pooling.pool(x, PoolingAlgorithm.Average, x.shape[2:], channels_first=True)
+        branch = nchw_conv(arithmetic.relu(nchw_conv(x, seed)), seed + 1) * arithmetic.sigmoid(squeezed)
+        return shaping.along(shaping.concat([arithmetic.relu(x + branch), x], 1), 1, slice(2, 6))
+
+    network = build(lambda x: block(block(block(x, 1), 3), 5), (2, 4, 5, 6))
+    passes.optimize(network)
+    assert kinds_in(network)["Transpose"] == 2
+    assert {layer.kind.layout for layer in network if hasattr(layer.kind, "layout")} == {DataLayout.NHWC}
+
+
+def test_a_rewritten_layer_keeps_the_name_of_its_tensor():
+    def named(x):
+        first = arithmetic.relu(nchw_conv(x) * 2)
+        first.layer.name = "features"
+        return nchw_conv(first, 2)
+
+    network = build(named, (1, 4, 5, 6))
+    passes.optimize(network)
+    assert [layer.kind.name for layer in network if layer.name == "features@0,3,1,2"] == ["Activation"]
