@@ -9,10 +9,8 @@ from armconv.api.sources import Source
 from armconv.errors import ConversionError
 from armconv.files import read_file
 from armconv.graph import Layer, Network
-from armconv.serializer import schema
-from armconv.serializer.codec import Decoder
 from armconv.serializer.quirks import Quirks
-from armconv.serializer.reader import deserialize_with_quirks
+from armconv.serializer.reader import read_stored
 from armconv.targets import Target
 
 
@@ -29,15 +27,13 @@ class Contents:
 def read_contents(source: Source, target: Target) -> Contents:
     data, notes = (memoryview(read_file(source.path)), []) if source.model is None else _converted(source, target)
     try:
-        network, quirks = deserialize_with_quirks(data)
+        network, listed, quirks = read_stored(data)
     except ConversionError as error:
         raise ConversionError(f"cannot read {source.path}: {error}") from error
     network.validate()
     for note in notes:
         network.note(note)
-    decoder = Decoder(data)
-    listed = len(decoder.table(schema.GRAPH, decoder.follow(0))["layers"])
-    return Contents(network, network.layers[:listed], quirks, len(data))
+    return Contents(network, listed, quirks, len(data))
 
 
 def _converted(source: Source, target: Target) -> tuple[memoryview, list[str]]:

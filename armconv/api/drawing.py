@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 
 from armconv.api.declarations import declared_binding
@@ -11,6 +12,9 @@ from armconv.parsers.shapes import describe_shape
 from armconv.parsers.source import SourceModel
 from armconv.profiler.costs import producing_slot
 from armconv.report.dot import Arrow, Box, dot_graph
+
+# An Activation's function, or a Comparison's operation, says more than its kind.
+_VARIANTS = ("function", "operation", "algorithm")
 
 
 def _shape_and_type(info: TensorInfo) -> str:
@@ -24,9 +28,8 @@ def _box(layer: Layer, indexes: Mapping[Layer, int]) -> Box:
         return Box(["Constant"], "constant")
     slots = zip(layer.inputs, layer.kind.input_names, strict=True)
     embedded = [(role, slot.source.info) for slot, role in slots if producing_slot(slot).owner not in indexes]
-    # An Activation's function, or a Comparison's operation, says more than its kind.
-    variants = [getattr(layer.kind, field, None) for field in ("function", "operation", "algorithm")]
-    title = " ".join([layer.kind.name, *(variant.name for variant in variants if variant is not None)])
+    chosen = [field.name for field in dataclasses.fields(layer.kind) if field.init and field.name in _VARIANTS]
+    title = " ".join([layer.kind.name, *(getattr(layer.kind, name).name for name in chosen)])
     return Box([title, layer.name, *(f"{role} {_shape_and_type(info)}" for role, info in embedded)], "layer")
 
 

@@ -185,7 +185,7 @@ def _plain(value: object) -> object:
 
 def _parameters(kind: Kind) -> dict[str, object]:
     fields = () if isinstance(kind, kinds.Constant) else dataclasses.fields(kind)
-    return {field.name: _plain(getattr(kind, field.name)) for field in fields}
+    return {field.name: _plain(getattr(kind, field.name)) for field in fields if field.init}
 
 
 def _summarize(layer: Layer, indexes: Mapping[Layer, int]) -> LayerSummary:

@@ -182,5 +182,5 @@ def _junit(report: BatchReport) -> bytes:
 def _page(report: BatchReport) -> bytes:
     from armconv.report.batch_page import ModelRow, batch_page
 
-    rows = [ModelRow(m.name, m.exit_status == 0, m.status, _figures(m), _details(m)) for m in report.models]
+    rows = [ModelRow(m.name, m.exit_status == 0, m.status, _figures(m), _brief(m), _details(m)) for m in report.models]
     return batch_page(report.summary, _FIGURES, rows, report.skipped_files)

@@ -16,13 +16,20 @@ class ModelRow:
     status: str
     # One for each of the page's figure headings.
     figures: Sequence[object]
+    brief: str
     details: str
+
+
+def _explanation(row: ModelRow) -> object:
+    return (
+        element("details", element("summary", row.brief, style="margin: 0"), row.details) if row.passed else row.details
+    )
 
 
 def batch_page(summary: str, figure_headings: Sequence[str], rows: Sequence[ModelRow], skipped: Sequence[str]) -> bytes:
     """Failures come first, since they are what the reader is looking for."""
     ordered = sorted(rows, key=lambda row: row.passed)
-    cells = ([row.name, status(row.passed, row.status), *row.figures, row.details] for row in ordered)
+    cells = ([row.name, status(row.passed, row.status), *row.figures, _explanation(row)] for row in ordered)
     parts = [
         verdict(all(row.passed for row in rows), summary),
         section("Models", table(["model", "status", *figure_headings, "details"], cells)),

@@ -7,10 +7,11 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
-from tests.cli.small_models import classifier, invoke_json, write_as_it_is
+from tests.cli.small_models import classifier, invoke_json, write_as_it_is, write_onnx
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="looks for processes in /proc")
 
@@ -26,7 +27,12 @@ def strike(event, arguments):
     if name == "aborts":
         os.write(2, b"Check failed: size > 0\\n")
         os._exit(134)
+    if name == "raises":
+        raise RuntimeError("a bug")
+    if name == "differs":
+        raise sys.modules["armconv"].MismatchError("the output differs")
 
+sys.modules["onnxruntime"] = None
 sys.addaudithook(strike)
 """
 
@@ -88,14 +94,30 @@ def statuses(report):
 
 
 def test_a_killed_or_aborting_worker_costs_only_its_model(batch):
-    batch.start("first hangs between aborts last")
+    batch.start("first hangs between aborts raises last")
     os.kill(batch.hanging_worker(), signal.SIGKILL)
     report = batch.report()
-    assert statuses(report) == ["converted", "crashed", "converted", "crashed", "converted"]
+    assert statuses(report) == ["converted", "crashed", "converted", "crashed", "crashed", "converted"]
     assert "signal 9" in report["models"][1]["message"]
     assert "Check failed: size > 0" in report["models"][3]["message"]
+    assert "RuntimeError: a bug" in report["models"][4]["message"]
     assert batch.process.returncode == 3
     assert batch.files() == ["between.armnn", "first.armnn", "last.armnn"]
+
+
+def test_a_mismatch_is_a_failure_with_exit_status_1(batch):
+    batch.start("differs last", "--junit", batch.folder / "results.xml")
+    assert statuses(batch.report()) == ["mismatch", "converted"]
+    assert batch.process.returncode == 1
+    assert ElementTree.parse(batch.folder / "results.xml").find(".//failure").text == "the output differs"
+
+
+def test_a_missing_framework_is_named_and_nothing_passes_unverified(batch):
+    batch.start("", write_onnx(batch.folder / "a.onnx"), "--verify")
+    (model,) = batch.report()["models"]
+    assert "pip install onnxruntime" in model["message"]
+    assert batch.process.returncode == model["exit_status"] > 1
+    assert batch.files() == []
 
 
 def test_a_model_that_hangs_is_stopped(batch):

@@ -63,4 +63,7 @@ def _convert(job: Job) -> Record:
     sources = {_from_model(file, model): _digest(file) for file in files}
     report = dataclasses.asdict(convert(model.source, job.destination, weights=model.weights, **model.options))
     conversion = {key: value for key, value in report.items() if key not in ("source", "output")}
+    if conversion["verification"]:
+        # An entry for every layer of every model would swamp the journal and the batch's own report.
+        del conversion["verification"]["layers"]
     return Record(_recipe(model), sources, _digest(job.destination), conversion)
