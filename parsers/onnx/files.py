@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -19,34 +20,40 @@ _MAX_TEXT_NESTING = 100
 
 def load_model(path: Path) -> tuple[onnx.ModelProto, dict[str, Array]]:
     """The model without the weights that its main graph embeds, and those weights."""
-    model = _parse(path)
+    model = parse_model(path)
     require(model.HasField("graph"), f"{path} is no ONNX model: it has no graph")
-    weights = {
-        tensor.name: read_tensor(tensor, path.parent) for tensor in model.graph.initializer if _is_inline(tensor)
-    }
+    weights = {tensor.name: read_tensor(tensor, path) for tensor in model.graph.initializer if _is_inline(tensor)}
     for node in model.graph.node:
         match node.op_type, node.domain, node.attribute, node.output:
             case "Constant", "", [value], [name] if value.name == "value" and _is_inline(value.t):
-                weights[name] = read_tensor(value.t, path.parent)
+                weights[name] = read_tensor(value.t, path)
                 node.Clear()
     for tensor in filter(_is_inline, model.graph.initializer):
         tensor.Clear()
     # Protobuf frees nothing until the whole message goes, so continue with a copy.
-    return onnx.ModelProto.FromString(model.SerializeToString()), weights
+    with _decoding(path):
+        return onnx.ModelProto.FromString(model.SerializeToString()), weights
 
 
 def _is_inline(tensor: onnx.TensorProto) -> bool:
     return tensor.data_location != onnx.TensorProto.EXTERNAL
 
 
-def _parse(path: Path) -> onnx.ModelProto:
-    data = read_file(path)
+@contextlib.contextmanager
+def _decoding(path: Path) -> Iterator[None]:
     try:
+        yield
+    except (message.Error, text_format.Error, json_format.Error, onnx.parser.ParseError, RuntimeError) as error:
+        raise ConversionError(f"{path} is damaged, cut short, or no ONNX model ({str(error)[:300]!r})") from error
+
+
+def parse_model(path: Path) -> onnx.ModelProto:
+    """As it is stored, without external data."""
+    data = read_file(path)
+    with _decoding(path):
         if not re.fullmatch(rb"[^\x00-\x08\x0e-\x1f]+", data[:256]):
             return onnx.ModelProto.FromString(data)
         return _parse_text(data.decode("utf-8-sig"))
-    except (message.Error, text_format.Error, json_format.Error, onnx.parser.ParseError, RuntimeError) as error:
-        raise ConversionError(f"{path} is damaged, cut short, or no ONNX model ({str(error)[:300]!r})") from error
 
 
 def _parse_text(text: str) -> onnx.ModelProto:
@@ -66,14 +73,14 @@ def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
-def external_files(model: onnx.ModelProto, folder: Path) -> list[Path]:
+def external_files(model: onnx.ModelProto, path: Path) -> list[Path]:
     """Each is checked to exist."""
     tensors = [*model.graph.initializer, *_tensors_in(model.graph.node)]
     tensors += [tensor for function in model.functions for tensor in _tensors_in(function.node)]
     by_location = {
         entry.value: tensor for tensor in tensors for entry in tensor.external_data if entry.key == "location"
     }
-    return [path for tensor in by_location.values() if (path := external_file(tensor, folder))]
+    return [file for tensor in by_location.values() if (file := external_file(tensor, path))]
 
 
 def _tensors_in(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:

@@ -92,9 +92,9 @@ class Scope:
 class Operators:
     """The operators that one model can use."""
 
-    def __init__(self, functions: Iterable[FunctionProto], folder: Path) -> None:
+    def __init__(self, functions: Iterable[FunctionProto], model_file: Path) -> None:
         self._functions = {(domain_of(function), function.name, function.overload): function for function in functions}
-        self._folder = folder
+        self._model_file = model_file
         self.reset()
 
     def reset(self) -> None:
@@ -113,7 +113,7 @@ class Operators:
     def _read(self, tensor: StoredTensor, builder: Builder) -> Tensor:
         """Read once, however often a loop passes it. Keeping the message keeps its id."""
         if id(tensor) not in self._constants:
-            self._constants[id(tensor)] = (tensor, self.constant(read_tensor(tensor, self._folder), builder))
+            self._constants[id(tensor)] = (tensor, self.constant(read_tensor(tensor, self._model_file), builder))
         return self._constants[id(tensor)][1]
 
     def local_function(self, node: NodeProto) -> FunctionProto | None:

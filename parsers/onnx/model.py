@@ -48,10 +48,10 @@ class OnnxModel(SourceModel):
         model, self._weights = load_model(path)
         graph = model.graph
         remove_dynamic_quantization(graph, {*options.input_names, *options.output_names})
-        self.files = [path, *external_files(model, path.parent)]
+        self.files = [path, *external_files(model, path)]
         self._unread = initializers(graph)
         self._opsets = opsets_of(model) or {"": 1}
-        self._operators = Operators(model.functions, path.parent)
+        self._operators = Operators(model.functions, path)
         self._types = {value.name: value.type for value in (*graph.value_info, *graph.output, *graph.input)}
         self._positions = {value.name: position for position, value in enumerate(graph.input)}
         self.inputs = [name for name in self._positions if name not in self._weights and name not in self._unread]
@@ -73,9 +73,7 @@ class OnnxModel(SourceModel):
 
     def stored(self, name: str) -> Array | None:
         """The value of an initializer or of a Constant node's tensor, in its own type."""
-        return (
-            read_tensor(self._unread[name], self.files[0].parent) if name in self._unread else self._weights.get(name)
-        )
+        return read_tensor(self._unread[name], self.files[0]) if name in self._unread else self._weights.get(name)
 
     def declared(self, name: str) -> Declared | None:
         kind = self._types[name].WhichOneof("value") if name in self._types else None

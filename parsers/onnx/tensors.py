@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 from pathlib import Path
 
@@ -57,15 +58,17 @@ def to_constant(builder: Builder, values: Array) -> Tensor:
     return builder.constant(values)
 
 
-def external_file(tensor: TensorProto, folder: Path) -> Path | None:
+def external_file(tensor: TensorProto, model_file: Path) -> Path | None:
     """Where the tensor's bytes are, if not in the model."""
     if tensor.data_location != _T.EXTERNAL:
         return None
     location = _external_fields(tensor).get("location", "").replace("\\", "/")
-    path = folder / location
-    inside = location and path.resolve().is_relative_to(folder.resolve())
+    path = model_file.parent / location
+    # In Hugging Face's cache both files are links, into one other folder.
+    folders = (model_file.parent.resolve(), model_file.resolve().parent)
+    inside = location and any(map(Path(os.path.realpath(path)).is_relative_to, folders))
     require(inside, f"the weights file {location!r} is outside the model's folder; copy it there, without links")
-    require(path.is_file(), f"the model keeps its weights in {str(path)!r}, which is missing")
+    require(os.path.isfile(path), f"the model keeps its weights in {str(path)!r}, which is missing")
     return path
 
 
@@ -73,12 +76,12 @@ def _external_fields(tensor: TensorProto) -> dict[str, str]:
     return {entry.key: entry.value for entry in tensor.external_data}
 
 
-def read_tensor(tensor: StoredTensor, folder: Path) -> Array:
+def read_tensor(tensor: StoredTensor, model_file: Path) -> Array:
     require(min(tensor.dims, default=0) >= 0, f"a stored tensor has the shape {list(tensor.dims)}")
     check_size(tensor.dims, 1)
     if isinstance(tensor, SparseTensorProto):
-        return _densify(tensor, folder)
-    if path := external_file(tensor, folder):
+        return _densify(tensor, model_file)
+    if path := external_file(tensor, model_file):
         raw_data = _read_external(tensor, path)
         if tensor.data_type in _COMPUTED:
             return np.frombuffer(raw_data, helper.tensor_dtype_to_np_dtype(tensor.data_type)).reshape(tensor.dims)
@@ -100,8 +103,8 @@ def _read_external(tensor: TensorProto, path: Path) -> bytes:
         raise ConversionError(f"cannot read {str(path)!r}: {error.strerror}") from error
 
 
-def _densify(tensor: SparseTensorProto, folder: Path) -> Array:
-    values, indices = read_tensor(tensor.values, folder), read_tensor(tensor.indices, folder)
+def _densify(tensor: SparseTensorProto, model_file: Path) -> Array:
+    values, indices = read_tensor(tensor.values, model_file), read_tensor(tensor.indices, model_file)
     check_size(tensor.dims, max(values.itemsize, 4))
     dense = np.zeros(tuple(tensor.dims), values.dtype)
     dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values

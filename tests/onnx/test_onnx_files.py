@@ -52,6 +52,13 @@ def test_external_data(quick_engine, external):
         armconv.convert(external, external.with_name("weights.bin"))
 
 
+def test_external_data_linked_as_in_a_download_cache(quick_engine, external, tmp_path):
+    (tmp_path / "blobs").mkdir()
+    for number, link in enumerate(list(external.parent.iterdir())):
+        link.symlink_to(link.rename(tmp_path / "blobs" / str(number)))
+    check_file(quick_engine, external)
+
+
 def test_external_data_that_is_short_or_missing(external):
     weights = external.with_name("weights.bin")
     weights.write_bytes(weights.read_bytes()[:-1])
