@@ -76,3 +76,9 @@ def decode_as(x: Tensor, quantization: Quantization) -> Tensor:
 def relabel(x: Tensor, info: TensorInfo) -> Tensor:
     """The same stored numbers, under this quantization."""
     return x if x.info.same_encoding(info) else arithmetic.convert_to(decode_as(x, info.quantization), info)
+
+
+def wrap_round(whole: Tensor, dtype: DataType) -> Tensor:
+    """What is left of Signed32 numbers in a narrower integer type."""
+    limits = np.iinfo(dtype.numpy)
+    return arithmetic.floor_mod(whole - limits.min, 1 << limits.bits) + limits.min

@@ -12,6 +12,7 @@ from armconv.graph import DataType
 from armconv.layers import ComparisonOperation
 from armconv.lowering import Tensor, arithmetic, logic
 from armconv.parsers.tflite.call import Call, Reading, operator
+from armconv.parsers.tflite.encoding import wrap_round
 
 
 @operator("QUANTIZE", "DEQUANTIZE")
@@ -36,10 +37,7 @@ def cast(op: Call) -> Tensor:
         return arithmetic.cast(x, dtype)
     limits, source = np.iinfo(dtype.numpy), op.stored(0).dtype
     whole = arithmetic.cast(arithmetic.clip(x, limits.min, limits.max) if source.is_float else x, DataType.Signed32)
-    if source.is_float or np.can_cast(source.numpy, dtype.numpy):
-        return whole
-    # Integers that do not fit wrap round.
-    return arithmetic.floor_mod(whole - limits.min, 1 << limits.bits) + limits.min
+    return whole if source.is_float or np.can_cast(source.numpy, dtype.numpy) else wrap_round(whole, dtype)
 
 
 @operator("FAKE_QUANT")

@@ -15,7 +15,7 @@ from armconv.lowering import Tensor, convolution, pooling
 from armconv.parsers.tflite.call import Call, Reading, operator
 
 # TfLitePadding, as the C structure in a custom operator's options counts it.
-_C_SAME, _C_VALID = 1, 2
+_C_PADDINGS = {1: tflite.Padding.SAME, 2: tflite.Padding.VALID}
 
 
 def _strides(options: Any, axes: str = "HW") -> list[int]:
@@ -29,11 +29,11 @@ def _dilations(options: Any, axes: str = "HW") -> list[int]:
 
 
 def _pads(
-    options: Any, sizes: Sequence[int], kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int] | None
+    padding: int, sizes: Sequence[int], kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int] | None
 ) -> Pads:
     require(len(sizes) == len(kernel) == len(strides), f"its tensors must have rank {len(strides) + 2}")
-    require(options.Padding() in (tflite.Padding.SAME, tflite.Padding.VALID), f"{options.Padding()} is no padding")
-    if options.Padding() == tflite.Padding.VALID:
+    require(padding in (tflite.Padding.SAME, tflite.Padding.VALID), f"{padding} is no padding")
+    if padding == tflite.Padding.VALID:
         return ((0, 0),) * len(sizes)
     return convolution.same_pads(sizes, kernel, strides, dilations)
 
@@ -41,7 +41,7 @@ def _pads(
 def _convolve(op: Call, weights: Tensor, options: Any, axes: str = "HW") -> Tensor:
     """The weights are [O, *kernel, I]."""
     x, strides, dilations = op[0], _strides(options, axes), _dilations(options, axes)
-    pads = _pads(options, x.shape[1:-1], weights.shape[1:-1], strides, dilations)
+    pads = _pads(options.Padding(), x.shape[1:-1], weights.shape[1:-1], strides, dilations)
     result = convolution.convolve(x, weights, op.bias(2, 0, 1), strides=strides, pads=pads, dilations=dilations)
     return op.activate(result, options)
 
@@ -64,23 +64,33 @@ def conv_3d(op: Call) -> Tensor:
     return _convolve(op, op.weights(1, 0).move_axis(-1, 0), op.options(tflite.Conv3DOptions), "DHW")
 
 
-def _convolve_to_shape(op: Call, weights: Tensor, options: Any, strides: list[int], dilations: list[int]) -> Tensor:
-    """Input 0 is the shape of the result. The leading pads are those of the convolution that would undo this one."""
-    x, shape, kernel = op[2], op.ints(0), weights.shape[1:-1]
-    fits = len(shape) == x.rank and (shape[0], shape[-1], x.shape[-1]) == (
-        x.shape[0],
-        *weights.shape[:: weights.rank - 1],
+def _convolve_transposed(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None,
+    sizes: Sequence[int],
+    padding: int,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+) -> Tensor:
+    """To these spatial sizes. The leading pads are those of the convolution that would undo this one."""
+    fits = x.rank == weights.rank and x.shape[-1] == weights.shape[-1]
+    require(fits, f"weights of {list(weights.shape)} do not fit an input of {list(x.shape)}")
+    kernel = weights.shape[1:-1]
+    axes = zip(
+        _pads(padding, sizes, kernel, strides, dilations), x.shape[1:-1], sizes, kernel, strides, dilations, strict=True
     )
-    require(fits, f"an output of {shape} does not fit an input of {list(x.shape)} and weights of {list(weights.shape)}")
-    forward = _pads(options, shape[1:-1], kernel, strides, dilations)
     pads = [
         (before, (size - 1) * stride + (taps - 1) * dilation + 1 - before - wanted)
-        for (before, _), size, stride, taps, dilation, wanted in zip(
-            forward, x.shape[1:-1], strides, kernel, dilations, shape[1:-1], strict=True
-        )
+        for (before, _), size, wanted, taps, stride, dilation in axes
     ]
-    bias = op.bias(3, 2, 1)
-    result = convolution.convolve_transposed(x, weights, bias, strides=strides, pads=pads, dilations=dilations)
+    return convolution.convolve_transposed(x, weights, bias, strides=strides, pads=pads, dilations=dilations)
+
+
+def _convolve_to_shape(op: Call, weights: Tensor, options: Any, strides: list[int], dilations: list[int]) -> Tensor:
+    x, shape = op[2], op.ints(0)
+    result = _convolve_transposed(x, weights, op.bias(3, 2, 1), shape[1:-1], options.Padding(), strides, dilations)
+    require(list(result.shape) == shape, f"it asks for an output of {shape}, but gives {list(result.shape)}")
     return op.activate(result, options)
 
 
@@ -98,14 +108,17 @@ def conv_3d_transpose(op: Call) -> Tensor:
 
 @operator("Convolution2DTransposeBias", is_custom=True)
 def mediapipe_transpose_conv(op: Call) -> Tensor:
-    padding, stride_w, stride_h = struct.unpack_from("<3i", op.record.custom_options)
-    require(padding in (_C_SAME, _C_VALID), f"{padding} is no padding")
-    x, weights, strides = op[0], op[1], (stride_h, stride_w)
-    require(x.rank == weights.rank == 4 and x.shape[3] == weights.shape[3], "its weights do not fit its input")
+    """The output keeps its declared size where that fits the input, and otherwise gets the size that MediaPipe gives."""
+    code, stride_w, stride_h = struct.unpack_from("<3i", op.record.custom_options)
+    require(code in _C_PADDINGS, f"{code} is no padding")
+    x, weights, padding, strides = op[0], op[1], _C_PADDINGS[code], (stride_h, stride_w)
     require(min(strides) > 0, f"its strides must be positive, not {list(strides)}")
-    # MediaPipe pads by the input's size, where TRANSPOSE_CONV goes by the output's.
-    pads = convolution.same_pads(x.shape[1:3], weights.shape[1:3], strides) if padding == _C_SAME else None
-    return convolution.convolve_transposed(x, weights, op.bias(2, 0, 1), strides=strides, pads=pads)
+    kernel, declared, sizes = weights.shape[1:-1], op.record.outputs[0].shape[1:-1] or (0, 0), []
+    crops = _pads(padding, x.shape[1:-1], kernel, strides, None)
+    for size, wanted, taps, stride, crop in zip(x.shape[1:-1], declared, kernel, strides, crops, strict=True):
+        least = (size - 1) * stride + (1 if padding == tflite.Padding.SAME else taps)
+        sizes.append(wanted if least <= wanted < least + stride else (size - 1) * stride + taps - sum(crop))
+    return _convolve_transposed(x, weights, op.bias(2, 0, 1), sizes, padding, strides, (1, 1))
 
 
 _POOLS = {
@@ -119,5 +132,5 @@ _POOLS = {
 def pool_2d(op: Call) -> Tensor:
     x, options = op[0], op.options(tflite.Pool2DOptions)
     window, strides = (options.FilterHeight(), options.FilterWidth()), _strides(options)
-    pads = _pads(options, x.shape[1:-1], window, strides, None)
+    pads = _pads(options.Padding(), x.shape[1:-1], window, strides, None)
     return op.activate(pooling.pool(x, _POOLS[op.name], window, strides=strides, pads=pads), options)

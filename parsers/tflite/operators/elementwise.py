@@ -12,6 +12,7 @@ from armconv.graph import DataType
 from armconv.layers import ActivationFunction, ComparisonOperation
 from armconv.lowering import Tensor, arithmetic, logic, reduction, shaping
 from armconv.parsers.tflite.call import Call, Reading, operator
+from armconv.parsers.tflite.encoding import wrap_round
 
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "ABS": arithmetic.absolute,
@@ -75,7 +76,13 @@ def binary(op: Call) -> Tensor:
 @operator(*_WITH_ACTIVATION)
 def binary_with_activation(op: Call) -> Tensor:
     function, schema = _WITH_ACTIVATION[op.name]
-    return op.activate(function(op[0], op[1]), op.options(schema))
+    output = op.record.outputs[0]
+    if output.encoding.dtype.is_quantized and output.scaling is None:
+        # Plain narrow integers overflow, where quantized ones saturate.
+        result = wrap_round(function(op.indices(0), op.indices(1)), output.encoding.dtype)
+    else:
+        result = function(op[0], op[1])
+    return op.activate(result, op.options(schema))
 
 
 @operator("MAXIMUM", "STABLEHLO_MAXIMUM", reading=Reading.COPIED)

@@ -34,8 +34,8 @@ _PARAMETERS = (
     "projection_bias",
 )
 _STATE, _LAYER_NORM = 18, 20
+# Not NONE, for which LiteRT's output comes from stale scratch space.
 _ACTIVATIONS = {
-    "NONE": LstmActivation.Identity,
     "RELU": LstmActivation.ReLu,
     "RELU6": LstmActivation.ReLu6,
     "TANH": LstmActivation.TanH,
@@ -62,7 +62,7 @@ def _parameters(op: Call, first: int = 1, auxiliary: int | None = None) -> dict[
 def _kind(op: Call, weights: dict[str, Tensor], options: Any, time_major: bool) -> kinds.UnidirectionalSequenceLstm:
     # The integer kernel knows only tanh.
     name = "TANH" if op.stored(0).dtype.is_quantized else activation_name(options)
-    require(name in _ACTIVATIONS, f"its activation is {name}, and Arm NN's LSTM has only {', '.join(_ACTIVATIONS)}")
+    require(name in _ACTIVATIONS, f"its activation is {name}, and only {', '.join(_ACTIVATIONS)} are supported")
     kind = kinds.UnidirectionalSequenceLstm(
         cifg="input_to_input" not in weights,
         peephole="cell_to_output" in weights,

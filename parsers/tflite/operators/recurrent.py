@@ -84,6 +84,8 @@ def sequence_rnn(op: Call) -> Tensor:
 @operator("BIDIRECTIONAL_SEQUENCE_RNN", has_state=True)
 def bidirectional_rnn(op: Call) -> Sequence[Tensor]:
     options = op.options(tflite.BidirectionalSequenceRNNOptions)
+    disputed = has_values(op, 9) and not has_values(op, 10) and not options.TimeMajor()
+    require(not disputed, "it is batch-major with an input of its own for the backward pass, which LiteRT misreads")
     forward, backward = inputs_of_directions(op, 9, options.TimeMajor())
     return join_directions(_rnn(op, forward, 1, options, 10), _rnn(op, backward, 5, options, 11), options)
 

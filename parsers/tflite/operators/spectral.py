@@ -9,11 +9,10 @@ import numpy as np
 from armconv.errors import require
 from armconv.graph import Array
 from armconv.layers import ComparisonOperation
-from armconv.lowering import Tensor, arithmetic, logic, matrices, shaping
+from armconv.lowering import Tensor, arithmetic, logic, matrices, shaping, transcendental
 from armconv.parsers.tflite.call import Call, operator
 
 MAX_FFT_LENGTH = 8192
-_ATAN_DEGREE = 8
 
 
 def _fourier_matrices(frequencies: int, samples: int, length: int) -> tuple[Array, Array]:
@@ -56,24 +55,13 @@ def complex_abs(op: Call) -> Tensor:
     return arithmetic.sqrt(arithmetic.square(real) + arithmetic.square(imaginary))
 
 
-def _atan_of_fraction(x: Tensor) -> Tensor:
-    """For x in [0, 1], by a polynomial in x squared that is as good as float32."""
-    fit = np.polynomial.Chebyshev.interpolate(lambda u: np.arctan(u**0.5) / u**0.5, _ATAN_DEGREE, [0, 1])
-    coefficients = fit.convert(kind=np.polynomial.Polynomial).coef.tolist()
-    squared = arithmetic.square(x)
-    total = arithmetic.linear(squared, coefficients.pop(), coefficients.pop())
-    while coefficients:
-        total = arithmetic.linear(total * squared, 1, coefficients.pop())
-    return total * x
-
-
 @operator("ATAN2")
 def atan2(op: Call) -> Tensor:
     """The angle within the first eighth of the circle, mirrored into its own."""
     y, x = op[0], op[1]
     up, across = arithmetic.absolute(y), arithmetic.absolute(x)
     longer = arithmetic.maximum(arithmetic.maximum(up, across), float(np.finfo(np.float32).tiny))
-    angle = _atan_of_fraction(arithmetic.minimum(up, across) / longer)
+    angle = transcendental.atan(arithmetic.minimum(up, across) / longer)
     for larger, smaller, mirror in ((up, across, math.pi / 2), (x.like(0), x, math.pi), (y.like(0), y, 0)):
         flipped = arithmetic.to_float(logic.compare(larger, ComparisonOperation.Greater, smaller))
         angle = angle + flipped * arithmetic.linear(angle, -2, mirror)
