@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from armconv import passes
 from armconv.backends import legalize
 from armconv.graph import Network
+from armconv.quantizer import half
 from armconv.serializer import deserialize, serialize
 from armconv.serializer.writer import Conventions, written_layers
 from armconv.targets import Target
@@ -40,12 +41,25 @@ def prepare(network: Network, target: Target, optimize: bool = True) -> Counter[
 
 
 def compile_network(
-    network: Network, target: Target, *, optimize: bool = True, check: bool = True, progress: Progress = silent
+    network: Network,
+    target: Target,
+    *,
+    optimize: bool = True,
+    check: bool = True,
+    fp16: bool = False,
+    progress: Progress = silent,
 ) -> Compiled:
     """The network is rewritten in place."""
+    if fp16:
+        half.check_target(target)
     original = network.copy() if check else None
     progress("optimizing")
     fired = prepare(network, target, optimize)
+    if fp16:
+        progress("choosing the float16 layers")
+        half.halve(network)
+        fired += legalize(network, target, passes.NECESSARY_TIDYING)
+        network.validate()
     progress("serializing")
     data = serialize(network, target.release)
     layer_count = len(written_layers(network, Conventions.choose(network, target.release)))
@@ -54,4 +68,4 @@ def compile_network(
     progress("checking")
     written = deserialize(data)
     written.validate()
-    return Compiled(network, data, layer_count, fired, check_read_back(original, written))
+    return Compiled(network, data, layer_count, fired, check_read_back(original, written, float16=fp16))

@@ -1,0 +1,222 @@
+"""armconv.quantize."""
+
+from __future__ import annotations
+
+import bisect
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Unpack
+
+from armconv.api.bindings import Binding, describe_bindings
+from armconv.api.pipeline import compile_network, prepare
+from armconv.api.sources import Source, SourceOptions, open_source
+from armconv.errors import MismatchError, UsageError
+from armconv.files import PathLike, check_destination, write_file
+from armconv.graph import Layer, Network
+from armconv.quantizer.calibration import Progress, Samples
+from armconv.quantizer.histogram import METHODS
+from armconv.quantizer.losses import Loss, compare, rank_losses, with_results, worst_snr
+from armconv.quantizer.naming import label
+from armconv.quantizer.quantization import Quantizer, Settings
+from armconv.quantizer.sample_table import read_sample_table
+from armconv.quantizer.schemes import SCHEMES
+from armconv.quantizer.static_ranges import FIXED_RANGES_WARNING, read_ranges
+from armconv.serializer import deserialize
+from armconv.targets import DEFAULT_RELEASE, Target
+from armconv.verification.metrics import Metrics
+from armconv.verification.sample_files import Given
+from armconv.verification.samples import SampleOptions, by_name, load_samples
+
+_LOSSES_REPORTED = 5
+_POOR_SNR_DB = 10
+
+
+@dataclass(frozen=True)
+class OutputQuality:
+    """Against the float model, on the calibration samples."""
+
+    name: str
+    snr_db: float
+    cosine: float
+
+
+@dataclass(frozen=True)
+class LayerLoss:
+    """The worst output's signal-to-noise ratio when only these layers are quantized."""
+
+    layers: list[str]
+    snr_db: float
+    kept_float: bool
+
+
+@dataclass(frozen=True)
+class QuantizationReport:
+    source: str
+    output: str
+    target: str
+    scheme: str
+    # None without samples, as `quality` and `worst_layers` are then empty.
+    method: str | None
+    sample_count: int
+    inputs: list[Binding]
+    outputs: list[Binding]
+    layer_count: int
+    size_bytes: int
+    source_bytes: int
+    quality: list[OutputQuality]
+    worst_layers: list[LayerLoss]
+    notes: list[str]
+    warnings: list[str]
+
+
+def silent(_stage: str, _done: int, _total: int) -> None:
+    pass
+
+
+def quantize(
+    source: PathLike,
+    output: PathLike,
+    *,
+    calibration: SampleOptions | Mapping[str, Given] | Given | None = None,
+    scheme: str = "int8",
+    method: str = "mse",
+    ranges: PathLike | Mapping[str, Sequence[float]] | None = None,
+    fixed_ranges: bool = False,
+    quantized_io: bool = False,
+    keep_float: Sequence[str] = (),
+    min_snr: float | None = None,
+    target: str = DEFAULT_RELEASE,
+    backend: str | None = None,
+    progress: Progress = silent,
+    **options: Unpack[SourceOptions],
+) -> QuantizationReport:
+    """Quantize a float model, source or .armnn, to a .armnn file, or raise ArmconvError and write nothing.
+
+    `calibration` is a file, a folder or an array of samples, or one of those for each input, by its name.
+    """
+    given = calibration if isinstance(calibration, SampleOptions) else SampleOptions(calibration)
+    has_samples = bool(by_name(given.inputs))
+    _check_sources_of_ranges(has_samples, ranges is not None, fixed_ranges, min_snr)
+    settings = Settings(
+        _chosen(scheme, SCHEMES, "scheme"),
+        Target(target, backend),
+        _chosen(method, METHODS, "method"),
+        quantized_io,
+        [keep_float] if isinstance(keep_float, str) else keep_float,
+        {} if ranges is None else read_ranges(ranges),
+        fixed_ranges,
+    )
+    opened = open_source(source, **options)
+    read = [Path(path) for path in (ranges, *by_name(given.inputs).values()) if isinstance(path, str | Path)]
+    check_destination(Path(output), [*opened.files, *read])
+    parsed = opened.build()
+    samples = _load(parsed, given, progress) if has_samples else None
+    return _quantize(opened, parsed, Path(output), settings, samples, min_snr)
+
+
+def quantize_from_table(
+    source: Path, output: Path, table: Path | None, scheme: str, quantized_io: bool, target: str, progress: Progress
+) -> QuantizationReport:
+    """As the old ArmnnQuantizer did: on the samples that its CSV lists or, without one, with fixed ranges."""
+    settings = Settings(scheme, Target(target), quantized_io=quantized_io, fixed_ranges=table is None)
+    opened = open_source(source)
+    check_destination(output, [*opened.files, *filter(None, [table])])
+    parsed = opened.build()
+    return _quantize(opened, parsed, output, settings, table and read_sample_table(table, parsed, progress))
+
+
+def _chosen(name: str, choices: Mapping[str, object], what: str) -> str:
+    if name not in choices:
+        raise UsageError(f"{name!r} is no {what}; choose from {', '.join(choices)}")
+    return name
+
+
+def _check_sources_of_ranges(samples: bool, ranges: bool, fixed: bool, min_snr: float | None) -> None:
+    if not (samples or ranges or fixed):
+        raise UsageError(
+            "quantizing needs the range of each tensor: pass --calibration with some typical inputs (32 will do), "
+            "or --ranges with a file of ranges. --fixed-ranges guesses them, as Arm NN's old quantizer did"
+        )
+    if samples and fixed:
+        raise UsageError("--fixed-ranges is for when there are no samples; pass it or --calibration, not both")
+    if min_snr is not None and not (samples and math.isfinite(min_snr)):
+        raise UsageError("--min-snr takes a finite number of decibels, and needs --calibration to measure them")
+
+
+def _load(network: Network, options: SampleOptions, progress: Progress) -> Samples:
+    loaded = load_samples(network, options)
+    if missing := [name for name in loaded.random.names if any(name not in given for given in loaded.given)]:
+        raise UsageError(f"calibration needs real values for every input, but has none for {missing[0]!r}")
+    return Samples(len(loaded), loaded.__getitem__, progress)
+
+
+def _quantize(
+    source: Source,
+    parsed: Network,
+    output: Path,
+    settings: Settings,
+    samples: Samples | None,
+    min_snr: float | None = None,
+) -> QuantizationReport:
+    quantizer = Quantizer(parsed, settings, samples)
+    losses = rank_losses(quantizer.plan(), samples) if samples else []
+    kept = 0 if samples is None or min_snr is None else _fewest_to_keep(quantizer, losses, samples, min_snr)
+    compiled = compile_network(quantizer.build(_layers_of(losses[:kept])), quantizer.target)
+    quality = compare(deserialize(compiled.data), with_results(parsed, samples.all("measuring"))) if samples else {}
+    write_file(output, compiled.data)
+    return QuantizationReport(
+        source=str(source.path),
+        output=str(output),
+        target=settings.target.release,
+        scheme=settings.scheme,
+        method=settings.method if samples else None,
+        sample_count=samples.count if samples else 0,
+        inputs=describe_bindings(compiled.network.inputs),
+        outputs=describe_bindings(compiled.network.outputs),
+        layer_count=compiled.layer_count,
+        size_bytes=len(compiled.data),
+        source_bytes=sum(file.stat().st_size for file in set(source.files)),
+        quality=[OutputQuality(name, metrics.snr_db, metrics.cosine) for name, metrics in quality.items()],
+        worst_layers=[
+            LayerLoss(list(dict.fromkeys(map(label, loss.layers))), loss.snr_db, rank < kept)
+            for rank, loss in enumerate(losses[: kept + _LOSSES_REPORTED])
+        ],
+        notes=compiled.network.notes,
+        warnings=[FIXED_RANGES_WARNING] if settings.fixed_ranges else _warnings(quality),
+    )
+
+
+def _warnings(quality: Mapping[str, Metrics]) -> list[str]:
+    return [
+        f"The output {name!r} has a signal-to-noise ratio of only {metrics.snr_db:.1f} dB. Try --min-snr."
+        for name, metrics in quality.items()
+        if metrics.snr_db < _POOR_SNR_DB
+    ]
+
+
+def _layers_of(losses: Sequence[Loss]) -> list[Layer]:
+    return [layer for loss in losses for layer in loss.layers]
+
+
+def _fewest_to_keep(quantizer: Quantizer, losses: Sequence[Loss], samples: Samples, min_snr: float) -> int:
+    """How many of the worst must stay float. Each try is measured as Arm NN will get it, on all the samples."""
+    reached: dict[int, float] = {}
+
+    def suffices(count: int) -> bool:
+        network = quantizer.build(_layers_of(losses[:count]))
+        prepare(network, quantizer.target)
+        stage = f"trying with the worst {count} in float"
+        reached[count] = worst_snr(compare(network, with_results(quantizer.parsed, samples.all(stage))))
+        return reached[count] >= min_snr
+
+    if suffices(0):
+        return 0
+    count = bisect.bisect_left(range(len(losses)), True, lo=min(1, len(losses)), key=suffices)
+    if count == len(losses):
+        raise MismatchError(
+            f"no choice of quantized layers reaches {min_snr:g} dB; the best gives {max(reached.values()):.1f} dB. "
+            "Lower --min-snr, or try armconv convert --fp16"
+        )
+    return count

@@ -1,0 +1,56 @@
+"""ArmnnQuantizer: the command line of the tool that Arm NN shipped until 21.02."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from armconv.cli.command import OldCommand
+from armconv.cli.options import PATH, ExactCaseChoice
+from armconv.cli.quantize import progress_bar, show_quantization, show_warnings
+from armconv.targets import DEFAULT_RELEASE, RELEASES
+
+_SCHEMES = {"QAsymmU8": "uint8", "QAsymmS8": "int8", "QSymm16": "int16"}
+
+
+@click.command("ArmnnQuantizer", cls=OldCommand, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option("-f", "--infile", type=PATH, required=True, help="A float .armnn file.")
+@click.option("-d", "--outdir", type=PATH, required=True, help="The folder to write to.")
+@click.option("-o", "--outfile", type=PATH, required=True, help="The name of the file to write there.")
+@click.option("-s", "--scheme", type=ExactCaseChoice(list(_SCHEMES)), default="QAsymmU8", show_default=True)
+@click.option("-c", "--csvfile", metavar="PATH", help="Samples, in rows of: pass id, binding id, path of a text file.")
+@click.option(
+    "-p",
+    "--preserve-data-type",
+    type=bool,
+    is_flag=False,
+    flag_value=True,
+    default=False,
+    metavar="[0|1]",
+    help="Keep the inputs and outputs float.",
+)
+@click.option(
+    "--target",
+    type=click.Choice(RELEASES),
+    default=DEFAULT_RELEASE,
+    metavar="RELEASE",
+    show_default=True,
+    help="The oldest Arm NN release that must load the file.",
+)
+def main(
+    infile: Path, outdir: Path, outfile: Path, scheme: str, csvfile: str | None, preserve_data_type: bool, target: str
+) -> None:
+    """Quantize a float .armnn file, with the old tool's flags. `armconv quantize` has more options.
+
+    Without --csvfile the ranges are fixed guesses. Exit status: 0 done; 1 failed.
+    """
+    from armconv.api.quantization import quantize_from_table
+
+    table = Path(csvfile) if csvfile else None
+    with progress_bar() as progress:
+        report = quantize_from_table(
+            infile, outdir / outfile, table, _SCHEMES[scheme], not preserve_data_type, target, progress
+        )
+    show_warnings(report)
+    show_quantization(report)

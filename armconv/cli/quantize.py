@@ -1,0 +1,101 @@
+"""armconv quantize."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from armconv.cli import text
+from armconv.cli.command import finish, json_option
+from armconv.cli.options import PATH, ExactCaseChoice, source_options, target_options
+from armconv.cli.sample_options import sample_options
+
+if TYPE_CHECKING:
+    from armconv.api.quantization import LayerLoss, QuantizationReport
+    from armconv.verification.samples import SampleOptions
+
+
+@click.command()
+@click.argument("model", type=PATH)
+@click.argument("weights", type=PATH, required=False)
+@click.option("-o", "--output", type=PATH, metavar="OUT.armnn", required=True, help="The file to write.")
+@sample_options("--calibration")
+@click.option("--scheme", type=ExactCaseChoice(["int8", "uint8", "int16"]), default="int8", show_default=True)
+@click.option(
+    "--method",
+    type=ExactCaseChoice(["mse", "minmax", "percentile"]),
+    default="mse",
+    show_default=True,
+    help="How a range is drawn from the samples; mse is the least squared error.",
+)
+@click.option("--ranges", "static_ranges", type=PATH, metavar="FILE", help='JSON such as {"input": [0, 255]}.')
+@click.option("--fixed-ranges", is_flag=True, help="Without samples: the old quantizer's guesses, mostly -15 to 15.")
+@click.option("--quantized-io", is_flag=True, help="Quantize the inputs and outputs too.")
+@click.option("--keep-float", multiple=True, metavar="NAME", help="A layer that stays float. Repeatable.")
+@click.option("--min-snr", type=float, metavar="DB", help="Keep the worst layers float until each output has this.")
+@source_options
+@target_options
+@json_option
+def quantize(
+    model: Path, output: Path, samples: SampleOptions, static_ranges: Path | None, as_json: bool, **options: Any
+) -> None:
+    """Quantize a float model, with ranges from typical inputs, and report what that loses.
+
+    MODEL is a float .armnn file or any source model.
+
+    \b
+    Examples:
+      armconv quantize model.onnx -o int8.armnn --calibration samples/
+      armconv quantize model.armnn -o int8.armnn --calibration photos/ --mean 127.5 --std 127.5 --min-snr 30
+    """
+    from armconv.api import quantization
+
+    with progress_bar() as progress:
+        report = quantization.quantize(
+            model, output, calibration=samples, ranges=static_ranges, progress=progress, **options
+        )
+    show_warnings(report)
+    finish(report, as_json, show_quantization)
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
+    """On a terminal, a bar for the stage at hand."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+        task = bar.add_task("reading", total=None)
+        yield lambda stage, done, total: bar.update(task, description=stage, completed=done, total=total)
+
+
+def show_warnings(report: QuantizationReport) -> None:
+    for warning in report.warnings:
+        text.warn(f"Warning: {warning}")
+
+
+def show_quantization(report: QuantizationReport) -> None:
+    size = f"{text.size_in_units(report.size_bytes)} ({report.size_bytes / report.source_bytes:.0%} of the source)"
+    text.say(f"Wrote {report.output}: {report.scheme}, {report.layer_count} layers, {size}, for Arm NN {report.target}")
+    text.say()
+    text.show_bindings(report.inputs, report.outputs)
+    text.say()
+    if report.quality:
+        text.say(f"Against the float model, on the {report.sample_count} calibration samples:")
+        rows = [[output.name, f"{output.snr_db:.1f} dB", f"{output.cosine:.5f}"] for output in report.quality]
+        text.show_table(["output", "signal-to-noise ratio", "cosine similarity"], rows)
+        text.say()
+    if report.worst_layers:
+        text.say("The layers that lose most:")
+        text.show_table(["layer", "worst output with only it quantized", ""], map(_loss_row, report.worst_layers))
+        text.say()
+    text.show_notes(report.notes)
+
+
+def _loss_row(loss: LayerLoss) -> list[str]:
+    return [", ".join(loss.layers), f"{loss.snr_db:.1f} dB", "kept float" if loss.kept_float else ""]

@@ -1,0 +1,80 @@
+"""Runs the samples through the float network, one at a time, and keeps what the encodings are drawn from."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import numpy as np
+
+from armconv.graph import Array, Layer, Network, OutputSlot
+from armconv.layers.convolution import Weighted
+from armconv.quantizer.histogram import METHODS, Histogram
+from armconv.quantizer.partition import is_activation
+from armconv.quantizer.rounding import Correlations
+from armconv.quantizer.schemes import Range, Scheme
+from armconv.runtime import Execution
+
+Feeds = Mapping[str, Array]
+T = TypeVar("T")
+# Told the stage at hand, how many of its steps are done, and how many it has.
+Progress = Callable[[str, int, int], None]
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Each is read when its turn comes, so they are never all in memory."""
+
+    count: int
+    read: Callable[[int], Feeds]
+    progress: Progress
+
+    def all(self, stage: str) -> Iterator[Feeds]:
+        return map(self.read, self.counted(stage, range(self.count)))
+
+    def spread(self, most: int) -> Iterator[Feeds]:
+        """A few from all over, as neighbours tend to be alike."""
+        return map(self.read, range(0, self.count, math.ceil(self.count / most)))
+
+    def counted(self, stage: str, steps: Sequence[T]) -> Iterator[T]:
+        for done, step in enumerate(steps):
+            self.progress(stage, done, len(steps))
+            yield step
+
+
+@dataclass(frozen=True)
+class Calibration:
+    ranges: dict[OutputSlot, Range] = field(default_factory=dict)
+    # The mean over the samples of each tensor that is multiplied by weights.
+    means: dict[OutputSlot, Array] = field(default_factory=dict)
+    correlations: dict[Layer, Correlations] = field(default_factory=dict)
+    not_finite: set[OutputSlot] = field(default_factory=set)
+
+
+def activations(network: Network, samples: Iterable[Feeds]) -> Iterator[tuple[OutputSlot, Array]]:
+    """Each computed Float32 tensor with its values, for one sample after another."""
+    for feeds in samples:
+        execution = Execution(network, feeds)
+        for layer in execution:
+            yield from ((tensor, execution.values[tensor]) for tensor in layer.outputs if is_activation(tensor))
+
+
+def calibrate(network: Network, samples: Iterable[Feeds], scheme: Scheme, method: str) -> Calibration:
+    histograms: dict[OutputSlot, Histogram] = defaultdict(Histogram)
+    weighted = [layer.inputs[0].source for layer in network if isinstance(layer.kind, Weighted)]
+    means = {tensor: np.zeros(tensor.info.shape, np.float32) for tensor in weighted}
+    counts = dict.fromkeys(means, 0)
+    correlations = {layer: Correlations(layer) for layer in network if Correlations.suit(layer)}
+    for tensor, values in activations(network, samples):
+        histograms[tensor].add(values)
+        if tensor in means and histograms[tensor].is_finite:
+            counts[tensor] += 1
+            means[tensor] += (values - means[tensor]) / counts[tensor]
+            for slot in tensor.connections:
+                if slot.index == 0 and slot.owner in correlations:
+                    correlations[slot.owner].add(values)
+    ranges = {tensor: METHODS[method](seen, scheme) for tensor, seen in histograms.items() if seen.is_finite}
+    return Calibration(ranges, means, correlations, histograms.keys() - ranges.keys())

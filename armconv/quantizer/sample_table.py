@@ -1,0 +1,85 @@
+"""The old ArmnnQuantizer's CSV: rows of pass id, binding id and the path of a text tensor."""
+
+from __future__ import annotations
+
+import csv
+import io
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from armconv.errors import UsageError
+from armconv.files import read_file
+from armconv.graph import Layer, Network
+from armconv.quantizer.calibration import Feeds, Progress, Samples
+from armconv.verification.tensor_files import open_text
+
+# A spreadsheet may give a whole number decimals.
+_WHOLE = re.compile(r"([-+]?[0-9]{1,18})(?:[.,]0*)?")
+# The first separator that follows a number at the start of a line.
+_SEPARATOR = re.compile(r"""^[ "']*[-+]?[0-9]+(?:\.0*|,0+(?=[";\t]))?[ "']*([,;\t|])""", re.MULTILINE)
+_ROW = "pass id, binding id, path"
+
+
+def read_sample_table(table: Path, network: Network, progress: Progress) -> Samples:
+    """The rows with one pass id form a sample."""
+    inputs = {layer.binding_id: layer for layer in network.inputs}
+    passes: dict[int, dict[Layer, Path]] = defaultdict(dict)
+    for where, pass_id, binding_id, name in _rows(table):
+        if binding_id not in inputs:
+            known = ", ".join(f"{number} ({layer.name!r})" for number, layer in inputs.items())
+            raise UsageError(f"{where}: no input has the binding id {binding_id}; the model's are {known}")
+        if inputs[binding_id] in passes[pass_id]:
+            raise UsageError(f"{where}: pass {pass_id} has a file for the binding id {binding_id} already")
+        passes[pass_id][inputs[binding_id]] = _find(name, table, where)
+    if not passes:
+        raise UsageError(f"{table} has no rows of the form: {_ROW}")
+    for pass_id, files in passes.items():
+        if missing := [number for number, layer in inputs.items() if layer not in files]:
+            raise UsageError(f"{table}: pass {pass_id} has no file for the binding id {missing[0]}")
+    ordered = [passes[pass_id] for pass_id in sorted(passes)]
+    return Samples(len(ordered), lambda index: _read(ordered[index]), progress)
+
+
+def _read(files: dict[Layer, Path]) -> Feeds:
+    return {
+        layer.name: open_text(path, layer.bound_info).sample(0, 1, layer.bound_info) for layer, path in files.items()
+    }
+
+
+def _rows(table: Path) -> Iterator[tuple[str, int, int, str]]:
+    """Empty rows and comments are passed over, and so are titles and headings above the data."""
+    started = False
+    for where, cells in _cells(table):
+        numbers = [int(match[1]) for cell in cells[:2] if (match := _WHOLE.fullmatch(cell))]
+        if not cells or cells[0].startswith("#") or not (numbers or started):
+            continue
+        if len(numbers) != 2 or len(cells) != 3:
+            raise UsageError(f"{where}: a row is {_ROW}, but this one is {', '.join(cells)!r:.200}")
+        started = True
+        yield where, numbers[0], numbers[1], cells[2]
+
+
+def _cells(table: Path) -> Iterator[tuple[str, list[str]]]:
+    """Each row's place, and those of its cells that are not empty."""
+    try:
+        text = io.StringIO(read_file(table).decode("utf-8-sig"), newline=None).read()
+        separator = _SEPARATOR.search(text)
+        reader = csv.reader(io.StringIO(text), delimiter=separator[1] if separator else ",", skipinitialspace=True)
+        for row in reader:
+            yield f"{table}, line {reader.line_num}", [cell.strip() for cell in row if cell.strip()]
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{table} is not UTF-8 text; save it as CSV UTF-8") from error
+    except csv.Error as error:
+        raise UsageError(f"cannot read {table}: {error}") from error
+
+
+def _find(name: str, table: Path, where: str) -> Path:
+    """From the working folder, as the old tool had it, or else from the table's."""
+    for spelling in (name, name.replace("\\", "/")):
+        for path in (Path(spelling), table.parent / spelling):
+            if os.path.isfile(path):
+                return path
+    raise UsageError(f"{where}: there is no file {name!r}, in the working folder or beside the CSV")

@@ -1,0 +1,70 @@
+"""The integer types of activations and weights, and how a range of real values maps to each."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from armconv.graph import Array, DataType, Quantization, TensorInfo
+
+# The lowest and the highest real value of a tensor.
+Range = tuple[float, float]
+# Small enough to lose nothing that matters, and large enough that a product of two scales is a normal float32.
+_SMALLEST_SCALE = 1e-15
+# Half of what Signed32 holds, which leaves the other half to the sum that the bias is added to.
+_LARGEST_BIAS = 2.0**30
+
+
+@dataclass(frozen=True)
+class Scheme:
+    activations: DataType
+
+    @property
+    def is_symmetric(self) -> bool:
+        return self.activations is DataType.QSymmS16
+
+    @property
+    def steps(self) -> int:
+        limits = np.iinfo(self.activations.numpy)
+        return int(limits.max - limits.min)
+
+    def encoding(self, bounds: Range) -> TensorInfo:
+        """The type and quantization that cover the range. Zero is always exact, as padding needs."""
+        low, high = min(bounds[0], 0.0), max(bounds[1], 0.0)
+        if low == high:
+            high = 1.0
+        limits = np.iinfo(self.activations.numpy)
+        if self.is_symmetric:
+            return TensorInfo((), self.activations, Quantization(max(max(-low, high) / limits.max, _SMALLEST_SCALE)))
+        scale = max((high - low) / self.steps, _SMALLEST_SCALE)
+        return TensorInfo((), self.activations, Quantization(scale, limits.min + round(-low / scale)))
+
+    def unit_encoding(self, signed: bool) -> TensorInfo:
+        """From 0 or -1 to one step short of 1, so that the scale is a power of two."""
+        if self.is_symmetric:
+            return TensorInfo((), self.activations, Quantization(2 / (self.steps + 1)))
+        low = -1 if signed else 0
+        return self.encoding((low, 1 - (1 - low) / (self.steps + 1)))
+
+    def constant_info(self, values: Array) -> TensorInfo:
+        """For a constant that is encoded as activations are, which is also how weights with one scale are."""
+        return self.encoding((float(values.min()), float(values.max()))).with_shape(values.shape)
+
+    def weights_info(self, weights: Array, axis: int | None, scaled_bias: Array) -> TensorInfo:
+        """With a scale for each index along `axis`, if there is one. `scaled_bias` is the bias over the input's scale.
+
+        A channel with next to no weights gets a coarser scale than they need, so that its bias fits 32 bits.
+        """
+        least = np.maximum(np.abs(scaled_bias) / _LARGEST_BIAS, _SMALLEST_SCALE)
+        if axis is None or self.is_symmetric:
+            info = self.constant_info(weights)
+            scale = max(info.quantization.scale, float(least.max()))
+            return info.with_type(info.dtype, Quantization(scale, info.quantization.offset))
+        peaks = np.abs(np.moveaxis(weights, axis, 0)).reshape(weights.shape[axis], -1).max(axis=1)
+        # An empty channel takes the largest scale of the others, as one near zero would only strain the backend.
+        scales = np.maximum(np.where(peaks > 0, peaks, peaks.max() or 1) / 127, least)
+        return TensorInfo(weights.shape, DataType.QSymmS8, Quantization(scales, axis=axis))
+
+
+SCHEMES = {"int8": Scheme(DataType.QAsymmS8), "uint8": Scheme(DataType.QAsymmU8), "int16": Scheme(DataType.QSymmS16)}

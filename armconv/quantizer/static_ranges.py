@@ -1,0 +1,93 @@
+"""Ranges that come from no samples: the user's own, and the fixed ones of Arm NN's old quantizer."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from pathlib import Path
+
+import numpy as np
+
+from armconv import layers as kinds
+from armconv.errors import ConversionError, UsageError
+from armconv.files import PathLike, read_file
+from armconv.graph import Layer, Network, OutputSlot
+from armconv.layers import ActivationFunction as Function
+from armconv.quantizer.schemes import Range
+
+FIXED_RANGES_WARNING = (
+    "Without calibration samples, the ranges are the old ArmnnQuantizer's fixed ones, mostly -15 to 15. "
+    "Values outside them are clipped and small ones lost, so the results may be useless."
+)
+_USUAL = (-15.0, 15.0)
+_LARGEST = float(np.finfo(np.float32).max) / 2
+_OF_FUNCTION = {
+    **dict.fromkeys((Function.Abs, Function.ReLu, Function.SoftReLu), (0.0, 15.0)),
+    Function.LeakyReLu: (-5.0, 15.0),
+}
+
+
+def read_ranges(ranges: PathLike | Mapping[str, Sequence[float]]) -> dict[str, Range]:
+    """From a mapping of tensor names to [low, high], or a JSON file that holds one."""
+    try:
+        given = ranges if isinstance(ranges, Mapping) else json.loads(read_file(Path(ranges)).decode("utf-8-sig"))
+    except (ValueError, RecursionError, ConversionError) as error:
+        raise UsageError(f'--ranges takes a JSON file such as {{"input": [0, 255]}}: {error}') from error
+    if not isinstance(given, Mapping):
+        raise UsageError('--ranges takes a JSON object such as {"input": [0, 255]}')
+    return {name: _checked(name, bounds) for name, bounds in given.items()}
+
+
+def _checked(name: str, bounds: object) -> Range:
+    match list(bounds) if isinstance(bounds, Sequence | np.ndarray) else None:
+        case [Real() as low, Real() as high] if abs(low) < _LARGEST and abs(high) < _LARGEST and low < high:
+            return float(low), float(high)
+    raise UsageError(f"--ranges: {name!r} needs two finite numbers, the lower first, but has {bounds!r:.60}")
+
+
+def implied_ranges(network: Network, given: Mapping[OutputSlot, Range], fixed: bool) -> dict[OutputSlot, Range]:
+    """The given ranges, those that follow from them or from a bounded function and, if asked for, fixed ones."""
+    ranges = dict(given)
+    for layer in network.topological_order():
+        bounds = layer.outputs and (_implied(layer, ranges) or (fixed and _fixed(layer)))
+        if bounds:
+            ranges.update({tensor: ranges.get(tensor, bounds) for tensor in layer.outputs})
+    return ranges
+
+
+def _implied(layer: Layer, ranges: Mapping[OutputSlot, Range]) -> Range | None:
+    kind = layer.kind
+    if isinstance(kind, kinds.Constant):
+        return float(kind.value.min()), float(kind.value.max())
+    if isinstance(kind, kinds.Softmax):
+        return 0, 1
+    if isinstance(kind, kinds.Activation):
+        return _of_activation(kind, ranges.get(layer.inputs[0].source))
+    within_input = (kinds.Pooling2d, kinds.Pooling3d, kinds.Resize, kinds.Mean, kinds.Gather, kinds.ChannelShuffle)
+    joins = isinstance(kind, kinds.Concat | kinds.Stack)
+    if not (joins or kind.copies_bytes or isinstance(kind, within_input)):
+        return None
+    parts = [ranges.get(slot.source) for slot in (layer.inputs if joins else layer.inputs[:1])]
+    ends = [end for part in parts for end in part or ()] + ([kind.value] if isinstance(kind, kinds.Pad) else [])
+    return (min(ends), max(ends)) if all(parts) else None
+
+
+def _of_activation(kind: kinds.Activation, source: Range | None) -> Range | None:
+    if kind.function is Function.Sigmoid:
+        return 0, 1
+    if kind.function is Function.TanH:
+        return -abs(kind.a), abs(kind.a)
+    if kind.bounds and max(map(abs, kind.bounds)) < _LARGEST:
+        return kind.bounds
+    if source and (kind.bounds or kind.function is Function.Linear):
+        ends = kind.compute(np.array(source))
+        return float(ends.min()), float(ends.max())
+    return None
+
+
+def _fixed(layer: Layer) -> Range:
+    kind = layer.kind
+    if isinstance(kind, kinds.ElementwiseBinary) and kind.operation is kinds.BinaryOperation.Add:
+        return -20, 20
+    return _OF_FUNCTION.get(kind.function, _USUAL) if isinstance(kind, kinds.Activation) else _USUAL

@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+
+import armconv
+from armconv import DataType, layers
+from tests.quantizer.models import attention, between_convolutions, layers_of, make, mobile_net, weighted_types
+from tests.support.engines import Engine
+
+
+def halved(model, **options):
+    return armconv.convert(model.path, fp16=True, **options)
+
+
+def named_in(report, reason):
+    (note,) = [note for note in report.notes if reason in note]
+    return note
+
+
+def test_all_layers_are_halved_between_two_casts(tmp_path, quick_engine):
+    model = mobile_net(tmp_path)
+    report = halved(model)
+    assert weighted_types(report) == ["Float16"] * 4
+    assert len(layers_of(report, layers.Cast)) == 2
+    assert [binding.type for binding in report.inputs + report.outputs] == ["Float32"] * 2
+    assert not any("float32" in note for note in report.notes)
+    assert model.snr(quick_engine, report) > 55
+
+
+def test_cpuacc_runs_it_with_cpuref_for_the_casts(tmp_path, cpuacc):
+    model = mobile_net(tmp_path)
+    assert model.snr(Engine(cpuacc.build, "CpuAcc,CpuRef"), halved(model)) > 50
+
+
+def test_the_file_is_half_the_size(tmp_path):
+    report = halved(make(tmp_path, "(float[1,256] x) => (float[1,256] y) { y = MatMul(x, w) }", w=(256, 256)))
+    assert report.size_bytes < 0.52 * 4 * 256 * 256
+
+
+@pytest.mark.parametrize("size", [1e-4, 1, 1e3])
+@pytest.mark.parametrize("masked", [-1e9, -3e38])
+def test_a_mask_and_a_variance_stay_float32(tmp_path, quick_engine, masked, size):
+    model = attention(tmp_path, masked)
+    report = halved(model)
+    assert "'biased', 'shares'" in named_in(report, "mask")
+    assert "'normal'" in named_in(report, "variance")
+    assert set(weighted_types(report)) == {"Float16"}
+    feeds = {"x": model.samples(1)["x"][0] * np.float32(size), "mask": np.array([[1, 1, 1, 0, 0, 0]], "f")}
+    assert model.snr(quick_engine, report, feeds) > 45
+
+
+@pytest.mark.parametrize(("gain", "reason"), [(1e6, "overflow"), (1e-8, "vanish")])
+def test_layers_around_a_tensor_out_of_range_stay_float32(tmp_path, quick_engine, gain, reason):
+    text = """(float[2,8] x) => (float[2,8] y) {
+        a = MatMul(x, w1) t = Tanh(a) out = MatMul(t, w2) r = Relu(out) back = MatMul(r, w3) u = Tanh(back) y = MatMul(u, w4)
+    }"""
+    weights = np.random.default_rng(3).normal(0, 0.3, (8, 8))
+    model = make(tmp_path, text, w1=(8, 8), w2=weights * gain, w3=weights / gain, w4=(8, 8))
+    report = halved(model)
+    assert weighted_types(report) == ["Float16", "Float32", "Float32", "Float16"]
+    assert "'out'" in named_in(report, f"activations {reason}")
+    assert len(layers_of(report, layers.Cast)) == 4
+    assert model.snr(quick_engine, report) > 50
+
+
+def test_pixels_up_to_255_do_not_overflow(tmp_path, quick_engine):
+    model = between_convolutions(tmp_path, "r = Relu(a) s = Add(r, a) b = Mul(s, r)")
+    assert model.snr(quick_engine, halved(model), {"x": np.abs(model.samples(1)["x"][0]) * 255}) > 50
+
+
+def test_a_long_sum_stays_float32(tmp_path):
+    text = "(float[1,2,64,64] x) => (float[1,2,1,1] y) { c = Conv(x, w) r = Relu(c) y = GlobalAveragePool(r) }"
+    report = halved(make(tmp_path, text, w=(2, 2, 1, 1)))
+    (mean,) = layers_of(report, (layers.Reduce, layers.Pooling2d))
+    assert mean.output.info.dtype is DataType.Float32
+
+
+def test_large_indices_stay_exact(tmp_path, quick_engine):
+    text = """(int32[4] ids) => (float[4,2] y) {
+        real = Cast<to=1>(ids) next = Add(real, one) row = Cast<to=6>(next) y = Gather(table, row)
+    }"""
+    model = make(tmp_path, text, one=1.0, table=(5000, 2))
+    assert model.snr(quick_engine, halved(model), {"ids": np.array([2048, 3002, 4097, 4998], np.int32)}) > 60
+
+
+def test_a_release_without_cast_is_refused(tmp_path):
+    with pytest.raises(armconv.UsageError, match=r"Cast layer.*21\.05"):
+        halved(mobile_net(tmp_path), target="21.02")
