@@ -51,7 +51,7 @@ CONCAT_AXIS = Quirk(
     backends=("CpuAcc", "GpuAcc"),
 )
 INDEX_IS_NOT_POSITION = Quirk(
-    "layer_index", "Its index is not its position in the file, so the loader aborts or joins the wrong layers."
+    "layer_index", "Its index is not its position in the file, so the loader may abort or read the wrong layer."
 )
 UNTAGGED_PAYLOAD = Quirk(
     "untagged_payload", "One of its constants has no payload tag, as 20.08 writes QAsymmS8, so the loader refuses it."

@@ -18,12 +18,20 @@ from armconv.serializer.quirks import Quirk, Quirks
 from armconv.serializer.reconciling import reconcile
 
 
+class StoredNetwork(NamedTuple):
+    """`listed` are the layers of the file's own list. The network adds embedded weights and overridden slots."""
+
+    network: Network
+    listed: list[Layer]
+    quirks: Quirks
+
+
 def deserialize(data: bytes | memoryview) -> Network:
     """The network in a file, not yet validated. Its weights are views of `data`, and the listed layers come first."""
-    return deserialize_with_quirks(data)[0]
+    return read_stored(data).network
 
 
-def deserialize_with_quirks(data: bytes | memoryview) -> tuple[Network, Quirks]:
+def read_stored(data: bytes | memoryview) -> StoredNetwork:
     try:
         return _Reader(Decoder(memoryview(data))).read()
     except MALFORMED as error:
@@ -60,7 +68,7 @@ class _Reader:
         self._by_index: dict[int, Layer] = {}
         self._bound_names: set[tuple[type[Kind], str]] = set()
 
-    def read(self) -> tuple[Network, Quirks]:
+    def read(self) -> StoredNetwork:
         require(self._graph["layers"], "this is no .armnn file: it lists no layers")
         records = {self._add_layer(record): record for record in map(self._record, self._graph["layers"])}
         for layer, record in records.items():
@@ -74,7 +82,7 @@ class _Reader:
             if isinstance(layer.kind, kinds.Concat):
                 descriptors.check_concat_origins(layer, record.values["descriptor"])
             found += [(layer, quirk) for quirk in self._quirks(position, layer, record)]
-        return self._network, found
+        return StoredNetwork(self._network, list(records), found)
 
     def _record(self, entry: Values) -> _Record:
         require(entry["tag"] in ROW_OF_TAG, f"it has a layer of an unknown kind, number {entry['tag']}")

@@ -15,7 +15,8 @@ from armconv.errors import ConversionError
 from armconv.files import PathLike, read_file
 from armconv.graph import Layer, Network
 from armconv.serializer.quirks import Quirks
-from armconv.serializer.reader import deserialize_with_quirks
+from armconv.serializer.reader import StoredNetwork, read_stored
+from armconv.serializer.writer import Conventions, written_layers
 from armconv.targets import DEFAULT_RELEASE, Target
 
 # The rules were compared with these builds of Arm NN, and with no others.
@@ -61,8 +62,9 @@ def check(
     """Judge a .armnn file as it is, or a source model as `convert` would write it if no backend were named."""
     goal = Target(target, backend)
     source = open_source(path, **options)
-    network, quirks = _as_written(source, target)
+    network, listed, quirks = _as_written(source, target)
     problems = _problems(network, quirks, backend, goal.release)
+    shown = set(listed)
     return SupportReport(
         source=str(source.path),
         format=source.format,
@@ -73,23 +75,24 @@ def check(
         layers=[
             LayerVerdict(layer.name, layer.kind.name, *(layer.source or (None, None)), found)
             for layer, found in problems.items()
+            if found or layer in shown
         ],
         notes=_caveats(backend, target),
     )
 
 
-def _as_written(source: Source, release: str) -> tuple[Network, Quirks]:
-    if source.model is None:
-        data = read_file(source.path)
-        try:
-            network, quirks = deserialize_with_quirks(data)
-            network.validate()
-        except ConversionError as error:
-            raise ConversionError(f"cannot read {source.path}: {error}") from error
-        return network, quirks
-    network = source.build()
-    prepare(network, Target(release))
-    return network, []
+def _as_written(source: Source, release: str) -> StoredNetwork:
+    if source.model is not None:
+        network = source.build()
+        prepare(network, Target(release))
+        return StoredNetwork(network, written_layers(network, Conventions.choose(network, release)), [])
+    data = read_file(source.path)
+    try:
+        stored = read_stored(data)
+    except ConversionError as error:
+        raise ConversionError(f"cannot read {source.path}: {error}") from error
+    stored.network.validate()
+    return stored
 
 
 def _problems(network: Network, quirks: Quirks, backend: str, release: str) -> dict[Layer, list[Problem]]:

@@ -102,7 +102,8 @@ def batch_mat_mul(case, kind, layout, adjoint):
     case.add(kind(*flags, adjoint == "x", adjoint == "y", layout, layout), *operands)
 
 
-BINARY = ["Addition", "Subtraction", "Multiplication", "Division", "Maximum", "Minimum", "Equal", "Greater", "Prelu", "Merge", "Switch"]
+BINARY = (layers.Addition, layers.Subtraction, layers.Multiplication, layers.Division, layers.Maximum, layers.Minimum)
+BINARY += (layers.Equal, layers.Greater, layers.Prelu, layers.Merge, layers.Switch)
 ROWS = [
     Row(layers.Activation, activation, {"function": ActivationFunction}),
     Row(layers.ElementwiseUnary, unary, {"operation": UnaryOperation}),
@@ -110,7 +111,7 @@ ROWS = [
     Row(layers.ElementwiseBinary, binary, {"operation": BinaryOperation}),
     Row(layers.Comparison, binary, {"operation": layers.ComparisonOperation}),
     Row(layers.LogicalBinary, binary, {"operation": layers.LogicalBinaryOperation}),
-    *(Row(getattr(layers, name), binary, {}) for name in BINARY),
+    *(Row(kind, binary, {}) for kind in BINARY),
     *(Row(kind, conversion, {"to": DataType}) for kind in (layers.Cast, layers.Quantize, layers.Dequantize)),
     Row(layers.Reduce, reduce, {"operation": layers.ReduceOperation}),
     Row(layers.Mean, reduce, {}),

@@ -117,6 +117,21 @@ def run_for_real(engine, cases, folder):
     return [result if isinstance(result, Exception) else _as_numpy(result.outputs) for result in results]
 
 
+def defined_outputs(case):
+    """The names of the outputs but an Lstm's scratch buffer and the final states that Arm NN never fills in."""
+    undefined = {"Lstm": 1, "UnidirectionalSequenceLstm": 2}.get(case.layer.kind.name, 0)
+    return [layer.name for layer in case.network.outputs[undefined:]]
+
+
+def rounding(case, dtype):
+    """How far CpuRef's result may be from ours: a share of the peak for floats, and steps for quantized types."""
+    units = 1
+    if case.layer.kind.name == "Lstm" and dtype.itemsize == 2:
+        # CpuRef rounds a 16-bit gate by up to half a unit after each product, and the runtime only at the end.
+        units = sum(info.shape[1] for info in case.layer.input_infos[:2]) // 2
+    return 2**-10 * units if dtype == np.float16 else 1e-5, units * (dtype.kind in "iu" and dtype.itemsize <= 2)
+
+
 def _as_numpy(outputs):
     # CpuAcc stores true as 255, and Rank's output is a scalar.
     return {name: np.atleast_1d(y.view(np.uint8) != 0 if y.dtype == bool else y) for name, y in outputs.items()}

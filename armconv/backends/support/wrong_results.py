@@ -36,6 +36,10 @@ def _counts_no_padding(it: Facts) -> bool:
     return it.kind.padding_method is PaddingMethod.Exclude or not any(map(any, it.kind.pads))
 
 
+def _has_special_pooling_routine(it: Facts) -> bool:
+    return it.x.dtype in BYTES and it.kind.layout.channels_first and it.kind.size in ((2, 2), (3, 3))
+
+
 def _states_are_quantized_alike(it: Facts) -> bool:
     return all(map(it.x.same_encoding, it.inputs[:3] + it.outputs))
 
@@ -103,6 +107,9 @@ COMPUTE_LIBRARY: Rules = {
 CPU_ACC: Rules = {
     kinds.Pooling2d: [
         PADS_BELOW_WINDOW,
+        Rule("stride", "Its horizontal stride is 1 or 2.", lambda it: it.kind.strides[1] < 3, "size strides").when(
+            "For a quantized 2x2 or 3x3 window in NCHW", _has_special_pooling_routine
+        ),
         Rule("padding-method", "It counts no padding.", _counts_no_padding, "padding_method pads").when(
             "For a quantized average", is_quantized_average
         ),
