@@ -42,7 +42,7 @@ class Schema:
 
     def root(self, text: bool) -> Any:
         """An empty message for a file."""
-        file = descriptor_pb2.FileDescriptorProto(name="model", syntax="editions", edition="EDITION_2023")
+        file = descriptor_pb2.FileDescriptorProto(name="model", syntax="editions", edition=descriptor_pb2.EDITION_2023)
         for name, values in self.enums.items():
             # The names of values belong to the scope around their enum, so each enum needs one of its own.
             enum = file.message_type.add(name=name).enum_type.add(name="Value")
@@ -58,9 +58,8 @@ class Schema:
         return message_factory.GetMessageClass(pool.FindMessageTypeByName(next(iter(self.messages))))()
 
     def _field(self, position: int, text: bool, number: str, name: str, kind: str, star: str, default: str) -> _Field:
-        declared = _Field(
-            name=name, label="LABEL_REPEATED" if star else "LABEL_OPTIONAL", default_value=default or None
-        )
+        label = _Field.LABEL_REPEATED if star else _Field.LABEL_OPTIONAL
+        declared = _Field(name=name, label=label, default_value=default or None)
         declared.number = _FIRST_TEXT_ONLY_NUMBER + position if number == "-" else int(number)
         if kind in ("floats", "doubles"):
             kind = kind[:-1] if text else "bytes"
@@ -78,7 +77,7 @@ class Schema:
         root = self.root(text)
         try:
             if text:
-                text_format.ParseLines(_lines(path), root, allow_unknown_field=True)
+                text_format.Parse(_read_text(path), root, allow_unknown_field=True)
             else:
                 root.ParseFromString(read_file(path))
         except text_format.ParseError as error:
@@ -91,8 +90,8 @@ class Schema:
         return root
 
 
-def _lines(path: Path) -> io.TextIOWrapper:
-    return io.TextIOWrapper(io.BytesIO(read_file(path)), "utf-8-sig", "replace")
+def _read_text(path: Path) -> str:
+    return io.TextIOWrapper(io.BytesIO(read_file(path)), "utf-8-sig", "replace").read()
 
 
 def enum_name(message: Any, name: str) -> str:
@@ -108,7 +107,8 @@ def unknown_in_binary(message: Any, prefix: str = "") -> list[str]:
     """The fields that the schema lacks, in this message and in the single messages inside it."""
     if message.DESCRIPTOR.name == OPAQUE:
         return []
-    found = [f"{prefix}number {unknown.field_number}" for unknown in unknown_fields.UnknownFieldSet(message)]
+    unknowns: Any = unknown_fields.UnknownFieldSet(message)
+    found = [f"{prefix}number {unknown.field_number}" for unknown in unknowns]
     for declared, value in message.ListFields():
         if hasattr(value, "DESCRIPTOR"):
             found += unknown_in_binary(value, f"{declared.name}'s ")
@@ -117,25 +117,22 @@ def unknown_in_binary(message: Any, prefix: str = "") -> list[str]:
 
 def unknown_in_text(path: Path, root: Any) -> Iterator[tuple[tuple[str, int] | None, str]]:
     """Each field that the schema lacks, after the name and index of the top-level entry that it is in."""
-    scopes: list[Any] = [root.DESCRIPTOR]
+    # The open messages, each with its field's name; an opaque or unknown one has no fields to check.
+    scopes: list[tuple[str, Any]] = [("", root.DESCRIPTOR)]
     entries: Counter[str] = Counter()
-    entry, name, previous = None, "", ""
-    for number, line in enumerate(_lines(path), 1):
+    name, previous = "", ":"
+    for number, line in enumerate(_read_text(path).split("\n"), 1):
         for token in (token for token in _TEXT_TOKEN.findall(line) if token[0] != "#"):
-            scope = scopes[-1] if scopes[-1] and scopes[-1].name != OPAQUE else None
+            known = scopes[-1][1] and scopes[-1][1].fields_by_name
             if token in ":{<" and previous not in ":{}<>":
                 name = previous
-                if scope and name not in scope.fields_by_name:
-                    yield entry if len(scopes) > 1 else None, f"{name} (line {number})"
+                if known and name not in known:
+                    entry = (scopes[1][0], entries[scopes[1][0]] - 1) if len(scopes) > 1 else None
+                    yield entry, f"{name} (line {number})"
             if token in "{<":
-                if len(scopes) == 1:
-                    entry = (name, entries[name])
-                    entries[name] += 1
-                inner = scope and scope.fields_by_name.get(name)
-                scopes.append(inner and inner.message_type)
+                entries[name] += len(scopes) == 1
+                scopes.append((name, known[name].message_type if known and name in known else None))
             elif token in "}>":
-                # The second message of a list, as in `layer: [{}, {}]`, has no name in front.
-                closed = scopes.pop()
-                if len(scopes) == 1 and closed and entry:
-                    name = entry[0]
+                # The next message of a list, as in `shape: [{}, {}]`, has no name in front.
+                name, _ = scopes.pop()
             previous = token

@@ -19,6 +19,7 @@ from armconv.parsers.messages import enum_name, is_text, unknown_in_binary, unkn
 
 _RAW_TYPES = {"DOUBLE": "<f8", "FLOAT": "<f4", "FLOAT16": "<f2", "INT": "<i4", "UINT": "<u4"}
 _V1_NAMES = list(V1_TYPES.values())
+_LAYER_CLASS: Any = type(NET.root(text=True).layer.add())
 
 
 @dataclass
@@ -83,10 +84,7 @@ def _unknown_fields(path: Path, net: Any) -> list[list[str]]:
 
 def _new_layer(**fields: Any) -> Any:
     """In memory of its own, so that the file's can be freed."""
-    return _EMPTY_LAYER.__class__(**fields)
-
-
-_EMPTY_LAYER = NET.root(text=True).layer.add()
+    return _LAYER_CLASS(**fields)
 
 
 def _type_of(record: Any) -> str:

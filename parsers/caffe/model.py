@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from armconv.errors import ConversionError
 from armconv.lowering import Builder, Tensor
 from armconv.parsers.caffe.definition import Definition, find_files, read_layers
 from armconv.parsers.caffe.inputs import FEEDERS, is_constant_feeder, top_shape
@@ -20,9 +21,14 @@ _REASONS = {
 
 
 def read(files: Sequence[Path], options: ParseOptions) -> SourceModel:
-    # ArmnnConverter read one file, whatever lay beside it.
+    # ArmnnConverter took the graph from a caffemodel, whatever lay beside it.
     graph, *weights = find_files(files, prefer_merged=options.legacy_bindings)
     return CaffeModel([graph, *weights], read_layers(graph, weights[0] if weights else None), options.legacy_bindings)
+
+
+def _name_unknown_fields(fields: Sequence[str]) -> str:
+    way_out = "pass a prototxt" if "number " in fields[0] else "remove it if it does not"
+    return f"the unknown field {', '.join(fields[:8])} may change what it computes; {way_out}"
 
 
 class CaffeModel(SourceModel):
@@ -47,10 +53,14 @@ class CaffeModel(SourceModel):
         self._feeders: dict[str, tuple[Any, int]] = {
             name: (layer.params, top) for layer in feeders for top, name in enumerate(layer.params.top)
         }
+        self._unknown_at_inputs = {
+            name: layer.unknown_fields for layer in feeders if layer.params.type == "Input" for name in layer.params.top
+        }
         self.inputs = list(self._feeders)
         self._blob_of: dict[str, str] = {}
         self._connect(running)
         self._by_layer = {node.name: node.outputs[0] for node in self.nodes if len(node.outputs) == 1}
+        self._by_layer |= {params.name: name for name, (params, top) in self._feeders.items() if not top}
 
     def _connect(self, layers: Sequence[Definition]) -> None:
         current: dict[str, str] = {}
@@ -88,6 +98,8 @@ class CaffeModel(SourceModel):
         return names[::-1]
 
     def declared(self, name: str) -> Declared | None:
+        if unknown := self._unknown_at_inputs.get(name):
+            raise ConversionError(_name_unknown_fields(unknown))
         return Declared(top_shape(*self._feeders[name])) if name in self._feeders else None
 
     def constant(self, name: str, builder: Builder) -> Tensor | None:
@@ -98,10 +110,7 @@ class CaffeModel(SourceModel):
             return "it is for training; convert the deploy prototxt"
         if node.operator not in LAYERS:
             return _REASONS.get(node.operator, "armconv does not know this type of layer")
-        if unknown := node.record.unknown_fields:
-            way_out = "pass a prototxt" if "number " in unknown[0] else "remove it if it does not"
-            return f"the unknown field {', '.join(unknown[:8])} may change what it computes; {way_out}"
-        return None
+        return _name_unknown_fields(node.record.unknown_fields) if node.record.unknown_fields else None
 
     def lower(self, node: Node, inputs: Sequence[Tensor | None], builder: Builder) -> Sequence[Tensor | None]:
         return LAYERS.lower(node.operator, Layer(node.record.params, node.record.blobs, builder), inputs)

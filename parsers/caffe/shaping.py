@@ -7,7 +7,7 @@ from typing import Any
 
 from armconv import layers as kinds
 from armconv.errors import require
-from armconv.graph import DataType
+from armconv.graph import DataType, Shape
 from armconv.layers import DataLayout, ResizeMethod
 from armconv.layers.rules import replace_at
 from armconv.lowering import Tensor, arithmetic, indexing, shaping
@@ -116,7 +116,7 @@ def interp(layer: Layer, x: Tensor, reference: Tensor | None = None) -> Tensor:
     p = layer.params.interp_param
     require(x.rank == 4 and max(p.pad_beg, p.pad_end) <= 0, "it needs four axes, and pads that are not positive")
     x = shaping.pad(x, [(0, 0), (0, 0), *[(p.pad_beg, p.pad_end)] * 2])
-    stated = [(p.height, p.width)] * (p.HasField("height") or p.HasField("width"))
+    stated: list[Shape] = [(p.height, p.width)] * (p.HasField("height") or p.HasField("width"))
     stated += [tuple(_zoomed(p, size) for size in x.shape[2:])] * (
         p.HasField("zoom_factor") or p.HasField("shrink_factor")
     )

@@ -111,8 +111,9 @@ def concat(op: Op, first: Tensor, second: Tensor, *others: Tensor) -> Tensor:
     return shaping.concat(parts, int(axis.item()))
 
 
-@converts_any_type("Pack")
+@converts_any_type("Pack", "Stack")
 def pack(op: Op, first: Tensor, *others: Tensor) -> Tensor:
+    """Stack is the name that Arm NN's own parser also took."""
     return shaping.stack([first, *others], op.get("axis", 0))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from armconv.errors import require
 from armconv.graph import DataType
+from armconv.kernels.special import round_half_away
 from armconv.layers import ActivationFunction, ComparisonOperation
 from armconv.lowering import Tensor, arithmetic, logic, reduction
 from armconv.parsers.tensorflow.op import Op, converts, converts_any_type, data_type
@@ -151,4 +152,15 @@ def fake_quantize(op: Op, x: Tensor, minimum: Tensor, maximum: Tensor) -> Tensor
     scale, inverse = (high - low) / steps, steps / (high - low)
     zero = np.clip(np.floor(-low / scale + np.float32(0.5)), 0, steps)
     bounded = arithmetic.minimum(arithmetic.maximum(x, -zero * scale), (steps - zero) * scale)
-    return arithmetic.floor(bounded * inverse + 0.5) * scale
+    return arithmetic.floor(bounded * inverse + 0.5) * x.like(scale)
+
+
+@converts_any_type("Dequantize")
+def dequantize(op: Op, x: Tensor, minimum: Tensor, maximum: Tensor) -> Tensor:
+    """As the graph transform quantize_weights writes it. MIN_FIRST nudges the grid to hold zero."""
+    op.choice("T", "quint8")
+    require(op.get("axis", -1) == -1 and not op.get("narrow_range", False), "it may have no axis or narrow_range")
+    low, step = minimum.item(), (maximum.item() - minimum.item()) / 255
+    if op.choice("mode", "MIN_COMBINED", "MIN_FIRST") == "MIN_FIRST" and step:
+        low = float(round_half_away(np.array(np.float32(low) / np.float32(step)))) * step
+    return arithmetic.linear(arithmetic.to_float(x), step, low)

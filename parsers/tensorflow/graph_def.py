@@ -27,6 +27,7 @@ _STORAGE = {
     "bfloat16": ("<u2", "half_val"),
     "bool": ("?", "bool_val"),
     "uint8": ("u1", "int_val"),
+    "quint8": ("u1", "int_val"),
     "int8": ("i1", "int_val"),
     "int32": ("<i4", "int_val"),
     "int64": ("<i8", "int64_val"),

@@ -27,7 +27,8 @@ def _dilations(op: Op, x: Tensor) -> Shape:
 
 
 def _pads(op: Op, shape: Sequence[int], kernel: Shape, strides: Shape, dilations: Shape | None = None) -> Pads:
-    padding, explicit = op.choice("padding", "VALID", "SAME", "EXPLICIT"), op.get("explicit_paddings", [])
+    padding, explicit = op.get("padding"), op.get("explicit_paddings", [])
+    require(padding in ("VALID", "SAME", "EXPLICIT"), f"its padding is {padding}, which is unknown")
     if padding == "EXPLICIT":
         sides = (_spatial(op, "explicit_paddings", explicit[side::2], 0) for side in (0, 1))
         return tuple(zip(*sides, strict=True))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from armconv.parsers.tensorflow.elementwise import PREDICATES
 from armconv.parsers.tensorflow.graph_def import NodeDef, read_nodes, split_name, tensor_name
 from armconv.parsers.tensorflow.op import OPERATORS, TAKE_BYTES, Op, data_type
 
-_MAX_OUTPUTS = 65_536
+_MAX_TENSORS = 2_000_000
 _NEVER_OUTPUTS = ("NoOp", "Assert", "Const", "Placeholder", "PlaceholderWithDefault", "Switch")
 _NOT_FROZEN = "the graph is not frozen; turn its variables into constants first"
 _NOT_INLINED = "functions are not read; freeze the graph with convert_variables_to_constants_v2, which inlines them"
@@ -35,21 +34,27 @@ def read(files: Sequence[Path], options: ParseOptions) -> SourceModel:
 
 def _result_count(node: NodeDef) -> int:
     """How many outputs are results, as opposed to by-products for training."""
-    counts = {"Split": "num_split", "SplitV": "num_split", "Unpack": "num"}
-    count = node.attributes.get(counts[node.op], 1) if node.op in counts else 1
-    require(0 <= count <= _MAX_OUTPUTS, f"{node.op} {node.name!r} has {count} outputs, and the limit is {_MAX_OUTPUTS}")
-    return len(node.inputs) if node.op in ("IdentityN", "ShapeN") else 2 if node.op == "TopKV2" else int(count)
+    if node.op in ("IdentityN", "ShapeN"):
+        return len(node.inputs)
+    if node.op in ("Split", "SplitV", "Unpack"):
+        return max(int(node.attributes.get("num" if node.op == "Unpack" else "num_split", 1)), 1)
+    return 2 if node.op == "TopKV2" else 1
 
 
 def _output_names(node: NodeDef, count: int) -> list[str]:
-    require(count <= _MAX_OUTPUTS, f"{node.op} {node.name!r} has no output {count - 1}")
     return [f"{node.name}:{index}" if index else node.name for index in range(count)]
+
+
+def _as_node(node: NodeDef, output_count: int) -> Node:
+    # Without its back edge a loop is reported as one, and not as a cycle.
+    inputs = [] if node.op == "NextIteration" else node.inputs
+    return Node(node.op, node.name, inputs, _output_names(node, output_count), node)
 
 
 def _output_type(node: NodeDef, index: int) -> str:
     if node.op in PREDICATES:
         return "bool"
-    default = {"ArgMax": "int64", "ArgMin": "int64", "ResizeBilinear": "float"}.get(node.op)
+    default = {"ArgMax": "int64", "ArgMin": "int64", "ResizeBilinear": "float", "Dequantize": "float"}.get(node.op)
     if node.op in ("Shape", "ShapeN", "Size", "Rank") or (node.op == "TopKV2" and index):
         default = "int32"
     stated = [node.attributes.get(name) for name in ("DstT", "out_type", "output_type", "output_types", "dtype")]
@@ -66,26 +71,20 @@ class FrozenGraph(SourceModel):
         live = without_dead_branches(definitions, fed)
         self._definitions = {node.name: node for node in live}
         require(len(self._definitions) == len(live), "two nodes of the graph have the same name")
-        used: dict[str, int] = defaultdict(int)
+        counts = {node.name: _result_count(node) for node in live}
         for name in (*fed, *options.output_names, *(name for node in live for name in node.inputs)):
             owner, index = split_name(name)
-            used[owner] = max(used[owner], index + 1)
+            counts[owner] = max(counts.get(owner, 0), index + 1)
+        require(sum(counts.values()) <= _MAX_TENSORS, f"the graph has more than {_MAX_TENSORS:,} tensors")
         self.inputs = [
             node.name
             for node in live
             if node.op == "Placeholder" or (node.op == "PlaceholderWithDefault" and node.name in fed)
         ]
         inputs = set(self.inputs)
-        self.nodes = [self._node(node, used[node.name]) for node in live if node.name not in inputs]
+        self.nodes = [_as_node(node, counts[node.name]) for node in live if node.name not in inputs]
         ends = [node for node in live if node.name not in read and node.op not in _NEVER_OUTPUTS]
         self.outputs = [name for node in ends for name in _output_names(node, _result_count(node))]
-
-    @staticmethod
-    def _node(node: NodeDef, used: int) -> Node:
-        # Without its back edge a loop is reported as one, and not as a cycle.
-        inputs = [] if node.op == "NextIteration" else node.inputs
-        count = _result_count(node) if node.op in ("Split", "SplitV", "Unpack") else max(used, _result_count(node))
-        return Node(node.op, node.name, inputs, _output_names(node, count), node)
 
     def declared(self, name: str) -> Declared | None:
         owner, index = split_name(name)
