@@ -27,12 +27,12 @@ from armconv.verification.budget import check_affordable
 from armconv.verification.checkpoints import Checkpoint
 from armconv.verification.comparison import Comparison
 from armconv.verification.frameworks import find_framework
-from armconv.verification.limits import Limit
-from armconv.verification.random_inputs import Range
+from armconv.verification.limits import Limit, is_discrete
+from armconv.verification.random_inputs import TAMER_RANGES, Range
 from armconv.verification.references import Original, OriginalOnFramework
 from armconv.verification.results import Findings
 from armconv.verification.sample_files import Given, Sample, SampleFinder
-from armconv.verification.samples import Feeds, SampleOptions, by_name, counted, load_samples
+from armconv.verification.samples import Feeds, SampleOptions, Samples, by_name, counted, load_samples
 
 DEFAULT_SAMPLES = 3
 
@@ -79,8 +79,8 @@ def verify(
         check_destination(destination, [*opened.files, Path(file)])
     returned = _find_device_outputs(written, actual)
     folder = None if save_case is None else Path(save_case)
-    comparison = compare(prepare_original(opened, parsed), written, limit)
-    feeds = load_samples(written, sampling, len(returned) or (1 if folder else DEFAULT_SAMPLES))
+    comparison = _compare(prepare_original(opened, parsed), written, limit)
+    feeds = _load_samples(comparison, written, sampling, len(returned) or (1 if folder else DEFAULT_SAMPLES))
     if returned and len(returned) != len(feeds):
         raise UsageError(f"--actual holds {counted(len(returned), 'sample')}, but the inputs are {feeds.description}")
     for index, sample in enumerate(feeds):
@@ -103,7 +103,7 @@ def prepare_original(source: Source, parsed: Network) -> Original:
     return OriginalOnFramework(parsed, source.model, source.options, find_framework(source.format))
 
 
-def compare(original: Original, written: Network, limit: Limit | None = None) -> Comparison:
+def _compare(original: Original, written: Network, limit: Limit | None = None) -> Comparison:
     if differences := binding_differences(original.network, written):
         raise MismatchError(f"the file does not fit the source: {'; '.join(differences)}")
     for network in (written, original.network):
@@ -113,8 +113,8 @@ def compare(original: Original, written: Network, limit: Limit | None = None) ->
 
 def verify_conversion(source: Source, original: Original, file: Path, written: Network) -> VerificationReport:
     """For a file that is not yet in its place. Raises MismatchError if it fails."""
-    comparison = compare(original, written)
-    feeds = load_samples(written, SampleOptions(), DEFAULT_SAMPLES)
+    comparison = _compare(original, written)
+    feeds = _load_samples(comparison, written, SampleOptions(), DEFAULT_SAMPLES)
     for sample in feeds:
         comparison.add(sample)
     findings = comparison.findings(feeds.description)
@@ -122,6 +122,17 @@ def verify_conversion(source: Source, original: Original, file: Path, written: N
         way_out = "No file was written. To look closer, convert without --verify, then run: armconv verify --layers"
         raise MismatchError(findings.summary, way_out=way_out)
     return _report(findings, source, file, written)
+
+
+def _load_samples(comparison: Comparison, written: Network, options: SampleOptions, default_count: int) -> Samples:
+    """Random integers are made smaller until the framework takes them, as it may check more than the file does."""
+    first = load_samples(written, options, default_count)
+    free = [x.name for x in written.inputs if is_discrete(x.bound_info) and x.name not in options.ranges]
+    if not (free and first.is_random):
+        return first
+    ranges = ({**options.ranges, **dict.fromkeys(free, limits)} for limits in TAMER_RANGES)
+    tamer = [load_samples(written, dataclasses.replace(options, ranges=each), default_count) for each in ranges]
+    return next((samples for samples in (first, *tamer) if all(map(comparison.source_runs_on, samples))), first)
 
 
 def _report(findings: Findings, source: Source, file: Path, written: Network) -> VerificationReport:

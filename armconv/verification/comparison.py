@@ -8,6 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from armconv import layers as kinds
+from armconv.errors import ConversionError
 from armconv.graph import Array, DataType, Network
 from armconv.runtime import Execution, decode
 from armconv.verification import limits
@@ -75,16 +76,25 @@ class Comparison:
         self._count += 1
         return expected
 
-    def _trace(self, feeds: Feeds) -> tuple[Outputs, Outputs, bool]:
-        """The source's outputs, the file's, and whether every stretch agrees."""
+    def source_runs_on(self, feeds: Feeds) -> bool:
+        try:
+            reference = self._original.run(self._source_feeds(feeds), self._outputs)
+            return all(reference(point).size for point in self._outputs)
+        except ConversionError:
+            return False
+
+    def _source_feeds(self, feeds: Feeds) -> Feeds:
         infos = {layer.name: layer.bound_info for layer in self._written.inputs}
-        source_feeds = {
+        return {
             x.name: recode(feeds[x.name], infos[x.name], x.bound_info)
             if x.name in infos
             else np.zeros(x.bound_info.shape, x.bound_info.dtype.numpy)
             for x in self._original.network.inputs
         }
-        reference = self._original.run(source_feeds, self._checkpoints)
+
+    def _trace(self, feeds: Feeds) -> tuple[Outputs, Outputs, bool]:
+        """The source's outputs, the file's, and whether every stretch agrees."""
+        reference = self._original.run(self._source_feeds(feeds), self._checkpoints)
         unaided = Execution(self._written, feeds)
         layers, agreed, actual = iter(unaided), True, {}
         for step in self._tracer.run(feeds, reference):
@@ -111,7 +121,11 @@ class Comparison:
             return ""
         if _is_choice(point):
             return _TIE
-        return _AMPLIFIED if self._is_faithful and np.isfinite(absolute_error(expected, actual)).all() else ""
+        undefined = np.isnan(expected)
+        if self._scores[point].share(expected, np.where(undefined, expected, actual)) <= 1:
+            return "only where the source has NaN"
+        bounded = (np.isfinite(absolute_error(expected, actual)) | undefined).all()
+        return _AMPLIFIED if self._is_faithful and bounded else ""
 
     def _fault(self, point: Checkpoint, expected: Outputs, actual: Array) -> str:
         for other, values in expected.items():
@@ -178,6 +192,8 @@ class Comparison:
         summary = f"the {failed} from {against}" if failed else f"the file differs from {against}"
         if first := findings.first_divergence:
             summary += f". The first layer that diverges is {first.name!r} ({first.operator}): {first.detail}"
+            if doubt := self._original.doubts.get(first.operator):
+                summary += f". The fault may be the framework's: {doubt}"
         elif findings.layers:
             worst = max(findings.layers, key=lambda layer: layer.own.max_rel_error)
             summary += f". No single layer diverges; {worst.name!r} ({worst.operator}) adds the largest error"

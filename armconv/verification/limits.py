@@ -116,12 +116,18 @@ def precision_after_quantizing(layer: Layer) -> Precision:
     return Precision.APPROXIMATE if any(dtype.is_quantized for dtype in _types(layer)) else float_precision(layer)
 
 
+def _was_quantized(layer: Layer) -> bool:
+    while layer.kind.copies_bytes and layer.inputs:
+        layer = layer.producers[0]
+    return isinstance(layer.kind, kinds.Dequantize)
+
+
 def precision_in_framework(layer: Layer) -> Precision:
     """Of a layer as it was parsed. Frameworks compute some in integers that the model does not describe."""
     if DataType.QSymmS16 in _types(layer):
         return Precision.APPROXIMATE
     if isinstance(layer.kind, Weighted | kinds.BatchMatMul | LstmFamily):
-        x, *weights = (isinstance(producer.kind, kinds.Dequantize) for producer in layer.producers)
+        x, *weights = map(_was_quantized, layer.producers)
         rounds_inside = isinstance(layer.kind, LstmFamily) or not x
         if any(weights) and rounds_inside:
             return Precision.APPROXIMATE

@@ -18,6 +18,9 @@ from armconv.runtime import decode, encode
 
 Range = tuple[float, float]
 
+# To try in turn where a network computes an index out of range from its inputs.
+TAMER_RANGES: tuple[Range, ...] = ((0, 1), (0, 0), (1, 1))
+
 _FLOATS = (-1.0, 1.0)
 _INTEGERS = (0.0, 9.0)
 _MASK = re.compile("mask", re.IGNORECASE)
@@ -115,6 +118,10 @@ def _natural_range(layer: Layer, whole: bool) -> Range:
     """A quantized input, or a float one that is quantized at once, says which values it was made for."""
     quantized = [reader.output.info for reader in layer.consumers if isinstance(reader.kind, kinds.Quantize)]
     for info in (layer.bound_info, *quantized):
+        if info.dtype is DataType.QSymmS16:
+            # Real values leave most of a 16-bit range empty, and LiteRT's kernels overflow near its ends.
+            reach = min(max(1.0, 128 * info.quantization.scale), _representable(info)[1])
+            return -reach, reach
         if info.dtype.is_quantized and not info.is_per_axis:
             return _representable(info)
     return _INTEGERS if whole else _FLOATS

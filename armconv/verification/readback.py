@@ -14,13 +14,11 @@ from armconv.verification.bindings import binding_differences
 from armconv.verification.budget import check_affordable
 from armconv.verification.checkpoints import pair_outputs, pair_tensors, stretch_precisions
 from armconv.verification.limits import Precision, float_precision
-from armconv.verification.random_inputs import Range
+from armconv.verification.random_inputs import TAMER_RANGES, Range
 from armconv.verification.samples import Feeds, SampleOptions, counted, load_samples
 from armconv.verification.tracing import NetworkReference, Step, Tracer, recode
 
 _WAY_OUT = "To write the file without running it, pass --no-check."
-# Tried in turn while the network computes an index out of range from its inputs.
-_TAMER_RANGES: tuple[Range, ...] = ((0, 1), (0, 0), (1, 1))
 # A small network gets a second sample, which reaches the bounds of activations such as ReLU6.
 _WIDE_RANGE = (-16.0, 16.0)
 _SMALL_LAYERS, _SMALL_VALUES = 2000, 10**7
@@ -43,7 +41,7 @@ def check_read_back(original: Network, written: Network, *, float16: bool = Fals
     cost = check_affordable(original, _WAY_OUT)
     check_affordable(written, _WAY_OUT)
     comparison = _Comparison(original, written, float16)
-    comparison.run_on_any([{}, *({"": limits} for limits in _TAMER_RANGES)])
+    comparison.run_on_any([{}, *({"": limits} for limits in TAMER_RANGES)])
     floats = [layer.name for layer in original.inputs if layer.bound_info.dtype.is_float]
     if floats and not float16 and len(original) <= _SMALL_LAYERS and cost.values <= _SMALL_VALUES:
         comparison.run(dict.fromkeys(floats, _WIDE_RANGE))

@@ -27,6 +27,7 @@ class Original:
 
     def __init__(self, network: Network) -> None:
         self.network = network
+        self.doubts: Mapping[str, str] = {}
 
     def offers(self, layer: Layer) -> bool:
         return not names.is_step(layer.name)
@@ -44,8 +45,8 @@ class OriginalOnFramework(Original):
 
     def __init__(self, network: Network, model: SourceModel, options: ParseOptions, engine: type[Framework]) -> None:
         super().__init__(network)
-        self.title = engine.title
         self._framework = engine(model)
+        self.title, self.doubts = self._framework.title, engine.doubts
         cuts = {model.binding_name(name, True): model.resolve(name) for name in options.input_names}
         self._inputs = {model.binding_name(name, True): name for name in model.inputs} | cuts
         chosen = {name: model.resolve_output(name) for name in options.output_names}

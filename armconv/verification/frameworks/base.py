@@ -16,11 +16,13 @@ class Framework(ABC):
     """Tensors go by the names that the source model's parser gives them."""
 
     # With its version.
-    title: ClassVar[str]
+    title: str
     # What the framework raises for a model that it cannot run.
     errors: ClassVar[tuple[type[Exception], ...]]
     # Whether it gives tensors with their true rank, rather than padded or stripped of axes of size 1.
     keeps_rank: ClassVar[bool] = True
+    # By operator, where it is known to depart from the format's definition.
+    doubts: ClassVar[Mapping[str, str]] = {}
 
     def __init__(self, model: SourceModel) -> None:
         self.producers = producers_of(model.nodes)

@@ -19,6 +19,8 @@ from armconv.verification.frameworks.base import Framework
 
 # Where the vtables of Model and SubGraph hold these fields.
 _SUBGRAPHS, _INPUTS, _OUTPUTS, _OPERATORS = 8, 6, 8, 10
+# MediaPipe's operators, for which only LiteRT's default delegate has kernels.
+_NEED_DELEGATE = ("Convolution2DTransposeBias", "MaxPoolingWithArgmax2D", "MaxUnpooling2D")
 
 
 class LiteRt(Framework):
@@ -28,6 +30,9 @@ class LiteRt(Framework):
     def __init__(self, model: TfliteModel) -> None:
         super().__init__(model)
         self._model = model
+        delegates = any(node.operator in _NEED_DELEGATE for node in model.nodes)
+        self._resolver = OpResolverType.BUILTIN if delegates else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        self.title += " with XNNPACK" * delegates
 
     def offers(self, name: str) -> bool:
         if name not in self.producers or self.producers[name].operator == "ASSIGN_VARIABLE":
@@ -43,7 +48,7 @@ class LiteRt(Framework):
         inputs, outputs = ([i for i in dict.fromkeys(side) if not tensors[i].is_variable] for side in (fed, wanted))
         interpreter = Interpreter(
             model_content=self._cut(inputs, outputs, self._operators(feeds, names)),
-            experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+            experimental_op_resolver_type=self._resolver,
         )
         for details in interpreter.get_input_details():
             values = fed[details["index"]] = fed[details["index"]].astype(details["dtype"], copy=False)

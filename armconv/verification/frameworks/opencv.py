@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import cv2
 import numpy as np
@@ -25,6 +25,11 @@ class OpenCv(Framework):
     title = f"OpenCV {cv2.__version__}"
     errors = (cv2.error,)
     keeps_rank = False
+    doubts: ClassVar[Mapping[str, str]] = {
+        "Axpy": "OpenCV scales the third bottom, and the layer's authors the second",
+        "BatchNorm": "OpenCV differs from Caffe where use_global_stats is false",
+        "MVN": "OpenCV adds eps elsewhere than Caffe does",
+    }
 
     def __init__(self, model: SourceModel) -> None:
         super().__init__(model)

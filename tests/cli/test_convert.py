@@ -1,0 +1,49 @@
+import armconv
+from tests.cli.small_models import invoke, invoke_json
+from tests.onnx.models import floats, node
+from tests.verification.sources import change_weight, save_onnx, two_heads
+
+
+def test_the_summary_shows_the_bindings_and_what_was_compared(tmp_path):
+    result = invoke("convert", two_heads(tmp_path), "--verify")
+    assert result.exit_code == 0
+    parts = ("[1, 3, 8, 8]", "right", "read back, agrees with the graph as parsed", "source run by ONNX Runtime")
+    assert [part for part in parts if part not in result.stdout] == []
+
+
+def test_the_same_model_gives_the_same_bytes_checked_or_not(tmp_path):
+    source = two_heads(tmp_path)
+    assert invoke_json("convert", source, "-o", tmp_path / "a.armnn")["check"]["tensors"] >= 7
+    assert invoke_json("convert", source, "-o", tmp_path / "b.armnn", "--no-check")["check"] is None
+    assert (tmp_path / "a.armnn").read_bytes() == (tmp_path / "b.armnn").read_bytes()
+
+
+def test_fp16_computes_in_float16(tmp_path):
+    report = invoke_json("convert", two_heads(tmp_path), "--fp16", "--verify")
+    types = {info.dtype for layer in armconv.load(report["output"]) for info in layer.output_infos}
+    assert armconv.DataType.Float16 in types
+
+
+def test_a_fault_in_writing_leaves_the_earlier_file(tmp_path, monkeypatch):
+    from armconv.api import pipeline
+
+    def faulty(network, *arguments, serialize=pipeline.serialize):
+        change_weight(network, "conv2")
+        return serialize(network, *arguments)
+
+    monkeypatch.setattr(pipeline, "serialize", faulty)
+    (tmp_path / "model.armnn").write_text("earlier")
+    assert "first at 'conv2' (Conv)" in invoke_json("convert", two_heads(tmp_path), status=1)["error"]["message"]
+    assert (tmp_path / "model.armnn").read_text() == "earlier"
+
+
+def test_a_model_too_large_to_check_needs_no_check(tmp_path):
+    source = save_onnx(tmp_path, [node("Relu", "x")], {"x": floats(1, 4)})
+    arguments = ["convert", source, "--input-shape", "1,400000000"]
+    assert "--no-check" in invoke_json(*arguments, status=3)["error"]["way_out"]
+    assert invoke_json(*arguments, "--no-check")["outputs"][0]["shape"] == [1, 400_000_000]
+
+
+def test_the_source_is_never_overwritten(tmp_path):
+    source = two_heads(tmp_path)
+    assert "overwrite" in invoke_json("convert", source, "-o", source, status=2)["error"]["message"]
