@@ -25,6 +25,11 @@ def quick_engine(request):
     return request.param.installed()
 
 
+@pytest.fixture(scope="session", params=[CPUREF, CPUACC, OLD_CPUREF], ids=["CpuRef", "CpuAcc", "20.08"])
+def real_engine(request):
+    return request.param.installed()
+
+
 @pytest.fixture(scope="session")
 def cpuref():
     return CPUREF.installed()

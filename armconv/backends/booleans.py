@@ -91,8 +91,10 @@ def compute_boolean_constant(site: Site[Kind]) -> Replacement:
     """As a comparison of float constants, which must not be folded again."""
 
     def computed(x: Tensor) -> Tensor:
-        number = _number(x)
-        return site.builder.place(kinds.Comparison(Operation.NotEqual), number, number.like(0).with_rank(x.rank))[0]
+        number = _number(x).reshape([-1])
+        return site.builder.place(kinds.Comparison(Operation.NotEqual), number, number.like(0).with_rank(1))[0].reshape(
+            x.shape
+        )
 
     stored = [x.dtype is DataType.Boolean and x.is_constant for x in site.inputs]
     if not any(stored):

@@ -50,6 +50,8 @@ def lower_elementwise_rank(site: Site[Elementwise]) -> Replacement:
     inputs = [x.with_rank(len(shape)) for x in site.inputs] if isinstance(site.kind, Broadcasting) else site.inputs
     if 1 <= len(shape) <= MAX_RANK:
         return site.rebuild(*inputs) if any(x.rank != len(shape) for x in site.inputs) else None
+    if site.x.is_constant and isinstance(site.kind, kinds.Dequantize):
+        return None
     long_axes = [axis for axis, size in enumerate(shape) if size > 1]
     groups = _runs(long_axes, lambda axis: [x.shape[axis] > 1 for x in inputs])
     if len(groups) > MAX_RANK:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import gc
 import importlib
 import json
 import math
@@ -87,23 +89,40 @@ class Commands(click.Group):
 
     def main(self, args: Sequence[str] | None = None, *rest: Any, **settings: Any) -> NoReturn:
         arguments = sys.argv[1:] if args is None else list(args)
-        error: ArmconvError
-        try:
-            sys.exit(super().main(arguments, *rest, **{**settings, "standalone_mode": False}))
-        except click.ClickException as usage:
-            usage.show()
-            error = UsageError(usage.format_message())
-        except (click.Abort, KeyboardInterrupt):
-            print_error(error := _Interrupted("interrupted"))
-        except MemoryError:
-            print_error(error := ConversionError("there is not enough memory for this model"))
-        except ArmconvError as refusal:
-            print_error(error := refusal)
-        except OSError as failure:
-            print_error(error := ArmconvError(f"{failure.filename or 'standard output'}: {failure.strerror}"))
-            # Python flushes standard output as it exits, which would fail again.
-            if failure.filename is None:
-                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        error = _failure_of(functools.partial(super().main, arguments, *rest, **settings))
         if "--json" in arguments:
             _print_error_document(error)
         sys.exit(error.exit_status)
+
+
+class OldCommand(click.Command):
+    """One of Arm NN's own tools, whose every failure has the exit status 1."""
+
+    def main(self, *arguments: Any, **settings: Any) -> NoReturn:
+        _failure_of(functools.partial(super().main, *arguments, **settings))
+        sys.exit(1)
+
+
+def _failure_of(main: Callable[..., int | None]) -> ArmconvError:
+    """Run a command. If it ends by itself, exit; otherwise print why it failed, and return that."""
+    # Layers and slots live long and point at each other, so frequent collections only rescan them.
+    gc.set_threshold(100_000, 50, 100)
+    error: ArmconvError
+    try:
+        sys.exit(main(standalone_mode=False))
+    except click.ClickException as usage:
+        usage.show()
+        return UsageError(usage.format_message())
+    except (click.Abort, KeyboardInterrupt):
+        error = _Interrupted("interrupted")
+    except MemoryError:
+        error = ConversionError("there is not enough memory for this model")
+    except ArmconvError as refusal:
+        error = refusal
+    except OSError as failure:
+        error = ArmconvError(f"{failure.filename or 'standard output'}: {failure.strerror}")
+        if failure.filename is None:
+            # Python flushes standard output as it exits, which would fail again.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    print_error(error)
+    return error

@@ -69,13 +69,17 @@ def select(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
 def _tests_for_nan(condition: Tensor) -> bool:
     return any(
         isinstance(layer.kind, kinds.Comparison) and layer.inputs[0].source is layer.inputs[1].source
-        for layer in _upstream(condition)
+        for layer in _upstream(condition.layer)
     )
 
 
 def _may_be_nan(x: Tensor) -> bool:
-    """Whether x comes of a function with a limited domain, which is what a model guards with a selection."""
-    for layer in _upstream(x):
+    return bool(np.isnan(x.value).any()) if x.is_constant else may_leave_finite_range(x.layer)
+
+
+def may_leave_finite_range(end: Layer) -> bool:
+    """Whether a layer's values come of a function with a pole or a limited domain, such as models guard against."""
+    for layer in _upstream(end):
         match layer.kind:
             case kinds.Constant(value) if value.dtype.kind == "f" and value.size == 1 and np.isnan(value).any():
                 return True
@@ -87,14 +91,14 @@ def _may_be_nan(x: Tensor) -> bool:
             case kinds.ElementwiseUnary(operation) | kinds.ElementwiseBinary(operation):
                 if any(operation is risky for risky in _MAKE_NAN):
                     return True
-    return x.is_constant and bool(np.isnan(x.value).any())
+    return False
 
 
-def _upstream(x: Tensor) -> list[Layer]:
-    """The nearest layers before x, as far back as the last matrix product or convolution."""
-    found = [x.layer]
+def _upstream(end: Layer) -> list[Layer]:
+    """The nearest layers before this one, as far back as the last matrix product, convolution or softmax."""
+    found = [end]
     for layer in found:
-        if len(found) < _NAN_SEARCH_LAYERS and not isinstance(layer.kind, kinds.BatchMatMul | Weighted):
+        if len(found) < _NAN_SEARCH_LAYERS and not isinstance(layer.kind, kinds.BatchMatMul | kinds.Softmax | Weighted):
             found += [producer for producer in layer.producers if producer not in found]
     return found
 

@@ -16,7 +16,8 @@ from armconv.targets import Target
 K = TypeVar("K", bound=Kind, covariant=True)
 # One tensor for each output of the layer; None may stand for an output that nothing reads.
 Replacement = Tensor | Sequence[Tensor | None] | None
-_MAX_REWRITES_PER_LAYER = 200
+# A layer that a rewrite made is one generation after the layer that it replaced. Only a loop of rules gets this far.
+_MAX_GENERATIONS = 1000
 
 
 class Site(Generic[K]):
@@ -86,14 +87,16 @@ class _Driver:
 
     def run(self) -> Counter[str]:
         fired: Counter[str] = Counter()
-        allowance = _MAX_REWRITES_PER_LAYER * len(self._queue) + 100_000
+        generations: dict[int, int] = {}
         while self._queue:
             layer = self._queue.popleft()
             self._queued.discard(layer)
             if layer in self._network and (applied := self._try_rules(layer)):
                 fired[applied.name] += 1
-                if (allowance := allowance - 1) < 0:
-                    raise ConversionError(f"rewriting does not come to an end: {fired.most_common(3)}")
+                generation = generations.get(layer.guid, 0) + 1
+                generations.update((made.guid, generation) for made in self._builder.created)
+                if generation > _MAX_GENERATIONS:
+                    raise ConversionError(f"rewriting {layer} does not come to an end: {fired.most_common(3)}")
         if self._blockers:
             raise ConversionError(f"the model cannot be expressed in Arm NN {self._target.release}:", self._blockers)
         return fired

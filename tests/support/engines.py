@@ -40,12 +40,24 @@ class Engine:
 
     def run(self, path, feeds, repeats=1):
         """Feeds are cast to the types that the file binds; those that it lacks are left out."""
-        bound = {name: np.asarray(feeds[name]).astype(dtype) for name, dtype in armnn_oracle.input_dtypes(path).items()}
         if self.build is None:
-            return armconv.run(armconv.load(path), bound)
-        outputs = armnn_oracle.run(path, bound, build=self.build, backends=self.backend, repeats=repeats).outputs
-        # CpuAcc stores true as 255.
-        return {name: value.view(np.uint8) != 0 if value.dtype == bool else value for name, value in outputs.items()}
+            return armconv.run(armconv.load(path), _bound(path, feeds))
+        return _as_numpy(armnn_oracle.run(path, _bound(path, feeds), build=self.build, backends=self.backend, repeats=repeats))
+
+    def run_many(self, feeds_by_path):
+        """For each file its outputs, or the ArmnnError, from one start of the real Arm NN."""
+        jobs = {path: _bound(path, feeds) for path, feeds in feeds_by_path.items()}
+        results = armnn_oracle.run_many(jobs, build=self.build, backends=self.backend)
+        return [result if isinstance(result, Exception) else _as_numpy(result) for result in results]
+
+
+def _bound(path, feeds):
+    return {name: np.asarray(feeds[name]).astype(dtype) for name, dtype in armnn_oracle.input_dtypes(path).items()}
+
+
+def _as_numpy(result):
+    # CpuAcc stores true as 255.
+    return {name: y.view(np.uint8) != 0 if y.dtype == bool else y for name, y in result.outputs.items()}
 
 
 RUNTIME = Engine(None, None)

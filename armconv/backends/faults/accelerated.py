@@ -32,6 +32,11 @@ def _honours_strides(layer: Layer) -> bool:
     return isinstance(kind, (*_CONVOLUTIONS, kinds.Resize, kinds.Slice))
 
 
+def _stored_in(layer: Layer) -> Layer:
+    """Optimize removes a Reshape, whose readers then share the memory before it."""
+    return layer.producers[0] if isinstance(layer.kind, kinds.Reshape) else layer
+
+
 def _is_written_in_place(it: Facts) -> bool:
     """CpuAcc lets the producers write into the output only if all of them can."""
     sources = [slot.source for slot in it.layer.inputs]
@@ -65,6 +70,28 @@ def concat_in_place(site: Site[kinds.Concat]) -> Replacement:
 )
 def pad_before_pointwise(site: Site[kinds.Convolution2d]) -> Replacement:
     return site.rebuild(behind_reshape(site.x), *site.inputs[1:])
+
+
+@fault(
+    "CpuAcc's quantized BatchMatMul is wrong if both operands are the same tensor.",
+    kinds.BatchMatMul,
+    when=lambda it: it.x.dtype.is_quantized and _stored_in(producer(it)) is _stored_in(producer(it, 1)),
+    backends=ACCELERATED,
+    late=True,
+)
+def squared_matrix(site: Site[kinds.BatchMatMul]) -> Replacement:
+    x, y = site.inputs
+    return site.rebuild(x, y.then(kinds.Slice((0,) * y.rank, y.shape)))
+
+
+@fault(
+    "CpuAcc and CpuRef disagree on a QLstm that projects, or that lacks layer normalization.",
+    kinds.QLstm,
+    when=lambda it: it.kind.projection or not it.kind.layer_norm,
+    backends=ACCELERATED,
+)
+def q_lstm(site: Site[Kind]) -> Replacement:
+    raise ConversionError("the backends disagree on this QLstm; name CpuRef as the backend to get its arithmetic")
 
 
 @fault("CpuAcc's GatherNd returns zeros for some rows.", kinds.GatherNd, backends=ACCELERATED)

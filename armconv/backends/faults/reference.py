@@ -11,8 +11,9 @@ from armconv.backends.substitutes.linear import unrolled
 from armconv.backends.support.rule import Facts
 from armconv.backends.types import in_float
 from armconv.errors import ConversionError
+from armconv.graph import DataType
 from armconv.layers import ActivationFunction, NormalizationChannel, NormalizationMethod
-from armconv.lowering import axes
+from armconv.lowering import axes, logic
 from armconv.lowering.rewriting import Replacement, Site
 
 _CPU_REF = ("CpuRef",)
@@ -47,6 +48,24 @@ def local_contrast(site: Site[kinds.Normalization]) -> Replacement:
 )
 def normalization_scale(site: Site[kinds.Normalization]) -> Replacement:
     return in_float(site)
+
+
+def _may_be_infinite(it: Facts) -> bool:
+    cast = producer(it)
+    cast = cast.producers[0] if isinstance(cast.kind, kinds.Reshape) else cast
+    return it.x.dtype is DataType.Float16 and isinstance(cast.kind, kinds.Cast) and logic.may_leave_finite_range(cast)
+
+
+@fault(
+    "CpuRef stores an infinity in Float16 as 65504.",
+    kinds.Output,
+    when=_may_be_infinite,
+    backends=_CPU_REF,
+)
+def infinite_half_output(site: Site[kinds.Output]) -> Replacement:
+    site.builder.note(f"{site.layer.name!r} is float16 in the source and float32 here, as it can be infinite.")
+    cast = site.x.operands[0] if isinstance(site.x.kind, kinds.Reshape) else site.x
+    return cast.operands[0].reshape(site.x.shape)
 
 
 @fault(
