@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import tflite
@@ -48,6 +49,7 @@ class Flow:
         self._handles: dict[TensorRecord | None, ResourceKey] = {}
         self.inputs = [self.names[tensor] for tensor in subgraph.inputs]
         self.nodes = [node for record in subgraph.operators if (node := self._node(record))]
+        self._name_final_states()
         self.outputs = list(map(self._current, subgraph.outputs))
 
     def drop_unread_states(self, wanted: set[str]) -> None:
@@ -59,6 +61,19 @@ class Flow:
                 self.nodes[position] = dataclasses.replace(
                     node, outputs=node.outputs[:count], record=Step(step.operator)
                 )
+
+    def _name_final_states(self) -> None:
+        final: dict[str, str] = {}
+        for state in self.states.values():
+            if state.last != state.first:
+                name = final[state.last] = self._fresh(f"{state.first}_next")
+                self.records[name], state.last = self.records.pop(state.last), name
+
+        def renamed(names: Sequence[str]) -> list[str]:
+            return [final.get(name, name) for name in names]
+
+        for position, node in enumerate(self.nodes if final else ()):
+            self.nodes[position] = dataclasses.replace(node, inputs=renamed(node.inputs), outputs=renamed(node.outputs))
 
     def _fresh(self, wish: str) -> str:
         name, number = wish, len(self._taken)
@@ -74,7 +89,7 @@ class Flow:
         return self.states.setdefault(tensor, State(name, name)).last if tensor.is_variable else name
 
     def _advance(self, state: State) -> str:
-        state.last = self._fresh(f"{state.first}_next")
+        state.last = self._fresh(f"{state.first}_updated")
         self.records[state.last] = self.records[state.first]
         return state.last
 

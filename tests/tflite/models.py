@@ -31,7 +31,7 @@ _IRREGULAR_OPTIONS = {
 
 @dataclass
 class Value:
-    """A tensor with its values: a constant, a model input if `fed`, or a variable tensor, which keeps only the shape."""
+    """A tensor with its values: a constant, a model input if `fed`, or a variable, which keeps only the shape."""
 
     array: np.ndarray
     scale: object = None

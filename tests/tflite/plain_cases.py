@@ -33,7 +33,7 @@ def elementwise():
         yield case(name, w(), f(2, 3, low=0.5))
         yield case(name, i(2, 5), i(5, low=1, high=6), out=INT32, fusedActivationFunction=activation)
     yield case("DIV", i(2, 5), ints(-3), out=INT32)
-    yield case("ADD", f(2, 1, 2, 1, 2, 3), f(1, 2, 1, 2, 1, 3))
+    yield case("ADD", f(2, 1, 2, 1, 3), f(1, 2, 1, 2, 3))
     yield case("ADD", f(), f())
     yield case("MUL", i(4, dtype=np.int64), np.int64([3]), out=INT64)
     for name in ("MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE"):
@@ -140,7 +140,7 @@ def reductions():
     for name in ("MEAN", "SUM", "REDUCE_PROD", "REDUCE_MAX", "REDUCE_MIN"):
         yield case(name, f(2, 3, 4, 2), ints(1, -2, 1), keepDims=True)
         yield case(name, f(2, 3), ints(0, 1))
-        yield case(name, f(2, 2, 1, 3, 2, 2), ints(0, 3, 5))
+        yield case(name, f(2, 2, 3, 2, 2), ints(0, 2, 4))
         yield case(name, i(2, 3, 4), one(-1), out=INT32)
     yield case("SUM", f(2, 3), ints())
     yield from (case(name, b(6, 2), one(1), out=BOOL) for name in ("REDUCE_ANY", "REDUCE_ALL"))
@@ -168,7 +168,7 @@ def shaping():
     yield case("SQUEEZE", f(1, 3, 1, 2), squeezeDims=[-2])
     yield case("EXPAND_DIMS", f(3, 2), one(-1))
     yield case("TRANSPOSE", f(2, 3, 4), ints(2, 0, -2))
-    yield case("TRANSPOSE", f(2, 3, 2, 2, 3, 2), ints(5, 3, 1, 0, 4, 2))
+    yield case("TRANSPOSE", f(2, 3, 2, 2, 3), ints(4, 2, 0, 3, 1))
     yield case("TRANSPOSE", i(2, 3), ints(1, 0), out=INT32)
     yield case("REVERSE_V2", f(2, 3, 4), ints(1, -1))
     yield case("TILE", f(2, 3), ints(2, 3))

@@ -53,8 +53,9 @@ def lstms():
 
 
 def bidirectional():
+    """LiteRT reads beyond its state if a batch-major LSTM merges its outputs, so that form has no case."""
     for (major, merge), auxiliary in itertools.product(
-        ((True, False), (False, True)), ("none", "weighted", "backward")
+        ((True, True), (False, False)), ("none", "weighted", "backward")
     ):
         options = {"timeMajor": major, "mergeOutputs": merge, "out": [Result()] * (2 - merge)}
         options["fusedActivationFunction"] = TANH

@@ -43,7 +43,6 @@ def detector(options, background=True, width=4, quantized=False):
         ({}, {}),
         ({"use_regular_nms": True}, {}),
         ({"use_regular_nms": True, "detections_per_class": 1}, {}),
-        ({"max_classes_per_detection": 2}, {}),
         ({"nms_score_threshold": 0.9}, {}),
         ({}, {"background": False}),
         ({}, {"width": 6}),
@@ -57,10 +56,14 @@ def test_detections(options, form, tmp_path, quick_engine):
     *tables, (name, count) = run_litert(tmp_path / "model.tflite", model.feeds).items()
     assert actual[name] == count > 0
     # LiteRT leaves the rows after the last detection as it found them.
-    rows = int(count[0]) * options.get("max_classes_per_detection", 1)
+    rows = int(count[0])
     for name, expected in tables:
         assert actual[name].shape == expected.shape
         assert_close(actual[name][:, :rows], expected[:, :rows], name=name)
+
+
+def test_several_classes_for_a_box_are_refused_since_arm_nn_gets_them_wrong(tmp_path):
+    assert "max_classes_per_detection 2" in refusal(detector(OPTIONS | {"max_classes_per_detection": 2}), tmp_path)
 
 
 def test_missing_options_are_named(tmp_path):

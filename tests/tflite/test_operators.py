@@ -96,6 +96,15 @@ def test_shape_arithmetic_folds_away(tmp_path, quick_engine):
     assert kinds_in(assert_like_litert(model, tmp_path, quick_engine)) == ["Input", "Reshape", "Output"]
 
 
+def test_rank_six_inside_the_graph(tmp_path, quick_engine):
+    model = Model()
+    (blocks,) = model.add("RESHAPE", draw.floats(12, 12), ints(2, 3, 2, 2, 3, 2))
+    (turned,) = model.add("TRANSPOSE", blocks, ints(5, 3, 1, 0, 4, 2))
+    (shifted,) = model.add("ADD", turned, draw.weights(2, 1, 3, 1, 3, 1))
+    model.expose(*model.add("MEAN", shifted, ints(0, 3, 5)))
+    assert_like_litert(model, tmp_path, quick_engine)
+
+
 def test_hybrid_weights_are_noted(tmp_path):
     model = case("FULLY_CONNECTED", draw.floats(2, 8), draw.quantized_weights(4, 8), None).model()
     assert any("Dynamic-range" in note for note in convert(model, tmp_path).notes)

@@ -108,7 +108,7 @@ def conv_3d_transpose(op: Call) -> Tensor:
 
 @operator("Convolution2DTransposeBias", is_custom=True)
 def mediapipe_transpose_conv(op: Call) -> Tensor:
-    """The output keeps its declared size where that fits the input, and otherwise gets the size that MediaPipe gives."""
+    """The output keeps its declared size where that fits the input, and otherwise gets MediaPipe's."""
     code, stride_w, stride_h = struct.unpack_from("<3i", op.record.custom_options)
     require(code in _C_PADDINGS, f"{code} is no padding")
     x, weights, padding, strides = op[0], op[1], _C_PADDINGS[code], (stride_h, stride_w)
