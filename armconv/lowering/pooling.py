@@ -85,7 +85,7 @@ class Windows:
 
     @property
     def starts(self) -> Array:
-        return np.arange(self.count) * self.stride - self.before
+        return np.asarray(np.arange(self.count) * self.stride - self.before)
 
     def slices(self, padded: Tensor, axis: int) -> list[Tensor]:
         """For each tap, what it reads in every window, of a tensor with the pads `before` and `after`."""

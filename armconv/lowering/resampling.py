@@ -17,8 +17,10 @@ from armconv.layers.rules import replace_at
 from armconv.lowering import indexing, matrices
 from armconv.lowering.tensor import Tensor, check_size
 
-# With more taps than this, one matrix product is cheaper than a gather for each.
-_MAX_GATHERS = 4
+# With more than a few taps, one matrix product is cheaper than a gather for each, unless the matrix is large.
+_FEW_TAPS = 4
+_MAX_GATHERS = 256
+_LARGE_MATRIX = 1 << 22
 # Positions are float32, in the source's engine as in Arm NN, and differ by their rounding.
 _POSITION_TOLERANCE = 4 * float(np.finfo(np.float32).eps)
 
@@ -100,9 +102,9 @@ def weighted_taps(x: Tensor, axis: int, taps: Taps) -> list[Tensor]:
 
 
 def _resample_axis(x: Tensor, axis: int, taps: Taps) -> Tensor:
-    if taps.count <= _MAX_GATHERS:
-        return functools.reduce(Tensor.__add__, weighted_taps(x, axis, taps))
     shape = (len(taps.indices), x.shape[axis])
+    if taps.count <= (_MAX_GATHERS if math.prod(shape) > _LARGE_MATRIX else _FEW_TAPS):
+        return functools.reduce(Tensor.__add__, weighted_taps(x, axis, taps))
     check_size(shape)
     matrix = np.zeros(shape, np.float32)
     np.add.at(matrix, (np.arange(shape[0])[:, None], taps.indices), taps.weights)

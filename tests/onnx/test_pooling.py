@@ -78,6 +78,7 @@ def axes(draw):
 @given(st.lists(axes(), min_size=1, max_size=3), st.sampled_from(list(POOLS.values())), st.integers(0, 1))
 def test_any_window(cpuref, geometry, pool, ceil_mode):
     lengths, kernel, strides, dilations, before, after = zip(*geometry, strict=True)
+    assume(not (ceil_mode and pool[1] and max(dilations) > 1))
     attributes = {"kernel_shape": kernel, "strides": strides, "dilations": dilations, "pads": before + after}
     check(cpuref, pool[0], floats(2, 3, *lengths), ceil_mode=ceil_mode, **attributes, **pool[1])
 
@@ -88,6 +89,18 @@ def test_any_window(cpuref, geometry, pool, ceil_mode):
         (single("MaxPool", X, kernel_shape=[9, 2]), "does not fit"),
         (single("MaxPool", X, kernel_shape=[2]), "does not fit"),
         (single("MaxPool", X, kernel_shape=[2, 2], pads=[2**40, 0, 0, 0]), "2 GiB"),
+        (
+            single(
+                "AveragePool",
+                X,
+                kernel_shape=[2, 2],
+                dilations=[2, 2],
+                strides=[3, 3],
+                ceil_mode=1,
+                count_include_pad=1,
+            ),
+            "ONNX Runtime does not",
+        ),
         (single("MaxUnpool", X, integers(*X.shape), kernel_shape=[2, 2], live=2), "needs a constant"),
     ],
 )

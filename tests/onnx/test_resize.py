@@ -70,6 +70,12 @@ def test_older_forms(cpuref, mode):
     check(cpuref, "Resize", X, floats(0), floats(0), [2, 3, 4, 9], mode=mode, opset=11)
 
 
+def test_long_antialiased_axis_needs_no_matrix(cpuref):
+    model, feeds = resize(floats(1, 1, 1, 8192), sizes=[1, 1, 1, 2048], mode="linear", antialias=1)
+    check_model(cpuref, model, feeds)
+    assert not any(isinstance(layer.kind, layers.FullyConnected) for layer in parse(model))
+
+
 def test_tensorflows_nearest(cpuref):
     check_model(cpuref, *resize(X, "tf_half_pixel_for_nn", floats(0), [1, 1, 1.6, 0.5], nearest_mode="floor", opset=11))
 

@@ -90,7 +90,8 @@ def local_response_normalization(
     require(size > 0, f"its size must be positive, not {size}")
     image = x if x.rank == 4 else x.reshape([*x.shape[:2], 1, math.prod(x.shape[2:])])
     if size % 2:
-        return image.then(kinds.Normalization(size, alpha / size, beta, bias, layout=DataLayout.NCHW)).reshape(x.shape)
+        kind = kinds.Normalization(min(size, 2 * x.shape[1] + 1), alpha / size, beta, bias, layout=DataLayout.NCHW)
+        return image.then(kind).reshape(x.shape)
     squares = arithmetic.square(x).reshape([*x.shape[:2], -1])
     average = pooling.pool(
         squares, PoolingAlgorithm.Average, [size], pads=[(size // 2 - 1, size // 2)], count_padding=True

@@ -17,6 +17,8 @@ from armconv.parsers.onnx.ops.convolution import pad_pairs, window_pads
 from armconv.parsers.onnx.registry import Op, operator
 
 Axes = Sequence[pooling.Windows]
+# A table of indices is copied several times on its way into the file.
+_BYTES_PER_INDEX = 32
 
 
 def _windows(
@@ -77,6 +79,13 @@ def average_pool(
     strides: Shape = (),
 ) -> Tensor:
     axes = _windows(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+    # Without dilation the overhang never counts, as in PyTorch, where such models come from.
+    disputed = any(axis.dilation > 1 for axis in axes) and any(axis.after > axis.pads[1] for axis in axes)
+    require(
+        not (count_include_pad and disputed),
+        "with dilations, ceil_mode and count_include_pad together, ONNX counts the cells beyond the padding and "
+        "ONNX Runtime does not; give them as pads, or turn count_include_pad off",
+    )
     return pooling.pool_windows(x, PoolingAlgorithm.Average, axes, bool(count_include_pad), channels_first=True)
 
 
@@ -151,7 +160,7 @@ def max_unpool(
     axes = zip(x.shape[2:], steps, kernel_shape, pairs, strict=True)
     inferred = [*x.shape[:2], *((size - 1) * step + taps - sum(pair) for size, step, taps, pair in axes)]
     shape = output_shape.ints() if output_shape else inferred
-    check_size(shape, 8)
+    check_size(shape, _BYTES_PER_INDEX)
     places, size = indices.value.ravel(), math.prod(shape)
     require(((places >= 0) & (places < size)).all(), f"an index is outside an output of {shape}")
     # Every other place reads the zero that follows the input.

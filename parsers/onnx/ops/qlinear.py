@@ -14,10 +14,10 @@ from armconv.parsers.onnx.registry import Op, operator
 
 def _encoded(real: Tensor, scale: Tensor | None, zero: Tensor | None, like: Tensor, axis: int = 1) -> Tensor:
     """Without a zero point, the result has the type of the input."""
-    return quantized(real, _given(scale), zero, byte_type(zero or like), axis)
+    return quantized(real, given(scale), zero, byte_type(zero or like), axis)
 
 
-def _given(x: Tensor | None) -> Tensor:
+def given(x: Tensor | None) -> Tensor:
     """For a required input that comes after an optional one."""
     if x is None:
         raise ConversionError("an input is missing")
@@ -117,7 +117,7 @@ def qlinear_binary(
     scale: Tensor | None = None,
     zero: Tensor | None = None,
 ) -> Tensor:
-    left, right = dequantized(a, a_scale, a_zero), dequantized(_given(b), _given(b_scale), b_zero)
+    left, right = dequantized(a, a_scale, a_zero), dequantized(given(b), given(b_scale), b_zero)
     return _encoded(left + right if op.type == "QLinearAdd" else left * right, scale, zero, a)
 
 

@@ -122,7 +122,7 @@ def _by_arithmetic(x: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
 
 
 def _dequantized_constant(x: Tensor, scale: Tensor, zero: Tensor, quantization: Quantization | None) -> Tensor:
-    if quantization and x.dtype in _BYTES:
+    if quantization:
         return arithmetic.dequantize(x.builder.constant(x.value, x.info.with_type(x.dtype, quantization)))
     axes = [axis for axis, size in enumerate(scale.shape) if size > 1]
     if len(axes) == 1 and _are_usable(scale.value):
@@ -143,14 +143,13 @@ def quantized(
     x = stored_values(x)
     scale, zero = _parameters(x, scale, zero, axis, block_size)
     # A constant takes the long way, where halves round to even as ONNX says.
-    fixed = scale.is_constant and zero.is_constant and not x.is_constant
+    fixed = dtype.is_quantized and scale.is_constant and zero.is_constant and not x.is_constant
     if fixed and (quantization := _per_tensor(scale.value, zero.value)):
-        if element_type == _T.INT16 and not quantization.offset:
-            return arithmetic.quantize(x, DataType.QSymmS16, quantization)
-        if dtype.is_quantized:
-            if element_type not in _BYTES.values():
-                x = arithmetic.clip(x, *((end - quantization.offset) * quantization.scale for end in (low, high)))
-            return arithmetic.quantize(x, dtype, quantization)
+        if element_type not in _BYTES.values():
+            x = arithmetic.clip(x, *((end - quantization.offset) * quantization.scale for end in (low, high)))
+        return arithmetic.quantize(x, dtype, quantization)
+    if dtype.is_integer and not x.is_constant:
+        x.builder.note("Layers with 16-bit activations compute in float, and round where the model does.")
     return arithmetic.cast(arithmetic.clip(arithmetic.round_half_even(x / scale) + zero, low, high), dtype)
 
 

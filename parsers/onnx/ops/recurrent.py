@@ -224,7 +224,7 @@ def lstm(
         op.builder.note(DYNAMIC_NOTE)
         weights, recurrence = _float_weights(weights, *quantization[:2]), _float_weights(recurrence, *quantization[2:])
     passes = list(_passes(x, (weights, recurrence, bias), lengths, [hidden, cell], 4, direction, hidden_size, layout))
-    usual = {*map(tuple, np.reshape([name.lower() for name in activations], (-1, 3)).tolist())} <= {_LSTM_ACTIVATIONS}
+    usual = all(name.lower() == _LSTM_ACTIVATIONS[index % 3] for index, name in enumerate(activations))
     plain = usual and clip == math.inf and not input_forget and (peepholes is None or peepholes.is_filled_with(0))
     functions = _activations(activations, _LSTM_ACTIVATIONS, activation_alpha, activation_beta, direction)
     if peepholes:

@@ -18,8 +18,8 @@ from armconv.parsers.onnx.registry import Op, operator
 
 _CUBIC_SLOPE = -0.75
 _MAX_CORNERS = 64
-_MAX_REGIONS = 1024
-_MAX_SAMPLES_PER_BIN = 64
+_MAX_REGIONS = 512
+_MAX_SAMPLES_PER_BIN = 32
 
 
 def _cubic_weights(share: Tensor) -> list[Tensor]:

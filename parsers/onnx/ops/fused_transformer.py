@@ -1,0 +1,80 @@
+"""The embedding and attention operators of ONNX Runtime's transformer optimizer."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from armconv.errors import require
+from armconv.graph import DataType, Shape
+from armconv.lowering import Tensor, arithmetic, indexing, matrices, reduction, shaping
+from armconv.parsers.onnx.ops.normalization import normalize_layer
+from armconv.parsers.onnx.ops.qlinear import given
+from armconv.parsers.onnx.ops.quantized import MICROSOFT
+from armconv.parsers.onnx.registry import Op, operator
+
+
+@operator("EmbedLayerNormalization", domain=MICROSOFT)
+def embed_layer_normalization(
+    op: Op,
+    ids: Tensor,
+    segment_ids: Tensor | None = None,
+    words: Tensor | None = None,
+    positions: Tensor | None = None,
+    segments: Tensor | None = None,
+    gamma: Tensor | None = None,
+    beta: Tensor | None = None,
+    mask: Tensor | None = None,
+    position_ids: Tensor | None = None,
+    *,
+    epsilon: float = 1e-12,
+    mask_index_type: int = 1,
+) -> list[Tensor]:
+    """The second output counts the tokens of each sequence."""
+    require(mask_index_type in (0, 1), f"the mask_index_type {mask_index_type} is not supported")
+    require(ids.rank == 2, f"its ids must be [batch, sequence], not {list(ids.shape)}")
+    position_ids = position_ids or op.builder.constant(np.arange(ids.shape[1]))
+    total = indexing.gather(given(words), ids) + indexing.gather(given(positions), position_ids)
+    if segment_ids:
+        total = total + indexing.gather(given(segments), segment_ids)
+    counts = reduction.total(arithmetic.to_float(mask), [1], False) if mask else op.builder.full(ids.shape[:1], 0.0)
+    normalized, _, _ = normalize_layer(total, -1, epsilon, given(gamma), beta, centre=True)
+    return [normalized, arithmetic.cast(counts, DataType.Signed32), total]
+
+
+@operator("Attention", domain=MICROSOFT)
+def attention(
+    op: Op,
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
+    past: Tensor | None = None,
+    attention_bias: Tensor | None = None,
+    *,
+    num_heads: int,
+    mask_filter_value: float = -10000.0,
+    qkv_hidden_sizes: Shape = (),
+    scale: float = 0.0,
+    unidirectional: int = 0,
+) -> Tensor:
+    require(past is None and not op.wants(1), "its cache of keys and values is not supported")
+    require(x.rank == 3, f"its input must be [batch, sequence, features], not {list(x.shape)}")
+    batch, length, _ = x.shape
+    projections = shaping.split(matrices.dense(x, weights.transpose([1, 0]), bias), 2, qkv_hidden_sizes or 3)
+    query, key, value = (part.reshape([batch, length, num_heads, -1]).move_axis(2, 1) for part in projections)
+    scores = matrices.matmul(arithmetic.linear(query, scale or query.shape[3] ** -0.5), key.move_axis(3, 2))
+    if mask:
+        scores = scores + arithmetic.linear(_attended(mask, batch, length), -mask_filter_value, mask_filter_value)
+    if attention_bias:
+        scores = scores + attention_bias
+    if unidirectional:
+        scores = scores + np.triu(np.full((length, length), -arithmetic.FLOAT_MAX, np.float32), 1)
+    return matrices.matmul(reduction.softmax(scores), value).move_axis(1, 2).reshape([batch, length, -1])
+
+
+def _attended(mask: Tensor, batch: int, length: int) -> Tensor:
+    """1 for each key that counts, from the sequences' lengths or from a mask of keys or of pairs."""
+    known = mask.shape in ((batch,), (batch, length), (batch, length, length))
+    require(known, f"a mask of {list(mask.shape)} is not supported")
+    real = arithmetic.to_float(mask).reshape([batch, 1, -1, length if mask.rank > 1 else 1])
+    return arithmetic.clip(real if mask.rank > 1 else real - np.arange(length), 0, 1)
