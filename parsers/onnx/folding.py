@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
 from onnx import NodeProto
 
 from armconv.errors import ConversionError, require
@@ -28,4 +29,4 @@ def fold(op: Op, node: NodeProto, inputs: Sequence[Value]) -> list[Value]:
         results = ReferenceEvaluator(node, opsets={"": op.opset}).run(None, feeds)
     except (AssertionError, AttributeError, RuntimeError) as error:
         raise ConversionError(f"its constant inputs are not valid ({error})") from error
-    return [to_constant(op.builder, result) for result in results]
+    return [to_constant(op.builder, np.asarray(result)) for result in results]

@@ -126,7 +126,7 @@ class Operators:
         if domain not in scope.opsets:
             return f"the model imports no opset for the domain {domain!r}"
         schema, attributes = _schema(domain, name, scope.opsets[domain]), scope.attributes(node)
-        known = schema.attributes if schema and attributes else {}
+        known: dict[str, Any] = schema.attributes if schema and attributes else {}
         for key, attribute in attributes.items():
             if key in known and attribute.type != int(known[key].type):
                 return f"the attribute {key!r} must be of the type {known[key].type.name}"
@@ -137,6 +137,8 @@ class Operators:
         if _is_function(schema) or (may_be_constant and name in MAX_FOLDED_ELEMENTS):
             unknown = attributes.keys() - known.keys()
             return f"the attribute {min(unknown)!r} is not supported" if unknown else None
+        if versions := HANDLERS.get((domain, name)):
+            return f"it is supported from opset {min(versions)}, and the model has opset {scope.opsets[domain]}"
         if name in _DATA_DEPENDENT:
             return "the shape of its result depends on the data, and Arm NN's shapes are fixed"
         return (

@@ -17,7 +17,7 @@ def widen(x: Tensor) -> Tensor:
 
 def wrap_round(x: Tensor, dtype: DTypeLike) -> Tensor:
     """What is left of integers in a type of 8 or 16 bits."""
-    limits = np.iinfo(np.dtype(dtype))
+    limits = np.iinfo(np.dtype(dtype).name)
     shifted = x - limits.min if limits.min else x
     return x - arithmetic.floor_divide(shifted, 1 << limits.bits) * (1 << limits.bits)
 

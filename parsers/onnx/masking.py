@@ -1,4 +1,4 @@
-"""The Where that turns the NaN of a fully masked Softmax row into zeros, lowered so that no NaN arises."""
+"""A fully masked row makes Softmax give NaN, which models then replace with Where. Here no NaN arises to begin with."""
 
 from __future__ import annotations
 
@@ -11,32 +11,31 @@ from armconv.layers.rules import broadcast_shapes
 from armconv.lowering import Tensor, arithmetic, logic, reduction
 
 
-def guarded_softmax(condition: Tensor, fill: Tensor, softmax: Tensor) -> Tensor | None:
-    """None if this Where is no such guard."""
-    kind = softmax.kind
-    if not (isinstance(kind, kinds.Softmax) and fill.is_filled_with(0)):
-        return None
-    if broadcast_shapes(condition.shape, fill.shape, softmax.shape) != softmax.shape:
-        return None
-    (scores,) = softmax.operands
-    product, mask = _split_scores(scores)
-    axis = kind.axis - softmax.rank
-    if _is_nan_test(condition, softmax):
-        if mask is None:
-            return softmax
-        alive = _unmasked_rows(mask, axis)
-    elif condition.with_rank(softmax.rank).shape[axis] == 1:
-        tested = _tested_mask(condition, axis)
-        alive = _ones_where(logic.logical_not(condition)) if tested is None else _unmasked_rows(tested, axis)
-    else:
-        return None
-    if alive.is_filled_with(1):
-        return softmax
+def select(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """Where. The usual guards, which give zeros for a fully masked row, take one multiplication."""
+    if condition.is_filled_with(0) or condition.is_filled_with(1):
+        return logic.select(condition, a, b)
+    if isinstance(b.kind, kinds.Softmax) and a.is_filled_with(0) and broadcast_shapes(a.shape, b.shape) == b.shape:
+        if _is_nan_test(condition, b):
+            finite, alive = _without_nan(b)
+            return finite if alive is None else finite * alive
+        axis = b.kind.axis - b.rank
+        if tested := _tested_mask(condition, axis):
+            return _without_nan(b)[0] * _unmasked_rows(tested, axis)
+    return logic.select(condition, _without_nan(a)[0], _without_nan(b)[0])
+
+
+def _without_nan(x: Tensor) -> tuple[Tensor, Tensor | None]:
+    """A Softmax whose fully masked rows are finite, and a factor that is 0 for those rows, if there can be any."""
+    if not isinstance(kind := x.kind, kinds.Softmax):
+        return x, None
+    product, mask = _split_scores(x.operands[0])
+    if mask is None or (alive := _unmasked_rows(mask, kind.axis)).is_filled_with(1):
+        return x, None
     # Zero for a dead row, which makes it finite, and -inf for the others, which changes nothing.
     floor = arithmetic.minimum(arithmetic.linear(alive, -2, 1) * math.inf, 0)
-    if product is None or mask is None:
-        return arithmetic.maximum(scores, floor).then(kind) * alive
-    return (product + arithmetic.maximum(mask, floor)).then(kind) * alive
+    lifted = arithmetic.maximum(mask, floor)
+    return (lifted if product is None else product + lifted).then(kind), alive
 
 
 def _split_scores(scores: Tensor) -> tuple[Tensor | None, Tensor | None]:
@@ -78,9 +77,5 @@ def _tested_mask(condition: Tensor, axis: int) -> Tensor | None:
 
 
 def _unmasked_rows(mask: Tensor, axis: int) -> Tensor:
-    is_open = _ones_where(logic.compare(mask, ComparisonOperation.Greater, -math.inf))
+    is_open = arithmetic.cast(logic.compare(mask, ComparisonOperation.Greater, -math.inf), DataType.Float32)
     return reduction.reduce(is_open, ReduceOperation.Max, [axis], keep_dims=True)
-
-
-def _ones_where(condition: Tensor) -> Tensor:
-    return arithmetic.cast(condition, DataType.Float32)

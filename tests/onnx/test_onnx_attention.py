@@ -39,6 +39,18 @@ def test_the_guard_is_dropped_where_no_row_is_masked(quick_engine, mask):
     assert isinstance(parse(model).outputs[0].producers[0].kind, layers.Softmax)
 
 
+def test_masking_again_after_softmax_leaves_no_nan(engine):
+    feeds = {"x": Q, "open": MASK == 0}
+    nodes = [
+        node("Where", "open x fill", "scores"),
+        node("Softmax", "scores", "p"),
+        node("Not", "open", "shut"),
+        node("Where", "open p zero", "a"),
+        node("Where", "shut zero p", "b"),
+    ]
+    check_model(engine, make_model(nodes, feeds, {"zero": 0.0, "fill": -np.inf}, outputs="ab"), feeds)
+
+
 def test_other_selections_after_softmax_are_no_guard(quick_engine):
     feeds = {"x": Q, "rows": booleans(4, 1), "cells": booleans(4, 4)}
     nodes = [

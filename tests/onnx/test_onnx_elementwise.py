@@ -10,11 +10,11 @@ from tests.onnx.models import check, check_model, floats, integers, merge, refus
 WIDE = np.concatenate([floats(40, low=-6, high=6), np.float32([0, 0.5, -0.5, 1.5, 2.5, -2.5, 1e-4, -1e-4])])
 UNIT = np.concatenate([floats(40, low=-0.99, high=0.99), np.float32([0, 1e-5])])
 POSITIVE = floats(3, 4, low=0.01, high=30)
-ANYWHERE = """Abs Asinh Atan Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid HardSwish Identity LeakyRelu Mish Neg
-    Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Tanh ThresholdedRelu"""
+ANYWHERE = """Abs Asinh Atan Ceil Celu Cosh Elu Erf Exp Floor Gelu HardSigmoid HardSwish Identity LeakyRelu Mish Neg
+    Relu Round Selu Shrink Sigmoid Sign Sinh Softplus Softsign Tanh ThresholdedRelu"""
 UNARY = [
     *((name, WIDE, {}) for name in ANYWHERE.split()),
-    *((name, UNIT, {}) for name in ("Atanh", "Tan")),
+    ("Atanh", UNIT, {}),
     *((name, np.append(UNIT, np.float32([-1, 1])), {}) for name in ("Acos", "Asin")),
     *((name, POSITIVE, {}) for name in ("Log", "Reciprocal", "Sqrt")),
     *((name, np.float32([-1e30, -1e4, 50, 1e9]), {}) for name in ("Atan", "Asinh", "Softplus")),
@@ -32,6 +32,12 @@ UNARY = [
 
 def test_functions_of_one_tensor(engine):
     check_model(engine, *merge(single(name, x, **attributes) for name, x, attributes in UNARY), tolerance=2e-6)
+
+
+def test_circular_functions(engine):
+    # Compute Library's own sine is only good to 4e-6, and the cosine is made of it.
+    tolerance = 2e-5 if engine.backend == "CpuAcc" else 2e-6
+    check_model(engine, *merge([single("Sin", WIDE), single("Cos", WIDE), single("Tan", UNIT)]), tolerance)
 
 
 def test_functions_of_a_constant_fold(quick_engine):

@@ -159,6 +159,7 @@ def test_cutting_in_the_middle(quick_engine):
         (single("Concat", floats(2), axis="0"), "must be of the type INT"),
         (single("Add", floats(2)), "input 1 is missing"),
         (single("Relu", floats(2), floats(2)), "too many"),
+        (single("PRelu", floats(2), floats(2), opset=5), "from opset 7"),
         (single("RandomUniformLike", floats(2)), "no random numbers"),
     ],
 )

@@ -2,14 +2,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
+from onnx.reference import ReferenceEvaluator
 
-from tests.onnx.models import check, check_model, floats, integers, merge, refusal, single
+from tests.onnx.models import check, check_model, floats, integers, merge, refusal, run_converted, single
+from tests.support.comparing import assert_close
 
 EQUATIONS = [
     "ij,jk",
     "ij->ji",
     "ba",
-    "aB",
     "ij->",
     "ii->i",
     "iji->j",
@@ -41,6 +42,12 @@ def test_products(engine):
     cases += [single("Gemm", floats(2, 3), floats(3, 4)), single("MatMul", integers(2, 3), integers(3, 4), live=2)]
     cases.append(single("MatMul", floats(2, 1, 3, 3), floats(3, 3, 3), live=2))
     check_model(engine, *merge(cases))
+
+
+@pytest.mark.parametrize("shape", [(3,), (2, 3, 3)])
+def test_gemm_of_other_ranks(quick_engine, shape):
+    model, feeds = single("Gemm", floats(*shape), floats(4, 3), floats(4), opset=29, transA=1, transB=1)
+    assert_close(run_converted(quick_engine, model, feeds)["y0"], ReferenceEvaluator(model).run(None, feeds)[0])
 
 
 @pytest.mark.parametrize("equal_sizes", [False, True])

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from armconv.errors import require
+from armconv.graph import Array
 from armconv.lowering import Tensor, arithmetic
 from armconv.parsers.onnx.registry import Op, operator
 from armconv.parsers.onnx.tensors import computed_type
@@ -61,7 +62,8 @@ def arange(op: Op, start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: i
     require(step, "the step must not be 0")
     count = max(math.ceil((last - first) / step) if start.dtype.is_float else -int((first - last) // step), 0)
     _check_generated(count)
-    return op.builder.constant(first + np.arange(count, dtype=np.float32 if start.dtype.is_float else np.int64) * step)
+    counted: Array = np.arange(count, dtype=np.float32 if start.dtype.is_float else np.int64)
+    return op.builder.constant(first + counted * step)
 
 
 @operator("EyeLike")

@@ -27,12 +27,13 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    require(a.rank == b.rank == 2, f"it takes matrices, not tensors of shapes {list(a.shape)} and {list(b.shape)}")
+    require(a.rank and b.rank == 2, f"it cannot multiply tensors of shapes {list(a.shape)} and {list(b.shape)}")
     scales_fit = a.dtype.is_float or (a.dtype.is_integer and alpha % 1 == beta % 1 == 0)
     require(scales_fit, f"{a.dtype.numpy} cannot be scaled by {alpha} and {beta}")
-    rows, weights = a.transpose([1, 0]) if transA else a, b if transB else b.transpose([1, 0])
+    rows = a.move_axis(-1, -2) if transA and a.rank > 1 else a
+    weights = b if transB else b.transpose([1, 0])
     addend = _scaled(c, beta) if c and beta else None
-    if alpha == 1 and addend and addend.with_rank(2).shape == (1, weights.shape[0]):
+    if alpha == 1 and addend and addend.shape[-1:] == (addend.size,) == weights.shape[:1]:
         return matrices.dense(rows, weights, addend)
     product = _scaled(matrices.dense(rows, weights), alpha)
     return product + addend if addend else product

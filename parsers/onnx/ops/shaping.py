@@ -117,6 +117,10 @@ def _pad(x: Tensor, pads: Ints, stored: float, axes: Ints, mode: str) -> Tensor:
     for position, axis in enumerate(axes):
         pairs[x.axis(axis)] = (pads[position], pads[position + len(axes)])
     real = decode(np.array([stored], x.dtype.numpy), x.info.with_shape([1])).item()
+    if mode == "constant" and any(size + min(pair) < 0 for size, pair in zip(x.shape, pairs, strict=True)):
+        # The crop reaches into the padding at the other end.
+        padded = shaping.pad(x, [(max(before, 0), max(after, 0)) for before, after in pairs], real)
+        return shaping.pad(padded, [(min(before, 0), min(after, 0)) for before, after in pairs])
     return shaping.pad(x, pairs, real, mode)
 
 
