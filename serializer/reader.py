@@ -164,7 +164,7 @@ class _Reader:
             require(layer.binding_id in ids, f"{layer} is missing from the file's list of bindings")
 
     def _quirks(self, position: int, layer: Layer, record: _Record) -> list[Quirk]:
-        kind, descriptor, embedded = layer.kind, record.values.get("descriptor"), record.embedded
+        kind, descriptor, embedded = layer.kind, record.values.get("descriptor", {}), record.embedded
         is_new_layout = self._features.get("new_depthwise_layout")
         has_weights, has_weight_slots = isinstance(kind, WEIGHTS_MAY_BE_INPUTS), len(record.inputs) > 1
         declares_weight_slots = bool(self._features.get("weights_as_inputs"))

@@ -72,11 +72,7 @@ def check(
         target=target,
         supported=not any(problems.values()),
         oldest_release=oldest_release(network),
-        layers=[
-            LayerVerdict(layer.name, layer.kind.name, *(layer.source or (None, None)), found)
-            for layer, found in problems.items()
-            if found or layer in shown
-        ],
+        layers=[_verdict(layer, found) for layer, found in problems.items() if found or layer in shown],
         notes=_caveats(backend, target),
     )
 
@@ -108,6 +104,11 @@ def _problems(network: Network, quirks: Quirks, backend: str, release: str) -> d
         for layer, fault in found:
             problems[layer].append(Problem("fault", fault.name, fault.sentence, describe_tensors(layer)))
     return problems
+
+
+def _verdict(layer: Layer, problems: list[Problem]) -> LayerVerdict:
+    operator, node = layer.source or (None, None)
+    return LayerVerdict(layer.name, layer.kind.name, operator, node, problems)
 
 
 def _caveats(backend: str, release: str) -> list[str]:

@@ -3,14 +3,15 @@
 import numpy as np
 import pytest
 
-from armconv import DataType, Network, TensorInfo, layers
+from armconv import DataType, Network, TensorInfo, layers, runtime
 from armconv.backends.support import oldest_release, refusals
 from armconv.backends.support.tables import KINDS, layer_table, support_tables
 from armconv.backends.support.verdicts import rules_of_backend, rules_of_format
 from armconv.layers import ActivationFunction, BinaryOperation, PaddingMode, UnaryOperation
 from armconv.targets import BACKENDS, RELEASES
-from tests.layers.drawing import Draw
+from tests.layers.drawing import Draw, run_for_real
 from tests.layers.table import ROWS
+from tests.support.comparing import assert_all_close
 
 
 def one_layer(kind, *shapes, dtype=DataType.Float32):
@@ -90,3 +91,11 @@ def test_the_tables_have_every_kind_and_sentence():
             assert rule.sentence in tables
             assert rule.sentence.endswith(".")
             assert ". " not in rule.sentence
+
+
+def test_weights_that_optimize_folds_count_as_constant(cpuacc, tmp_path):
+    case = Draw("folded", DataType.Float32)
+    weights = case.network.add(layers.Dequantize(), case.constant(TensorInfo([2, 3, 3, 2], DataType.Float16)))
+    case.add(layers.Convolution2d(), case.input([1, 4, 4, 2]), weights.output)
+    assert [refusal for layer in case.finish().network for refusal in refusals(layer, "CpuAcc", "23.08")] == []
+    assert_all_close(runtime.run(case.network, case.feeds), *run_for_real(cpuacc, [case], tmp_path))

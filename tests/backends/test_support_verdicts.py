@@ -76,7 +76,7 @@ def test_never_supported_where_arm_nn_refuses(verdicts):
 
 
 def test_agrees_on_98_percent(verdicts):
-    """A refusal is a false alarm if Arm NN runs the layer correctly. One that is `silent` claims no more than a risk."""
+    """A refusal is a false alarm if Arm NN runs the layer correctly. A `silent` one claims only a risk."""
     loaded = [(case, refused, result) for case, refused, _, result in verdicts if not isinstance(result, Exception)]
     too_strict = sum(
         not all(each.silent for each in refused) and is_right(case, result) for case, refused, result in loaded

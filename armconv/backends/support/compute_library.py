@@ -1,4 +1,4 @@
-"""What both backends of the Arm Compute Library, CpuAcc and GpuAcc, ask of a layer."""
+"""What both backends of the Arm Compute Library, CpuAcc and GpuAcc, ask of a layer that has no window."""
 
 from __future__ import annotations
 
@@ -32,22 +32,11 @@ from armconv.layers import (
     BinaryOperation,
     DataLayout,
     NormalizationMethod,
-    OutputShapeRounding,
-    PaddingMethod,
-    PoolingAlgorithm,
     UnaryOperation,
 )
 
 _TAKES_USUAL = takes(*USUAL)
 _TAKES_REAL = takes(*REAL)
-CONSTANT_WEIGHTS = Rule("constant-weights", "Its weights are constants.", lambda it: it.is_constant(1, 2))
-CONSTANT_BIAS = Rule("constant-bias", "Its bias is a constant.", lambda it: it.is_constant(2))
-PADS_BELOW_WINDOW = Rule(
-    "pads",
-    "Its pads are smaller than its window.",
-    lambda it: all(max(pads) < size for pads, size in zip(it.kind.pads, it.kind.size, strict=True)),
-    "size pads",
-)
 
 _QUANTIZED_FUNCTIONS = (
     ActivationFunction.ReLu,
@@ -73,26 +62,8 @@ def _has_output_range(it: Facts, ranges: dict[DataType, Quantization]) -> bool:
     return ranges.get(it.y.dtype, it.y.quantization) == it.y.quantization
 
 
-def _keeps_every_window(it: Facts) -> bool:
-    """The library counts a last window that Arm NN drops."""
-    kind = it.kind
-    geometry = zip(kind.layout.split(it.x)[1], kind.size, kind.strides, kind.pads, strict=True)
-    rooms = [(length + sum(pads) - size, stride) for length, size, stride, pads in geometry if stride]
-    up = kind.rounding is OutputShapeRounding.Ceiling
-    counts = tuple((-(-room // stride) if up else room // stride) + 1 for room, stride in rooms)
-    return not rooms or counts == kind.layout.split(it.y)[1]
-
-
-def is_quantized_average(it: Facts) -> bool:
-    return it.kind.algorithm is PoolingAlgorithm.Average and it.x.dtype.is_quantized
-
-
 def axes_after(it: Facts) -> int:
     return int(it.x.rank - 1 - it.kind.axis % it.x.rank)
-
-
-def _is_pointwise(it: Facts) -> bool:
-    return it.kind.layout is DataLayout.NHWC and max(*it.inputs[1].shape[1:3], *it.kind.strides) == 1
 
 
 def _strides_survive_shrinking(it: Facts) -> bool:
@@ -108,26 +79,6 @@ def _has_fixed_quantization(it: Facts) -> bool:
     return len(weights) == 1 and states == [Quantization(1 / 128, 128)] * 3 + [Quantization(1 / 2048)] * 2
 
 
-_SYMMETRIC_WEIGHTS = Rule(
-    "symmetric-weights",
-    "QSymmS8 weights have more than one scale.",
-    lambda it: it.inputs[1].dtype is not SYMM8 or len(it.inputs[1].quantization.scales) > 1,
-)
-MATCHING_WEIGHTS = Rule(
-    "weights-type",
-    "Its weights have the type of its input, or are QSymmS8.",
-    lambda it: it.inputs[1].dtype in (it.x.dtype, SYMM8),
-)
-_POOLING = (
-    _TAKES_USUAL,
-    Rule(
-        "quantized-l2",
-        "L2 pooling is float.",
-        lambda it: it.kind.algorithm is not PoolingAlgorithm.L2 or it.x.dtype.is_float,
-        "algorithm",
-    ),
-    Rule("last-window", "No window starts beyond the data.", _keeps_every_window, "size strides pads rounding"),
-)
 _AXIS_AMONG_LAST_FOUR = Rule("axis", "Its axis is one of the last four.", lambda it: axes_after(it) < 4, "axis")
 _SOFTMAX_RANGE = Rule(
     "output-range",
@@ -168,23 +119,9 @@ RULES: Rules = {
         Rule("same-type", "It changes the type.", lambda it: it.x.dtype is not it.y.dtype),
     ],
     kinds.Quantize: [_TAKES_USUAL],
-    kinds.Dequantize: [takes(*BYTES, SYMM8, SYMM16)],
-    kinds.Convolution2d: [
-        _TAKES_USUAL,
-        _SYMMETRIC_WEIGHTS,
-        CONSTANT_WEIGHTS,
-        CONSTANT_BIAS,
-        Rule("pads", "It has no pads.", lambda it: not any(map(any, it.kind.pads)), "strides pads").when(
-            "With a 1x1 kernel and strides of 1 in NHWC", _is_pointwise
-        ),
-    ],
-    kinds.DepthwiseConvolution2d: [_TAKES_USUAL, _SYMMETRIC_WEIGHTS, MATCHING_WEIGHTS],
-    kinds.TransposeConvolution2d: [_TAKES_USUAL, _SYMMETRIC_WEIGHTS, MATCHING_WEIGHTS],
-    kinds.Convolution3d: [
-        _TAKES_USUAL,
-        one_of("layout", DataLayout.NDHWC),
-        Rule("dilation", "It has no dilation.", lambda it: max(it.kind.dilations) == 1, "dilations"),
-        Rule("weights-type", "Its weights have the type of its input.", lambda it: it.inputs[1].dtype is it.x.dtype),
+    kinds.Dequantize: [
+        takes(*BYTES, SYMM8, SYMM16, DataType.Float16),
+        takes(*BYTES, SYMM8, SYMM16).when("Unless it reads a constant", lambda it: not it.is_constant(0)),
     ],
     kinds.FullyConnected: [_TAKES_USUAL],
     kinds.BatchMatMul: [
@@ -200,22 +137,6 @@ RULES: Rules = {
         ),
         Rule(
             "broadcast", "Its operands have the same batch axes.", lambda it: it.x.shape[:-2] == it.inputs[1].shape[:-2]
-        ),
-    ],
-    kinds.Pooling2d: _POOLING,
-    kinds.Pooling3d: [
-        ABSENT.before(AT_THE_LATEST),
-        *_POOLING,
-        one_of("layout", DataLayout.NDHWC),
-        PADS_BELOW_WINDOW,
-        Rule(
-            "padding-method",
-            "A quantized average excludes the padding, and has strides.",
-            lambda it: (
-                not is_quantized_average(it)
-                or (it.kind.padding_method is PaddingMethod.Exclude and any(it.kind.strides))
-            ),
-            "padding_method strides",
         ),
     ],
     kinds.BatchNormalization: [takes(*FLOATS)],

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from armconv import layers as kinds
-from armconv.backends.support.compute_library import CONSTANT_BIAS, MATCHING_WEIGHTS, PADS_BELOW_WINDOW, axes_after
+from armconv.backends.support.compute_library import axes_after
+from armconv.backends.support.compute_library_windows import CONSTANT_BIAS, MATCHING_WEIGHTS, PADS_BELOW_WINDOW
 from armconv.backends.support.rule import (
     ABSENT,
     BOOLEAN,

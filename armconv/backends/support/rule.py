@@ -31,9 +31,9 @@ class Facts:
         self.inputs, self.outputs = layer.input_infos, layer.output_infos
         self.x, self.y = (self.inputs or self.outputs)[0], (self.outputs or self.inputs)[0]
 
-    def is_constant(self, first: int, stop: int | None = None) -> bool:
-        """Whether the inputs in this range of slots are all constants."""
-        return all(isinstance(stored_by(slot.source).kind, kinds.Constant) for slot in self.layer.inputs[first:stop])
+    def is_constant(self, first: int) -> bool:
+        """Whether the inputs from this slot on are all constants."""
+        return all(isinstance(stored_by(slot.source).kind, kinds.Constant) for slot in self.layer.inputs[first:])
 
 
 def stored_by(source: OutputSlot) -> Layer:

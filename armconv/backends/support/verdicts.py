@@ -7,15 +7,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 
-from armconv.backends.support import compute_library, cpu_acc, cpu_ref, format_rules, gpu_acc, wrong_results
+from armconv.backends.support import (
+    compute_library,
+    compute_library_windows,
+    cpu_acc,
+    cpu_ref,
+    format_rules,
+    gpu_acc,
+    wrong_results,
+)
 from armconv.backends.support.rule import ABSENT, Facts, Rule, Rules
 from armconv.graph import Kind, Layer, Network, TensorInfo
 from armconv.targets import RELEASES
 
 _TABLES = {
     "CpuRef": (cpu_ref.RULES,),
-    "CpuAcc": (compute_library.RULES, cpu_acc.RULES),
-    "GpuAcc": (compute_library.RULES, gpu_acc.RULES),
+    "CpuAcc": (compute_library.RULES, compute_library_windows.RULES, cpu_acc.RULES),
+    "GpuAcc": (compute_library.RULES, compute_library_windows.RULES, gpu_acc.RULES),
 }
 _WRONG_RESULTS = {
     "CpuRef": (wrong_results.EVERYWHERE, wrong_results.CPU_REF),
@@ -41,8 +49,9 @@ class Refusal:
 def refusals(layer: Layer, backend: str, release: str) -> list[Refusal]:
     """The rules that a valid layer breaks. Of several with one name, only the first is given."""
     facts = Facts(layer)
+    kind: type = type(layer.kind)
     broken: dict[str, Refusal] = {}
-    for rule in _rules_in_force(type(layer.kind), backend, release):
+    for rule in _rules_in_force(kind, backend, release):
         if rule.name not in broken and not rule.holds(facts):
             broken[rule.name] = Refusal(rule.name, rule.sentence, _actual(facts, rule), rule.silent)
     return list(broken.values())
@@ -58,7 +67,6 @@ def oldest_release(network: Network) -> str:
     return max(needed)
 
 
-@functools.cache
 def rules_of_format(kind: type[Kind]) -> Sequence[Rule]:
     rules = _inherited(format_rules.RULES, kind)
     if first := format_rules.FIRST_RELEASE.get(kind):

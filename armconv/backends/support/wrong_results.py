@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from armconv import layers as kinds
-from armconv.backends.support.compute_library import PADS_BELOW_WINDOW, is_quantized_average
+from armconv.backends.support.compute_library_windows import PADS_BELOW_WINDOW, is_quantized_average
 from armconv.backends.support.rule import (
     ALL_QUANTIZED_ALIKE,
     AT_THE_LATEST,
