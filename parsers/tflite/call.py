@@ -160,8 +160,11 @@ class Call:
             self.states[position] = self._encode(state.reshape(self.stored(position).shape), self.source(position))
 
     def as_kept(self, position: int, real: Tensor) -> Tensor:
-        """Real values, rounded and clamped as this input would store them."""
+        """Real values, as this input would store them."""
         info = self.stored(position).info
+        if info.dtype is DataType.QSymmS16:
+            # CpuAcc cannot quantize to 16 bits, and steps so fine hardly matter.
+            return arithmetic.clip(real, -(2**15) * info.quantization.scale, (2**15 - 1) * info.quantization.scale)
         return encoding.decode(arithmetic.convert_to(real, info)) if info.dtype.is_quantized else real
 
     def lower(self) -> list[Tensor | None]:

@@ -46,8 +46,7 @@ def computing(dtype, zero):
     yield case("LOGISTIC", q(4, 8), out=Result(dtype, 1 / 256, zero - 128))
     yield case("SOFTMAX", q(4, 8), beta=1.0, out=Result(dtype, 1 / 256, zero - 128))
     yield case("TANH", q(4, 8), out=Result(dtype, 1 / 128, zero))
-    yield case("L2_NORMALIZATION", q(4, 8), out=Result(dtype, 1 / 128, zero))
-    yield from (case(name, q(1, 3, 4, 2), ints(1, 2), out=out) for name in ("MEAN", "SUM"))
+    yield case("MEAN", q(1, 3, 4, 2), ints(1, 2), out=out)
     yield case("QUANTIZE", q(4, 8), out=out)
     yield case("ARG_MAX", q(4, 8), one(1), out=INT32, outputType=2).within()
 
@@ -96,6 +95,8 @@ def composed():
     yield from (case(name, q(4, 8, zero=3), out=out) for name in ("ABS", "ELU", "GELU", "EXP", "RELU_0_TO_1"))
     yield from (case(name, positive, out=out) for name in ("RSQRT", "LOG"))
     yield case("SQUARED_DIFFERENCE", q(4, 8), q(8, scale=0.01, zero=4), out=out)
+    yield case("L2_NORMALIZATION", q(4, 8, zero=3), out=Result(np.int8, 1 / 128))
+    yield case("SUM", q(1, 3, 4, 2, zero=3), ints(1, 2), out=out)
     yield case("LOG_SOFTMAX", q(4, 8), out=Result(np.int8, 1 / 16, 127))
     yield case("BATCH_MATMUL", q(2, 3, 4, zero=3), q(2, 4, 5, scale=0.01, zero=-4), out=out)
     yield case("BATCH_MATMUL", q(2, 3, 4, zero=3), draw.quantized_weights(4, 5), out=out)
@@ -133,6 +134,7 @@ def sixteen_bits():
     yield from (case(name, q(4, 8), q(8, scale=7e-5), out=Result(np.int16, 2e-4)) for name in ("ADD", "SUB", "MUL"))
     # LiteRT interpolates these in a table.
     yield from (case(name, q(4, 8), out=Result(np.int16, 2**-15)).within(steps=8) for name in ("TANH", "LOGISTIC"))
+    yield from (case(name, q(8, 8, scale=17.3), out=Result(np.int16, 2**-15)) for name in ("TANH", "LOGISTIC"))
     yield case("RESHAPE", q(4, 8), ints(-1), out=Result(np.int16, 1e-4))
 
 

@@ -64,10 +64,18 @@ def test_eight_bits_stay_eight_bits(each, converted):
     assert [str(layer) for layer in network for slot in layer.outputs if slot.info.dtype.is_float] == []
 
 
+def suits_cpuacc(each):
+    """CpuAcc lacks the 16-bit types, and with XNNPACK LiteRT would compute the other cases differently."""
+    out = each.options.get("out")
+    types = [value.array.dtype for value in each.inputs if isinstance(value, Value) and value.fed]
+    types += [np.dtype(out.dtype)] if isinstance(out, Result) else []
+    return each.operator != "Convolution2DTransposeBias" and all(dtype.itemsize != 2 for dtype in types)
+
+
 @pytest.mark.parametrize("part", range(8))
 def test_on_cpuacc(part, cpuacc, tmp_path):
     """Many cases in one model. CpuAcc's fixed-point arithmetic adds a step, and its functions are approximations."""
-    cases = [each for each in CASES if each.operator != "Convolution2DTransposeBias"][part::8]
+    cases = [each for each in CASES if suits_cpuacc(each)][part::8]
     model = Model()
     owners = {f"t0_{index}": each for each in cases for index in model.add(each.operator, *each.inputs, **each.options)}
     model.expose(*(int(name[3:]) for name in owners))

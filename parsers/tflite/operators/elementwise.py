@@ -14,6 +14,8 @@ from armconv.lowering import Tensor, arithmetic, logic, reduction, shaping
 from armconv.parsers.tflite.call import Call, Reading, operator
 from armconv.parsers.tflite.encoding import wrap_round
 
+# LiteRT's int16 LOGISTIC and TANH first rescale their input to this many steps for each unit.
+_TABLE_STEPS = 3 * 4096
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "ABS": arithmetic.absolute,
     "CEIL": arithmetic.ceil,
@@ -24,7 +26,6 @@ _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "HARD_SWISH": lambda x: arithmetic.activation(x, ActivationFunction.HardSwish),
     "LOG": arithmetic.log,
     "LOGICAL_NOT": logic.logical_not,
-    "LOGISTIC": arithmetic.sigmoid,
     "NEG": lambda x: -x if x.dtype.is_integer else arithmetic.linear(x, -1),
     "RELU": arithmetic.relu,
     "RELU6": lambda x: arithmetic.clip(x, 0, 6),
@@ -36,7 +37,6 @@ _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "SIN": arithmetic.sin,
     "SQRT": arithmetic.sqrt,
     "SQUARE": arithmetic.square,
-    "TANH": arithmetic.tanh,
 }
 _BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "LOGICAL_AND": logic.logical_and,
@@ -66,6 +66,20 @@ _COMPARISONS = {
 @operator(*_UNARY)
 def unary(op: Call) -> Tensor:
     return _UNARY[op.name](op[0])
+
+
+@operator("LOGISTIC", "TANH")
+def squash(op: Call) -> Tensor:
+    x, stored = op[0], op.stored(0).info
+    multiplier = int(stored.quantization.scale * _TABLE_STEPS)
+    if stored.dtype is DataType.QSymmS16 and multiplier > 2**16:
+        op.builder.note(
+            "The input scale of an int16 LOGISTIC or TANH is so large that LiteRT's 32-bit arithmetic wraps round "
+            f"beyond {2**31 // _TABLE_STEPS:,}. The converted model does the same."
+        )
+        turns = arithmetic.linear(x, multiplier / stored.quantization.scale / 2**32)
+        x = arithmetic.linear(turns - arithmetic.floor(arithmetic.linear(turns, 1, 0.5)), 2**32 / _TABLE_STEPS)
+    return arithmetic.sigmoid(x) if op.name == "LOGISTIC" else arithmetic.tanh(x)
 
 
 @operator(*_BINARY)

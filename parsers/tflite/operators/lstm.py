@@ -91,7 +91,7 @@ def _lstm(op: Call, x: Tensor, weights: dict[str, Tensor], state: int, options: 
     if embeddable and op.name == "UNIDIRECTIONAL_SEQUENCE_LSTM" and not op.states and not quantized:
         return op.builder.add_multiple(kind, x, hidden, cell, *used.values())[-1]
     if quantized:
-        op.builder.note("Quantized LSTMs are unrolled and computed in float32; their states are rounded as in LiteRT.")
+        op.builder.note("Quantized LSTMs are unrolled and computed in float32, with the ranges of their states kept.")
 
     def keep(hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
         return op.as_kept(state, hidden), op.as_kept(state + 1, cell)
