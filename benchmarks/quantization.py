@@ -26,7 +26,7 @@ from tests.oracle import armnn_oracle
 MODELS = ("cifar_torch", "ultraface_rfb320", "yunet_dynamic", "fastestdet")
 CALIBRATION_PHOTOS = ("astronaut.png", "coffee.png", "rocket.jpg", "motorcycle_left.png")
 TEST_PHOTOS = ("chelsea.png", "camera.png", "ihc.png", "coins.png")
-CALIBRATION_CROPS, TEST_CROPS = 32, 8
+CALIBRATION_CROPS, TEST_CROPS = 32, 16
 LARGEST_SHARE = 0.6
 
 

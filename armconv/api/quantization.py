@@ -124,7 +124,8 @@ def quantize_from_table(
     opened = open_source(source)
     check_destination(output, [*opened.files, *filter(None, [table])])
     parsed = opened.build()
-    return _quantize(opened, parsed, output, settings, table and read_sample_table(table, parsed, progress))
+    samples = read_sample_table(table, parsed, progress) if table else None
+    return _quantize(opened, parsed, output, settings, samples)
 
 
 def _chosen(name: str, choices: Mapping[str, object], what: str) -> str:

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator
-
 import numpy as np
 
 from armconv import layers as kinds
@@ -12,7 +9,7 @@ from armconv.errors import UsageError
 from armconv.graph import DataType, InputSlot, Layer, Network, OutputSlot, TensorInfo
 from armconv.layers.recurrent import LstmFamily
 from armconv.quantizer import fragile
-from armconv.quantizer.calibration import Feeds, activations
+from armconv.quantizer.calibration import activations
 from armconv.quantizer.naming import listed
 from armconv.quantizer.partition import choose_narrow, float_inputs, gains_most, is_activation
 from armconv.targets import Target
@@ -24,6 +21,7 @@ _FIRST_RELEASE_WITH_CAST = "21.05"
 _LARGEST = float(np.finfo(np.float16).max)
 # Real inputs may give larger values than the trial ones, and a partial sum may be larger than the whole.
 _LARGEST_ACTIVATION = _LARGEST / 2
+_LARGEST_LIKELY_RESULT = 4096
 _SMALLEST_NORMAL = float(np.finfo(np.float16).smallest_normal)
 # CpuAcc adds up in float16, where a sum stops growing once it is 2,048 times its terms.
 _LONGEST_SUM = 1024
@@ -101,18 +99,20 @@ def _sums_badly(layer: Layer, peaks: dict[OutputSlot, list[float]]) -> bool:
 
 
 def _trial_peaks(network: Network) -> dict[OutputSlot, list[float]]:
-    """The largest magnitude of each tensor, for each trial input. What float32 cannot hold does not count."""
-    peaks: dict[OutputSlot, list[float]] = defaultdict(list)
-    for tensor, values in activations(network, _trial_inputs(network)):
-        peaks[tensor].append(fragile.peak(finite(values)))
-    return peaks
+    """The largest magnitude of each tensor on noise, in each range that models take pictures in."""
+    trials = [_peaks_on_noise(network, bounds) for bounds in ((-1, 1), (0, 1), (0, 255))]
+    last = next(filter(gains_most, reversed(network.topological_order())), None)
+    # A file does not say which range is meant, but absurd results show that the widest is not.
+    if last and trials[-1].get(last.output, 0) > _LARGEST_LIKELY_RESULT:
+        trials.pop()
+    return {tensor: [trial[tensor] for trial in trials] for tensor in trials[0]}
 
 
-def _trial_inputs(network: Network) -> Iterator[Feeds]:
-    """Noise; for pictures in each of the ranges that models take them in, as a file does not say which is meant."""
+def _peaks_on_noise(network: Network, bounds: tuple[int, int]) -> dict[OutputSlot, float]:
+    """What float32 cannot hold either does not count."""
     pictures = [layer.name for layer in network.inputs if _is_picture(layer.output.info)]
-    for bounds in ((-1, 1), (0, 1), (0, 255)):
-        yield from load_samples(network, SampleOptions(seed=sum(bounds), ranges=dict.fromkeys(pictures, bounds)))
+    noise = load_samples(network, SampleOptions(seed=sum(bounds), ranges=dict.fromkeys(pictures, bounds)))
+    return {tensor: fragile.peak(finite(values)) for tensor, values in activations(network, noise)}
 
 
 def _is_picture(info: TensorInfo) -> bool:

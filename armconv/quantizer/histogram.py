@@ -44,8 +44,8 @@ class _End:
         variance = max(self._sum_of_squares / self._samples - (self._sum / self._samples) ** 2, 0)
         stretch = 1 + _HEADROOM * math.sqrt(variance) / self.furthest
         ends = self.furthest * stretch * _SHARES
-        excess = (np.maximum(values * factor - ends[:, None], 0) for factor in (1, stretch))
-        return ends, sum(np.square(part) @ counts for part in excess) / np.float64(2)
+        seen, expected = (np.square(np.maximum(values * by - ends[:, None], 0)) @ counts for by in (1, stretch))
+        return ends, (seen + expected) / 2
 
 
 class Histogram:

@@ -18,7 +18,7 @@ from armconv.targets import Target
 # BERT's mask adds -10,000, beside which a step of 8 bits is larger than any score.
 _MASK_SIZE = 5e3
 # The support rules that no choice of scales, and no rewrite, gets round.
-_RULES_OF_TYPE = ("type", "quantized-function", "quantized-l2")
+_RULES_OF_TYPE = ("type", "function", "quantized-l2")
 
 
 def float_layers(
@@ -71,7 +71,7 @@ def _refuses_type(layer: Layer, scheme: Scheme, backend: str, target: Target) ->
 
 
 def _tail(network: Network) -> set[Layer]:
-    """The last curved functions, and what follows them. Scores near 0 or 1 and decoded boxes suffer most from 8 bits."""
+    """The last curved functions, and what follows them. Scores near 0 or 1 and boxes suffer most from 8 bits."""
     order = network.topological_order()
     before_weights = _reached(reversed(order), filter(gains_most, order), "consumers")
     after_weights = _reached(order, filter(gains_most, order), "producers")

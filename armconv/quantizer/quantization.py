@@ -16,7 +16,7 @@ from armconv.quantizer.encodings import Ranges, choose_encodings
 from armconv.quantizer.equalization import equalize
 from armconv.quantizer.insertion import Plan, insert_conversions
 from armconv.quantizer.naming import Names, listed
-from armconv.quantizer.partition import is_activation
+from armconv.quantizer.partition import gains_most, is_activation
 from armconv.quantizer.schemes import SCHEMES, Range, Scheme
 from armconv.quantizer.static_ranges import implied_ranges
 from armconv.runtime import decode
@@ -128,4 +128,4 @@ def spell_out_linear(site: Site[kinds.Activation]) -> Replacement:
 
 
 def _computes_quantized(layer: Layer) -> bool:
-    return placement.gains_most(layer) and layer.output.info.is_scaled
+    return gains_most(layer) and layer.output.info.is_scaled

@@ -31,11 +31,10 @@ class Correlations:
     @staticmethod
     def suit(layer: Layer) -> bool:
         kind = layer.kind
-        planar = isinstance(kind, kinds.Convolution2d | kinds.DepthwiseConvolution2d)
-        if not isinstance(kind, kinds.FullyConnected) and not (planar and kind.layout is kinds.DataLayout.NHWC):
+        if not isinstance(kind, kinds.FullyConnected | kinds.Convolution2d | kinds.DepthwiseConvolution2d):
             return False
-        weights = layer.input_infos[1]
-        return weights.size // weights.shape[kind.weights_output_axis] <= _MOST_TERMS
+        weights, channels_last = layer.input_infos[1], kind.output_channel_axis == layer.output.info.rank - 1
+        return channels_last and weights.size // weights.shape[kind.weights_output_axis] <= _MOST_TERMS
 
     def _by_output(self, weights: Array) -> Array:
         """As [groups, outputs of a group, terms]."""

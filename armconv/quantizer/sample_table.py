@@ -16,11 +16,11 @@ from armconv.graph import Layer, Network
 from armconv.quantizer.calibration import Feeds, Progress, Samples
 from armconv.verification.tensor_files import open_text
 
-# A spreadsheet may give a whole number decimals.
-_WHOLE = re.compile(r"([-+]?[0-9]{1,18})(?:[.,]0*)?")
+# A spreadsheet may give a whole number decimals, or an exponent.
+_NUMBER = re.compile(r"[-+]?[0-9]+(?:[.,][0-9]*)?(?:[eE][-+]?[0-9]+)?")
 # The first separator that follows a number at the start of a line.
-_SEPARATOR = re.compile(r"""^[ "']*[-+]?[0-9]+(?:\.0*|,0+(?=[";\t]))?[ "']*([,;\t|])""", re.MULTILINE)
-_ROW = "pass id, binding id, path"
+_SEPARATOR = re.compile(r"""^[ "']*[-+]?[0-9]+(?:,0+(?=[";\t])|[0-9.eE+]*)[ "']*([,;\t|])""", re.MULTILINE)
+_ROW = "two whole numbers and a path (pass id, binding id, file)"
 
 
 def read_sample_table(table: Path, network: Network, progress: Progress) -> Samples:
@@ -35,7 +35,7 @@ def read_sample_table(table: Path, network: Network, progress: Progress) -> Samp
             raise UsageError(f"{where}: pass {pass_id} has a file for the binding id {binding_id} already")
         passes[pass_id][inputs[binding_id]] = _find(name, table, where)
     if not passes:
-        raise UsageError(f"{table} has no rows of the form: {_ROW}")
+        raise UsageError(f"{table} has no rows of {_ROW}")
     for pass_id, files in passes.items():
         if missing := [number for number, layer in inputs.items() if layer not in files]:
             raise UsageError(f"{table}: pass {pass_id} has no file for the binding id {missing[0]}")
@@ -50,16 +50,16 @@ def _read(files: dict[Layer, Path]) -> Feeds:
 
 
 def _rows(table: Path) -> Iterator[tuple[str, int, int, str]]:
-    """Empty rows and comments are passed over, and so are titles and headings above the data."""
+    """Empty rows are passed over, and so are titles and headings above the data."""
     started = False
     for where, cells in _cells(table):
-        numbers = [int(match[1]) for cell in cells[:2] if (match := _WHOLE.fullmatch(cell))]
-        if not cells or cells[0].startswith("#") or not (numbers or started):
+        numbers = [float(cell.replace(",", ".")) for cell in cells[:2] if _NUMBER.fullmatch(cell)]
+        if not cells or not (numbers or started):
             continue
-        if len(numbers) != 2 or len(cells) != 3:
+        if len(numbers) != 2 or len(cells) != 3 or not all(map(float.is_integer, numbers)):
             raise UsageError(f"{where}: a row is {_ROW}, but this one is {', '.join(cells)!r:.200}")
         started = True
-        yield where, numbers[0], numbers[1], cells[2]
+        yield where, int(numbers[0]), int(numbers[1]), cells[2]
 
 
 def _cells(table: Path) -> Iterator[tuple[str, list[str]]]:

@@ -41,7 +41,7 @@ def read_ranges(ranges: PathLike | Mapping[str, Sequence[float]]) -> dict[str, R
 
 def _checked(name: str, bounds: object) -> Range:
     match list(bounds) if isinstance(bounds, Sequence | np.ndarray) else None:
-        case [Real() as low, Real() as high] if abs(low) < _LARGEST and abs(high) < _LARGEST and low < high:
+        case [Real() as low, Real() as high] if -low < _LARGEST and high < _LARGEST and low < high:
             return float(low), float(high)
     raise UsageError(f"--ranges: {name!r} needs two finite numbers, the lower first, but has {bounds!r:.60}")
 

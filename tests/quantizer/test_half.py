@@ -51,7 +51,8 @@ def test_a_mask_and_a_variance_stay_float32(tmp_path, quick_engine, masked, size
 @pytest.mark.parametrize(("gain", "reason"), [(1e6, "overflow"), (1e-8, "vanish")])
 def test_layers_around_a_tensor_out_of_range_stay_float32(tmp_path, quick_engine, gain, reason):
     text = """(float[2,8] x) => (float[2,8] y) {
-        a = MatMul(x, w1) t = Tanh(a) out = MatMul(t, w2) r = Relu(out) back = MatMul(r, w3) u = Tanh(back) y = MatMul(u, w4)
+        a = MatMul(x, w1) t = Tanh(a) out = MatMul(t, w2) r = Relu(out)
+        back = MatMul(r, w3) u = Tanh(back) y = MatMul(u, w4)
     }"""
     weights = np.random.default_rng(3).normal(0, 0.3, (8, 8))
     model = make(tmp_path, text, w1=(8, 8), w2=weights * gain, w3=weights / gain, w4=(8, 8))
@@ -63,8 +64,12 @@ def test_layers_around_a_tensor_out_of_range_stay_float32(tmp_path, quick_engine
 
 
 def test_pixels_up_to_255_do_not_overflow(tmp_path, quick_engine):
-    model = between_convolutions(tmp_path, "r = Relu(a) s = Add(r, a) b = Mul(s, r)")
+    model = between_convolutions(tmp_path, "r = Relu(a) s = Add(r, a) p = Mul(s, r) b = Mul(p, k)", k=0.001)
     assert model.snr(quick_engine, halved(model), {"x": np.abs(model.samples(1)["x"][0]) * 255}) > 50
+
+
+def test_a_model_that_is_not_made_for_such_pixels_is_halved(tmp_path):
+    assert weighted_types(halved(between_convolutions(tmp_path, "r = Relu(a) b = Mul(a, r)"))) == ["Float16"] * 2
 
 
 def test_a_long_sum_stays_float32(tmp_path):
