@@ -235,7 +235,10 @@ def _definition(schema: Any, opset: int, node: NodeProto, inputs: Sequence[Value
         body = schema.get_function_with_opset_version(version)
     else:
         types = [_type_of(value).SerializeToString() for value in inputs]
-        body = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
+        try:
+            body = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
+        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError) as error:
+            raise ConversionError(f"ONNX rejects it ({error})") from error
     require(body, "ONNX gives no definition of it for these inputs and attributes")
     function = FunctionProto.FromString(body)
     if schema.domain not in opsets_of(function):

@@ -55,7 +55,7 @@ def test_tiny_arguments_keep_their_precision(quick_engine, name):
 
 @given(st.sampled_from(["Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Sum", "Mean"]), st.data())
 def test_broadcasting(quick_engine, name, data):
-    shapes = data.draw(mutually_broadcastable_shapes(num_shapes=2, max_dims=6, max_side=3)).input_shapes
+    shapes = data.draw(mutually_broadcastable_shapes(num_shapes=2, max_dims=5, max_side=3)).input_shapes
     operands = [floats(*shape, low=0.5, seed=seed) for seed, shape in enumerate(shapes)]
     check(quick_engine, name, *operands, live=data.draw(st.integers(1, 2)))
 

@@ -160,6 +160,7 @@ def test_cutting_in_the_middle(quick_engine):
         (single("Add", floats(2)), "input 1 is missing"),
         (single("Relu", floats(2), floats(2)), "too many"),
         (single("PRelu", floats(2), floats(2), opset=5), "from opset 7"),
+        (single("Pack", np.uint8([1, 2]), opset=29, bits=100), "ONNX rejects it"),
         (single("RandomUniformLike", floats(2)), "no random numbers"),
     ],
 )

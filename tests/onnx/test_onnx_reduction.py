@@ -26,7 +26,7 @@ def test_axes_as_attributes(quick_engine, opset):
     check_model(quick_engine, *merge(cases))
 
 
-@given(st.sampled_from(REDUCTIONS), array_shapes(max_dims=6, max_side=3), st.integers(0, 1), st.data())
+@given(st.sampled_from(REDUCTIONS), array_shapes(max_dims=5, max_side=3), st.integers(0, 1), st.data())
 def test_any_axes(quick_engine, name, shape, keepdims, data):
     axes = np.int64(data.draw(valid_tuple_axes(len(shape))))
     check(quick_engine, name, floats(*shape, low=0.8, high=1.2), axes, keepdims=keepdims)

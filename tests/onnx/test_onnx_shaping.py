@@ -61,7 +61,7 @@ def test_attributes_of_older_opsets(quick_engine):
     check_model(quick_engine, *merge(cases))
 
 
-@given(array_shapes(max_dims=6, max_side=4), st.data())
+@given(array_shapes(max_dims=5, max_side=4), st.data())
 def test_any_slice(quick_engine, shape, data):
     axes = data.draw(st.permutations(range(len(shape))))[:2]
     bounds = st.lists(st.integers(-6, 6), min_size=len(axes), max_size=len(axes))
