@@ -52,8 +52,9 @@ class Checkpoint:
 
     @property
     def operator(self) -> str:
-        """The source's, if it is known."""
-        layer = self.original.layer
+        """The source's, if it is known. The results of a layer that has several are named only as outputs."""
+        producer = self.original.slot.owner
+        layer = producer if len(producer.outputs) > 1 else self.original.layer
         return layer.source.type if layer.source else layer.kind.name
 
 

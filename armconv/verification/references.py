@@ -12,7 +12,7 @@ from armconv.parsers.cutting import needed_nodes
 from armconv.parsers.source import ParseOptions, SourceModel
 from armconv.runtime import decode
 from armconv.verification.checkpoints import Checkpoint
-from armconv.verification.frameworks import Framework
+from armconv.verification.frameworks.base import Framework
 from armconv.verification.limits import Precision, float_precision
 from armconv.verification.tracing import NetworkReference, Reference
 

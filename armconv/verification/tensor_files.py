@@ -23,8 +23,8 @@ _RAW_SUFFIXES = (".bin", ".raw")
 SUFFIXES = (".npy", ".npz", ".pb", *_TEXT_SUFFIXES, *_RAW_SUFFIXES)
 _MAX_BYTES = 2 << 30
 _MAX_STACKED = 1_000_000
-# ExecuteNetwork starts an output file with "name, Float32 : ".
-_HEADING = re.compile(r"\A[^\n]*, (Float|Signed|QAsymm|QSymm|Boolean)\w* : ")
+# ExecuteNetwork starts an output file with "name, Float32 : ", Excel with "sep=;" and NumPy with "# comment".
+_HEADING = re.compile(r"\A.*, (Float|Signed|QAsymm|QSymm|Boolean)\w* : |\Asep=.$|^# .*", re.MULTILINE)
 _TOKEN = re.compile(r"[^\s,;:\[\]\"]+")
 
 

@@ -50,6 +50,7 @@ def test_ranges_are_real_values():
         ("x.npy", lambda path: np.save(path, VALUES.astype(">f8"))),
         ("x.npz", lambda path: np.savez_compressed(path, VALUES)),
         ("x.pb", lambda path: onnx.save_tensor(onnx.numpy_helper.from_array(VALUES), path)),
+        ("x.tsv", lambda path: np.savetxt(path, VALUES, delimiter="\t", header="2 rows")),
         ("x.BIN", VALUES.tofile),
         ("x.txt", lambda path: path.write_text("a:0, Float32 : 1.5 -2 3 4 0.25 6000 ")),
         ("x.csv", lambda path: path.write_bytes(b"\xef\xbb\xbf1.5;-2;3\r\n\r\n4; .25;6E3\r\n")),

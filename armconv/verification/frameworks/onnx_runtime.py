@@ -32,6 +32,7 @@ class OnnxRuntime(Framework):
 
     def __init__(self, model: SourceModel) -> None:
         super().__init__(model)
+        onnxruntime.set_default_logger_severity(_FATAL_ONLY)
         self._path = model.files[0]
         # Read again, as the parser has rearranged its own copy.
         self._model = parse_model(self._path)
@@ -102,7 +103,7 @@ class OnnxRuntime(Framework):
         model.CopyFrom(self._model)
         graph, whole = model.graph, self._model.graph
         for field in ("node", "input", "output", "value_info"):
-            graph.ClearField(field)  # type: ignore[arg-type]
+            graph.ClearField(field)
         graph.node.extend(node.record for node in needed_nodes(self._own_producers, names, feeds))
         for node in graph.node:
             # Of a node with several results, one may be fed while another is needed.

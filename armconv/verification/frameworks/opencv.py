@@ -27,8 +27,13 @@ class OpenCv(Framework):
     keeps_rank = False
     doubts: ClassVar[Mapping[str, str]] = {
         "Axpy": "OpenCV scales the third bottom, and the layer's authors the second",
-        "BatchNorm": "OpenCV differs from Caffe where use_global_stats is false",
-        "MVN": "OpenCV adds eps elsewhere than Caffe does",
+        "Deconvolution": "OpenCV differs from Caffe where there is a dilation",
+        "InnerProduct": "OpenCV differs from Caffe where transpose is set",
+        "LRN": "OpenCV differs from Caffe within a channel",
+        "MVN": "OpenCV differs from Caffe where eps is large",
+        "Pooling": "OpenCV differs from Caffe where only one axis is padded, or a window lies outside the data",
+        "ReLU6": "OpenCV ignores negative_slope",
+        "Scale": "OpenCV differs from Caffe where the scale is a second bottom and there is a bias",
     }
 
     def __init__(self, model: SourceModel) -> None:
@@ -64,10 +69,13 @@ def _add_layer(net: Any, node: Node, tops: Sequence[str]) -> None:
     layer = net.layer.add()
     layer.MergeFromString(node.record.params.SerializeToString())
     layer.bottom[:], layer.top[:] = node.inputs, tops
-    # OpenCV knows only the forks' spelling.
+    # OpenCV ignores the spellings that it does not know.
     if layer.pooling_param.HasField("round_mode"):
         layer.pooling_param.ceil_mode = enum_name(layer.pooling_param, "round_mode") == "CEIL"
         layer.pooling_param.ClearField("round_mode")
+    for params, older in ((layer.concat_param, "concat_dim"), (layer.slice_param, "slice_dim")):
+        if params.HasField(older):
+            params.axis = getattr(params, older)
     # It ignores k, which can be taken out: (k + a s) ^ -b = k ^ -b (1 + a s / k) ^ -b.
     lrn = layer.lrn_param
     if layer.type == "LRN" and lrn.k not in (0, 1) and enum_name(lrn, "norm_region") == "ACROSS_CHANNELS":

@@ -21,6 +21,8 @@ class TensorFlow(Framework):
 
     def __init__(self, model: SourceModel) -> None:
         super().__init__(model)
+        # It would warn that sessions are deprecated.
+        tf.get_logger().setLevel("ERROR")
         path, self._graph = model.files[0], tf.compat.v1.GraphDef()
         if is_text(path):
             text_format.Parse(read_file(path).decode("utf-8-sig"), self._graph, allow_unknown_field=True)
