@@ -85,7 +85,7 @@ class Windows:
 
     @property
     def starts(self) -> Array:
-        return np.asarray(np.arange(self.count) * self.stride - self.before)
+        return np.arange(self.count) * self.stride - self.before
 
     def slices(self, padded: Tensor, axis: int) -> list[Tensor]:
         """For each tap, what it reads in every window, of a tensor with the pads `before` and `after`."""
@@ -98,7 +98,7 @@ class Windows:
         low, high = (-self.before, self.length + self.pads[1]) if count_padding else (0, self.length)
         starts = self.starts
         first, last = np.maximum(-((starts - low) // self.dilation), 0), (high - 1 - starts) // self.dilation
-        return np.maximum(np.minimum(last, self.taps - 1) - first + 1, 0)
+        return np.asarray(np.maximum(np.minimum(last, self.taps - 1) - first + 1, 0))
 
 
 def _divisors(axes: Sequence[Windows], count_padding: bool, layout: DataLayout) -> Array:

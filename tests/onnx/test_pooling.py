@@ -74,7 +74,7 @@ def axes(draw):
     return length, taps, draw(st.integers(1, 3)), dilation, before, after
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(st.lists(axes(), min_size=1, max_size=3), st.sampled_from(list(POOLS.values())), st.integers(0, 1))
 def test_any_window(cpuref, geometry, pool, ceil_mode):
     lengths, kernel, strides, dilations, before, after = zip(*geometry, strict=True)

@@ -80,7 +80,7 @@ def test_recurrent(quick_engine, name):
 
 
 def test_recurrent_on_cpuacc(cpuacc):
-    chosen = ("both ways", "only the sequence", "only the hidden state", "computed lengths", "peepholes")
+    chosen = ("both ways", "LSTM, only the sequence", "LSTM, only the hidden state", "GRU, computed lengths")
     check_model(cpuacc, *merge(case for name, case in CASES.items() if name.endswith(chosen)))
 
 

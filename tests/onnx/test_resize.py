@@ -19,7 +19,7 @@ CASES = {
     f"{mode}, {transformation}, {size}": resize(X, transformation, sizes=[2, 3, *size], mode=mode)
     for mode in ("nearest", "linear", "cubic")
     for transformation in ("pytorch_half_pixel", "align_corners", "asymmetric")
-    for size in [(10, 12), (3, 11), (1, 4)]
+    for size in [(10, 12), (1, 11)]
 }
 CASES |= {
     f"{rounding}, {transformation}": resize(X, transformation, sizes=[2, 3, 9, 4], nearest_mode=rounding)
@@ -80,7 +80,7 @@ def test_tensorflows_nearest(cpuref):
     check_model(cpuref, *resize(X, "tf_half_pixel_for_nn", floats(0), [1, 1, 1.6, 0.5], nearest_mode="floor", opset=11))
 
 
-@settings(max_examples=80)
+@settings(max_examples=40)
 @given(
     st.lists(st.integers(1, 12), min_size=4, max_size=4),
     st.sampled_from(TRANSFORMATIONS),

@@ -35,7 +35,7 @@ def test_sampling(quick_engine, name):
 
 
 def test_sampling_on_cpuacc(cpuacc):
-    check_model(cpuacc, *merge(case for name, case in CASES.items() if not name.endswith("1")))
+    check_model(cpuacc, *merge(case for name, case in CASES.items() if name.count(",") < 2 or "zeros, 0" in name))
 
 
 def test_older_opsets(cpuref):
