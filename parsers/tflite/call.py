@@ -127,14 +127,17 @@ class Call:
     def options(self, schema: Any) -> Any:
         return self.record.options(schema)
 
-    def weights(self, position: int, x: int) -> Tensor:
-        """The weights that multiply input `x`."""
-        if self.stored(position).dtype.is_quantized and self.stored(x).dtype.is_float:
+    def weights(self, position: int) -> Tensor:
+        """Weights, which may be quantized although the operator gives floats."""
+        stored = self.stored(position)
+        if not (stored.dtype.is_quantized and self.record.outputs[0].encoding.dtype.is_float):
+            return self[position]
+        if self.name != "EMBEDDING_LOOKUP":
             self.builder.note(
                 "Dynamic-range weights are computed in float32. LiteRT also rounds the activations that they "
                 "multiply to 8 bits, so its results differ a little."
             )
-        return self[position]
+        return encoding.decode(encoding.as_symmetric(stored))
 
     def bias(self, position: int, x: int, weights: int) -> Tensor | None:
         """An integer bias counts in steps of the input's scale times the weights', whatever scale it states."""

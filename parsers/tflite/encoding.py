@@ -73,6 +73,15 @@ def decode_as(x: Tensor, quantization: Quantization) -> Tensor:
     return arithmetic.linear(decode(x), quantization.scale / own.scale, shift)
 
 
+def as_symmetric(x: Tensor) -> Tensor:
+    """Weights as the kernels that ignore a zero point see them. Early converters labelled such bytes UINT8."""
+    if x.dtype not in (DataType.QAsymmU8, DataType.QAsymmS8) or not x.is_constant:
+        return x
+    quantization = Quantization(x.info.quantization.scales, axis=x.info.quantization.axis)
+    info = x.info.with_type(DataType.QAsymmS8, quantization)
+    return x if info == x.info else x.builder.constant(x.value.view(np.int8), info)
+
+
 def relabel(x: Tensor, info: TensorInfo) -> Tensor:
     """The same stored numbers, under this quantization."""
     return x if x.info.same_encoding(info) else arithmetic.convert_to(decode_as(x, info.quantization), info)

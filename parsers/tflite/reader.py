@@ -113,7 +113,8 @@ class TfliteFile:
     def _read_operator(self, table: Any, tensors: list[TensorRecord]) -> OperatorRecord:
         require(table.OpcodeIndex() < len(self._codes), "the model is damaged: an operator has no entry in its list")
         inputs, outputs = self._optional(table.InputsAsNumpy(), tensors), self._given(table.OutputsAsNumpy(), tensors)
-        return OperatorRecord(*self._codes[table.OpcodeIndex()], inputs, outputs, table, self._file)
+        name, is_custom = self._codes[table.OpcodeIndex()]
+        return OperatorRecord(name, is_custom, inputs, outputs, table, self._file)
 
     def _optional(self, stored: Any, tensors: list[TensorRecord]) -> list[TensorRecord | None]:
         self._file.spend(vector(stored).nbytes)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import tflite
+from flatbuffers.number_types import Uint32Flags
 
 from armconv.errors import ConversionError, require
 from armconv.graph import Array, DataType, Quantization, Shape, TensorInfo
@@ -88,7 +89,7 @@ class TensorRecord:
 
     @cached_property
     def _bytes(self) -> Array:
-        external = self._table._tab.Offset(_EXTERNAL_BUFFER_FIELD)
+        external = self._table._tab.GetSlot(_EXTERNAL_BUFFER_FIELD, 0, Uint32Flags)
         require(not external, f"the values of {self} are in another file; export the model as one file")
         return self._file.buffer(self._table.Buffer())
 

@@ -38,7 +38,8 @@ def unpack(data: Array, type_name: str) -> Array:
     values: Array = np.require(np.frombuffer(data, dtype, data.size // dtype.itemsize), requirements="A")
     if bits := _PACKED_BITS.get(type_name):
         # The lowest bits come first. Shifting up and down again extends the sign.
-        return ((values[:, None] << np.arange(8 - bits, -1, -bits, dtype)) >> (8 - bits)).ravel()
+        shifts = np.arange(8 - bits, -1, -bits).astype(dtype)
+        return np.ravel((values[:, None] << shifts) >> (8 - bits))
     if type_name == "BFLOAT16":
         return (values.astype(np.uint32) << 16).view(np.float32)
     return values.astype(bool) if type_name == "BOOL" else values

@@ -111,7 +111,8 @@ def composed():
     yield case("FILL", ints(2, 3), Value(np.int8(7), 0.02, 3), out=Result(np.int8, 0.02, 3))
     yield case("SCATTER_ND", ints([2], [0]), q(2, 3, zero=9), ints(4, 3), out=Result(np.int8, 0.02, 9))
     yield from (case(name, q(4, 8, zero=3), q(8, scale=0.013, zero=-2), out=BOOL) for name in COMPARISONS)
-    x = q(1, 5, 5, 6, zero=3)
+    x, shifted = q(1, 5, 5, 6, zero=3), Value(draw.stored(4, 6), 0.005, 30)
+    yield case("FULLY_CONNECTED", x, shifted, draw.bias(x, shifted, 4), out=out)
     yield case("CONV_2D", x, *weighted(x, (4, 3, 3, 3), 0, True), out=Result(np.int8, 0.08), **strides(1, 1))
 
 
@@ -161,6 +162,10 @@ def hybrid():
     yield case("FULLY_CONNECTED", x(2, 8), w(4, 8, axis=0), bias, fusedActivationFunction=RELU)
     yield case("CONV_2D", x(1, 4, 4, 3), w(4, 3, 3, 3), bias, **strides(1, 1))
     yield case("BATCH_MATMUL", x(2, 3, 8), w(8, 4))
+    # Early converters labelled the same signed bytes UINT8.
+    yield case("FULLY_CONNECTED", x(2, 8), Value(w(4, 8).array.view(np.uint8), 0.005), bias)
+    yield case("CONV_2D", x(1, 4, 4, 3), Value(w(4, 3, 3, 3).array.view(np.uint8), 0.005), bias, **strides(1, 1))
+    yield case("EMBEDDING_LOOKUP", draw.integers(5, low=0, high=7), Value(w(7, 4).array.view(np.uint8), 0.005))
     # These kernels quantize asymmetrically, so their rounding remains.
     yield case("CONV_2D", x(1, 4, 4, 3), w(4, 3, 3, 3, axis=0), bias, **strides(1, 1)).within(1e-2)
     yield case("DEPTHWISE_CONV_2D", x(1, 4, 4, 4), w(1, 3, 3, 4, axis=3), bias, **strides(1, 1)).within(1e-2)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import armconv
 from armconv.api.sources import open_source
 from armconv.parsers.tflite import supported_operators
-from tests.support.comparing import assert_all_close
+from tests.support.comparing import assert_all_close, assert_close
 from tests.support.engines import RUNTIME
 from tests.tflite.all_cases import CASES
 from tests.tflite.case import Draw, case, fed, ints, label
@@ -23,6 +23,8 @@ from tests.tflite.recurrent_cases import lstm_parameters, lstm_states
 
 LABELS = [f"{number}-{label(each)}" for number, each in enumerate(CASES)]
 NUMBERS = {id(each): number for number, each in enumerate(CASES)}
+# CpuAcc's sine is a polynomial that is off by up to 4e-6 near its peak, and 1 - 2 * sin(x / 2) ** 2 quadruples that.
+CPUACC_COSINE_ERROR = 4 * 4e-6
 draw = Draw(4)
 
 
@@ -74,7 +76,7 @@ def suits_cpuacc(each):
 
 @pytest.mark.parametrize("part", range(8))
 def test_on_cpuacc(part, cpuacc, tmp_path):
-    """Many cases in one model. CpuAcc's fixed-point arithmetic adds a step, and its functions are approximations."""
+    """Many cases in one model. CpuAcc's fixed-point arithmetic adds a step."""
     cases = [each for each in CASES if suits_cpuacc(each)][part::8]
     model = Model()
     owners = {f"t0_{index}": each for each in cases for index in model.add(each.operator, *each.inputs, **each.options)}
@@ -82,9 +84,10 @@ def test_on_cpuacc(part, cpuacc, tmp_path):
     report = convert(model, tmp_path, backend="CpuAcc", check=False)
     actual = cpuacc.run(report.output, model.feeds)
     for name, expected in run_litert(tmp_path / "model.tflite", model.feeds).items():
-        each, key = owners[name], label(owners[name])
+        each = owners[name]
         steps = max(each.steps, expected.dtype in (np.int8, np.uint8))
-        assert_all_close({key: actual[name]}, {key: expected}, each.tolerance, steps)
+        tolerance = CPUACC_COSINE_ERROR if each.operator == "COS" else each.tolerance
+        assert_close(actual[name], expected, tolerance, steps, label(each))
 
 
 def test_a_float_sequence_lstm_stays_one_layer(tmp_path):
@@ -153,6 +156,7 @@ REFUSALS = [
     (case("FULLY_CONNECTED", x, draw.weights(4, 4), None, weightsFormat=1), "shuffled"),
     (case("FULLY_CONNECTED", x, draw.weights(4, 3), None), "do not fit"),
     (case("MAX_POOL_2D", draw.floats(1, 2, 2, 1), filterHeight=1, filterWidth=1), "strides must be positive"),
+    (case("CONV_2D", draw.quantized(1, 2, 2, 1), Value(draw.stored(1, 1, 1, 1), 0.1, 3)), "have a zero point"),
     (case("RESHAPE", x, fed(ints(4, 2))), "needs a constant"),
     (case("WHERE", draw.booleans(3), out=Result(np.int64)), "shapes are static"),
     (case("ADD", x), "input 1 is missing"),

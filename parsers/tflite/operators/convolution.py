@@ -18,6 +18,13 @@ from armconv.parsers.tflite.call import Call, Reading, operator
 _C_PADDINGS = {1: tflite.Padding.SAME, 2: tflite.Padding.VALID}
 
 
+def _weights(op: Call) -> Tensor:
+    record = op.source(1)
+    shifted = record.type == "INT8" and record.scaling is not None and record.scaling[1].any()
+    require(not shifted, "its int8 weights have a zero point, which LiteRT's convolutions ignore or refuse")
+    return op.weights(1)
+
+
 def _strides(options: Any, axes: str = "HW") -> list[int]:
     strides = [getattr(options, f"Stride{axis}")() for axis in axes]
     require(min(strides) > 0, f"its strides must be positive, not {strides}")
@@ -48,20 +55,20 @@ def _convolve(op: Call, weights: Tensor, options: Any, axes: str = "HW") -> Tens
 
 @operator("CONV_2D")
 def conv_2d(op: Call) -> Tensor:
-    return _convolve(op, op.weights(1, 0), op.options(tflite.Conv2DOptions))
+    return _convolve(op, _weights(op), op.options(tflite.Conv2DOptions))
 
 
 @operator("DEPTHWISE_CONV_2D")
 def depthwise_conv_2d(op: Call) -> Tensor:
     """Like LiteRT, this takes the multiplier from the shapes: converters have written wrong ones in the options."""
-    weights = op.weights(1, 0)
+    weights = _weights(op)
     require(weights.rank == 4 and weights.shape[0] == 1, f"its weights must be [1, H, W, C], not {list(weights.shape)}")
     return _convolve(op, weights.transpose([3, 1, 2, 0]), op.options(tflite.DepthwiseConv2DOptions))
 
 
 @operator("CONV_3D")
 def conv_3d(op: Call) -> Tensor:
-    return _convolve(op, op.weights(1, 0).move_axis(-1, 0), op.options(tflite.Conv3DOptions), "DHW")
+    return _convolve(op, _weights(op).move_axis(-1, 0), op.options(tflite.Conv3DOptions), "DHW")
 
 
 def _convolve_transposed(
@@ -97,12 +104,12 @@ def _convolve_to_shape(op: Call, weights: Tensor, options: Any, strides: list[in
 @operator("TRANSPOSE_CONV")
 def transpose_conv(op: Call) -> Tensor:
     options = op.options(tflite.TransposeConvOptions)
-    return _convolve_to_shape(op, op.weights(1, 2), options, _strides(options), [1, 1])
+    return _convolve_to_shape(op, _weights(op), options, _strides(options), [1, 1])
 
 
 @operator("CONV_3D_TRANSPOSE")
 def conv_3d_transpose(op: Call) -> Tensor:
-    options, weights = op.options(tflite.Conv3DOptions), op.weights(1, 2).move_axis(-2, 0)
+    options, weights = op.options(tflite.Conv3DOptions), _weights(op).move_axis(-2, 0)
     return _convolve_to_shape(op, weights, options, _strides(options, "DHW"), _dilations(options, "DHW"))
 
 

@@ -37,7 +37,7 @@ def gather_nd(op: Call) -> Tensor:
 
 @operator("EMBEDDING_LOOKUP", reading=Reading.COPIED)
 def embedding_lookup(op: Call) -> Tensor:
-    return indexing.gather(op[1], op.indices(0))
+    return indexing.gather(op.weights(1), op.indices(0))
 
 
 @operator("ONE_HOT", reading=Reading.COPIED)

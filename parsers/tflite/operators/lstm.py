@@ -47,7 +47,8 @@ def _parameters(op: Call, first: int = 1, auxiliary: int | None = None) -> dict[
     positions = {name: position for position, name in enumerate(_PARAMETERS, first + len(_GATES))}
     if auxiliary is None:
         positions |= {f"{gate}_layer_norm": position for position, gate in enumerate(_GATES, _LAYER_NORM)}
-    weights = {name: op.scaled(position) for name, position in positions.items() if has_values(op, position)}
+    given = {name: position for name, position in positions.items() if has_values(op, position)}
+    weights = {name: op.scaled(at) if name.endswith("bias") else op.weights(at) for name, at in given.items()}
     for offset, gate in enumerate(_GATES):
         if has_values(op, first + offset):
             weights[f"input_to_{gate}"] = input_weights(op, first + offset, auxiliary and auxiliary + offset)

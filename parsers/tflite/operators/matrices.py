@@ -16,7 +16,7 @@ _QUANT_SPEC_FIELD = 14
 
 @operator("FULLY_CONNECTED")
 def fully_connected(op: Call) -> Tensor:
-    x, weights, options = op[0], op.weights(1, 0), op.options(tflite.FullyConnectedOptions)
+    x, weights, options = op[0], op.weights(1), op.options(tflite.FullyConnectedOptions)
     require(not options.WeightsFormat(), "its weights are shuffled for one of LiteRT's kernels; export them plainly")
     require(not options._tab.Offset(_QUANT_SPEC_FIELD), "it has a quant_spec, which is not supported")
     fits = weights.rank == 2 and weights.size and x.size % weights.shape[1] == 0
@@ -27,7 +27,7 @@ def fully_connected(op: Call) -> Tensor:
 
 @operator("BATCH_MATMUL")
 def batch_matmul(op: Call) -> Tensor:
-    a, b, options = op[0], op.weights(1, 0), op.options(tflite.BatchMatMulOptions)
+    a, b, options = op[0], op.weights(1), op.options(tflite.BatchMatMulOptions)
     require(min(a.rank, b.rank) >= 2, "its operands need at least two axes")
     return matrices.matmul(a.move_axis(-1, -2) if options.AdjX() else a, b.move_axis(-1, -2) if options.AdjY() else b)
 

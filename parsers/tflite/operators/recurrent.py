@@ -54,14 +54,14 @@ def has_values(op: Call, position: int) -> bool:
 
 
 def input_weights(op: Call, position: int, auxiliary: int | None) -> Tensor:
-    weights = op.weights(position, 0)
-    return shaping.concat([weights, op[auxiliary]], 1) if auxiliary and has_values(op, auxiliary) else weights
+    weights = op.weights(position)
+    return shaping.concat([weights, op.weights(auxiliary)], 1) if auxiliary and has_values(op, auxiliary) else weights
 
 
 def _rnn(op: Call, x: Tensor, first: int, options: Any, auxiliary: int | None = None) -> Tensor:
     """The inputs from `first` on are the weights, the recurrent weights, the bias and the state."""
     from_input = matrices.dense(x, input_weights(op, first, auxiliary), op[first + 2])
-    recurrent = op[first + 1]
+    recurrent = op.weights(first + 1)
     hidden, outputs = state_of(op, first + 3, *from_input.shape[1:]), []
     for step in time_steps(from_input):
         hidden = _activate(op, step + matrices.dense(hidden, recurrent), options)
@@ -93,12 +93,12 @@ def bidirectional_rnn(op: Call) -> Sequence[Tensor]:
 @operator("SVDF", has_state=True)
 def svdf(op: Call) -> Tensor:
     """The state holds each filter's last responses, oldest first. `rank` neighbouring filters make one output."""
-    x, over_time, options = op[0], op[2], op.options(tflite.SVDFOptions)
+    x, over_time, options = op[0], op.weights(2), op.options(tflite.SVDFOptions)
     require(x.rank == over_time.rank == 2, "its input and its weights must be matrices")
     batch, (filters, memory) = x.shape[0], over_time.shape
     require(options.Rank() > 0 and filters % options.Rank() == 0, f"{filters} filters do not fit its rank")
     older = shaping.along(state_of(op, 4, batch, filters * memory).reshape([batch, filters, memory]), 2, slice(1, None))
-    newest = op.as_kept(4, matrices.dense(x, op.weights(1, 0)))
+    newest = op.as_kept(4, matrices.dense(x, op.weights(1)))
     history = shaping.concat([older, shaping.unsqueeze(newest, [2])], 2)
     op.update(4, history)
     result = reduction.total((history * over_time).reshape([batch, filters // options.Rank(), -1]), [2], False)
