@@ -82,6 +82,23 @@ def requantize_through_float(site: Site[kinds.Quantize]) -> Replacement:
     return site.rebuild(arithmetic.to_float(site.x)) if site.x.dtype.is_quantized and is_refused(site) else None
 
 
+@rule(kinds.Dequantize)
+def fold_dequantize(site: Site[kinds.Dequantize]) -> Replacement:
+    return site.builder.constant(decode(site.x.value, site.x.info), site.info) if site.x.is_constant else None
+
+
+def dequantize_by_multiplying(x: Tensor) -> Tensor:
+    stored = x.then(kinds.Reinterpret(x.info.with_type(DataType.of(x.dtype.numpy))))
+    return arithmetic.to_float(stored) * x.info.quantization.broadcast_scales(x.rank)
+
+
+@rule(kinds.Dequantize)
+def substitute_dequantize(site: Site[kinds.Dequantize]) -> Replacement:
+    x = site.x
+    lacking = (x.info.is_per_axis or x.dtype is DataType.Signed32) and not x.is_constant
+    return dequantize_by_multiplying(x) if lacking and site.info.dtype is DataType.Float32 else None
+
+
 def type_before_cast(x: Tensor) -> DataType | None:
     """The type that x's values had, if they were cast and since then only moved."""
     for _ in range(_MAX_CHAIN):
@@ -125,6 +142,8 @@ RULES = (
     requantize_before_joining,
     match_weights_to_input,
     requantize_through_float,
+    fold_dequantize,
+    substitute_dequantize,
     cancel_cast_round_trip,
     substitute_cast,
     compute_in_float,

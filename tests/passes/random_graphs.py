@@ -91,7 +91,9 @@ class Growth:
         return logic.select(self.pick(condition, shaping.flip(condition, [0])), x, self.partner(x))
 
     def grow_transpose(self, x):
-        return x.transpose(self.pick(self.random.permutation(x.rank), (0, *range(2, x.rank), 1)[: x.rank] if x.rank > 1 else [0]))
+        return x.transpose(
+            self.pick(self.random.permutation(x.rank), (0, *range(2, x.rank), 1)[: x.rank] if x.rank > 1 else [0])
+        )
 
     def grow_reshape(self, x):
         axis = self.axis(x)
@@ -103,7 +105,9 @@ class Growth:
         return shaping.along(x, self.axis(x), key)
 
     def grow_pad(self, x):
-        pads = [(self.pick(0, 1), self.pick(0, 1)) if axis > 1 or self.pick(0, 0, 1) else (0, 0) for axis in range(x.rank)]
+        pads = [
+            (self.pick(0, 1), self.pick(0, 1)) if axis > 1 or self.pick(0, 0, 1) else (0, 0) for axis in range(x.rank)
+        ]
         return shaping.pad(x, pads, self.pick(0, 0, 0.5), self.pick("constant", "constant", "reflect", "edge"))
 
     def grow_concat(self, x):
@@ -133,7 +137,9 @@ class Growth:
                 scale, offset = self.pick(0.0313, 0.0471), self.pick(0, -20, 9)
                 self.tensors.append(self.through_int8(result, scale, offset) if self.quantized else result)
         unread = [x for x in self.tensors[len(inputs) :] if not x.slot.connection_count]
-        return [x if x.rank <= 5 else x.reshape([-1]) for x in (*unread, self.pick(*self.tensors), inputs[0] + inputs[1])]
+        return [
+            x if x.rank <= 5 else x.reshape([-1]) for x in (*unread, self.pick(*self.tensors), inputs[0] + inputs[1])
+        ]
 
 
 def random_network(seed, steps=12, quantized=False):

@@ -101,7 +101,9 @@ CASES = {
         TensorInfo(IMAGE, DataType.Float16),
     ),
     "merge_reshapes": Case(
-        lambda x: x.reshape([6, -1]).reshape([-1]), "Reshape", lambda x: arithmetic.tanh(x.reshape([6, -1])).reshape([-1])
+        lambda x: x.reshape([6, -1]).reshape([-1]),
+        "Reshape",
+        lambda x: arithmetic.tanh(x.reshape([6, -1])).reshape([-1]),
     ),
     "merge_transposes": Case(
         lambda x: x.move_axis(1, 3).move_axis(1, 2), "Transpose", lambda x: max_pool(x.move_axis(1, 3)).move_axis(1, 2)
@@ -123,7 +125,9 @@ CASES = {
         also_output(lambda x: shaping.concat([x, x], 3), lambda x: shaping.concat([x, x], 3)),
     ),
     "fold_transpose_into_matmul": Case(
-        lambda x: matrices.matmul(x, x.move_axis(2, 3)), "BatchMatMul", lambda x: matrices.matmul(x, x.transpose([0, 2, 3, 1]))
+        lambda x: matrices.matmul(x, x.move_axis(2, 3)),
+        "BatchMatMul",
+        lambda x: matrices.matmul(x, x.transpose([0, 2, 3, 1])),
     ),
     "recognise_channel_shuffle": Case(shuffle, "ChannelShuffle", lambda x: shuffle(x, (0, 1, 3, 2, 4))),
     "fold_affine_into_weights": Case(

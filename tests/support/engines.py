@@ -42,7 +42,9 @@ class Engine:
         """Feeds are cast to the types that the file binds; those that it lacks are left out."""
         if self.build is None:
             return armconv.run(armconv.load(path), _bound(path, feeds))
-        return _as_numpy(armnn_oracle.run(path, _bound(path, feeds), build=self.build, backends=self.backend, repeats=repeats))
+        return _as_numpy(
+            armnn_oracle.run(path, _bound(path, feeds), build=self.build, backends=self.backend, repeats=repeats)
+        )
 
     def run_many(self, feeds_by_path):
         """For each file its outputs, or the ArmnnError, from one start of the real Arm NN."""

@@ -10,7 +10,7 @@ from armconv.serializer import serialize
 
 
 def build(function, *inputs):
-    """The network of a function of tensors. An input is a TensorInfo or a shape; they are x0, x1 ..., the outputs y0 ..."""
+    """A function of tensors as a network. Inputs, each a TensorInfo or a shape, are x0, x1 ...; outputs y0 ..."""
     builder = Builder()
     infos = [info if isinstance(info, TensorInfo) else TensorInfo(info) for info in inputs]
     results = function(*(builder.input(f"x{i}", info, i) for i, info in enumerate(infos)))

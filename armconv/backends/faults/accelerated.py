@@ -6,14 +6,15 @@ import dataclasses
 import math
 
 from armconv import layers as kinds
-from armconv.backends.faults.fault import ACCELERATED, behind_reshape, fault, producer
+from armconv.backends.faults.fault import ACCELERATED, behind_reshape, copy_of, fault, producer
 from armconv.backends.support.rule import Facts
-from armconv.backends.types import in_float
+from armconv.backends.types import dequantize_by_multiplying, in_float
+from armconv.errors import ConversionError
 from armconv.graph import DataType, Kind, Layer
 from armconv.layers import ActivationFunction as Function
 from armconv.layers import BinaryOperation
 from armconv.layers.elementwise import Elementwise
-from armconv.lowering import arithmetic, indexing
+from armconv.lowering import arithmetic, axes, indexing
 from armconv.lowering.rewriting import Replacement, Site
 
 _CONVOLUTIONS = (kinds.Convolution2d, kinds.DepthwiseConvolution2d)
@@ -73,15 +74,15 @@ def pad_before_pointwise(site: Site[kinds.Convolution2d]) -> Replacement:
 
 
 @fault(
-    "CpuAcc's quantized BatchMatMul is wrong if both operands are the same tensor.",
+    "CpuAcc's BatchMatMul is wrong if both operands are the same tensor.",
     kinds.BatchMatMul,
-    when=lambda it: it.x.dtype.is_quantized and _stored_in(producer(it)) is _stored_in(producer(it, 1)),
+    when=lambda it: _stored_in(producer(it)) is _stored_in(producer(it, 1)),
     backends=ACCELERATED,
     late=True,
 )
 def squared_matrix(site: Site[kinds.BatchMatMul]) -> Replacement:
     x, y = site.inputs
-    return site.rebuild(x, y.then(kinds.Slice((0,) * y.rank, y.shape)))
+    return site.rebuild(x, copy_of(y))
 
 
 @fault(
@@ -92,6 +93,41 @@ def squared_matrix(site: Site[kinds.BatchMatMul]) -> Replacement:
 )
 def q_lstm(site: Site[Kind]) -> Replacement:
     raise ConversionError("the backends disagree on this QLstm; name CpuRef as the backend to get its arithmetic")
+
+
+@fault(
+    "CpuAcc dequantizes per axis along its own channel axis, whichever the file names.",
+    kinds.Dequantize,
+    when=lambda it: it.x.is_per_axis and not it.is_constant(0),
+    backends=ACCELERATED,
+)
+def per_axis_dequantize(site: Site[kinds.Dequantize]) -> Replacement:
+    return dequantize_by_multiplying(site.x)
+
+
+def _channels_first(kind: Kind) -> bool | None:
+    """The layout with which CpuAcc marks a layer's tensors, if any."""
+    if isinstance(kind, kinds.ChannelShuffle):
+        return kind.axis == 1
+    return kind.layout.channels_first if isinstance(kind, axes.WITH_LAYOUT) else None
+
+
+def _input_has_two_layouts(it: Facts) -> bool:
+    own, source = _channels_first(it.kind), it.layer.inputs[0].source
+    others = [source.owner, *(reader.owner for reader in source.connections if own)]
+    return it.x.rank == 4 and any(_channels_first(other.kind) == (not own) for other in others)
+
+
+@fault(
+    "CpuAcc keeps one layout for each tensor, and misreads one that layers use as both NCHW and NHWC.",
+    *axes.WITH_LAYOUT,
+    kinds.ChannelShuffle,
+    when=_input_has_two_layouts,
+    backends=ACCELERATED,
+    late=True,
+)
+def two_layouts(site: Site[Kind]) -> Replacement:
+    return site.rebuild(copy_of(site.x), *site.inputs[1:])
 
 
 @fault("CpuAcc's GatherNd returns zeros for some rows.", kinds.GatherNd, backends=ACCELERATED)
@@ -148,7 +184,7 @@ def reduction_axes(site: Site[kinds.Reduce]) -> Replacement:
 
 
 @fault(
-    "CpuAcc rounds a Signed32 division down, where CpuRef truncates.",
+    "Going by its source, an older Compute Library rounds a Signed32 division down; CpuRef truncates.",
     kinds.ElementwiseBinary,
     when=lambda it: it.kind.operation is BinaryOperation.Div and it.x.dtype.is_integer,
     backends=ACCELERATED,
@@ -176,8 +212,13 @@ def _may_raise_negative_base(it: Facts) -> bool:
 def negative_base(site: Site[kinds.ElementwiseBinary]) -> Replacement:
     base, exponent = site.inputs
     odd = exponent - arithmetic.linear(arithmetic.floor(arithmetic.linear(exponent, 0.5)), 2)
-    sign = arithmetic.linear(odd * arithmetic.is_positive(arithmetic.linear(base, -1)), -2, 1)
-    return site.rebuild(arithmetic.absolute(base), exponent) * sign
+    negative = arithmetic.is_positive(arithmetic.linear(base, -1))
+    result = site.rebuild(arithmetic.absolute(base), exponent) * arithmetic.linear(odd * negative, -2, 1)
+    fractional = arithmetic.is_positive(odd - arithmetic.floor(odd))
+    if fractional.is_filled_with(0):
+        return result
+    # The root of -1 makes the NaN that a fractional power of a negative number is.
+    return result * arithmetic.sqrt(arithmetic.linear(fractional * negative, -2, 1))
 
 
 @fault(

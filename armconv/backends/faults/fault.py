@@ -66,3 +66,8 @@ def has_unconnected_output(it: Facts) -> bool:
 def behind_reshape(x: Tensor) -> Tensor:
     """The same tensor from a Reshape layer, which Optimize's patterns do not look through, and which costs nothing."""
     return x.builder.place(kinds.Reshape(x.shape), x)[0]
+
+
+def copy_of(x: Tensor) -> Tensor:
+    """The same values in memory of their own."""
+    return x.builder.place(kinds.Slice((0,) * x.rank, x.shape), x)[0]

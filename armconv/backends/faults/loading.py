@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from armconv import layers as kinds
-from armconv.backends.faults.fault import fault, producer
+from armconv.backends.faults.fault import copy_of, fault, producer
 from armconv.backends.support.rule import Facts
 from armconv.backends.types import in_float
 from armconv.errors import require
@@ -28,17 +28,7 @@ def soft_relu(site: Site[kinds.Activation]) -> Replacement:
     late=True,
 )
 def reshape_of_later_output(site: Site[kinds.Reshape]) -> Replacement:
-    return site.rebuild(site.x.then(kinds.Slice((0,) * site.x.rank, site.x.shape)))
-
-
-@fault(
-    "StridedSlice ignores its ellipsis and new-axis masks.",
-    kinds.StridedSlice,
-    when=lambda it: it.kind.ellipsis_mask or it.kind.new_axis_mask,
-)
-def strided_slice_masks(site: Site[kinds.StridedSlice]) -> Replacement:
-    """Every StridedSlice is rewritten without masks anyway."""
-    return None
+    return site.rebuild(copy_of(site.x))
 
 
 @fault(

@@ -11,20 +11,22 @@ from armconv import layers as kinds
 from armconv.backends.faults.fault import behind_reshape, fault, has_unconnected_output, producer
 from armconv.backends.substitutes.linear import unrolled
 from armconv.backends.support.rule import Facts
-from armconv.graph import Kind
-from armconv.layers import PaddingMode
-from armconv.lowering import arithmetic, reduction
+from armconv.backends.types import fold_dequantize
+from armconv.graph import DataType, Kind
+from armconv.layers import DataLayout, PaddingMode
+from armconv.lowering import arithmetic, reduction, shaping
 from armconv.lowering.rewriting import Replacement, Site
-from armconv.runtime import decode
 
 
-@fault(
-    "Optimize folds Dequantize of a Constant to zeros, or aborts.",
-    kinds.Dequantize,
-    when=lambda it: it.is_constant(0),
-)
+def _is_folded_wrongly(it: Facts) -> bool:
+    harmless = it.x.dtype is DataType.Float16 or (it.x.dtype.numpy == np.int8 and not it.x.is_per_axis)
+    permuted = any(getattr(reader.kind, "layout", None) is DataLayout.NCHW for reader in it.layer.consumers)
+    return it.is_constant(0) and (not harmless or (permuted and it.x.rank == 4))
+
+
+@fault("Optimize folds Dequantize of most constants to zeros, or aborts.", kinds.Dequantize, when=_is_folded_wrongly)
 def dequantized_constant(site: Site[kinds.Dequantize]) -> Replacement:
-    return site.builder.constant(decode(site.x.value, site.x.info), site.info)
+    return fold_dequantize.propose(site)
 
 
 @fault(
@@ -37,19 +39,18 @@ def mirror_pad_folded(site: Site[kinds.Pad]) -> Replacement:
     return site.rebuild(kind=dataclasses.replace(site.kind, value=site.kind.value + (-1 if at_top else 1)))
 
 
-def _pad_changes_windows(it: Facts) -> bool:
+def _pad_fills_a_window(it: Facts) -> bool:
     pad = producer(it).kind
     if not isinstance(pad, kinds.Pad):
         return False
     pads = pad.pads[2:] if it.kind.layout.channels_first else pad.pads[1:-1]
-    wide = any(max(a) + max(b) >= size for a, b, size in zip(pads, it.kind.pads, it.kind.size, strict=True))
-    return wide or it.kind.rounding is kinds.OutputShapeRounding.Ceiling
+    return any(max(a) + max(b) >= size for a, b, size in zip(pads, it.kind.pads, it.kind.size, strict=True))
 
 
 @fault(
-    "Optimize folds a Pad into pooling even where that drops a window, or leaves one with no data.",
+    "Optimize folds a Pad into pooling even where that leaves a window with no data, which gives 0.",
     kinds.Pooling2d,
-    when=_pad_changes_windows,
+    when=_pad_fills_a_window,
     late=True,
 )
 def wide_pad_folded(site: Site[kinds.Pooling2d]) -> Replacement:
@@ -116,14 +117,13 @@ def unconnected_lstm_output(site: Site[Any]) -> Replacement:
     when=has_unconnected_output,
 )
 def unconnected_detection_output(site: Site[Kind]) -> Replacement:
-    """Nothing takes the layer's place; the network gains outputs."""
-    network = site.builder.network
-    for slot, role in zip(site.layer.outputs, ("boxes", "classes", "scores", "count"), strict=True):
-        if not slot.connection_count:
-            name = f"{site.builder.source.name if site.builder.source else site.layer.name}:{role}"
-            network.add_output(name, slot, 1 + max(output.binding_id for output in network.outputs))
-            network.note(f"{name!r} was added as an output: Arm NN needs all four of a detector's to be bound.")
-    return None
+    """Each unread output is clamped to zero and added to one that is read, so that it stays alive."""
+    results = site.builder.place(site.kind, *site.inputs)
+    is_read = [bool(slot.connection_count) for slot in site.layer.outputs]
+    carrier = is_read.index(True)
+    for unread in [result for result, read in zip(results, is_read, strict=True) if not read]:
+        results[carrier] += arithmetic.clip(shaping.index(unread, *[slice(1)] * unread.rank), 0, 0).reshape([1])
+    return results
 
 
 @fault(

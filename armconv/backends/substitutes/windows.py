@@ -91,6 +91,10 @@ def substitute_pooling(site: Site[Pooling]) -> Replacement:
     if kind.algorithm is PoolingAlgorithm.L2 and site.target.before("23.08"):
         average = dataclasses.replace(kind, algorithm=PoolingAlgorithm.Average)
         return arithmetic.sqrt(site.rebuild(arithmetic.square(x), kind=average))
+    if kind.algorithm is PoolingAlgorithm.Max and any(
+        max(pair) >= size for pair, size in zip(kind.pads, kind.size, strict=True)
+    ):
+        return None
     pooled = _pool(site, x, slice(None), kind.layout.channels_first)
     return pooled if pooled.kind != kind and pooled.info == site.info else None
 
