@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -34,6 +35,15 @@ TOO_LARGE = "the result would be larger than 2 GiB, which is the limit of the .a
 
 def _scalar_of(field: Field) -> Scalar | None:
     return field.type if isinstance(field.type, Scalar) else I8 if isinstance(field.type, type) else None
+
+
+def _typed(field: Field, value: Any) -> Any:
+    return field.type(value) if isinstance(field.type, type) else bool(value) if field.type is Scalar.BOOL else value
+
+
+@functools.cache
+def _absent_values(table: Table) -> list[Any]:
+    return [_typed(field, field.default) if _scalar_of(field) else None for field in table.fields]
 
 
 class Encoder:
@@ -125,18 +135,13 @@ class Decoder:
         present = min(max(self._unpack("H", vtable)[0] - 4, 0) // 2, len(table.fields))
         offsets = self._unpack(f"{present}H", vtable + 4) + (0,) * (len(table.fields) - present)
         return {
-            field.name: self._field(field, offset and position + offset)
-            for field, offset in zip(table.fields, offsets, strict=True)
+            field.name: self._field(field, position + offset) if offset else absent
+            for field, offset, absent in zip(table.fields, offsets, _absent_values(table), strict=True)
         }
 
     def _field(self, field: Field, position: int) -> Any:
         if scalar := _scalar_of(field):
-            value = self._unpack(scalar.value, position)[0] if position else field.default
-            return (
-                field.type(value) if isinstance(field.type, type) else bool(value) if scalar is Scalar.BOOL else value
-            )
-        if not position:
-            return None
+            return _typed(field, self._unpack(scalar.value, position)[0])
         if field.type is CONNECTION:
             return self._unpack("II", position)
         target = self.follow(position)
@@ -144,17 +149,18 @@ class Decoder:
             case Table():
                 return self.table(field.type, target)
             case Vector(Scalar() as scalar):
-                return tuple(self._small_array(target, scalar).tolist())
+                return self._numbers(target, scalar)
             case Vector(Table() as element):
-                count = len(self._small_array(target, U32))
-                return [self.table(element, self.follow(target + 4 + 4 * index)) for index in range(count)]
+                offsets = enumerate(self._numbers(target, U32), 1)
+                return [self.table(element, target + 4 * index + offset) for index, offset in offsets]
         if field.type is PAIRS:
-            return tuple(map(tuple, self._small_array(target, U32).reshape(-1, 2).tolist()))
+            numbers = self._numbers(target, U32)
+            return tuple(zip(numbers[::2], numbers[1::2], strict=True))
         if field.type is REFERENCE:
             return target
-        return self._small_array(target, Scalar.U8).tobytes().decode(errors="replace")
+        return bytes(self._numbers(target, Scalar.U8)).decode(errors="replace")
 
-    def _small_array(self, position: int, scalar: Scalar) -> Array:
-        values = self.array(position, np.dtype(scalar.value))
-        self._spend(values.nbytes)
-        return values
+    def _numbers(self, position: int, scalar: Scalar) -> Any:
+        layout = f"{self._unpack('I', position)[0]}{scalar.value}"
+        self._spend(struct.calcsize(layout))
+        return self._unpack(layout, position + 4)
