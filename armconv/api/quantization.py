@@ -215,9 +215,10 @@ def _fewest_to_keep(quantizer: Quantizer, losses: Sequence[Loss], samples: Sampl
     if suffices(0):
         return 0
     count = bisect.bisect_left(range(len(losses)), True, lo=min(1, len(losses)), key=suffices)
-    if count == len(losses):
+    if count == len(losses) or not quantizer.quantizes_any(_layers_of(losses[:count])):
+        best = max(snr for snr in reached.values() if snr < min_snr)
         raise MismatchError(
-            f"no choice of quantized layers reaches {min_snr:g} dB; the best gives {max(reached.values()):.1f} dB. "
+            f"no choice of quantized layers reaches {min_snr:g} dB; the best gives {best:.1f} dB. "
             "Lower --min-snr, or try armconv convert --fp16"
         )
     return count

@@ -35,8 +35,8 @@ def choose_encodings(
     for family in reversed(_families(network, quantized)):
         readers = [slot for tensor in family for slot in _outside_readers(tensor, quantized)]
         bounds = [ranges.stated[tensor] for tensor in family if tensor in ranges.stated]
-        encoding = _imposed(family[0], quantized, scheme) or (None if bounds else _of_sole_reader(readers, encodings))
-        if encoding is None:
+        encoding = _imposed(family[0], quantized, scheme) or _of_sole_reader(readers, encodings)
+        if bounds or encoding is None:
             bounds = bounds or [ranges.found[slot.source] for slot in readers if slot.source in ranges.found]
             if not bounds:
                 unknown.append(family[0].owner)

@@ -30,6 +30,11 @@ def listed(layers: Iterable[Layer], name: Callable[[Layer], str] = label) -> str
     return ", ".join(map(repr, labels[:_MOST_LISTED])) + (f" and {rest} more" if rest > 0 else "")
 
 
+def _holder(layer: Layer) -> Layer:
+    """An Output layer's name stands for the tensor that it reads."""
+    return layer if layer.outputs else layer.producers[0]
+
+
 def _aliases(layer: Layer) -> list[str]:
     return [layer.name, tensor_name(layer), label(layer), *([layer.source.name] if layer.source else [])]
 
@@ -51,17 +56,17 @@ class Names:
         """The layers of this name or source operator or, if the optimizer folded it away, those that took it in."""
         self._check(name, option)
         if name in self._optimized:
-            return self._optimized[name]
+            return list(map(_holder, self._optimized[name]))
         layer = self._parsed[name][-1]
         while layer.consumers and label(layer) not in self._optimized:
             layer = layer.consumers[0]
-        return self._optimized.get(label(layer), [])
+        return list(map(_holder, self._optimized.get(label(layer), [])))
 
     def holders(self, name: str, option: str) -> list[Layer]:
         """The layers whose output is the tensor of this name: none if the optimizer folded it away."""
         self._check(name, option)
         named = [layer for layer in self._optimized.get(name, []) if name in (layer.name, tensor_name(layer))]
-        return [layer if layer.outputs else layer.producers[0] for layer in named]
+        return list(map(_holder, named))
 
     def _check(self, name: str, option: str) -> None:
         if name not in self._parsed and name not in self._optimized:

@@ -58,6 +58,8 @@ class Quantizer:
             "--keep-float names them": asked,
             **placement.float_layers(self.network, self._scheme, self.target, self._calibration, settings.quantized_io),
         }
+        if not self.quantizes_any():
+            raise ConversionError("\n".join(["the model has no Float32 layer to quantize.", *self.build().notes]))
 
     def _stated_ranges(self, names: Names) -> dict[OutputSlot, Range]:
         holders = {name: names.holders(name, "--ranges") for name in self._settings.ranges}
@@ -75,6 +77,9 @@ class Quantizer:
         encodings = choose_encodings(network, quantized, self._ranges, self._scheme)
         return Plan(network, self._scheme, self.target, quantized, encodings, self._calibration)
 
+    def quantizes_any(self, also_kept: Collection[Layer] = ()) -> bool:
+        return any(map(placement.computes_floats, self.plan(also_kept).quantized))
+
     def build(self, also_kept: Collection[Layer] = ()) -> Network:
         """With notes on what stays float."""
         plan = self.plan(also_kept)
@@ -85,8 +90,6 @@ class Quantizer:
             if layers := [layer for layer in unexplained if layer in kept]:
                 result.note(f"These layers stay float, as {reason}: {listed(layers)}.")
                 unexplained = dict.fromkeys(layer for layer in unexplained if layer not in kept)
-        if not any(map(placement.computes_floats, plan.quantized)):
-            raise ConversionError("\n".join(["the model has no Float32 layer that can be quantized", *result.notes]))
         return result
 
 

@@ -40,9 +40,9 @@ def read_ranges(ranges: PathLike | Mapping[str, Sequence[float]]) -> dict[str, R
 
 
 def _checked(name: str, bounds: object) -> Range:
-    match list(bounds) if isinstance(bounds, Sequence | np.ndarray) else None:
-        case [Real() as low, Real() as high] if -low < _LARGEST and high < _LARGEST and low < high:
-            return float(low), float(high)
+    ends = list(bounds) if isinstance(bounds, Sequence | np.ndarray) else []
+    if len(ends) == 2 and all(isinstance(end, Real) for end in ends) and -_LARGEST < ends[0] < ends[1] < _LARGEST:
+        return float(ends[0]), float(ends[1])
     raise UsageError(f"--ranges: {name!r} needs two finite numbers, the lower first, but has {bounds!r:.60}")
 
 

@@ -228,6 +228,13 @@ def test_a_stated_range_wins_over_the_samples(tmp_path):
     assert (report.inputs[0].scale, report.inputs[0].offset) == (1, -128)
 
 
+def test_a_stated_range_wins_over_the_one_that_arm_nn_fixes(tmp_path, engine):
+    model = make(tmp_path, "(float[4,6] x) => (float[4,3] y) { h = MatMul(x, w) y = Softmax(h) }", w=(6, 3))
+    report = model.quantize(ranges={"y": [0, 2]}, quantized_io=True)
+    assert report.outputs[0].scale == pytest.approx(2 / 255)
+    assert model.snr(engine, report) > 30
+
+
 def test_fixed_ranges_come_with_a_warning(tmp_path, quick_engine):
     model = mobile_net(tmp_path)
     report = model.quantize(calibration=None, fixed_ranges=True, quantized_io=True)
