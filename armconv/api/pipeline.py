@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from armconv import passes
 from armconv.backends import legalize
-from armconv.graph import Network
+from armconv.graph import Constant, Network
 from armconv.quantizer import half
 from armconv.serializer import deserialize, serialize
 from armconv.serializer.writer import Conventions, written_layers
@@ -62,7 +62,14 @@ def compile_network(
         network.validate()
     progress("serializing")
     data = serialize(network, target.release)
-    layer_count = len(written_layers(network, Conventions.choose(network, target.release)))
+    conventions = Conventions.choose(network, target.release)
+    listed = written_layers(network, conventions)
+    layer_count = len(listed)
+    if not conventions.new_depthwise_layout and any(isinstance(layer.kind, Constant) for layer in listed):
+        network.note(
+            f"This file is for Arm NN {target.release} to 21.05 only: later releases misread Constant layers "
+            "beside depthwise weights in the old layout. For those, convert again with --target 21.08."
+        )
     if original is None:
         return Compiled(network, data, layer_count, fired, None)
     progress("checking")

@@ -65,7 +65,8 @@ def _families(network: Network, quantized: Collection[Layer]) -> list[list[Outpu
         for tensor in layer.outputs:
             moved = layer.inputs and _passes_scale_on(layer.inputs[0], quantized)
             origins[tensor] = origins[layer.inputs[0].source] if moved else tensor
-            if is_activation(tensor) and (layer in quantized or any(map(quantized.__contains__, layer.consumers))):
+            is_read = any(slot.owner in quantized for slot in tensor.connections)
+            if is_activation(tensor) and (layer in quantized or is_read):
                 families[origins[tensor]].append(tensor)
     return [members if members[0] is origin else [origin, *members] for origin, members in families.items()]
 

@@ -147,6 +147,16 @@ def test_a_model_without_weights_is_quantized_too(tmp_path, quick_engine):
     assert model.snr(quick_engine, report) > 30
 
 
+def test_an_lstm_with_unread_outputs_stays_float(tmp_path, quick_engine):
+    text = """(float[5,1,4] x) => (float[5,2] y) {
+        sequence = LSTM<hidden_size=3>(x, w, r) rows = Flatten(sequence) y = MatMul(rows, last)
+    }"""
+    model = make(tmp_path, text, w=(1, 12, 4), r=(1, 12, 3), last=(3, 2))
+    report = model.quantize()
+    assert any("no quantized form" in note for note in report.notes)
+    assert model.snr(quick_engine, report) > 28
+
+
 def test_an_embedding_table_is_quantized(tmp_path, quick_engine):
     model = make(tmp_path, "(int32[1,5] ids) => (float[1,5,64] y) { y = Gather(table, ids) }", table=(200, 64))
     ids = np.arange(10, dtype=np.int32).reshape(2, 1, 5)
