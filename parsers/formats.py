@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from armconv.errors import ConversionError, UsageError
@@ -22,11 +23,14 @@ _TO_TFLITE = "Export it with tf.lite.TFLiteConverter.{}, and convert the .tflite
 _SAVED_MODEL = f"a TensorFlow SavedModel. {_TO_TFLITE.format('from_saved_model')}"
 _KERAS = f"a Keras model. {_TO_TFLITE.format('from_keras_model')}"
 _PYTORCH = "a PyTorch file. Export the model with torch.onnx.export, and convert the .onnx file"
-# Matched at the start of a file, in this order.
-_ACCIDENTS = (
-    (rb"\Z", "empty"),
+# Each is matched at the start of a file, in this order.
+_FAILED_DOWNLOADS = (
     (rb"version https://git-lfs", "a Git LFS pointer, not the model. Run `git lfs pull` in its repository"),
     (_TEXT_START + rb"(?i:<!doctype html|<html|<head|<\?xml)", "a web page, not the model. Download the raw file"),
+)
+_ACCIDENTS = (
+    (rb"\Z", "empty"),
+    *_FAILED_DOWNLOADS,
     (rb"PK\x03\x04.{26}[^/]{0,200}/(data\.pkl|data/|code/|archive_format)|\x80[\x02-\x05]", _PYTORCH),
     (rb"PK\x03\x04.{26}(metadata|config)\.json|\x89HDF", _KERAS),
     (
@@ -52,15 +56,25 @@ _TEXT_SIGNATURES = (
 )
 
 
+def _refuse_any(accidents: Iterable[tuple[bytes, str]], path: Path, head: bytes) -> None:
+    for pattern, what in accidents:
+        if re.match(pattern, head, re.DOTALL):
+            raise ConversionError(f"{path} is {what}.")
+
+
+def check_downloaded(path: Path) -> None:
+    """For a file that goes with a model. Raw weights can start with any bytes, so nothing else is judged."""
+    _refuse_any(_FAILED_DOWNLOADS, path, read_file(path, 256))
+
+
 def format_of_content(path: Path) -> str | None:
     """The format that the first bytes show. Raises ConversionError if they show something that is no model."""
     if path.is_dir() and (path / "saved_model.pb").exists():
         raise ConversionError(f"{path} is {_SAVED_MODEL}.")
     head = read_file(path, _HEAD_BYTES)
     found = next((name for pattern, name in _SIGNATURES if re.match(pattern, head, re.DOTALL)), None)
-    for pattern, what in _ACCIDENTS if found not in ("tflite", "armnn") else ():
-        if re.match(pattern, head, re.DOTALL):
-            raise ConversionError(f"{path} is {what}.")
+    if found not in ("tflite", "armnn"):
+        _refuse_any(_ACCIDENTS, path, head)
     if found is None and b"\0" not in head:
         found = next((name for pattern, name in _TEXT_SIGNATURES if re.search(pattern, head, re.MULTILINE)), None)
     return found

@@ -6,16 +6,15 @@ from dataclasses import dataclass
 from typing import Literal, Unpack
 
 from armconv.api.pipeline import prepare
-from armconv.api.sources import Source, SourceOptions, open_source
+from armconv.api.sources import Source, SourceOptions, open_source, read_armnn
 from armconv.backends.faults import find_faults
 from armconv.backends.support import oldest_release, refusals
 from armconv.backends.support.gpu_acc import NEVER_RUN
 from armconv.backends.support.verdicts import describe_tensors
-from armconv.errors import ConversionError
-from armconv.files import PathLike, read_file
+from armconv.files import PathLike
 from armconv.graph import Layer, Network
 from armconv.serializer.quirks import Quirks
-from armconv.serializer.reader import StoredNetwork, read_stored
+from armconv.serializer.reader import StoredNetwork
 from armconv.serializer.writer import Conventions, written_layers
 from armconv.targets import DEFAULT_RELEASE, Target
 
@@ -82,13 +81,7 @@ def _as_written(source: Source, release: str) -> StoredNetwork:
         network = source.build()
         prepare(network, Target(release))
         return StoredNetwork(network, written_layers(network, Conventions.choose(network, release)), [])
-    data = read_file(source.path)
-    try:
-        stored = read_stored(data)
-    except ConversionError as error:
-        raise ConversionError(f"cannot read {source.path}: {error}") from error
-    stored.network.validate()
-    return stored
+    return read_armnn(source.path)
 
 
 def _problems(network: Network, quirks: Quirks, backend: str, release: str) -> dict[Layer, list[Problem]]:

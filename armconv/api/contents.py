@@ -5,12 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from armconv.api.pipeline import compile_network
-from armconv.api.sources import Source
-from armconv.errors import ConversionError
+from armconv.api.sources import Source, read_armnn
 from armconv.files import read_file
 from armconv.graph import Layer, Network
 from armconv.serializer.quirks import Quirks
-from armconv.serializer.reader import read_stored
 from armconv.targets import Target
 
 
@@ -26,11 +24,7 @@ class Contents:
 
 def read_contents(source: Source, target: Target) -> Contents:
     data, notes = (memoryview(read_file(source.path)), []) if source.model is None else _converted(source, target)
-    try:
-        network, listed, quirks = read_stored(data)
-    except ConversionError as error:
-        raise ConversionError(f"cannot read {source.path}: {error}") from error
-    network.validate()
+    network, listed, quirks = read_armnn(source.path, data)
     for note in notes:
         network.note(note)
     return Contents(network, listed, quirks, len(data))

@@ -14,7 +14,7 @@ from armconv.parsers import read_source
 from armconv.parsers.formats import detect_format
 from armconv.parsers.source import ParseOptions, SourceModel
 from armconv.parsers.walk import build_network
-from armconv.serializer import deserialize
+from armconv.serializer.reader import StoredNetwork, read_stored
 
 
 class SourceOptions(TypedDict, total=False):
@@ -46,7 +46,9 @@ class Source:
         return self.model.files if self.model else [self.path]
 
     def build(self) -> Network:
-        network = build_network(self.model, self.options) if self.model else read_network(self.path)
+        if self.model is None:
+            return read_armnn(self.path).network
+        network = build_network(self.model, self.options)
         network.validate()
         return network
 
@@ -77,9 +79,12 @@ def _names(names: Sequence[str] | None) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names or ())
 
 
-def read_network(path: Path) -> Network:
-    data = read_file(path)
+def read_armnn(path: Path, data: bytes | memoryview | None = None) -> StoredNetwork:
+    """The valid network in a file, or in the bytes that it is to hold."""
+    data = read_file(path) if data is None else data
     try:
-        return deserialize(data)
+        stored = read_stored(data)
     except ConversionError as error:
         raise ConversionError(f"cannot read {path}: {error}") from error
+    stored.network.validate()
+    return stored

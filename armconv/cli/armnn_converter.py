@@ -11,8 +11,7 @@ import click
 from armconv.cli import text
 from armconv.cli.command import OldCommand
 from armconv.cli.convert import show_conversion
-from armconv.cli.options import PATH, parse_shape
-from armconv.targets import DEFAULT_RELEASE, RELEASES
+from armconv.cli.options import PATH, parse_shape, target_option
 
 # In the order in which the old tool looked for them.
 _FORMATS = ("caffe", "onnx", "tensorflow", "tflite")
@@ -86,14 +85,7 @@ def _cut(model_path: Path, model_format: str, shapes: dict[str, str], outputs: S
 @click.option("-s", "--input-tensor-shape", "shapes", multiple=True, help="A shape for each -i, as in 1,3,224,224.")
 @click.option("-o", "--output-name", "outputs", multiple=True, required=True, help="The output tensors.")
 @click.option("-p", "--output-path", type=PATH, required=True, help="The .armnn file to write.")
-@click.option(
-    "--target",
-    type=click.Choice(RELEASES),
-    default=DEFAULT_RELEASE,
-    metavar="RELEASE",
-    show_default=True,
-    help="The oldest Arm NN release that must load the file.",
-)
+@target_option()
 def main(
     model_format: str,
     model_path: Path,

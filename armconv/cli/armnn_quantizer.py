@@ -7,9 +7,8 @@ from pathlib import Path
 import click
 
 from armconv.cli.command import OldCommand
-from armconv.cli.options import PATH, ExactCaseChoice
+from armconv.cli.options import PATH, ExactCaseChoice, target_option
 from armconv.cli.quantize import progress_bar, show_quantization, show_warnings
-from armconv.targets import DEFAULT_RELEASE, RELEASES
 
 _SCHEMES = {"QAsymmU8": "uint8", "QAsymmS8": "int8", "QSymm16": "int16"}
 
@@ -30,14 +29,7 @@ _SCHEMES = {"QAsymmU8": "uint8", "QAsymmS8": "int8", "QSymm16": "int16"}
     metavar="[0|1]",
     help="Keep the inputs and outputs float.",
 )
-@click.option(
-    "--target",
-    type=click.Choice(RELEASES),
-    default=DEFAULT_RELEASE,
-    metavar="RELEASE",
-    show_default=True,
-    help="The oldest Arm NN release that must load the file.",
-)
+@target_option()
 def main(
     infile: Path, outdir: Path, outfile: Path, scheme: str, csvfile: str | None, preserve_data_type: bool, target: str
 ) -> None:

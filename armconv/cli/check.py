@@ -10,8 +10,7 @@ import click
 
 from armconv.cli import text
 from armconv.cli.command import finish, json_option
-from armconv.cli.options import BACKEND, PATH, source_options
-from armconv.targets import DEFAULT_RELEASE, RELEASES
+from armconv.cli.options import BACKEND, PATH, source_options, target_option
 
 if TYPE_CHECKING:
     from armconv.api.checking import LayerVerdict, SupportReport
@@ -21,14 +20,7 @@ if TYPE_CHECKING:
 @click.argument("model", type=PATH)
 @click.argument("weights", type=PATH, required=False)
 @click.option("--backend", type=BACKEND, required=True, help="The backend that must run every layer.")
-@click.option(
-    "--target",
-    type=click.Choice(RELEASES),
-    default=DEFAULT_RELEASE,
-    metavar="RELEASE",
-    show_default=True,
-    help="The Arm NN release on the device.",
-)
+@target_option("The Arm NN release on the device")
 @click.option("--layers", "every_layer", is_flag=True, help="List the layers that pass, too.")
 @source_options
 @json_option

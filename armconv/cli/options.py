@@ -81,15 +81,17 @@ def source_options(command: F) -> F:
     )(command)
 
 
+def target_option(help: str = "The oldest Arm NN release that must load the file") -> Callable[[F], F]:
+    return click.option(
+        "--target",
+        type=click.Choice(RELEASES),
+        default=DEFAULT_RELEASE,
+        metavar="RELEASE",
+        show_default=True,
+        help=f"{help}, from {RELEASES[0]} on.",
+    )
+
+
 def target_options(command: F) -> F:
-    return together(
-        click.option(
-            "--target",
-            type=click.Choice(RELEASES),
-            default=DEFAULT_RELEASE,
-            metavar="RELEASE",
-            show_default=True,
-            help=f"The oldest Arm NN release that must load the file, from {RELEASES[0]} on.",
-        ),
-        click.option("--backend", type=BACKEND, help="Refuse unless this backend runs every layer."),
-    )(command)
+    backend = click.option("--backend", type=BACKEND, help="Refuse unless this backend runs every layer.")
+    return together(target_option(), backend)(command)

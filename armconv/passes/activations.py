@@ -73,7 +73,7 @@ def merge_linears(site: Site[kinds.Activation]) -> Replacement:
     if site.kind.function is not Function.Linear or x is site.x or shift or not _is_float32(site):
         return None
     product = slope * site.kind.a
-    if not 1e-30 < abs(product) < 1e30:
+    if not all(1e-15 < abs(factor) < 1e15 for factor in (slope, site.kind.a)):
         return None
     return arithmetic.linear(x, 1 if math.isclose(product, 1, rel_tol=1e-7) else product, site.kind.b)
 

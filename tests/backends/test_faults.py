@@ -115,9 +115,9 @@ def whole(x):
     return x.builder.constant(np.array([[1, 0], [4, 5], [0, 3], [2, 2]], np.int32))
 
 
-def q_lstm():
-    case = Draw("faults", DataType.QAsymmS8)
-    recurrent_cases.q_lstm(case, layers.QLstm, "projection")
+def drawn(function, dtype, *arguments):
+    case = Draw("faults", dtype)
+    function(case, *arguments)
     return case.finish().network
 
 
@@ -160,7 +160,15 @@ CASES = {
     "concat_in_place": Case(lambda x: shaping.concat([arithmetic.tanh(x), x * x], 3), engine=CPUACC),
     "pad_before_pointwise": Case(lambda x: conv(shaping.pad(x, SPATIAL_PADS), 1), engine=CPUACC),
     "squared_matrix": Case(lambda x: x.then(layers.BatchMatMul(transpose_y=True), x), engine=CPUACC),
-    "q_lstm": Case(q_lstm, None, CPUACC, refused=True),
+    "q_lstm": Case(
+        lambda: drawn(recurrent_cases.q_lstm, DataType.QAsymmS8, layers.QLstm, "projection"), None, CPUACC, refused=True
+    ),
+    "quantized_lstm": Case(
+        lambda: drawn(recurrent_cases.quantized_lstm, DataType.QAsymmU8, layers.QuantizedLstm),
+        None,
+        CPUACC,
+        refused=True,
+    ),
     "per_axis_dequantize": Case(
         arithmetic.dequantize, (TensorInfo((3, 2, 2, 3), DataType.QSymmS8, Quantization([1, 2, 3], axis=0)),), CPUACC
     ),

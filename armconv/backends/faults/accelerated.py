@@ -105,6 +105,11 @@ def per_axis_dequantize(site: Site[kinds.Dequantize]) -> Replacement:
     return dequantize_by_multiplying(site.x)
 
 
+@fault("CpuAcc's QuantizedLstm mixes up the columns of its weights.", kinds.QuantizedLstm, backends=ACCELERATED)
+def quantized_lstm(site: Site[Kind]) -> Replacement:
+    raise ConversionError("no backend computes QuantizedLstm as it is defined; use QLstm")
+
+
 def _channels_first(kind: Kind) -> bool | None:
     """The layout with which CpuAcc marks a layer's tensors, if any."""
     if isinstance(kind, kinds.ChannelShuffle):

@@ -13,7 +13,7 @@ from armconv.backends.types import in_float
 from armconv.errors import ConversionError
 from armconv.graph import DataType
 from armconv.layers import ActivationFunction, NormalizationChannel, NormalizationMethod
-from armconv.lowering import axes, logic
+from armconv.lowering import arithmetic, axes, logic
 from armconv.lowering.rewriting import Replacement, Site
 
 _CPU_REF = ("CpuRef",)
@@ -65,7 +65,9 @@ def _may_be_infinite(it: Facts) -> bool:
 def infinite_half_output(site: Site[kinds.Output]) -> Replacement:
     site.builder.note(f"{site.layer.name!r} is float16 in the source and float32 here, as it can be infinite.")
     cast = site.x.operands[0] if isinstance(site.x.kind, kinds.Reshape) else site.x
-    return cast.operands[0].reshape(site.x.shape)
+    # Scaling up and down again makes float32 overflow where float16 would.
+    overflowed = arithmetic.linear(arithmetic.linear(cast.operands[0], 2.0**112), 2.0**-112)
+    return overflowed.reshape(site.x.shape)
 
 
 @fault(

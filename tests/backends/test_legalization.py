@@ -1,0 +1,55 @@
+"""Any valid layer, in any configuration, is either refused or saved as something that the real Arm NN gets right."""
+
+import numpy as np
+import pytest
+
+import armconv
+from armconv import DataType
+from tests.layers.drawing import defined_outputs
+from tests.layers.table import ROWS
+
+# Of the valid configurations, the share that each engine must accept.
+LEAST_ACCEPTED = {
+    DataType.Float32: 0.75,
+    DataType.QAsymmS8: 0.75,
+    DataType.QAsymmU8: 0.75,
+    DataType.QSymmS16: 0.05,
+    DataType.Float16: 0.3,
+    DataType.Signed32: 0.05,
+    DataType.Boolean: 0.1,
+}
+
+
+def disagreement(case, actual):
+    if isinstance(actual, Exception):
+        return " ".join(str(actual).split())[-300:]
+    expected = armconv.run(case.network, case.feeds)
+    for name in defined_outputs(case):
+        want, got = expected[name].astype(float), actual[name].astype(float)
+        peak = np.abs(np.nan_to_num(want)).max(initial=1)
+        # CpuAcc multiplies quantized values in fixed point.
+        limit = {"float32": 1e-5 * peak, "float16": 4e-3 * peak, "int32": 0, "bool": 0}.get(
+            str(expected[name].dtype), 2
+        )
+        if want.shape != got.shape or not np.allclose(got, want, 0, limit, equal_nan=True):
+            return f"{name} is {got.ravel()[:6]}, not {want.ravel()[:6]}"
+    return None
+
+
+@pytest.mark.parametrize("dtype", LEAST_ACCEPTED, ids=lambda dtype: dtype.name)
+def test_saved_layers_are_right(dtype, real_engine, tmp_path, seed=0):
+    cases = [case for row in ROWS for case in row.draw(dtype, f"legal{seed}")]
+    saved = {}
+    for case in cases:
+        path = tmp_path / f"{case.name}.armnn"
+        try:
+            armconv.save(case.network, path, real_engine.release, backend=real_engine.backend)
+        except armconv.MismatchError:
+            raise
+        except armconv.ConversionError:
+            continue
+        saved[path] = case
+    results = real_engine.run_many({path: case.feeds for path, case in saved.items()})
+    verdicts = {case.name: disagreement(case, result) for case, result in zip(saved.values(), results, strict=True)}
+    assert {name: verdict for name, verdict in verdicts.items() if verdict} == {}
+    assert len(saved) >= LEAST_ACCEPTED[dtype] * len(cases)

@@ -1,0 +1,34 @@
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def test_the_wheel_holds_one_package_that_works_outside_the_checkout(tmp_path):
+    for name in ("armconv", "parsers", "serializer"):
+        shutil.copytree(ROOT / name, tmp_path / "source" / name, symlinks=True)
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, tmp_path / "source")
+    build = "from setuptools import build_meta; build_meta.build_wheel('..')"
+    subprocess.run([sys.executable, "-c", build], cwd=tmp_path / "source", check=True, capture_output=True)
+    (wheel,) = tmp_path.glob("*.whl")
+    zipfile.ZipFile(wheel).extractall(tmp_path / "site")
+    assert {path.name.split("-")[0] for path in (tmp_path / "site").iterdir()} == {"armconv"}
+    program = (
+        f"import armconv; armconv.convert({str(ROOT / 'examples/edges.onnx')!r}, 'out.armnn'); print(armconv.__file__)"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", program], cwd=tmp_path / "site", check=True, capture_output=True, text=True
+    )
+    assert done.stdout.startswith(str(tmp_path / "site"))
+
+
+def test_help_imports_no_heavy_library():
+    program = (
+        "import sys, atexit; atexit.register(lambda: print(*sys.modules, file=sys.stderr)); import armconv.__main__"
+    )
+    done = subprocess.run([sys.executable, "-c", program, "--help"], check=True, capture_output=True, text=True)
+    assert not {"numpy", "onnx", "tflite", "rich"} & set(done.stderr.split())
