@@ -15,6 +15,7 @@ from google.protobuf.message import DecodeError
 
 from armconv.errors import ConversionError
 from armconv.files import read_file
+from armconv.parsers.formats import check_downloaded
 
 # A message type whose contents do not matter, so that none of its fields counts as unknown.
 OPAQUE = "Opaque"
@@ -73,6 +74,7 @@ class Schema:
 
     def read(self, path: Path, what: str) -> Any:
         """Unknown fields are skipped; see `unknown_in_text` and `unknown_in_binary`."""
+        check_downloaded(path)
         text = is_text(path)
         root = self.root(text)
         try:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from armconv.errors import ConversionError
+from armconv.errors import ConversionError, require
 from armconv.lowering import Builder, Tensor
 from armconv.parsers.caffe.definition import Definition, find_files, read_layers
 from armconv.parsers.caffe.inputs import FEEDERS, is_constant_feeder, top_shape
@@ -113,6 +113,7 @@ class CaffeModel(SourceModel):
         return _name_unknown_fields(node.record.unknown_fields) if node.record.unknown_fields else None
 
     def lower(self, node: Node, inputs: Sequence[Tensor | None], builder: Builder) -> Sequence[Tensor | None]:
+        require(None not in inputs, "one of its bottoms has no name")
         return LAYERS.lower(node.operator, Layer(node.record.params, node.record.blobs, builder), inputs)
 
     def resolve(self, name: str) -> str:

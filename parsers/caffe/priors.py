@@ -19,7 +19,8 @@ def _box_sizes(p: Any) -> list[tuple[float, float]]:
     """The width and height of each prior of a cell."""
     require(p.min_size and len(p.max_size) in (0, len(p.min_size)), "it needs min_size, and as many or no max_size")
     require(max(len(p.min_size), len(p.aspect_ratio)) <= _MAX_SIZES, f"it may have {_MAX_SIZES} sizes and ratios")
-    require(min([*p.min_size, *p.max_size, *p.aspect_ratio]) > 0, "its sizes and ratios must be positive")
+    positive = all(0 < number < math.inf for number in (*p.min_size, *p.max_size, *p.aspect_ratio))
+    require(positive, "its sizes and ratios must be positive and finite")
     ratios = [1.0]
     for ratio in p.aspect_ratio:
         if all(abs(ratio - known) >= 1e-6 for known in ratios):
@@ -39,6 +40,8 @@ def prior_box(layer: Layer, features: Tensor, image: Tensor) -> Tensor:
     p = layer.params.prior_box_param
     require(features.rank == image.rank == 4, "its bottoms must have four axes")
     require(len(p.variance) in (0, 1, 4), f"it needs one or four of variance, not {len(p.variance)}")
+    finite = all(map(math.isfinite, (p.step, p.step_w, p.step_h, p.offset)))
+    require(finite and features.size and image.size, "its steps and offset must be finite, and its bottoms not empty")
     (rows, columns), halves = features.shape[2:], np.array(_box_sizes(p)) / 2
     check_size([rows, columns, len(halves), 8], itemsize=8)
     extent = np.array([p.img_w or p.img_size or image.shape[3], p.img_h or p.img_size or image.shape[2]])

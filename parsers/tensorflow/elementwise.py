@@ -149,7 +149,9 @@ def fake_quantize(op: Op, x: Tensor, minimum: Tensor, maximum: Tensor) -> Tensor
         return x * 0
     require((low < high).all(), "its min must be less than its max")
     steps = np.float32(2**bits - 1 - op.get("narrow_range", False))
-    scale, inverse = (high - low) / steps, steps / (high - low)
+    with np.errstate(all="ignore"):
+        scale, inverse = (high - low) / steps, steps / (high - low)
+    require(np.isfinite([scale, inverse]).all(), "its range is too wide or too narrow for float32")
     zero = np.clip(np.floor(-low / scale + np.float32(0.5)), 0, steps)
     bounded = arithmetic.minimum(arithmetic.maximum(x, -zero * scale), (steps - zero) * scale)
     return arithmetic.floor(bounded * inverse + 0.5) * x.like(scale)

@@ -59,6 +59,7 @@ class Op:
         self._read.add(name)
         value = self._attributes.get(name, default)
         require(value is not None, f"its attribute {name} is missing")
+        require(default is None or type(value) is type(default), f"its attribute {name} has the wrong type")
         return value
 
     def choice(self, name: str, *allowed: str) -> str:

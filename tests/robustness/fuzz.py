@@ -1,0 +1,165 @@
+"""Fuzzes one reader through the whole of `armconv.convert`, guided by coverage.
+
+    pip install atheris
+    python -m tests.robustness.fuzz READER FOLDER [SECONDS]
+
+READER is tflite, onnx, caffe, tensorflow or armnn. The first run fills FOLDER/READER/corpus with the models that the
+reader's own tests make; later runs go on from there. A finding is an exception other than a refusal, a mismatch, a
+warning, over 10 seconds of processor time, or over 4 GB. The first input of each kind goes to FOLDER/READER/findings,
+and the run goes on. With 0 seconds, the findings are tried again, and those that are cured are removed.
+"""
+
+import collections
+import hashlib
+import os
+import random
+import re
+import resource
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+MEMORY_BYTES = 4 << 30
+SECONDS_EACH = 10
+LARGEST_INPUT = 1 << 14
+
+
+def keep(corpus, data):
+    if len(data) <= LARGEST_INPUT:
+        Path(corpus, hashlib.sha1(data).hexdigest()).write_bytes(data)
+
+
+def pytest_configure():
+    """As a plugin of the reader's tests, keeps each model that they open, and the parts of those that they merge."""
+    from armconv.api import sources
+    from tests.onnx import models
+
+    corpus, read_source, merge = os.environ["FUZZ_CORPUS"], sources.read_source, models.merge
+
+    def keep_and_read(files, *arguments):
+        keep(corpus, files[0].read_bytes())
+        return read_source(files, *arguments)
+
+    def keep_and_merge(cases):
+        cases = list(cases)
+        for model, _ in cases:
+            keep(corpus, model.SerializeToString())
+        return merge(cases)
+
+    sources.read_source, models.merge = keep_and_read, keep_and_merge
+    models.check_model = lambda _, model, *__, **___: keep(corpus, model.SerializeToString())
+
+
+def fill(corpus, reader):
+    from tests.robustness.seeds import seeds
+
+    corpus.mkdir(parents=True)
+    for data in seeds(reader):
+        keep(corpus, data)
+    if reader != "armnn":
+        selection = ["-k", "not CpuRef and not CpuAcc and not 20.08 and not geometry", f"tests/{reader}"]
+        command = [sys.executable, "-m", "pytest", "-p", "tests.robustness.fuzz", *selection]
+        subprocess.run(command, env=os.environ | {"FUZZ_CORPUS": str(corpus)}, stdout=subprocess.DEVNULL)
+
+
+class TooSlow(Exception):
+    pass
+
+
+class Run:
+    def __init__(self, reader, folder, seconds):
+        self.reader, self.findings = reader, folder / "findings"
+        self.findings.mkdir(exist_ok=True)
+        self.scratch = tempfile.TemporaryDirectory()
+        self.counts = collections.Counter()
+        self.sound = []
+        self.seconds, self.start = seconds, None
+
+    def judge(self, data):
+        from tests.robustness.judging import judge
+
+        signal.setitimer(signal.ITIMER_PROF, SECONDS_EACH)
+        outcome, details = judge(self.reader, data, self.scratch.name)
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        return outcome, details
+
+    def try_input(self, data):
+        outcome, details = self.judge(data)
+        self.counts[outcome] += 1
+        if outcome == "converted" and not self.start:
+            self.sound.append(data)
+        if details and self.counts[outcome] == 1:
+            path = self.findings / re.sub(r"\W+", "_", outcome)[:100]
+            path.write_bytes(data)
+            path.with_suffix(".txt").write_text(details)
+        if self.start and time.monotonic() > self.start + self.seconds:
+            self.finish()
+
+    def retry_findings(self):
+        for path in sorted(self.findings.glob("*.txt")):
+            outcome, details = self.judge(path.with_suffix("").read_bytes())
+            self.counts[outcome] += 1
+            path.write_text(details)
+            if not details:
+                path.unlink()
+                path.with_suffix("").unlink()
+        self.finish()
+
+    def finish(self):
+        lines = [f"{self.reader}: {self.counts.total()} inputs, {time.process_time():.0f} s of processor time"]
+        sys.stdout.write(
+            "\n  ".join([*lines, *(f"{count} {name}" for name, count in self.counts.most_common())]) + "\n"
+        )
+        sys.stdout.flush()
+        self.scratch.cleanup()
+        # libFuzzer takes SystemExit for a crash.
+        os._exit(bool(self.counts.keys() - {"converted", "refused"}))
+
+
+def stop_slow_input(*_):
+    raise TooSlow
+
+
+def fuzz(run, corpus):
+    import atheris
+
+    from tests.robustness.mutating import mutate
+
+    def mutator(data, size, seed):
+        # The time counts from here, when the corpus has been read.
+        run.start = run.start or time.monotonic()
+        chance = random.Random(seed)
+        if chance.random() < 0.1:
+            return atheris.Mutate(data, size)
+        # The corpus fills up with models that are refused early, and those never reach the later stages.
+        data = chance.choice(run.sound) if chance.random() < 0.6 else data
+        return mutate(run.reader, data, chance.choice(run.sound), chance)[:size]
+
+    flags = [f"-max_len={LARGEST_INPUT}", "-rss_limit_mb=0", "-mutate_depth=2", f"-artifact_prefix={run.findings}/"]
+    atheris.Setup([sys.argv[0], str(corpus), *flags], run.try_input, custom_mutator=mutator)
+    atheris.Fuzz()
+
+
+def main(reader, folder, seconds="600"):
+    import atheris
+
+    folder = Path(folder, reader).resolve()
+    # Parsers are imported on demand, so the hook stays on.
+    with atheris.instrument_imports(include=["armconv"] if int(seconds) else ["nothing"], enable_loader_override=False):
+        if not (folder / "corpus").exists():
+            fill(folder / "corpus", reader)
+        resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
+        signal.signal(signal.SIGPROF, stop_slow_input)
+        import tests.robustness.judging  # noqa: F401
+
+        run = Run(reader, folder, int(seconds))
+        fuzz(run, folder / "corpus") if int(seconds) else run.retry_findings()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
