@@ -5,6 +5,8 @@ from __future__ import annotations
 import dataclasses
 import shlex
 
+import numpy as np
+
 from armconv import layers as kinds
 from armconv.errors import MALFORMED, Blocker, ConversionError, require
 from armconv.graph import DataType, Network, SourceOperator, TensorInfo, names
@@ -15,6 +17,8 @@ from armconv.parsers.shapes import given_shapes, pin_shape
 from armconv.parsers.source import Node, ParseOptions, SourceModel
 
 
+# A model may hold infinities and NaNs, and computing with them is no cause for a warning.
+@np.errstate(all="ignore")
 def build_network(model: SourceModel, options: ParseOptions) -> Network:
     try:
         return _Walk(model, options).build()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import math
+import re
 import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -102,6 +103,10 @@ def _archive(samples: Sequence[Mapping[str, Array]]) -> memoryview:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, first in samples[0].items():
-            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w") as member:
+            # A name such as ../x or /x must not unpack outside its folder.
+            key = re.sub(r"(?<![^/\\])\.\.(?![^/\\])|^[/\\]", "_", name)
+            while key != name and (key in samples[0] or f"{key}.npy" in archive.NameToInfo):
+                key += "_"
+            with archive.open(zipfile.ZipInfo(f"{key}.npy"), "w") as member:
                 np.save(member, np.stack([sample[name] for sample in samples]) if len(samples) > 1 else first)
     return buffer.getbuffer()

@@ -91,7 +91,10 @@ class Commands(click.Group):
         arguments = sys.argv[1:] if args is None else list(args)
         error = _failure_of(functools.partial(super().main, arguments, *rest, **settings))
         if "--json" in arguments:
-            _print_error_document(error)
+            try:
+                _print_error_document(error)
+            except OSError:
+                _discard_output()
         sys.exit(error.exit_status)
 
 
@@ -122,7 +125,11 @@ def _failure_of(main: Callable[..., int | None]) -> ArmconvError:
     except OSError as failure:
         error = ArmconvError(f"{failure.filename or 'standard output'}: {failure.strerror}")
         if failure.filename is None:
-            # Python flushes standard output as it exits, which would fail again.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            _discard_output()
     print_error(error)
     return error
+
+
+def _discard_output() -> None:
+    """Python flushes standard output as it exits, which would fail again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

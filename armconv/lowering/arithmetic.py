@@ -169,8 +169,7 @@ def sin(x: Tensor) -> Tensor:
 
 
 def cos(x: Tensor) -> Tensor:
-    """By the half angle, which unlike adding a quarter turn loses nothing on large arguments."""
-    return x.like(np.cos(x.value)) if x.is_constant else linear(square(sin(linear(x, 0.5))), -2, 1)
+    return x.like(np.cos(x.value)) if x.is_constant else sin(linear(x, 1, math.pi / 2))
 
 
 def power(x: Tensor, exponent: Operand) -> Tensor:

@@ -40,7 +40,7 @@ def keeps_order(shape: Sequence[int], axes: Sequence[int]) -> bool:
 def slicing_kind(ranges: Sequence[range]) -> kinds.Slice | kinds.StridedSlice:
     sizes = tuple(map(len, ranges))
     if not all(sizes) or all(kept.step == 1 or len(kept) == 1 for kept in ranges):
-        return kinds.Slice(tuple(kept.start if kept else 0 for kept in ranges), sizes)
+        return kinds.Slice(tuple(kept.start if all(sizes) else 0 for kept in ranges), sizes)
     steps = tuple(kept.step if len(kept) > 1 else 1 for kept in ranges)
     ends = [kept[-1] + (1 if step > 0 else -1) for kept, step in zip(ranges, steps, strict=True)]
     # An end of -1 would mean the last element, so running down to index 0 takes the mask.

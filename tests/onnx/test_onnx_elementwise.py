@@ -36,7 +36,7 @@ def test_functions_of_one_tensor(engine):
 
 def test_circular_functions(engine):
     # Compute Library's own sine is only good to 4e-6, and the cosine is made of it.
-    tolerance = 2e-5 if engine.backend == "CpuAcc" else 2e-6
+    tolerance = 5e-6 if engine.backend == "CpuAcc" else 2e-6
     check_model(engine, *merge([single("Sin", WIDE), single("Cos", WIDE), single("Tan", UNIT)]), tolerance)
 
 

@@ -1,0 +1,189 @@
+"""Measures armconv beside its yardsticks, and prints the ratios: python -m benchmarks.speed [PART...]
+
+Run it from the checkout on an idle machine, with the test extra, Arm NN 23.08 and the shared models.
+"""
+
+import argparse
+import functools
+import multiprocessing
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from tests.oracle import armnn_oracle
+
+ARMCONV = str(Path(sys.executable).with_name("armconv"))
+SHARED = Path(__file__).resolve().parents[2] / "shared/models"
+
+
+class Cost(NamedTuple):
+    seconds: float
+    peak_bytes: int
+
+
+class Row(NamedTuple):
+    work: str
+    ours: float
+    theirs: float
+    unit: str
+    target: float
+    at_least: bool = False
+
+    def __str__(self) -> str:
+        ratio = self.theirs / self.ours if self.at_least else self.ours / self.theirs
+        met = ratio >= self.target if self.at_least else ratio <= self.target
+        figures = f"{self.ours:.3g} {self.unit} | {self.theirs:.3g} {self.unit} | {ratio:.2f}"
+        target = f"{'at least' if self.at_least else 'at most'} {self.target:g}"
+        return f"| {self.work} | {figures} | {target} | {'yes' if met else 'NO'} |"
+
+
+def cost_of(*command: object) -> Cost:
+    start = time.perf_counter()
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = status
+    if status:
+        sys.exit(f"failed: {command}")
+    return Cost(time.perf_counter() - start, usage.ru_maxrss * 1024)
+
+
+def best_of(repeats: int, *commands: list[object]) -> list[Cost]:
+    """Each command's quickest run. They take turns, so that a slow moment hits them alike."""
+    return list(map(min, zip(*([cost_of(*command) for command in commands] for _ in range(repeats)), strict=True)))
+
+
+def quickest(work: Callable[[], object], repeats: int) -> float:
+    def once() -> float:
+        start = time.perf_counter()
+        work()
+        return time.perf_counter() - start
+
+    return min(once() for _ in range(repeats))
+
+
+def _make(builder: str, *arguments: object) -> None:
+    from benchmarks import models
+
+    getattr(models, builder)(*arguments)
+
+
+def made(path: Path, builder: str, *arguments: object) -> Path:
+    """In a process of its own, since a child's peak memory starts from its parent's."""
+    if not path.exists():
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            pool.apply(_make, (builder, path, *arguments))
+    return path
+
+
+def large(options: argparse.Namespace) -> Iterator[Row]:
+    convert, out = [ARMCONV, "convert", "--no-check", "-o"], options.scratch / "large.armnn"
+    model = made(options.scratch / "dense.tflite", "dense_tflite")
+    ours, theirs = best_of(3, [*convert, out, model], [armnn_oracle.HOME / "23.08/run", "convert", model, out])
+    yield Row("420 MB TFLite: time, against Arm NN's converter", ours.seconds, theirs.seconds, "s", 0.5)
+    yield Row("420 MB TFLite: peak memory, against the same", ours.peak_bytes / 1e9, theirs.peak_bytes / 1e9, "GB", 0.7)
+    for name, file in (("ONNX", "dense.onnx"), ("Caffe", "dense.caffemodel")):
+        model = made(options.scratch / file, f"dense_{name.lower()}")
+        peak = cost_of(*convert, out, model).peak_bytes
+        yield Row(f"420 MB {name}: peak memory, against its size", peak / 1e9, model.stat().st_size / 1e9, "GB", 3)
+
+
+def start(options: argparse.Namespace) -> Iterator[Row]:
+    convert = [
+        ARMCONV,
+        "convert",
+        "--no-check",
+        SHARED / "tflite/resnet8_float.tflite",
+        "-o",
+        options.scratch / "r.armnn",
+    ]
+    imports, small, usage = best_of(
+        10, [sys.executable, "-c", "import click, flatbuffers, numpy, tflite"], convert, [ARMCONV, "--help"]
+    )
+    yield Row("convert resnet8_float, against importing its libraries", small.seconds, imports.seconds, "s", 2.5)
+    yield Row("`--help`, against the same", usage.seconds, imports.seconds, "s", 1)
+
+
+def scaling(options: argparse.Namespace) -> Iterator[Row]:
+    files = [made(options.scratch / f"{count}.onnx", "residual_onnx", count) for count in (20_000, 2_000)]
+    many, few = best_of(2, *([ARMCONV, "convert", file] for file in files))
+    yield Row("convert 20,000 ONNX nodes, against 2,000", many.seconds, few.seconds, "s", 11)
+
+
+def batch(options: argparse.Namespace) -> Iterator[Row]:
+    def seconds(jobs: int) -> float:
+        shutil.rmtree(options.scratch / "batch", ignore_errors=True)
+        return cost_of(ARMCONV, "batch", SHARED / "tflite", "-o", options.scratch / "batch", "--jobs", jobs).seconds
+
+    two, one = map(min, zip(*((seconds(2), seconds(1)) for _ in range(2)), strict=True))
+    yield Row("`batch --jobs 2` on the 25 TFLite models: speed-up over `--jobs 1`", two, one, "s", 1.6, at_least=True)
+
+
+def _converted(source: Path, out: Path, **settings: object) -> tuple[Callable[[], object], dict[str, object]]:
+    """One inference of the converted model on the reference runtime, and its inputs."""
+    import armconv
+    from armconv.verification.samples import SampleOptions, load_samples
+
+    armconv.convert(source, out, check=False, **settings)
+    network = armconv.load(out)
+    feeds = load_samples(network, SampleOptions())[0]
+    return functools.partial(armconv.run, network, feeds), feeds
+
+
+def cpuref(options: argparse.Namespace) -> Iterator[Row]:
+    out, ours, theirs = options.scratch / "model.armnn", [], []
+    for name in ("deeplabv3_float", "slimnet_float", "prisma_int8", "mobilenet_v2_torch_int8"):
+        infer, feeds = _converted(SHARED / f"tflite/{name}.tflite", out)
+        ours.append(quickest(infer, 5))
+        theirs.append(armnn_oracle.run(out, feeds).infer_seconds)
+    means = map(statistics.geometric_mean, (ours, theirs))
+    yield Row("inference, geometric mean of four models: speed-up over CpuRef", *means, "s", 30, at_least=True)
+
+
+def onnx_runtime(options: argparse.Namespace) -> Iterator[Row]:
+    import onnxruntime
+
+    for name, path, dims in (
+        ("ResNet-50", options.resnet50, {}),
+        ("MiniLM, 128 tokens", options.minilm, {"sequence_length": 128}),
+    ):
+        if path is None:
+            print(f"{name} is left out: give its file.", file=sys.stderr)
+            continue
+        infer, feeds = _converted(path, options.scratch / "model.armnn", dims=dims)
+        ours = quickest(infer, 20)
+        settings = onnxruntime.SessionOptions()
+        settings.intra_op_num_threads = int(os.environ.get("OPENBLAS_NUM_THREADS", os.cpu_count()))
+        session = onnxruntime.InferenceSession(path, settings)
+        wide = {key: value.astype("int64") if value.dtype.kind == "i" else value for key, value in feeds.items()}
+        theirs = quickest(functools.partial(session.run, None, wide), 20)
+        del session
+        yield Row(f"inference of {name}, against ONNX Runtime", ours * 1e3, theirs * 1e3, "ms", 3)
+
+
+PARTS = {part.__name__: part for part in (large, start, scaling, batch, cpuref, onnx_runtime)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; by default all")
+    parser.add_argument("--resnet50", type=Path, help="microsoft/resnet-50, exported with torch.onnx.export")
+    parser.add_argument("--minilm", type=Path, help="onnx/model.onnx of Xenova/all-MiniLM-L6-v2")
+    parser.add_argument("--scratch", type=Path, help="keep the generated models here, for the next run")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        options.scratch = options.scratch or Path(scratch)
+        print("| Work | armconv | Yardstick | Ratio | Target | Met |\n| --- | --- | --- | --- | --- | --- |")
+        for name in options.parts or PARTS:
+            for row in PARTS[name](options):
+                print(row, flush=True)
+
+
+if __name__ == "__main__":
+    main()
