@@ -11,7 +11,7 @@ from armconv.graph import Array, DataType, Kind, Shape, TensorInfo
 from armconv.graph.kind import expect
 from armconv.kernels import Pads
 from armconv.kernels.convolution import convolve, convolve_depthwise, convolve_transposed
-from armconv.layers.rules import DataLayout, expect_rank, expect_shape
+from armconv.layers.rules import DataLayout, expect_numbers, expect_rank, expect_shape
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,8 @@ class Weighted(Kind):
         raise NotImplementedError
 
     def check_parameters(self, x: TensorInfo, weights: TensorInfo, bias: TensorInfo | None) -> None:
-        if weights.dtype.is_quantized != x.dtype.is_quantized or (x.dtype.is_float and weights.dtype is not x.dtype):
+        expect_numbers(x)
+        if not (weights.dtype.is_quantized if x.dtype.is_quantized else weights.dtype is x.dtype):
             raise ValidationError(f"{weights.dtype.name} weights do not go with a {x.dtype.name} input")
         if weights.quantization.axis not in (None, self.weights_output_axis):
             raise ValidationError(f"its weights must be quantized along axis {self.weights_output_axis}: {weights}")

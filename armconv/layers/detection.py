@@ -10,7 +10,7 @@ import numpy as np
 from armconv.graph import Array, Kind, TensorInfo
 from armconv.graph.kind import expect
 from armconv.kernels.detection import decode_boxes, suppress
-from armconv.layers.rules import expect_rank, expect_shape
+from armconv.layers.rules import expect_rank, expect_real, expect_shape
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class DetectionPostProcess(Kind):
         return self.max_detections * self.max_classes_per_detection
 
     def infer(self, boxes: TensorInfo, scores: TensorInfo, anchors: TensorInfo) -> Sequence[TensorInfo]:
+        expect_real(boxes, scores, anchors)
         expect_rank(boxes, 3, role="boxes")
         count = boxes.shape[1]
         expect_shape(boxes, [1, count, 4], "boxes")

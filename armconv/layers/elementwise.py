@@ -8,10 +8,11 @@ from enum import IntEnum
 
 import numpy as np
 
+from armconv.errors import require
 from armconv.graph import Array, DataType, Kind, TensorInfo
 from armconv.graph.kind import expect
 from armconv.kernels.special import erf, sigmoid
-from armconv.layers.rules import broadcast_shapes, expect_same_type
+from armconv.layers.rules import broadcast_shapes, expect_numbers, expect_same_type
 
 
 class ActivationFunction(IntEnum):
@@ -151,6 +152,10 @@ class Activation(Elementwise):
             return self.b, self.a
         return (0.0, np.inf) if self.function is ActivationFunction.ReLu else None
 
+    def infer(self, x: TensorInfo) -> TensorInfo:
+        expect_numbers(x)
+        return x
+
     def compute(self, x: Array) -> Array:
         return _ACTIVATIONS[self.function](x, float(self.a), float(self.b))
 
@@ -179,10 +184,12 @@ class ElementwiseBinary(Broadcasting):
     operation: BinaryOperation
 
     def infer(self, a: TensorInfo, b: TensorInfo) -> TensorInfo:
-        expect(a.dtype is not DataType.Boolean, "arithmetic does not take Boolean")
+        expect_numbers(a)
         return super().infer(a, b)
 
     def compute(self, a: Array, b: Array) -> Array:
+        if self.operation in (BinaryOperation.Div, BinaryOperation.FloorDiv) and b.dtype.kind == "i":
+            require(b.all(), "an integer is divided by zero")
         return _BINARY[self.operation](a, b)
 
 
@@ -214,6 +221,10 @@ class Prelu(Broadcasting):
     @property
     def input_names(self) -> Sequence[str]:
         return ("input", "alpha")
+
+    def infer(self, a: TensorInfo, b: TensorInfo) -> TensorInfo:
+        expect_numbers(a)
+        return super().infer(a, b)
 
     def compute(self, x: Array, alpha: Array) -> Array:
         return np.asarray(np.maximum(x, 0) + alpha * np.minimum(x, 0))

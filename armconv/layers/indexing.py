@@ -11,7 +11,7 @@ import numpy as np
 from armconv.errors import require
 from armconv.graph import Array, Kind, TensorInfo
 from armconv.graph.kind import expect
-from armconv.layers.rules import expect_same_type, expect_shape, normalize_axis, replace_at
+from armconv.layers.rules import expect_numbers, expect_same_type, expect_shape, normalize_axis, replace_at
 
 
 class ScatterNdFunction(IntEnum):
@@ -94,6 +94,8 @@ class ScatterNd(Kind):
         expect(not self.axis_enabled, "Arm NN does not define scattering along an axis")
         data = data if self.input_enabled else updates.with_shape(self.shape)
         expect_same_type(data, updates)
+        if self.function is ScatterNdFunction.Sub:
+            expect_numbers(data)
         expect_shape(updates, GatherNd().infer(data, indices).shape, "updates")
         return data
 

@@ -12,7 +12,7 @@ from armconv.graph import Array, Kind, Shape, TensorInfo
 from armconv.graph.kind import expect
 from armconv.kernels.special import adjugate
 from armconv.layers.convolution import Weighted
-from armconv.layers.rules import DataLayout, broadcast_shapes, expect_rank, expect_same_type
+from armconv.layers.rules import DataLayout, broadcast_shapes, expect_numbers, expect_rank, expect_same_type
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,7 @@ class BatchMatMul(Kind):
         return (*shape[:-2], shape[-1], shape[-2]) if transpose else shape
 
     def infer(self, x: TensorInfo, y: TensorInfo) -> TensorInfo:
+        expect_numbers(x)
         expect_same_type(x, y)
         expect(self.layout_x.channels_first == self.layout_y.channels_first, "its operands' layouts must agree")
         left = self._operand_shape(x, self.transpose_x, self.adjoint_x)

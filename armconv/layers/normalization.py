@@ -12,7 +12,7 @@ from armconv.errors import require
 from armconv.graph import Array, Kind, TensorInfo
 from armconv.graph.kind import expect
 from armconv.kernels.pooling import reduce_windows
-from armconv.layers.rules import DataLayout, expect_rank, expect_shape, normalize_axis
+from armconv.layers.rules import DataLayout, expect_rank, expect_real, expect_shape, normalize_axis
 
 
 class NormalizationChannel(IntEnum):
@@ -35,6 +35,7 @@ class BatchNormalization(Kind):
         return ("input", "mean", "variance", "beta", "gamma")
 
     def infer(self, x: TensorInfo, *statistics: TensorInfo) -> TensorInfo:
+        expect_real(x, *statistics)
         expect_rank(x, 4)
         for role, info in zip(self.input_names[1:], statistics, strict=True):
             expect_shape(info, [self.layout.split(x)[2]], role)
@@ -53,6 +54,7 @@ class InstanceNormalization(Kind):
     layout: DataLayout = DataLayout.NHWC
 
     def infer(self, x: TensorInfo) -> TensorInfo:
+        expect_real(x)
         expect_rank(x, 4)
         return x
 
@@ -70,6 +72,7 @@ class L2Normalization(Kind):
     layout: DataLayout = DataLayout.NHWC
 
     def infer(self, x: TensorInfo) -> TensorInfo:
+        expect_real(x)
         expect_rank(x, *((3, 4) if self.layout.channels_first else (1, 2, 3, 4)))
         return x
 
@@ -91,6 +94,7 @@ class Normalization(Kind):
     layout: DataLayout = DataLayout.NHWC
 
     def infer(self, x: TensorInfo) -> TensorInfo:
+        expect_real(x)
         expect_rank(x, 4)
         expect(self.size > 0 and self.size % 2, f"its window must have an odd size, not {self.size}")
         return x
@@ -113,6 +117,7 @@ class Exponential(Kind):
     beta: float = 1.0
 
     def infer(self, x: TensorInfo) -> TensorInfo:
+        expect_real(x)
         normalize_axis(self.axis, x.rank)
         return x
 

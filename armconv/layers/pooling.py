@@ -12,7 +12,7 @@ from armconv.graph import Array, Kind, Shape, TensorInfo
 from armconv.graph.kind import expect
 from armconv.kernels import Pads
 from armconv.kernels.pooling import cells_per_window, reduce_windows
-from armconv.layers.rules import DataLayout
+from armconv.layers.rules import DataLayout, expect_real
 
 
 class PoolingAlgorithm(IntEnum):
@@ -57,6 +57,7 @@ class Pooling(Kind):
         return counts
 
     def infer(self, x: TensorInfo) -> TensorInfo:
+        expect_real(x)
         expect(self.layout.rank == self.rank, f"{self.layout.name} is no layout for it")
         batch, spatial, channels = self.layout.split(x)
         counts = {len(self.size), len(self.strides), len(self.pads)}

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from armconv.errors import require
 from armconv.graph import Array, DataType, Kind, Quantization, Shape, TensorInfo
 from armconv.graph.kind import expect
-from armconv.layers.rules import expect_one_per_axis, inverse_permutation, replace_at
+from armconv.layers.rules import expect_one_per_axis, inverse_permutation, normalize_axis, replace_at
 
 
 def _with_scales_on(x: TensorInfo, shape: Sequence[int], axis: int) -> TensorInfo:
@@ -109,4 +110,6 @@ class ReverseV2(Kind):
         return x
 
     def compute(self, x: Array, axes: Array) -> Array:
-        return np.flip(x, tuple(axes.tolist()))
+        flipped = {normalize_axis(axis, x.ndim) for axis in axes.tolist()}
+        require(len(flipped) == axes.size, f"its axes {axes.tolist()} name one axis twice")
+        return np.flip(x, tuple(flipped))

@@ -11,7 +11,7 @@ import numpy as np
 from armconv.graph import Array, Kind, TensorInfo
 from armconv.kernels.special import sigmoid
 from armconv.layers.elementwise import Activation, ActivationFunction
-from armconv.layers.rules import expect_rank, expect_shape
+from armconv.layers.rules import expect_rank, expect_real, expect_shape
 
 LAYER_NORM_EPSILON = 1e-8
 GATES = ("input", "forget", "cell", "output")
@@ -129,6 +129,7 @@ class Lstm(FloatLstm):
 
     def infer(self, x: TensorInfo, hidden: TensorInfo, cell: TensorInfo, *weights: TensorInfo) -> Sequence[TensorInfo]:
         expect_rank(x, 2)
+        expect_real(x, hidden, cell, *weights)
         self.check_shapes(x.shape[0], x.shape[1], hidden, cell, weights)
         return cell.with_shape([x.shape[0], len(self.gates) * cell.shape[1]]), hidden, cell, hidden
 
@@ -149,6 +150,7 @@ class UnidirectionalSequenceLstm(FloatLstm):
 
     def infer(self, x: TensorInfo, hidden: TensorInfo, cell: TensorInfo, *weights: TensorInfo) -> Sequence[TensorInfo]:
         expect_rank(x, 3)
+        expect_real(x, hidden, cell, *weights)
         self.check_shapes(x.shape[self.time_major], x.shape[2], hidden, cell, weights)
         return hidden, cell, x.with_shape([*x.shape[:2], hidden.shape[1]])
 

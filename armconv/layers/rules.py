@@ -7,7 +7,7 @@ from enum import IntEnum
 from typing import TypeVar
 
 from armconv.errors import ValidationError
-from armconv.graph import Array, Shape, TensorInfo
+from armconv.graph import Array, DataType, Shape, TensorInfo
 from armconv.graph.kind import expect
 
 T = TypeVar("T")
@@ -60,6 +60,16 @@ def expect_shape(info: TensorInfo, shape: Sequence[int], role: str) -> None:
 def expect_same_type(*infos: TensorInfo) -> None:
     if any(info.dtype is not infos[0].dtype for info in infos):
         raise ValidationError(f"its inputs must have one type, but are {', '.join(map(str, infos))}")
+
+
+def expect_real(*infos: TensorInfo) -> None:
+    for info in infos:
+        if not info.dtype.is_float and not info.is_scaled:
+            raise ValidationError(f"it takes float or quantized values, not {info.dtype.name}")
+
+
+def expect_numbers(info: TensorInfo) -> None:
+    expect(info.dtype is not DataType.Boolean, "arithmetic does not take Boolean")
 
 
 def expect_one_per_axis(info: TensorInfo, **fields: Sequence[object]) -> None:

@@ -12,7 +12,7 @@ from armconv.graph import Array, Kind, Shape, TensorInfo
 from armconv.graph.kind import expect
 from armconv.kernels import Pads
 from armconv.kernels.special import round_half_away
-from armconv.layers.rules import DataLayout, expect_rank
+from armconv.layers.rules import DataLayout, expect_rank, expect_real
 
 
 class ResizeMethod(IntEnum):
@@ -30,6 +30,8 @@ class Resize(Kind):
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         expect_rank(x, 4)
+        if self.method is ResizeMethod.Bilinear:
+            expect_real(x)
         batch, _, channels = self.layout.split(x)
         expect(len(self.size) == 2 and min(self.size) > 0, f"{list(self.size)} is no height and width")
         expect(not (self.align_corners and self.half_pixel_centers), "it cannot align corners and pixel centres too")

@@ -13,6 +13,7 @@ from google.protobuf import json_format, message, text_format
 from armconv.errors import ConversionError, require
 from armconv.files import read_file
 from armconv.graph import Array
+from armconv.parsers.formats import check_downloaded
 from armconv.parsers.onnx.tensors import external_file, read_tensor
 
 _MAX_TEXT_NESTING = 100
@@ -74,13 +75,16 @@ def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
 
 
 def external_files(model: onnx.ModelProto, path: Path) -> list[Path]:
-    """Each is checked to exist."""
+    """Each is checked to exist, and to be no failed download."""
     tensors = [*model.graph.initializer, *_tensors_in(model.graph.node)]
     tensors += [tensor for function in model.functions for tensor in _tensors_in(function.node)]
     by_location = {
         entry.value: tensor for tensor in tensors for entry in tensor.external_data if entry.key == "location"
     }
-    return [file for tensor in by_location.values() if (file := external_file(tensor, path))]
+    files = [file for tensor in by_location.values() if (file := external_file(tensor, path))]
+    for file in files:
+        check_downloaded(file)
+    return files
 
 
 def _tensors_in(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:

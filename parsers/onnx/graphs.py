@@ -24,6 +24,15 @@ from armconv.parsers.onnx.tensors import PACKED_TYPES, SHORT_INTEGERS, StoredTen
 
 MAX_DEPTH = 32
 MAX_EXPANDED_NODES = 200_000
+# What an attribute of each type is decoded to. Those that ONNX has no schema for are checked by this.
+_DECODED: dict[int, type] = {
+    AttributeProto.INT: int,
+    AttributeProto.FLOAT: float,
+    AttributeProto.STRING: str,
+    AttributeProto.TENSOR: Tensor,
+    AttributeProto.GRAPH: functools.partial,
+    **dict.fromkeys((AttributeProto.INTS, AttributeProto.FLOATS, AttributeProto.STRINGS), tuple),
+}
 _DATA_DEPENDENT = ("NonMaxSuppression", "NonZero", "Unique")
 _TAKE_PACKED = ("DequantizeLinear", "Identity", "QuantizeLinear")
 _RANDOM = ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
@@ -131,7 +140,8 @@ class Operators:
             if key in known and attribute.type != int(known[key].type):
                 return f"the attribute {key!r} must be of the type {known[key].type.name}"
         if handler := find_handler(domain, name, scope.opsets[domain]):
-            return handler.attribute_problem(attributes)
+            unchecked = {key: _DECODED.get(value.type, object) for key, value in attributes.items() if key not in known}
+            return handler.attribute_problem(attributes) or handler.type_problem(unchecked)
         if schema is None:
             return f"armconv knows no such operator in opset {scope.opsets[domain]} of {domain or 'ai.onnx'!r}"
         if _is_function(schema) or (may_be_constant and name in MAX_FOLDED_ELEMENTS):

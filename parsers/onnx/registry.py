@@ -14,10 +14,12 @@ quantization. Other integers are Signed32, or Signed64 while they are constant.
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from types import UnionType
+from typing import Any, TypeAlias, TypeVar, get_args, get_origin, get_type_hints
 
 from armconv.errors import require
 from armconv.lowering import Builder, Tensor
@@ -65,6 +67,19 @@ class Handler:
             if required and name not in names
         ]
         return "; ".join(problems) or None
+
+    def type_problem(self, classes: Mapping[str, type]) -> str | None:
+        """Compares the classes that attributes would arrive as with the function's annotations."""
+        for name, decoded in classes.items():
+            hint = self._hints[name]
+            choices = get_args(hint) if isinstance(hint, UnionType) else (hint,)
+            if not any(issubclass(decoded, get_origin(choice) or choice) for choice in choices):
+                return f"the attribute {name!r} has the wrong type"
+        return None
+
+    @functools.cached_property
+    def _hints(self) -> dict[str, Any]:
+        return get_type_hints(self._function)
 
     def __call__(self, op: Op, inputs: Sequence[Value], attributes: Mapping[str, Any]) -> Sequence[Value]:
         given = list(inputs)

@@ -18,6 +18,8 @@ def judge(reader, data, folder):
     options = _OPTIONS[zlib.crc32(data) % len(_OPTIONS)]
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
+        # Of a bad escape in a string. Python shows these to nobody.
+        warnings.filterwarnings("ignore", category=DeprecationWarning, module="google.protobuf")
         try:
             armconv.convert(source, Path(folder, "out.armnn"), **options)
             outcome = "converted"

@@ -99,8 +99,9 @@ def _places(node, label=""):
         node = node if isinstance(node, dict) else {} if isinstance(node, enum.Enum) else getattr(node, "__dict__", {})
         keys = [key for key in node if node[key] is not None]
     for key in keys:
-        if isinstance(_get(node, key), tuple) or getattr(_get(node, key), "dtype", np.uint8) != np.uint8:
-            node[key] = np.asarray(node[key]).tolist()
+        value = _get(node, key)
+        if isinstance(value, tuple) or (isinstance(value, np.ndarray) and value.dtype != np.uint8):
+            node[key] = np.asarray(value).tolist()
         name = f"{label}[]" if isinstance(key, int) else key
         yield name, node, key
         yield from _places(_get(node, key), name)
