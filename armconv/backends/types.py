@@ -40,6 +40,9 @@ def in_float(site: Site[Any]) -> list[Tensor]:
 def compute_in_float(site: Site[Kind]) -> Replacement:
     if not site.inputs or site.x.dtype is DataType.Float32 or isinstance(site.kind, _NOT_WRAPPED):
         return None
+    # A power soon outgrows the integers that float32 holds.
+    if site.x.dtype.is_integer and site.kind == kinds.ElementwiseBinary(kinds.BinaryOperation.Power):
+        return None
     if (backend := refusing_backend(site.layer, site.target)) is None:
         return None
     if site.x.dtype.is_quantized and not isinstance(site.kind, kinds.DetectionPostProcess):

@@ -8,6 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import onnxruntime
 import pytest
 
 import armconv
@@ -58,7 +60,9 @@ def test_the_cpp_of_the_readme_runs_the_example_on_arm_nn(clone, cpuref):
     armconv.convert("examples/edges.onnx", "edges.armnn")
     launcher = (home / "run").read_text().replace(str(home / "runner"), "./classify")
     printed = subprocess.run(["sh", "-c", launcher, "sh", "edges.armnn"], check=True, capture_output=True, text=True)
-    assert float(re.search(r"horizontal ([\d.]+)", printed.stdout)[1]) > 0.99
+    stripes = (np.arange(256, dtype=np.float32) // 64 % 2).reshape(1, 1, 16, 16)
+    (expected,) = onnxruntime.InferenceSession("examples/edges.onnx").run(None, {"picture": stripes})
+    assert list(map(float, re.findall(r"al ([\d.]+)", printed.stdout))) == pytest.approx(expected[0], abs=1e-5)
 
 
 def test_the_python_examples_run(clone):

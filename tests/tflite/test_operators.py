@@ -23,8 +23,6 @@ from tests.tflite.recurrent_cases import lstm_parameters, lstm_states
 
 LABELS = [f"{number}-{label(each)}" for number, each in enumerate(CASES)]
 NUMBERS = {id(each): number for number, each in enumerate(CASES)}
-# CpuAcc's sine is a polynomial that is off by up to 4e-6 near its peak, and 1 - 2 * sin(x / 2) ** 2 quadruples that.
-CPUACC_COSINE_ERROR = 4 * 4e-6
 draw = Draw(4)
 
 
@@ -86,8 +84,7 @@ def test_on_cpuacc(part, cpuacc, tmp_path):
     for name, expected in run_litert(tmp_path / "model.tflite", model.feeds).items():
         each = owners[name]
         steps = max(each.steps, expected.dtype in (np.int8, np.uint8))
-        tolerance = CPUACC_COSINE_ERROR if each.operator == "COS" else each.tolerance
-        assert_close(actual[name], expected, tolerance, steps, label(each))
+        assert_close(actual[name], expected, each.tolerance, steps, label(each))
 
 
 def test_a_float_sequence_lstm_stays_one_layer(tmp_path):

@@ -110,6 +110,23 @@ def quantized_lstm(site: Site[Kind]) -> Replacement:
     raise ConversionError("no backend computes QuantizedLstm as it is defined; use QLstm")
 
 
+def _reshapes_16_bits(it: Facts) -> bool:
+    """Optimize removes a Reshape that is not next to a binding."""
+    bound = any(isinstance(other.kind, kinds.Input | kinds.Output) for other in (producer(it), *it.layer.consumers))
+    return bound and it.x.dtype is DataType.QSymmS16
+
+
+@fault(
+    "CpuAcc accepts a QSymmS16 Reshape, and fails when it runs.",
+    kinds.Reshape,
+    when=_reshapes_16_bits,
+    backends=ACCELERATED,
+    late=True,
+)
+def reshape_16_bits(site: Site[kinds.Reshape]) -> Replacement:
+    return in_float(site)
+
+
 def _channels_first(kind: Kind) -> bool | None:
     """The layout with which CpuAcc marks a layer's tensors, if any."""
     if isinstance(kind, kinds.ChannelShuffle):

@@ -86,15 +86,16 @@ def substitute_pooling(site: Site[Pooling]) -> Replacement:
         return site.rebuild(kind=dataclasses.replace(kind, strides=kind.layout.split(x.info)[1]))
     if not x.dtype.is_float or not is_refused(site):
         return None
+    # The layer gives 0 for a window with no data, which no composition does.
+    if kind.algorithm is PoolingAlgorithm.Max and any(
+        max(pair) >= size for pair, size in zip(kind.pads, kind.size, strict=True)
+    ):
+        return None
     if x.rank == 5 and site.target.before("22.02"):
         return _pool_volume_by_planes(site)
     if kind.algorithm is PoolingAlgorithm.L2 and site.target.before("23.08"):
         average = dataclasses.replace(kind, algorithm=PoolingAlgorithm.Average)
         return arithmetic.sqrt(site.rebuild(arithmetic.square(x), kind=average))
-    if kind.algorithm is PoolingAlgorithm.Max and any(
-        max(pair) >= size for pair, size in zip(kind.pads, kind.size, strict=True)
-    ):
-        return None
     pooled = _pool(site, x, slice(None), kind.layout.channels_first)
     return pooled if pooled.kind != kind and pooled.info == site.info else None
 
