@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 from armconv import passes
 from armconv.backends import legalize
 from armconv.graph import Constant, Network
@@ -40,6 +42,8 @@ def prepare(network: Network, target: Target, optimize: bool = True) -> Counter[
     return fired
 
 
+# A model may hold infinities and NaNs, and computing with them is no cause for a warning.
+@np.errstate(all="ignore")
 def compile_network(
     network: Network,
     target: Target,

@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-import numpy as np
-
 from armconv import layers as kinds
 from armconv.errors import Blocker, ConversionError
 from armconv.graph import Kind, Layer, Network, SourceOperator, TensorInfo, names
@@ -71,7 +69,6 @@ def blocker(layer: Layer, reason: str) -> Blocker:
     return Blocker(*(layer.source or (layer.kind.name, layer.name)), reason)
 
 
-@np.errstate(all="ignore")
 def rewrite(network: Network, rules: Iterable[Rule], target: Target | None = None) -> Counter[str]:
     """Apply the rules, earlier ones first, until none applies. Returns how often each fired."""
     return _Driver(network, list(rules), target or Target()).run()

@@ -6,6 +6,8 @@ import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from armconv import layers as kinds
 from armconv.errors import ConversionError, MismatchError, UsageError
 from armconv.graph import Kind, Layer, Network, names
@@ -95,6 +97,11 @@ class _Comparison:
             except ConversionError as original_error:
                 return original_error
             raise MismatchError(f"the file, read back, fails where the graph as parsed runs: {error}") from error
+        if fault and fault.checkpoint.written.info.dtype.is_integer and np.abs(fault.expected * 1.0).max() > 2**24:
+            problem = (
+                "holds integers above 2**24, and Arm NN can only compute it in float32, which loses their last bits"
+            )
+            raise ConversionError(f"{fault.checkpoint.name!r} {problem}")
         if fault:
             raise MismatchError(self._describe(fault), way_out="This is a fault in armconv. Try --no-optimize.")
         self.samples += 1
