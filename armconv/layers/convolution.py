@@ -11,7 +11,7 @@ from armconv.graph import Array, DataType, Kind, Shape, TensorInfo
 from armconv.graph.kind import expect
 from armconv.kernels import Pads
 from armconv.kernels.convolution import convolve, convolve_depthwise, convolve_transposed
-from armconv.layers.rules import DataLayout, expect_numbers, expect_rank, expect_shape
+from armconv.layers.rules import DataLayout, expect_numbers, expect_rank, expect_real, expect_shape
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,7 @@ class Convolution(Weighted):
         return convolve(x, self.layout.to_channels_last(weights), self.strides, self.dilations, self.pads)
 
     def infer(self, x: TensorInfo, weights: TensorInfo, bias: TensorInfo | None = None) -> TensorInfo:
+        expect_real(x)
         expect(self.layout.rank == self.rank, f"{self.layout.name} is no layout for it")
         batch, spatial, channels = self.layout.split(x)
         expect_rank(weights, self.rank, role="weights")

@@ -12,7 +12,7 @@ from armconv.errors import require
 from armconv.graph import Array, DataType, Kind, TensorInfo
 from armconv.graph.kind import expect
 from armconv.kernels.special import erf, sigmoid
-from armconv.layers.rules import broadcast_shapes, expect_numbers, expect_same_type
+from armconv.layers.rules import broadcast_shapes, expect_numbers, expect_real, expect_same_type
 
 
 class ActivationFunction(IntEnum):
@@ -89,6 +89,8 @@ _ACTIVATIONS: dict[ActivationFunction, Callable[[Array, float, float], Array]] =
     ActivationFunction.HardSwish: lambda x, a, b: x * np.clip(x + 3, 0, 6) / 6,
     ActivationFunction.Gelu: lambda x, a, b: 0.5 * x * (1 + erf(x * 0.5**0.5)),
 }
+# These have a meaning for plain integers.
+_WHOLE_ACTIVATIONS = ("Linear", "ReLu", "BoundedReLu", "Abs", "Square")
 _UNARY: dict[UnaryOperation, Callable[[Array], Array]] = {
     UnaryOperation.Abs: np.abs,
     UnaryOperation.Rsqrt: lambda x: 1 / np.sqrt(x),
@@ -153,7 +155,7 @@ class Activation(Elementwise):
         return (0.0, np.inf) if self.function is ActivationFunction.ReLu else None
 
     def infer(self, x: TensorInfo) -> TensorInfo:
-        expect_numbers(x)
+        (expect_numbers if self.function.name in _WHOLE_ACTIVATIONS else expect_real)(x)
         return x
 
     def compute(self, x: Array) -> Array:

@@ -43,8 +43,12 @@ def check_read_back(original: Network, written: Network, *, float16: bool = Fals
     cost = check_affordable(original, _WAY_OUT)
     check_affordable(written, _WAY_OUT)
     comparison = _Comparison(original, written, float16)
-    comparison.run_on_any([{}, *({"": limits} for limits in TAMER_RANGES)])
     floats = [layer.name for layer in original.inputs if layer.bound_info.dtype.is_float]
+    try:
+        comparison.run_on_any([{}, *({"": limits} for limits in TAMER_RANGES)])
+    except MemoryError as error:
+        # The budget is for one inference, and comparing holds several copies of a tensor.
+        raise ConversionError("there is not enough memory to check the model", way_out=_WAY_OUT) from error
     if floats and not float16 and len(original) <= _SMALL_LAYERS and cost.values <= _SMALL_VALUES:
         comparison.run(dict.fromkeys(floats, _WIDE_RANGE))
     tensors = len(comparison.checkpoints) - len(written.outputs)
