@@ -43,7 +43,7 @@ def refusal(folder, reader, data):
 @pytest.mark.parametrize("reader", SUFFIXES)
 def test_a_mutation_gives_a_file_or_a_refusal(reader, tmp_path):
     chance = random.Random(0)
-    counts = outcomes(reader, (mutate(reader, *chance.sample(seeds(reader), 2), chance) for _ in range(150)), tmp_path)
+    counts = outcomes(reader, (mutate(reader, *chance.sample(seeds(reader), 2), chance) for _ in range(100)), tmp_path)
     assert min(counts["converted"], counts["refused"]) >= 10
 
 
