@@ -128,9 +128,10 @@ class SpaceToBatchNd(Kind):
 
     def compute(self, x: Array) -> Array:
         x = np.pad(self.layout.to_channels_last(x), ((0, 0), *self.pads, (0, 0)))
-        offsets = np.ndindex(*self.block_shape)
-        parts = [x[:, *map(slice, offset, x.shape[1:], self.block_shape)] for offset in offsets]
-        return self.layout.from_channels_last(np.concatenate(parts))
+        sizes, count = np.floor_divide(x.shape[1:-1], self.block_shape), len(self.block_shape)
+        x = x.reshape(len(x), *np.ravel([sizes, self.block_shape], "F"), x.shape[-1])
+        x = x.transpose(*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count, 2), -1)
+        return self.layout.from_channels_last(x.reshape(-1, *sizes, x.shape[-1]))
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,8 @@ from armconv.runtime import encode
 
 Index = int | slice | EllipsisType | None
 
+MAX_PARTS = 16_384
+
 
 def squeeze(x: Tensor, axes: Iterable[int] | None = None) -> Tensor:
     dropped = {axis for axis, size in enumerate(x.shape) if size == 1} if axes is None else set(map(x.axis, axes))
@@ -113,9 +115,14 @@ def flip(x: Tensor, axes: Iterable[int]) -> Tensor:
     return index(x, *(slice(None, None, -1 if axis in flipped else 1) for axis in range(x.rank)))
 
 
+def _check_parts(count: int) -> None:
+    require(count <= MAX_PARTS, f"a tensor may be split into {MAX_PARTS:,} parts at most, not {count:,}")
+
+
 def split(x: Tensor, axis: int, sizes: Sequence[int] | int) -> list[Tensor]:
     """Into parts of these sizes, one of which may be -1, or into this many equal parts."""
     length = x.shape[x.axis(axis)]
+    _check_parts(sizes if isinstance(sizes, int) else len(sizes))
     if isinstance(sizes, int):
         require(
             0 < sizes <= max(length, 1) and length % sizes == 0, f"{length} does not split into {sizes} equal parts"
@@ -128,7 +135,9 @@ def split(x: Tensor, axis: int, sizes: Sequence[int] | int) -> list[Tensor]:
 
 
 def unstack(x: Tensor, axis: int) -> list[Tensor]:
-    return [along(x, axis, position) for position in range(x.shape[x.axis(axis)])]
+    length = x.shape[x.axis(axis)]
+    _check_parts(length)
+    return [along(x, axis, position) for position in range(length)]
 
 
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor:

@@ -62,6 +62,8 @@ def _loop_values(layer: Layer) -> int:
     kind, size = layer.kind, layer.output.info.size
     if isinstance(kind, kinds.DepthwiseConvolution2d):
         return kind.multiply_accumulates(layer.input_infos, layer.output.info) // 4
+    if isinstance(kind, kinds.TransposeConvolution2d):
+        return _VALUES_PER_STEP * math.prod(kind.layout.split(layer.input_infos[1])[1])
     if isinstance(kind, Pooling):
         return size * sum(kind.size) // 4
     if isinstance(kind, LstmFamily):

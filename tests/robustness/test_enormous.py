@@ -84,6 +84,17 @@ def too_much_work_to_check(folder):
     return onnx_file(folder, [node("MatMul", "x x")], shape=[8000, 8000])
 
 
+def too_many_taps_to_check(folder):
+    nodes = [node("Expand", "c shape", "weights"), node("ConvTranspose", "x weights")]
+    return onnx_file(folder, nodes, {"c": [1.0], "shape": [1, 1, 1000, 1000]}, shape=[1, 1, 1, 1])
+
+
+def too_many_parts(folder):
+    graph = Graph()
+    graph.add("Unpack", "y", graph.placeholder("x", [50_000, 1]), num=50_000)
+    return graph.write(folder)
+
+
 @pytest.mark.parametrize(
     ("write", "reason"),
     [
@@ -98,6 +109,8 @@ def too_much_work_to_check(folder):
         (many_large_constants, "--no-check"),
         (too_much_memory_to_check, "--no-check"),
         (too_much_work_to_check, "multiply-accumulates"),
+        (too_many_taps_to_check, "computed values"),
+        (too_many_parts, "parts at most"),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )
