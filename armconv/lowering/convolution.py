@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,9 +15,6 @@ from armconv.layers import DataLayout
 from armconv.layers.rules import replace_at
 from armconv.lowering import arithmetic, reduction, shaping
 from armconv.lowering.tensor import Tensor, check_size
-
-# Up to this many weights, the groups of a transposed convolution share one layer with zeros between them.
-_MAX_BLOCK_DIAGONAL_WEIGHTS = 1 << 16
 
 
 def spatial_shape(x: Tensor, channels_first: bool) -> Shape:
@@ -163,7 +161,8 @@ def _convolve_transposed(
 ) -> Tensor:
     groups = _group_count(x, weights, layout.channel_axis)
     embeddable = x.rank == 4 and weights.is_constant and (bias is None or bias.is_constant)
-    if not embeddable or (groups > 1 and weights.size * groups > _MAX_BLOCK_DIAGONAL_WEIGHTS):
+    # Either way zeros are multiplied: between the groups' weights, or between the input's cells.
+    if not embeddable or groups > math.prod(strides):
         return _convolve_spread_input(x, weights, bias, strides, pads, dilations, layout)
     crops, extensions = _signed_parts(pads)
     if groups > 1 or max(dilations) > 1 or any(map(any, extensions)):

@@ -18,7 +18,6 @@ from armconv.quantizer.encodings import is_clamp
 from armconv.quantizer.partition import float_inputs, is_activation
 from armconv.quantizer.schemes import Scheme
 from armconv.runtime import decode, encode
-from armconv.targets import Target
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,6 @@ class Plan:
 
     network: Network
     scheme: Scheme
-    target: Target
     quantized: Collection[Layer]
     encodings: Mapping[OutputSlot, TensorInfo]
     calibration: Calibration
@@ -35,13 +33,6 @@ class Plan:
 
 def insert_conversions(plan: Plan) -> Network:
     return _Inserter(plan).run()
-
-
-def has_weights_per_channel(kind: Weighted, target: Target) -> bool:
-    if isinstance(kind, kinds.DepthwiseConvolution2d):
-        return not target.before("21.08")
-    # The accelerated backends take only one scale for it.
-    return not isinstance(kind, kinds.Convolution3d)
 
 
 class _Inserter:
@@ -115,7 +106,8 @@ class _Inserter:
         plan, (x, weights_slot, *bias_slots) = self._plan, layer.inputs
         weights = constants[weights_slot]
         bias = constants[bias_slots[0]] if bias_slots else np.zeros(1)
-        axis = kind.weights_output_axis if has_weights_per_channel(kind, plan.target) else None
+        # The accelerated backends take only one scale for Convolution3d.
+        axis = None if isinstance(kind, kinds.Convolution3d) else kind.weights_output_axis
         scaled_bias = bias.ravel().astype(float) / plan.encodings[x.source].quantization.scale
         info = plan.scheme.weights_info(weights, axis, scaled_bias)
         means, correlations = plan.calibration.means, plan.calibration.correlations

@@ -75,7 +75,7 @@ class Quantizer:
         if settings.quantized_io:
             quantized.update(network.inputs, network.outputs)
         encodings = choose_encodings(network, quantized, self._ranges, self._scheme)
-        return Plan(network, self._scheme, self.target, quantized, encodings, self._calibration)
+        return Plan(network, self._scheme, quantized, encodings, self._calibration)
 
     def quantizes_any(self, also_kept: Collection[Layer] = ()) -> bool:
         return any(map(placement.computes_floats, self.plan(also_kept).quantized))
