@@ -91,7 +91,7 @@ class SourceModel(ABC):
     def enter(self, name: str, bound: Tensor) -> Tensor:
         """From an input as it is bound to what operators read."""
         if bound.dtype is DataType.Float16:
-            bound.builder.note("The model is float16, and is computed in float32; --fp16 makes it float16 inside too.")
+            bound.builder.note("The model is float16. Without --fp16, it is computed in float32.")
             return arithmetic.to_float(bound)
         return bound
 

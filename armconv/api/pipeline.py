@@ -34,10 +34,13 @@ class Compiled:
     check: ReadBackCheck | None
 
 
-def prepare(network: Network, target: Target, optimize: bool = True) -> Counter[str]:
+def prepare(network: Network, target: Target, optimize: bool = True, fp16: bool = False) -> Counter[str]:
     """Rewrite the network in place into what the target runs correctly, or refuse. Returns what fired."""
     fired = passes.optimize(network) if optimize else passes.normalize(network)
-    fired += legalize(network, target, passes.TIDYING if optimize else passes.NECESSARY_TIDYING)
+    fired += legalize(network, target, passes.TIDYING if optimize else passes.NECESSARY_TIDYING, final=not fp16)
+    if fp16:
+        half.halve(network)
+        fired += legalize(network, target, passes.NECESSARY_TIDYING)
     network.validate()
     return fired
 
@@ -58,12 +61,7 @@ def compile_network(
         half.check_target(target)
     original = network.copy() if check else None
     progress("optimizing")
-    fired = prepare(network, target, optimize)
-    if fp16:
-        progress("choosing the float16 layers")
-        half.halve(network)
-        fired += legalize(network, target, passes.NECESSARY_TIDYING)
-        network.validate()
+    fired = prepare(network, target, optimize, fp16)
     progress("serializing")
     data = serialize(network, target.release)
     conventions = Conventions.choose(network, target.release)

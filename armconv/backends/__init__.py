@@ -12,13 +12,17 @@ from armconv.lowering.rewriting import Rule, rewrite
 from armconv.targets import Target
 
 
-def legalize(network: Network, target: Target, tidying: Sequence[Rule]) -> Counter[str]:
-    """`tidying` clears away what the rewrites leave, and must at least merge reshapes."""
+def legalize(network: Network, target: Target, tidying: Sequence[Rule], final: bool = True) -> Counter[str]:
+    """`tidying` clears away what the rewrites leave, and must at least merge reshapes.
+
+    Unless `final`, layers that the target cannot run are left for a later call to judge.
+    """
     bindings.make_bindable(network)
     rules = (*tidying, *substitutes.RULES, *ranks.RULES, *routes(target, late=False), *booleans.RULES, *types.RULES)
     fired = rewrite(network, rules, target)
     # These insert the very layers that tidying removes, or that it must not move.
     fired += rewrite(network, (booleans.boolean_as_number, *routes(target, late=True)), target)
     bindings.drop_unread_inputs(network)
-    gate.refuse_unless_right(network, target)
+    if final:
+        gate.refuse_unless_right(network, target)
     return fired

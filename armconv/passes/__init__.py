@@ -10,8 +10,8 @@ from armconv.passes import activations, folding, identities, layout, movement, q
 from armconv.passes.float_notes import note_float_layers
 from armconv.passes.sharing import share_equal_layers
 
-# What legalization runs beside its own rules, to clear away the reshapes that it wraps layers in.
-NECESSARY_TIDYING = (movement.merge_reshapes,)
+# What legalization runs beside its own rules, to clear away the reshapes and casts that it wraps layers in.
+NECESSARY_TIDYING = (movement.merge_reshapes, identities.cancel_inverse_casts)
 TIDYING = (identities.drop_identity, *movement.RULES, movement.transpose_as_reshape)
 
 _SIMPLIFYING = (folding.fold_constants, *identities.RULES, *movement.RULES, *weights.RULES, *spatial.RULES)
