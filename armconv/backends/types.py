@@ -46,9 +46,8 @@ def compute_in_float(site: Site[Kind]) -> Replacement:
     if (backend := refusing_backend(site.layer, site.target)) is None:
         return None
     if site.x.dtype.is_quantized and not isinstance(site.kind, kinds.DetectionPostProcess):
-        site.builder.note(
-            f"{backend} lacks a form of {site.x.dtype.name} {site.kind.name}, so that is computed in float."
-        )
+        what = site.layer.source.type if site.layer.source else site.kind.name
+        site.builder.note(f"{what} is computed in float, where {backend} lacks a {site.x.dtype.name} form of it.")
     return in_float(site)
 
 

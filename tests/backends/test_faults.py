@@ -174,8 +174,8 @@ CASES = {
         arithmetic.dequantize, (TensorInfo((3, 2, 2, 3), DataType.QSymmS8, Quantization([1, 2, 3], axis=0)),), CPUACC
     ),
     "reshape_16_bits": Case(
-        lambda x: arithmetic.dequantize(x.reshape([-1])),
-        (TensorInfo(IMAGE, DataType.QSymmS16, Quantization(0.01)),),
+        lambda *parts: shaping.concat([x.reshape([4, 6]) for x in parts], 1),
+        (TensorInfo((2, 3, 4), DataType.QSymmS16, Quantization(0.01)),) * 2,
         CPUACC_OR_CPUREF,
     ),
     "two_layouts": Case(lambda x: both_layouts(arithmetic.tanh(x)), engine=CPUACC),
@@ -183,6 +183,10 @@ CASES = {
     "negative_index": Case(lambda x: x.then(layers.Gather(1), x.builder.constant(np.int32([-1, 0]))), engine=CPUACC),
     "floor_saturates": Case(lambda x: arithmetic.floor(x * 1e10), engine=CPUACC),
     "reduction_axes": Case(lambda x: x.then(layers.Reduce(layers.ReduceOperation.Sum, (2, 0))), engine=CPUACC),
+    "partial_means": Case(lambda x: x.then(layers.Mean((1, 2)), output=int8((), 0.01)), (int8(IMAGE),), CPUACC),
+    "signed_softmax": Case(
+        lambda x: x.then(layers.Softmax(), output=int8((), 1 / 256, -128)), (int8((40, 16), 0.02),), CPUACC
+    ),
     "integer_division": Case(lambda x: x / np.array([-4, 4, 3, -3]), (TensorInfo(IMAGE, DataType.Signed32),), CPUACC),
     "negative_base": Case(
         lambda x: x.combine(layers.ElementwiseBinary(BinaryOperation.Power), np.float32([1, 2, 3, 4])), engine=CPUACC

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from armconv.backends.faults import accelerated, loading, old_releases, optimizing, reference
+from armconv.backends.faults import accelerated, accelerated_memory, loading, old_releases, optimizing, reference
 from armconv.backends.faults.fault import Fault
 from armconv.graph import Layer, Network
 from armconv.lowering.rewriting import Rule
@@ -12,7 +12,7 @@ __all__ = ["FAULTS", "Fault", "find_faults", "routes"]
 
 FAULTS = tuple(
     value
-    for module in (loading, optimizing, reference, accelerated, old_releases)
+    for module in (loading, optimizing, reference, accelerated, accelerated_memory, old_releases)
     for value in vars(module).values()
     if isinstance(value, Fault)
 )
