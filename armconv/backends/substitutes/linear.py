@@ -47,11 +47,13 @@ def substitute_matmul(site: Site[kinds.BatchMatMul]) -> Replacement:
 @rule(kinds.Reduce)
 def substitute_reduce(site: Site[kinds.Reduce]) -> Replacement:
     kind, x = site.kind, site.x
-    if isinstance(kind, kinds.Mean) or not x.dtype.is_float or x.rank > 4 or not is_refused(site):
+    if kind.operation is ReduceOperation.Mean:
+        return None if isinstance(kind, kinds.Mean) else site.rebuild(kind=kinds.Mean(kind.axes, kind.keep_dims))
+    if not x.dtype.is_float or x.rank > 4 or not is_refused(site):
         return None
     axes = kind.reduced_axes(x.rank)
-    if kind.operation in (ReduceOperation.Sum, ReduceOperation.Mean):
-        count = math.prod(x.shape[axis] for axis in axes) if kind.operation is ReduceOperation.Sum else 1
+    if kind.operation is ReduceOperation.Sum:
+        count = math.prod(x.shape[axis] for axis in axes)
         return arithmetic.linear(reduction.mean(x, axes), count).reshape(site.info.shape)
     for axis in axes:
         x = _product(x, axis) if kind.operation is ReduceOperation.Prod else _extreme(x, axis, kind.operation)
