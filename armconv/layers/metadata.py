@@ -11,7 +11,15 @@ from armconv.graph.kind import expect
 
 
 @dataclass(frozen=True)
-class Shape(Kind):
+class Counting(Kind):
+    """What Shape and Rank share: a count has no scale."""
+
+    def accepts_output(self, inferred: TensorInfo, declared: TensorInfo) -> bool:
+        return declared.same_encoding(inferred)
+
+
+@dataclass(frozen=True)
+class Shape(Counting):
     def infer(self, x: TensorInfo) -> TensorInfo:
         return TensorInfo([x.rank], DataType.Signed32)
 
@@ -20,7 +28,7 @@ class Shape(Kind):
 
 
 @dataclass(frozen=True)
-class Rank(Kind):
+class Rank(Counting):
     def infer(self, x: TensorInfo) -> TensorInfo:
         return TensorInfo([1], DataType.Signed32)
 

@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 import armconv
-from armconv import DataType
+from armconv import DataType, Network, Quantization, TensorInfo, layers
 from tests.layers.table import ROWS
 
 
@@ -18,3 +18,11 @@ def test_a_valid_layer_of_integers_or_booleans_runs(dtype):
             ran.add(case.layer.kind.name)
     assert {"Concat", "Resize", "Gather"} <= ran
     assert ran.isdisjoint({"Softmax", "Lstm", "Pooling2d", "L2Normalization", "ResizeBilinear"})
+
+
+@pytest.mark.parametrize("kind", [layers.Shape(), layers.Rank()], ids=lambda kind: kind.name)
+def test_a_count_has_no_scale(kind):
+    network, scaled = Network(), TensorInfo([1], DataType.Signed32, Quantization(0.5))
+    network.add_output("y", network.add(kind, network.add_input("x", TensorInfo([2])), info=scaled).output)
+    with pytest.raises(armconv.ValidationError, match="which it cannot make"):
+        network.validate()
