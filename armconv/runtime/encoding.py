@@ -27,6 +27,8 @@ def encode(real: Array, info: TensorInfo) -> Array:
     # float32 cannot count every step of a Signed32 bias.
     precision = np.float64 if info.dtype is DataType.Signed32 else np.float32
     steps = round_half_away(real.astype(precision, copy=False) / info.quantization.broadcast_scales(real.ndim))
+    # Casting NaN is undefined, and zero is the one value that every quantization has.
+    steps[np.isnan(steps)] = 0
     steps += info.quantization.offset
     limits = np.iinfo(info.dtype.numpy)
     return np.clip(steps, limits.min, limits.max, out=steps).astype(info.dtype.numpy)

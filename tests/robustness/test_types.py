@@ -2,10 +2,12 @@
 
 import contextlib
 
+import numpy as np
 import pytest
 
 import armconv
 from armconv import DataType, Network, Quantization, TensorInfo, layers
+from armconv.runtime import encode
 from tests.layers.table import ROWS
 
 
@@ -26,3 +28,8 @@ def test_a_count_has_no_scale(kind):
     network.add_output("y", network.add(kind, network.add_input("x", TensorInfo([2])), info=scaled).output)
     with pytest.raises(armconv.ValidationError, match="which it cannot make"):
         network.validate()
+
+
+def test_what_is_no_number_is_quantized_as_zero():
+    info = TensorInfo([2], DataType.QAsymmS8, Quantization(0.5, 11))
+    assert encode(np.float32([np.nan, 1]), info).tolist() == [11, 13]
