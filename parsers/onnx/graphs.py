@@ -104,6 +104,7 @@ class Operators:
     def __init__(self, functions: Iterable[FunctionProto], model_file: Path) -> None:
         self._functions = {(domain_of(function), function.name, function.overload): function for function in functions}
         self._model_file = model_file
+        self._expansions: dict[int, int] = {}
         self.reset()
 
     def reset(self) -> None:
@@ -127,6 +128,14 @@ class Operators:
 
     def local_function(self, node: NodeProto) -> FunctionProto | None:
         return self._functions.get((domain_of(node), node.op_type, node.overload))
+
+    def _expansion(self, function: FunctionProto, depth: int = 0) -> int:
+        """The fewest operators that a call expands to, so that an endless one is refused before the work."""
+        if id(function) not in self._expansions and depth <= MAX_DEPTH:
+            self._expansions[id(function)] = 0
+            called = filter(None, map(self.local_function, function.node))
+            self._expansions[id(function)] = len(function.node) + sum(self._expansion(f, depth + 1) for f in called)
+        return self._expansions.get(id(function), 0)
 
     def obstacle(self, node: NodeProto, scope: Scope, may_be_constant: bool) -> str | None:
         domain, name = domain_of(node), node.op_type
@@ -161,6 +170,7 @@ class Operators:
             raise ConversionError(reason)
         attributes = scope.attributes(node)
         if function := self.local_function(node):
+            _check_expansion(self._expansion(function))
             arguments = {default.name: default for default in function.attribute_proto} | attributes
             return self._call(function, inputs, arguments, scope, builder)
         domain = domain_of(node)
@@ -219,8 +229,7 @@ class Operators:
     def _run(self, nodes: Sequence[NodeProto], scope: Scope, builder: Builder) -> None:
         require(scope.depth <= MAX_DEPTH, f"functions and subgraphs nest more than {MAX_DEPTH} deep")
         self._expanded_nodes += len(nodes) + 1
-        too_many = f"the model's loops and functions expand to more than {MAX_EXPANDED_NODES:,} operators"
-        require(self._expanded_nodes <= MAX_EXPANDED_NODES, too_many)
+        _check_expansion(self._expanded_nodes)
         for node in nodes:
             try:
                 scope.values.update(zip(node.output, self.lower(node, scope, builder), strict=False))
@@ -228,6 +237,11 @@ class Operators:
                 if error.message.startswith("inside it"):
                     raise
                 raise ConversionError(f"inside it, {node.op_type!r}: {error}") from error
+
+
+def _check_expansion(count: int) -> None:
+    too_many = f"the model's loops and functions expand to more than {MAX_EXPANDED_NODES:,} operators"
+    require(count <= MAX_EXPANDED_NODES, too_many)
 
 
 def _with_attributes(node: NodeProto, attributes: Mapping[str, AttributeProto]) -> NodeProto:
