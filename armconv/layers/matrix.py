@@ -40,7 +40,7 @@ class FullyConnected(Weighted):
     def compute(self, x: Array, weights: Array, bias: Array | None = None) -> Array:
         result: Array = x.reshape(len(x), -1) @ (weights.T if self.transpose_weights else weights)
         if bias is not None:
-            result += bias.ravel()
+            result = result + bias.ravel()
         return result
 
 
