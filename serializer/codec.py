@@ -49,7 +49,10 @@ def _absent_values(table: Table) -> list[Any]:
 class Encoder:
     def __init__(self, capacity: int) -> None:
         # Growing the builder would copy everything written so far.
-        self._builder = flatbuffers.Builder(min(capacity, MAX_BYTES))
+        self._builder = flatbuffers.Builder(0)
+        # NumPy's memory comes in huge pages and is not touched first, which a bytearray's is.
+        self._builder.Bytes = np.zeros(min(capacity, MAX_BYTES), np.uint8).data
+        self._builder.head = len(self._builder.Bytes)
         self._prepend = {kind: getattr(self._builder, f"Prepend{name}Slot") for kind, name in _BUILDER_NAMES.items()}
         self._tables = 0
 

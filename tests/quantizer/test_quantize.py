@@ -127,10 +127,15 @@ def test_the_bias_takes_back_what_rounding_the_weights_adds(tmp_path, quick_engi
     assert model.snr(quick_engine, report, {"x": np.abs(model.samples(1, seed=1)["x"][0])}) > 30
 
 
-def test_quantized_io_has_no_conversions(tmp_path, engine):
+def test_quantized_io_leaves_nothing_float(tmp_path, engine):
     model = make(tmp_path, "(float[4,6] x) => (float[4,3] y) { h = MatMul(x, w) y = Softmax(h) }", w=(6, 3))
     report = model.quantize(quantized_io=True)
-    assert not layers_of(report, CONVERSIONS)
+    # A Softmax with so fine an input scale runs unsigned, between two exact changes of sign.
+    assert [layer.output.info.dtype for layer in layers_of(report, CONVERSIONS)] == [
+        DataType.QAsymmU8,
+        DataType.QAsymmS8,
+    ]
+    assert all(info.is_scaled for layer in armconv.load(report.output) for info in layer.output_infos)
     assert (report.inputs[0].type, report.outputs[0].scale, report.outputs[0].offset) == ("QAsymmS8", 1 / 256, -128)
     assert model.snr(engine, report) > 35
 

@@ -8,6 +8,7 @@ from armconv.backends.support.rule import (
     AT_THE_LATEST,
     BOOLEAN,
     BYTES,
+    F32,
     FLOATS,
     ONE_TYPE,
     REAL,
@@ -91,7 +92,8 @@ RULES: Rules = {
             "type",
             "Its inputs are float, QAsymmU8, QAsymmS8 or QSymmS16.",
             lambda it: all(info.dtype in REAL for info in it.inputs),
-        )
+        ),
+        takes(F32, *BYTES, SYMM16).before(AT_THE_LATEST),
     ],
     kinds.Lstm: [
         takes(*FLOATS, SYMM16),
