@@ -32,6 +32,7 @@ _COMBINERS: dict[ScatterNdFunction, np.ufunc] = {
 
 def _expect_indices(indices: TensorInfo) -> None:
     expect(indices.dtype.is_integer, f"its indices must be integers, not {indices.dtype.name}")
+    expect(not indices.is_scaled, f"its indices cannot have a scale, but are {indices}")
 
 
 def _in_range(indices: Array, size: int) -> Array:

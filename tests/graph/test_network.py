@@ -139,3 +139,11 @@ def test_depth_needs_no_recursion_and_no_memory():
 def test_a_wrong_input_shows_both_shapes_and_types():
     with pytest.raises(armconv.UsageError, match=r"takes float32\[4\], but was given int64\[2\]"):
         armconv.run(chain(1), {"x": np.array([1, 2])})
+
+
+@pytest.mark.parametrize("kind", [layers.Gather(), layers.GatherNd(), layers.ReverseV2()])
+def test_indices_cannot_have_a_scale(kind):
+    network = Network()
+    indices = network.add_input("indices", TensorInfo([1], DataType.Signed32, Quantization(0.5)))
+    with pytest.raises(ValidationError, match=r"scale 0\.5"):
+        network.add(kind, network.add_input("x", VECTOR), indices)
