@@ -106,7 +106,7 @@ class ReverseV2(Kind):
         return ("input", "axes")
 
     def infer(self, x: TensorInfo, axes: TensorInfo) -> TensorInfo:
-        expect(axes.dtype is DataType.Signed32 and axes.rank == 1, f"its axes must be a Signed32 vector, not {axes}")
+        expect(axes == TensorInfo([axes.size], DataType.Signed32), f"its axes must be a Signed32 vector, not {axes}")
         return x
 
     def compute(self, x: Array, axes: Array) -> Array:
