@@ -95,7 +95,7 @@ class Encoder:
                 return self._offsets([self.table(element, entry) for entry in value])
         if field.type is PAIRS:
             return self.array(np.array(value, U32.value))
-        return self._builder.CreateString(value, errors="replace") if field.type is STRING else value
+        return self._builder.CreateString(value.encode(errors="replace")) if field.type is STRING else value
 
     def _offsets(self, offsets: Sequence[int]) -> int:
         self._builder.StartVector(4, len(offsets), 4)
