@@ -147,3 +147,11 @@ def test_indices_cannot_have_a_scale(kind):
     indices = network.add_input("indices", TensorInfo([1], DataType.Signed32, Quantization(0.5)))
     with pytest.raises(ValidationError, match=r"scale 0\.5"):
         network.add(kind, network.add_input("x", VECTOR), indices)
+
+
+def test_an_enormous_fill_is_refused_before_it_is_made(tmp_path):
+    network = Network()
+    shape = network.add_input("shape", TensorInfo([2], DataType.Signed32))
+    network.add_output("y", network.add(layers.Fill((10**6, 10**6)), shape).output)
+    with pytest.raises(armconv.ConversionError, match="larger than the limit"):
+        armconv.save(network, tmp_path / "fill.armnn")

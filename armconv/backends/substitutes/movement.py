@@ -16,6 +16,7 @@ from armconv.layers import PaddingMode
 from armconv.layers.rules import replace_at
 from armconv.lowering import indexing, shaping
 from armconv.lowering.rewriting import Replacement, Site, rule
+from armconv.lowering.tensor import check_size
 
 _MAX_COPIES_IN_CONCAT = 16
 
@@ -53,6 +54,7 @@ def plain_strided_slice(site: Site[kinds.StridedSlice]) -> Replacement:
 
 @rule(kinds.Shape, kinds.Rank, kinds.Fill)
 def metadata_as_constant(site: Site[Kind]) -> Replacement:
+    check_size(site.info.shape)
     value = site.kind.compute(np.broadcast_to(np.int32(0), site.x.shape))
     return site.builder.constant(np.reshape(value, site.info.shape), site.info)
 
