@@ -6,12 +6,21 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.engines import CPUACC, CPUREF, OLD_CPUREF, RUNTIME
+from tests.support.engines import CPUACC, CPUREF, GPUACC, OLD_CPUREF, RUNTIME
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="run each sweep in full, and not only CI's sample of it")
+
+
+@pytest.fixture(scope="session")
+def long(request):
+    return request.config.getoption("--long")
 
 
 @pytest.fixture(scope="session", params=[RUNTIME, CPUREF, CPUACC], ids=["runtime", "CpuRef", "CpuAcc"])
@@ -38,6 +47,11 @@ def cpuref():
 @pytest.fixture(scope="session")
 def cpuacc():
     return CPUACC.installed()
+
+
+@pytest.fixture(scope="session")
+def gpuacc():
+    return GPUACC.installed()
 
 
 @pytest.fixture(scope="session")

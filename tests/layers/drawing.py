@@ -11,8 +11,6 @@ import numpy as np
 from armconv import DataType, Network, Quantization, TensorInfo, ValidationError
 from armconv.runtime import encode
 from armconv.serializer import serialize
-from tests.oracle import armnn_oracle
-from tests.support.engines import need
 
 # Each covers about -2 to 2, or more.
 QUANTIZATIONS = {
@@ -107,14 +105,13 @@ class Row:
                 continue
 
 
-def run_for_real(engine, cases, folder):
+def run_for_real(engine, cases, folder, dry_run=False):
     """For each case its outputs, or the ArmnnError. Networks are written as they are, without legalization."""
-    need(armnn_oracle.is_current(engine.build), f"needs a newer runner: tests/oracle/install {engine.build}")
     feeds = {folder / f"{case.name}.armnn": case.feeds for case in cases}
     for path, case in zip(feeds, cases, strict=True):
         path.write_bytes(serialize(case.network, engine.release))
-    results = armnn_oracle.run_many(feeds, build=engine.build, backends=engine.backend)
-    return [result if isinstance(result, Exception) else _as_numpy(result.outputs) for result in results]
+    results = engine.run_many(feeds, dry_run)
+    return [result if isinstance(result, Exception) else _at_least_1d(result) for result in results]
 
 
 def defined_outputs(case):
@@ -132,6 +129,6 @@ def rounding(case, dtype):
     return 2**-10 * units if dtype == np.float16 else 1e-5, units * (dtype.kind in "iu" and dtype.itemsize <= 2)
 
 
-def _as_numpy(outputs):
-    # CpuAcc stores true as 255, and Rank's output is a scalar.
-    return {name: np.atleast_1d(y.view(np.uint8) != 0 if y.dtype == bool else y) for name, y in outputs.items()}
+def _at_least_1d(outputs):
+    # Rank's output is a scalar.
+    return {name: np.atleast_1d(y) for name, y in outputs.items()}
