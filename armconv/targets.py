@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
 
 from armconv.errors import UsageError
+
+if TYPE_CHECKING:
+    from armconv.graph import Kind
 
 # Names are YY.MM, so comparing them as text orders them in time.
 RELEASES = (
@@ -12,8 +16,29 @@ RELEASES = (
     "23.05", "23.08", "23.11", "24.02", "24.05", "24.08", "24.11", "25.02", "25.11", "26.01", "26.07",
 )  # fmt: skip
 DEFAULT_RELEASE = "23.08"
+# The releases from which on a file is written in another way.
+OUTPUTS_BY_SLOT_SINCE = "21.05"
+NEW_DEPTHWISE_LAYOUT_SINCE = "21.08"
+WEIGHTS_AS_INPUTS_SINCE = "22.08"
 BACKENDS = ("CpuRef", "CpuAcc", "GpuAcc")
 SOURCE_FORMATS = ("tflite", "onnx", "caffe", "tensorflow", "armnn")
+
+
+class Platform(NamedTuple):
+    """One backend, in every release from `oldest` to `newest`."""
+
+    backend: str
+    oldest: str
+    newest: str = RELEASES[-1]
+
+    @staticmethod
+    def exactly(backend: str, release: str) -> Platform:
+        """The backend in one release."""
+        return Platform(backend, release, release)
+
+    def overlaps(self, since: str, until: str | None) -> bool:
+        """Whether it has a release from `since` on and, unless that is None, before `until`."""
+        return since <= self.newest and (until is None or self.oldest < until)
 
 
 @dataclass(frozen=True)
@@ -29,10 +54,18 @@ class Target:
         if self.backend not in (None, *BACKENDS):
             raise UsageError(f"{self.backend!r} is not an Arm NN backend; choose from {', '.join(BACKENDS)}")
 
+    def __str__(self) -> str:
+        return f"{self.backend} of Arm NN {self.release}" if self.backend else f"Arm NN {self.release}"
+
     @property
-    def backends(self) -> tuple[str, ...]:
-        """Those that rewrites aim at. CpuRef is always among them, as it is every application's fallback."""
-        return tuple(dict.fromkeys(("CpuRef", self.backend or "CpuAcc")))
+    def platforms(self) -> tuple[Platform, ...]:
+        """Where the file must be right. CpuRef is always among them, as it is every application's fallback."""
+        backends = dict.fromkeys(("CpuRef", self.backend)) if self.backend else BACKENDS
+        return tuple(Platform(backend, self.release) for backend in backends)
+
+    def has(self, kind: type[Kind]) -> bool:
+        """Whether the oldest release reads this kind of layer."""
+        return kind.since is not None and not self.before(kind.since)
 
     def before(self, release: str) -> bool:
         return self.release < release

@@ -5,10 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from armconv.graph import Layer
-from armconv.targets import BACKENDS, RELEASES
-
-NEW_DEPTHWISE_LAYOUT_SINCE = "21.08"
-WEIGHTS_AS_INPUTS_SINCE = "22.05"
+from armconv.targets import (
+    BACKENDS,
+    NEW_DEPTHWISE_LAYOUT_SINCE,
+    OUTPUTS_BY_SLOT_SINCE,
+    RELEASES,
+    WEIGHTS_AS_INPUTS_SINCE,
+    Platform,
+)
 
 
 @dataclass(frozen=True)
@@ -17,10 +21,11 @@ class Quirk:
     sentence: str
     backends: tuple[str, ...] = BACKENDS
     since: str = RELEASES[0]
-    before: str | None = None
+    fixed_in: str | None = None
 
-    def concerns(self, backend: str, release: str) -> bool:
-        return backend in self.backends and self.since <= release and (self.before is None or release < self.before)
+    def concerns(self, platform: Platform) -> bool:
+        """Whether any of the platform's releases stumbles over it."""
+        return platform.backend in self.backends and platform.overlaps(self.since, self.fixed_in)
 
 
 Quirks = list[tuple[Layer, Quirk]]
@@ -28,22 +33,27 @@ Quirks = list[tuple[Layer, Quirk]]
 CONSTANT_IN_OLD_LAYOUT = Quirk(
     "constant_in_old_layout",
     "The file declares the old depthwise layout, so this release permutes every Constant as if it were such weights.",
-    since=NEW_DEPTHWISE_LAYOUT_SINCE,
+    since="22.05",
 )
 NEW_DEPTHWISE_LAYOUT = Quirk(
     "new_depthwise_layout",
     "Its weights are [1, H, W, I*M], which this release reads as [M, I, H, W].",
-    before=NEW_DEPTHWISE_LAYOUT_SINCE,
+    fixed_in=NEW_DEPTHWISE_LAYOUT_SINCE,
 )
 WEIGHTS_AS_INPUTS = Quirk(
     "weights_as_inputs",
     "Its weights are inputs, where this release wants them embedded.",
-    before=WEIGHTS_AS_INPUTS_SINCE,
+    fixed_in=WEIGHTS_AS_INPUTS_SINCE,
 )
 WEIGHTS_MISDECLARED = Quirk(
     "weights_misdeclared",
     "The file's feature versions are wrong about whether its weights are inputs, so the loader refuses it.",
-    since=WEIGHTS_AS_INPUTS_SINCE,
+    since="22.05",
+)
+OUTPUT_SLOT = Quirk(
+    "output_slot",
+    "The loader takes the type of the k-th output from slot k of its producer, and aborts if there is none.",
+    fixed_in=OUTPUTS_BY_SLOT_SINCE,
 )
 CONCAT_AXIS = Quirk(
     "concat_axis",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -50,8 +50,13 @@ class _Record(NamedTuple):
         return self.base["inputs"] or ()
 
     @property
+    def poses_as_producer(self) -> bool:
+        """Whether it is an Output that bears its producer's index and output slots, for old loaders."""
+        return self.row.kind is kinds.Output and bool(self.base["outputs"])
+
+    @property
     def outputs(self) -> list[Values]:
-        return [slot["info"] for slot in self.base["outputs"] or ()]
+        return [] if self.poses_as_producer else [slot["info"] for slot in self.base["outputs"] or ()]
 
     @property
     def embedded(self) -> Values:
@@ -82,6 +87,7 @@ class _Reader:
             if isinstance(layer.kind, kinds.Concat):
                 descriptors.check_concat_origins(layer, record.values["descriptor"])
             found += [(layer, quirk) for quirk in self._quirks(position, layer, record)]
+        found += [(layer, quirks.OUTPUT_SLOT) for layer in self._mistyped_outputs(records)]
         return StoredNetwork(self._network, list(records), found)
 
     def _record(self, entry: Values) -> _Record:
@@ -101,7 +107,8 @@ class _Reader:
         for slot, info in zip(layer.outputs, outputs, strict=True):
             slot.info = info
         index = record.base["index"]
-        require(self._by_index.setdefault(index, layer) is layer, f"two layers have the index {index}")
+        if not record.poses_as_producer:
+            require(self._by_index.setdefault(index, layer) is layer, f"two layers have the index {index}")
         return layer
 
     def _kind(self, record: _Record, outputs: Sequence[TensorInfo]) -> Kind:
@@ -163,6 +170,17 @@ class _Reader:
         for layer in bound:
             require(layer.binding_id in ids, f"{layer} is missing from the file's list of bindings")
 
+    def _mistyped_outputs(self, records: Mapping[Layer, _Record]) -> list[Layer]:
+        """The Outputs whose type is not in slot k of the first layer with their producer's index."""
+        first_with_index = {record.base["index"]: record for record in reversed(list(records.values()))}
+        mistyped = []
+        for position, layer in enumerate(self._network.outputs):
+            producer, slot = records[layer].inputs[0]["connection"]
+            slots = first_with_index[producer].base["outputs"]
+            if max(position, slot) >= len(slots) or slots[position]["info"] != slots[slot]["info"]:
+                mistyped.append(layer)
+        return mistyped
+
     def _quirks(self, position: int, layer: Layer, record: _Record) -> list[Quirk]:
         kind, descriptor, embedded = layer.kind, record.values.get("descriptor", {}), record.embedded
         is_new_layout = self._features.get("new_depthwise_layout")
@@ -170,9 +188,9 @@ class _Reader:
         declares_weight_slots = bool(self._features.get("weights_as_inputs"))
         is_constant = isinstance(kind, kinds.Constant)
         present = {
-            quirks.INDEX_IS_NOT_POSITION: record.base["index"] != position,
+            quirks.INDEX_IS_NOT_POSITION: record.base["index"] != position and not record.poses_as_producer,
             quirks.UNTAGGED_PAYLOAD: not all(tensor["payload_tag"] for tensor in embedded.values()),
-            quirks.CONSTANT_IN_OLD_LAYOUT: is_constant and not is_new_layout,
+            quirks.CONSTANT_IN_OLD_LAYOUT: is_constant and not is_new_layout and not _survives_permuting(layer),
             quirks.WIDE_BIAS: is_constant and layer.output.info.dtype is not tensors.read_info(record.outputs[0]).dtype,
             quirks.NEW_DEPTHWISE_LAYOUT: isinstance(kind, kinds.DepthwiseConvolution2d) and is_new_layout,
             quirks.WEIGHTS_AS_INPUTS: has_weights and has_weight_slots,
@@ -182,6 +200,12 @@ class _Reader:
             quirks.MISSING_LSTM_PARAMETER: isinstance(kind, LstmFamily) and not _demanded(kind) <= embedded.keys(),
         }
         return [quirk for quirk, is_present in present.items() if is_present]
+
+
+def _survives_permuting(constant: Layer) -> bool:
+    """Whether its readers get the same values after the loader has permuted it as old depthwise weights."""
+    is_flat = constant.output.info.shape[:-1] == (1, 1, 1)
+    return is_flat and all(isinstance(reader.kind, kinds.Reshape) for reader in constant.consumers)
 
 
 def _demanded(kind: LstmFamily) -> set[str]:

@@ -9,27 +9,33 @@ import numpy as np
 from armconv import layers as kinds
 from armconv.errors import MALFORMED, ConversionError, require
 from armconv.graph import InputSlot, Layer, Network
+from armconv.graph.validation import outputs_follow_slots
 from armconv.serializer import descriptors, schema
 from armconv.serializer.codec import TOO_LARGE, Encoder, Values
 from armconv.serializer.layer_table import ROW_OF_KIND, WEIGHTS_MAY_BE_INPUTS
-from armconv.serializer.quirks import NEW_DEPTHWISE_LAYOUT_SINCE, WEIGHTS_AS_INPUTS_SINCE
 from armconv.serializer.tensors import describe_info, to_old_depthwise_layout, write_constant
-from armconv.targets import DEFAULT_RELEASE
+from armconv.targets import DEFAULT_RELEASE, NEW_DEPTHWISE_LAYOUT_SINCE, OUTPUTS_BY_SLOT_SINCE, WEIGHTS_AS_INPUTS_SINCE
 
 
 @dataclass(frozen=True)
 class Conventions:
-    """The choices that a file declares in its feature versions."""
+    """How a file is written for its oldest release. The first two are declared in its feature versions."""
 
     new_depthwise_layout: bool
     weights_as_inputs: bool
+    # See `_Writer._pose_as_producers`.
+    outputs_pose_as_producers: bool
 
     @staticmethod
     def choose(network: Network, release: str) -> Conventions:
         # Declaring the old layout makes later releases scramble Constant layers, so do it only where it is used.
         has_depthwise = any(isinstance(layer.kind, kinds.DepthwiseConvolution2d) for layer in network)
+        outputs = network.outputs
+        are_mistyped = release < OUTPUTS_BY_SLOT_SINCE and not outputs_follow_slots(outputs)
         return Conventions(
-            release >= NEW_DEPTHWISE_LAYOUT_SINCE or not has_depthwise, release >= WEIGHTS_AS_INPUTS_SINCE
+            new_depthwise_layout=release >= NEW_DEPTHWISE_LAYOUT_SINCE or not has_depthwise,
+            weights_as_inputs=release >= WEIGHTS_AS_INPUTS_SINCE,
+            outputs_pose_as_producers=are_mistyped and all(len(each.producers[0].outputs) == 1 for each in outputs),
         )
 
     def embeds(self, slot: InputSlot) -> bool:
@@ -43,9 +49,12 @@ class Conventions:
 
 def written_layers(network: Network, conventions: Conventions) -> list[Layer]:
     """The layers that a file lists: all but overridden slots, and constants that are only embedded."""
+    order = network.topological_order()
+    if conventions.outputs_pose_as_producers:
+        order.sort(key=lambda layer: not isinstance(layer.kind, kinds.Output))
     return [
         layer
-        for layer in network.topological_order()
+        for layer in order
         if not isinstance(layer.kind, kinds.Reinterpret)
         and not (isinstance(layer.kind, kinds.Constant) and all(map(conventions.embeds, layer.output.connections)))
     ]
@@ -66,8 +75,21 @@ class _Writer:
         infos = [*(constant.info for constant in constants), *(source.info for source in embedded)]
         weights = sum(info.nbytes + 8 * len(info.quantization.scales) + 128 for info in infos)
         tables = sum(320 + 4 * len(layer.name) + 128 * len(layer.inputs + layer.outputs) for layer in self._indexes)
+        self._posing = self._pose_as_producers() if conventions.outputs_pose_as_producers else {}
+        tables += 128 * sum(self._posing.values())
         require(weights + tables < schema.MAX_BYTES, TOO_LARGE)
         self._encoder = Encoder(weights + tables + 1024)
+
+    def _pose_as_producers(self) -> dict[Layer, int]:
+        """The Output layers that pose as their producers, and how many output slots each shows.
+
+        Old loaders read the type of the k-th output from slot k of the first layer that has its producer's index. So
+        the Outputs come first in the file, and each after the first bears that index and repeats its type in k + 1
+        slots. No loader looks at the index or the output slots of an Output for anything else.
+        """
+        outputs = self._network.outputs
+        slot_counts = {output.producers[0]: position + 1 for position, output in enumerate(outputs)}
+        return {output: slot_counts[output.producers[0]] for output in outputs[1:]}
 
     def write(self) -> memoryview:
         # A builder fills its buffer from the end.
@@ -76,7 +98,11 @@ class _Writer:
             "layers": layers,
             "input_ids": [layer.binding_id for layer in self._network.inputs],
             "output_ids": [layer.binding_id for layer in self._network.outputs],
-            "features": {"binding_ids": 1, **{name: int(flag) for name, flag in vars(self._conventions).items()}},
+            "features": {
+                "binding_ids": 1,
+                "new_depthwise_layout": int(self._conventions.new_depthwise_layout),
+                "weights_as_inputs": int(self._conventions.weights_as_inputs),
+            },
         }
         return self._encoder.finish(self._encoder.table(schema.GRAPH, graph))
 
@@ -98,6 +124,9 @@ class _Writer:
             outputs[0]["info"]["dimensionality"] = schema.SCALAR_DIMENSIONALITY
         inputs = [self._input_slot(slot) for slot in layer.inputs if not self._conventions.embeds(slot)]
         index = self._indexes[layer]
+        if layer in self._posing:
+            index = inputs[0]["connection"][0]
+            outputs = [{"index": slot, "info": describe_info(layer.bound_info)} for slot in range(self._posing[layer])]
         return {"index": index, "name": layer.name, "type_id": type_id, "inputs": inputs, "outputs": outputs}
 
     def _input_slot(self, slot: InputSlot) -> Values:

@@ -7,19 +7,17 @@ from typing import Literal, Unpack
 
 from armconv.api.pipeline import prepare
 from armconv.api.sources import Source, SourceOptions, open_source, read_armnn
-from armconv.backends.faults import find_faults
-from armconv.backends.support import oldest_release, refusals
-from armconv.backends.support.gpu_acc import NEVER_RUN
-from armconv.backends.support.verdicts import describe_tensors
+from armconv.backends.constraints.lookup import Violation, describe_tensors
+from armconv.backends.constraints.registry import oldest_release, violations
 from armconv.files import PathLike
 from armconv.graph import Layer, Network
 from armconv.serializer.quirks import Quirks
 from armconv.serializer.reader import StoredNetwork
 from armconv.serializer.writer import Conventions, written_layers
-from armconv.targets import DEFAULT_RELEASE, Target
+from armconv.targets import DEFAULT_RELEASE, Platform, Target
 
 # The rules were compared with these builds of Arm NN, and with no others.
-_BUILDS_RUN = {("CpuRef", "20.08"), ("CpuRef", "23.08"), ("CpuAcc", "23.08")}
+_BUILDS_RUN = {("CpuRef", "20.08"), ("CpuRef", "23.08"), ("CpuAcc", "23.08"), ("GpuAcc", "23.08")}
 
 
 @dataclass(frozen=True)
@@ -62,7 +60,7 @@ def check(
     goal = Target(target, backend)
     source = open_source(path, **options)
     network, listed, quirks = _as_written(source, target)
-    problems = _problems(network, quirks, backend, goal.release)
+    problems = _problems(network, quirks, Platform.exactly(backend, goal.release))
     shown = set(listed)
     return SupportReport(
         source=str(source.path),
@@ -84,19 +82,18 @@ def _as_written(source: Source, release: str) -> StoredNetwork:
     return read_armnn(source.path)
 
 
-def _problems(network: Network, quirks: Quirks, backend: str, release: str) -> dict[Layer, list[Problem]]:
-    problems = {
-        layer: [
-            Problem("fault" if refusal.silent else "unsupported", refusal.rule, refusal.sentence, refusal.actual)
-            for refusal in refusals(layer, backend, release)
-        ]
-        for layer in network.topological_order()
-    }
-    in_file = [(layer, quirk) for layer, quirk in quirks if quirk.concerns(backend, release)]
-    for found in (find_faults(network, backend, release), in_file):
-        for layer, fault in found:
-            problems[layer].append(Problem("fault", fault.name, fault.sentence, describe_tensors(layer)))
+def _problems(network: Network, quirks: Quirks, platform: Platform) -> dict[Layer, list[Problem]]:
+    problems = {layer: list(map(_problem, violations(layer, platform))) for layer in network.topological_order()}
+    for layer, quirk in quirks:
+        is_reported = any(problem.rule == quirk.name for problem in problems[layer])
+        if quirk.concerns(platform) and not is_reported:
+            problems[layer].append(Problem("fault", quirk.name, quirk.sentence, describe_tensors(layer)))
     return problems
+
+
+def _problem(violation: Violation) -> Problem:
+    constraint = violation.constraint
+    return Problem(constraint.severity.value, constraint.name, constraint.sentence, violation.actual)
 
 
 def _verdict(layer: Layer, problems: list[Problem]) -> LayerVerdict:
@@ -105,8 +102,6 @@ def _verdict(layer: Layer, problems: list[Problem]) -> LayerVerdict:
 
 
 def _caveats(backend: str, release: str) -> list[str]:
-    if backend == "GpuAcc":
-        return [NEVER_RUN]
     if (backend, release) in _BUILDS_RUN:
         return []
     return [f"{backend} of Arm NN {release} was never run: its rules are those of 23.08, with the known differences."]

@@ -16,7 +16,7 @@ from armconv.api.bindings import Binding, describe_bindings
 from armconv.api.contents import Contents, read_contents
 from armconv.api.declarations import DeclaredBinding, declared_bindings
 from armconv.api.sources import Source, SourceOptions, open_source
-from armconv.backends.support import oldest_release
+from armconv.backends.constraints.registry import oldest_release
 from armconv.errors import Blocker, ConversionError
 from armconv.files import check_destination, write_file
 from armconv.graph import InputSlot, Kind, Layer, TensorInfo
@@ -147,7 +147,7 @@ def _describe(source: Source, contents: Contents, target: Target) -> Inspection:
         layer_count=len(contents.layers),
         size_bytes=contents.size_bytes,
         weight_bytes=weight_bytes(contents.layers),
-        oldest_release=max([oldest_release(contents.network), *(quirk.before or "" for _, quirk in contents.quirks)]),
+        oldest_release=max([oldest_release(contents.network), *(quirk.fixed_in or "" for _, quirk in contents.quirks)]),
         operators=_histogram(layer.kind.name for layer in contents.layers),
         source_operators=_source_operators(source.model) if source.model else None,
         notes=contents.network.notes + _quirk_notes(contents),
@@ -157,7 +157,7 @@ def _describe(source: Source, contents: Contents, target: Target) -> Inspection:
 
 def _quirk_notes(contents: Contents) -> list[str]:
     """What no newer release cures, told once for each kind."""
-    examples = {quirk: layer for layer, quirk in reversed(contents.quirks) if quirk.before is None}
+    examples = {quirk: layer for layer, quirk in reversed(contents.quirks) if quirk.fixed_in is None}
     return [
         f"From Arm NN {quirk.since} on, {layer} goes wrong. {quirk.sentence} See `armconv check`."
         for quirk, layer in examples.items()

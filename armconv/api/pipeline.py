@@ -10,7 +10,9 @@ import numpy as np
 
 from armconv import passes
 from armconv.backends import legalize
-from armconv.graph import Constant, Network
+from armconv.backends.composites import expand_composites
+from armconv.backends.composites.differences import note_differences
+from armconv.graph import Network
 from armconv.quantizer import half
 from armconv.serializer import deserialize, serialize
 from armconv.serializer.writer import Conventions, written_layers
@@ -37,10 +39,16 @@ class Compiled:
 def prepare(network: Network, target: Target, optimize: bool = True, fp16: bool = False) -> Counter[str]:
     """Rewrite the network in place into what the target runs correctly, or refuse. Returns what fired."""
     fired = passes.optimize(network) if optimize else passes.normalize(network)
-    fired += legalize(network, target, passes.TIDYING if optimize else passes.NECESSARY_TIDYING, final=not fp16)
+    note_differences(network, target)
+    expanded = expand_composites(network, target)
+    fired += expanded
+    if expanded and optimize:
+        fired += passes.clean_up(network)
+    fired += legalize.narrow(network, target, passes.TIDYING if optimize else passes.NECESSARY_TIDYING)
     if fp16:
         half.halve(network)
-        fired += legalize(network, target, passes.NECESSARY_TIDYING)
+        fired += legalize.narrow(network, target, passes.NECESSARY_TIDYING)
+    fired += legalize.finish(network, target)
     network.validate()
     return fired
 
@@ -64,14 +72,7 @@ def compile_network(
     fired = prepare(network, target, optimize, fp16)
     progress("serializing")
     data = serialize(network, target.release)
-    conventions = Conventions.choose(network, target.release)
-    listed = written_layers(network, conventions)
-    layer_count = len(listed)
-    if not conventions.new_depthwise_layout and any(isinstance(layer.kind, Constant) for layer in listed):
-        network.note(
-            f"This file is for Arm NN {target.release} to 21.05 only: later releases misread Constant layers "
-            "beside depthwise weights in the old layout. For those, convert again with --target 21.08."
-        )
+    layer_count = len(written_layers(network, Conventions.choose(network, target.release)))
     if original is None:
         return Compiled(network, data, layer_count, fired, None)
     progress("checking")

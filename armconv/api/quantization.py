@@ -69,6 +69,7 @@ class QuantizationReport:
     worst_layers: list[LayerLoss]
     notes: list[str]
     warnings: list[str]
+    backend: str | None = None
 
 
 def silent(_stage: str, _done: int, _total: int) -> None:
@@ -171,6 +172,7 @@ def _quantize(
         source=str(source.path),
         output=str(output),
         target=settings.target.release,
+        backend=settings.target.backend,
         scheme=settings.scheme,
         method=settings.method if samples else None,
         sample_count=samples.count if samples else 0,

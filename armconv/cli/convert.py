@@ -15,6 +15,7 @@ from armconv.cli.verify import show_verdict
 
 if TYPE_CHECKING:
     from armconv.api.conversion import ConversionReport
+from armconv.targets import Target
 
 
 @click.command()
@@ -49,7 +50,8 @@ def convert(model: Path, output: Path | None, verbose: bool, as_json: bool, **op
 
 def show_conversion(report: ConversionReport, verbose: bool = False) -> None:
     size = text.size_in_units(report.size_bytes)
-    text.say(f"Wrote {report.output}: {report.layer_count} layers, {size}, for Arm NN {report.target}")
+    where = Target(report.target, report.backend)
+    text.say(f"Wrote {report.output}: {report.layer_count} layers, {size}, for {where}")
     text.say()
     text.show_bindings(report.inputs, report.outputs)
     text.say()

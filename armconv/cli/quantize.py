@@ -14,6 +14,7 @@ from armconv.cli import text
 from armconv.cli.command import finish, json_option
 from armconv.cli.options import PATH, ExactCaseChoice, source_options, target_options
 from armconv.cli.sample_options import sample_options
+from armconv.targets import Target
 
 if TYPE_CHECKING:
     from armconv.api.quantization import LayerLoss, QuantizationReport
@@ -81,7 +82,8 @@ def show_warnings(report: QuantizationReport) -> None:
 
 def show_quantization(report: QuantizationReport) -> None:
     size = f"{text.size_in_units(report.size_bytes)} ({report.size_bytes / report.source_bytes:.0%} of the source)"
-    text.say(f"Wrote {report.output}: {report.scheme}, {report.layer_count} layers, {size}, for Arm NN {report.target}")
+    where = Target(report.target, report.backend)
+    text.say(f"Wrote {report.output}: {report.scheme}, {report.layer_count} layers, {size}, for {where}")
     text.say()
     text.show_bindings(report.inputs, report.outputs)
     text.say()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from armconv.errors import ConversionError, ValidationError
-from armconv.graph.tensor_info import Array, TensorInfo
+from armconv.graph.tensor_info import Array, Shape, TensorInfo
 
 
 def expect(condition: object, rule: str) -> None:
@@ -23,6 +23,8 @@ class Kind:
     Kinds take any rank and, where it has a meaning, any type; legalization narrows that to what Arm NN runs.
     """
 
+    # The first release of Arm NN that reads the kind. One without is graph-only, and never reaches a file.
+    since: ClassVar[str | None] = None
     # The kernel moves stored values unchanged, so the output is encoded as input 0 is.
     copies_bytes: ClassVar[bool] = False
     # The kernel decodes and encodes for itself: the runtime calls `compute_stored`, not `compute`.
@@ -39,6 +41,25 @@ class Kind:
     @property
     def output_count(self) -> int:
         return 1
+
+    @property
+    def index_inputs(self) -> Sequence[int]:
+        """The input slots that hold indices, axes or a shape, and not values."""
+        return ()
+
+    @property
+    def selects_values(self) -> bool:
+        """Whether every output value is one of input 0's, or padding, so that both can share a quantization."""
+        return self.copies_bytes and bool(self.input_names)
+
+    @property
+    def has_kernel(self) -> bool:
+        """Whether the reference runtime can compute it."""
+        return self.reads_stored_values or type(self).compute is not Kind.compute
+
+    def permuted(self, order: Shape, input_shape: Shape) -> Kind | None:
+        """The kind that does the same to tensors transposed by `order`, or None if it needs its axes as they are."""
+        return None
 
     def infer(self, *args: Any, **kwargs: Any) -> TensorInfo | Sequence[TensorInfo]:
         """The shape rule: from a TensorInfo for each input, that of each output. Raises ValidationError."""
@@ -66,6 +87,7 @@ class Kind:
 @dataclass(frozen=True)
 class Input(Kind):
     binding_id: int = 0
+    since = "20.08"
 
     @property
     def input_names(self) -> Sequence[str]:
@@ -75,6 +97,7 @@ class Input(Kind):
 @dataclass(frozen=True)
 class Output(Kind):
     binding_id: int = 0
+    since = "20.08"
 
     @property
     def output_count(self) -> int:
@@ -91,6 +114,7 @@ class Constant(Kind):
     value: Array = field(repr=False)
     info: TensorInfo
     copies_bytes = True
+    since = "20.08"
 
     # Comparing weights by content is too slow to happen by accident.
     __eq__ = object.__eq__

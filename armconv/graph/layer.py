@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from armconv.errors import ValidationError
 from armconv.graph.kind import Input, Kind, Output
@@ -67,6 +67,7 @@ class OutputSlot:
     @info.setter
     def info(self, info: TensorInfo) -> None:
         self._info = info
+        _drop_analyses(self.owner)
 
     @property
     def connections(self) -> tuple[InputSlot, ...]:
@@ -81,6 +82,7 @@ class OutputSlot:
             raise ValidationError(f"{destination.owner}: input slot {destination.index} is already connected")
         destination.connection = self
         self._connections[destination] = None
+        _drop_analyses(destination.owner)
 
     def disconnect(self, destination: InputSlot) -> None:
         if destination.connection is not self:
@@ -97,7 +99,7 @@ class OutputSlot:
 class Layer:
     """One node of a network. Create it with `Network.add`."""
 
-    __slots__ = ("guid", "inputs", "kind", "name", "network", "outputs", "source")
+    __slots__ = ("analyses", "guid", "inputs", "kind", "name", "network", "outputs", "source")
 
     def __init__(self, network: Network, kind: Kind, name: str, source: SourceOperator | None = None) -> None:
         self.network = network
@@ -105,6 +107,8 @@ class Layer:
         self.kind = kind
         self.name = name
         self.source = source
+        # Results of forward analyses, which last until this layer or one before it is rewired or retyped.
+        self.analyses: dict[object, Any] = {}
         self.inputs = tuple(InputSlot(self, index) for index in range(len(kind.input_names)))
         self.outputs = tuple(OutputSlot(self, index) for index in range(kind.output_count))
 
@@ -152,3 +156,13 @@ class Layer:
 
     def __repr__(self) -> str:
         return f"{self.kind.name} layer {self.name!r}"
+
+
+def _drop_analyses(changed: Layer) -> None:
+    """Drop the results for a layer and for all after it. Nothing after a layer that has none has any."""
+    pending = [changed]
+    while pending:
+        layer = pending.pop()
+        if layer.analyses:
+            layer.analyses.clear()
+            pending += layer.consumers

@@ -35,3 +35,12 @@ def check_layer(layer: Layer) -> None:
         else:
             continue
         raise ValidationError(f"{layer}: output {slot.index} {rule}")
+
+
+def outputs_follow_slots(outputs: Sequence[Layer]) -> bool:
+    """Whether the producer of the k-th Output has that Output's tensor info in slot k, where old loaders look."""
+    for position, output in enumerate(outputs):
+        slots = output.producers[0].outputs
+        if position >= len(slots) or slots[position].info != output.bound_info:
+            return False
+    return True

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from armconv.kernels import Array
@@ -15,6 +17,11 @@ ERF_LIMIT = 4.0
 def erf(x: Array) -> Array:
     x = np.clip(x, -ERF_LIMIT, ERF_LIMIT)
     return np.asarray(np.tanh(x * np.polyval(np.array(ERF_POLYNOMIAL[::-1], x.dtype), x * x)))
+
+
+def erfc(x: Array) -> Array:
+    """1 - erf(x), without losing its digits for a large x."""
+    return np.asarray(np.vectorize(math.erfc, otypes=[x.dtype])(x))
 
 
 def sigmoid(x: Array) -> Array:

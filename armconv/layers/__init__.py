@@ -1,6 +1,7 @@
 """The layer kinds, one file for each family, and the enums of their descriptors."""
 
 from armconv.graph import Constant, Input, Output
+from armconv.layers.composites import CumSum, MathFunction, MathOperation, Remainder, Select, Standardize
 from armconv.layers.conversion import Cast, Dequantize, Quantize, Reinterpret
 from armconv.layers.convolution import Convolution2d, Convolution3d, DepthwiseConvolution2d, TransposeConvolution2d
 from armconv.layers.detection import DetectionPostProcess
@@ -79,6 +80,7 @@ __all__ = [
     "Constant",
     "Convolution2d",
     "Convolution3d",
+    "CumSum",
     "DataLayout",
     "DepthToSpace",
     "DepthwiseConvolution2d",
@@ -102,6 +104,8 @@ __all__ = [
     "LogicalBinaryOperation",
     "Lstm",
     "LstmActivation",
+    "MathFunction",
+    "MathOperation",
     "Maximum",
     "Mean",
     "Merge",
@@ -128,6 +132,7 @@ __all__ = [
     "Reduce",
     "ReduceOperation",
     "Reinterpret",
+    "Remainder",
     "Reshape",
     "Resize",
     "ResizeBilinear",
@@ -136,6 +141,7 @@ __all__ = [
     "Rsqrt",
     "ScatterNd",
     "ScatterNdFunction",
+    "Select",
     "Shape",
     "Slice",
     "Softmax",
@@ -144,6 +150,7 @@ __all__ = [
     "Splitter",
     "Stack",
     "StandIn",
+    "Standardize",
     "StridedSlice",
     "Subtraction",
     "Switch",

@@ -17,6 +17,8 @@ from armconv.layers.elementwise import Elementwise
 class Quantize(Elementwise):
     """From float, or from another quantization."""
 
+    since = "20.08"
+
     def infer(self, x: TensorInfo) -> TensorInfo:
         expect(x.dtype.is_float or x.dtype.is_quantized, f"it takes float or quantized values, not {x.dtype.name}")
         return x
@@ -30,6 +32,8 @@ class Quantize(Elementwise):
 
 @dataclass(frozen=True)
 class Dequantize(Elementwise):
+    since = "20.08"
+
     def infer(self, x: TensorInfo) -> TensorInfo:
         takes = x.is_scaled or x.dtype is DataType.Float16
         expect(takes, f"it takes quantized or Float16 values, not {x.dtype.name}")
@@ -47,6 +51,7 @@ class Cast(Elementwise):
     """Converts stored values, whatever their scale. Floats truncate to Signed32, and round to narrower integers."""
 
     reads_stored_values = True
+    since = "21.05"
 
     def accepts_output(self, inferred: TensorInfo, declared: TensorInfo) -> bool:
         return True
@@ -66,6 +71,7 @@ class Reinterpret(Kind):
 
     info: TensorInfo
     reads_stored_values = True
+    since = "23.08"
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         expect(x.nbytes == self.info.nbytes, f"{x} and {self.info} differ in size")

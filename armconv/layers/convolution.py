@@ -68,6 +68,12 @@ class Convolution(Weighted):
         expect(inputs == channels, f"its weights take {inputs} channels, but its input has {channels}")
         return kernel
 
+    def pads_past_kernel(self, pads: Pads, x: TensorInfo, weights: TensorInfo) -> bool:
+        """Whether one of these pads is as wide as the dilated kernel, so that a window can hold only padding."""
+        kernel = self.kernel_shape(weights, x.shape[self.layout.channel_axis])
+        spans = [(taps - 1) * dilation + 1 for taps, dilation in zip(kernel, self.dilations, strict=True)]
+        return any(max(pair) >= span for pair, span in zip(pads, spans, strict=True))
+
     def output_size(self, size: int, kernel: int, stride: int, dilation: int, padding: int) -> int:
         return (size + padding - (kernel - 1) * dilation - 1) // stride + 1
 
@@ -101,10 +107,14 @@ class Convolution(Weighted):
 class Convolution2d(Convolution):
     """Weights are [O, H, W, I] for NHWC and [O, I, H, W] for NCHW."""
 
+    since = "20.08"
+
 
 @dataclass(frozen=True)
 class DepthwiseConvolution2d(Convolution):
     """Weights are [1, H, W, I * M] in both layouts; output channel i * M + m reads input channel i."""
+
+    since = "20.08"
 
     @property
     def weights_output_axis(self) -> int:
@@ -122,6 +132,8 @@ class DepthwiseConvolution2d(Convolution):
 @dataclass(frozen=True)
 class TransposeConvolution2d(Convolution):
     """Weights as for Convolution2d, and not flipped. The pads are cut off the output."""
+
+    since = "20.08"
 
     def output_size(self, size: int, kernel: int, stride: int, dilation: int, padding: int) -> int:
         expect(dilation == 1, "it has no dilation")
@@ -143,6 +155,7 @@ class Convolution3d(Convolution):
     dilations: Shape = (1, 1, 1)
     layout: DataLayout = DataLayout.NDHWC
     rank = 5
+    since = "21.11"
 
     @property
     def weights_output_axis(self) -> int:

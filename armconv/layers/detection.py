@@ -25,6 +25,7 @@ class DetectionPostProcess(Kind):
     iou_threshold: float = 0.5
     use_regular_nms: bool = False
     scales: tuple[float, ...] = (10.0, 10.0, 5.0, 5.0)
+    since = "20.08"
 
     @property
     def input_names(self) -> Sequence[str]:

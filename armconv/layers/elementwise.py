@@ -9,7 +9,7 @@ from enum import IntEnum
 import numpy as np
 
 from armconv.errors import require
-from armconv.graph import Array, DataType, Kind, TensorInfo
+from armconv.graph import Array, DataType, Kind, Shape, TensorInfo
 from armconv.graph.kind import expect
 from armconv.kernels.special import erf, sigmoid
 from armconv.layers.rules import broadcast_shapes, expect_numbers, expect_real, expect_same_type
@@ -127,6 +127,9 @@ _COMPARISONS: dict[ComparisonOperation, Callable[[Array, Array], Array]] = {
 class Elementwise(Kind):
     """A kind that cares neither about the order of the axes nor about how they are grouped."""
 
+    def permuted(self, order: Shape, input_shape: Shape) -> Kind:
+        return self
+
 
 @dataclass(frozen=True)
 class Broadcasting(Elementwise):
@@ -146,6 +149,7 @@ class Activation(Elementwise):
     function: ActivationFunction
     a: float = 0.0
     b: float = 0.0
+    since = "20.08"
 
     @property
     def bounds(self) -> tuple[float, float] | None:
@@ -165,6 +169,8 @@ class Activation(Elementwise):
 @dataclass(frozen=True)
 class ElementwiseUnary(Elementwise):
     operation: UnaryOperation
+    # 20.08 has it in the schema, but its loader throws.
+    since = "20.11"
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         logical = self.operation is UnaryOperation.LogicalNot
@@ -177,6 +183,8 @@ class ElementwiseUnary(Elementwise):
 
 @dataclass(frozen=True)
 class Floor(Elementwise):
+    since = "20.08"
+
     def compute(self, x: Array) -> Array:
         return np.asarray(np.floor(x))
 
@@ -184,6 +192,7 @@ class Floor(Elementwise):
 @dataclass(frozen=True)
 class ElementwiseBinary(Broadcasting):
     operation: BinaryOperation
+    since = "23.05"
 
     def infer(self, a: TensorInfo, b: TensorInfo) -> TensorInfo:
         expect_numbers(a)
@@ -198,6 +207,7 @@ class ElementwiseBinary(Broadcasting):
 @dataclass(frozen=True)
 class Comparison(Broadcasting):
     operation: ComparisonOperation
+    since = "20.08"
 
     def infer(self, a: TensorInfo, b: TensorInfo) -> TensorInfo:
         return super().infer(a, b).with_type(DataType.Boolean)
@@ -209,6 +219,7 @@ class Comparison(Broadcasting):
 @dataclass(frozen=True)
 class LogicalBinary(Broadcasting):
     operation: LogicalBinaryOperation
+    since = "20.11"
 
     def infer(self, a: TensorInfo, b: TensorInfo) -> TensorInfo:
         expect(a.dtype is DataType.Boolean, f"{self.operation.name} does not take {a.dtype.name}")
@@ -220,6 +231,8 @@ class LogicalBinary(Broadcasting):
 
 @dataclass(frozen=True)
 class Prelu(Broadcasting):
+    since = "20.08"
+
     @property
     def input_names(self) -> Sequence[str]:
         return ("input", "alpha")
@@ -238,48 +251,58 @@ class Prelu(Broadcasting):
 @dataclass(frozen=True)
 class Addition(ElementwiseBinary):
     operation: BinaryOperation = field(default=BinaryOperation.Add, init=False)
+    since = "20.08"
 
 
 @dataclass(frozen=True)
 class Subtraction(ElementwiseBinary):
     operation: BinaryOperation = field(default=BinaryOperation.Sub, init=False)
+    since = "20.08"
 
 
 @dataclass(frozen=True)
 class Multiplication(ElementwiseBinary):
     operation: BinaryOperation = field(default=BinaryOperation.Mul, init=False)
+    since = "20.08"
 
 
 @dataclass(frozen=True)
 class Division(ElementwiseBinary):
     operation: BinaryOperation = field(default=BinaryOperation.Div, init=False)
+    since = "20.08"
 
 
 @dataclass(frozen=True)
 class Maximum(ElementwiseBinary):
     operation: BinaryOperation = field(default=BinaryOperation.Maximum, init=False)
+    since = "20.08"
 
 
 @dataclass(frozen=True)
 class Minimum(ElementwiseBinary):
     operation: BinaryOperation = field(default=BinaryOperation.Minimum, init=False)
+    since = "20.08"
 
 
 @dataclass(frozen=True)
 class Abs(ElementwiseUnary):
     operation: UnaryOperation = field(default=UnaryOperation.Abs, init=False)
+    since = "20.08"
 
 
 @dataclass(frozen=True)
 class Rsqrt(ElementwiseUnary):
     operation: UnaryOperation = field(default=UnaryOperation.Rsqrt, init=False)
+    since = "20.08"
 
 
 @dataclass(frozen=True)
 class Equal(Comparison):
     operation: ComparisonOperation = field(default=ComparisonOperation.Equal, init=False)
+    since = "20.08"
 
 
 @dataclass(frozen=True)
 class Greater(Comparison):
     operation: ComparisonOperation = field(default=ComparisonOperation.Greater, init=False)
+    since = "20.08"

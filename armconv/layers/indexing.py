@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
 
 from armconv.errors import require
-from armconv.graph import Array, Kind, TensorInfo
+from armconv.graph import Array, Kind, Shape, TensorInfo
 from armconv.graph.kind import expect
 from armconv.layers.rules import expect_numbers, expect_same_type, expect_shape, normalize_axis, replace_at
 
@@ -49,6 +49,7 @@ def _index_tuple(indices: Array, shape: Sequence[int]) -> tuple[Array, ...]:
 @dataclass(frozen=True)
 class Gather(Kind):
     axis: int = 0
+    since = "20.08"
 
     @property
     def input_names(self) -> Sequence[str]:
@@ -61,9 +62,22 @@ class Gather(Kind):
     def compute(self, data: Array, indices: Array) -> Array:
         return np.take(data, _in_range(indices, data.shape[self.axis]), self.axis)
 
+    @property
+    def index_inputs(self) -> Sequence[int]:
+        return (1,)
+
+    @property
+    def selects_values(self) -> bool:
+        return True
+
+    def permuted(self, order: Shape, input_shape: Shape) -> Kind:
+        return replace(self, axis=order.index(self.axis % len(order)))
+
 
 @dataclass(frozen=True)
 class GatherNd(Kind):
+    since = "22.05"
+
     @property
     def input_names(self) -> Sequence[str]:
         return ("data", "indices")
@@ -76,6 +90,14 @@ class GatherNd(Kind):
     def compute(self, data: Array, indices: Array) -> Array:
         return np.asarray(data[_index_tuple(indices, data.shape)])
 
+    @property
+    def index_inputs(self) -> Sequence[int]:
+        return (1,)
+
+    @property
+    def selects_values(self) -> bool:
+        return True
+
 
 @dataclass(frozen=True)
 class ScatterNd(Kind):
@@ -86,6 +108,7 @@ class ScatterNd(Kind):
     axis: int = 0
     axis_enabled: bool = False
     shape: tuple[int, ...] = ()
+    since = "24.05"
 
     @property
     def input_names(self) -> Sequence[str]:
@@ -109,3 +132,7 @@ class ScatterNd(Kind):
         else:
             _COMBINERS[self.function].at(result, places, updates)
         return result
+
+    @property
+    def index_inputs(self) -> Sequence[int]:
+        return (1,) if self.input_enabled else (0, 1)

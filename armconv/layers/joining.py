@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from armconv.graph import Array, Kind, TensorInfo
+from armconv.graph import Array, Kind, Shape, TensorInfo
 from armconv.graph.kind import expect
 from armconv.layers.rules import expect_same_type, expect_shape, replace_at
 
@@ -24,6 +24,8 @@ class Joining(Kind):
 
 @dataclass(frozen=True)
 class Concat(Joining):
+    since = "20.08"
+
     def infer(self, *parts: TensorInfo) -> TensorInfo:
         expect(parts and 0 <= self.axis < parts[0].rank, f"it needs inputs that have an axis {self.axis}")
         expect_same_type(*parts)
@@ -36,14 +38,21 @@ class Concat(Joining):
     def compute(self, *parts: Array) -> Array:
         return np.concatenate(parts, self.axis)
 
+    def permuted(self, order: Shape, input_shape: Shape) -> Kind:
+        return replace(self, axis=order.index(self.axis % len(order)))
+
 
 @dataclass(frozen=True)
 class Merger(Concat):
     """Concat's superseded name."""
 
+    since = "20.08"
+
 
 @dataclass(frozen=True)
 class Stack(Joining):
+    since = "20.08"
+
     def infer(self, *parts: TensorInfo) -> TensorInfo:
         expect(parts and 0 <= self.axis <= parts[0].rank, f"it needs inputs that can gain an axis {self.axis}")
         expect_same_type(*parts)

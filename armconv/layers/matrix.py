@@ -20,6 +20,7 @@ class FullyConnected(Weighted):
     """The input is flattened after axis 0. Weights are [I, O], or [O, I] with `transpose_weights`."""
 
     transpose_weights: bool = False
+    since = "20.08"
 
     @property
     def weights_output_axis(self) -> int:
@@ -54,6 +55,7 @@ class BatchMatMul(Kind):
     adjoint_y: bool = False
     layout_x: DataLayout = DataLayout.NCHW
     layout_y: DataLayout = DataLayout.NCHW
+    since = "22.11"
 
     @property
     def input_names(self) -> Sequence[str]:

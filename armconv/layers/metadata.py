@@ -20,6 +20,8 @@ class Counting(Kind):
 
 @dataclass(frozen=True)
 class Shape(Counting):
+    since = "21.08"
+
     def infer(self, x: TensorInfo) -> TensorInfo:
         return TensorInfo([x.rank], DataType.Signed32)
 
@@ -29,6 +31,8 @@ class Shape(Counting):
 
 @dataclass(frozen=True)
 class Rank(Counting):
+    since = "20.08"
+
     def infer(self, x: TensorInfo) -> TensorInfo:
         return TensorInfo([1], DataType.Signed32)
 
@@ -42,6 +46,7 @@ class Fill(Kind):
 
     shape: tuple[int, ...]
     value: float = 0.0
+    since = "20.08"
 
     def infer(self, dimensions: TensorInfo) -> TensorInfo:
         expect(dimensions.dtype is DataType.Signed32, f"its input must be a Signed32 shape, not {dimensions}")

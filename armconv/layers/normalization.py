@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
 
 from armconv.errors import require
-from armconv.graph import Array, Kind, TensorInfo
+from armconv.graph import Array, Kind, Shape, TensorInfo
 from armconv.graph.kind import expect
 from armconv.kernels.pooling import reduce_windows
 from armconv.layers.rules import DataLayout, expect_rank, expect_real, expect_shape, normalize_axis
@@ -29,6 +29,7 @@ class NormalizationMethod(IntEnum):
 class BatchNormalization(Kind):
     eps: float = 1e-4
     layout: DataLayout = DataLayout.NHWC
+    since = "20.08"
 
     @property
     def input_names(self) -> Sequence[str]:
@@ -52,6 +53,7 @@ class InstanceNormalization(Kind):
     beta: float = 0.0
     eps: float = 1e-12
     layout: DataLayout = DataLayout.NHWC
+    since = "20.08"
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         expect_real(x)
@@ -70,6 +72,7 @@ class L2Normalization(Kind):
 
     eps: float = 1e-12
     layout: DataLayout = DataLayout.NHWC
+    since = "20.08"
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         expect_real(x)
@@ -92,6 +95,7 @@ class Normalization(Kind):
     channel: NormalizationChannel = NormalizationChannel.Across
     method: NormalizationMethod = NormalizationMethod.LocalBrightness
     layout: DataLayout = DataLayout.NHWC
+    since = "20.08"
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         expect_real(x)
@@ -125,9 +129,14 @@ class Exponential(Kind):
         shifted: Array = x - x.max(self.axis, keepdims=True)
         return shifted if self.beta == 1 else shifted * self.beta
 
+    def permuted(self, order: Shape, input_shape: Shape) -> Kind:
+        return replace(self, axis=order.index(self.axis % len(order)))
+
 
 @dataclass(frozen=True)
 class Softmax(Exponential):
+    since = "20.08"
+
     def compute(self, x: Array) -> Array:
         powers: Array = np.exp(self.logits(x))
         powers /= powers.sum(self.axis, keepdims=True)
@@ -136,6 +145,8 @@ class Softmax(Exponential):
 
 @dataclass(frozen=True)
 class LogSoftmax(Exponential):
+    since = "20.08"
+
     def compute(self, x: Array) -> Array:
         logits = self.logits(x)
         return np.asarray(logits - np.log(np.exp(logits).sum(self.axis, keepdims=True)))

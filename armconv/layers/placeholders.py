@@ -11,6 +11,8 @@ from armconv.layers.rules import expect_same_type, expect_shape
 
 @dataclass(frozen=True)
 class Merge(Kind):
+    since = "20.08"
+
     @property
     def input_names(self) -> Sequence[str]:
         return ("a", "b")
@@ -23,6 +25,8 @@ class Merge(Kind):
 
 @dataclass(frozen=True)
 class Switch(Kind):
+    since = "20.08"
+
     @property
     def input_names(self) -> Sequence[str]:
         return ("input", "predicate")
@@ -41,6 +45,7 @@ class StandIn(Kind):
 
     input_count: int
     results: tuple[TensorInfo, ...]
+    since = "20.08"
 
     @property
     def input_names(self) -> Sequence[str]:

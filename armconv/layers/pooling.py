@@ -84,10 +84,14 @@ class Pooling(Kind):
             x = np.where(cells[..., None] > 0, x, 0)
         return self.layout.from_channels_last(np.sqrt(x) if squared else x)
 
+    @property
+    def selects_values(self) -> bool:
+        return self.algorithm is PoolingAlgorithm.Max
+
 
 @dataclass(frozen=True)
 class Pooling2d(Pooling):
-    pass
+    since = "20.08"
 
 
 @dataclass(frozen=True)
@@ -96,3 +100,4 @@ class Pooling3d(Pooling):
     pads: Pads = ((0, 0), (0, 0), (0, 0))
     layout: DataLayout = DataLayout.NDHWC
     rank = 5
+    since = "22.02"

@@ -69,6 +69,7 @@ class QLstm(LstmFamily):
     hidden_scale: float = 2**-7
     hidden_offset: int = 0
     reads_stored_values = True
+    since = "20.08"
 
     @property
     def output_count(self) -> int:
@@ -128,6 +129,8 @@ _PLAIN = Lstm()
 @dataclass(frozen=True)
 class QuantizedLstm(Kind):
     """A plain LSTM with the cell state first, both among its inputs and among its two outputs."""
+
+    since = "20.08"
 
     @property
     def input_names(self) -> Sequence[str]:

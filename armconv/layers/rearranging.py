@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from armconv.errors import require
 from armconv.graph import Array, DataType, Kind, Quantization, Shape, TensorInfo
 from armconv.graph.kind import expect
-from armconv.layers.rules import expect_one_per_axis, inverse_permutation, normalize_axis, replace_at
+from armconv.layers.rules import expect_one_per_axis, inverse_permutation, normalize_axis, reorder, replace_at
 
 
 def _with_scales_on(x: TensorInfo, shape: Sequence[int], axis: int) -> TensorInfo:
@@ -22,6 +22,7 @@ def _with_scales_on(x: TensorInfo, shape: Sequence[int], axis: int) -> TensorInf
 class Reshape(Kind):
     shape: Shape
     copies_bytes = True
+    since = "20.08"
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         fits = math.prod(self.shape) == x.size and min(self.shape, default=0) >= 0
@@ -43,6 +44,7 @@ class Transpose(Kind):
 
     mappings: Shape
     copies_bytes = True
+    since = "20.08"
 
     @property
     def axes(self) -> Shape:
@@ -64,6 +66,8 @@ class Transpose(Kind):
 class Permute(Transpose):
     """Input axis i goes to output axis mappings[i]."""
 
+    since = "20.08"
+
     @property
     def axes(self) -> Shape:
         return inverse_permutation(self.mappings)
@@ -75,6 +79,7 @@ class ChannelShuffle(Kind):
 
     groups: int
     axis: int
+    since = "21.11"
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         expect(0 <= self.axis < x.rank, f"axis {self.axis} is outside {x}")
@@ -85,10 +90,18 @@ class ChannelShuffle(Kind):
     def compute(self, x: Array) -> Array:
         return x.reshape(replace_at(x.shape, self.axis, self.groups, -1)).swapaxes(self.axis, self.axis + 1)
 
+    @property
+    def selects_values(self) -> bool:
+        return True
+
+    def permuted(self, order: Shape, input_shape: Shape) -> Kind:
+        return replace(self, axis=order.index(self.axis % len(order)))
+
 
 @dataclass(frozen=True)
 class Tile(Kind):
     multiples: Shape
+    since = "23.08"
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         expect_one_per_axis(x, multiples=self.multiples)
@@ -98,9 +111,18 @@ class Tile(Kind):
     def compute(self, x: Array) -> Array:
         return np.tile(x, self.multiples)
 
+    @property
+    def selects_values(self) -> bool:
+        return True
+
+    def permuted(self, order: Shape, input_shape: Shape) -> Kind:
+        return Tile(reorder(self.multiples, order))
+
 
 @dataclass(frozen=True)
 class ReverseV2(Kind):
+    since = "23.08"
+
     @property
     def input_names(self) -> Sequence[str]:
         return ("input", "axes")
@@ -113,3 +135,11 @@ class ReverseV2(Kind):
         flipped = {normalize_axis(axis, x.ndim) for axis in axes.tolist()}
         require(len(flipped) == axes.size, f"its axes {axes.tolist()} name one axis twice")
         return np.flip(x, tuple(flipped))
+
+    @property
+    def index_inputs(self) -> Sequence[int]:
+        return (1,)
+
+    @property
+    def selects_values(self) -> bool:
+        return True

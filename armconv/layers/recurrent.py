@@ -123,6 +123,8 @@ class FloatLstm(LstmFamily):
 class Lstm(FloatLstm):
     """One step. Gives a scratch buffer, whose content is up to the backend, both new states, and the output."""
 
+    since = "20.08"
+
     @property
     def output_count(self) -> int:
         return 4
@@ -143,6 +145,7 @@ class UnidirectionalSequenceLstm(FloatLstm):
     """Gives the final hidden and cell states, which Arm NN never fills in, and the sequence of outputs."""
 
     time_major: bool = False
+    since = "21.08"
 
     @property
     def output_count(self) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
 import numpy as np
@@ -42,6 +42,7 @@ class Reduce(Kind):
     operation: ReduceOperation
     axes: Shape = ()
     keep_dims: bool = False
+    since = "21.02"
 
     def reduced_axes(self, rank: int) -> Shape:
         return tuple(sorted(set(self.axes))) or tuple(range(rank))
@@ -55,10 +56,18 @@ class Reduce(Kind):
     def compute(self, x: Array) -> Array:
         return _REDUCERS[self.operation](x, self.reduced_axes(x.ndim), keepdims=self.keep_dims)
 
+    @property
+    def selects_values(self) -> bool:
+        return self.operation in (ReduceOperation.Max, ReduceOperation.Min)
+
+    def permuted(self, order: Shape, input_shape: Shape) -> Kind:
+        return replace(self, axes=tuple(sorted(map(order.index, self.reduced_axes(len(order))))))
+
 
 @dataclass(frozen=True)
 class Mean(Reduce):
     operation: ReduceOperation = field(default=ReduceOperation.Mean, init=False)
+    since = "20.08"
 
 
 @dataclass(frozen=True)
@@ -67,6 +76,7 @@ class ArgMinMax(Kind):
 
     function: ArgMinMaxFunction
     axis: int = -1
+    since = "20.08"
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         return TensorInfo(replace_at(x.shape, normalize_axis(self.axis, x.rank)) or [1], DataType.Signed32)

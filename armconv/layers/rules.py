@@ -98,5 +98,10 @@ def replace_at(values: Sequence[T], axis: int, *replacement: T) -> tuple[T, ...]
     return (*values[:axis], *replacement, *values[axis + 1 :])
 
 
+def reorder(values: Sequence[T], order: Sequence[int]) -> tuple[T, ...]:
+    """One value for each axis, after the axes are transposed by `order`."""
+    return tuple(values[axis] for axis in order)
+
+
 def inverse_permutation(axes: Sequence[int]) -> tuple[int, ...]:
     return tuple(sorted(range(len(axes)), key=axes.__getitem__))

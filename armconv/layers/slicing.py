@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from armconv.graph import Array, Kind, Quantization, Shape, TensorInfo
 from armconv.graph.kind import expect
 from armconv.kernels import Pads
-from armconv.layers.rules import DataLayout, expect_one_per_axis
+from armconv.layers.rules import DataLayout, expect_one_per_axis, reorder
 
 
 class PaddingMode(IntEnum):
@@ -43,11 +43,15 @@ class Slicing(Kind):
     def compute(self, x: Array) -> Array:
         return x[tuple(map(as_slice, self.ranges(x.shape)))]
 
+    def permuted(self, order: Shape, input_shape: Shape) -> Kind:
+        return slicing_kind(reorder(self.ranges(input_shape), order))
+
 
 @dataclass(frozen=True)
 class Slice(Slicing):
     begin: Shape
     size: Shape
+    since = "20.08"
 
     def ranges(self, shape: Shape) -> list[range]:
         return [range(begin, begin + size) for begin, size in zip(self.begin, self.size, strict=True)]
@@ -72,6 +76,7 @@ class StridedSlice(Slicing):
     ellipsis_mask: int = 0
     new_axis_mask: int = 0
     layout: DataLayout = DataLayout.NHWC
+    since = "20.08"
 
     def ranges(self, shape: Shape) -> list[range]:
         ranges = []
@@ -92,12 +97,26 @@ class StridedSlice(Slicing):
         return info.with_shape([n for axis, n in enumerate(info.shape) if not self.shrink_axis_mask >> axis & 1] or [1])
 
 
+def slicing_kind(ranges: Sequence[range]) -> Slice | StridedSlice:
+    """The plainest kind that keeps these ranges."""
+    sizes = tuple(map(len, ranges))
+    if not all(sizes) or all(kept.step == 1 or len(kept) == 1 for kept in ranges):
+        return Slice(tuple(kept.start if all(sizes) else 0 for kept in ranges), sizes)
+    steps = tuple(kept.step if len(kept) > 1 else 1 for kept in ranges)
+    ends = [kept[-1] + (1 if step > 0 else -1) for kept, step in zip(ranges, steps, strict=True)]
+    # An end of -1 would mean the last element, so running down to index 0 takes the mask.
+    end_mask = sum(1 << axis for axis, end in enumerate(ends) if end < 0)
+    begins = tuple(kept.start for kept in ranges)
+    return StridedSlice(begins, tuple(max(end, 0) for end in ends), steps, end_mask=end_mask)
+
+
 @dataclass(frozen=True)
 class Splitter(Kind):
     """One output for each view, which is an origin and a size on every axis."""
 
     origins: tuple[Shape, ...]
     sizes: tuple[Shape, ...]
+    since = "20.08"
 
     @property
     def output_count(self) -> int:
@@ -123,6 +142,7 @@ class Pad(Kind):
     value: float = 0.0
     mode: PaddingMode = PaddingMode.Constant
     copies_bytes = True
+    since = "20.08"
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         expect_one_per_axis(x, pads=self.pads)
@@ -138,3 +158,6 @@ class Pad(Kind):
         if self.mode is PaddingMode.Constant:
             return np.pad(x, self.pads, constant_values=np.array(self.value).astype(x.dtype))
         return np.pad(x, self.pads, "reflect" if self.mode is PaddingMode.Reflect else "symmetric")
+
+    def permuted(self, order: Shape, input_shape: Shape) -> Kind:
+        return replace(self, pads=reorder(self.pads, order))

@@ -27,6 +27,7 @@ class Resize(Kind):
     align_corners: bool = False
     half_pixel_centers: bool = False
     layout: DataLayout = DataLayout.NHWC
+    since = "20.08"
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         expect_rank(x, 4)
@@ -61,12 +62,17 @@ class Resize(Kind):
             x = below
         return self.layout.from_channels_last(x)
 
+    @property
+    def selects_values(self) -> bool:
+        return self.method is ResizeMethod.NearestNeighbor
+
 
 @dataclass(frozen=True)
 class ResizeBilinear(Resize):
     """Superseded by Resize."""
 
     method: ResizeMethod = field(default=ResizeMethod.Bilinear, init=False)
+    since = "20.08"
 
 
 @dataclass(frozen=True)
@@ -74,6 +80,7 @@ class DepthToSpace(Kind):
     block_size: int
     layout: DataLayout = DataLayout.NHWC
     copies_bytes = True
+    since = "20.08"
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         expect_rank(x, 4)
@@ -92,6 +99,7 @@ class DepthToSpace(Kind):
 class SpaceToDepth(Kind):
     block_size: int
     layout: DataLayout = DataLayout.NHWC
+    since = "20.08"
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         expect_rank(x, 4)
@@ -104,6 +112,10 @@ class SpaceToDepth(Kind):
         batch, height, width = len(x), x.shape[1] // block, x.shape[2] // block
         x = x.reshape(batch, height, block, width, block, -1).swapaxes(2, 3)
         return self.layout.from_channels_last(x.reshape(batch, height, width, -1))
+
+    @property
+    def selects_values(self) -> bool:
+        return True
 
 
 def _split_blocked(x: TensorInfo, layout: DataLayout, block_shape: Shape, margins: Pads) -> tuple[int, Shape, int]:
@@ -119,6 +131,7 @@ class SpaceToBatchNd(Kind):
     block_shape: Shape
     pads: Pads = ((0, 0), (0, 0))
     layout: DataLayout = DataLayout.NHWC
+    since = "20.08"
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         batch, spatial, channels = _split_blocked(x, self.layout, self.block_shape, self.pads)
@@ -133,12 +146,17 @@ class SpaceToBatchNd(Kind):
         x = x.transpose(*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count, 2), -1)
         return self.layout.from_channels_last(x.reshape(-1, *sizes, x.shape[-1]))
 
+    @property
+    def selects_values(self) -> bool:
+        return True
+
 
 @dataclass(frozen=True)
 class BatchToSpaceNd(Kind):
     block_shape: Shape
     crops: Pads = ((0, 0), (0, 0))
     layout: DataLayout = DataLayout.NHWC
+    since = "20.08"
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         batch, spatial, channels = _split_blocked(x, self.layout, self.block_shape, self.crops)
@@ -154,3 +172,7 @@ class BatchToSpaceNd(Kind):
         x = x.reshape(*self.block_shape, -1, *x.shape[1:]).transpose(count, *interleaved, -1)
         kept = [slice(before, size - after) for size, (before, after) in zip(sizes, self.crops, strict=True)]
         return self.layout.from_channels_last(x.reshape(len(x), *sizes, -1)[:, *kept])
+
+    @property
+    def selects_values(self) -> bool:
+        return True

@@ -8,14 +8,11 @@ import numpy as np
 
 from armconv import layers as kinds
 from armconv.graph import DataType, Quantization, TensorInfo
-from armconv.kernels.special import ERF_LIMIT, ERF_POLYNOMIAL
 from armconv.layers import ActivationFunction as Function
-from armconv.layers import BinaryOperation, UnaryOperation
+from armconv.layers import BinaryOperation, MathOperation, UnaryOperation
 from armconv.lowering.tensor import Operand, Tensor
 
 FLOAT_MAX = float(np.finfo(np.float32).max)
-# From here on every float32 is a whole number.
-_WHOLE = 2.0**23
 
 
 def cast(x: Tensor, dtype: DataType) -> Tensor:
@@ -105,39 +102,25 @@ def selu(x: Tensor, alpha: float, scale: float) -> Tensor:
     return linear(activation(x, Function.Elu, alpha), scale)
 
 
+def math_function(x: Tensor, operation: MathOperation) -> Tensor:
+    """A function of floats that Arm NN has no layer for."""
+    return x.then(kinds.MathFunction(operation))
+
+
 def softplus(x: Tensor) -> Tensor:
-    return relu(x) + log(linear(exp(linear(absolute(x), -1)), 1, 1))
+    return math_function(x, MathOperation.Softplus)
 
 
 def softsign(x: Tensor) -> Tensor:
-    return x / linear(absolute(x), 1, 1)
+    return math_function(x, MathOperation.Softsign)
 
 
 def erf(x: Tensor) -> Tensor:
-    return tanh(_erf_exponent(x, 1))
+    return math_function(x, MathOperation.Erf)
 
 
 def gelu(x: Tensor, approximate: bool = False) -> Tensor:
-    if not approximate:
-        return activation(x, Function.Gelu)
-    slope = 2 * math.sqrt(2 / math.pi)
-    return x * sigmoid(x * linear(square(x), 0.044715 * slope, slope))
-
-
-def spelled_out_gelu(x: Tensor) -> Tensor:
-    """For releases without the function."""
-    return x * linear(tanh(_erf_exponent(x, math.sqrt(0.5))), 0.5, 0.5)
-
-
-def _erf_exponent(x: Tensor, scale: float) -> Tensor:
-    """The value whose tanh is erf(scale * x)."""
-    coefficients = [value * scale ** (2 * power + 1) for power, value in enumerate(ERF_POLYNOMIAL)]
-    x = clip(x, -ERF_LIMIT / scale, ERF_LIMIT / scale)
-    squared = square(x)
-    total = linear(squared, coefficients.pop(), coefficients.pop())
-    while coefficients:
-        total = linear(total * squared, 1, coefficients.pop())
-    return total * x
+    return math_function(x, MathOperation.GeluTanh) if approximate else activation(x, Function.Gelu)
 
 
 def absolute(x: Tensor) -> Tensor:
@@ -169,7 +152,7 @@ def sin(x: Tensor) -> Tensor:
 
 
 def cos(x: Tensor) -> Tensor:
-    return x.like(np.cos(x.value)) if x.is_constant else sin(linear(x, 1, math.pi / 2))
+    return math_function(x, MathOperation.Cos)
 
 
 def power(x: Tensor, exponent: Operand) -> Tensor:
@@ -214,17 +197,11 @@ def is_positive(x: Tensor) -> Tensor:
 
 
 def sign(x: Tensor) -> Tensor:
-    return clip(x, -1, 1) if x.dtype.is_integer else floor(clip(x, -1, 0)) - floor(linear(clip(x, 0, 1), -1))
+    return clip(x, -1, 1) if x.dtype.is_integer else math_function(x, MathOperation.Sign)
 
 
 def round_half_even(x: Tensor) -> Tensor:
-    if x.dtype.is_integer or x.is_constant:
-        return x if x.dtype.is_integer else x.like(np.round(x.value))
-    # Not by adding and subtracting a large number: that fails in float16, and invites the optimizer to cancel it.
-    bounded = clip(x, -_WHOLE, _WHOLE)
-    below = floor(bounded)
-    odd = below - linear(floor(linear(below, 0.5)), 2)
-    return below + is_positive(sign(linear(bounded - below, 1, -0.5)) + odd) + (x - bounded)
+    return x if x.dtype.is_integer else math_function(x, MathOperation.Round)
 
 
 def floor_divide(a: Tensor, b: Operand) -> Tensor:
@@ -233,9 +210,13 @@ def floor_divide(a: Tensor, b: Operand) -> Tensor:
 
 def floor_mod(a: Tensor, b: Operand) -> Tensor:
     """The remainder with the divisor's sign."""
+    if a.dtype.is_float:
+        return a.combine(kinds.Remainder(floored=True), b)
     return a - floor_divide(a, b) * b
 
 
 def truncated_mod(a: Tensor, b: Operand) -> Tensor:
     """The remainder with the dividend's sign."""
-    return a - truncate(a / b) * b
+    if a.dtype.is_float:
+        return a.combine(kinds.Remainder(floored=False), b)
+    return a - a / b * b

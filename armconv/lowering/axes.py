@@ -4,28 +4,21 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from armconv import layers as kinds
 from armconv.graph import InputSlot, Kind, Layer, Shape
 from armconv.layers.convolution import Convolution
-from armconv.layers.elementwise import Elementwise
-from armconv.layers.normalization import Exponential
 from armconv.layers.pooling import Pooling
-from armconv.layers.slicing import Slicing
-from armconv.lowering import shaping
 from armconv.lowering.convolution import layout_of
 from armconv.lowering.rewriting import Site
 from armconv.lowering.tensor import Tensor
-
-T = TypeVar("T")
 
 WITH_LAYOUT = (
     *(Convolution, Pooling, kinds.Resize, kinds.DepthToSpace, kinds.SpaceToDepth),
     *(kinds.SpaceToBatchNd, kinds.BatchToSpaceNd),
     *(kinds.BatchNormalization, kinds.InstanceNormalization, kinds.L2Normalization, kinds.Normalization),
 )
-WITH_ONE_AXIS = (kinds.Concat, Exponential, kinds.ChannelShuffle, kinds.Gather)
 
 
 def in_layout(site: Site[Any], channels_first: bool) -> Tensor | None:
@@ -42,35 +35,20 @@ def in_layout(site: Site[Any], channels_first: bool) -> Tensor | None:
 
 def data_slots(layer: Layer) -> Sequence[InputSlot]:
     """The inputs that hold values, as opposed to indices."""
-    if isinstance(layer.kind, kinds.ScatterNd):
-        return layer.inputs[0 if layer.kind.input_enabled else 2 :: 2]
-    return layer.inputs[:1] if isinstance(layer.kind, kinds.Gather | kinds.GatherNd | kinds.ReverseV2) else layer.inputs
+    return [slot for slot in layer.inputs if slot.index not in layer.kind.index_inputs]
+
+
+def permuted(layer: Layer, order: Shape) -> Kind | None:
+    """The layer's kind for tensors that are transposed by `order`, if it has one."""
+    return layer.kind.permuted(order, layer.input_infos[0].shape)
 
 
 def works_in_any_order(layer: Layer) -> bool:
-    kind = layer.kind
-    if not isinstance(kind, (Elementwise, Slicing, kinds.Pad, kinds.Tile, kinds.Reduce, *WITH_ONE_AXIS)):
+    """Whether the layer can take all its tensors transposed alike."""
+    if not layer.inputs or len(layer.outputs) != 1:
         return False
-    result = layer.output.info
-    infos = [result, *(slot.source.info for slot in data_slots(layer))]
-    return result.rank > 1 and all(info.rank == result.rank and not info.is_per_axis for info in infos)
-
-
-def permuted(layer: Layer, order: Shape) -> Kind:
-    """For a layer that works in any order: its kind for tensors that are transposed by `order`."""
-
-    def reordered(values: Sequence[T]) -> tuple[T, ...]:
-        return tuple(values[axis] for axis in order)
-
-    match kind := layer.kind:
-        case Slicing():
-            return shaping.slicing_kind(reordered(kind.ranges(layer.input_infos[0].shape)))
-        case kinds.Pad():
-            return dataclasses.replace(kind, pads=reordered(kind.pads))
-        case kinds.Tile():
-            return kinds.Tile(reordered(kind.multiples))
-        case kinds.Reduce():
-            return dataclasses.replace(kind, axes=tuple(sorted(map(order.index, kind.reduced_axes(len(order))))))
-    if isinstance(kind, WITH_ONE_AXIS):
-        return dataclasses.replace(kind, axis=order.index(kind.axis % len(order)))
-    return kind
+    rank = layer.output.info.rank
+    infos = [layer.output.info, *(slot.source.info for slot in data_slots(layer))]
+    if rank < 2 or any(info.rank != rank or info.is_per_axis for info in infos):
+        return False
+    return permuted(layer, tuple(range(rank))) is not None

@@ -16,6 +16,7 @@ from armconv.lowering.tensor import Tensor, check_size
 
 MAX_TOP_K = 64
 _MAX_SCATTER_REPEATS = 64
+_MAX_SCATTER_PAIRS = 2**24
 
 
 def wrap_negative(indices: Tensor, size: int | Array) -> Tensor:
@@ -94,11 +95,14 @@ def scatter_nd(
 
 
 def spelled_out_scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, function: ScatterNdFunction | None) -> Tensor:
-    """For releases without the layer. The indices must be constant; a function of None multiplies."""
+    """ScatterNd made of other layers. A function of None multiplies."""
     sizes = x.shape[: indices.shape[-1]]
-    positions = _flat_indices(indices, sizes).value.ravel()
+    flat_indices = _flat_indices(indices, sizes).reshape([-1])
     rows = x.reshape([math.prod(sizes), -1])
-    changes = updates.reshape([len(positions), -1])
+    changes = updates.reshape([flat_indices.size, -1])
+    if not flat_indices.is_constant:
+        return _scatter_at_computed_rows(rows, flat_indices, changes, function).reshape(x.shape)
+    positions = flat_indices.value
     if function is ScatterNdFunction.Update:
         return _replace_rows(rows, positions, changes).reshape(x.shape)
     pending = np.arange(len(positions))
@@ -118,6 +122,42 @@ _SCATTER_KINDS = {
     ScatterNdFunction.Min: kinds.Minimum(),
     None: kinds.Multiplication(),
 }
+
+
+# How the updates of one place are combined, and the value that changes nothing.
+_SCATTER_REDUCTIONS = {
+    ScatterNdFunction.Add: (ReduceOperation.Sum, 0.0),
+    ScatterNdFunction.Sub: (ReduceOperation.Sum, 0.0),
+    ScatterNdFunction.Max: (ReduceOperation.Max, -math.inf),
+    ScatterNdFunction.Min: (ReduceOperation.Min, math.inf),
+    None: (ReduceOperation.Prod, 1.0),
+}
+
+
+def _scatter_at_computed_rows(
+    rows: Tensor, positions: Tensor, changes: Tensor, function: ScatterNdFunction | None
+) -> Tensor:
+    """Compares every position with every row, so that repeated positions all count."""
+    row_count, width = rows.shape
+    is_update = function is ScatterNdFunction.Update
+    pairs = row_count * positions.size * (1 if is_update else width)
+    require(
+        pairs <= _MAX_SCATTER_PAIRS,
+        f"scattering at computed indices compares {pairs:,} pairs here, and the limit is {_MAX_SCATTER_PAIRS:,}",
+    )
+    every_row = np.arange(row_count).reshape(-1, 1)
+    if is_update:
+        # The last update wins, and ArgMax finds the first. A final column stands for "no update".
+        hits = logic.compare(shaping.flip(positions, [0]), ComparisonOperation.Equal, every_row)
+        scores = shaping.pad(arithmetic.to_float(hits), [(0, 0), (0, 1)], 0.5)
+        from_end = reduction.arg_extreme(scores, ArgMinMaxFunction.Max, 1)
+        is_untouched = arithmetic.clip(from_end - (positions.size - 1), 0, 1)
+        sources = (positions.size - 1) - from_end + is_untouched * (every_row.ravel() + positions.size + 1)
+        return gather(shaping.concat([changes, rows], 0), sources)
+    operation, neutral = _SCATTER_REDUCTIONS[function]
+    hits = logic.compare(positions.reshape([1, -1, 1]), ComparisonOperation.Equal, every_row.reshape(-1, 1, 1))
+    terms = logic.select(hits, changes, changes.like(neutral))
+    return rows.combine(_SCATTER_KINDS[function], reduction.reduce(terms, operation, [1]))
 
 
 def _replace_rows(rows: Tensor, positions: Array, changes: Tensor) -> Tensor:

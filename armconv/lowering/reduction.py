@@ -12,10 +12,9 @@ from armconv.errors import require
 from armconv.graph import DataType
 from armconv.layers import ArgMinMaxFunction, ReduceOperation
 from armconv.layers.rules import replace_at
-from armconv.lowering import arithmetic, matrices, shaping
+from armconv.lowering import arithmetic, shaping
 from armconv.lowering.tensor import Tensor
 
-MAX_CUMSUM_MATRIX = 256
 _IDENTITIES = {
     ReduceOperation.Sum: 0.0,
     ReduceOperation.Prod: 1.0,
@@ -60,14 +59,14 @@ def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     return x.then(kinds.LogSoftmax(x.axis(axis)))
 
 
-def standardize(x: Tensor, axes: Iterable[int], epsilon: float) -> Tensor:
-    """(x - mean) / sqrt(variance + epsilon)."""
-    axes = list(axes)
-    return divide_by_rms(x - mean(x, axes), axes, epsilon)
+def standardize(x: Tensor, axes: Iterable[int], epsilon: float, centred: bool = True) -> Tensor:
+    """(x - mean) / sqrt(variance + epsilon). Unless `centred`, the mean counts as 0."""
+    return x.then(kinds.Standardize(tuple(sorted(set(map(x.axis, axes)))), float(epsilon), centred))
 
 
-def divide_by_rms(x: Tensor, axes: Iterable[int], epsilon: float) -> Tensor:
-    return x * arithmetic.rsqrt(arithmetic.linear(mean(arithmetic.square(x), axes), 1, epsilon))
+def inverse_rms(x: Tensor, axes: Iterable[int], epsilon: float) -> Tensor:
+    """1 / sqrt(mean(x * x) + epsilon), with the axes kept."""
+    return arithmetic.rsqrt(arithmetic.linear(mean(arithmetic.square(x), axes), 1, epsilon))
 
 
 def scale_channels(x: Tensor, axis: int, scale: Tensor | None, shift: Tensor | None) -> Tensor:
@@ -85,20 +84,6 @@ def batch_norm(
 
 
 def cumsum(x: Tensor, axis: int, exclusive: bool = False, reverse: bool = False) -> Tensor:
-    axis = x.axis(axis)
-    length = x.shape[axis]
+    """Running sums along the axis."""
     require(x.dtype is not DataType.Boolean, "a cumulative sum takes numbers")
-    if x.dtype.is_float and length <= MAX_CUMSUM_MATRIX:
-        weights = np.tri(length, k=-exclusive, dtype=np.float32)
-        return matrices.dense(x.move_axis(axis, -1), x.like(weights.T if reverse else weights)).move_axis(-1, axis)
-
-    def shifted(values: Tensor, steps: int) -> Tensor:
-        pair = (-steps, steps) if reverse else (steps, -steps)
-        return shaping.pad(values, replace_at([(0, 0)] * x.rank, axis, pair))
-
-    if exclusive:
-        x = shifted(x, 1) if length > 1 else x * 0
-    # Each round doubles how many elements a position has summed.
-    for power in range((length - 1).bit_length()):
-        x = x + shifted(x, 2**power)
-    return x
+    return x.then(kinds.CumSum(x.axis(axis), bool(exclusive), bool(reverse)))

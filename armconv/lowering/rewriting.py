@@ -69,19 +69,26 @@ def blocker(layer: Layer, reason: str) -> Blocker:
     return Blocker(*(layer.source or (layer.kind.name, layer.name)), reason)
 
 
-def rewrite(network: Network, rules: Iterable[Rule], target: Target | None = None) -> Counter[str]:
-    """Apply the rules, earlier ones first, until none applies. Returns how often each fired."""
-    return _Driver(network, list(rules), target or Target()).run()
+def rewrite(
+    network: Network, rules: Iterable[Rule], target: Target | None = None, *, backwards: bool = False
+) -> Counter[str]:
+    """Apply the rules, earlier ones first, until none applies. Returns how often each fired.
+
+    The walk starts at the inputs or, if `backwards`, at the outputs.
+    """
+    return _Driver(network, list(rules), target or Target(), backwards).run()
 
 
 class _Driver:
-    def __init__(self, network: Network, rules: list[Rule], target: Target) -> None:
+    def __init__(self, network: Network, rules: list[Rule], target: Target, backwards: bool) -> None:
         self._network = network
         self._rules = rules
         self._target = target
         self._builder = Builder(network)
         self._rules_by_kind: dict[type[Kind], list[Rule]] = {}
         self._queue = deque(network.topological_order())
+        if backwards:
+            self._queue.reverse()
         self._queued = set(self._queue)
         self._blockers: dict[Blocker, None] = {}
 

@@ -11,6 +11,7 @@ import numpy as np
 from armconv import layers as kinds
 from armconv.errors import require
 from armconv.layers.rules import broadcast_shapes, normalize_axis, replace_at
+from armconv.layers.slicing import slicing_kind
 from armconv.lowering.tensor import Tensor, check_size
 from armconv.runtime import encode
 
@@ -37,18 +38,6 @@ def keeps_order(shape: Sequence[int], axes: Sequence[int]) -> bool:
     """Whether this transposition moves only axes of size 1, and so is a reshape."""
     moved = [axis for axis in axes if shape[axis] != 1]
     return moved == sorted(moved)
-
-
-def slicing_kind(ranges: Sequence[range]) -> kinds.Slice | kinds.StridedSlice:
-    sizes = tuple(map(len, ranges))
-    if not all(sizes) or all(kept.step == 1 or len(kept) == 1 for kept in ranges):
-        return kinds.Slice(tuple(kept.start if all(sizes) else 0 for kept in ranges), sizes)
-    steps = tuple(kept.step if len(kept) > 1 else 1 for kept in ranges)
-    ends = [kept[-1] + (1 if step > 0 else -1) for kept, step in zip(ranges, steps, strict=True)]
-    # An end of -1 would mean the last element, so running down to index 0 takes the mask.
-    end_mask = sum(1 << axis for axis, end in enumerate(ends) if end < 0)
-    begins = tuple(kept.start for kept in ranges)
-    return kinds.StridedSlice(begins, tuple(max(end, 0) for end in ends), steps, end_mask=end_mask)
 
 
 def slice_ranges(x: Tensor, ranges: Sequence[range]) -> Tensor:

@@ -267,7 +267,7 @@ class Builder:
 
     def may_fold(self, kind: Kind, inputs: Sequence[TensorInfo], results: Sequence[TensorInfo]) -> bool:
         """Whether to compute a layer of constants now. Saying yes spends from the network's budget."""
-        if type(kind).compute is Kind.compute and not kind.reads_stored_values:
+        if not kind.has_kernel:
             return False
         if kind.copies_bytes and not isinstance(kind, kinds.Pad):
             return True

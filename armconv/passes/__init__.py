@@ -10,8 +10,13 @@ from armconv.passes import activations, folding, identities, layout, movement, q
 from armconv.passes.float_notes import note_float_layers
 from armconv.passes.sharing import share_equal_layers
 
-# What legalization runs beside its own rules, to clear away the reshapes and casts that it wraps layers in.
-NECESSARY_TIDYING = (movement.merge_reshapes, identities.cancel_inverse_casts)
+# What legalization runs beside its own rules, to clear away the reshapes, transposes and casts that it adds.
+NECESSARY_TIDYING = (
+    movement.merge_reshapes,
+    movement.merge_transposes,
+    movement.transpose_as_reshape,
+    identities.cancel_inverse_casts,
+)
 TIDYING = (identities.drop_identity, *movement.RULES, movement.transpose_as_reshape)
 
 _SIMPLIFYING = (folding.fold_constants, *identities.RULES, *movement.RULES, *weights.RULES, *spatial.RULES)
@@ -36,6 +41,11 @@ def optimize(network: Network) -> Counter[str]:
         network, (*_SIMPLIFYING, *activations.RULES, movement.recognise_channel_shuffle, layout.use_channels_last)
     )
     fired += layout.cancel_transposes(network)
+    return fired + clean_up(network)
+
+
+def clean_up(network: Network) -> Counter[str]:
+    """The optimizer's last stage, which runs again on what composite layers are expanded to."""
     final = (*activations.RULES, weights.fold_transpose_into_weights, movement.transpose_as_reshape)
-    fired += rewrite(network, (*_SIMPLIFYING, *final, movement.fold_transpose_into_matmul))
+    fired = rewrite(network, (*_SIMPLIFYING, *final, movement.fold_transpose_into_matmul))
     return fired + share_equal_layers(network)

@@ -14,7 +14,16 @@ from armconv.runtime import encode
 
 _NEUTRAL_ELEMENTS = {BinaryOperation.Add: 0, BinaryOperation.Sub: 0, BinaryOperation.Mul: 1, BinaryOperation.Div: 1}
 # With the same tensor info in and out, these can only copy.
-_COPYING = (kinds.Reshape, kinds.Pad, kinds.Tile, kinds.Cast, kinds.Quantize, kinds.Concat, kinds.Resize, kinds.Reduce)
+_IDENTITY_IF_UNCHANGED = (
+    kinds.Reshape,
+    kinds.Pad,
+    kinds.Tile,
+    kinds.Cast,
+    kinds.Quantize,
+    kinds.Concat,
+    kinds.Resize,
+    kinds.Reduce,
+)
 
 
 def saturation_implies(bounds: tuple[float, float], info: TensorInfo) -> bool:
@@ -38,10 +47,10 @@ def _only_copies(kind: Kind, info: TensorInfo) -> bool:
         case Pooling():
             single = set(kind.size) == set(kind.strides) == {1}
             return single and kind.algorithm is not kinds.PoolingAlgorithm.L2
-    return isinstance(kind, _COPYING)
+    return isinstance(kind, _IDENTITY_IF_UNCHANGED)
 
 
-@rule(kinds.Activation, kinds.Transpose, Slicing, Pooling, *_COPYING)
+@rule(kinds.Activation, kinds.Transpose, Slicing, Pooling, *_IDENTITY_IF_UNCHANGED)
 def drop_identity(site: Site[Kind]) -> Replacement:
     return site.x if site.x.info == site.info and _only_copies(site.kind, site.info) else None
 

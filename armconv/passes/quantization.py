@@ -13,16 +13,11 @@ from armconv import layers as kinds
 from armconv.graph import DataType, Kind, Layer, Quantization, TensorInfo
 from armconv.layers.convolution import Weighted
 from armconv.layers.pooling import Pooling
-from armconv.layers.slicing import Slicing
 from armconv.lowering import Tensor, arithmetic, quantized
 from armconv.lowering.rewriting import Replacement, Site, rule
 from armconv.passes.identities import saturation_implies
 from armconv.runtime import decode, encode
 
-_MOVING = (
-    *(kinds.Reshape, kinds.Transpose, Slicing, kinds.Pad, kinds.Tile, kinds.Gather, kinds.ChannelShuffle),
-    *(kinds.DepthToSpace, kinds.SpaceToDepth, kinds.SpaceToBatchNd, kinds.BatchToSpaceNd),
-)
 _COMPUTING = (
     *(Weighted, kinds.BatchMatMul, Pooling, kinds.Resize, kinds.Reduce, kinds.Softmax, kinds.Concat),
     *(kinds.Activation, kinds.ElementwiseUnary, kinds.ElementwiseBinary, kinds.Prelu, kinds.L2Normalization),
@@ -30,20 +25,8 @@ _COMPUTING = (
 _ACTIVATION_TYPES = (DataType.QAsymmU8, DataType.QAsymmS8, DataType.QSymmS16)
 
 
-def keeps_values(kind: Kind) -> bool:
-    """Whether every output value is one of input 0's, or padding, so that both can share a quantization."""
-    match kind:
-        case Pooling():
-            return kind.algorithm is kinds.PoolingAlgorithm.Max
-        case kinds.Resize():
-            return kind.method is kinds.ResizeMethod.NearestNeighbor
-        case kinds.Reduce():
-            return kind.operation in (kinds.ReduceOperation.Max, kinds.ReduceOperation.Min)
-    return isinstance(kind, _MOVING)
-
-
 def has_quantized_form(kind: Kind) -> bool:
-    return isinstance(kind, _MOVING + _COMPUTING)
+    return kind.selects_values or isinstance(kind, _COMPUTING)
 
 
 def _stored(x: Tensor) -> Tensor | None:
@@ -73,8 +56,10 @@ def _can_store_padding(kind: Kind, info: TensorInfo) -> bool:
     )
 
 
-@rule(*_MOVING, Pooling, kinds.Resize, kinds.Reduce, kinds.ArgMinMax)
+@rule(Kind)
 def sink_dequantize(site: Site[Kind]) -> Replacement:
+    if not site.kind.selects_values and not isinstance(site.kind, kinds.ArgMinMax):
+        return None
     stored = _stored(site.x)
     if stored is None or not _is_activation_type(stored.info) or all(x.is_constant for x in site.inputs):
         return None
@@ -82,7 +67,7 @@ def sink_dequantize(site: Site[Kind]) -> Replacement:
         return None
     if isinstance(site.kind, kinds.ArgMinMax):
         return site.rebuild(stored)
-    if not keeps_values(site.kind) or not _can_store_padding(site.kind, stored.info):
+    if not _can_store_padding(site.kind, stored.info):
         return None
     moved = stored.then(_on_stored_values(site.kind, stored.info), *site.inputs[1:])
     return moved.then(kinds.Dequantize(), output=site.info)
@@ -120,7 +105,7 @@ def raise_quantize(site: Site[kinds.Quantize]) -> Replacement:
         return None if _stored(x) else site.rebuild(x).then(kind)
     if isinstance(kind, kinds.Concat):
         return site.rebuild(*(_concat_part(site, part) for part in (x, *others)), kind=kind)
-    return site.rebuild(x).then(_on_stored_values(kind, site.info), *others) if keeps_values(kind) else None
+    return site.rebuild(x).then(_on_stored_values(kind, site.info), *others) if kind.selects_values else None
 
 
 @rule(kinds.Quantize)

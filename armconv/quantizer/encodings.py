@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from armconv import layers as kinds
 from armconv.errors import UsageError
 from armconv.graph import InputSlot, Layer, Network, OutputSlot, TensorInfo
-from armconv.passes.quantization import keeps_values
 from armconv.quantizer.naming import listed, tensor_name
 from armconv.quantizer.partition import is_activation
 from armconv.quantizer.schemes import Range, Scheme
@@ -53,7 +52,7 @@ def choose_encodings(
 
 def _passes_scale_on(slot: InputSlot, quantized: Collection[Layer]) -> bool:
     layer = slot.owner
-    shares = keeps_values(layer.kind) or isinstance(layer.kind, kinds.Resize)
+    shares = layer.kind.selects_values or isinstance(layer.kind, kinds.Resize)
     return shares and slot.index == 0 and layer in quantized
 
 

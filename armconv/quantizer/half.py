@@ -17,7 +17,6 @@ from armconv.verification.budget import check_affordable
 from armconv.verification.metrics import finite
 from armconv.verification.samples import SampleOptions, load_samples
 
-_FIRST_RELEASE_WITH_CAST = "21.05"
 _LARGEST = float(np.finfo(np.float16).max)
 # Real inputs may give larger values than the trial ones, and a partial sum may be larger than the whole.
 _LARGEST_ACTIVATION = _LARGEST / 2
@@ -34,10 +33,10 @@ _NEVER_HALVED = (
 
 
 def check_target(target: Target) -> None:
-    if target.before(_FIRST_RELEASE_WITH_CAST):
+    if not target.has(kinds.Cast):
         raise UsageError(
             f"--fp16 needs the Cast layer, which Arm NN {target.release} lacks: pass --target "
-            f"{_FIRST_RELEASE_WITH_CAST} or later, or keep float32 and set ReduceFp32ToFp16 in the application"
+            f"{kinds.Cast.since} or later, or keep float32 and set ReduceFp32ToFp16 in the application"
         )
 
 

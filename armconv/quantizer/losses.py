@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from armconv.graph import Array, Layer, Network
-from armconv.passes.quantization import keeps_values
 from armconv.quantizer.calibration import Feeds, Samples
 from armconv.quantizer.encodings import is_clamp
 from armconv.quantizer.insertion import Plan, insert_conversions
@@ -79,7 +78,7 @@ def _trials(plan: Plan) -> Sequence[list[Layer]]:
         if layer in plan.quantized
         and layer.inputs
         and layer.outputs
-        and not (keeps_values(layer.kind) or is_clamp(layer))
+        and not (layer.kind.selects_values or is_clamp(layer))
     ]
     size = math.ceil(len(rounding) / _MOST_TRIALS) or 1
     return [rounding[start : start + size] for start in range(0, len(rounding), size)]

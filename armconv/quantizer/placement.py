@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 
 from armconv import layers as kinds
-from armconv.backends.support import refusals
+from armconv.backends.constraints.registry import TYPE_LIMITS
 from armconv.graph import DataType, Layer, Network
 from armconv.layers.convolution import Weighted
 from armconv.passes.quantization import has_quantized_form
@@ -17,8 +17,6 @@ from armconv.targets import Target
 
 # BERT's mask adds -10,000, beside which a step of 8 bits is larger than any score.
 _MASK_SIZE = 5e3
-# The support rules that no choice of scales, and no rewrite, gets round.
-_RULES_OF_TYPE = ("type", "function", "quantized-l2")
 
 
 def float_layers(
@@ -28,11 +26,11 @@ def float_layers(
     formless = {
         layer
         for layer in filter(computes_floats, network)
-        if not _has_form(layer) or any(_refuses_type(layer, scheme, backend, target) for backend in target.backends)
+        if not _has_form(layer) or _refuses_type(layer, scheme, target)
     }
     not_finite = {layer for tensor in calibration.not_finite for layer in (tensor.owner, *tensor.owner.consumers)}
     return {
-        f"they have no quantized form on {target.backends[-1]}": formless,
+        f"they have no quantized form on {target.backend or 'CpuAcc or GpuAcc'}": formless,
         "they carry a mask or another huge constant": fragile.masks(network, _MASK_SIZE),
         "they compute a normalization's variance": fragile.variances(network),
         "they compute whole numbers, such as indices": fragile.whole_numbers(network),
@@ -59,7 +57,7 @@ def _has_form(layer: Layer) -> bool:
     return has_quantized_form(layer.kind) and all(map(is_activation, layer.outputs))
 
 
-def _refuses_type(layer: Layer, scheme: Scheme, backend: str, target: Target) -> bool:
+def _refuses_type(layer: Layer, scheme: Scheme, target: Target) -> bool:
     """Asks about a twin of the layer whose float tensors are all quantized."""
     scratch = Network()
     twin = scratch.add(layer.kind)
@@ -67,7 +65,7 @@ def _refuses_type(layer: Layer, scheme: Scheme, backend: str, target: Target) ->
         narrowed = info.with_type(scheme.activations) if info.dtype is DataType.Float32 else info
         scratch.add_input("", narrowed, 0).connect(slot)
     twin.output.info = layer.output.info.with_type(scheme.activations)
-    return any(refusal.rule in _RULES_OF_TYPE for refusal in refusals(twin, backend, target.release))
+    return any(TYPE_LIMITS.violations(twin, platform) for platform in target.platforms)
 
 
 def _tail(network: Network) -> set[Layer]:

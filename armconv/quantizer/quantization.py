@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from armconv import layers as kinds
 from armconv import passes
+from armconv.backends.composites import expand_composites
 from armconv.errors import ConversionError, UsageError, require
 from armconv.graph import Layer, Network, OutputSlot
 from armconv.lowering.rewriting import Replacement, Site, rewrite, rule
@@ -41,7 +42,7 @@ class Quantizer:
     def __init__(self, parsed: Network, settings: Settings, samples: Samples | None) -> None:
         self._settings, self._scheme = settings, SCHEMES[settings.scheme]
         self.parsed, self.target = parsed, _target_for(self._scheme, settings.target)
-        self.network = _float_network(parsed)
+        self.network = _float_network(parsed, self.target)
         names = Names(parsed, self.network)
         asked = {layer for name in settings.keep_float for layer in names.layers(name, "--keep-float")}
         stated = self._stated_ranges(names)
@@ -101,7 +102,7 @@ def _target_for(scheme: Scheme, target: Target) -> Target:
     return Target(target.release, "CpuRef")
 
 
-def _float_network(parsed: Network) -> Network:
+def _float_network(parsed: Network, target: Target) -> Network:
     """An optimized copy, in which weights that were only stored quantized are float too."""
     network = parsed.copy()
     for layer in network:
@@ -115,6 +116,9 @@ def _float_network(parsed: Network) -> Network:
         "the model is quantized already; armconv convert takes it as it is",
     )
     passes.optimize(network)
+    # Each step of an expansion needs a range of its own.
+    if expand_composites(network, target):
+        passes.clean_up(network)
     rewrite(network, [spell_out_linear])
     check_affordable(network)
     return network

@@ -64,9 +64,9 @@ def _implied(layer: Layer, ranges: Mapping[OutputSlot, Range]) -> Range | None:
         return 0, 1
     if isinstance(kind, kinds.Activation):
         return _of_activation(kind, ranges.get(layer.inputs[0].source))
-    within_input = (kinds.Pooling2d, kinds.Pooling3d, kinds.Resize, kinds.Mean, kinds.Gather, kinds.ChannelShuffle)
+    averages = isinstance(kind, kinds.Pooling2d | kinds.Pooling3d | kinds.Resize | kinds.Mean)
     joins = isinstance(kind, kinds.Concat | kinds.Stack)
-    if not (joins or kind.copies_bytes or isinstance(kind, within_input)):
+    if not (joins or averages or kind.selects_values):
         return None
     parts = [ranges.get(slot.source) for slot in (layer.inputs if joins else layer.inputs[:1])]
     ends = [end for part in parts for end in part or ()] + ([kind.value] if isinstance(kind, kinds.Pad) else [])

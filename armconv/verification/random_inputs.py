@@ -24,7 +24,7 @@ TAMER_RANGES: tuple[Range, ...] = ((0, 1), (0, 0), (1, 1))
 _FLOATS = (-1.0, 1.0)
 _INTEGERS = (0.0, 9.0)
 _MASK = re.compile("mask", re.IGNORECASE)
-_MOVERS = (kinds.Cast, kinds.Dequantize, kinds.Quantize, kinds.Concat, kinds.Stack, kinds.Gather, kinds.GatherNd)
+_CONVERSIONS_AND_JOINS = (kinds.Cast, kinds.Dequantize, kinds.Quantize, kinds.Concat, kinds.Stack)
 _NEED_POSITIVE = (UnaryOperation.Log, UnaryOperation.Sqrt, UnaryOperation.Rsqrt)
 
 
@@ -147,6 +147,10 @@ def _required(slot: InputSlot) -> _Domain:
             return _Domain(0, min(indexed.shape[: slot.source.info.shape[-1]]) - 1, True)
         case kinds.ElementwiseBinary(operation=BinaryOperation.Div | BinaryOperation.FloorDiv), 1:
             return _Domain(1 if slot.source.info.dtype.is_integer else 0.1)
+        case kinds.Remainder(), 1:
+            return _Domain(0.1)
+        case kinds.MathFunction(operation=kinds.MathOperation.Acosh), 0:
+            return _Domain(1)
         case kinds.ElementwiseUnary(operation=operation), 0 if operation in _NEED_POSITIVE:
             return _Domain(0.01)
         case kinds.Activation(function=ActivationFunction.Sqrt), 0:
@@ -159,8 +163,8 @@ def _inherited(slot: InputSlot, domain: _Domain) -> _Domain:
     kind = slot.owner.kind
     if domain is _ANY or slot.source.info.dtype is DataType.Boolean:
         return _ANY
-    if kind.copies_bytes or isinstance(kind, _MOVERS):
-        return _ANY if slot.index and isinstance(kind, kinds.Gather | kinds.GatherNd) else domain
+    if kind.selects_values or isinstance(kind, _CONVERSIONS_AND_JOINS):
+        return _ANY if slot.index in kind.index_inputs else domain
     if not domain.whole or not isinstance(kind, Elementwise):
         return _ANY
     other = slot.owner.producers[-1 - slot.index].kind

@@ -10,7 +10,7 @@ import numpy as np
 
 from armconv import layers as kinds
 from armconv.errors import ConversionError, MismatchError, UsageError
-from armconv.graph import Kind, Layer, Network, names
+from armconv.graph import Layer, Network, names
 from armconv.runtime import run
 from armconv.verification.bindings import binding_differences
 from armconv.verification.budget import check_affordable
@@ -61,9 +61,7 @@ def check_read_back(original: Network, written: Network, *, float16: bool = Fals
 
 
 def _has_no_kernel(layer: Layer) -> bool:
-    kind = layer.kind
-    has_kernel = type(kind).compute is not Kind.compute or kind.reads_stored_values
-    return not has_kernel and not isinstance(kind, kinds.Input | kinds.Output)
+    return not layer.kind.has_kernel and not isinstance(layer.kind, kinds.Input | kinds.Output)
 
 
 def _has_lasting_name(layer: Layer) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from armconv.errors import require
 from armconv.graph import DataType
 from armconv.kernels.special import round_half_away
-from armconv.layers import ActivationFunction, ComparisonOperation
+from armconv.layers import ActivationFunction, ComparisonOperation, MathOperation
 from armconv.lowering import Tensor, arithmetic, logic, reduction
 from armconv.parsers.tensorflow.op import Op, converts, converts_any_type, data_type
 
@@ -20,13 +20,13 @@ _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "Cos": arithmetic.cos,
     "Elu": lambda x: arithmetic.activation(x, ActivationFunction.Elu, 1),
     "Erf": arithmetic.erf,
-    "Erfc": lambda x: arithmetic.linear(arithmetic.erf(x), -1, 1),
+    "Erfc": lambda x: arithmetic.math_function(x, MathOperation.Erfc),
     "Exp": arithmetic.exp,
     "Floor": arithmetic.floor,
     "Inv": lambda x: 1 / x,
     "IsNan": logic.is_nan,
     "Log": arithmetic.log,
-    "Log1p": lambda x: arithmetic.log(x + 1),
+    "Log1p": lambda x: arithmetic.math_function(x, MathOperation.Log1p),
     "LogicalNot": logic.logical_not,
     "Neg": Tensor.__neg__,
     "Reciprocal": lambda x: 1 / x,

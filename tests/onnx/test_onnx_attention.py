@@ -3,8 +3,11 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from armconv import layers
+from armconv.api.pipeline import prepare
+from armconv.targets import Target
 from tests.onnx.models import booleans, check_model, floats, make_model, merge, node, parse, run_converted, single
 from tests.support.comparing import assert_close
+from tests.support.networks import kinds_in
 
 LOWEST = np.finfo(np.float32).min
 # Rows: partly masked, fully masked, masked but for the lowest float, and open.
@@ -31,12 +34,35 @@ def test_a_fully_masked_row_gives_zeros(engine):
 
 
 @pytest.mark.parametrize("mask", [None, np.triu(np.full((4, 4), -np.inf, np.float32), 1)], ids=["none", "causal"])
-def test_the_guard_is_dropped_where_no_row_is_masked(quick_engine, mask):
+def test_the_guard_is_dropped_where_no_row_can_be_nan(quick_engine, mask):
     last = node("Identity", "product", "scores") if mask is None else node("Add", "product mask", "scores")
-    nodes = [node("MatMul", "q k", "product"), last]
-    model, feeds = guarded(nodes, {"q": Q, "k": K}, None if mask is None else {"mask": mask})
+    nodes = [node("Gather", "table ids", "q"), node("MatMul", "q k", "product"), last]
+    constants = {"table": Q[0, 0], "k": K} | ({} if mask is None else {"mask": mask})
+    model, feeds = guarded(nodes, {"ids": np.int64([3, 0, 1, 1])}, constants)
     check_model(quick_engine, model, feeds)
-    assert isinstance(parse(model).outputs[0].producers[0].kind, layers.Softmax)
+    network = parse(model)
+    prepare(network, Target())
+    assert isinstance(network.outputs[0].producers[0].kind, layers.Softmax)
+
+
+def test_the_guard_gives_zeros_for_a_row_with_nan_or_infinity(engine):
+    scores = np.float32([[0, 1, np.nan, 2], [0, 1, 2, 3], [np.nan, 0, 0, 0], [0, 0, 0, np.inf], [-np.inf] * 4])
+    check_model(engine, *guarded([], {"scores": scores}))
+
+
+def test_a_fully_masked_row_of_token_scores_gives_zeros_without_a_gather(engine):
+    nodes = [
+        node("Gather", "table ids", "q"),
+        node("MatMul", "q k", "product"),
+        node("Where", "open zero fill", "mask"),
+        node("Add", "product mask", "scores"),
+    ]
+    feeds = {"ids": np.int64([3, 0, 1, 1]), "open": MASK == 0}
+    model, feeds = guarded(nodes, feeds, {"table": Q[0, 0], "k": K, "fill": -np.inf})
+    check_model(engine, model, feeds)
+    network = parse(model)
+    prepare(network, Target())
+    assert kinds_in(network)["Gather"] == 1
 
 
 def test_masking_again_after_softmax_leaves_no_nan(engine):

@@ -6,7 +6,6 @@ import re
 import pytest
 
 from armconv import DataType
-from armconv.backends.support.format_rules import FIRST_RELEASE
 from armconv.serializer import schema
 from armconv.serializer.layer_table import ROWS
 from armconv.serializer.schema import Scalar, Table, Vector
@@ -85,6 +84,6 @@ def test_graph_and_shared_values(wire):
 
 @pytest.mark.parametrize("release", ["20.08", "21.02", "23.08"])
 def test_first_releases(wire, release):
-    later = {f"{row.kind.__name__}Layer" for row in ROWS if FIRST_RELEASE.get(row.kind, release) > release}
+    later = {f"{row.kind.__name__}Layer" for row in ROWS if row.kind.since > release}
     # 20.08 has this one in its schema, but cannot load it.
     assert later - {"ElementwiseUnaryLayer"} == set(wire["older"][release]["absent"]["union_members"]["Layer"])

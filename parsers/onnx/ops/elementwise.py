@@ -9,36 +9,21 @@ from collections.abc import Callable
 import numpy as np
 
 from armconv.errors import require
-from armconv.layers import ActivationFunction
-from armconv.lowering import Tensor, arithmetic, transcendental
+from armconv.layers import ActivationFunction, MathOperation
+from armconv.lowering import Tensor, arithmetic
 from armconv.parsers.onnx.integers import on_numbers
 from armconv.parsers.onnx.registry import Op, operator
 
 _OF_FLOATS: dict[str, Callable[[Tensor], Tensor]] = {
-    "Acos": transcendental.acos,
-    "Acosh": transcendental.acosh,
-    "Asin": transcendental.asin,
-    "Asinh": transcendental.asinh,
-    "Atan": transcendental.atan,
-    "Atanh": transcendental.atanh,
     "Ceil": arithmetic.ceil,
-    "Cos": arithmetic.cos,
-    "Cosh": transcendental.cosh,
-    "Erf": arithmetic.erf,
     "Exp": arithmetic.exp,
-    "Expm1": transcendental.expm1,
     "Floor": arithmetic.floor,
     "HardSwish": lambda x: arithmetic.activation(x, ActivationFunction.HardSwish),
     "Log": arithmetic.log,
-    "Log1p": transcendental.log1p,
     "Reciprocal": lambda x: 1 / x,
-    "Round": arithmetic.round_half_even,
     "Sigmoid": arithmetic.sigmoid,
     "Sin": arithmetic.sin,
-    "Sinh": transcendental.sinh,
-    "Softplus": arithmetic.softplus,
     "Sqrt": arithmetic.sqrt,
-    "Tan": lambda x: arithmetic.sin(x) / arithmetic.cos(x),
     "Tanh": arithmetic.tanh,
 }
 _OF_NUMBERS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -63,6 +48,28 @@ def _floats(x: Tensor) -> Tensor:
 @operator(*_OF_FLOATS)
 def function_of_floats(op: Op, x: Tensor) -> Tensor:
     return _OF_FLOATS[op.type](_floats(x))
+
+
+@operator(
+    "Acos",
+    "Acosh",
+    "Asin",
+    "Asinh",
+    "Atan",
+    "Atanh",
+    "Cos",
+    "Cosh",
+    "Erf",
+    "Expm1",
+    "Log1p",
+    "Round",
+    "Sinh",
+    "Softplus",
+    "Softsign",
+    "Tan",
+)
+def math_function(op: Op, x: Tensor) -> Tensor:
+    return arithmetic.math_function(_floats(x), MathOperation[op.type])
 
 
 @operator(*_OF_NUMBERS)

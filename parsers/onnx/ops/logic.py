@@ -11,7 +11,6 @@ from armconv.graph import DataType
 from armconv.layers import ComparisonOperation
 from armconv.lowering import Tensor, arithmetic, logic
 from armconv.parsers.onnx.integers import on_numbers, widen, wrap_round
-from armconv.parsers.onnx.masking import select
 from armconv.parsers.onnx.registry import Op, operator
 from armconv.parsers.onnx.tensors import SHORT_INTEGERS, computed_type, type_name
 
@@ -58,7 +57,7 @@ def is_inf(op: Op, x: Tensor, *, detect_negative: int = 1, detect_positive: int 
 
 @operator("Where")
 def where(op: Op, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    return on_numbers(lambda *sides: select(condition, *sides), a, b)
+    return on_numbers(lambda *sides: logic.select(condition, *sides), a, b)
 
 
 # `saturate` and `round_mode` concern only 8-bit floats, which are refused.

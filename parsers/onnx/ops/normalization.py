@@ -54,9 +54,8 @@ def normalize_layer(
     """Over the axes from `axis` on: the result, the mean, and the inverse of the deviation."""
     axes = range(x.axis(axis), x.rank)
     mean = reduction.mean(x, axes)
-    centred = x - mean if centre else x
-    inverse = arithmetic.rsqrt(arithmetic.linear(reduction.mean(arithmetic.square(centred), axes), 1, epsilon))
-    scaled = centred * inverse * scale
+    inverse = reduction.inverse_rms(x - mean if centre else x, axes, epsilon)
+    scaled = reduction.standardize(x, axes, epsilon, centre) * scale
     return scaled + bias if bias else scaled, mean, inverse
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 
 import tflite
@@ -11,6 +12,7 @@ from armconv.errors import require
 from armconv.graph import DataType
 from armconv.layers import ActivationFunction, ComparisonOperation
 from armconv.lowering import Tensor, arithmetic, logic, reduction, shaping
+from armconv.lowering.value_ranges import ordinary_range
 from armconv.parsers.tflite.call import Call, Reading, operator
 from armconv.parsers.tflite.encoding import wrap_round
 
@@ -96,7 +98,22 @@ def binary_with_activation(op: Call) -> Tensor:
         result = wrap_round(function(op.indices(0), op.indices(1)), output.encoding.dtype)
     else:
         result = function(op[0], op[1])
-    return op.activate(result, op.options(schema))
+    return _clamp_constant_infinities(op.activate(result, op.options(schema)))
+
+
+def _clamp_constant_infinities(x: Tensor) -> Tensor:
+    """Keep a result finite as LiteRT's built-in arithmetic does, where the model's constants can make it infinite.
+
+    A wholly masked row of attention scores depends on that. Clamping every result would cost a layer for each.
+    """
+    if not x.dtype.is_float:
+        return x
+    values = ordinary_range(x.slot)
+    if values.has_constant_infinity and values.low == -math.inf:
+        x = arithmetic.maximum(x, -arithmetic.FLOAT_MAX)
+    if values.has_constant_infinity and values.high == math.inf:
+        x = arithmetic.minimum(x, arithmetic.FLOAT_MAX)
+    return x
 
 
 @operator("MAXIMUM", "STABLEHLO_MAXIMUM", reading=Reading.COPIED)

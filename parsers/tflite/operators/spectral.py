@@ -8,8 +8,8 @@ import numpy as np
 
 from armconv.errors import require
 from armconv.graph import Array
-from armconv.layers import ComparisonOperation
-from armconv.lowering import Tensor, arithmetic, logic, matrices, shaping, transcendental
+from armconv.layers import ComparisonOperation, MathOperation
+from armconv.lowering import Tensor, arithmetic, logic, matrices, shaping
 from armconv.parsers.tflite.call import Call, operator
 
 MAX_FFT_LENGTH = 8192
@@ -61,7 +61,7 @@ def atan2(op: Call) -> Tensor:
     y, x = op[0], op[1]
     up, across = arithmetic.absolute(y), arithmetic.absolute(x)
     longer = arithmetic.maximum(arithmetic.maximum(up, across), float(np.finfo(np.float32).tiny))
-    angle = transcendental.atan(arithmetic.minimum(up, across) / longer)
+    angle = arithmetic.math_function(arithmetic.minimum(up, across) / longer, MathOperation.Atan)
     for larger, smaller, mirror in ((up, across, math.pi / 2), (x.like(0), x, math.pi), (y.like(0), y, 0)):
         flipped = arithmetic.to_float(logic.compare(larger, ComparisonOperation.Greater, smaller))
         angle = angle + flipped * arithmetic.linear(angle, -2, mirror)

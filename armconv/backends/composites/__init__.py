@@ -1,0 +1,29 @@
+"""Expands the graph-only kinds into layers that the target has."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from armconv.backends.composites import functions, selection, sums
+from armconv.graph import Network
+from armconv.layers.composites import Composite
+from armconv.lowering.rewriting import rewrite
+from armconv.targets import Target
+
+RULES = (
+    functions.expand_math_function,
+    functions.expand_remainder,
+    selection.find_closed_rows_by_element,
+    selection.expand_nan_guard,
+    selection.expand_select,
+    sums.expand_cumsum,
+    sums.expand_standardize,
+)
+
+
+def expand_composites(network: Network, target: Target) -> Counter[str]:
+    """Replace every composite layer, in place. Returns how often each expansion was used."""
+    if not any(isinstance(layer.kind, Composite) for layer in network):
+        return Counter()
+    # From the outputs back, so that the value-range analysis sees exact kinds before each layer that it is asked about.
+    return rewrite(network, RULES, target, backwards=True)

@@ -1,0 +1,64 @@
+"""Tells the user where the model itself can reach values that a backend treats otherwise than the source's framework.
+
+Only finite inputs count here. What happens to a NaN or an infinity that is fed in is listed in docs/differences.md.
+"""
+
+from __future__ import annotations
+
+from armconv import layers as kinds
+from armconv.graph import Layer, Network
+from armconv.layers import BinaryOperation, MathOperation, UnaryOperation
+from armconv.lowering.idioms import WHOLE_FLOATS
+from armconv.lowering.intervals import ValueRange
+from armconv.lowering.value_ranges import ordinary_range
+from armconv.targets import Target
+
+# CpuAcc's Sin is off by up to 3e-8 of the angle, which from here on is more than 1e-4.
+_LARGE_ANGLE = 4096
+
+
+def note_differences(network: Network, target: Target) -> None:
+    """Add one note that names the source operators concerned, if there are any."""
+    findings: dict[str, None] = {}
+    for layer in network:
+        finding = _difference(layer, target)
+        if finding:
+            operator = layer.source.type if layer.source else layer.kind.name
+            findings[f"{operator} {finding}"] = None
+    if findings:
+        network.note(f"Results can differ from the source's for: {'; '.join(sorted(findings))}.")
+
+
+def _difference(layer: Layer, target: Target) -> str | None:
+    def operand(index: int = 0) -> ValueRange:
+        return ordinary_range(layer.inputs[index].source)
+
+    if not layer.inputs or not layer.inputs[0].source.info.dtype.is_float:
+        return None
+    on_cpu_acc = any(platform.backend == "CpuAcc" for platform in target.platforms)
+    match layer.kind:
+        case kinds.ElementwiseUnary(UnaryOperation.Log) if on_cpu_acc and operand().low <= 0:
+            return "of zero or a negative number, which is finite on CpuAcc"
+        case kinds.MathFunction(MathOperation.Log1p) if on_cpu_acc and operand().low <= -1:
+            return "of -1 or less, which is finite on CpuAcc"
+        case kinds.MathFunction(MathOperation.Atanh) if on_cpu_acc and operand().magnitude >= 1:
+            return "outside (-1, 1), which is finite on CpuAcc"
+        case kinds.ElementwiseUnary(UnaryOperation.Sin) | kinds.MathFunction(MathOperation.Cos | MathOperation.Tan):
+            if on_cpu_acc and operand().magnitude > _LARGE_ANGLE:
+                return f"of an angle beyond {_LARGE_ANGLE:,}, which loses digits on CpuAcc"
+        case kinds.ElementwiseBinary(BinaryOperation.Power) if on_cpu_acc:
+            if operand(0).low < 0 and not operand(1).is_whole:
+                return "of a negative number to a fraction, which need not be NaN on CpuAcc"
+        case kinds.Remainder():
+            divisor = operand(1)
+            smallest = 0 if divisor.includes(0) else min(abs(divisor.low), abs(divisor.high))
+            if operand(0).magnitude > smallest * WHOLE_FLOATS:
+                return "with a quotient in the millions, which loses the remainder"
+        case kinds.Comparison() if not target.has(kinds.Reinterpret) and _is_computed_with(layer):
+            if operand(0).may_be_nan or operand(1).may_be_nan:
+                return "of NaN, which is compared by arithmetic before Arm NN 23.08"
+    return None
+
+
+def _is_computed_with(layer: Layer) -> bool:
+    return any(not isinstance(reader.kind, kinds.Output) for reader in layer.consumers)

@@ -1,0 +1,189 @@
+"""Expansions of the mathematical functions. Identities stand in for case distinctions, which would be slow."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from armconv import layers as kinds
+from armconv.kernels.special import ERF_LIMIT, ERF_POLYNOMIAL
+from armconv.layers import MathOperation
+from armconv.layers.composites import GELU_CUBIC, GELU_SLOPE
+from armconv.lowering import Tensor, arithmetic
+from armconv.lowering.arithmetic import absolute, clip, exp, floor, linear, log, sigmoid, sin, sqrt, square, tanh
+from armconv.lowering.idioms import WHOLE_FLOATS
+from armconv.lowering.rewriting import Replacement, Site, rule
+from armconv.lowering.value_ranges import value_range
+
+# Up to it, adding pi / 2 rounds an angle by less than 1e-6.
+_SMALL_ANGLE = 16
+# Beyond it, 1 + x * x is x * x in float32.
+_LARGE = 1e8
+# Up to it, three terms of a series give log1p to float32's precision.
+_SMALL = 0.125
+
+
+def _odd_polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
+    """The coefficients are those of x, x**3, x**5 and so on."""
+    *lower, second, highest = coefficients
+    squared = square(x)
+    total = linear(squared, highest, second)
+    for coefficient in reversed(lower):
+        total = linear(total * squared, 1, coefficient)
+    return total * x
+
+
+@functools.cache
+def _atan_coefficients() -> list[float]:
+    """Within 2e-8 on [-1, 1]."""
+    fit = np.polynomial.Chebyshev.interpolate(lambda u: np.arctan(np.sqrt(u)) / np.sqrt(u), 8, domain=[0, 1])
+    return list(map(float, fit.convert(kind=np.polynomial.Polynomial).coef))
+
+
+def _multiple_of_atan(tangent: Tensor, factor: int) -> Tensor:
+    """The tangent must be within [-1, 1]."""
+    return _odd_polynomial(tangent, [factor * coefficient for coefficient in _atan_coefficients()])
+
+
+def _half_tangent(x: Tensor) -> Tensor:
+    """tan(atan(x) / 2)."""
+    x = clip(x, -_LARGE, _LARGE)
+    return x / linear(sqrt(linear(square(x), 1, 1)), 1, 1)
+
+
+def _atan(x: Tensor) -> Tensor:
+    return _multiple_of_atan(_half_tangent(x), 2)
+
+
+def _asin(x: Tensor) -> Tensor:
+    return _multiple_of_atan(x / linear(sqrt(linear(x, -1, 1) * linear(x, 1, 1)), 1, 1), 2)
+
+
+def _acos(x: Tensor) -> Tensor:
+    return _multiple_of_atan(sqrt(linear(x, -1, 1)) / linear(sqrt(linear(x, 1, 1)), 1, math.sqrt(2)), 4)
+
+
+def _expm1(x: Tensor) -> Tensor:
+    return tanh(linear(x, 0.5)) * linear(exp(x), 1, 1)
+
+
+def _log1p(x: Tensor) -> Tensor:
+    """For a small x the two logarithms cancel exactly, and leave the series."""
+    small = clip(x, -_SMALL, _SMALL)
+    series = _odd_polynomial(small / linear(small, 1, 2), (2, 2 / 3, 2 / 5))
+    return log(linear(x, 1, 1)) - log(linear(small, 1, 1)) + series
+
+
+def _cosh(x: Tensor) -> Tensor:
+    return exp(linear(x, 1, -math.log(2))) + exp(linear(x, -1, -math.log(2)))
+
+
+def _sinh(x: Tensor) -> Tensor:
+    return tanh(x) * _cosh(x)
+
+
+def _asinh(x: Tensor) -> Tensor:
+    size = absolute(x)
+    return _sign(x) * _log1p(size * linear(_half_tangent(size), 1, 1))
+
+
+def _acosh(x: Tensor) -> Tensor:
+    above = linear(x, 1, -1)
+    return _log1p(above + sqrt(above) * sqrt(linear(x, 1, 1)))
+
+
+def _atanh(x: Tensor) -> Tensor:
+    return linear(_log1p(x) - _log1p(linear(x, -1)), 0.5)
+
+
+def _cos(x: Tensor) -> Tensor:
+    if value_range(x.slot).magnitude <= _SMALL_ANGLE:
+        return sin(linear(x, 1, math.pi / 2))
+    # Halving is exact, however large the angle.
+    return linear(square(sin(linear(x, 0.5))), -2, 1)
+
+
+def _tan(x: Tensor) -> Tensor:
+    return sin(x) / _cos(x)
+
+
+def _erf(x: Tensor, scale: float = 1.0) -> Tensor:
+    """erf(scale * x)."""
+    coefficients = [value * scale ** (2 * power + 1) for power, value in enumerate(ERF_POLYNOMIAL)]
+    bounded = clip(x, -ERF_LIMIT / scale, ERF_LIMIT / scale)
+    return tanh(_odd_polynomial(bounded, coefficients))
+
+
+def _erfc(x: Tensor) -> Tensor:
+    return linear(_erf(x), -1, 1)
+
+
+def spelled_out_gelu(x: Tensor) -> Tensor:
+    """The erf form of GELU, for releases without that activation."""
+    return x * linear(_erf(x, math.sqrt(0.5)), 0.5, 0.5)
+
+
+def _gelu_tanh(x: Tensor) -> Tensor:
+    return x * sigmoid(x * linear(square(x), GELU_CUBIC * GELU_SLOPE, GELU_SLOPE))
+
+
+def _softplus(x: Tensor) -> Tensor:
+    decay = exp(linear(absolute(x), -1))
+    return arithmetic.relu(x) + log(linear(decay, 1, 1))
+
+
+def _softsign(x: Tensor) -> Tensor:
+    return x / linear(absolute(x), 1, 1)
+
+
+def _sign(x: Tensor) -> Tensor:
+    return floor(clip(x, -1, 0)) - floor(linear(clip(x, 0, 1), -1))
+
+
+def _round(x: Tensor) -> Tensor:
+    """Not by adding and subtracting a large number: that fails in float16, and invites the optimizer to cancel it."""
+    bounded = clip(x, -WHOLE_FLOATS, WHOLE_FLOATS)
+    below = floor(bounded)
+    is_odd = below - linear(floor(linear(below, 0.5)), 2)
+    side_of_half = _sign(linear(bounded - below, 1, -0.5))
+    return below + arithmetic.is_positive(side_of_half + is_odd) + (x - bounded)
+
+
+_EXPANSIONS: dict[MathOperation, Callable[[Tensor], Tensor]] = {
+    MathOperation.Acos: _acos,
+    MathOperation.Acosh: _acosh,
+    MathOperation.Asin: _asin,
+    MathOperation.Asinh: _asinh,
+    MathOperation.Atan: _atan,
+    MathOperation.Atanh: _atanh,
+    MathOperation.Cos: _cos,
+    MathOperation.Cosh: _cosh,
+    MathOperation.Erf: _erf,
+    MathOperation.Erfc: _erfc,
+    MathOperation.Expm1: _expm1,
+    MathOperation.GeluTanh: _gelu_tanh,
+    MathOperation.Log1p: _log1p,
+    MathOperation.Round: _round,
+    MathOperation.Sign: _sign,
+    MathOperation.Sinh: _sinh,
+    MathOperation.Softplus: _softplus,
+    MathOperation.Softsign: _softsign,
+    MathOperation.Tan: _tan,
+}
+
+
+@rule(kinds.MathFunction)
+def expand_math_function(site: Site[kinds.MathFunction]) -> Replacement:
+    """The function in terms of those that Arm NN has."""
+    return _EXPANSIONS[site.kind.operation](site.x)
+
+
+@rule(kinds.Remainder)
+def expand_remainder(site: Site[kinds.Remainder]) -> Replacement:
+    """a - quotient * b, which is as exact as the last bit of a."""
+    a, b = site.inputs
+    quotient = arithmetic.floor_divide(a, b) if site.kind.floored else arithmetic.truncate(a / b)
+    return a - quotient * b

@@ -1,0 +1,23 @@
+"""Valid graphs that Arm NN accepts, and then computes wrongly or crashes on."""
+
+from armconv.backends.constraints.bugs import (
+    compute_library,
+    cpu_ref,
+    later_releases,
+    loader,
+    old_releases,
+    optimize,
+    shared_memory,
+    single_layer,
+)
+
+BUGS = (
+    *single_layer.CONSTRAINTS,
+    *loader.CONSTRAINTS,
+    *optimize.CONSTRAINTS,
+    *cpu_ref.CONSTRAINTS,
+    *compute_library.CONSTRAINTS,
+    *old_releases.CONSTRAINTS,
+    *later_releases.CONSTRAINTS,
+    *shared_memory.CONSTRAINTS,
+)

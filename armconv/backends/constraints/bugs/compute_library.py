@@ -1,0 +1,201 @@
+"""Bugs in the arithmetic of CpuAcc and GpuAcc."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+
+from armconv import layers as kinds
+from armconv.backends.constraints.constraint import LayerView
+from armconv.backends.constraints.declaring import (
+    ACCELERATED,
+    bug,
+    workaround_for,
+)
+from armconv.backends.equivalents import (
+    dequantize_by_multiplying,
+    in_float,
+)
+from armconv.graph import DataType, Kind
+from armconv.layers import ActivationFunction as Function
+from armconv.layers import BinaryOperation
+from armconv.lowering import arithmetic, indexing, quantized
+from armconv.lowering.rewriting import Replacement, Site
+from armconv.lowering.value_ranges import value_range
+
+_FLOOR_LIMIT = 2.0**30
+
+
+Q_LSTM = bug("q_lstm", "CpuAcc and CpuRef disagree on a QLstm, most if it projects.", kinds.QLstm, backends=ACCELERATED)
+QUANTIZED_LSTM = bug(
+    "quantized_lstm",
+    "CpuAcc's QuantizedLstm mixes up the columns of its weights.",
+    kinds.QuantizedLstm,
+    backends=ACCELERATED,
+)
+
+
+@workaround_for(
+    "CpuAcc dequantizes per axis along its own channel axis, whichever the file names.",
+    kinds.Dequantize,
+    when=lambda view: view.input.is_per_axis and not view.are_constant_from(0),
+    backends=ACCELERATED,
+)
+def per_axis_dequantize(site: Site[kinds.Dequantize]) -> Replacement:
+    return dequantize_by_multiplying(site.x)
+
+
+@workaround_for("CpuAcc's GatherNd returns zeros for some rows.", kinds.GatherNd, backends=ACCELERATED)
+def gather_nd(site: Site[kinds.GatherNd]) -> Replacement:
+    if not site.x.info.same_encoding(site.info):
+        return in_float(site)
+    return indexing.gather_nd(site.x, site.inputs[1]).reshape(site.info.shape)
+
+
+def _has_negative_constant_index(view: LayerView) -> bool:
+    indices = view.producer(1).kind
+    return isinstance(indices, kinds.Constant) and bool((indices.value < 0).any())
+
+
+@workaround_for(
+    "CpuAcc gathers zeros for a negative index.", kinds.Gather, when=_has_negative_constant_index, backends=ACCELERATED
+)
+def negative_index(site: Site[kinds.Gather]) -> Replacement:
+    x, indices = site.inputs
+    return site.rebuild(x, indexing.wrap_negative(indices, x.shape[site.kind.axis]))
+
+
+_THROWS = dataclasses.replace(negative_index, finding="CpuRef throws for a negative index.", backends=("CpuRef",))
+_NEGATIVE_INDEX_ON_CPU_REF = (_THROWS.before("23.08"), dataclasses.replace(_THROWS, since="23.11"))
+
+
+def _may_saturate_floor(view: LayerView) -> bool:
+    return view.input.dtype is DataType.Float32 and value_range(view.layer.inputs[0].source).magnitude >= 2**31
+
+
+@workaround_for(
+    "CpuAcc's Floor saturates at 2**31.",
+    kinds.Floor,
+    when=_may_saturate_floor,
+    backends=ACCELERATED,
+)
+def floor_saturates(site: Site[kinds.Floor]) -> Replacement:
+    """Beyond the limit every float32 is whole, and so is its excess."""
+    bounded = arithmetic.clip(site.x, -_FLOOR_LIMIT, _FLOOR_LIMIT)
+    return arithmetic.floor(bounded) + (site.x - bounded)
+
+
+@workaround_for(
+    "CpuAcc needs the axes of a reduction listed, in ascending order.",
+    kinds.Reduce,
+    when=lambda view: tuple(view.kind.axes) != view.kind.reduced_axes(view.input.rank),
+    backends=ACCELERATED,
+)
+def reduction_axes(site: Site[kinds.Reduce]) -> Replacement:
+    return site.rebuild(kind=dataclasses.replace(site.kind, axes=site.kind.reduced_axes(site.x.rank)))
+
+
+@workaround_for(
+    "CpuAcc takes a quantized Mean an axis at a time, and saturates the partial means to the output's range.",
+    kinds.Mean,
+    when=lambda view: len(view.kind.reduced_axes(view.input.rank)) > 1 and not view.input.same_encoding(view.output),
+    backends=ACCELERATED,
+)
+def partial_means(site: Site[kinds.Mean]) -> Replacement:
+    x, reduced = site.x, site.kind.reduced_axes(site.x.rank)
+    first = reduced[0]
+    x = x.transpose([*range(first), *reduced, *(axis for axis in range(first, x.rank) if axis not in reduced)])
+    lines = x.reshape([math.prod(x.shape[:first]), x.size // site.info.size, -1])
+    return site.rebuild(lines, kind=kinds.Mean((1,), True)).reshape(site.info.shape)
+
+
+def _saturation_shows(view: LayerView) -> bool:
+    """Whether values 127 steps below the largest can together reach half a step of the output."""
+    if view.input.dtype is not DataType.QAsymmS8:
+        return False
+    return bool(127 * view.input.quantization.scale * view.kind.beta < math.log(512 * view.input.shape[view.kind.axis]))
+
+
+@workaround_for(
+    "CpuAcc's QAsymmS8 Softmax takes any value more than 127 steps below the largest for just 127 below.",
+    kinds.Softmax,
+    when=_saturation_shows,
+    backends=ACCELERATED,
+)
+def signed_softmax(site: Site[kinds.Softmax]) -> Replacement:
+    unsigned = quantized.with_signedness_of(site.info, DataType.QAsymmU8)
+    return site.rebuild(
+        quantized.as_type(site.x, unsigned.dtype).then(site.kind, output=unsigned), kind=kinds.Quantize()
+    )
+
+
+@workaround_for(
+    "Going by its source, an older Compute Library rounds a Signed32 division down; CpuRef truncates.",
+    kinds.ElementwiseBinary,
+    when=lambda view: view.kind.operation is BinaryOperation.Div and view.input.dtype.is_integer,
+    backends=ACCELERATED,
+)
+def integer_division(site: Site[Kind]) -> Replacement:
+    return in_float(site)
+
+
+def _may_raise_negative_base(view: LayerView) -> bool:
+    if view.kind.operation is not BinaryOperation.Power or not view.input.dtype.is_float:
+        return False
+    base, exponent = (layer.kind for layer in view.layer.producers)
+    if isinstance(base, kinds.Constant):
+        return bool((base.value < 0).any())
+    magnitude = isinstance(base, kinds.Activation) and base.function in (Function.Abs, Function.ReLu)
+    return not magnitude and not (isinstance(exponent, kinds.Constant) and (exponent.value % 1).all())
+
+
+@workaround_for(
+    "CpuAcc's Power goes through a logarithm, and is wrong for a negative base.",
+    kinds.ElementwiseBinary,
+    when=_may_raise_negative_base,
+    backends=ACCELERATED,
+)
+def negative_base(site: Site[kinds.ElementwiseBinary]) -> Replacement:
+    base, exponent = site.inputs
+    odd = exponent - arithmetic.linear(arithmetic.floor(arithmetic.linear(exponent, 0.5)), 2)
+    negative = arithmetic.is_positive(arithmetic.linear(base, -1))
+    result = site.rebuild(arithmetic.absolute(base), exponent) * arithmetic.linear(odd * negative, -2, 1)
+    fractional = arithmetic.is_positive(odd - arithmetic.floor(odd))
+    if fractional.is_filled_with(0):
+        return result
+    # The root of -1 makes the NaN that a fractional power of a negative number is.
+    return result * arithmetic.sqrt(arithmetic.linear(fractional * negative, -2, 1))
+
+
+@workaround_for(
+    "A Cast from float to 8 bits rounds on CpuRef, and truncates on CpuAcc.",
+    kinds.Cast,
+    when=lambda view: view.input.dtype.is_float and view.output.dtype.is_quantized,
+    backends=ACCELERATED,
+)
+def cast_rounding(site: Site[kinds.Cast]) -> Replacement:
+    x = arithmetic.to_float(site.x)
+    rounded = arithmetic.sign(x) * arithmetic.floor(arithmetic.linear(arithmetic.absolute(x), 1, 0.5))
+    return site.rebuild(arithmetic.cast(rounded, DataType.Signed32))
+
+
+_CAST_FLOORS_ON_CPU_REF = dataclasses.replace(
+    cast_rounding, finding="CpuRef's Cast from float to 8 or 16 bits rounds down.", backends=("CpuRef",), since="24.08"
+)
+
+CONSTRAINTS = (
+    Q_LSTM,
+    QUANTIZED_LSTM,
+    per_axis_dequantize,
+    gather_nd,
+    negative_index,
+    *_NEGATIVE_INDEX_ON_CPU_REF,
+    floor_saturates,
+    reduction_axes,
+    partial_means,
+    signed_softmax,
+    integer_division,
+    negative_base,
+    cast_rounding,
+    _CAST_FLOORS_ON_CPU_REF,
+)

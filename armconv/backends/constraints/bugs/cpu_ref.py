@@ -1,0 +1,135 @@
+"""Bugs of CpuRef, and of the sequence LSTM on either backend."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from armconv import layers as kinds
+from armconv.backends.constraints.constraint import LayerView
+from armconv.backends.constraints.declaring import (
+    ACCELERATED,
+    bug,
+    workaround_for,
+)
+from armconv.backends.equivalents import (
+    in_float,
+    unrolled_lstm,
+)
+from armconv.graph import DataType
+from armconv.layers import ActivationFunction, NormalizationChannel, NormalizationMethod
+from armconv.lowering import arithmetic, axes
+from armconv.lowering.rewriting import Replacement, Site
+from armconv.lowering.value_ranges import ordinary_range
+
+_CPU_REF = ("CpuRef",)
+_Sequence = kinds.UnidirectionalSequenceLstm
+
+
+@workaround_for(
+    "CpuRef computes Normalization within a channel wrongly in NHWC.",
+    kinds.Normalization,
+    when=lambda view: view.kind.channel is NormalizationChannel.Within and not view.kind.layout.channels_first,
+    backends=_CPU_REF,
+)
+def normalization_within(site: Site[kinds.Normalization]) -> Replacement:
+    return axes.in_layout(site, channels_first=True)
+
+
+LOCAL_CONTRAST = bug(
+    "local_contrast",
+    "CpuRef writes nothing for LocalContrast normalization.",
+    kinds.Normalization,
+    when=lambda view: view.kind.method is NormalizationMethod.LocalContrast,
+    backends=_CPU_REF,
+)
+
+
+@workaround_for(
+    "CpuRef encodes the output of Normalization with the input's scale.",
+    kinds.Normalization,
+    when=lambda view: not view.input.same_encoding(view.output),
+    backends=_CPU_REF,
+)
+def normalization_scale(site: Site[kinds.Normalization]) -> Replacement:
+    return in_float(site)
+
+
+def _may_be_infinite(view: LayerView) -> bool:
+    cast = view.producer()
+    cast = cast.producers[0] if isinstance(cast.kind, kinds.Reshape) else cast
+    return (
+        view.input.dtype is DataType.Float16
+        and isinstance(cast.kind, kinds.Cast)
+        and ordinary_range(cast.output).may_be_infinite
+    )
+
+
+@workaround_for(
+    "CpuRef stores an infinity in Float16 as 65504.",
+    kinds.Output,
+    when=_may_be_infinite,
+    backends=_CPU_REF,
+)
+def infinite_half_output(site: Site[kinds.Output]) -> Replacement:
+    site.builder.note(f"{site.layer.name!r} is float16 in the source and float32 here, as it can be infinite.")
+    cast = site.x.operands[0] if isinstance(site.x.kind, kinds.Reshape) else site.x
+    # Scaling up and down again makes float32 overflow where float16 would.
+    overflowed = arithmetic.linear(arithmetic.linear(cast.operands[0], 2.0**112), 2.0**-112)
+    return overflowed.reshape(site.x.shape)
+
+
+@workaround_for(
+    "The sequence LSTM never fills in its final hidden and cell states.",
+    _Sequence,
+    when=lambda view: any(slot.connection_count for slot in view.layer.outputs[:2]),
+)
+def final_lstm_states(site: Site[Any]) -> Replacement:
+    return unrolled_lstm(site)
+
+
+def _shares_its_input(view: LayerView) -> bool:
+    """Optimize removes a Reshape, whose readers then share the memory before it."""
+    shared = view.layer.inputs[0].source.connection_count > 1 or isinstance(view.producer().kind, kinds.Reshape)
+    return shared and not view.kind.time_major and 1 not in view.input.shape[:2]
+
+
+@workaround_for(
+    "On CpuRef a batch-major sequence LSTM scrambles its input for the other readers.",
+    _Sequence,
+    when=_shares_its_input,
+    backends=_CPU_REF,
+)
+def scrambled_lstm_input(site: Site[_Sequence]) -> Replacement:
+    kind = dataclasses.replace(site.kind, time_major=True)
+    *_, sequence = site.builder.add_multiple(kind, site.x.move_axis(1, 0), *site.inputs[1:])
+    return None, None, sequence.move_axis(0, 1)
+
+
+def _lacks_own_states(view: LayerView) -> bool:
+    states = [slot.source for slot in view.layer.inputs[1:3]]
+    return any(state.connection_count > 1 or not isinstance(state.owner.kind, kinds.Activation) for state in states)
+
+
+@workaround_for(
+    "CpuAcc's sequence LSTM overwrites its initial states, so a constant or shared one leaks into the next use.",
+    _Sequence,
+    when=_lacks_own_states,
+    backends=ACCELERATED,
+    late=True,
+)
+def overwritten_lstm_states(site: Site[_Sequence]) -> Replacement:
+    x, hidden, cell, *weights = site.inputs
+    copies = [site.builder.place(kinds.Activation(ActivationFunction.Linear, 1), state)[0] for state in (hidden, cell)]
+    return site.builder.add_multiple(site.kind, x, *copies, *weights)
+
+
+CONSTRAINTS = (
+    normalization_within,
+    LOCAL_CONTRAST,
+    normalization_scale,
+    infinite_half_output,
+    final_lstm_states,
+    scrambled_lstm_input,
+    overwritten_lstm_states,
+)

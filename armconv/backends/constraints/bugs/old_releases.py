@@ -1,0 +1,119 @@
+"""Bugs of releases before 23.08. Of those only 20.08 was run, and the dates come from Arm NN's source."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from armconv import layers as kinds
+from armconv.backends import optimize_model
+from armconv.backends.constraints.constraint import LayerView
+from armconv.backends.constraints.declaring import (
+    ACCELERATED,
+    bug,
+    workaround_for,
+)
+from armconv.backends.equivalents import (
+    behind_reshape,
+)
+from armconv.graph.validation import outputs_follow_slots
+from armconv.lowering import shaping
+from armconv.lowering.rewriting import Replacement, Site
+from armconv.targets import OUTPUTS_BY_SLOT_SINCE
+
+
+@workaround_for(
+    "Optimize folds any Pad into the Convolution2d after it, losing its value and the convolution's own pads.",
+    kinds.Convolution2d,
+    when=lambda view: isinstance(view.producer().kind, kinds.Pad),
+    fixed_in="21.05",
+    late=True,
+)
+def any_pad_folded(site: Site[kinds.Convolution2d]) -> Replacement:
+    return site.rebuild(behind_reshape(site.x), *site.inputs[1:])
+
+
+@workaround_for(
+    "The loader ignores the axis of a Softmax, and uses the last.",
+    kinds.Softmax,
+    when=lambda view: view.kind.axis % view.input.rank != view.input.rank - 1,
+    fixed_in="21.11",
+)
+def softmax_axis(site: Site[kinds.Softmax]) -> Replacement:
+    axis = site.kind.axis
+    return site.rebuild(site.x.move_axis(axis, -1), kind=dataclasses.replace(site.kind, axis=-1)).move_axis(-1, axis)
+
+
+@workaround_for("Gather works along axis 0 only.", kinds.Gather, when=lambda view: view.kind.axis, fixed_in="23.02")
+def gather_axis(site: Site[kinds.Gather]) -> Replacement:
+    x, indices = site.inputs
+    gathered = site.rebuild(x.move_axis(site.kind.axis, 0), indices.reshape([-1]), kind=kinds.Gather(0))
+    return gathered.move_axis(0, site.kind.axis).reshape(site.info.shape)
+
+
+# Legalization makes a Constant of every Fill.
+FILL_VALUE = bug(
+    "fill_value",
+    "The loader always fills with 1.",
+    kinds.Fill,
+    when=lambda view: view.kind.value != 1,
+    fixed_in="21.11",
+)
+
+
+def _shares_producer_among_mistyped_outputs(view: LayerView) -> bool:
+    """The serializer can state the type of each Output for the old loader, if every producer has just one output."""
+    if len(view.producer().outputs) == 1:
+        return False
+    return not outputs_follow_slots(view.layer.network.outputs)
+
+
+@workaround_for(
+    "The loader takes the type of the k-th output from slot k of its producer, and aborts if there is none.",
+    kinds.Output,
+    when=_shares_producer_among_mistyped_outputs,
+    fixed_in=OUTPUTS_BY_SLOT_SINCE,
+    late=True,
+)
+def output_slot(site: Site[kinds.Output]) -> Replacement:
+    return behind_reshape(site.x)
+
+
+def _is_fused_across_scales(view: LayerView) -> bool:
+    return optimize_model.fuses_activations(view.producer()) and not view.input.same_encoding(view.output)
+
+
+@workaround_for(
+    "It is fused into the layer before it, although the two outputs differ in quantization.",
+    kinds.Activation,
+    when=_is_fused_across_scales,
+    backends=ACCELERATED,
+    since="20.11",
+    fixed_in="21.02",
+    late=True,
+)
+def activation_fused_across_scales(site: Site[kinds.Activation]) -> Replacement:
+    return site.rebuild(behind_reshape(site.x))
+
+
+@workaround_for(
+    "The backend ignores the crops of a BatchToSpaceNd.",
+    kinds.BatchToSpaceNd,
+    when=lambda view: view.input.rank == 4 and any(map(any, view.kind.crops)),
+    backends=ACCELERATED,
+    fixed_in="23.05",
+)
+def ignored_crops(site: Site[kinds.BatchToSpaceNd]) -> Replacement:
+    uncropped = site.rebuild(kind=dataclasses.replace(site.kind, crops=((0, 0), (0, 0))))
+    crops = site.kind.layout.join((0, 0), site.kind.crops, (0, 0))
+    return shaping.pad(uncropped, [(-before, -after) for before, after in crops])
+
+
+CONSTRAINTS = (
+    any_pad_folded,
+    softmax_axis,
+    gather_axis,
+    FILL_VALUE,
+    output_slot,
+    activation_fused_across_scales,
+    ignored_crops,
+)

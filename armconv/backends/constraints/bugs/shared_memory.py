@@ -1,0 +1,122 @@
+"""Bugs of CpuAcc and GpuAcc that come of how their layers share tensors."""
+
+from __future__ import annotations
+
+from armconv import layers as kinds
+from armconv.backends import optimize_model
+from armconv.backends.constraints.constraint import LayerView
+from armconv.backends.constraints.declaring import (
+    ACCELERATED,
+    FLOAT_OR_ASYMM8,
+    workaround_for,
+)
+from armconv.backends.equivalents import (
+    copy_of,
+    in_float,
+)
+from armconv.graph import DataType, Kind, Layer
+from armconv.layers import BinaryOperation
+from armconv.lowering import axes
+from armconv.lowering.rewriting import Replacement, Site
+
+# The only layers that are trusted to write into a sub-tensor: the tests show each of them right on both backends.
+# An Input is written by a copy or a conversion, if by anything.
+HONOUR_STRIDES = (kinds.Slice, kinds.Input)
+HONOUR_OFFSETS = (kinds.Activation, kinds.Reshape, kinds.Transpose)
+OPERATIONS_THAT_HONOUR_OFFSETS = (BinaryOperation.Add, BinaryOperation.Sub, BinaryOperation.Mul)
+
+
+def _writes_sub_tensor_correctly(writer: Layer, concat: Layer) -> bool:
+    if isinstance(writer.kind, HONOUR_STRIDES):
+        return True
+    if not optimize_model.is_one_block(concat) or concat.output.info.dtype not in FLOAT_OR_ASYMM8:
+        return False
+    is_plain_arithmetic = optimize_model.has_operation(writer, *OPERATIONS_THAT_HONOUR_OFFSETS)
+    return is_plain_arithmetic or isinstance(writer.kind, HONOUR_OFFSETS)
+
+
+def _is_trusted(producer: Layer, concat: Layer) -> bool:
+    writers = optimize_model.possible_writers(producer)
+    return writers is not None and all(_writes_sub_tensor_correctly(writer, concat) for writer in writers)
+
+
+def _has_untrusted_writer(view: LayerView) -> bool:
+    concat = view.layer
+    if not optimize_model.may_use_sub_tensors(concat, view.platform):
+        return False
+    return not all(_is_trusted(producer, concat) for producer in concat.producers)
+
+
+@workaround_for(
+    "Its producers may write straight into its output, and most layers ignore the strides or the offset there.",
+    kinds.Concat,
+    when=_has_untrusted_writer,
+    backends=ACCELERATED,
+    fixed_in="23.11",
+    late=True,
+)
+def concat_in_place(site: Site[kinds.Concat]) -> Replacement:
+    """A copy that is written in place costs no more than the Concat's own copying, which then falls away."""
+    return site.rebuild(*(x if _is_trusted(x.layer, site.layer) else copy_of(x) for x in site.inputs))
+
+
+def _may_read_one_tensor_twice(view: LayerView) -> bool:
+    first, second = map(optimize_model.may_share_memory_with, view.layer.producers)
+    return first is second
+
+
+@workaround_for(
+    "CpuAcc's BatchMatMul is wrong if both operands are the same tensor.",
+    kinds.BatchMatMul,
+    when=_may_read_one_tensor_twice,
+    backends=ACCELERATED,
+    late=True,
+)
+def squared_matrix(site: Site[kinds.BatchMatMul]) -> Replacement:
+    x, y = site.inputs
+    return site.rebuild(x, copy_of(y))
+
+
+def _reshapes_16_bits(view: LayerView) -> bool:
+    """Optimize removes any Reshape but one of an input."""
+    joined = any(isinstance(reader.kind, kinds.Concat) for reader in view.layer.consumers)
+    return joined and view.input.dtype is DataType.QSymmS16 and isinstance(view.producer().kind, kinds.Input)
+
+
+@workaround_for(
+    "CpuAcc accepts a QSymmS16 Reshape into a Concat, and fails when it runs.",
+    kinds.Reshape,
+    when=_reshapes_16_bits,
+    backends=ACCELERATED,
+    late=True,
+)
+def reshape_16_bits(site: Site[kinds.Reshape]) -> Replacement:
+    return in_float(site)
+
+
+def _channels_first(kind: Kind) -> bool | None:
+    """The layout with which CpuAcc marks a layer's tensors, if any."""
+    if isinstance(kind, kinds.ChannelShuffle):
+        return kind.axis == 1
+    return kind.layout.channels_first if isinstance(kind, axes.WITH_LAYOUT) else None
+
+
+def _input_has_two_layouts(view: LayerView) -> bool:
+    own, source = _channels_first(view.kind), view.layer.inputs[0].source
+    others = [source.owner, *(reader.owner for reader in source.connections if own)]
+    return view.input.rank == 4 and any(_channels_first(other.kind) == (not own) for other in others)
+
+
+@workaround_for(
+    "CpuAcc keeps one layout for each tensor, and misreads one that layers use as both NCHW and NHWC.",
+    *axes.WITH_LAYOUT,
+    kinds.ChannelShuffle,
+    when=_input_has_two_layouts,
+    backends=ACCELERATED,
+    late=True,
+)
+def two_layouts(site: Site[Kind]) -> Replacement:
+    return site.rebuild(copy_of(site.x), *site.inputs[1:])
+
+
+CONSTRAINTS = (concat_in_place, squared_matrix, reshape_16_bits, two_layouts)

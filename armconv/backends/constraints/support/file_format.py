@@ -1,0 +1,187 @@
+"""What the format, its loader and Arm NN's own validation turn down, whichever backend runs it."""
+
+from __future__ import annotations
+
+from armconv import layers as kinds
+from armconv.backends.constraints.constraint import FILE_KINDS, Constraint, LayerView
+from armconv.backends.constraints.declaring import (
+    ASYMM8,
+    FLOAT_OR_QUANTIZED,
+    S32,
+    S64,
+    SYMM8,
+    SYMM16,
+    Table,
+    from_table,
+    none_of,
+    one_of,
+    rank_up_to,
+    takes,
+)
+from armconv.graph import Kind, Quantization
+from armconv.layers import (
+    ActivationFunction,
+    BinaryOperation,
+    DataLayout,
+    PaddingMode,
+    PoolingAlgorithm,
+    ReduceOperation,
+    UnaryOperation,
+)
+from armconv.layers.recurrent import LstmFamily
+from armconv.targets import RELEASES, WEIGHTS_AS_INPUTS_SINCE
+
+MAX_RANK = 5
+
+_EVERY_LAYER = (
+    Constraint(
+        "shape",
+        f"One of its outputs is empty, or does not have 1 to {MAX_RANK} axes.",
+        lambda view: not all(1 <= info.rank <= MAX_RANK and all(info.shape) for info in view.outputs),
+    ),
+    Constraint("output-type", "Its output is Signed64.", lambda view: view.output.dtype is S64).before("21.05"),
+)
+
+
+def _embedded_from(slot: int, what: str) -> Constraint:
+    return Constraint(
+        "constant-weights", f"Its {what} are not constants.", lambda view: not view.are_constant_from(slot)
+    )
+
+
+def _has_impossible_per_axis_weights(view: LayerView) -> bool:
+    weights = view.inputs[1]
+    return weights.is_per_axis and (weights.dtype is not SYMM8 or view.input.dtype is SYMM16)
+
+
+def _has_weights_of_another_width(view: LayerView) -> bool:
+    eight_bits = (*ASYMM8, SYMM8)
+    allowed = eight_bits if view.input.dtype in eight_bits else (view.input.dtype,)
+    return view.inputs[1].dtype not in allowed
+
+
+def _has_hidden_quantization(view: LayerView) -> bool:
+    hidden = Quantization(view.kind.hidden_scale, view.kind.hidden_offset)
+    output = view.outputs[2].quantization
+    return hidden.scale == output.scale or hidden.offset == output.offset
+
+
+_WEIGHTS_EMBEDDED = _embedded_from(1, "weights and bias")
+_WEIGHTED = (
+    Constraint(
+        "per-axis-weights",
+        "Its weights are quantized per axis, but are not QSymmS8 or have a 16-bit input.",
+        _has_impossible_per_axis_weights,
+    ),
+    Constraint(
+        "bias-quantization",
+        "Only one of its weights and its bias is quantized per axis.",
+        lambda view: any(bias.is_per_axis != view.inputs[1].is_per_axis for bias in view.inputs[2:]),
+    ),
+)
+_WEIGHTS_TYPE = Constraint(
+    "weights-type",
+    "Its weights are neither of its input's type, nor 8-bit like its input.",
+    _has_weights_of_another_width,
+)
+_CONVOLUTION = (*_WEIGHTED, _WEIGHTS_TYPE)
+_EQUAL_RANKS = Constraint(
+    "equal-ranks", "Its inputs differ in rank.", lambda view: view.input.rank != view.inputs[1].rank
+)
+_INDICES = Constraint("index-type", "Its indices are not Signed32.", lambda view: view.inputs[1].dtype is not S32)
+_RANK_4 = Constraint("rank", "Its input does not have 4 axes.", lambda view: view.input.rank != 4)
+_CLIPS = Constraint(
+    "clip",
+    "One of its clips is negative.",
+    lambda view: min(view.kind.cell_clip, view.kind.projection_clip) < 0,
+    "cell_clip projection_clip",
+)
+
+_TABLE: Table = {
+    kinds.Activation: [none_of("function", ActivationFunction.Gelu).before("23.11")],
+    kinds.ElementwiseUnary: [
+        none_of("operation", UnaryOperation.Log, UnaryOperation.Sin).before("21.08"),
+        none_of("operation", UnaryOperation.Ceil).before("23.05"),
+    ],
+    kinds.ElementwiseBinary: [
+        none_of("operation", BinaryOperation.SqDiff, BinaryOperation.Power).before("23.08"),
+        none_of("operation", BinaryOperation.FloorDiv).before("24.11"),
+        _EQUAL_RANKS.before("20.11"),
+    ],
+    kinds.Prelu: [_EQUAL_RANKS.before("21.08")],
+    kinds.Comparison: [_EQUAL_RANKS.before("24.05")],
+    kinds.LogicalBinary: [_EQUAL_RANKS],
+    kinds.Convolution2d: [*_CONVOLUTION, _WEIGHTS_EMBEDDED.before(WEIGHTS_AS_INPUTS_SINCE)],
+    kinds.DepthwiseConvolution2d: [*_CONVOLUTION, _WEIGHTS_EMBEDDED.before(WEIGHTS_AS_INPUTS_SINCE)],
+    kinds.TransposeConvolution2d: [
+        *_CONVOLUTION,
+        _WEIGHTS_EMBEDDED,
+        Constraint("batch", "Its batch is above 1.", lambda view: view.input.shape[0] > 1).before("21.02"),
+    ],
+    kinds.Convolution3d: _CONVOLUTION,
+    kinds.FullyConnected: [
+        Constraint("rank", "Its input does not have 2 or 4 axes.", lambda view: view.input.rank not in (2, 4)),
+        Constraint(
+            "bias-rank", "Its bias has several axes.", lambda view: any(bias.rank != 1 for bias in view.inputs[2:])
+        ),
+        Constraint(
+            "weights-type",
+            "Its weights differ in type from its input.",
+            lambda view: view.inputs[1].dtype is not view.input.dtype,
+        ),
+        *_WEIGHTED,
+        _WEIGHTS_EMBEDDED.before(WEIGHTS_AS_INPUTS_SINCE),
+    ],
+    kinds.BatchMatMul: [
+        _EQUAL_RANKS,
+        Constraint("rank", "Its operands have only 2 axes.", lambda view: view.input.rank == 2).where(
+            "layout_x", DataLayout.NCDHW
+        ),
+    ],
+    kinds.Pooling2d: [none_of("algorithm", PoolingAlgorithm.L2).before("21.05")],
+    kinds.BatchNormalization: [_embedded_from(1, "statistics")],
+    kinds.Reduce: [
+        rank_up_to(4),
+        none_of("operation", ReduceOperation.Prod).before("21.11"),
+        Constraint("axes", "It does not list exactly one axis.", lambda view: len(view.kind.axes) != 1, "axes").before(
+            "21.08"
+        ),
+    ],
+    kinds.Mean: [rank_up_to(4)],
+    kinds.Pad: [one_of("mode", PaddingMode.Constant).before("21.11")],
+    kinds.Slice: [rank_up_to(4)],
+    kinds.StridedSlice: [rank_up_to(4)],
+    kinds.ReverseV2: [rank_up_to(4)],
+    kinds.Gather: [_INDICES],
+    kinds.GatherNd: [_INDICES],
+    kinds.ScatterNd: [_INDICES],
+    kinds.SpaceToBatchNd: [_RANK_4.before("23.08")],
+    kinds.BatchToSpaceNd: [_RANK_4.before("23.08")],
+    kinds.Fill: [Constraint("rank", "Its input has several axes.", lambda view: view.input.rank != 1)],
+    kinds.Rank: [takes(*FLOAT_OR_QUANTIZED, SYMM8, S32)],
+    kinds.Shape: [takes(*FLOAT_OR_QUANTIZED, SYMM8, S32)],
+    kinds.DetectionPostProcess: [_embedded_from(2, "anchors")],
+    LstmFamily: [_embedded_from(3, "weights"), _CLIPS],
+    kinds.UnidirectionalSequenceLstm: [
+        _embedded_from(3, "weights"),
+        _CLIPS,
+        Constraint("outputs", "The layer has other outputs than in later releases.", lambda view: True).before("23.08"),
+    ],
+    kinds.QLstm: [
+        _embedded_from(3, "weights"),
+        Constraint(
+            "hidden-quantization",
+            "It has no projection, and its output has neither the scale nor the offset of its hidden state.",
+            lambda view: not view.kind.projection and not _has_hidden_quantization(view),
+            "hidden_scale hidden_offset",
+        ),
+    ],
+    kinds.QuantizedLstm: [_embedded_from(3, "weights")],
+}
+
+_NOT_YET_IN_FORMAT = [
+    Constraint("release", "The format has no such layer.", lambda view: True, kinds=(kind,), fixed_in=kind.since)
+    for kind in FILE_KINDS
+    if kind.since != RELEASES[0]
+]
+CONSTRAINTS = [*_NOT_YET_IN_FORMAT, *from_table(_TABLE), *from_table({Kind: _EVERY_LAYER})]

@@ -1,0 +1,56 @@
+"""What GpuAcc turns down, besides what it shares with CpuAcc."""
+
+from __future__ import annotations
+
+from armconv import layers as kinds
+from armconv.backends.constraints.constraint import Constraint
+from armconv.backends.constraints.declaring import (
+    ASYMM8,
+    BOOLEAN,
+    FLOAT_OR_ASYMM8,
+    FLOAT_OR_QUANTIZED,
+    FLOATS,
+    S32,
+    SAME_QUANTIZATION,
+    SYMM8,
+    Table,
+    gives,
+    rank_up_to,
+    takes,
+)
+from armconv.backends.constraints.support.compute_library import axes_after
+from armconv.backends.constraints.support.compute_library_windows import (
+    CONSTANT_WEIGHTS,
+    MATCHING_WEIGHTS,
+    PADS_BELOW_WINDOW,
+)
+from armconv.layers import OutputShapeRounding, PaddingMethod, PaddingMode, UnaryOperation
+
+TABLE: Table = {
+    kinds.ElementwiseUnary: [
+        takes(*FLOATS, S32).where("operation", UnaryOperation.Neg),
+        takes(*FLOAT_OR_ASYMM8).where("operation", UnaryOperation.Rsqrt),
+        takes(*FLOATS).where(
+            "operation", UnaryOperation.Abs, UnaryOperation.Exp, UnaryOperation.Log, UnaryOperation.Sin
+        ),
+    ],
+    kinds.Cast: [gives(*FLOAT_OR_QUANTIZED, SYMM8, S32, BOOLEAN)],
+    kinds.Quantize: [gives(*ASYMM8)],
+    kinds.Convolution2d: [MATCHING_WEIGHTS],
+    kinds.DepthwiseConvolution2d: [CONSTANT_WEIGHTS],
+    kinds.Pooling2d: [PADS_BELOW_WINDOW.where("padding_method", PaddingMethod.IgnoreValue)],
+    kinds.Pooling3d: [
+        Constraint(
+            "symmetric-pads",
+            "An axis is padded unequally on its two sides.",
+            lambda view: any(before != after for before, after in view.kind.pads),
+            "pads",
+        ).where("rounding", OutputShapeRounding.Ceiling)
+    ],
+    kinds.Concat: [rank_up_to(4).when("On the last two axes", lambda view: axes_after(view) < 2, "axis")],
+    kinds.Pad: [rank_up_to(3).where("mode", PaddingMode.Reflect, PaddingMode.Symmetric)],
+    kinds.Gather: [Constraint("output-rank", "Its output has more than 4 axes.", lambda view: view.output.rank > 4)],
+    kinds.ScatterNd: [gives(*FLOATS, S32)],
+    kinds.Resize: [SAME_QUANTIZATION],
+    kinds.ChannelShuffle: [SAME_QUANTIZATION],
+}

@@ -1,0 +1,39 @@
+"""Legalization: narrows a valid network to what the target loads, runs and computes correctly, or refuses it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from armconv.backends import composites
+from armconv.backends.legalize import bindings, booleans, final_check, old_layout, ranks, substitutes, types
+from armconv.backends.legalize.workarounds import workaround_rules
+from armconv.graph import Network
+from armconv.lowering.rewriting import Rule, rewrite
+from armconv.targets import Target
+
+
+def narrow(network: Network, target: Target, cleanup: Sequence[Rule]) -> Counter[str]:
+    """Replace the layers that the target lacks or gets wrong. The result is still open to other rewrites.
+
+    `cleanup` clears away what the rewrites leave, and must at least merge reshapes.
+    """
+    bindings.make_bindable(network)
+    workarounds = workaround_rules(target, late=False)
+    rules = (*composites.RULES, *cleanup, *substitutes.RULES, *ranks.RULES, *workarounds, *booleans.RULES, *types.RULES)
+    return rewrite(network, rules, target)
+
+
+def finish(network: Network, target: Target) -> Counter[str]:
+    """Shield a narrowed network from Arm NN's own rewrites, and refuse it if it still breaks a constraint.
+
+    This adds the very layers that a clean-up removes, so no rewrite may follow.
+    """
+    fired = rewrite(network, [booleans.boolean_as_number], target)
+    old_layout.flatten_constants(network, target)
+    # A workaround can change what Optimize does to a layer that is not its neighbour.
+    while applied := rewrite(network, workaround_rules(target, late=True), target):
+        fired += applied
+    bindings.drop_unread_inputs(network)
+    final_check.refuse_unless_right(network, target)
+    return fired

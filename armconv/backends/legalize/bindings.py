@@ -1,0 +1,42 @@
+"""Makes the inputs and outputs ones that an application can bind."""
+
+from __future__ import annotations
+
+from armconv import layers as kinds
+from armconv.backends.constraints.support.file_format import MAX_RANK
+from armconv.errors import ConversionError
+from armconv.graph import Layer, Network
+from armconv.lowering.rewriting import blocker
+
+
+def make_bindable(network: Network) -> None:
+    bound = [*network.inputs, *network.outputs]
+    unfit = [layer for layer in bound if layer.bound_info.rank > MAX_RANK or not layer.bound_info.size]
+    if unfit:
+        blockers = [blocker(layer, f"its shape is {list(layer.bound_info.shape)}") for layer in unfit]
+        raise ConversionError(
+            f"Arm NN binds only tensors that are not empty and have at most {MAX_RANK} axes:", blockers
+        )
+    for layer in bound:
+        if not layer.bound_info.rank:
+            network.note(f"{layer.name!r} is a scalar in the source, and has the shape [1] here.")
+            _bind_as_vector(network, layer)
+
+
+def _bind_as_vector(network: Network, layer: Layer) -> None:
+    if isinstance(layer.kind, kinds.Input):
+        reshape = network.add(kinds.Reshape(()), info=layer.output.info)
+        layer.output.move_connections(reshape.output)
+        layer.output.info = layer.output.info.with_shape([1])
+        layer.output.connect(reshape.inputs[0])
+    else:
+        scalar = layer.inputs[0].source
+        scalar.disconnect(layer.inputs[0])
+        network.add(kinds.Reshape((1,)), scalar).output.connect(layer.inputs[0])
+
+
+def drop_unread_inputs(network: Network) -> None:
+    for layer in network.inputs:
+        if not layer.consumers:
+            network.note_unread_input(layer.name)
+            network.remove(layer)

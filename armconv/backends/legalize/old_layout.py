@@ -1,0 +1,41 @@
+"""Keeps a file that has depthwise weights in the old layout right on the releases that know the new one.
+
+Those take every Constant layer of such a file for [M, I, H, W] weights, and turn it into [1, H, W, I * M]. That leaves
+the values of a [1, 1, 1, N] constant in order, and a Reshape after it gives them their shape on every release.
+"""
+
+from __future__ import annotations
+
+from armconv import layers as kinds
+from armconv.graph import InputSlot, Network
+from armconv.layers.convolution import Weighted
+from armconv.layers.recurrent import LstmFamily
+from armconv.targets import NEW_DEPTHWISE_LAYOUT_SINCE, Target
+
+
+def flatten_constants(network: Network, target: Target) -> None:
+    """Store every Constant layer flat, behind a Reshape, if the file will declare the old layout."""
+    has_depthwise = any(isinstance(layer.kind, kinds.DepthwiseConvolution2d) for layer in network)
+    if not has_depthwise or not target.before(NEW_DEPTHWISE_LAYOUT_SINCE):
+        return
+    for layer in network:
+        constant = layer.kind
+        readers = [slot for slot in layer.outputs[0].connections if not _is_embedded(slot)] if layer.outputs else []
+        if isinstance(constant, kinds.Constant) and readers:
+            flat = constant.value.reshape(1, 1, 1, -1)
+            stored = network.add_constant(flat, constant.info.with_shape(flat.shape), network.step_name(layer.name))
+            shaped = network.add(kinds.Reshape(constant.info.shape), stored, name=layer.name, source=layer.source)
+            for slot in readers:
+                layer.output.disconnect(slot)
+                shaped.output.connect(slot)
+            network.remove_unread([layer])
+
+
+def _is_embedded(slot: InputSlot) -> bool:
+    """Whether these releases store the input inside its layer."""
+    kind = slot.owner.kind
+    if isinstance(kind, Weighted | kinds.BatchNormalization):
+        return slot.index >= 1
+    if isinstance(kind, kinds.DetectionPostProcess):
+        return slot.index >= 2
+    return isinstance(kind, LstmFamily | kinds.QuantizedLstm) and slot.index >= 3

@@ -1,0 +1,29 @@
+"""What a rewrite asks the constraints."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from armconv.backends.constraints.registry import violations
+from armconv.graph import Layer
+from armconv.lowering.rewriting import Site
+from armconv.targets import Target
+
+
+def refusing_backend(layer: Layer, target: Target) -> str | None:
+    """The first of the target's backends on which the layer breaks a constraint that has no workaround of its own."""
+    for platform in target.platforms:
+        if any(violation.constraint.workaround is None for violation in violations(layer, platform)):
+            return platform.backend
+    return None
+
+
+def is_refused(site: Site[Any]) -> bool:
+    """Whether the layer needs a substitute on any of the target's backends."""
+    return refusing_backend(site.layer, site.target) is not None
+
+
+def is_too_new(site: Site[Any]) -> bool:
+    """Whether the layer needs a substitute for the target's oldest release, but would not for a later one."""
+    oldest = site.target.platforms[0]._replace(newest=site.target.release)
+    return any(violation.constraint.fixed_in for violation in violations(site.layer, oldest))

@@ -1,0 +1,169 @@
+"""Operators that Arm NN has no layer for. They exist only in the graph, until legalization expands them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+import numpy as np
+
+from armconv.graph import Array, DataType, Kind, Shape, TensorInfo
+from armconv.graph.kind import expect
+from armconv.kernels.special import erf, erfc, sigmoid
+from armconv.layers.elementwise import Broadcasting, Elementwise
+from armconv.layers.rules import broadcast_shapes, expect_numbers, expect_same_type, normalize_axis
+
+GELU_CUBIC = 0.044715
+GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
+
+
+class MathOperation(Enum):
+    """The functions of `MathFunction`. Round takes halves to even, and GeluTanh is the tanh form of GELU."""
+
+    Acos = auto()
+    Acosh = auto()
+    Asin = auto()
+    Asinh = auto()
+    Atan = auto()
+    Atanh = auto()
+    Cos = auto()
+    Cosh = auto()
+    Erf = auto()
+    Erfc = auto()
+    Expm1 = auto()
+    GeluTanh = auto()
+    Log1p = auto()
+    Round = auto()
+    Sign = auto()
+    Sinh = auto()
+    Softplus = auto()
+    Softsign = auto()
+    Tan = auto()
+
+
+_KERNELS: dict[MathOperation, Callable[[Array], Array]] = {
+    MathOperation.Acos: np.arccos,
+    MathOperation.Acosh: np.arccosh,
+    MathOperation.Asin: np.arcsin,
+    MathOperation.Asinh: np.arcsinh,
+    MathOperation.Atan: np.arctan,
+    MathOperation.Atanh: np.arctanh,
+    MathOperation.Cos: np.cos,
+    MathOperation.Cosh: np.cosh,
+    MathOperation.Erf: erf,
+    MathOperation.Erfc: erfc,
+    MathOperation.Expm1: np.expm1,
+    MathOperation.GeluTanh: lambda x: x * sigmoid(GELU_SLOPE * (x + GELU_CUBIC * x * x * x)),
+    MathOperation.Log1p: np.log1p,
+    MathOperation.Round: np.rint,
+    MathOperation.Sign: np.sign,
+    MathOperation.Sinh: np.sinh,
+    MathOperation.Softplus: lambda x: np.logaddexp(x, 0),
+    MathOperation.Softsign: lambda x: x / (1 + np.abs(x)),
+    MathOperation.Tan: np.tan,
+}
+
+
+def _expect_float(x: TensorInfo) -> None:
+    expect(x.dtype.is_float, f"it takes floats, not {x.dtype.name}")
+
+
+@dataclass(frozen=True)
+class Composite(Kind):
+    """A kind that no file can hold. Its kernel is the exact meaning that its expansion is checked against."""
+
+
+@dataclass(frozen=True)
+class MathFunction(Composite, Elementwise):
+    """A function of one float."""
+
+    operation: MathOperation
+
+    def infer(self, x: TensorInfo) -> TensorInfo:
+        _expect_float(x)
+        return x
+
+    def compute(self, x: Array) -> Array:
+        return _KERNELS[self.operation](x)
+
+
+@dataclass(frozen=True)
+class Remainder(Composite, Broadcasting):
+    """The remainder of a float division. It has the divisor's sign if `floored`, and otherwise the dividend's."""
+
+    floored: bool
+
+    def infer(self, a: TensorInfo, b: TensorInfo) -> TensorInfo:
+        _expect_float(a)
+        return super().infer(a, b)
+
+    def compute(self, a: Array, b: Array) -> Array:
+        return np.asarray(np.mod(a, b) if self.floored else np.fmod(a, b))
+
+
+@dataclass(frozen=True)
+class Select(Composite, Elementwise):
+    """`a` where the condition holds and `b` elsewhere, whatever the other side holds there."""
+
+    @property
+    def input_names(self) -> Sequence[str]:
+        return ("condition", "a", "b")
+
+    def infer(self, condition: TensorInfo, a: TensorInfo, b: TensorInfo) -> TensorInfo:
+        expect(condition.dtype is DataType.Boolean, f"a condition must be Boolean, not {condition.dtype.name}")
+        expect(not a.is_scaled and a.dtype is not DataType.Boolean, f"it takes plain numbers, not {a.dtype.name}")
+        expect_same_type(a, b)
+        return a.with_shape(broadcast_shapes(condition.shape, a.shape, b.shape))
+
+    def compute(self, condition: Array, a: Array, b: Array) -> Array:
+        return np.where(condition, a, b)
+
+
+@dataclass(frozen=True)
+class CumSum(Composite):
+    """Running sums along an axis, from its end if `reverse`. An `exclusive` sum leaves out its own element."""
+
+    axis: int
+    exclusive: bool = False
+    reverse: bool = False
+
+    def infer(self, x: TensorInfo) -> TensorInfo:
+        expect_numbers(x)
+        normalize_axis(self.axis, x.rank)
+        return x
+
+    def compute(self, x: Array) -> Array:
+        terms = np.flip(x, self.axis) if self.reverse else x
+        sums = np.cumsum(terms, self.axis, np.float64 if x.dtype.kind == "f" else np.int64)
+        if self.exclusive:
+            sums = np.roll(sums, 1, self.axis)
+            np.moveaxis(sums, self.axis, 0)[0] = 0
+        return np.flip(sums, self.axis) if self.reverse else sums
+
+    def permuted(self, order: Shape, input_shape: Shape) -> Kind:
+        return replace(self, axis=order.index(self.axis % len(order)))
+
+
+@dataclass(frozen=True)
+class Standardize(Composite):
+    """(x - mean) / sqrt(variance + epsilon) over the axes. Unless `centred`, the mean counts as 0, as in RMSNorm."""
+
+    axes: Shape
+    epsilon: float
+    centred: bool = True
+
+    def infer(self, x: TensorInfo) -> TensorInfo:
+        _expect_float(x)
+        expect(all(0 <= axis < x.rank for axis in self.axes), f"the axes {list(self.axes)} are not all in {x}")
+        return x
+
+    def compute(self, x: Array) -> Array:
+        if self.centred:
+            x = x - x.mean(self.axes, keepdims=True)
+        variance = np.mean(x * x, self.axes, keepdims=True)
+        return np.asarray(x / np.sqrt(variance + self.epsilon))
+
+    def permuted(self, order: Shape, input_shape: Shape) -> Kind:
+        return replace(self, axes=tuple(sorted(map(order.index, self.axes))))
