@@ -9,7 +9,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from armconv.graph import Array, DataType, TensorInfo
-from armconv.runtime import decode
 
 _FLOAT_MAX = float(np.finfo(np.float32).max)
 # Every function given to `image` is monotonic between these. HardSwish has its minimum at -1.5, and GELU near -0.752.
@@ -81,9 +80,10 @@ def of_type(info: TensorInfo) -> ValueRange:
     limits = np.iinfo(info.dtype.numpy)
     if not info.is_scaled:
         return ValueRange(limits.min, limits.max, may_be_nan=False, is_whole=True)
-    ends = [decode(np.full((1,) * max(info.rank, 1), stored), info) for stored in (limits.min, limits.max)]
-    is_whole = _are_whole(np.array(info.quantization.scales))
-    return ValueRange(float(np.min(ends)), float(np.max(ends)), may_be_nan=False, is_whole=is_whole)
+    steps = np.array([limits.min, limits.max], np.float32) - info.quantization.offset
+    scales = np.array(info.quantization.scales, np.float32)
+    ends = np.outer(steps, scales)
+    return ValueRange(float(ends.min()), float(ends.max()), may_be_nan=False, is_whole=_are_whole(scales))
 
 
 def union(*ranges: ValueRange) -> ValueRange:

@@ -1,17 +1,19 @@
-"""The rules' interface, releases, GpuAcc and the generated tables."""
+"""The constraints' interface, releases, GpuAcc and the generated tables."""
 
 import numpy as np
 import pytest
 
 from armconv import DataType, Network, TensorInfo, layers, runtime
-from armconv.backends.support import oldest_release, refusals
-from armconv.backends.support.tables import KINDS, layer_table, support_tables
-from armconv.backends.support.verdicts import rules_of_backend, rules_of_format
+from armconv.backends.constraints.registry import CONSTRAINTS, oldest_release, violations
+from armconv.backends.constraints.tables import KINDS, bug_table, layer_table, support_tables
+from armconv.graph import Kind
 from armconv.layers import ActivationFunction, BinaryOperation, PaddingMode, UnaryOperation
-from armconv.targets import BACKENDS, RELEASES
+from armconv.serializer.layer_table import ROW_OF_KIND
+from armconv.targets import BACKENDS, RELEASES, Platform
 from tests.layers.drawing import Draw, run_for_real
 from tests.layers.table import ROWS
 from tests.support.comparing import assert_all_close
+from tests.support.networks import broken_constraints, violations_in
 
 
 def one_layer(kind, *shapes, dtype=DataType.Float32):
@@ -21,13 +23,24 @@ def one_layer(kind, *shapes, dtype=DataType.Float32):
 
 
 def broken(case, backend, release="23.08"):
-    return [refusal.rule for refusal in refusals(case.layer, backend, release)]
+    """The names of the constraints for which the backend turns the case down."""
+    return [each.constraint.name for each in violations_in(case.network, backend, release) if each.is_unsupported]
 
 
-def test_a_refusal_has_the_rule_and_the_values():
-    (refusal,) = refusals(one_layer(layers.ChannelShuffle(2, 2), [1, 2, 6, 2]).layer, "CpuAcc", "23.08")
-    assert (refusal.rule, refusal.sentence, refusal.silent) == ("axis", "It works on axis 1 or 3 of 4.", False)
-    assert refusal.actual == "axis 2; Float32[1, 2, 6, 2] -> Float32[1, 2, 6, 2]"
+def test_a_violation_has_the_finding_and_the_values():
+    (violation,) = violations_in(one_layer(layers.ChannelShuffle(2, 2), [1, 2, 6, 2]).network, "CpuAcc")
+    assert violation.is_unsupported
+    assert violation.constraint.name == "axis"
+    assert violation.constraint.sentence == "Its axis is not axis 1 or 3 of 4."
+    assert violation.actual == "axis 2; Float32[1, 2, 6, 2] -> Float32[1, 2, 6, 2]"
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_kind_without_an_entry_is_refused(backend):
+    class Unlisted(Kind):
+        since = "20.08"
+
+    assert broken(one_layer(Unlisted(), [2, 3]), backend) == ["kind"]
 
 
 @pytest.mark.parametrize(
@@ -56,7 +69,7 @@ def test_oldest_release(kind, count, release):
 @pytest.mark.parametrize("shape", [(), (0, 2), (1,) * 6])
 def test_shapes_that_the_format_cannot_hold(shape):
     constant = Network().add_constant(np.zeros(shape, np.float32)).owner
-    assert [refusal.rule for refusal in refusals(constant, "CpuRef", "23.08")] == ["shape"]
+    assert [each.constraint.name for each in violations(constant, Platform("CpuRef", "23.08"))] == ["shape"]
 
 
 @pytest.mark.parametrize(
@@ -82,20 +95,19 @@ def test_gpu_acc_takes_most_kinds_and_judges_all():
 
 
 def test_the_tables_have_every_kind_and_sentence():
-    assert len(KINDS) == len(layer_table().splitlines()) - 2 == 73
+    assert set(KINDS) == set(ROW_OF_KIND)
+    assert len(layer_table().splitlines()) - 2 == len(KINDS)
     assert "| Shape |  | 21.08 | yes | no | no |" in layer_table()
-    tables = support_tables()
-    assert "never run" in tables
-    for kind in KINDS:
-        for rule in (*rules_of_format(kind), *(rule for name in BACKENDS for rule in rules_of_backend(kind, name))):
-            assert rule.sentence in tables
-            assert rule.sentence.endswith(".")
-            assert ". " not in rule.sentence
+    tables = support_tables() + bug_table()
+    for constraint in CONSTRAINTS:
+        assert constraint.finding[:-1] in tables
+        assert constraint.finding.endswith(".")
+        assert ". " not in constraint.finding
 
 
 def test_weights_that_optimize_folds_count_as_constant(cpuacc, tmp_path):
     case = Draw("folded", DataType.Float32)
     weights = case.network.add(layers.Dequantize(), case.constant(TensorInfo([2, 3, 3, 2], DataType.Float16)))
     case.add(layers.Convolution2d(), case.input([1, 4, 4, 2]), weights.output)
-    assert [refusal for layer in case.finish().network for refusal in refusals(layer, "CpuAcc", "23.08")] == []
+    assert broken_constraints(case.finish().network, "CpuAcc") == []
     assert_all_close(runtime.run(case.network, case.feeds), *run_for_real(cpuacc, [case], tmp_path))

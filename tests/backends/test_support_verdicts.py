@@ -1,17 +1,18 @@
-"""The rules against the real Arm NN, on generated layers that it loads and runs, or does not."""
+"""The constraints against the real Arm NN, on generated layers that it loads and runs, or does not."""
 
 import functools
+import random
 
 import numpy as np
 import pytest
 
 from armconv import ConversionError, DataType, runtime
-from armconv.backends.faults import find_faults
-from armconv.backends.support import refusals
+from armconv.backends.constraints.bugs import single_layer
 from armconv.serializer import serialize
 from tests.layers.drawing import defined_outputs, rounding, run_for_real
 from tests.layers.table import ROWS
-from tests.support.engines import CPUACC, CPUREF, OLD_CPUREF
+from tests.support.engines import CPUACC, CPUREF, GPUACC, OLD_CPUREF
+from tests.support.networks import broken_constraints, violations_in
 
 # The types that most layers take are drawn twice.
 DRAWS = [(dtype, 100) for dtype in DataType] + [
@@ -29,7 +30,7 @@ def all_cases():
 
 def can_be_judged(case, release):
     """An unknown layer only crashes the loader, and 20.08 aborts on a second output whatever the layer."""
-    if any(refusal.rule == "release" for refusal in refusals(case.layer, "CpuRef", release)):
+    if "release" in broken_constraints(case.network, "CpuRef", release):
         return False
     try:
         return bool(serialize(case.network, release)) and (release != "20.08" or len(case.layer.outputs) == 1)
@@ -51,43 +52,43 @@ def is_right(case, outputs):
     return True
 
 
-@pytest.fixture(scope="module", params=[CPUREF, CPUACC, OLD_CPUREF], ids=lambda it: f"{it.backend}-{it.release}")
-def verdicts(request, tmp_path_factory):
-    """For each case: our refusals, whether it meets a fault of the graph, and what Arm NN made of it."""
-    engine = request.param.installed()
-    where = (engine.backend, engine.release)
-    cases = [case for case in all_cases() if can_be_judged(case, engine.release)]
-    results = run_for_real(engine, cases, tmp_path_factory.mktemp("verdicts"))
-    return [
-        (
-            case,
-            [each for layer in case.network for each in refusals(layer, *where)],
-            find_faults(case.network, *where),
-            result,
-        )
-        for case, result in zip(cases, results, strict=True)
-    ]
+ENGINES = [CPUREF, CPUACC, GPUACC, OLD_CPUREF]
+# Each case on the stand-in Mali compiles kernels of its own.
+GPU_CASES_RUN_IN_CI = 120
 
 
-def test_never_supported_where_arm_nn_refuses(verdicts):
-    assert {
-        case.name: result for case, refused, _, result in verdicts if isinstance(result, Exception) and not refused
-    } == {}
+def is_single_layer_limit(violation):
+    return violation.is_unsupported or violation.constraint in single_layer.CONSTRAINTS
 
 
-def test_agrees_on_98_percent(verdicts):
-    """A refusal is a false alarm if Arm NN runs the layer correctly. A `silent` one claims only a risk."""
-    loaded = [(case, refused, result) for case, refused, _, result in verdicts if not isinstance(result, Exception)]
-    too_strict = sum(
-        not all(each.silent for each in refused) and is_right(case, result) for case, refused, result in loaded
-    )
-    assert min(len(loaded), len(verdicts) - len(loaded)) >= 500
-    assert len(verdicts) >= 1000
-    assert too_strict <= 0.02 * len(verdicts)
+def wrong_results(cases, results):
+    compared = [pair for pair in zip(cases, results, strict=True) if pair[0].layer.kind.name not in NOT_COMPARED]
+    return [case.name for case, result in compared if isinstance(result, Exception) or not is_right(case, result)]
 
 
-def test_what_passes_is_computed_correctly(verdicts):
-    passing = [(case, result) for case, refused, faults, result in verdicts if not refused and not faults]
-    compared = [(case, result) for case, result in passing if case.layer.kind.name not in NOT_COMPARED]
-    assert len(compared) >= 500
-    assert [case.name for case, result in compared if isinstance(result, Exception) or not is_right(case, result)] == []
+@pytest.mark.parametrize("engine", ENGINES, ids=str)
+def test_the_constraints_agree_with_arm_nn(engine, long, tmp_path):
+    """One test for each engine, as its run takes a while and all three findings come from it."""
+    cases = [case for case in all_cases() if can_be_judged(case, engine.installed().release)]
+    is_dry_run = engine is GPUACC and not long
+    results = dict(zip(cases, run_for_real(engine, cases, tmp_path, is_dry_run), strict=True))
+    found = {case: violations_in(case.network, engine.backend, engine.release) for case in cases}
+    loaded = [case for case in cases if not isinstance(results[case], Exception)]
+    assert min(len(loaded), len(cases) - len(loaded)) >= 500
+
+    # What Arm NN refuses, a constraint does.
+    failed = [case for case in cases if isinstance(results[case], Exception)]
+    assert {case.name: results[case] for case in failed if not any(map(is_single_layer_limit, found[case]))} == {}
+
+    # Few refusals are false alarms.
+    refused = [case for case in loaded if any(violation.is_unsupported for violation in found[case])]
+    false_alarms = [case for case in refused if is_dry_run or is_right(case, results[case])]
+    assert len(false_alarms) <= 0.02 * len(cases)
+
+    # What breaks no constraint is computed correctly.
+    passing = [case for case in cases if not found[case]]
+    assert len(passing) >= 500
+    if is_dry_run:
+        passing = random.Random(0).sample(passing, GPU_CASES_RUN_IN_CI)
+        results = dict(zip(passing, run_for_real(engine, passing, tmp_path), strict=True))
+    assert wrong_results(passing, [results[case] for case in passing]) == []

@@ -56,7 +56,7 @@ def test_names_the_layer_the_rule_and_the_values(save):
     assert result.exit_code == 1
     assert result.stdout.splitlines()[:3] == [
         r"ElementwiseUnary 'up\x1b[2J'",
-        "  unsupported [operation]: Its operation is not Ceil.",
+        "  unsupported [operation]: Its operation is Ceil.",
         "    operation Ceil; Float32[1, 3, 3, 2] -> Float32[1, 3, 3, 2]",
     ]
     assert problems(path, "--backend", "CpuRef") == []
@@ -69,7 +69,7 @@ def test_the_target_decides(save):
     assert json.loads(check(path, "--backend", "CpuRef", "--json").stdout)["oldest_release"] == "23.11"
 
 
-@pytest.mark.parametrize(("backend", "target"), [("GpuAcc", "23.08"), ("CpuAcc", "20.08"), ("CpuRef", "24.11")])
+@pytest.mark.parametrize(("backend", "target"), [("GpuAcc", "24.05"), ("CpuAcc", "20.08"), ("CpuRef", "24.11")])
 def test_says_what_was_never_run(save, backend, target):
     assert "never run" in check(save(network_of(layers.Abs())), "--backend", backend, "--target", target).stdout
 
@@ -108,14 +108,14 @@ def test_reports_conventions_of_another_release(save):
 def test_judges_a_source_model_as_convert_would_write_it(tmp_path):
     model = onnx.parser.parse_model("""
         <ir_version: 8, opset_import: ["" : 17]>
-        model (float[1, 2, 4, 4] x) => (float[1, 2, 6, 6] y) <int64[8] pads = {0, 0, 1, 1, 0, 0, 1, 1}> {
-            [mirror] y = Pad <mode = "reflect"> (x, pads)
+        model (float[2, 4] x) => (float16[2, 4] y) {
+            [halve] y = Cast <to = 10> (x)
         }""")
     onnx.save(model, tmp_path / "model.onnx")
-    assert problems(tmp_path / "model.onnx", "--backend", "CpuAcc") == []
-    result = check(tmp_path / "model.onnx", "--backend", "GpuAcc")
+    assert problems(tmp_path / "model.onnx", "--backend", "GpuAcc") == []
+    result = check(tmp_path / "model.onnx", "--backend", "CpuAcc")
     assert result.exit_code == 1
-    assert "from Pad 'mirror'" in result.stdout
+    assert "from Cast 'halve'" in result.stdout
     assert [path.name for path in tmp_path.iterdir()] == ["model.onnx"]
 
 

@@ -54,9 +54,9 @@ def test_an_overridden_slot_is_no_layer(tmp_path):
 
 RELEASE_CASES = [
     (classifier(), "20.08", "20.08"),
-    (classifier(), "23.08", "22.05"),
+    (classifier(), "23.08", "22.08"),
     (one_layer(layers.Floor()), "23.08", "20.08"),
-    (one_layer(layers.FullyConnected(), (192, 2)), "23.08", "22.05"),
+    (one_layer(layers.FullyConnected(), (192, 2)), "23.08", "22.08"),
     (one_layer(layers.DepthwiseConvolution2d(), (1, 2, 2, 3)), "20.08", "20.08"),
     (one_layer(layers.DepthwiseConvolution2d(), (1, 2, 2, 3)), "21.11", "21.08"),
     (one_layer(layers.Tile((1, 1, 2, 1))), "20.08", "23.08"),
@@ -107,7 +107,7 @@ def test_a_file_that_newer_releases_misread_says_so(tmp_path):
     network = one_layer(layers.DepthwiseConvolution2d(), (1, 2, 2, 3))
     network.add_output("table", network.add_constant([1.0, 2.0]))
     (note,) = invoke_json("inspect", write_as_it_is(network, tmp_path / "a.armnn", "20.08"))["notes"]
-    assert "From Arm NN 21.08 on" in note
+    assert "From Arm NN 22.05 on" in note
 
 
 def test_a_damaged_file_is_refused(tmp_path):

@@ -6,21 +6,21 @@ import dataclasses
 import pytest
 
 from armconv import ConversionError, DataType, layers, runtime
-from armconv.backends.faults import find_faults
-from armconv.backends.support import refusals
+from armconv.backends.constraints.bugs import single_layer
 from armconv.serializer import deserialize, serialize
 from armconv.serializer.layer_table import ROW_OF_KIND
 from tests.layers.drawing import defined_outputs, rounding, run_for_real
 from tests.layers.table import ROWS
 from tests.serializer.comparing import assert_same_network
 from tests.support.comparing import assert_close
+from tests.support.networks import violations_in
 
 PLACEHOLDERS = [layers.Merge, layers.Switch, layers.StandIn]
 # test_definitions.py has these.
 NOT_ON_CPU_REF = [layers.QuantizedLstm, layers.ScatterNd]
 RUN_BY_CPU_REF = [kind for kind in ROW_OF_KIND if kind not in PLACEHOLDERS + NOT_ON_CPU_REF]
-# The faults that change what CpuRef makes of one layer by itself.
-WRONG_ALONE = {"soft_relu", "softmax_range", "normalization_within", "normalization_scale"}
+# The named bugs that change what CpuRef makes of one layer by itself.
+WRONG_ALONE = {"soft_relu", "softmax_range", "normalization_within", "normalization_scale", "local_contrast"}
 
 
 def by_name(kinds):
@@ -31,19 +31,25 @@ def cases_of(kind, dtypes=DataType):
     return [case for row in ROWS if row.kind is kind for dtype in dtypes for case in row.draw(dtype, 0)]
 
 
+def obstacles_on_cpu_ref(case):
+    """The names of the constraints that keep CpuRef from computing this one layer."""
+    return {
+        each.constraint.name
+        for each in violations_in(case.network, "CpuRef")
+        if each.is_unsupported or each.constraint in single_layer.CONSTRAINTS or each.constraint.name in WRONG_ALONE
+    }
+
+
 def cases_for_cpu_ref(row, dtype):
     """Two for each of the row's combinations that CpuRef takes. Some draws it does not, for their rank, say."""
     kept = collections.defaultdict(list)
     for seed in range(12):
         cases = list(row.draw(dtype, seed))
-        broken = [
-            {each.rule for layer in case.network for each in refusals(layer, "CpuRef", "23.08")} for case in cases
-        ]
-        for case, rules in zip(cases, broken, strict=True):
-            faults = {fault.name for _, fault in find_faults(case.network, "CpuRef", "23.08")}
+        broken = [obstacles_on_cpu_ref(case) for case in cases]
+        for case, names in zip(cases, broken, strict=True):
             found = kept[case.name.rpartition("-")[0]]
-            found += [] if rules or faults & WRONG_ALONE else [case]
-        if seed and (all("type" in rules for rules in broken) or min(map(len, kept.values())) >= 2):
+            found += [] if names else [case]
+        if seed and (all("type" in names for names in broken) or min(map(len, kept.values())) >= 2):
             break
     return [case for found in kept.values() for case in found[:2]]
 

@@ -6,6 +6,7 @@ import pytest
 from armconv import ConversionError, DataType, Quantization, TensorInfo, layers, runtime
 from armconv.serializer import quirks
 from armconv.serializer.reader import read_stored
+from armconv.targets import Platform
 from tests.layers.drawing import Draw
 from tests.layers.table import ROWS
 from tests.oracle.armnn_oracle import ArmnnError
@@ -190,6 +191,6 @@ def test_reads_and_names_what_arm_nn_cannot_load(cpuref, tmp_path, quirk, build,
     assert quirk not in read(tables)[1]
     spoil(tables)
     assert quirk in read(tables)[1]
-    assert quirk.concerns("CpuRef", "23.08")
+    assert quirk.concerns(Platform.exactly("CpuRef", "23.08"))
     with pytest.raises(ArmnnError):
         cpuref.run(saved(tables, tmp_path), case.feeds)

@@ -18,3 +18,13 @@ def assert_all_close(actual, expected, tolerance=1e-5, steps=0):
     assert sorted(actual) == sorted(expected)
     for name, value in expected.items():
         assert_close(actual[name], value, tolerance, steps, name)
+
+
+def first_difference(actual, expected, tolerance=1e-5, steps=0):
+    """In words, how the first output that `assert_close` rejects differs, or None if there is none."""
+    for name, value in expected.items():
+        try:
+            assert_close(actual[name], value, tolerance, steps, name)
+        except AssertionError as error:
+            return " ".join(str(error).split())[:300]
+    return None

@@ -5,8 +5,10 @@ from collections import Counter
 import numpy as np
 
 from armconv import DataType, Quantization, TensorInfo
+from armconv.backends.constraints.registry import violations
 from armconv.lowering import Builder, Tensor, arithmetic
 from armconv.serializer import serialize
+from armconv.targets import Platform
 
 
 def build(function, *inputs):
@@ -58,3 +60,12 @@ def write_as_is(network, path, release="23.08"):
     """Without legalization, as anyone else's converter might."""
     path.write_bytes(serialize(network, release))
     return path
+
+
+def violations_in(network, backend, release="23.08"):
+    """Everything that the network's layers break on this backend of this release."""
+    return [each for layer in network for each in violations(layer, Platform.exactly(backend, release))]
+
+
+def broken_constraints(network, backend, release="23.08"):
+    return [violation.constraint.name for violation in violations_in(network, backend, release)]

@@ -66,12 +66,13 @@ def workaround_for(
     since: str = RELEASES[0],
     fixed_in: str | None = None,
     late: bool = False,
+    severity: Severity = Severity.WRONG,
 ) -> Callable[[Workaround], Constraint]:
     """Declare a bug as `bug` does. The decorated function is its workaround, and gives it its name."""
 
     def declare(workaround: Workaround) -> Constraint:
         found = bug(workaround.__name__, finding, *roots, when=when, backends=backends, since=since, fixed_in=fixed_in)
-        return replace(found, workaround=workaround, late=late)
+        return replace(found, workaround=workaround, late=late, severity=severity)
 
     return declare
 

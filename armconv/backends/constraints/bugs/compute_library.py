@@ -5,6 +5,8 @@ from __future__ import annotations
 import dataclasses
 import math
 
+import numpy as np
+
 from armconv import layers as kinds
 from armconv.backends.constraints.constraint import LayerView
 from armconv.backends.constraints.declaring import (
@@ -22,21 +24,27 @@ from armconv.layers import BinaryOperation
 from armconv.lowering import arithmetic, indexing, quantized
 from armconv.lowering.rewriting import Replacement, Site
 from armconv.lowering.value_ranges import value_range
+from armconv.runtime import decode, encode
 
 _FLOOR_LIMIT = 2.0**30
 
 
-Q_LSTM = bug("q_lstm", "CpuAcc and CpuRef disagree on a QLstm, most if it projects.", kinds.QLstm, backends=ACCELERATED)
+Q_LSTM = bug(
+    "q_lstm",
+    "The Compute Library and CpuRef disagree on a QLstm, most if it projects.",
+    kinds.QLstm,
+    backends=ACCELERATED,
+)
 QUANTIZED_LSTM = bug(
     "quantized_lstm",
-    "CpuAcc's QuantizedLstm mixes up the columns of its weights.",
+    "QuantizedLstm mixes up the columns of its weights.",
     kinds.QuantizedLstm,
     backends=ACCELERATED,
 )
 
 
 @workaround_for(
-    "CpuAcc dequantizes per axis along its own channel axis, whichever the file names.",
+    "The backend dequantizes per axis along its own channel axis, whichever the file names.",
     kinds.Dequantize,
     when=lambda view: view.input.is_per_axis and not view.are_constant_from(0),
     backends=ACCELERATED,
@@ -45,7 +53,7 @@ def per_axis_dequantize(site: Site[kinds.Dequantize]) -> Replacement:
     return dequantize_by_multiplying(site.x)
 
 
-@workaround_for("CpuAcc's GatherNd returns zeros for some rows.", kinds.GatherNd, backends=ACCELERATED)
+@workaround_for("GatherNd returns zeros for some rows.", kinds.GatherNd, backends=ACCELERATED)
 def gather_nd(site: Site[kinds.GatherNd]) -> Replacement:
     if not site.x.info.same_encoding(site.info):
         return in_float(site)
@@ -58,7 +66,10 @@ def _has_negative_constant_index(view: LayerView) -> bool:
 
 
 @workaround_for(
-    "CpuAcc gathers zeros for a negative index.", kinds.Gather, when=_has_negative_constant_index, backends=ACCELERATED
+    "The backend gathers zeros for a negative index.",
+    kinds.Gather,
+    when=_has_negative_constant_index,
+    backends=ACCELERATED,
 )
 def negative_index(site: Site[kinds.Gather]) -> Replacement:
     x, indices = site.inputs
@@ -77,7 +88,7 @@ def _may_saturate_floor(view: LayerView) -> bool:
     "CpuAcc's Floor saturates at 2**31.",
     kinds.Floor,
     when=_may_saturate_floor,
-    backends=ACCELERATED,
+    backends=("CpuAcc",),
 )
 def floor_saturates(site: Site[kinds.Floor]) -> Replacement:
     """Beyond the limit every float32 is whole, and so is its excess."""
@@ -86,7 +97,7 @@ def floor_saturates(site: Site[kinds.Floor]) -> Replacement:
 
 
 @workaround_for(
-    "CpuAcc needs the axes of a reduction listed, in ascending order.",
+    "The backend needs the axes of a reduction listed, in ascending order.",
     kinds.Reduce,
     when=lambda view: tuple(view.kind.axes) != view.kind.reduced_axes(view.input.rank),
     backends=ACCELERATED,
@@ -120,7 +131,7 @@ def _saturation_shows(view: LayerView) -> bool:
     "CpuAcc's QAsymmS8 Softmax takes any value more than 127 steps below the largest for just 127 below.",
     kinds.Softmax,
     when=_saturation_shows,
-    backends=ACCELERATED,
+    backends=("CpuAcc",),
 )
 def signed_softmax(site: Site[kinds.Softmax]) -> Replacement:
     unsigned = quantized.with_signedness_of(site.info, DataType.QAsymmU8)
@@ -137,6 +148,28 @@ def signed_softmax(site: Site[kinds.Softmax]) -> Replacement:
 )
 def integer_division(site: Site[Kind]) -> Replacement:
     return in_float(site)
+
+
+def _bounds_move_on_input_grid(view: LayerView) -> bool:
+    if view.kind.function is not Function.BoundedReLu or not view.input.dtype.is_quantized:
+        return False
+    bounds = np.array(view.kind.bounds, np.float32)
+    as_read = decode(encode(bounds, view.input), view.input)
+    # A bound that no input reaches does not matter, so compare what the ends of the input's range give.
+    limits = np.iinfo(view.input.dtype.numpy)
+    ends = decode(np.array([limits.min, limits.max]), view.input)
+    right = encode(np.clip(ends, *bounds), view.output).astype(int)
+    return bool(np.abs(encode(np.clip(ends, *as_read), view.output) - right).max() > 1)
+
+
+@workaround_for(
+    "The bounds of a quantized BoundedReLu are first quantized as its input is, which moves or saturates them.",
+    kinds.Activation,
+    when=_bounds_move_on_input_grid,
+    backends=ACCELERATED,
+)
+def bounds_on_input_grid(site: Site[kinds.Activation]) -> Replacement:
+    return site.rebuild(site.rebuild(kind=kinds.Quantize()))
 
 
 def _may_raise_negative_base(view: LayerView) -> bool:
@@ -168,7 +201,7 @@ def negative_base(site: Site[kinds.ElementwiseBinary]) -> Replacement:
 
 
 @workaround_for(
-    "A Cast from float to 8 bits rounds on CpuRef, and truncates on CpuAcc.",
+    "A Cast from float to 8 bits rounds on CpuRef, and truncates on the other backends.",
     kinds.Cast,
     when=lambda view: view.input.dtype.is_float and view.output.dtype.is_quantized,
     backends=ACCELERATED,
@@ -195,6 +228,7 @@ CONSTRAINTS = (
     partial_means,
     signed_softmax,
     integer_division,
+    bounds_on_input_grid,
     negative_base,
     cast_rounding,
     _CAST_FLOORS_ON_CPU_REF,

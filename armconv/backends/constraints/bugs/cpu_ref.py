@@ -112,7 +112,7 @@ def _lacks_own_states(view: LayerView) -> bool:
 
 
 @workaround_for(
-    "CpuAcc's sequence LSTM overwrites its initial states, so a constant or shared one leaks into the next use.",
+    "The sequence LSTM overwrites its initial states, so a constant or shared one leaks into the next use.",
     _Sequence,
     when=_lacks_own_states,
     backends=ACCELERATED,

@@ -6,7 +6,7 @@ import dataclasses
 
 from armconv import layers as kinds
 from armconv.backends import optimize_model
-from armconv.backends.constraints.constraint import LayerView
+from armconv.backends.constraints.constraint import LayerView, Severity
 from armconv.backends.constraints.declaring import (
     ACCELERATED,
     bug,
@@ -43,7 +43,13 @@ def softmax_axis(site: Site[kinds.Softmax]) -> Replacement:
     return site.rebuild(site.x.move_axis(axis, -1), kind=dataclasses.replace(site.kind, axis=-1)).move_axis(-1, axis)
 
 
-@workaround_for("Gather works along axis 0 only.", kinds.Gather, when=lambda view: view.kind.axis, fixed_in="23.02")
+@workaround_for(
+    "Its axis is not 0.",
+    kinds.Gather,
+    when=lambda view: view.kind.axis,
+    fixed_in="23.02",
+    severity=Severity.UNSUPPORTED,
+)
 def gather_axis(site: Site[kinds.Gather]) -> Replacement:
     x, indices = site.inputs
     gathered = site.rebuild(x.move_axis(site.kind.axis, 0), indices.reshape([-1]), kind=kinds.Gather(0))

@@ -19,11 +19,13 @@ from armconv.backends.constraints.declaring import (
     rank_up_to,
     takes,
 )
+from armconv.backends.constraints.support.compute_library import axes_after
 from armconv.backends.constraints.support.compute_library_windows import (
     PADS_BELOW_WINDOW,
     PADS_WITHIN_KERNEL,
     is_quantized_average,
 )
+from armconv.graph import DataType
 from armconv.layers import LstmActivation, PaddingMethod, ReduceOperation, ResizeMethod
 from armconv.layers.recurrent import FloatLstm
 
@@ -129,7 +131,14 @@ _CPU_ACC: Table = {
     kinds.Resize: [SAME_QUANTIZATION.where("method", ResizeMethod.NearestNeighbor)],
 }
 
-_GPU_ACC: Table = {}
+_GPU_ACC: Table = {
+    # Its kernel rescales signed bytes as if they were unsigned.
+    kinds.Concat: [
+        ALL_QUANTIZED_ALIKE.when("On the last axis but one", lambda view: axes_after(view) == 1, "axis").for_types(
+            DataType.QAsymmS8
+        )
+    ],
+}
 
 CONSTRAINTS = [
     *from_table(_EVERYWHERE, severity=Severity.WRONG),

@@ -34,7 +34,15 @@ TABLE: Table = {
             "operation", UnaryOperation.Abs, UnaryOperation.Exp, UnaryOperation.Log, UnaryOperation.Sin
         ),
     ],
-    kinds.Cast: [gives(*FLOAT_OR_QUANTIZED, SYMM8, S32, BOOLEAN)],
+    kinds.Cast: [
+        gives(*FLOAT_OR_QUANTIZED, SYMM8, S32, BOOLEAN),
+        Constraint(
+            "same-type",
+            "Its input and its output are stored in the same type.",
+            lambda view: view.input.dtype.numpy == view.output.dtype.numpy,
+        ),
+    ],
+    kinds.BatchToSpaceNd: [Constraint("rank", "Its input does not have 4 axes.", lambda view: view.input.rank != 4)],
     kinds.Quantize: [gives(*ASYMM8)],
     kinds.Convolution2d: [MATCHING_WEIGHTS],
     kinds.DepthwiseConvolution2d: [CONSTANT_WEIGHTS],
@@ -48,7 +56,10 @@ TABLE: Table = {
         ).where("rounding", OutputShapeRounding.Ceiling)
     ],
     kinds.Concat: [rank_up_to(4).when("On the last two axes", lambda view: axes_after(view) < 2, "axis")],
-    kinds.Pad: [rank_up_to(3).where("mode", PaddingMode.Reflect, PaddingMode.Symmetric)],
+    kinds.Pad: [
+        takes(*FLOAT_OR_QUANTIZED, S32),
+        rank_up_to(3).where("mode", PaddingMode.Reflect, PaddingMode.Symmetric),
+    ],
     kinds.Gather: [Constraint("output-rank", "Its output has more than 4 axes.", lambda view: view.output.rank > 4)],
     kinds.ScatterNd: [gives(*FLOATS, S32)],
     kinds.Resize: [SAME_QUANTIZATION],

@@ -1,0 +1,115 @@
+"""Every kind of layer that armconv writes feeds every other, with a Concat or a second reader after it.
+
+Arm NN's worst bugs need such neighbours: one layer writes into another's memory, or is removed or fused.
+"""
+
+import functools
+import itertools
+import random
+
+import pytest
+
+from armconv import DataType
+from armconv.backends.constraints.bugs import shared_memory
+from armconv.lowering import arithmetic, shaping
+from tests.support.engines import CPUACC, CPUREF, GPUACC, Engine
+from tests.sweeps.motifs import Bundle, Deployment, Motif, failures, sample_of
+from tests.sweeps.steps import DISCONTINUOUS, STEPS
+
+SHAPES = [(batch, *rest) for batch in (1, 2) for rest in ((8,), (6, 8), (2, 6, 8))]
+PLACES = [(shape, axis) for shape in SHAPES for axis in range(len(shape))]
+TYPES = (DataType.Float32, DataType.QAsymmS8, DataType.QAsymmU8)
+# Optimize removes, moves or fuses these, or they are trusted to write into a Concat. So what is before them matters.
+TRANSPARENT = ("ReLu", "Reshape", "Transpose")
+# Two rounded layers, the second of which may double the error of the first.
+STEPS_OFF = 4
+
+PLAIN = [Deployment(engine) for engine in (CPUREF, CPUACC, CPUACC.with_fallback, GPUACC, GPUACC.with_fallback)]
+LOSSY = [
+    Deployment(Engine(CPUACC.build, "CpuAcc,CpuRef", "fast-math,fp16")),
+    Deployment(Engine(GPUACC.build, "GpuAcc,CpuRef", "fast-math,fp16")),
+    Deployment(CPUACC.with_fallback, fp16=True),
+    Deployment(GPUACC.with_fallback, fp16=True),
+]
+
+
+def chain(numbers, names, shape):
+    """The result of each step. With QAsymmU8 the last step changes the scale, and with QAsymmS8 it does not."""
+    results = [numbers.input(shape)]
+    for position, name in enumerate(names, 1):
+        rescales = position == len(names) and numbers.dtype is DataType.QAsymmU8
+        results.append(numbers.rounded(STEPS[name](numbers, results[-1]), int(rescales)))
+    return results[1:]
+
+
+def motif(names, ending, shape, dtype, build):
+    name = f"{'>'.join(names)}>{ending} {list(shape)} {dtype.name}"
+    return Motif(name, dtype, build, STEPS_OFF, bool(DISCONTINUOUS.intersection(names)))
+
+
+def into_concat(names, shape, axis, dtype):
+    """Both inputs come the same way, so that the second is written at an offset."""
+
+    def build(numbers):
+        parts = [chain(numbers, names, shape)[-1] for _ in range(2)]
+        return [numbers.stored(shaping.concat(parts, axis), int(dtype is DataType.QAsymmU8))]
+
+    return motif(names, f"Concat({axis})", shape, dtype, build)
+
+
+def with_second_reader(names, shape, dtype):
+    def build(numbers):
+        first, second = chain(numbers, names, shape)
+        return [numbers.stored(second), numbers.stored(arithmetic.maximum(first, -1))]
+
+    return motif(names, "second reader", shape, dtype, build)
+
+
+@functools.cache
+def single_steps():
+    """Each kind into a Concat, on every axis of every shape, in every type."""
+    return [into_concat([name], *place, dtype) for name in STEPS for place in PLACES for dtype in TYPES]
+
+
+@functools.cache
+def pairs():
+    """Each pair of kinds, in float and in 8 bits. The shape, the axis and the sign of the 8 bits are drawn."""
+    draw = random.Random(0)
+    motifs = []
+    for names in itertools.product(STEPS, repeat=2):
+        for dtype in (DataType.Float32, draw.choice(TYPES[1:])):
+            places = draw.sample(PLACES, 6 if names[1] in TRANSPARENT else 1)
+            motifs += [into_concat(names, *place, dtype) for place in places]
+            motifs.append(with_second_reader(names, draw.choice(SHAPES), dtype))
+    return motifs
+
+
+def runnable(motifs, deployment):
+    is_lossy = deployment in LOSSY
+    lacks_fallback = deployment.target.backend is not None
+    return [
+        each
+        for each in motifs
+        if not (is_lossy and (each.dtype.is_quantized or each.is_discontinuous))
+        and not (lacks_fallback and "Fallback" in each.name)
+    ]
+
+
+def test_the_steps_have_every_kind_that_is_trusted_to_write_in_place():
+    network = Bundle([into_concat([name], SHAPES[-1], 0, DataType.Float32) for name in STEPS]).network
+    trusted = (*shared_memory.HONOUR_STRIDES, *shared_memory.HONOUR_OFFSETS)
+    assert {type(layer.kind) for layer in network} >= set(trusted)
+
+
+@pytest.mark.parametrize("deployment", PLAIN + LOSSY, ids=str)
+def test_each_kind_into_a_concat(deployment, long, tmp_path):
+    deployment.engine.installed()
+    motifs = runnable(single_steps(), deployment)
+    assert failures(motifs if long else sample_of(motifs, 30, deployment), deployment, tmp_path) == {}
+
+
+@pytest.mark.parametrize("deployment", PLAIN, ids=str)
+def test_each_pair_of_kinds(deployment, long, tmp_path):
+    deployment.engine.installed()
+    motifs = runnable(pairs(), deployment)
+    assert failures(motifs if long else sample_of(motifs, 30, deployment), deployment, tmp_path) == {}
