@@ -8,14 +8,15 @@ import numpy as np
 
 from armconv.kernels import Array
 
-# erf(x) = tanh(x * P(x * x)) to within 6e-8 for |x| <= ERF_LIMIT, past which it is 1 in float32.
-# P, lowest power first, is a minimax fit. It takes only layers that every Arm NN release has.
+# erf(x) = tanh(x * P(x * x)) to within 6e-8 for |x| <= 4, past which it is 1 in float32.
+# P, lowest power first, is a minimax fit. x * P(x * x) rises everywhere, so its tanh stays at 1 from there on.
 ERF_POLYNOMIAL = (1.12837971, 0.102765481, -1.84382547e-4, -6.25720782e-4, 8.97131436e-5, -5.98580216e-6, 1.58968073e-7)
-ERF_LIMIT = 4.0
+# Here the tanh is 1 in float64 too, which the value-range analysis computes in.
+_ERF_LIMIT = 5.0
 
 
 def erf(x: Array) -> Array:
-    x = np.clip(x, -ERF_LIMIT, ERF_LIMIT)
+    x = np.clip(x, -_ERF_LIMIT, _ERF_LIMIT)
     return np.asarray(np.tanh(x * np.polyval(np.array(ERF_POLYNOMIAL[::-1], x.dtype), x * x)))
 
 

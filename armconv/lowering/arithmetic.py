@@ -11,6 +11,7 @@ from armconv.graph import DataType, Quantization, TensorInfo
 from armconv.layers import ActivationFunction as Function
 from armconv.layers import BinaryOperation, MathOperation, UnaryOperation
 from armconv.lowering.tensor import Operand, Tensor
+from armconv.lowering.value_ranges import ordinary_range
 
 FLOAT_MAX = float(np.finfo(np.float32).max)
 
@@ -162,8 +163,11 @@ def power(x: Tensor, exponent: Operand) -> Tensor:
         x, number = x.with_rank(max(x.rank, y.rank)), y.item()
         if number == 0:
             return x.like(np.ones(x.shape))
-        if x.dtype.is_float and abs(number) == 0.5:
-            return sqrt(x) if number > 0 else rsqrt(x)
+        if x.dtype.is_float and number == 0.5:
+            return sqrt(x)
+        if x.dtype.is_float and number == -0.5:
+            # CpuAcc's Rsqrt of zero is NaN.
+            return 1 / sqrt(x) if ordinary_range(x.slot).includes(0) else rsqrt(x)
         if float(number).is_integer() and abs(number) <= 64 and (number > 0 or x.dtype.is_float):
             return _whole_power(x, int(number)) if number > 0 else 1 / _whole_power(x, int(-number))
     return x.combine(kinds.ElementwiseBinary(BinaryOperation.Power), y)

@@ -124,13 +124,13 @@ _SCATTER_KINDS = {
 }
 
 
-# How the updates of one place are combined, and the value that changes nothing.
+# How the updates of one place are combined.
 _SCATTER_REDUCTIONS = {
-    ScatterNdFunction.Add: (ReduceOperation.Sum, 0.0),
-    ScatterNdFunction.Sub: (ReduceOperation.Sum, 0.0),
-    ScatterNdFunction.Max: (ReduceOperation.Max, -math.inf),
-    ScatterNdFunction.Min: (ReduceOperation.Min, math.inf),
-    None: (ReduceOperation.Prod, 1.0),
+    ScatterNdFunction.Add: ReduceOperation.Sum,
+    ScatterNdFunction.Sub: ReduceOperation.Sum,
+    ScatterNdFunction.Max: ReduceOperation.Max,
+    ScatterNdFunction.Min: ReduceOperation.Min,
+    None: ReduceOperation.Prod,
 }
 
 
@@ -154,10 +154,18 @@ def _scatter_at_computed_rows(
         is_untouched = arithmetic.clip(from_end - (positions.size - 1), 0, 1)
         sources = (positions.size - 1) - from_end + is_untouched * (every_row.ravel() + positions.size + 1)
         return gather(shaping.concat([changes, rows], 0), sources)
-    operation, neutral = _SCATTER_REDUCTIONS[function]
+    operation = _SCATTER_REDUCTIONS[function]
+    is_extreme = operation in (ReduceOperation.Max, ReduceOperation.Min)
+    # The old value changes no extreme. The limits of Signed32 would not survive the way through float32.
+    neutral = shaping.unsqueeze(rows, [1]) if is_extreme else changes.like(int(operation is ReduceOperation.Prod))
     hits = logic.compare(positions.reshape([1, -1, 1]), ComparisonOperation.Equal, every_row.reshape(-1, 1, 1))
-    terms = logic.select(hits, changes, changes.like(neutral))
-    return rows.combine(_SCATTER_KINDS[function], reduction.reduce(terms, operation, [1]))
+    terms = logic.select(hits, changes, neutral)
+    updated = rows.combine(_SCATTER_KINDS[function], reduction.reduce(terms, operation, [1]))
+    if not is_extreme or not rows.dtype.is_float:
+        return updated
+    # CpuRef's maximum of nothing but -inf is finite, which would change a row without updates.
+    any_hit = reduction.reduce(arithmetic.to_float(hits), ReduceOperation.Max, [1])
+    return logic.select(logic.compare(any_hit, ComparisonOperation.Greater, 0), updated, rows)
 
 
 def _replace_rows(rows: Tensor, positions: Array, changes: Tensor) -> Tensor:

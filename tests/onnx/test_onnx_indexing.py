@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -5,6 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 
 from tests.onnx.models import booleans, check, check_model, floats, integers, merge, refusal, single
+from tests.support.engines import CPUACC, CPUREF, GPUACC
 
 CUBE = floats(4, 4, 4)
 
@@ -41,6 +44,36 @@ def test_scatters(engine):
         cases.append(single("ScatterElements", CUBE, indices(2, 2, 6), floats(2, 2, 6), axis=-1, reduction=reduction))
         cases.append(single("ScatterND", CUBE, [[1], [3], [-3]], floats(3, 4, 4), reduction=reduction))
     check_model(engine, *merge(cases))
+
+
+@pytest.mark.parametrize("numbers", [floats, functools.partial(integers, dtype=np.int32)], ids=["float", "int32"])
+@pytest.mark.parametrize("engine", [CPUREF, CPUACC, GPUACC], ids=str)
+def test_scatters_at_computed_and_repeated_indices(engine, numbers):
+    x = numbers(4, 3)
+    rows = [[1], [3], [-3], [0], [1]]
+    columns = [[2, -1], [0, 1], [1, 1], [-3, 2]]
+    reductions = ("none", "add", "mul", "max", "min")
+    cases = [single("ScatterND", x, rows, numbers(5, 3), live=3, reduction=each) for each in reductions]
+    cases.append(single("ScatterElements", x, columns, numbers(4, 2), live=3, axis=1, reduction="add"))
+    # Enough updates for the vector code of ArgMax, which must find the last of each row.
+    cases.append(single("ScatterND", x, indices(150, 1), numbers(150, 3), live=3))
+    check_model(engine.installed().with_fallback, *merge(cases))
+
+
+@pytest.mark.parametrize("engine", [CPUREF, CPUACC], ids=str)
+def test_a_scatter_at_computed_indices_keeps_nan_and_infinity_in_their_places(engine):
+    x = np.float32([[1, -np.inf], [2, 3], [np.inf, -np.inf], [4, 5]])
+    rows = [[3], [1], [3]]
+    updates = np.float32([[np.inf, 1], [np.nan, -np.inf], [2, 3]])
+    cases = [single("ScatterND", x, rows, updates, live=3, reduction=each) for each in ("none", "add", "mul")]
+    updates = np.float32([[np.inf, 1], [7, -np.inf], [2, 3]])
+    cases += [single("ScatterND", x, rows, updates, live=3, reduction=each) for each in ("max", "min")]
+    check_model(engine.installed().with_fallback, *merge(cases))
+
+
+def test_a_scatter_at_too_many_computed_indices_is_refused():
+    model, _ = single("ScatterND", floats(5000), integers(5000, 1), floats(5000), live=3, reduction="mul")
+    assert "compares 25,000,000 pairs" in refusal(model)
 
 
 def test_the_retired_scatter(quick_engine):

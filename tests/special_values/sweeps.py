@@ -12,7 +12,7 @@ from tests.tensorflow import models as tensorflow
 from tests.tflite import models as tflite
 
 FLOAT_MAX = np.finfo(np.float32).max
-SIZES = [np.inf, FLOAT_MAX, 1e20, 3e9, 131070, 100, 3, 2.5, 1, 0.5, 1e-4, 1e-30, 1e-40, 0.0]
+SIZES = [np.inf, FLOAT_MAX, 1e20, 3e9, 131070, 100, 3.125, 2.5, 1, 0.5, 1e-4, 1e-30, 1e-40, 0.0]
 # Their counts are multiples of 16, so that CpuAcc takes all through its vector code.
 VALUES = np.float32([np.nan] * 4 + SIZES + [-size for size in SIZES])
 OPERANDS = np.float32([np.nan, np.inf, -np.inf, 1e30, -1e30, 3e9, 7, -7, 2, 1, -1, -2.5, 0.5, 1e-30, 0.0, -0.0])

@@ -11,9 +11,8 @@ import pytest
 
 import armconv
 from tests.special_values.sweeps import FEEDS, SWEEPS
-from tests.support.engines import CPUACC, CPUREF, Engine
+from tests.support.engines import CPUACC, CPUREF, GPUACC
 
-GPUACC = Engine("23.08-mali", "GpuAcc")
 MANUAL = Path(__file__).parents[2] / "docs" / "differences.md"
 
 

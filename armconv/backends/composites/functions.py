@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from armconv import layers as kinds
-from armconv.kernels.special import ERF_LIMIT, ERF_POLYNOMIAL
+from armconv.kernels.special import ERF_POLYNOMIAL
 from armconv.layers import MathOperation
 from armconv.layers.composites import GELU_CUBIC, GELU_SLOPE
 from armconv.lowering import Tensor, arithmetic
@@ -27,13 +28,16 @@ _SMALL = 0.125
 
 
 def _odd_polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
-    """The coefficients are those of x, x**3, x**5 and so on."""
-    *lower, second, highest = coefficients
+    """The coefficients are those of x, x**3, x**5 and so on.
+
+    The inner steps take ratios of neighbours, as the small coefficients themselves would vanish in float16.
+    """
+    first, *others = coefficients
     squared = square(x)
-    total = linear(squared, highest, second)
-    for coefficient in reversed(lower):
-        total = linear(total * squared, 1, coefficient)
-    return total * x
+    term = squared
+    for lower, higher in reversed(list(itertools.pairwise(others))):
+        term = linear(term, higher / lower, 1) * squared
+    return linear(term, others[0], first) * x
 
 
 @functools.cache
@@ -103,18 +107,18 @@ def _cos(x: Tensor) -> Tensor:
     if value_range(x.slot).magnitude <= _SMALL_ANGLE:
         return sin(linear(x, 1, math.pi / 2))
     # Halving is exact, however large the angle.
-    return linear(square(sin(linear(x, 0.5))), -2, 1)
+    rough = linear(square(sin(linear(x, 0.5))), -2, 1)
+    # Near -1 that has four times the error of CpuAcc's Sin. One Newton step towards cos² + sin² = 1 removes it.
+    return rough * linear(square(rough) + square(sin(x)), -0.5, 1.5)
 
 
 def _tan(x: Tensor) -> Tensor:
     return sin(x) / _cos(x)
 
 
-def _erf(x: Tensor, scale: float = 1.0) -> Tensor:
-    """erf(scale * x)."""
-    coefficients = [value * scale ** (2 * power + 1) for power, value in enumerate(ERF_POLYNOMIAL)]
-    bounded = clip(x, -ERF_LIMIT / scale, ERF_LIMIT / scale)
-    return tanh(_odd_polynomial(bounded, coefficients))
+def _erf(x: Tensor) -> Tensor:
+    """The polynomial rises everywhere, so x needs no clipping, which would lose a NaN."""
+    return tanh(_odd_polynomial(x, ERF_POLYNOMIAL))
 
 
 def _erfc(x: Tensor) -> Tensor:
@@ -123,7 +127,9 @@ def _erfc(x: Tensor) -> Tensor:
 
 def spelled_out_gelu(x: Tensor) -> Tensor:
     """The erf form of GELU, for releases without that activation."""
-    return x * linear(_erf(x, math.sqrt(0.5)), 0.5, 0.5)
+    # (1 + tanh(p)) / 2 is sigmoid(2 * p). Only the sigmoid reaches zero on GpuAcc, which a large negative x needs.
+    coefficients = [2 * value * math.sqrt(0.5) ** (2 * power + 1) for power, value in enumerate(ERF_POLYNOMIAL)]
+    return x * sigmoid(_odd_polynomial(x, coefficients))
 
 
 def _gelu_tanh(x: Tensor) -> Tensor:
