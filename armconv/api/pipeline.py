@@ -12,9 +12,13 @@ from armconv import passes
 from armconv.backends import legalize
 from armconv.backends.composites import expand_composites
 from armconv.backends.composites.differences import note_differences
+from armconv.errors import MismatchError
 from armconv.graph import Network
+from armconv.lowering.rewriting import blocker
 from armconv.quantizer import half
-from armconv.serializer import deserialize, serialize
+from armconv.serializer import serialize
+from armconv.serializer.quirks import Quirks
+from armconv.serializer.reader import read_stored
 from armconv.serializer.writer import Conventions, written_layers
 from armconv.targets import Target
 from armconv.verification.readback import ReadBackCheck, check_read_back
@@ -76,6 +80,14 @@ def compile_network(
     if original is None:
         return Compiled(network, data, layer_count, fired, None)
     progress("checking")
-    written = deserialize(data)
+    written, _, quirks = read_stored(data)
     written.validate()
+    _refuse_quirks(quirks, target)
     return Compiled(network, data, layer_count, fired, check_read_back(original, written, float16=fp16))
+
+
+def _refuse_quirks(quirks: Quirks, target: Target) -> None:
+    """Legalization cannot see how a file is written, so what `check` says of that is asked of the bytes."""
+    blockers = [blocker(layer, quirk.sentence) for layer, quirk in quirks if any(map(quirk.concerns, target.platforms))]
+    if blockers:
+        raise MismatchError(f"{target} would misread the file, which is a bug in armconv:", blockers)

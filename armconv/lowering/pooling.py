@@ -107,6 +107,14 @@ def _divisors(axes: Sequence[Windows], count_padding: bool, layout: DataLayout) 
     return np.reshape(np.maximum(cells, 1), layout.join(1, cells.shape, 1))
 
 
+def count_padding_afterwards(
+    pooled: Tensor, algorithm: PoolingAlgorithm, axes: Sequence[Windows], layout: DataLayout
+) -> Tensor:
+    """Turn an average or L2 norm that left out the padding into one that counts it."""
+    share = _divisors(axes, False, layout) / _divisors(axes, True, layout)
+    return pooled * (np.sqrt(share) if algorithm is PoolingAlgorithm.L2 else share)
+
+
 def _pool_by_layer(
     x: Tensor, algorithm: PoolingAlgorithm, axes: Sequence[Windows], count_padding: bool, layout: DataLayout
 ) -> Tensor:

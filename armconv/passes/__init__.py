@@ -1,4 +1,4 @@
-"""The optimizer: rewrites that keep a network's meaning, whatever the target."""
+"""The optimizer: rewrites that keep a network's meaning. They are the same for every target."""
 
 from __future__ import annotations
 

@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from armconv import layers as kinds
+from armconv.backends.legalize.queries import needs_more_workarounds
 from armconv.graph import Kind, Layer, Network, OutputSlot, Shape
 from armconv.layers.rules import inverse_permutation
 from armconv.lowering import axes, shaping
@@ -25,11 +26,11 @@ _MAX_CANDIDATES = 4
 
 @rule(*axes.WITH_LAYOUT)
 def use_channels_last(site: Site[Kind]) -> Replacement:
-    kind = site.kind
-    # CpuRef computes this one wrongly in NHWC.
-    if isinstance(kind, kinds.Normalization) and kind.channel is kinds.NormalizationChannel.Within:
-        return None
-    return axes.in_layout(site, channels_first=False)
+    transposed_back = axes.in_layout(site, channels_first=False)
+    if transposed_back is None or transposed_back.is_constant:
+        return transposed_back
+    (in_nhwc,) = transposed_back.layer.producers
+    return None if needs_more_workarounds(in_nhwc, site.layer, site.target) else transposed_back
 
 
 def cancel_transposes(network: Network) -> Counter[str]:

@@ -7,6 +7,7 @@ import dataclasses
 import numpy as np
 
 from armconv import layers as kinds
+from armconv.backends.legalize.queries import needs_more_workarounds
 from armconv.kernels import Pads
 from armconv.layers import DataLayout, OutputShapeRounding, PaddingMethod, PaddingMode, PoolingAlgorithm
 from armconv.layers.convolution import Convolution
@@ -51,10 +52,12 @@ def fold_pad_into_pooling(site: Site[Pooling]) -> Replacement:
         return None
     if kind.algorithm is PoolingAlgorithm.Max:
         return site.rebuild(x, kind=dataclasses.replace(kind, pads=pads)) if _never_wins(value, x) else None
-    # CpuAcc cannot count the padding of a quantized average.
-    if value or x.dtype.is_quantized or (kind.padding_method is PaddingMethod.Exclude and any(map(any, kind.pads))):
+    if value != x.info.quantization.offset or (
+        kind.padding_method is PaddingMethod.Exclude and any(map(any, kind.pads))
+    ):
         return None
-    return site.rebuild(x, kind=dataclasses.replace(kind, pads=pads, padding_method=PaddingMethod.IgnoreValue))
+    folded = site.rebuild(x, kind=dataclasses.replace(kind, pads=pads, padding_method=PaddingMethod.IgnoreValue))
+    return None if needs_more_workarounds(folded.layer, site.layer, site.target) else folded
 
 
 @rule(kinds.BatchToSpaceNd)

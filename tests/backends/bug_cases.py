@@ -92,7 +92,7 @@ def halves(x):
 
 def reshape_of_requantized_view(x):
     first, second = halves(x)
-    second.slot.info = int8(second.shape, 0.1)
+    second.slot.info = int8(second.shape, 0.093)
     return first, arithmetic.dequantize(second.reshape([-1]))
 
 
@@ -144,14 +144,30 @@ def scatter_twice(x, updates):
     return x.then(layers.ScatterNd(layers.ScatterNdFunction.Add), indices, updates)
 
 
-def concatenated_products(x, y):
-    return shaping.concat(
-        [x.then(layers.BatchMatMul(transpose_y=True), y), y.then(layers.BatchMatMul(transpose_y=True), x)], 1
-    )
+def strided_concats(x, y):
+    """The first goes wrong on CpuAcc, and the second on GpuAcc."""
+    of_arithmetic = shaping.concat([arithmetic.tanh(x), x * x], 3)
+    of_reshapes = shaping.concat([part.reshape([2, 5, 4, 6]) for part in (x, y)], 1)
+    return of_arithmetic, of_reshapes
 
 
 def clamp_beyond_input_range(x):
     return x.then(layers.Activation(ActivationFunction.BoundedReLu, 0.25, 0.2), output=int8((), 0.002, 0))
+
+
+def counting_average(x, kind=layers.Pooling2d, **fields):
+    window = (3,) * (x.rank - 2)
+    return x.then(kind(PoolingAlgorithm.Average, window, padding_method=layers.PaddingMethod.IgnoreValue, **fields))
+
+
+def arithmetic_on_stored_values(x):
+    stored = x.then(layers.Reinterpret(TensorInfo(x.shape, DataType.QAsymmS8)))
+    return arithmetic.cast(stored, DataType.Float32)
+
+
+def widely_cropped_in_nchw(x):
+    kind = layers.TransposeConvolution2d(strides=(2, 2), pads=((2, 0), (2, 0)), layout=DataLayout.NCHW)
+    return x.then(kind, weights(x, 2, 5, 3, 1))
 
 
 def whole(x):
@@ -204,7 +220,8 @@ CASES = {
         lambda x: (y := sequence(x := arithmetic.tanh(x))[2], x + shaping.along(y, 2, slice(4))), ((2, 3, 4),)
     ),
     "overwritten_lstm_states": Case(lambda x: sequence(x)[2], ((2, 3, 4),), ACCELERATED),
-    "concat_in_place": Case(concatenated_products, (IMAGE, IMAGE), ACCELERATED),
+    "concat_in_place": Case(strided_concats, (IMAGE, IMAGE), ACCELERATED),
+    "overridden_slot": Case(arithmetic_on_stored_values, (int8(IMAGE),), (GPUACC,)),
     "bounds_on_input_grid": Case(clamp_beyond_input_range, (int8(IMAGE, 0.001, 0),), (GPUACC,)),
     "pad_before_pointwise": Case(lambda x: conv(shaping.pad(x, SPATIAL_PADS), 1), shows_on=(CPUACC,)),
     "squared_matrix": Case(lambda x: x.then(layers.BatchMatMul(transpose_y=True), x), shows_on=(CPUACC,)),
@@ -271,4 +288,26 @@ CASES = {
     ),
     "integer_floor_division": only_read(lambda x: arithmetic.floor_divide(x, 4), "CpuAcc", "24.11", (INTEGERS,)),
     "repeated_scatter_indices": only_read(scatter_twice, "CpuRef", "24.05", ((5, 4), (3, 4))),
+}
+
+# Configurations of one layer that GpuAcc accepts and gets wrong, and that the drawn ones seldom hit.
+GPU_LAYERS = {
+    "rescaling Concat": Case(
+        lambda *parts: parts[0].then(layers.Concat(1), parts[1]), (int8((2, 3, 4), 0.01), int8((2, 3, 4), 0.02))
+    ),
+    "float16 L2Normalization": Case(
+        lambda x: x.then(layers.L2Normalization(eps=4)), (TensorInfo(IMAGE, DataType.Float16),)
+    ),
+    "Pad of 5 axes": Case(lambda x: x.then(layers.Pad(((1, 0),) * 5)), ((2, 2, 3, 2, 3),)),
+    "widely cropped TransposeConvolution2d": Case(widely_cropped_in_nchw),
+    "quantized average that counts padding": Case(
+        lambda x: counting_average(x, pads=((1, 1), (1, 1))), (int8(IMAGE, offset=60),)
+    ),
+    "average that overhangs": Case(
+        lambda x: counting_average(x, strides=(2, 2), rounding=layers.OutputShapeRounding.Ceiling)
+    ),
+    "unevenly padded NCHW average": Case(lambda x: counting_average(x, pads=((0, 2), (0, 1)), layout=DataLayout.NCHW)),
+    "unevenly padded average of a volume": Case(
+        lambda x: counting_average(x, layers.Pooling3d, pads=((0, 2), (0, 1), (1, 1))), ((1, 4, 4, 4, 2),)
+    ),
 }

@@ -6,7 +6,7 @@ import armconv
 from armconv import DataType
 from armconv.backends.constraints.bugs import BUGS, single_layer
 from armconv.targets import Target
-from tests.backends.bug_cases import CASES
+from tests.backends.bug_cases import CASES, GPU_LAYERS
 from tests.support.comparing import first_difference
 from tests.support.engines import CPUACC, CPUREF, GPUACC, OLD_CPUREF
 from tests.support.networks import broken_constraints, feeds_for, violations_in, write_as_is
@@ -82,3 +82,16 @@ def test_is_refused(name, tmp_path):
     with pytest.raises(armconv.ConversionError, match="cannot run this model"):
         armconv.save(CASES[name].network(), tmp_path / "refused.armnn")
     assert not list(tmp_path.iterdir())
+
+
+def test_layers_that_gpu_acc_gets_wrong_are_reported_and_cured(gpuacc, tmp_path):
+    as_they_are = {}
+    cured = {}
+    for name, case in GPU_LAYERS.items():
+        network = case.network()
+        assert [each.is_unsupported for each in violations_in(network, "GpuAcc")] == [False], name
+        as_they_are[write_as_is(network, tmp_path / f"{name}.armnn")] = network
+        armconv.save(network, tmp_path / f"cured {name}.armnn", backend="GpuAcc")
+        cured[tmp_path / f"cured {name}.armnn"] = network
+    assert problems(gpuacc, as_they_are).keys() == GPU_LAYERS.keys()
+    assert problems(gpuacc, cured) == {}

@@ -1,12 +1,16 @@
 """Any valid layer, in any configuration, is either refused or saved as something that the real Arm NN gets right."""
 
+import random
+
 import numpy as np
 import pytest
 
 import armconv
 from armconv import DataType
+from armconv.layers.convolution import Weighted
 from tests.layers.drawing import defined_outputs
 from tests.layers.table import ROWS
+from tests.support.engines import CPUACC, CPUREF, GPUACC, OLD_CPUREF
 
 # Of the valid configurations, the share that each engine must accept.
 LEAST_ACCEPTED = {
@@ -20,15 +24,21 @@ LEAST_ACCEPTED = {
 }
 
 
-def disagreement(case, actual):
+# Each case on the stand-in Mali compiles kernels of its own.
+GPU_CASES_RUN_IN_CI = 20
+
+
+def disagreement(engine, case, actual):
     if isinstance(actual, Exception):
         return " ".join(str(actual).split())[-300:]
     expected = armconv.run(case.network, case.feeds)
     for name in defined_outputs(case):
         want, got = expected[name].astype(float), actual[name].astype(float)
         peak = np.abs(np.nan_to_num(want)).max(initial=1)
+        # GpuAcc adds up a convolution's hundreds of terms in float16.
+        half = 1e-2 if engine is GPUACC and isinstance(case.layer.kind, Weighted) else 4e-3
         # CpuAcc multiplies quantized values in fixed point.
-        limit = {"float32": 1e-5 * peak, "float16": 4e-3 * peak, "int32": 0, "bool": 0}.get(
+        limit = {"float32": 1e-5 * peak, "float16": half * peak, "int32": 0, "bool": 0}.get(
             str(expected[name].dtype), 2
         )
         if want.shape != got.shape or not np.allclose(got, want, 0, limit, equal_nan=True):
@@ -37,19 +47,23 @@ def disagreement(case, actual):
 
 
 @pytest.mark.parametrize("dtype", LEAST_ACCEPTED, ids=lambda dtype: dtype.name)
-def test_saved_layers_are_right(dtype, real_engine, tmp_path, seed=0):
-    cases = [case for row in ROWS for case in row.draw(dtype, f"legal{seed}")]
+@pytest.mark.parametrize("engine", [CPUREF, CPUACC, GPUACC, OLD_CPUREF], ids=str)
+def test_saved_layers_are_right(dtype, engine, long, tmp_path):
+    cases = [case for row in ROWS for case in row.draw(dtype, "legal0")]
     saved = {}
     for case in cases:
         path = tmp_path / f"{case.name}.armnn"
         try:
-            armconv.save(case.network, path, real_engine.release, backend=real_engine.backend)
+            armconv.save(case.network, path, engine.release, backend=engine.backend)
         except armconv.MismatchError:
             raise
         except armconv.ConversionError:
             continue
         saved[path] = case
-    results = real_engine.run_many({path: case.feeds for path, case in saved.items()})
-    verdicts = {case.name: disagreement(case, result) for case, result in zip(saved.values(), results, strict=True)}
-    assert {name: verdict for name, verdict in verdicts.items() if verdict} == {}
     assert len(saved) >= LEAST_ACCEPTED[dtype] * len(cases)
+    if engine is GPUACC and not long:
+        saved = dict(random.Random(0).sample(list(saved.items()), min(len(saved), GPU_CASES_RUN_IN_CI)))
+    results = engine.installed().run_many({path: case.feeds for path, case in saved.items()})
+    outcomes = zip(saved.values(), results, strict=True)
+    verdicts = {case.name: disagreement(engine, case, result) for case, result in outcomes}
+    assert {name: verdict for name, verdict in verdicts.items() if verdict} == {}

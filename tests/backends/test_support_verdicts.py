@@ -8,6 +8,7 @@ import pytest
 
 from armconv import ConversionError, DataType, runtime
 from armconv.backends.constraints.bugs import single_layer
+from armconv.layers.convolution import Weighted
 from armconv.serializer import serialize
 from tests.layers.drawing import defined_outputs, rounding, run_for_real
 from tests.layers.table import ROWS
@@ -38,7 +39,7 @@ def can_be_judged(case, release):
         return False
 
 
-def is_right(case, outputs):
+def is_right(engine, case, outputs):
     """Near enough to tell another rounding from another computation."""
     ours = runtime.run(case.network, case.feeds)
     for name in defined_outputs(case):
@@ -46,7 +47,13 @@ def is_right(case, outputs):
         share, steps = rounding(case, ours[name].dtype)
         # CpuAcc approximates exp and tanh, and requantizes in fixed point.
         peak = np.abs(want[np.isfinite(want)]).max(initial=0.01)
-        limit = max(share, 2e-3) * peak if ours[name].dtype.kind == "f" else steps and STEPS[ours[name].itemsize]
+        # GpuAcc adds up a convolution's hundreds of terms in float16.
+        sums_in_float16 = engine is GPUACC and case.dtype is DataType.Float16 and isinstance(case.layer.kind, Weighted)
+        limit = (
+            max(share, 1e-2 if sums_in_float16 else 2e-3) * peak
+            if ours[name].dtype.kind == "f"
+            else steps and STEPS[ours[name].itemsize]
+        )
         if not np.allclose(got, want, 0, limit, equal_nan=True):
             return False
     return True
@@ -61,9 +68,11 @@ def is_single_layer_limit(violation):
     return violation.is_unsupported or violation.constraint in single_layer.CONSTRAINTS
 
 
-def wrong_results(cases, results):
+def wrong_results(engine, cases, results):
     compared = [pair for pair in zip(cases, results, strict=True) if pair[0].layer.kind.name not in NOT_COMPARED]
-    return [case.name for case, result in compared if isinstance(result, Exception) or not is_right(case, result)]
+    return [
+        case.name for case, result in compared if isinstance(result, Exception) or not is_right(engine, case, result)
+    ]
 
 
 @pytest.mark.parametrize("engine", ENGINES, ids=str)
@@ -82,7 +91,7 @@ def test_the_constraints_agree_with_arm_nn(engine, long, tmp_path):
 
     # Few refusals are false alarms.
     refused = [case for case in loaded if any(violation.is_unsupported for violation in found[case])]
-    false_alarms = [case for case in refused if is_dry_run or is_right(case, results[case])]
+    false_alarms = [case for case in refused if is_dry_run or is_right(engine, case, results[case])]
     assert len(false_alarms) <= 0.02 * len(cases)
 
     # What breaks no constraint is computed correctly.
@@ -91,4 +100,4 @@ def test_the_constraints_agree_with_arm_nn(engine, long, tmp_path):
     if is_dry_run:
         passing = random.Random(0).sample(passing, GPU_CASES_RUN_IN_CI)
         results = dict(zip(passing, run_for_real(engine, passing, tmp_path), strict=True))
-    assert wrong_results(passing, [results[case] for case in passing]) == []
+    assert wrong_results(engine, passing, [results[case] for case in passing]) == []

@@ -47,3 +47,9 @@ def test_a_model_too_large_to_check_needs_no_check(tmp_path):
 def test_the_source_is_never_overwritten(tmp_path):
     source = two_heads(tmp_path)
     assert "overwrite" in invoke_json("convert", source, "-o", source, status=2)["error"]["message"]
+
+
+def test_the_summary_names_the_backend_that_a_file_is_for(tmp_path):
+    source = two_heads(tmp_path)
+    result = invoke("convert", source, "-o", tmp_path / "m.armnn", "--backend", "GpuAcc")
+    assert "for GpuAcc of Arm NN 23.08" in result.stdout

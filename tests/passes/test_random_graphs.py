@@ -6,6 +6,9 @@ from hypothesis import strategies as st
 
 import armconv
 from armconv import passes
+from armconv.backends.constraints.registry import violations
+from armconv.serializer.reader import read_stored
+from armconv.targets import RELEASES, Target
 from tests.passes.random_graphs import random_network
 from tests.support.comparing import assert_all_close
 from tests.support.networks import feeds_for
@@ -54,3 +57,15 @@ def test_quantized_networks_on_arm_nn(real_engine, tmp_path):
             errors = np.concatenate([np.abs(outputs[name] - value).ravel() for name, value in here.items()])
             assert errors.max() <= 5 * STEP
             assert errors.mean() <= STEP / 2
+
+
+@settings(max_examples=40)
+@given(st.integers(0, 2**32), st.booleans(), st.sampled_from(RELEASES))
+def test_check_finds_no_bug_in_a_saved_file_on_any_later_release(tmp_path_factory, seed, quantized, release):
+    path = tmp_path_factory.mktemp("saved") / "model.armnn"
+    armconv.save(random_network(seed, quantized=quantized), path, release, optimize=True)
+    network, _, quirks = read_stored(path.read_bytes())
+    for platform in Target(release).platforms:
+        found = [violation for layer in network for violation in violations(layer, platform)]
+        assert [violation for violation in found if not violation.is_unsupported] == []
+        assert [quirk for _, quirk in quirks if quirk.concerns(platform)] == []

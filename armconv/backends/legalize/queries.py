@@ -27,3 +27,14 @@ def is_too_new(site: Site[Any]) -> bool:
     """Whether the layer needs a substitute for the target's oldest release, but would not for a later one."""
     oldest = site.target.platforms[0]._replace(newest=site.target.release)
     return any(violation.constraint.fixed_in for violation in violations(site.layer, oldest))
+
+
+def needs_more_workarounds(new: Layer, old: Layer, target: Target) -> bool:
+    """Whether legalization would have to rewrite the new layer for a reason that the old one does not give it."""
+    return bool(_broken_names(new, target) - _broken_names(old, target))
+
+
+def _broken_names(layer: Layer, target: Target) -> set[str]:
+    """Late constraints are left out, as they depend on neighbours that may still change."""
+    found = (violation.constraint for platform in target.platforms for violation in violations(layer, platform))
+    return {constraint.name for constraint in found if not constraint.late}

@@ -119,4 +119,19 @@ def two_layouts(site: Site[Kind]) -> Replacement:
     return site.rebuild(copy_of(site.x), *site.inputs[1:])
 
 
-CONSTRAINTS = (concat_in_place, squared_matrix, reshape_16_bits, two_layouts)
+@workaround_for(
+    "GpuAcc takes the tensor of an overridden slot for a plain one here, and aborts.",
+    kinds.Cast,
+    kinds.ElementwiseUnary,
+    kinds.LogicalBinary,
+    kinds.BatchMatMul,
+    kinds.ChannelShuffle,
+    when=lambda view: any(isinstance(producer.kind, kinds.Reinterpret) for producer in view.layer.producers),
+    backends=("GpuAcc",),
+    late=True,
+)
+def overridden_slot(site: Site[Kind]) -> Replacement:
+    return site.rebuild(*(copy_of(x) if isinstance(x.kind, kinds.Reinterpret) else x for x in site.inputs))
+
+
+CONSTRAINTS = (concat_in_place, squared_matrix, reshape_16_bits, two_layouts, overridden_slot)

@@ -26,7 +26,16 @@ from armconv.backends.constraints.support.compute_library_windows import (
     is_quantized_average,
 )
 from armconv.graph import DataType
-from armconv.layers import LstmActivation, PaddingMethod, ReduceOperation, ResizeMethod
+from armconv.layers import (
+    DataLayout,
+    LstmActivation,
+    OutputShapeRounding,
+    PaddingMethod,
+    PoolingAlgorithm,
+    ReduceOperation,
+    ResizeMethod,
+)
+from armconv.layers.pooling import Pooling
 from armconv.layers.recurrent import FloatLstm
 
 
@@ -41,6 +50,18 @@ def _permutes_otherwise_when_reversed(view: LayerView) -> bool:
 
 def _counts_padding(view: LayerView) -> bool:
     return view.kind.padding_method is PaddingMethod.IgnoreValue and any(map(any, view.kind.pads))
+
+
+def _gpu_miscounts_window(view: LayerView) -> bool:
+    """The 2-D NHWC kernel always divides by the whole window. The others take the end pad to equal the start pad."""
+    kind = view.kind
+    if kind.algorithm is PoolingAlgorithm.Max or kind.padding_method is not PaddingMethod.IgnoreValue:
+        return False
+    axes = zip(kind.layout.split(view.input)[1], kind.size, kind.strides, kind.pads, strict=True)
+    has_remainder = any(stride and (length + sum(pads) - size) % stride for length, size, stride, pads in axes)
+    if kind.layout is DataLayout.NHWC:
+        return has_remainder and kind.rounding is OutputShapeRounding.Ceiling
+    return any(before != after for before, after in kind.pads)
 
 
 def _has_special_pooling_routine(view: LayerView) -> bool:
@@ -92,6 +113,11 @@ _CPU_REF: Table = {
 _COMPUTE_LIBRARY: Table = {
     kinds.Convolution2d: [PADS_WITHIN_KERNEL],
     kinds.DepthwiseConvolution2d: [PADS_WITHIN_KERNEL],
+    kinds.Pooling2d: [
+        Constraint("padding-method", "It counts the padding.", _counts_padding, "padding_method pads").when(
+            "For a quantized average", is_quantized_average
+        )
+    ],
     kinds.Permute: [
         Constraint(
             "mappings",
@@ -123,15 +149,24 @@ _CPU_ACC: Table = {
         Constraint(
             "stride", "Its horizontal stride is above 2.", lambda view: view.kind.strides[1] > 2, "size strides"
         ).when("For a quantized 2x2 or 3x3 window in NCHW", _has_special_pooling_routine),
-        Constraint("padding-method", "It counts the padding.", _counts_padding, "padding_method pads").when(
-            "For a quantized average", is_quantized_average
-        ),
     ],
     kinds.ChannelShuffle: [SAME_QUANTIZATION],
     kinds.Resize: [SAME_QUANTIZATION.where("method", ResizeMethod.NearestNeighbor)],
 }
 
 _GPU_ACC: Table = {
+    kinds.Pad: [rank_up_to(4)],
+    # In Float16 its kernel gets 0 for eps.
+    kinds.L2Normalization: [takes(F32)],
+    kinds.TransposeConvolution2d: [PADS_WITHIN_KERNEL],
+    Pooling: [
+        Constraint(
+            "padding-method",
+            "It counts padding that is unequal on the two sides, or in NHWC a window that overhangs it.",
+            _gpu_miscounts_window,
+            "padding_method pads rounding",
+        )
+    ],
     # Its kernel rescales signed bytes as if they were unsigned.
     kinds.Concat: [
         ALL_QUANTIZED_ALIKE.when("On the last axis but one", lambda view: axes_after(view) == 1, "axis").for_types(

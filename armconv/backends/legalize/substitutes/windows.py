@@ -98,7 +98,15 @@ def substitute_pooling(site: Site[Pooling]) -> Replacement:
         average = dataclasses.replace(kind, algorithm=PoolingAlgorithm.Average)
         return arithmetic.sqrt(site.rebuild(arithmetic.square(x), kind=average))
     pooled = _pool(site, x, slice(None), kind.layout.channels_first)
-    return pooled if pooled.kind != kind and pooled.info == site.info else None
+    if pooled.info != site.info:
+        return None
+    if pooled.kind != kind:
+        return pooled
+    if kind.algorithm is PoolingAlgorithm.Max or kind.padding_method is PaddingMethod.Exclude:
+        return None
+    windows = pooling.windows(kind.layout.split(x.info)[1], kind.size, kind.strides, kind.pads)
+    excluding = site.rebuild(kind=dataclasses.replace(kind, padding_method=PaddingMethod.Exclude))
+    return pooling.count_padding_afterwards(excluding, kind.algorithm, windows, kind.layout)
 
 
 def _pool(site: Site[Pooling], x: Tensor, part: slice, channels_first: bool = False) -> Tensor:
