@@ -7,7 +7,7 @@ import shlex
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.errors import MALFORMED, Blocker, ConversionError, require
 from armconv.graph import DataType, Network, SourceOperator, TensorInfo, names
 from armconv.lowering import Builder, Tensor
@@ -132,7 +132,7 @@ class _Walk:
     def _keep(self, name: str, tensor: Tensor) -> None:
         self._tensors[name] = tensor
         layer = tensor.layer
-        if len(layer.outputs) == 1 and names.is_step(layer.name) and not isinstance(layer.kind, kinds.Input):
+        if len(layer.outputs) == 1 and names.is_step(layer.name) and not isinstance(layer.kind, layers.Input):
             layer.name = name
 
     def _visit(self, node: Node) -> None:
@@ -182,7 +182,7 @@ class _Walk:
         network, position = self._builder.network, 0
         for (tensor, name), layer in zip(self._inputs.items(), network.inputs, strict=True):
             if layer.consumers:
-                layer.kind = kinds.Input(self._binding_id(tensor, position, True))
+                layer.kind = layers.Input(self._binding_id(tensor, position, True))
                 position += 1
             else:
                 self._unread.append(name)

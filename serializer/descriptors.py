@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.errors import require
 from armconv.graph import Kind, Layer, Shape, TensorInfo
 from armconv.layers.recurrent import FloatLstm
@@ -62,17 +62,17 @@ def _concat_origins(axis: int, parts: Sequence[TensorInfo]) -> list[Shape]:
 def _derived_fields(layer: Layer) -> Values:
     """What the wire states, and a kind leaves to its inputs."""
     match kind := layer.kind:
-        case kinds.Concat():
+        case layers.Concat():
             return _origins(kind.axis, _concat_origins(kind.axis, layer.input_infos))
-        case kinds.Splitter():
+        case layers.Splitter():
             return {"_views": _origins(1, kind.origins), "_sizes": _views(kind.sizes)}
-        case kinds.Stack():
+        case layers.Stack():
             return {"_axis": kind.axis, "_input_shape": layer.input_infos[0].shape}
-        case kinds.Reshape():
+        case layers.Reshape():
             return {"_shape": kind.shape}
-        case kinds.FullyConnected():
-            return {"_constant": all(isinstance(producer.kind, kinds.Constant) for producer in layer.producers[1:])}
-        case kinds.StandIn():
+        case layers.FullyConnected():
+            return {"_constant": all(isinstance(producer.kind, layers.Constant) for producer in layer.producers[1:])}
+        case layers.StandIn():
             return {"_output_count": kind.output_count}
         case FloatLstm():
             return {"_activation": kind.activation}
@@ -81,35 +81,35 @@ def _derived_fields(layer: Layer) -> Values:
 
 def _restored_fields(kind: type[Kind], values: Values, outputs: Sequence[TensorInfo]) -> Values:
     """What a kind states, and the wire spells otherwise or leaves to the outputs."""
-    if issubclass(kind, kinds.Concat):
+    if issubclass(kind, layers.Concat):
         # CpuRef goes by the origins, which a file may contradict with its axis.
         origins = _vectors(values["_origins"])
         return {
             "axis": next((axis for axis, at in enumerate(origins[-1]) if at), values["_axis"]),
             "count": len(origins),
         }
-    if kind is kinds.Splitter:
+    if kind is layers.Splitter:
         return {"origins": _vectors(values["_views"]["_origins"]), "sizes": _vectors(values["_sizes"])}
     # Arm NN's own parsers put negative numbers into these two unsigned fields.
-    if kind is kinds.Stack:
+    if kind is layers.Stack:
         return {"axis": (values["_axis"] + outputs[0].rank * (values["_axis"] >= 2**31)) % 2**32}
-    if kind is kinds.Reshape:
+    if kind is layers.Reshape:
         return {"shape": values["_shape"] if 0 < max(values["_shape"], default=0) < 2**31 else outputs[0].shape}
-    if kind is kinds.StandIn:
+    if kind is layers.StandIn:
         return {"results": tuple(outputs)}
-    if kind is kinds.Fill or (kind is kinds.ScatterNd and not values["input_enabled"]):
+    if kind is layers.Fill or (kind is layers.ScatterNd and not values["input_enabled"]):
         return {"shape": outputs[0].shape}
     if issubclass(kind, FloatLstm):
-        return {"activation": kinds.LstmActivation(values["_activation"])}
+        return {"activation": layers.LstmActivation(values["_activation"])}
     return {}
 
 
 def unused_parameters(kind: Kind) -> Sequence[str]:
     """What the loader demands although nothing reads it."""
-    return ["cell_to_input"] if isinstance(kind, kinds.Lstm) and not (kind.cifg or kind.peephole) else []
+    return ["cell_to_input"] if isinstance(kind, layers.Lstm) and not (kind.cifg or kind.peephole) else []
 
 
 def check_concat_origins(layer: Layer, values: Values) -> None:
-    assert isinstance(layer.kind, kinds.Concat)
+    assert isinstance(layer.kind, layers.Concat)
     in_order = list(_vectors(values["_origins"])) == _concat_origins(layer.kind.axis, layer.input_infos)
     require(in_order, f"{layer}: its views do not follow one another along one axis")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.graph import Kind
 from armconv.layers import DataLayout
 from armconv.layers.recurrent import GATES
@@ -41,7 +41,7 @@ class Row:
 
     @property
     def is_bindable(self) -> bool:
-        return self.kind in (kinds.Input, kinds.Output)
+        return self.kind in (layers.Input, layers.Output)
 
     @cached_property
     def table(self) -> Table:
@@ -76,8 +76,8 @@ _STRIDES_2D, _STRIDES_3D = _fields("strides.1 strides.0", U32), _fields("strides
 _CONVOLUTION = (*_PADS_2D, *_STRIDES_2D, *_fields("dilations.1 dilations.0", U32, 1), _BIAS, _NCHW)
 _DILATIONS_3D = _fields("dilations.2 dilations.1 dilations.0", U32, 1)
 _CONVOLUTION_3D = (*_PADS_3D, *_STRIDES_3D, *_DILATIONS_3D, _BIAS, Field("layout", DataLayout, DataLayout.NDHWC))
-_ALGORITHM = Field("algorithm", kinds.PoolingAlgorithm)
-_POOLING = (Field("rounding", kinds.OutputShapeRounding), Field("padding_method", kinds.PaddingMethod), _NHWC)
+_ALGORITHM = Field("algorithm", layers.PoolingAlgorithm)
+_POOLING = (Field("rounding", layers.OutputShapeRounding), Field("padding_method", layers.PaddingMethod), _NHWC)
 _POOLING_2D = (_ALGORITHM, *_PADS_2D, *_fields("size.1 size.0", U32), *_STRIDES_2D, *_POOLING)
 _POOLING_3D = (_ALGORITHM, *_PADS_3D, *_fields("size.2 size.1 size.0", U32), *_STRIDES_3D, *_POOLING)
 _SAMPLING = (_NHWC, *_fields("align_corners half_pixel_centers", BOOL))
@@ -86,8 +86,8 @@ _VIEWS = Vector(Table(Field("data", _U32S)))
 _ORIGINS = (*_fields("_axis _count _rank", U32), Field("_origins", _VIEWS))
 _MASKS = _fields("begin_mask end_mask shrink_axis_mask ellipsis_mask new_axis_mask", I32)
 _NORMALIZATION = (
-    Field("channel", kinds.NormalizationChannel),
-    Field("method", kinds.NormalizationMethod),
+    Field("channel", layers.NormalizationChannel),
+    Field("method", layers.NormalizationMethod),
     Field("size", U32),
     *_fields("alpha beta k", F32),
     _NCHW,
@@ -119,93 +119,93 @@ _MATMUL = (
     *_fields("layout_x layout_y", DataLayout, DataLayout.NCHW),
 )
 _SCATTER = (
-    Field("function", kinds.ScatterNdFunction),
+    Field("function", layers.ScatterNdFunction),
     Field("input_enabled", BOOL, True),
     Field("axis", I32),
     Field("axis_enabled", BOOL),
 )
 
 ROWS = (
-    Row(kinds.Activation, 1, 9, (Field("function", kinds.ActivationFunction), *_fields("a b", F32))),
-    Row(kinds.Addition, 2, 0),
-    Row(kinds.BatchToSpaceNd, 3, 14, (Field("block_shape", _U32S), Field("crops", PAIRS), _NHWC)),
-    Row(kinds.BatchNormalization, 4, 23, (Field("eps", F32), _NHWC), ("mean", "variance", "beta", "gamma")),
-    Row(kinds.Constant, 5, 12, (), ("value",)),
-    Row(kinds.Convolution2d, 6, 7, _CONVOLUTION, _WEIGHTS),
-    Row(kinds.DepthwiseConvolution2d, 7, 8, _CONVOLUTION, _WEIGHTS),
-    Row(kinds.FullyConnected, 8, 11, (_BIAS, Field("transpose_weights", BOOL), Field("_constant", BOOL, 1)), _WEIGHTS),
-    Row(kinds.Input, 9, 1),
-    Row(kinds.Multiplication, 10, 2),
-    Row(kinds.Output, 11, 3),
-    Row(kinds.Permute, 12, 10, (Field("mappings", _U32S),)),
-    Row(kinds.Pooling2d, 13, 4, _POOLING_2D),
-    Row(kinds.Reshape, 14, 5, (Field("_shape", _U32S),)),
-    Row(kinds.Softmax, 15, 6, (Field("beta", F32), Field("axis", I32, -1))),
-    Row(kinds.SpaceToBatchNd, 16, 13, (Field("block_shape", _U32S), Field("pads", PAIRS), _NHWC)),
-    Row(kinds.Division, 17, 15),
-    Row(kinds.Minimum, 18, 16),
-    Row(kinds.Equal, 19, 17),
-    Row(kinds.Maximum, 20, 18),
-    Row(kinds.Normalization, 21, 19, _NORMALIZATION),
-    Row(kinds.Pad, 22, 20, (Field("pads", PAIRS), Field("value", F32), Field("mode", kinds.PaddingMode))),
-    Row(kinds.Rsqrt, 23, 21),
-    Row(kinds.Floor, 24, 22),
-    Row(kinds.Greater, 25, 24),
-    Row(kinds.ResizeBilinear, 26, 25, (*_fields("size.1 size.0", U32), *_SAMPLING)),
-    Row(kinds.Subtraction, 27, 26),
-    Row(kinds.StridedSlice, 28, 27, (*_fields("begin end strides", _I32S), *_MASKS, _NHWC)),
-    Row(kinds.Gather, 29, 28, (Field("axis", I32),)),
-    Row(kinds.Mean, 30, 29, (Field("axes", _U32S), Field("keep_dims", BOOL))),
-    Row(kinds.Merger, 31, 30, _ORIGINS),
-    Row(kinds.L2Normalization, 32, 31, (_NCHW, Field("eps", F32, 1e-12))),
-    Row(kinds.Splitter, 33, 32, (Field("_views", Table(*_ORIGINS)), Field("_sizes", _VIEWS))),
-    Row(kinds.DetectionPostProcess, 34, 33, _DETECTION, ("anchors",)),
-    Row(kinds.Lstm, 35, 34, _LSTM, _LSTM_PARAMETERS, grouped=True),
-    Row(kinds.QuantizedLstm, 36, 45, (), _PLAIN_LSTM_PARAMETERS, grouped=True),
-    Row(kinds.Quantize, 37, 35),
-    Row(kinds.Dequantize, 38, 36),
-    Row(kinds.Merge, 39, 37),
-    Row(kinds.Switch, 40, 38),
-    Row(kinds.Concat, 41, 39, _ORIGINS),
-    Row(kinds.SpaceToDepth, 42, 40, _BLOCKS),
-    Row(kinds.Prelu, 43, 41),
-    Row(kinds.TransposeConvolution2d, 44, 42, (*_PADS_2D, *_STRIDES_2D, _BIAS, _NCHW), _WEIGHTS),
-    Row(kinds.Resize, 45, 43, (*_fields("size.0 size.1", U32), Field("method", kinds.ResizeMethod), *_SAMPLING)),
-    Row(kinds.Stack, 46, 44, (*_fields("_axis count", U32), Field("_input_shape", _U32S))),
-    Row(kinds.Abs, 47, 46),
-    Row(kinds.ArgMinMax, 48, 47, (Field("function", kinds.ArgMinMaxFunction), Field("axis", I32))),
-    Row(kinds.Slice, 49, 48, _fields("begin size", _U32S)),
-    Row(kinds.DepthToSpace, 50, 49, _BLOCKS),
-    Row(kinds.InstanceNormalization, 51, 50, (*_fields("gamma beta eps", F32), _NHWC)),
-    Row(kinds.LogSoftmax, 52, 51, (Field("beta", F32, 1.0), Field("axis", I32, -1))),
-    Row(kinds.Comparison, 53, 52, (Field("operation", kinds.ComparisonOperation),)),
-    Row(kinds.StandIn, 54, 53, _fields("input_count _output_count", U32)),
-    Row(kinds.ElementwiseUnary, 55, 54, (Field("operation", kinds.UnaryOperation),)),
-    Row(kinds.Transpose, 56, 55, (Field("mappings", _U32S),)),
-    Row(kinds.QLstm, 57, 56, _QLSTM, _QLSTM_PARAMETERS, grouped=True),
-    Row(kinds.Fill, 58, 57, (Field("value", F32),)),
-    Row(kinds.Rank, 59, 58),
-    Row(kinds.LogicalBinary, 60, 59, (Field("operation", kinds.LogicalBinaryOperation),)),
+    Row(layers.Activation, 1, 9, (Field("function", layers.ActivationFunction), *_fields("a b", F32))),
+    Row(layers.Addition, 2, 0),
+    Row(layers.BatchToSpaceNd, 3, 14, (Field("block_shape", _U32S), Field("crops", PAIRS), _NHWC)),
+    Row(layers.BatchNormalization, 4, 23, (Field("eps", F32), _NHWC), ("mean", "variance", "beta", "gamma")),
+    Row(layers.Constant, 5, 12, (), ("value",)),
+    Row(layers.Convolution2d, 6, 7, _CONVOLUTION, _WEIGHTS),
+    Row(layers.DepthwiseConvolution2d, 7, 8, _CONVOLUTION, _WEIGHTS),
+    Row(layers.FullyConnected, 8, 11, (_BIAS, Field("transpose_weights", BOOL), Field("_constant", BOOL, 1)), _WEIGHTS),
+    Row(layers.Input, 9, 1),
+    Row(layers.Multiplication, 10, 2),
+    Row(layers.Output, 11, 3),
+    Row(layers.Permute, 12, 10, (Field("mappings", _U32S),)),
+    Row(layers.Pooling2d, 13, 4, _POOLING_2D),
+    Row(layers.Reshape, 14, 5, (Field("_shape", _U32S),)),
+    Row(layers.Softmax, 15, 6, (Field("beta", F32), Field("axis", I32, -1))),
+    Row(layers.SpaceToBatchNd, 16, 13, (Field("block_shape", _U32S), Field("pads", PAIRS), _NHWC)),
+    Row(layers.Division, 17, 15),
+    Row(layers.Minimum, 18, 16),
+    Row(layers.Equal, 19, 17),
+    Row(layers.Maximum, 20, 18),
+    Row(layers.Normalization, 21, 19, _NORMALIZATION),
+    Row(layers.Pad, 22, 20, (Field("pads", PAIRS), Field("value", F32), Field("mode", layers.PaddingMode))),
+    Row(layers.Rsqrt, 23, 21),
+    Row(layers.Floor, 24, 22),
+    Row(layers.Greater, 25, 24),
+    Row(layers.ResizeBilinear, 26, 25, (*_fields("size.1 size.0", U32), *_SAMPLING)),
+    Row(layers.Subtraction, 27, 26),
+    Row(layers.StridedSlice, 28, 27, (*_fields("begin end strides", _I32S), *_MASKS, _NHWC)),
+    Row(layers.Gather, 29, 28, (Field("axis", I32),)),
+    Row(layers.Mean, 30, 29, (Field("axes", _U32S), Field("keep_dims", BOOL))),
+    Row(layers.Merger, 31, 30, _ORIGINS),
+    Row(layers.L2Normalization, 32, 31, (_NCHW, Field("eps", F32, 1e-12))),
+    Row(layers.Splitter, 33, 32, (Field("_views", Table(*_ORIGINS)), Field("_sizes", _VIEWS))),
+    Row(layers.DetectionPostProcess, 34, 33, _DETECTION, ("anchors",)),
+    Row(layers.Lstm, 35, 34, _LSTM, _LSTM_PARAMETERS, grouped=True),
+    Row(layers.QuantizedLstm, 36, 45, (), _PLAIN_LSTM_PARAMETERS, grouped=True),
+    Row(layers.Quantize, 37, 35),
+    Row(layers.Dequantize, 38, 36),
+    Row(layers.Merge, 39, 37),
+    Row(layers.Switch, 40, 38),
+    Row(layers.Concat, 41, 39, _ORIGINS),
+    Row(layers.SpaceToDepth, 42, 40, _BLOCKS),
+    Row(layers.Prelu, 43, 41),
+    Row(layers.TransposeConvolution2d, 44, 42, (*_PADS_2D, *_STRIDES_2D, _BIAS, _NCHW), _WEIGHTS),
+    Row(layers.Resize, 45, 43, (*_fields("size.0 size.1", U32), Field("method", layers.ResizeMethod), *_SAMPLING)),
+    Row(layers.Stack, 46, 44, (*_fields("_axis count", U32), Field("_input_shape", _U32S))),
+    Row(layers.Abs, 47, 46),
+    Row(layers.ArgMinMax, 48, 47, (Field("function", layers.ArgMinMaxFunction), Field("axis", I32))),
+    Row(layers.Slice, 49, 48, _fields("begin size", _U32S)),
+    Row(layers.DepthToSpace, 50, 49, _BLOCKS),
+    Row(layers.InstanceNormalization, 51, 50, (*_fields("gamma beta eps", F32), _NHWC)),
+    Row(layers.LogSoftmax, 52, 51, (Field("beta", F32, 1.0), Field("axis", I32, -1))),
+    Row(layers.Comparison, 53, 52, (Field("operation", layers.ComparisonOperation),)),
+    Row(layers.StandIn, 54, 53, _fields("input_count _output_count", U32)),
+    Row(layers.ElementwiseUnary, 55, 54, (Field("operation", layers.UnaryOperation),)),
+    Row(layers.Transpose, 56, 55, (Field("mappings", _U32S),)),
+    Row(layers.QLstm, 57, 56, _QLSTM, _QLSTM_PARAMETERS, grouped=True),
+    Row(layers.Fill, 58, 57, (Field("value", F32),)),
+    Row(layers.Rank, 59, 58),
+    Row(layers.LogicalBinary, 60, 59, (Field("operation", layers.LogicalBinaryOperation),)),
     Row(
-        kinds.Reduce,
+        layers.Reduce,
         61,
         60,
-        (Field("keep_dims", BOOL), Field("axes", _U32S), Field("operation", kinds.ReduceOperation)),
+        (Field("keep_dims", BOOL), Field("axes", _U32S), Field("operation", layers.ReduceOperation)),
     ),
-    Row(kinds.Cast, 62, 61),
-    Row(kinds.Shape, 63, 62),
-    Row(kinds.UnidirectionalSequenceLstm, 64, 63, (*_LSTM, Field("time_major", BOOL)), _LSTM_PARAMETERS, grouped=True),
-    Row(kinds.ChannelShuffle, 65, 64, _fields("axis groups", U32)),
-    Row(kinds.Convolution3d, 66, 65, _CONVOLUTION_3D),
-    Row(kinds.Pooling3d, 67, 66, _POOLING_3D),
-    Row(kinds.GatherNd, 68, 67),
-    Row(kinds.BatchMatMul, 69, 68, _MATMUL),
-    Row(kinds.ElementwiseBinary, 70, 69, (Field("operation", kinds.BinaryOperation),)),
-    Row(kinds.ReverseV2, 71, 70),
-    Row(kinds.Tile, 72, 71, (Field("multiples", _U32S),)),
-    Row(kinds.ScatterNd, 73, 72, _SCATTER),
+    Row(layers.Cast, 62, 61),
+    Row(layers.Shape, 63, 62),
+    Row(layers.UnidirectionalSequenceLstm, 64, 63, (*_LSTM, Field("time_major", BOOL)), _LSTM_PARAMETERS, grouped=True),
+    Row(layers.ChannelShuffle, 65, 64, _fields("axis groups", U32)),
+    Row(layers.Convolution3d, 66, 65, _CONVOLUTION_3D),
+    Row(layers.Pooling3d, 67, 66, _POOLING_3D),
+    Row(layers.GatherNd, 68, 67),
+    Row(layers.BatchMatMul, 69, 68, _MATMUL),
+    Row(layers.ElementwiseBinary, 70, 69, (Field("operation", layers.BinaryOperation),)),
+    Row(layers.ReverseV2, 71, 70),
+    Row(layers.Tile, 72, 71, (Field("multiples", _U32S),)),
+    Row(layers.ScatterNd, 73, 72, _SCATTER),
 )
 ROW_OF_KIND = {row.kind: row for row in ROWS}
 ROW_OF_TAG = {row.tag: row for row in ROWS}
 # Later releases take these kinds' weights as inputs. Every other kind always embeds its own.
-WEIGHTS_MAY_BE_INPUTS = (kinds.Convolution2d, kinds.DepthwiseConvolution2d, kinds.FullyConnected)
+WEIGHTS_MAY_BE_INPUTS = (layers.Convolution2d, layers.DepthwiseConvolution2d, layers.FullyConnected)

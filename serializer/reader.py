@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.errors import MALFORMED, ConversionError, require
 from armconv.graph import DataType, Kind, Layer, Network, TensorInfo
 from armconv.layers.recurrent import LstmFamily
@@ -52,7 +52,7 @@ class _Record(NamedTuple):
     @property
     def poses_as_producer(self) -> bool:
         """Whether it is an Output that bears its producer's index and output slots, for old loaders."""
-        return self.row.kind is kinds.Output and bool(self.base["outputs"])
+        return self.row.kind is layers.Output and bool(self.base["outputs"])
 
     @property
     def outputs(self) -> list[Values]:
@@ -84,7 +84,7 @@ class _Reader:
         scalars = {layer for layer, record in records.items() if any(map(tensors.is_scalar, record.outputs))}
         found = reconcile(self._network, scalars)
         for position, (layer, record) in enumerate(records.items()):
-            if isinstance(layer.kind, kinds.Concat):
+            if isinstance(layer.kind, layers.Concat):
                 descriptors.check_concat_origins(layer, record.values["descriptor"])
             found += [(layer, quirk) for quirk in self._quirks(position, layer, record)]
         found += [(layer, quirks.OUTPUT_SLOT) for layer in self._mistyped_outputs(records)]
@@ -113,13 +113,13 @@ class _Reader:
 
     def _kind(self, record: _Record, outputs: Sequence[TensorInfo]) -> Kind:
         row, values, base = record
-        if row.kind is kinds.Constant:
+        if row.kind is layers.Constant:
             constant = tensors.read_constant(self._decoder, values["value"])
             # The output slot's quantization is the one that counts.
             same = (constant.info.size, constant.info.dtype) == (outputs[0].size, outputs[0].dtype)
             require(same or outputs[0].dtype is DataType.Signed64, f"a constant of {constant.info} gives {outputs[0]}")
-            return kinds.Constant(constant.value.reshape(outputs[0].shape), outputs[0]) if same else constant
-        if row.kind is kinds.Input or row.kind is kinds.Output:
+            return layers.Constant(constant.value.reshape(outputs[0].shape), outputs[0]) if same else constant
+        if row.kind is layers.Input or row.kind is layers.Output:
             return row.kind(values["base"]["binding_id"])
         descriptor = values.get("descriptor", {})
         require(descriptor is not None, f"the {row.kind.__name__} layer {base['name']!r} has no descriptor")
@@ -127,7 +127,7 @@ class _Reader:
 
     def _name(self, kind: Kind, written: str) -> str:
         """Arm NN lets bindings share a name, or have none, but here they are fed and fetched by it."""
-        if not isinstance(kind, kinds.Input | kinds.Output):
+        if not isinstance(kind, layers.Input | layers.Output):
             return written
         name = written
         if not written or (type(kind), written) in self._bound_names:
@@ -142,7 +142,7 @@ class _Reader:
             require(producer in self._by_index, f"{layer} reads layer {producer}, which the file lacks")
             source = self._by_index[producer].outputs[index]
             if values["overridden"] and (info := tensors.read_info(values["info"])) != source.info:
-                source = self._network.add(kinds.Reinterpret(info), source).output
+                source = self._network.add(layers.Reinterpret(info), source).output
             source.connect(layer.inputs[values["index"]])
 
     def _attach_embedded(self, layer: Layer, embedded: Values) -> None:
@@ -151,15 +151,15 @@ class _Reader:
             if slot.connection is None and (constant := self._embedded_constant(layer, role, embedded)):
                 self._network.add(constant, name=f"{layer.name}.{role}").output.connect(slot)
 
-    def _embedded_constant(self, layer: Layer, role: str, embedded: Values) -> kinds.Constant | None:
+    def _embedded_constant(self, layer: Layer, role: str, embedded: Values) -> layers.Constant | None:
         if role == "projection_bias" and role not in embedded:
             rows = tensors.read_constant(self._decoder, embedded["projection"]).info.shape[:1]
             info = tensors.read_info(embedded["cell_bias"]["info"]).with_shape(rows)
-            return kinds.Constant(np.zeros(rows, info.dtype.numpy), info)
+            return layers.Constant(np.zeros(rows, info.dtype.numpy), info)
         if role not in embedded:
             return None
         constant = tensors.read_constant(self._decoder, embedded[role])
-        depthwise = role == "weights" and isinstance(layer.kind, kinds.DepthwiseConvolution2d)
+        depthwise = role == "weights" and isinstance(layer.kind, layers.DepthwiseConvolution2d)
         old = depthwise and not self._features.get("new_depthwise_layout")
         return tensors.from_old_depthwise_layout(constant) if old else constant
 
@@ -186,17 +186,17 @@ class _Reader:
         is_new_layout = self._features.get("new_depthwise_layout")
         has_weights, has_weight_slots = isinstance(kind, WEIGHTS_MAY_BE_INPUTS), len(record.inputs) > 1
         declares_weight_slots = bool(self._features.get("weights_as_inputs"))
-        is_constant = isinstance(kind, kinds.Constant)
+        is_constant = isinstance(kind, layers.Constant)
         present = {
             quirks.INDEX_IS_NOT_POSITION: record.base["index"] != position and not record.poses_as_producer,
             quirks.UNTAGGED_PAYLOAD: not all(tensor["payload_tag"] for tensor in embedded.values()),
             quirks.CONSTANT_IN_OLD_LAYOUT: is_constant and not is_new_layout and not _survives_permuting(layer),
             quirks.WIDE_BIAS: is_constant and layer.output.info.dtype is not tensors.read_info(record.outputs[0]).dtype,
-            quirks.NEW_DEPTHWISE_LAYOUT: isinstance(kind, kinds.DepthwiseConvolution2d) and is_new_layout,
+            quirks.NEW_DEPTHWISE_LAYOUT: isinstance(kind, layers.DepthwiseConvolution2d) and is_new_layout,
             quirks.WEIGHTS_AS_INPUTS: has_weights and has_weight_slots,
             quirks.WEIGHTS_MISDECLARED: has_weights and has_weight_slots != declares_weight_slots,
-            quirks.CONCAT_AXIS: isinstance(kind, kinds.Concat) and descriptor["_axis"] != kind.axis,
-            quirks.NEGATIVE_STACK_AXIS: isinstance(kind, kinds.Stack) and descriptor["_axis"] != kind.axis,
+            quirks.CONCAT_AXIS: isinstance(kind, layers.Concat) and descriptor["_axis"] != kind.axis,
+            quirks.NEGATIVE_STACK_AXIS: isinstance(kind, layers.Stack) and descriptor["_axis"] != kind.axis,
             quirks.MISSING_LSTM_PARAMETER: isinstance(kind, LstmFamily) and not _demanded(kind) <= embedded.keys(),
         }
         return [quirk for quirk, is_present in present.items() if is_present]
@@ -205,7 +205,7 @@ class _Reader:
 def _survives_permuting(constant: Layer) -> bool:
     """Whether its readers get the same values after the loader has permuted it as old depthwise weights."""
     is_flat = constant.output.info.shape[:-1] == (1, 1, 1)
-    return is_flat and all(isinstance(reader.kind, kinds.Reshape) for reader in constant.consumers)
+    return is_flat and all(isinstance(reader.kind, layers.Reshape) for reader in constant.consumers)
 
 
 def _demanded(kind: LstmFamily) -> set[str]:

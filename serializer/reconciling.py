@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.graph import Kind, Layer, Network, OutputSlot, TensorInfo
 from armconv.layers.convolution import Weighted
 from armconv.serializer.quirks import HYBRID_WEIGHTS, OUTPUT_SHAPE, Quirks
@@ -19,16 +19,16 @@ def reconcile(network: Network, scalars: Collection[Layer]) -> Quirks:
             quirks.append((layer, HYBRID_WEIGHTS))
         for slot, inferred in zip(layer.outputs, layer.infer(), strict=True):
             written = slot.info
-            if isinstance(layer.kind, kinds.Reshape | kinds.Constant):
+            if isinstance(layer.kind, layers.Reshape | layers.Constant):
                 # The loader discards what is written for a Reshape.
                 slot.info = inferred
             elif written.shape != inferred.shape and _squeezed(written) == _squeezed(inferred):
-                _follow(network, slot, written.with_shape(inferred.shape), kinds.Reshape(written.shape))
+                _follow(network, slot, written.with_shape(inferred.shape), layers.Reshape(written.shape))
                 if not any(producer in scalars for producer in layer.producers):
                     quirks.append((layer, OUTPUT_SHAPE))
             if layer.kind.copies_bytes and _differ_in_quantization(slot.info, inferred):
                 # CpuRef's Pad requantizes. The others copy bytes, and so only relabel them.
-                change = kinds.Quantize() if isinstance(layer.kind, kinds.Pad) else kinds.Reinterpret(slot.info)
+                change = layers.Quantize() if isinstance(layer.kind, layers.Pad) else layers.Reinterpret(slot.info)
                 _follow(network, slot, inferred, change)
     return quirks
 
@@ -44,7 +44,7 @@ def _dequantize_weights(network: Network, layer: Layer) -> None:
     reader = layer.inputs[1]
     weights, dtype = reader.source, layer.input_infos[0].dtype
     weights.disconnect(reader)
-    network.add(kinds.Dequantize(), weights, info=weights.info.with_type(dtype)).output.connect(reader)
+    network.add(layers.Dequantize(), weights, info=weights.info.with_type(dtype)).output.connect(reader)
 
 
 def _squeezed(info: TensorInfo) -> list[int]:

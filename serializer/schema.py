@@ -10,7 +10,6 @@ IDENTIFIER = b"ARMN"
 # The limits of the FlatBuffers verifier, which Arm NN runs first.
 MAX_BYTES = 2**31 - 1
 MAX_TABLES = 1_000_000
-MAX_RANK = 5
 
 
 class Scalar(Enum):

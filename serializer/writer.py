@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.errors import MALFORMED, ConversionError, require
 from armconv.graph import InputSlot, Layer, Network
 from armconv.graph.validation import outputs_follow_slots
@@ -29,7 +29,7 @@ class Conventions:
     @staticmethod
     def choose(network: Network, release: str) -> Conventions:
         # Declaring the old layout makes later releases scramble Constant layers, so do it only where it is used.
-        has_depthwise = any(isinstance(layer.kind, kinds.DepthwiseConvolution2d) for layer in network)
+        has_depthwise = any(isinstance(layer.kind, layers.DepthwiseConvolution2d) for layer in network)
         outputs = network.outputs
         are_mistyped = release < OUTPUTS_BY_SLOT_SINCE and not outputs_follow_slots(outputs)
         return Conventions(
@@ -41,7 +41,7 @@ class Conventions:
     def embeds(self, slot: InputSlot) -> bool:
         """Whether this input is stored inside its layer."""
         kind = slot.owner.kind
-        if isinstance(kind, kinds.Reinterpret) or (self.weights_as_inputs and isinstance(kind, WEIGHTS_MAY_BE_INPUTS)):
+        if isinstance(kind, layers.Reinterpret) or (self.weights_as_inputs and isinstance(kind, WEIGHTS_MAY_BE_INPUTS)):
             return False
         embedded = ROW_OF_KIND[type(kind)].embedded
         return bool(embedded) and kind.input_names[slot.index] in embedded
@@ -51,12 +51,12 @@ def written_layers(network: Network, conventions: Conventions) -> list[Layer]:
     """The layers that a file lists: all but overridden slots, and constants that are only embedded."""
     order = network.topological_order()
     if conventions.outputs_pose_as_producers:
-        order.sort(key=lambda layer: not isinstance(layer.kind, kinds.Output))
+        order.sort(key=lambda layer: not isinstance(layer.kind, layers.Output))
     return [
         layer
         for layer in order
-        if not isinstance(layer.kind, kinds.Reinterpret)
-        and not (isinstance(layer.kind, kinds.Constant) and all(map(conventions.embeds, layer.output.connections)))
+        if not isinstance(layer.kind, layers.Reinterpret)
+        and not (isinstance(layer.kind, layers.Constant) and all(map(conventions.embeds, layer.output.connections)))
     ]
 
 
@@ -70,7 +70,7 @@ class _Writer:
         self._network = network
         self._conventions = conventions
         self._indexes = {layer: index for index, layer in enumerate(written_layers(network, conventions))}
-        constants = [layer.kind for layer in self._indexes if isinstance(layer.kind, kinds.Constant)]
+        constants = [layer.kind for layer in self._indexes if isinstance(layer.kind, layers.Constant)]
         embedded = [slot.source for layer in self._indexes for slot in layer.inputs if conventions.embeds(slot)]
         infos = [*(constant.info for constant in constants), *(source.info for source in embedded)]
         weights = sum(info.nbytes + 8 * len(info.quantization.scales) + 128 for info in infos)
@@ -93,9 +93,9 @@ class _Writer:
 
     def write(self) -> memoryview:
         # A builder fills its buffer from the end.
-        layers = [self._any_layer(layer) for layer in reversed(self._indexes)][::-1]
+        tables = [self._any_layer(layer) for layer in reversed(self._indexes)][::-1]
         graph = {
-            "layers": layers,
+            "layers": tables,
             "input_ids": [layer.binding_id for layer in self._network.inputs],
             "output_ids": [layer.binding_id for layer in self._network.outputs],
             "features": {
@@ -120,7 +120,7 @@ class _Writer:
 
     def _base(self, layer: Layer, type_id: int) -> Values:
         outputs: list[Values] = [{"index": slot.index, "info": describe_info(slot.info)} for slot in layer.outputs]
-        if isinstance(layer.kind, kinds.Rank):
+        if isinstance(layer.kind, layers.Rank):
             outputs[0]["info"]["dimensionality"] = schema.SCALAR_DIMENSIONALITY
         inputs = [self._input_slot(slot) for slot in layer.inputs if not self._conventions.embeds(slot)]
         index = self._indexes[layer]
@@ -132,25 +132,25 @@ class _Writer:
     def _input_slot(self, slot: InputSlot) -> Values:
         values: Values = {"index": slot.index}
         source = slot.source
-        while isinstance(source.owner.kind, kinds.Reinterpret):
+        while isinstance(source.owner.kind, layers.Reinterpret):
             values |= {"overridden": True, "info": describe_info(slot.source.info)}
             source = source.owner.inputs[0].source
         return values | {"connection": (self._indexes[source.owner], source.index)}
 
-    def _embedded(self, layer: Layer) -> dict[str, kinds.Constant]:
+    def _embedded(self, layer: Layer) -> dict[str, layers.Constant]:
         kind = layer.kind
-        if isinstance(kind, kinds.Constant):
+        if isinstance(kind, layers.Constant):
             return {"value": kind}
         constants = {}
         for slot in filter(self._conventions.embeds, layer.inputs):
             role, constant = kind.input_names[slot.index], slot.source.owner.kind
-            if not isinstance(constant, kinds.Constant):
+            if not isinstance(constant, layers.Constant):
                 raise ConversionError(f"its {role} must be constant")
             constants[role] = constant
-        if isinstance(kind, kinds.DepthwiseConvolution2d) and not self._conventions.new_depthwise_layout:
+        if isinstance(kind, layers.DepthwiseConvolution2d) and not self._conventions.new_depthwise_layout:
             channels = layer.input_infos[0].shape[kind.layout.channel_axis]
             constants["weights"] = to_old_depthwise_layout(constants["weights"], channels)
         for role in descriptors.unused_parameters(kind):
             bias = constants["input_bias"]
-            constants[role] = kinds.Constant(np.zeros_like(bias.value), bias.info)
+            constants[role] = layers.Constant(np.zeros_like(bias.value), bias.info)
         return constants

@@ -10,7 +10,7 @@ from enum import Enum
 from pathlib import Path
 from typing import Unpack
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.api import drawing
 from armconv.api.bindings import Binding, describe_bindings
 from armconv.api.contents import Contents, read_contents
@@ -184,7 +184,7 @@ def _plain(value: object) -> object:
 
 
 def _parameters(kind: Kind) -> dict[str, object]:
-    fields = () if isinstance(kind, kinds.Constant) else dataclasses.fields(kind)
+    fields = () if isinstance(kind, layers.Constant) else dataclasses.fields(kind)
     return {field.name: _plain(getattr(kind, field.name)) for field in fields if field.init}
 
 

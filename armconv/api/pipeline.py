@@ -14,8 +14,8 @@ from armconv.backends.composites import expand_composites
 from armconv.backends.composites.differences import note_differences
 from armconv.errors import MismatchError
 from armconv.graph import Network
-from armconv.lowering.rewriting import blocker
 from armconv.quantizer import half
+from armconv.rewrite import blocker
 from armconv.serializer import serialize
 from armconv.serializer.quirks import Quirks
 from armconv.serializer.reader import read_stored

@@ -7,62 +7,62 @@ from typing import Any
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.errors import require
 from armconv.graph import DataType
 from armconv.layers.recurrent import FloatLstm
-from armconv.lowering import Tensor, arithmetic, axes, recurrent, shaping
-from armconv.lowering.rewriting import Replacement, Site
+from armconv.lowering import Tensor, arithmetic, recurrent, shaping
+from armconv.rewrite import MatchContext, Replacement, axes
 from armconv.runtime import decode
 
 
 def behind_reshape(x: Tensor) -> Tensor:
     """The same tensor from a Reshape, which Optimize's patterns do not look through. Only GpuAcc copies for it."""
-    return x.builder.place(kinds.Reshape(x.shape), x)[0]
+    return x.builder.place(layers.Reshape(x.shape), x)[0]
 
 
 def copy_of(x: Tensor) -> Tensor:
     """The same values in memory of their own, from a Slice, which no release removes or fuses."""
-    return x.builder.place(kinds.Slice((0,) * x.rank, x.shape), x)[0]
+    return x.builder.place(layers.Slice((0,) * x.rank, x.shape), x)[0]
 
 
-def folded_dequantize(site: Site[kinds.Dequantize]) -> Tensor:
+def folded_dequantize(context: MatchContext[layers.Dequantize]) -> Tensor:
     """The real values of the constant that the layer reads."""
-    return site.builder.constant(decode(site.x.value, site.x.info), site.info)
+    return context.builder.constant(decode(context.x.value, context.x.info), context.info)
 
 
-def in_float(site: Site[Any]) -> list[Tensor]:
+def in_float(context: MatchContext[Any]) -> list[Tensor]:
     """The layer on real values in float32, with its results converted back."""
-    kind = site.kind
-    data = {slot.index for slot in axes.data_slots(site.layer)}
-    if isinstance(kind, kinds.Pad):
-        kind = dataclasses.replace(kind, value=float(decode(np.array([kind.value]), site.info)[0]))
-    inputs = [arithmetic.to_float(x) if index in data else x for index, x in enumerate(site.inputs)]
-    if any(x.dtype.is_integer and not x.info.is_scaled for index, x in enumerate(site.inputs) if index in data):
-        site.builder.note("Some integer tensors pass through float32, which is exact up to 2**24.")
-    results = site.builder.add_multiple(kind, *inputs)
-    return list(map(arithmetic.convert_to, results, site.layer.output_infos))
+    kind = context.kind
+    data = {slot.index for slot in axes.data_slots(context.layer)}
+    if isinstance(kind, layers.Pad):
+        kind = dataclasses.replace(kind, value=float(decode(np.array([kind.value]), context.info)[0]))
+    inputs = [arithmetic.to_float(x) if index in data else x for index, x in enumerate(context.inputs)]
+    if any(x.dtype.is_integer and not x.info.is_scaled for index, x in enumerate(context.inputs) if index in data):
+        context.builder.note("Some integer tensors pass through float32, which is exact up to 2**24.")
+    results = context.builder.add_multiple(kind, *inputs)
+    return list(map(arithmetic.convert_to, results, context.layer.output_infos))
 
 
 def dequantize_by_multiplying(x: Tensor) -> Tensor:
     """The real values of a symmetric tensor, as its stored ones times its scales."""
-    stored = x.then(kinds.Reinterpret(x.info.with_type(DataType.of(x.dtype.numpy))))
+    stored = x.apply(layers.Reinterpret(x.info.with_type(DataType.of(x.dtype.numpy))))
     return arithmetic.to_float(stored) * x.info.quantization.broadcast_scales(x.rank)
 
 
-def unrolled_lstm(site: Site[FloatLstm]) -> Replacement:
+def unrolled_lstm(context: MatchContext[FloatLstm]) -> Replacement:
     """Either float LSTM kind as matrix products and activations."""
-    kind = site.kind
-    x, hidden, cell, *parameters = map(arithmetic.to_float, site.inputs)
+    kind = context.kind
+    x, hidden, cell, *parameters = map(arithmetic.to_float, context.inputs)
     weights = dict(zip(kind.parameter_names, parameters, strict=True))
     results: list[Tensor | None]
-    if isinstance(kind, kinds.UnidirectionalSequenceLstm):
+    if isinstance(kind, layers.UnidirectionalSequenceLstm):
         time_axis = int(not kind.time_major)
         steps, cell = recurrent.unroll_lstm(kind, x.move_axis(time_axis, 0), hidden, cell, weights)
         results = [steps[-1], cell, shaping.stack(steps, time_axis)]
     else:
-        require(not site.layer.output.connection_count, "its scratch buffer is read, which has no defined content")
+        require(not context.layer.output.connection_count, "its scratch buffer is read, which has no defined content")
         steps, cell = recurrent.unroll_lstm(kind, x.with_rank(3), hidden, cell, weights)
         results = [None, steps[0], cell, steps[0]]
-    infos = site.layer.output_infos
+    infos = context.layer.output_infos
     return [result and arithmetic.convert_to(result, info) for result, info in zip(results, infos, strict=True)]

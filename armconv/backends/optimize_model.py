@@ -35,7 +35,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.backends.constraints.support import SUPPORT
 from armconv.graph import DataType, Kind, Layer, OutputSlot
 from armconv.kernels import Pads
@@ -45,46 +45,51 @@ from armconv.targets import Platform
 
 # Releases before this one were not run on CpuAcc or GpuAcc, and their tables of exceptions differ.
 _FIRST_STUDIED_RELEASE = "23.08"
-_FUSE_ACTIVATIONS = (kinds.Convolution2d, kinds.DepthwiseConvolution2d, kinds.FullyConnected, kinds.BatchNormalization)
+_FUSE_ACTIVATIONS = (
+    layers.Convolution2d,
+    layers.DepthwiseConvolution2d,
+    layers.FullyConnected,
+    layers.BatchNormalization,
+)
 _FUSE_ACTIVATIONS_ON_GPU = (BinaryOperation.Add, BinaryOperation.Sub, BinaryOperation.Mul, BinaryOperation.Div)
 # CpuAcc takes these to need padding, so it makes no sub-tensors along the last two axes for them.
 _NEED_PADDING = (
-    kinds.Convolution2d,
-    kinds.DepthwiseConvolution2d,
-    kinds.TransposeConvolution2d,
-    kinds.FullyConnected,
-    kinds.Pooling2d,
-    kinds.Mean,
-    kinds.Gather,
-    kinds.DepthToSpace,
-    kinds.Quantize,
-    kinds.Dequantize,
+    layers.Convolution2d,
+    layers.DepthwiseConvolution2d,
+    layers.TransposeConvolution2d,
+    layers.FullyConnected,
+    layers.Pooling2d,
+    layers.Mean,
+    layers.Gather,
+    layers.DepthToSpace,
+    layers.Quantize,
+    layers.Dequantize,
 )
 
 
 def may_leave_backend(layer: Layer, platform: Platform) -> bool:
     """Whether the layer may fall back to a later backend of the list."""
-    if isinstance(layer.kind, kinds.Input):
+    if isinstance(layer.kind, layers.Input):
         return any(SUPPORT.violations(reader, platform) for reader in layer.consumers)
     return bool(SUPPORT.violations(layer, platform))
 
 
 def has_operation(layer: Layer, *operations: BinaryOperation) -> bool:
     """Whether the loader makes an ElementwiseBinary layer of it, with one of these operations."""
-    return isinstance(layer.kind, kinds.ElementwiseBinary) and layer.kind.operation in operations
+    return isinstance(layer.kind, layers.ElementwiseBinary) and layer.kind.operation in operations
 
 
 def _transposes_move_above(layer: Layer) -> bool:
-    is_unary = isinstance(layer.kind, kinds.Activation | kinds.Floor)
+    is_unary = isinstance(layer.kind, layers.Activation | layers.Floor)
     return is_unary or has_operation(layer, BinaryOperation.Add, BinaryOperation.Mul)
 
 
 def may_move_or_cancel(layer: Layer) -> bool:
     """Whether the layer is a Transpose that may move up or cancel, so that another layer gives its tensor."""
-    if not isinstance(layer.kind, kinds.Transpose):
+    if not isinstance(layer.kind, layers.Transpose):
         return False
     before = layer.producers[0]
-    if isinstance(before.kind, kinds.Transpose):
+    if isinstance(before.kind, layers.Transpose):
         return True
     return _transposes_move_above(before) and before.output.connection_count == 1
 
@@ -92,23 +97,23 @@ def may_move_or_cancel(layer: Layer) -> bool:
 def _may_lose_readers(source: OutputSlot) -> bool:
     """A Transpose loses a reader to an inverse one, which may first have moved up to it."""
     readers = [slot.owner for slot in source.connections]
-    return isinstance(source.owner.kind, kinds.Transpose) and any(
-        isinstance(reader.kind, kinds.Transpose) or _transposes_move_above(reader) for reader in readers
+    return isinstance(source.owner.kind, layers.Transpose) and any(
+        isinstance(reader.kind, layers.Transpose) or _transposes_move_above(reader) for reader in readers
     )
 
 
 def may_share_memory_with(layer: Layer) -> Layer:
     """The layer whose memory this one's readers may get: its producer if it is a Reshape, which can be removed."""
-    return layer.producers[0] if isinstance(layer.kind, kinds.Reshape) else layer
+    return layer.producers[0] if isinstance(layer.kind, layers.Reshape) else layer
 
 
 def folded_pads(layer: Layer) -> Pads | None:
     """The pads of a 2-D convolution or pooling once the Pad before it is folded into it, or None if there is none."""
     kind = layer.kind
-    assert isinstance(kind, kinds.Convolution2d | kinds.DepthwiseConvolution2d | kinds.Pooling2d)
+    assert isinstance(kind, layers.Convolution2d | layers.DepthwiseConvolution2d | layers.Pooling2d)
     source = layer.inputs[0].source
     pad = source.owner.kind
-    if not isinstance(pad, kinds.Pad) or source.connection_count > 1:
+    if not isinstance(pad, layers.Pad) or source.connection_count > 1:
         return None
     if any(pad.pads[0]) or any(pad.pads[kind.layout.channel_axis]):
         return None
@@ -131,7 +136,7 @@ def fuses_activations(layer: Layer) -> bool:
 
 def may_fuse_into(layer: Layer) -> Layer | None:
     """The layer that may absorb this one on CpuAcc or GpuAcc, if this is an Activation."""
-    if not isinstance(layer.kind, kinds.Activation):
+    if not isinstance(layer.kind, layers.Activation):
         return None
     before = layer.producers[0]
     return before if fuses_activations(before) and before.output.info.same_encoding(layer.output.info) else None
@@ -150,13 +155,13 @@ def possible_writers(layer: Layer) -> Sequence[Layer] | None:
 
 def is_one_block(concat: Layer) -> bool:
     """Whether each input of the Concat is one block of memory in its output, so that strides do not matter."""
-    assert isinstance(concat.kind, kinds.Concat)
+    assert isinstance(concat.kind, layers.Concat)
     return math.prod(concat.output.info.shape[: concat.kind.axis]) == 1
 
 
 def may_use_sub_tensors(concat: Layer, platform: Platform) -> bool:
     """Whether the producers of the Concat's inputs may write straight into its output."""
-    assert isinstance(concat.kind, kinds.Concat)
+    assert isinstance(concat.kind, layers.Concat)
     result = concat.output.info
     is_on_last_two_axes = concat.kind.axis >= result.rank - 2
     if platform.backend == "CpuRef" or (platform.backend == "GpuAcc" and is_on_last_two_axes):
@@ -175,7 +180,7 @@ def may_use_sub_tensors(concat: Layer, platform: Platform) -> bool:
 
 
 def _is_never_a_sub_tensor(source: OutputSlot, concat: Layer) -> bool:
-    is_stored_apart = isinstance(source.owner.kind, kinds.Constant | kinds.Reinterpret)
+    is_stored_apart = isinstance(source.owner.kind, layers.Constant | layers.Reinterpret)
     return is_stored_apart or not source.info.same_encoding(concat.output.info)
 
 
@@ -183,12 +188,12 @@ def _keeps_its_own_memory(source: OutputSlot) -> bool:
     """For a tensor that is made on the Concat's backend."""
     if source.connection_count > 1:
         return not _may_lose_readers(source)
-    return isinstance(source.owner.kind, kinds.Input) and source.info.dtype is not DataType.Float32
+    return isinstance(source.owner.kind, layers.Input) and source.info.dtype is not DataType.Float32
 
 
 def _needs_padding(layer: Layer, platform: Platform) -> bool:
     fused_into = may_fuse_into(layer)
-    is_clamp = isinstance(layer.kind, kinds.Activation) and layer.kind.bounds is not None
+    is_clamp = isinstance(layer.kind, layers.Activation) and layer.kind.bounds is not None
     if is_clamp and fused_into is not None and not may_leave_backend(fused_into, platform):
         layer = fused_into
     return isinstance(layer.kind, _NEED_PADDING)
@@ -197,7 +202,7 @@ def _needs_padding(layer: Layer, platform: Platform) -> bool:
 def _single_constants(layer: Layer) -> list[int]:
     """The input slots that read a Constant of one element."""
     producers: list[Kind] = [producer.kind for producer in layer.producers]
-    return [slot for slot, kind in enumerate(producers) if isinstance(kind, kinds.Constant) and kind.value.size == 1]
+    return [slot for slot, kind in enumerate(producers) if isinstance(kind, layers.Constant) and kind.value.size == 1]
 
 
 def merged_maximum(minimum: Layer) -> Layer | None:
@@ -213,7 +218,7 @@ def merged_maximum(minimum: Layer) -> Layer | None:
 
 def behind_transposes(layer: Layer) -> Layer:
     """The layer that gives this one's tensor if Transposes move up or cancel."""
-    while isinstance(layer.kind, kinds.Transpose):
+    while isinstance(layer.kind, layers.Transpose):
         layer = layer.producers[0]
     return layer
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from armconv.errors import ValidationError
-from armconv.graph.kind import Input, Kind, Output
-from armconv.graph.tensor_info import TensorInfo
+from armconv.graph.kind import Constant, Input, Kind, Output
+from armconv.graph.tensor_info import Array, TensorInfo
 
 if TYPE_CHECKING:
     from armconv.graph.network import Network
@@ -39,6 +39,12 @@ class InputSlot:
             raise ValidationError(f"{self.owner}: input slot {self.index} ({role}) is not connected")
         return self.connection
 
+    def reconnect(self, source: OutputSlot) -> None:
+        """Read `source` instead of the present connection, if there is one."""
+        if self.connection is not None:
+            self.connection.disconnect(self)
+        source.connect(self)
+
 
 class OutputSlot:
     __slots__ = ("_connections", "_info", "index", "owner")
@@ -68,6 +74,12 @@ class OutputSlot:
     def info(self, info: TensorInfo) -> None:
         self._info = info
         _drop_analyses(self.owner)
+
+    @property
+    def constant(self) -> Array | None:
+        """The stored values, if this is the output of a Constant layer."""
+        kind = self.owner.kind
+        return kind.value if isinstance(kind, Constant) else None
 
     @property
     def connections(self) -> tuple[InputSlot, ...]:
@@ -115,6 +127,11 @@ class Layer:
     @property
     def output(self) -> OutputSlot:
         return self.outputs[0]
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether this is a Constant layer."""
+        return isinstance(self.kind, Constant)
 
     @property
     def input_infos(self) -> list[TensorInfo]:

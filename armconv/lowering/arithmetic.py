@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.graph import DataType, Quantization, TensorInfo
 from armconv.layers import ActivationFunction as Function
 from armconv.layers import BinaryOperation, MathOperation, UnaryOperation
@@ -23,7 +23,7 @@ def cast(x: Tensor, dtype: DataType) -> Tensor:
     if dtype.is_quantized and x.dtype.is_float:
         # The backends disagree on how to round to 8 bits, but both truncate to Signed32.
         x = cast(x, DataType.Signed32)
-    return x if x.dtype is dtype else x.then(kinds.Cast(), output=TensorInfo((), dtype))
+    return x if x.dtype is dtype else x.apply(layers.Cast(), output=TensorInfo((), dtype))
 
 
 def to_float(x: Tensor) -> Tensor:
@@ -34,11 +34,11 @@ def to_float(x: Tensor) -> Tensor:
 def quantize(x: Tensor, dtype: DataType, quantization: Quantization) -> Tensor:
     info = x.info.with_type(dtype, quantization)
     info.check()
-    return x.then(kinds.Quantize(), output=info)
+    return x.apply(layers.Quantize(), output=info)
 
 
 def dequantize(x: Tensor) -> Tensor:
-    return x.then(kinds.Dequantize())
+    return x.apply(layers.Dequantize())
 
 
 def convert_to(real: Tensor, info: TensorInfo) -> Tensor:
@@ -47,11 +47,11 @@ def convert_to(real: Tensor, info: TensorInfo) -> Tensor:
 
 
 def activation(x: Tensor, function: Function, a: float = 0.0, b: float = 0.0) -> Tensor:
-    return x.then(kinds.Activation(function, float(a), float(b)))
+    return x.apply(layers.Activation(function, float(a), float(b)))
 
 
 def unary(x: Tensor, operation: UnaryOperation) -> Tensor:
-    return x.then(kinds.ElementwiseUnary(operation))
+    return x.apply(layers.ElementwiseUnary(operation))
 
 
 def linear(x: Tensor, scale: float, shift: float = 0.0) -> Tensor:
@@ -59,11 +59,11 @@ def linear(x: Tensor, scale: float, shift: float = 0.0) -> Tensor:
 
 
 def maximum(a: Tensor, b: Operand) -> Tensor:
-    return a.combine(kinds.Maximum(), b)
+    return a.combine(layers.Maximum(), b)
 
 
 def minimum(a: Tensor, b: Operand) -> Tensor:
-    return a.combine(kinds.Minimum(), b)
+    return a.combine(layers.Minimum(), b)
 
 
 def clip(x: Tensor, low: float = -math.inf, high: float = math.inf) -> Tensor:
@@ -84,7 +84,7 @@ def relu(x: Tensor) -> Tensor:
 
 
 def prelu(x: Tensor, alpha: Operand) -> Tensor:
-    return x.combine(kinds.Prelu(), alpha)
+    return x.combine(layers.Prelu(), alpha)
 
 
 def sigmoid(x: Tensor) -> Tensor:
@@ -105,7 +105,7 @@ def selu(x: Tensor, alpha: float, scale: float) -> Tensor:
 
 def math_function(x: Tensor, operation: MathOperation) -> Tensor:
     """A function of floats that Arm NN has no layer for."""
-    return x.then(kinds.MathFunction(operation))
+    return x.apply(layers.MathFunction(operation))
 
 
 def softplus(x: Tensor) -> Tensor:
@@ -158,11 +158,11 @@ def cos(x: Tensor) -> Tensor:
 
 def power(x: Tensor, exponent: Operand) -> Tensor:
     """Common constant exponents take cheaper layers, which also accept a negative base on every backend."""
-    y = x.like(exponent)
+    y = x.constant_like(exponent)
     if y.is_constant and y.size == 1 and not x.is_constant:
         x, number = x.with_rank(max(x.rank, y.rank)), y.item()
         if number == 0:
-            return x.like(np.ones(x.shape))
+            return x.constant_like(np.ones(x.shape))
         if x.dtype.is_float and number == 0.5:
             return sqrt(x)
         if x.dtype.is_float and number == -0.5:
@@ -170,7 +170,7 @@ def power(x: Tensor, exponent: Operand) -> Tensor:
             return 1 / sqrt(x) if ordinary_range(x.slot).includes(0) else rsqrt(x)
         if float(number).is_integer() and abs(number) <= 64 and (number > 0 or x.dtype.is_float):
             return _whole_power(x, int(number)) if number > 0 else 1 / _whole_power(x, int(-number))
-    return x.combine(kinds.ElementwiseBinary(BinaryOperation.Power), y)
+    return x.combine(layers.ElementwiseBinary(BinaryOperation.Power), y)
 
 
 def _whole_power(x: Tensor, exponent: int) -> Tensor:
@@ -180,11 +180,11 @@ def _whole_power(x: Tensor, exponent: int) -> Tensor:
 
 
 def squared_difference(a: Tensor, b: Operand) -> Tensor:
-    return a.combine(kinds.ElementwiseBinary(BinaryOperation.SqDiff), b)
+    return a.combine(layers.ElementwiseBinary(BinaryOperation.SqDiff), b)
 
 
 def floor(x: Tensor) -> Tensor:
-    return x if x.dtype.is_integer else x.then(kinds.Floor())
+    return x if x.dtype.is_integer else x.apply(layers.Floor())
 
 
 def ceil(x: Tensor) -> Tensor:
@@ -209,18 +209,18 @@ def round_half_even(x: Tensor) -> Tensor:
 
 
 def floor_divide(a: Tensor, b: Operand) -> Tensor:
-    return a.combine(kinds.ElementwiseBinary(BinaryOperation.FloorDiv), b)
+    return a.combine(layers.ElementwiseBinary(BinaryOperation.FloorDiv), b)
 
 
 def floor_mod(a: Tensor, b: Operand) -> Tensor:
     """The remainder with the divisor's sign."""
     if a.dtype.is_float:
-        return a.combine(kinds.Remainder(floored=True), b)
+        return a.combine(layers.Remainder(floored=True), b)
     return a - floor_divide(a, b) * b
 
 
 def truncated_mod(a: Tensor, b: Operand) -> Tensor:
     """The remainder with the dividend's sign."""
     if a.dtype.is_float:
-        return a.combine(kinds.Remainder(floored=False), b)
+        return a.combine(layers.Remainder(floored=False), b)
     return a - a / b * b

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.errors import require
 from armconv.graph import Shape
 from armconv.kernels import Pads
@@ -85,17 +85,17 @@ def _convolve(
         return reduction.scale_channels(_convolve(x, weights, None, strides, pads, dilations, layout), axis, None, bias)
     groups = _group_count(x, weights, axis)
     biases = [] if bias is None else [bias.reshape([-1])]
-    kind: type[kinds.Convolution2d | kinds.DepthwiseConvolution2d | kinds.Convolution3d] = kinds.Convolution2d
+    kind: type[layers.Convolution2d | layers.DepthwiseConvolution2d | layers.Convolution3d] = layers.Convolution2d
     if groups > 1 and weights.shape[axis] == 1 and x.rank == 4:
-        kind, weights = kinds.DepthwiseConvolution2d, weights.move_axis(axis, 1).move_axis(0, -1)
+        kind, weights = layers.DepthwiseConvolution2d, weights.move_axis(axis, 1).move_axis(0, -1)
     elif groups > 1:
         parts = [
             _convolve(*group, strides, pads, dilations, layout) for group in _groups(x, axis, weights, bias, groups)
         ]
         return shaping.concat(parts, axis)
     elif x.rank == 5:
-        kind, weights = kinds.Convolution3d, weights.move_axis(axis, -1).move_axis(0, -1)
-    return x.then(kind(bias is not None, strides, pads, dilations, layout), weights, *biases)
+        kind, weights = layers.Convolution3d, weights.move_axis(axis, -1).move_axis(0, -1)
+    return x.apply(kind(bias is not None, strides, pads, dilations, layout), weights, *biases)
 
 
 def _group_count(x: Tensor, weights: Tensor, axis: int) -> int:
@@ -122,7 +122,7 @@ def convolve_transposed(
     dilations: Sequence[int] | None = None,
     channels_first: bool = False,
 ) -> Tensor:
-    """Weights and groups as for `convolve`; see `outputs_first`.
+    """Weights and groups as for `convolve`; see `iohw_to_oihw`.
 
     The output has (size - 1) * stride + (kernel - 1) * dilation + 1 - pads cells. A negative pad extends it.
     """
@@ -137,7 +137,7 @@ def convolve_transposed(
     return _convolve_transposed(x, weights, bias, steps, pairs, gaps, layout)
 
 
-def outputs_first(weights: Tensor, groups: int) -> Tensor:
+def iohw_to_oihw(weights: Tensor, groups: int) -> Tensor:
     """From the [I, O / groups, *kernel] of ONNX's and Caffe's transposed convolutions to [O, I / groups, *kernel]."""
     if groups == 1:
         return weights.move_axis(0, 1)
@@ -145,7 +145,7 @@ def outputs_first(weights: Tensor, groups: int) -> Tensor:
     return grouped.reshape([-1, *grouped.shape[2:]])
 
 
-def spread(x: Tensor, steps: Sequence[int]) -> Tensor:
+def dilate(x: Tensor, steps: Sequence[int]) -> Tensor:
     """Put step - 1 zeros between neighbours, on each axis."""
     for axis, step in enumerate(steps):
         if step > 1 and (size := x.shape[axis]) > 1:
@@ -168,7 +168,7 @@ def _convolve_transposed(
     if groups > 1 or max(dilations) > 1 or any(map(any, extensions)):
         weights = _among_zeros(weights, groups, dilations, extensions, layout)
     biases = [] if bias is None else [bias.reshape([-1])]
-    return x.then(kinds.TransposeConvolution2d(bias is not None, strides, crops, layout=layout), weights, *biases)
+    return x.apply(layers.TransposeConvolution2d(bias is not None, strides, crops, layout=layout), weights, *biases)
 
 
 def _signed_parts(pads: Sequence[tuple[int, int]]) -> tuple[Pads, Pads]:
@@ -202,6 +202,6 @@ def _convolve_spread_input(
     reaches = [(taps - 1) * dilation for taps, dilation in zip(kernel, dilations, strict=True)]
     margins, crops = _signed_parts([(reach - a, reach - b) for reach, (a, b) in zip(reaches, pads, strict=True)])
     flipped = shaping.flip(weights, [axis for axis in range(1, x.rank) if axis != layout.channel_axis])
-    x = spread(x, layout.join(1, strides, 1))
+    x = dilate(x, layout.join(1, strides, 1))
     whole = convolve(x, flipped, bias, pads=margins, dilations=dilations, channels_first=layout.channels_first)
     return shaping.pad(whole, layout.join((0, 0), [(-before, -after) for before, after in crops], (0, 0)))

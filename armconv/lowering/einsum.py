@@ -33,7 +33,7 @@ class _Term:
 
     def summed(self, kept: Collection[str]) -> _Term:
         axes = [axis for axis, label in enumerate(self.labels) if label not in kept]
-        return _Term(reduction.total(self.tensor, axes, False), [label for label in self.labels if label in kept])
+        return _Term(reduction.reduce_sum(self.tensor, axes, False), [label for label in self.labels if label in kept])
 
 
 def einsum(equation: str, operands: Sequence[Tensor]) -> Tensor:

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.graph import Array, DataType, Layer, OutputSlot
 from armconv.layers import ActivationFunction, BinaryOperation, ComparisonOperation, ReduceOperation, UnaryOperation
 
@@ -22,14 +22,14 @@ def _operands(layer: Layer) -> list[OutputSlot]:
 
 def _scalar(tensor: OutputSlot) -> float | None:
     kind = tensor.owner.kind
-    if isinstance(kind, kinds.Constant) and kind.value.size == 1 and kind.info.dtype.is_float:
+    if isinstance(kind, layers.Constant) and kind.value.size == 1 and kind.info.dtype.is_float:
         return float(kind.value.item())
     return None
 
 
 def tested_for_nan(condition: OutputSlot) -> OutputSlot | None:
     """x, if the condition is x != x."""
-    if condition.owner.kind != kinds.Comparison(ComparisonOperation.NotEqual):
+    if condition.owner.kind != layers.Comparison(ComparisonOperation.NotEqual):
         return None
     a, b = _operands(condition.owner)
     return a if a is b else None
@@ -37,11 +37,11 @@ def tested_for_nan(condition: OutputSlot) -> OutputSlot | None:
 
 def is_excess_over_whole_floats(layer: Layer) -> bool:
     """Whether the layer is x - clip(x), with bounds so far out that every float beyond them is whole."""
-    if not isinstance(layer.kind, kinds.ElementwiseBinary) or layer.kind.operation is not BinaryOperation.Sub:
+    if not isinstance(layer.kind, layers.ElementwiseBinary) or layer.kind.operation is not BinaryOperation.Sub:
         return False
     x, clipped = _operands(layer)
     match clipped.owner.kind:
-        case kinds.Activation(ActivationFunction.BoundedReLu, high, low):
+        case layers.Activation(ActivationFunction.BoundedReLu, high, low):
             return min(high, -low) >= WHOLE_FLOATS and _operands(clipped.owner)[0] is x
     return False
 
@@ -50,11 +50,11 @@ def constant_mask(scores: OutputSlot) -> tuple[OutputSlot, Array] | None:
     """If a constant masks the scores, by addition or selection: the unmasked scores, and where they are let through."""
     operands = _operands(scores.owner)
     match scores.owner.kind:
-        case kinds.ElementwiseBinary(BinaryOperation.Add) if scores.info.dtype is DataType.Float32:
+        case layers.ElementwiseBinary(BinaryOperation.Add) if scores.info.dtype is DataType.Float32:
             for unmasked, mask in (operands, operands[::-1]):
-                if isinstance(mask.owner.kind, kinds.Constant):
+                if isinstance(mask.owner.kind, layers.Constant):
                     return unmasked, np.isfinite(mask.owner.kind.value)
-        case kinds.Select() if isinstance(operands[0].owner.kind, kinds.Constant):
+        case layers.Select() if isinstance(operands[0].owner.kind, layers.Constant):
             condition = operands[0].owner.kind.value
             if _scalar(operands[1]) is not None:
                 return operands[2], ~condition
@@ -66,9 +66,9 @@ def normalized_count(layer: Layer) -> int | None:
     """If the layer divides x by sqrt(mean(x * x) + epsilon), how many elements that mean is taken over."""
     operands = _operands(layer)
     match layer.kind:
-        case kinds.ElementwiseBinary(BinaryOperation.Div):
+        case layers.ElementwiseBinary(BinaryOperation.Div):
             candidates = [(operands[0], _radicand(operands[1]))]
-        case kinds.ElementwiseBinary(BinaryOperation.Mul):
+        case layers.ElementwiseBinary(BinaryOperation.Mul):
             candidates = [(x, _inverse_radicand(factor)) for x, factor in (operands, operands[::-1])]
         case _:
             return None
@@ -77,14 +77,14 @@ def normalized_count(layer: Layer) -> int | None:
         if mean is None:
             continue
         match mean.owner.kind:
-            case kinds.Reduce(ReduceOperation.Mean, keep_dims=True) if _is_square(_operands(mean.owner)[0], x):
+            case layers.Reduce(ReduceOperation.Mean, keep_dims=True) if _is_square(_operands(mean.owner)[0], x):
                 return math.prod(x.info.shape) // mean.info.size
     return None
 
 
 def _radicand(root: OutputSlot) -> OutputSlot | None:
     match root.owner.kind:
-        case kinds.ElementwiseUnary(UnaryOperation.Sqrt) | kinds.Activation(ActivationFunction.Sqrt):
+        case layers.ElementwiseUnary(UnaryOperation.Sqrt) | layers.Activation(ActivationFunction.Sqrt):
             return _operands(root.owner)[0]
     return None
 
@@ -92,9 +92,9 @@ def _radicand(root: OutputSlot) -> OutputSlot | None:
 def _inverse_radicand(factor: OutputSlot) -> OutputSlot | None:
     operands = _operands(factor.owner)
     match factor.owner.kind:
-        case kinds.ElementwiseUnary(UnaryOperation.Rsqrt):
+        case layers.ElementwiseUnary(UnaryOperation.Rsqrt):
             return operands[0]
-        case kinds.ElementwiseBinary(BinaryOperation.Div) if _scalar(operands[0]) == 1:
+        case layers.ElementwiseBinary(BinaryOperation.Div) if _scalar(operands[0]) == 1:
             return _radicand(operands[1])
     return None
 
@@ -102,15 +102,15 @@ def _inverse_radicand(factor: OutputSlot) -> OutputSlot | None:
 def _before_epsilon(total: OutputSlot) -> OutputSlot | None:
     operands = _operands(total.owner)
     match total.owner.kind:
-        case kinds.Activation(ActivationFunction.Linear, 1, epsilon) if epsilon > 0:
+        case layers.Activation(ActivationFunction.Linear, 1, epsilon) if epsilon > 0:
             return operands[0]
-        case kinds.ElementwiseBinary(BinaryOperation.Add) if (_scalar(operands[1]) or 0) > 0:
+        case layers.ElementwiseBinary(BinaryOperation.Add) if (_scalar(operands[1]) or 0) > 0:
             return operands[0]
     return None
 
 
 def _is_square(square: OutputSlot, x: OutputSlot) -> bool:
     match square.owner.kind:
-        case kinds.Activation(ActivationFunction.Square) | kinds.ElementwiseBinary(BinaryOperation.Mul):
+        case layers.Activation(ActivationFunction.Square) | layers.ElementwiseBinary(BinaryOperation.Mul):
             return all(operand is x for operand in _operands(square.owner))
     return False

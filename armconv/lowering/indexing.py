@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.errors import require
 from armconv.graph import Array, DataType
 from armconv.layers import ArgMinMaxFunction, ComparisonOperation, ReduceOperation, ScatterNdFunction
@@ -47,7 +47,7 @@ def gather(x: Tensor, indices: Tensor, axis: int = 0, batch_dims: int = 0) -> Te
         if step and (np.diff(flat) == step).all():
             kept = range(int(flat[0]), int(flat[-1]) + (1 if step > 0 else -1), step)
             return shaping.slice_ranges(x, replace_at(list(map(range, x.shape)), axis, kept)).reshape(shape)
-    return x.then(kinds.Gather(axis), indices.reshape([indices.size])).reshape(shape)
+    return x.apply(layers.Gather(axis), indices.reshape([indices.size])).reshape(shape)
 
 
 def _flat_indices(indices: Tensor, sizes: tuple[int, ...]) -> Tensor:
@@ -91,7 +91,7 @@ def one_hot(indices: Tensor, depth: int, on: Tensor, off: Tensor, axis: int = -1
 def scatter_nd(
     x: Tensor, indices: Tensor, updates: Tensor, function: ScatterNdFunction = ScatterNdFunction.Update
 ) -> Tensor:
-    return x.then(kinds.ScatterNd(function), indices, updates.reshape(updates.shape or [1])) if updates.size else x
+    return x.apply(layers.ScatterNd(function), indices, updates.reshape(updates.shape or [1])) if updates.size else x
 
 
 def spelled_out_scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, function: ScatterNdFunction | None) -> Tensor:
@@ -116,11 +116,11 @@ def spelled_out_scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, function
 
 
 _SCATTER_KINDS = {
-    ScatterNdFunction.Add: kinds.Addition(),
-    ScatterNdFunction.Sub: kinds.Subtraction(),
-    ScatterNdFunction.Max: kinds.Maximum(),
-    ScatterNdFunction.Min: kinds.Minimum(),
-    None: kinds.Multiplication(),
+    ScatterNdFunction.Add: layers.Addition(),
+    ScatterNdFunction.Sub: layers.Subtraction(),
+    ScatterNdFunction.Max: layers.Maximum(),
+    ScatterNdFunction.Min: layers.Minimum(),
+    None: layers.Multiplication(),
 }
 
 
@@ -157,7 +157,9 @@ def _scatter_at_computed_rows(
     operation = _SCATTER_REDUCTIONS[function]
     is_extreme = operation in (ReduceOperation.Max, ReduceOperation.Min)
     # The old value changes no extreme. The limits of Signed32 would not survive the way through float32.
-    neutral = shaping.unsqueeze(rows, [1]) if is_extreme else changes.like(int(operation is ReduceOperation.Prod))
+    neutral = (
+        shaping.unsqueeze(rows, [1]) if is_extreme else changes.constant_like(int(operation is ReduceOperation.Prod))
+    )
     hits = logic.compare(positions.reshape([1, -1, 1]), ComparisonOperation.Equal, every_row.reshape(-1, 1, 1))
     terms = logic.select(hits, changes, neutral)
     updated = rows.combine(_SCATTER_KINDS[function], reduction.reduce(terms, operation, [1]))
@@ -183,7 +185,7 @@ def top_k(x: Tensor, count: int, axis: int = -1, largest: bool = True) -> tuple[
     require(0 < count <= x.shape[axis], f"k must be from 1 to {x.shape[axis]}, not {count}")
     if x.is_constant:
         order = np.argsort(-x.value if largest else x.value, axis, kind="stable").take(range(count), axis)
-        return x.like(np.take_along_axis(x.value, order, axis)), x.builder.constant(order)
+        return x.constant_like(np.take_along_axis(x.value, order, axis)), x.builder.constant(order)
     require(count <= MAX_TOP_K, f"Arm NN cannot sort: k may be at most {MAX_TOP_K}, not {count}")
     real = arithmetic.to_float(x)
     # Kept finite, so that a value already taken loses even to one that was -inf.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.errors import require
 from armconv.graph import DataType
 from armconv.layers import ComparisonOperation, UnaryOperation
@@ -14,15 +14,15 @@ from armconv.lowering.tensor import Operand, Tensor, check_size
 
 
 def compare(a: Tensor, operation: ComparisonOperation, b: Operand) -> Tensor:
-    return a.combine(kinds.Comparison(operation), b)
+    return a.combine(layers.Comparison(operation), b)
 
 
 def logical_and(a: Tensor, b: Operand) -> Tensor:
-    return a.combine(kinds.LogicalBinary(kinds.LogicalBinaryOperation.LogicalAnd), b)
+    return a.combine(layers.LogicalBinary(layers.LogicalBinaryOperation.LogicalAnd), b)
 
 
 def logical_or(a: Tensor, b: Operand) -> Tensor:
-    return a.combine(kinds.LogicalBinary(kinds.LogicalBinaryOperation.LogicalOr), b)
+    return a.combine(layers.LogicalBinary(layers.LogicalBinaryOperation.LogicalOr), b)
 
 
 def logical_not(x: Tensor) -> Tensor:
@@ -42,9 +42,11 @@ def select(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
         if condition.value.all() or not condition.value.any():
             return shaping.broadcast_to(a if condition.value.all() else b, shape)
         if a.is_constant and b.is_constant:
-            return max(a, b, key=lambda x: x.dtype.numpy.itemsize).like(np.where(condition.value, a.value, b.value))
+            return max(a, b, key=lambda x: x.dtype.numpy.itemsize).constant_like(
+                np.where(condition.value, a.value, b.value)
+            )
     if a.dtype is DataType.Boolean:
         return logical_or(logical_and(condition, a), logical_and(logical_not(condition), b))
     if a.info.is_scaled:
         return arithmetic.convert_to(select(condition, arithmetic.to_float(a), arithmetic.to_float(b)), a.info)
-    return condition.builder.add(kinds.Select(), *(x.with_rank(len(shape)) for x in (condition, a, b)))
+    return condition.builder.add(layers.Select(), *(x.with_rank(len(shape)) for x in (condition, a, b)))

@@ -4,27 +4,27 @@ from __future__ import annotations
 
 import math
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.errors import require
 from armconv.layers.rules import broadcast_shapes
 from armconv.lowering import arithmetic, shaping
 from armconv.lowering.tensor import Tensor
 
 
-def dense(x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
+def fully_connected(x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
     """x [..., I] times weights [O, I], plus bias [O]."""
     require(x.rank and weights.rank == 2, f"{list(x.shape)} cannot be multiplied by weights of {list(weights.shape)}")
     if not (weights.is_constant and weights.size and (bias is None or bias.is_constant) and x.dtype.is_float):
         if weights.is_constant and weights.size and x.dtype.is_float:
-            product = dense(x, weights)
+            product = fully_connected(x, weights)
         else:
             product = _batch_matmul(x.reshape([math.prod(x.shape[:-1]), x.shape[-1]]), weights.transpose([1, 0]))
         product = product.reshape([*x.shape[:-1], weights.shape[0]])
         return product if bias is None else product + bias.reshape([-1])
-    kind = kinds.FullyConnected(bias_enabled=bias is not None, transpose_weights=True)
+    kind = layers.FullyConnected(bias_enabled=bias is not None, transpose_weights=True)
     rows = x.reshape([math.prod(x.shape[:-1]), x.shape[-1]])
     biases = [] if bias is None else [bias.reshape([-1])]
-    return rows.then(kind, weights, *biases).reshape([*x.shape[:-1], weights.shape[0]])
+    return rows.apply(kind, weights, *biases).reshape([*x.shape[:-1], weights.shape[0]])
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
@@ -35,16 +35,16 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     if a.rank == 1:
         return shaping.squeeze(matmul(a.with_rank(2), b), [-2])
     if math.prod(b.shape[:-2]) == 1:
-        return dense(a, b.reshape(b.shape[-2:]).transpose([1, 0])).with_rank(max(a.rank, b.rank))
+        return fully_connected(a, b.reshape(b.shape[-2:]).transpose([1, 0])).with_rank(max(a.rank, b.rank))
     return _batch_matmul(a, b)
 
 
 def _batch_matmul(a: Tensor, b: Tensor) -> Tensor:
     if not (a.size and b.size):
         shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
-        return shaping.broadcast_to(a.like(0), shape)
+        return shaping.broadcast_to(a.constant_like(0), shape)
     rank = max(a.rank, b.rank)
     if a.dtype.is_integer and not (a.is_constant and b.is_constant):
         a.builder.note("Integer matrix products are computed in float32, which is exact up to 2**24.")
         return arithmetic.cast(_batch_matmul(arithmetic.to_float(a), arithmetic.to_float(b)), a.dtype)
-    return a.with_rank(rank).then(kinds.BatchMatMul(), b.with_rank(rank))
+    return a.with_rank(rank).apply(layers.BatchMatMul(), b.with_rank(rank))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.errors import require
 from armconv.graph import Array, Shape
 from armconv.kernels import Pads
@@ -122,10 +122,10 @@ def _pool_by_layer(
     pads: Pads = tuple((axis.before, axis.after) for axis in axes)
     counts = count_padding and any(any(axis.pads) for axis in axes)
     window: Shape = tuple(axis.taps for axis in axes)
-    kind = kinds.Pooling2d if x.rank == 4 else kinds.Pooling3d
+    kind = layers.Pooling2d if x.rank == 4 else layers.Pooling3d
     method = PaddingMethod.IgnoreValue if counts else PaddingMethod.Exclude
     strides = tuple(axis.stride if axis.length + axis.before + axis.after > axis.taps else 1 for axis in axes)
-    pooled = x.then(kind(algorithm, window, strides, pads, padding_method=method, layout=layout))
+    pooled = x.apply(kind(algorithm, window, strides, pads, padding_method=method, layout=layout))
     if counts and any(axis.after > axis.pads[1] for axis in axes):
         correction = math.prod(window) / _divisors(axes, True, layout)
         return pooled * (np.sqrt(correction) if algorithm is PoolingAlgorithm.L2 else correction)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.graph import DataType, Quantization, TensorInfo
 from armconv.lowering.tensor import Tensor
 from armconv.runtime import decode
@@ -22,7 +22,7 @@ def as_type(x: Tensor, dtype: DataType) -> Tensor:
     info = with_signedness_of(x.info, dtype)
     if x.is_constant and x.dtype.numpy == dtype.numpy:
         return x.builder.constant(x.value, info)
-    return x.then(kinds.Quantize(), output=info)
+    return x.apply(layers.Quantize(), output=info)
 
 
 def bias_quantization(x: TensorInfo, weights: TensorInfo) -> Quantization:

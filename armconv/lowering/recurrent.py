@@ -39,11 +39,13 @@ def unroll_lstm(
         return shaping.concat([weights[pattern.format(gate)] for gate in kind.gates], 0)
 
     # Layer normalization comes before the bias; without it the bias can join the product for all steps.
-    from_input = matrices.dense(x, of_all_gates("input_to_{}"), None if kind.layer_norm else of_all_gates("{}_bias"))
+    from_input = matrices.fully_connected(
+        x, of_all_gates("input_to_{}"), None if kind.layer_norm else of_all_gates("{}_bias")
+    )
     recurrent = of_all_gates("recurrent_to_{}")
     outputs = []
     for step in time_steps(from_input):
-        sums = shaping.split(step + matrices.dense(hidden, recurrent), 1, len(kind.gates))
+        sums = shaping.split(step + matrices.fully_connected(hidden, recurrent), 1, len(kind.gates))
         hidden, cell = keep(*_lstm_step(kind, sums, cell, weights))
         outputs.append(hidden)
     return outputs, cell
@@ -62,7 +64,7 @@ def _lstm_step(
         return activate(total)
 
     def squash(x: Tensor) -> Tensor:
-        return x.then(kind.activation.kind)
+        return x.apply(kind.activation.kind)
 
     forget = gate("forget", cell)
     admit = arithmetic.linear(forget, -1, 1) if kind.cifg else gate("input", cell)
@@ -70,6 +72,6 @@ def _lstm_step(
     hidden = gate("output", cell) * squash(cell)
     if kind.projection:
         hidden = _clipped(
-            matrices.dense(hidden, weights["projection"], weights["projection_bias"]), kind.projection_clip
+            matrices.fully_connected(hidden, weights["projection"], weights["projection_bias"]), kind.projection_clip
         )
     return hidden, cell

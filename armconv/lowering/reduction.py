@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.errors import require
 from armconv.graph import DataType
 from armconv.layers import ArgMinMaxFunction, ReduceOperation
@@ -30,10 +30,10 @@ def reduce(x: Tensor, operation: ReduceOperation, axes: Iterable[int] | None, ke
     shape = [1 if axis in reduced else size for axis, size in enumerate(x.shape) if keep_dims or axis not in reduced]
     if not x.size:
         identity = np.array(_IDENTITIES[operation])
-        return shaping.broadcast_to(x.like(identity > 0 if x.dtype is DataType.Boolean else identity), shape)
+        return shaping.broadcast_to(x.constant_like(identity > 0 if x.dtype is DataType.Boolean else identity), shape)
     if long_axes := tuple(sorted(axis for axis in reduced if x.shape[axis] > 1)):
         mean = operation is ReduceOperation.Mean
-        x = x.then(kinds.Mean(long_axes, True) if mean else kinds.Reduce(operation, long_axes, True))
+        x = x.apply(layers.Mean(long_axes, True) if mean else layers.Reduce(operation, long_axes, True))
     return x.reshape(shape)
 
 
@@ -41,27 +41,27 @@ def mean(x: Tensor, axes: Iterable[int] | None, keep_dims: bool = True) -> Tenso
     return reduce(x, ReduceOperation.Mean, axes, keep_dims)
 
 
-def total(x: Tensor, axes: Iterable[int] | None, keep_dims: bool = True) -> Tensor:
+def reduce_sum(x: Tensor, axes: Iterable[int] | None, keep_dims: bool = True) -> Tensor:
     return reduce(x, ReduceOperation.Sum, axes, keep_dims)
 
 
 def arg_extreme(x: Tensor, function: ArgMinMaxFunction, axis: int, keep_dims: bool = False) -> Tensor:
     """The index of the first extreme."""
     axis = x.axis(axis)
-    return x.then(kinds.ArgMinMax(function, axis)).reshape(replace_at(x.shape, axis, *[1] * keep_dims))
+    return x.apply(layers.ArgMinMax(function, axis)).reshape(replace_at(x.shape, axis, *[1] * keep_dims))
 
 
 def softmax(x: Tensor, axis: int = -1, beta: float = 1.0) -> Tensor:
-    return x.then(kinds.Softmax(x.axis(axis), beta))
+    return x.apply(layers.Softmax(x.axis(axis), beta))
 
 
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
-    return x.then(kinds.LogSoftmax(x.axis(axis)))
+    return x.apply(layers.LogSoftmax(x.axis(axis)))
 
 
 def standardize(x: Tensor, axes: Iterable[int], epsilon: float, centred: bool = True) -> Tensor:
     """(x - mean) / sqrt(variance + epsilon). Unless `centred`, the mean counts as 0."""
-    return x.then(kinds.Standardize(tuple(sorted(set(map(x.axis, axes)))), float(epsilon), centred))
+    return x.apply(layers.Standardize(tuple(sorted(set(map(x.axis, axes)))), float(epsilon), centred))
 
 
 def inverse_rms(x: Tensor, axes: Iterable[int], epsilon: float) -> Tensor:
@@ -86,4 +86,4 @@ def batch_norm(
 def cumsum(x: Tensor, axis: int, exclusive: bool = False, reverse: bool = False) -> Tensor:
     """Running sums along the axis."""
     require(x.dtype is not DataType.Boolean, "a cumulative sum takes numbers")
-    return x.then(kinds.CumSum(x.axis(axis), bool(exclusive), bool(reverse)))
+    return x.apply(layers.CumSum(x.axis(axis), bool(exclusive), bool(reverse)))

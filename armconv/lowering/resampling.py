@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.graph import Array
 from armconv.layers import DataLayout, ResizeMethod
 from armconv.layers.rules import replace_at
@@ -108,7 +108,7 @@ def _resample_axis(x: Tensor, axis: int, taps: Taps) -> Tensor:
     check_size(shape)
     matrix = np.zeros(shape, np.float32)
     np.add.at(matrix, (np.arange(shape[0])[:, None], taps.indices), taps.weights)
-    return matrices.dense(x.move_axis(axis, -1), x.like(matrix)).move_axis(-1, axis)
+    return matrices.fully_connected(x.move_axis(axis, -1), x.constant_like(matrix)).move_axis(-1, axis)
 
 
 def _resize_by_layer(x: Tensor, taps: Mapping[int, Taps]) -> Tensor | None:
@@ -126,13 +126,13 @@ def _resize_by_layer(x: Tensor, taps: Mapping[int, Taps]) -> Tensor | None:
     wanted = [taps.get(first + i) or nearest_taps(np.arange(old[i]), old[i]) for i in range(2)]
     size = tuple(len(along.indices) for along in wanted)
     for method, flags in itertools.product(ResizeMethod, [(False, False), (False, True), (True, False)]):
-        kind = kinds.Resize(size, method, *flags, layout)
+        kind = layers.Resize(size, method, *flags, layout)
         if all(_samples_alike(kind, length, along) for length, along in zip(old, wanted, strict=True)):
-            return image.then(kind).reshape(len(taps[i].indices) if i in taps else n for i, n in enumerate(x.shape))
+            return image.apply(kind).reshape(len(taps[i].indices) if i in taps else n for i, n in enumerate(x.shape))
     return None
 
 
-def _samples_alike(kind: kinds.Resize, length: int, taps: Taps) -> bool:
+def _samples_alike(kind: layers.Resize, length: int, taps: Taps) -> bool:
     neighbours = taps.count <= 2 and np.ptp(taps.indices, axis=1).max() <= 1
     if not neighbours or not np.allclose(taps.weights.sum(1), 1, rtol=0, atol=1e-7):
         return False

@@ -8,7 +8,7 @@ from types import EllipsisType
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.errors import require
 from armconv.layers.rules import broadcast_shapes, normalize_axis, replace_at
 from armconv.layers.slicing import slicing_kind
@@ -43,7 +43,7 @@ def keeps_order(shape: Sequence[int], axes: Sequence[int]) -> bool:
 def slice_ranges(x: Tensor, ranges: Sequence[range]) -> Tensor:
     """One range of indexes for each axis."""
     whole = all(kept == range(size) for kept, size in zip(ranges, x.shape, strict=True))
-    return x if whole else x.then(slicing_kind(ranges))
+    return x if whole else x.apply(slicing_kind(ranges))
 
 
 def index(x: Tensor, *keys: Index) -> Tensor:
@@ -133,7 +133,7 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     filled = [part for part in parts if part.size] or parts
     if len(filled) == 1:
         return filled[0]
-    return filled[0].then(kinds.Concat(filled[0].axis(axis), len(filled)), *filled[1:])
+    return filled[0].apply(layers.Concat(filled[0].axis(axis), len(filled)), *filled[1:])
 
 
 def stack(parts: Sequence[Tensor], axis: int) -> Tensor:
@@ -142,7 +142,7 @@ def stack(parts: Sequence[Tensor], axis: int) -> Tensor:
 
 def tile(x: Tensor, multiples: Sequence[int]) -> Tensor:
     counts = tuple(map(int, multiples))
-    return x if counts == (1,) * x.rank else x.then(kinds.Tile(counts))
+    return x if counts == (1,) * x.rank else x.apply(layers.Tile(counts))
 
 
 def broadcast_to(x: Tensor, shape: Sequence[int]) -> Tensor:
@@ -162,14 +162,14 @@ def pad(x: Tensor, pads: Sequence[Sequence[int]], value: float = 0.0, mode: str 
     if not any(map(any, pairs)):
         return x
     if mode == "constant":
-        return x.then(kinds.Pad(pairs, float(encode(np.array([value]), x.info)[0])))
+        return x.apply(layers.Pad(pairs, float(encode(np.array([value]), x.info)[0])))
     if mode in ("reflect", "symmetric") and all(
         max(pair) <= size - (mode == "reflect") for pair, size in zip(pairs, x.shape, strict=True)
     ):
-        return x.then(kinds.Pad(pairs, mode=kinds.PaddingMode[mode.title()]))
+        return x.apply(layers.Pad(pairs, mode=layers.PaddingMode[mode.title()]))
     check_size([size + sum(pair) for size, pair in zip(x.shape, pairs, strict=True)])
     for axis, pair in enumerate(pairs):
         if any(pair):
             indices = np.pad(np.arange(x.shape[axis], dtype=np.int32), pair, mode)  # type: ignore[call-overload]
-            x = x.then(kinds.Gather(axis), x.builder.constant(indices))
+            x = x.apply(layers.Gather(axis), x.builder.constant(indices))
     return x

@@ -9,7 +9,7 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.errors import ConversionError, ValidationError, require
 from armconv.graph import Array, DataType, Kind, Layer, Network, OutputSlot, Shape, SourceOperator, TensorInfo
 from armconv.layers.rules import normalize_axis
@@ -19,7 +19,7 @@ K = TypeVar("K", bound=Kind)
 Operand: TypeAlias = "Tensor | float | Array"
 
 MAX_TENSOR_BYTES = 2**31
-MAX_RANK = 16
+MAX_MODEL_RANK = 16
 MAX_LAYERS = 1_000_000
 # Folding may not make a constant this much larger than what it is made of, nor add more than the total.
 _FOLD_GROWTH_BYTES = 64 << 20
@@ -29,8 +29,8 @@ _FOLD_MULTIPLY_ACCUMULATES = 1 << 32
 
 def check_size(shape: Sequence[int], itemsize: int = 4) -> None:
     """Refuse a tensor that Arm NN could not address, before anything is allocated for it."""
-    if len(shape) > MAX_RANK:
-        raise ConversionError(f"a tensor has {len(shape)} axes, and the limit is {MAX_RANK}")
+    if len(shape) > MAX_MODEL_RANK:
+        raise ConversionError(f"a tensor has {len(shape)} axes, and the limit is {MAX_MODEL_RANK}")
     if math.prod(max(int(size), 1) for size in shape) * itemsize > MAX_TENSOR_BYTES:
         raise ConversionError(f"a tensor of shape {list(map(int, shape))} is larger than the limit of 2 GiB")
 
@@ -86,27 +86,27 @@ class Tensor:
     def is_shared(self) -> bool:
         return self.slot.connection_count > 1
 
-    def sole_use_of(self, kind: type[K]) -> K | None:
+    def single_use_producer(self, kind: type[K]) -> K | None:
         """The producer's kind, if it is of this class and has just one reader, so that a rewrite may absorb it."""
         return self.kind if isinstance(self.kind, kind) and not self.is_shared else None
 
     @property
     def quantized_constant(self) -> Tensor | None:
         """The constant that this tensor dequantizes. Such a pair stays unfolded until it is clear who reads it."""
-        if isinstance(self.kind, kinds.Dequantize):
+        if isinstance(self.kind, layers.Dequantize):
             (source,) = self.operands
-            if isinstance(source.kind, kinds.Constant):
+            if isinstance(source.kind, layers.Constant):
                 return source
         return None
 
     @property
     def is_constant(self) -> bool:
-        return isinstance(self.kind, kinds.Constant) or self.quantized_constant is not None
+        return isinstance(self.kind, layers.Constant) or self.quantized_constant is not None
 
     @property
     def value(self) -> Array:
         """The stored values. Refuses a tensor that is not known until the model runs."""
-        if isinstance(self.kind, kinds.Constant):
+        if isinstance(self.kind, layers.Constant):
             return self.kind.value
         if (source := self.quantized_constant) is not None:
             return encode(decode(source.value, source.info), self.info)
@@ -130,7 +130,7 @@ class Tensor:
         """The axis counted from the front."""
         return normalize_axis(axis, self.rank)
 
-    def like(self, other: Operand) -> Tensor:
+    def constant_like(self, other: Operand) -> Tensor:
         """A tensor as it is; a number or an array as a constant that is encoded as this tensor is."""
         if isinstance(other, Tensor):
             return other
@@ -138,7 +138,7 @@ class Tensor:
         info = self.info.with_shape(real.shape)
         return self.builder.constant(encode(np.atleast_1d(real), info).reshape(real.shape), info)
 
-    def then(self, kind: Kind, *others: Tensor, output: TensorInfo | None = None) -> Tensor:
+    def apply(self, kind: Kind, *others: Tensor, output: TensorInfo | None = None) -> Tensor:
         """Add a layer whose first input is this tensor."""
         return self.builder.add(kind, self, *others, output=output)
 
@@ -147,7 +147,7 @@ class Tensor:
         sizes = tuple(map(int, shape))
         if sizes.count(-1) == 1 and (known := -math.prod(sizes)) > 0 and self.size % known == 0:
             sizes = tuple(self.size // known if size == -1 else size for size in sizes)
-        return self if sizes == self.shape else self.then(kinds.Reshape(sizes))
+        return self if sizes == self.shape else self.apply(layers.Reshape(sizes))
 
     def with_rank(self, rank: int) -> Tensor:
         """With ones in front of its shape."""
@@ -155,7 +155,7 @@ class Tensor:
 
     def transpose(self, axes: Iterable[int]) -> Tensor:
         order = tuple(map(self.axis, axes))
-        return self if order == tuple(range(self.rank)) else self.then(kinds.Transpose(order))
+        return self if order == tuple(range(self.rank)) else self.apply(layers.Transpose(order))
 
     def move_axis(self, source: int, destination: int) -> Tensor:
         order = list(range(self.rank))
@@ -164,28 +164,28 @@ class Tensor:
 
     def combine(self, kind: Kind, other: Operand) -> Tensor:
         """Add a broadcasting layer. Arm NN wants its operands equal in rank."""
-        second = self.like(other)
+        second = self.constant_like(other)
         rank = max(self.rank, second.rank)
-        return self.with_rank(rank).then(kind, second.with_rank(rank))
+        return self.with_rank(rank).apply(kind, second.with_rank(rank))
 
     def __add__(self, other: Operand) -> Tensor:
-        return self.combine(kinds.Addition(), other)
+        return self.combine(layers.Addition(), other)
 
     def __sub__(self, other: Operand) -> Tensor:
-        return self.combine(kinds.Subtraction(), other)
+        return self.combine(layers.Subtraction(), other)
 
     def __mul__(self, other: Operand) -> Tensor:
-        return self.combine(kinds.Multiplication(), other)
+        return self.combine(layers.Multiplication(), other)
 
     def __truediv__(self, other: Operand) -> Tensor:
         """Integers truncate."""
-        return self.combine(kinds.Division(), other)
+        return self.combine(layers.Division(), other)
 
     def __rsub__(self, other: Operand) -> Tensor:
-        return self.like(other) - self
+        return self.constant_like(other) - self
 
     def __rtruediv__(self, other: Operand) -> Tensor:
-        return self.like(other) / self
+        return self.constant_like(other) / self
 
     def __neg__(self) -> Tensor:
         return self * -1
@@ -232,7 +232,7 @@ class Builder:
             widest = DataType.Signed64 if array.dtype.kind in "iu" else DataType.Float32
             info = TensorInfo(array.shape, DataType.of(array.dtype) if has_type else widest)
         with np.errstate(over="ignore"):
-            return self.place(kinds.Constant(array.astype(info.dtype.numpy, copy=False), info))[0]
+            return self.place(layers.Constant(array.astype(info.dtype.numpy, copy=False), info))[0]
 
     def full(self, shape: Sequence[int], fill: ArrayLike) -> Tensor:
         """A constant of one repeated value, which takes no memory until it is written."""
@@ -259,7 +259,7 @@ class Builder:
             check_size(info.shape, info.dtype.numpy.itemsize)
         if not any(info.size for info in results):
             return [self.constant(np.empty(info.shape), info) for info in results]
-        stays_quantized = isinstance(kind, kinds.Dequantize) and infos[0].is_scaled
+        stays_quantized = isinstance(kind, layers.Dequantize) and infos[0].is_scaled
         if constant and not stays_quantized and self.may_fold(kind, infos, results):
             values = evaluate(kind, [tensor.value for tensor in inputs], infos, results)
             return list(map(self.constant, values, results))
@@ -269,7 +269,7 @@ class Builder:
         """Whether to compute a layer of constants now. Saying yes spends from the network's budget."""
         if not kind.has_kernel:
             return False
-        if kind.copies_bytes and not isinstance(kind, kinds.Pad):
+        if kind.copies_bytes and not isinstance(kind, layers.Pad):
             return True
         size = sum(info.nbytes for info in results)
         if size > 4 * sum(info.nbytes for info in inputs) + _FOLD_GROWTH_BYTES:
@@ -281,13 +281,13 @@ class Builder:
     def _move_quantized_constant(self, kind: Kind, x: Tensor) -> Tensor | None:
         """Rearrange quantized weights as they are stored, so that the layer that reads them can stay quantized."""
         stored = x.quantized_constant
-        if stored is None or isinstance(kind, kinds.Pad):
+        if stored is None or isinstance(kind, layers.Pad):
             return None
         try:
-            moved = stored.then(kind)
+            moved = stored.apply(kind)
         except ValidationError:
             return None
-        return moved.then(kinds.Dequantize(), output=x.info)
+        return moved.apply(layers.Dequantize(), output=x.info)
 
 
 def _widen(x: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from enum import Enum, auto
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.graph import DataType, Layer, OutputSlot, TensorInfo
 from armconv.layers import ActivationFunction, BinaryOperation, MathOperation, ReduceOperation, UnaryOperation
 from armconv.layers.convolution import Weighted
@@ -71,7 +71,7 @@ def _analyse(tensor: OutputSlot, inputs: _Inputs) -> ValueRange:
 
 
 def _output_ranges(layer: Layer, operands: Sequence[ValueRange], inputs: _Inputs) -> list[ValueRange]:
-    is_constant = isinstance(layer.kind, kinds.Constant)
+    is_constant = isinstance(layer.kind, layers.Constant)
     from_constant = is_constant or any(operand.has_constant_infinity for operand in operands)
     result = _infer(layer, operands, inputs)
     if result is None:
@@ -109,38 +109,38 @@ def _infer(layer: Layer, operands: Sequence[ValueRange], inputs: _Inputs) -> Val
     """The range of the layer's real results, or None if there is no rule for it."""
     kind = layer.kind
     match kind:
-        case kinds.Constant():
+        case layers.Constant():
             return intervals.of_values(decode(kind.value, kind.info))
-        case kinds.Cast() if layer.input_infos[0].is_scaled:
+        case layers.Cast() if layer.input_infos[0].is_scaled:
             limits = np.iinfo(layer.input_infos[0].dtype.numpy)
             return ValueRange(limits.min, limits.max, may_be_nan=False, is_whole=True)
-        case kinds.Cast() | kinds.Dequantize() | kinds.Gather() | kinds.GatherNd() | kinds.ReverseV2():
+        case layers.Cast() | layers.Dequantize() | layers.Gather() | layers.GatherNd() | layers.ReverseV2():
             return operands[0]
-        case kinds.Concat() | kinds.Stack():
+        case layers.Concat() | layers.Stack():
             return intervals.union(*operands)
-        case kinds.Pad():
+        case layers.Pad():
             return intervals.union(operands[0], intervals.of_values(np.array(kind.value)))
-        case kinds.SpaceToBatchNd():
+        case layers.SpaceToBatchNd():
             return intervals.union(operands[0], ZERO)
-        case kinds.SpaceToDepth() | kinds.DepthToSpace() | kinds.BatchToSpaceNd() | kinds.ChannelShuffle():
+        case layers.SpaceToDepth() | layers.DepthToSpace() | layers.BatchToSpaceNd() | layers.ChannelShuffle():
             return operands[0]
-        case kinds.Tile() | kinds.Splitter():
+        case layers.Tile() | layers.Splitter():
             return operands[0]
-        case kinds.ArgMinMax():
+        case layers.ArgMinMax():
             return ValueRange(0, layer.input_infos[0].shape[kind.axis] - 1, may_be_nan=False, is_whole=True)
-        case kinds.Select():
+        case layers.Select():
             return _of_select(layer, operands[1], operands[2])
-        case kinds.Floor():
+        case layers.Floor():
             return intervals.image(np.floor, operands[0], is_whole=True)
-        case kinds.Activation():
+        case layers.Activation():
             return _of_activation(kind, operands[0])
-        case kinds.ElementwiseUnary() | kinds.MathFunction() if layer.output.info.dtype is not DataType.Boolean:
+        case layers.ElementwiseUnary() | layers.MathFunction() if layer.output.info.dtype is not DataType.Boolean:
             return _of_unary(kind, operands[0])
-        case kinds.ElementwiseBinary():
+        case layers.ElementwiseBinary():
             return _of_binary(layer, kind, operands[0], operands[1])
-        case kinds.Prelu():
+        case layers.Prelu():
             return intervals.image(kind.compute, *operands)
-        case kinds.Softmax():
+        case layers.Softmax():
             return _of_softmax(layer, kind, operands[0], inputs)
     if kind.copies_bytes:
         return operands[0]
@@ -154,13 +154,13 @@ def _of_select(layer: Layer, a: ValueRange, b: ValueRange) -> ValueRange:
     return intervals.union(a, b)
 
 
-def _of_activation(kind: kinds.Activation, x: ValueRange) -> ValueRange:
+def _of_activation(kind: layers.Activation, x: ValueRange) -> ValueRange:
     has_whole_parameters = intervals.of_values(np.array([kind.a, kind.b])).is_whole
     is_whole = x.is_whole and has_whole_parameters and kind.function in _KEEP_WHOLE_ACTIVATIONS
     return intervals.image(kind.compute, x, is_whole=is_whole)
 
 
-def _of_unary(kind: kinds.ElementwiseUnary | kinds.MathFunction, x: ValueRange) -> ValueRange:
+def _of_unary(kind: layers.ElementwiseUnary | layers.MathFunction, x: ValueRange) -> ValueRange:
     operation = kind.operation
     if operation in (UnaryOperation.Sin, MathOperation.Cos):
         return ValueRange(-1, 1, may_be_nan=not x.is_finite)
@@ -170,7 +170,7 @@ def _of_unary(kind: kinds.ElementwiseUnary | kinds.MathFunction, x: ValueRange) 
     return intervals.image(kind.compute, x, is_whole=operation in _GIVE_WHOLE or (keeps_whole and x.is_whole))
 
 
-def _of_binary(layer: Layer, kind: kinds.ElementwiseBinary, a: ValueRange, b: ValueRange) -> ValueRange:
+def _of_binary(layer: Layer, kind: layers.ElementwiseBinary, a: ValueRange, b: ValueRange) -> ValueRange:
     both_whole = a.is_whole and b.is_whole
     match kind.operation:
         case BinaryOperation.Mul if layer.inputs[0].source is layer.inputs[1].source:
@@ -194,7 +194,7 @@ def _of_binary(layer: Layer, kind: kinds.ElementwiseBinary, a: ValueRange, b: Va
     return ValueRange(max(result.low, -limit), min(result.high, limit), result.may_be_nan)
 
 
-def _of_softmax(layer: Layer, kind: kinds.Softmax, scores: ValueRange, inputs: _Inputs) -> ValueRange:
+def _of_softmax(layer: Layer, kind: layers.Softmax, scores: ValueRange, inputs: _Inputs) -> ValueRange:
     may_be_nan = scores.may_be_nan or scores.high == math.inf or kind.beta <= 0
     if scores.low == -math.inf and not may_be_nan:
         may_be_nan = not _has_open_rows(layer.inputs[0].source, kind.axis, inputs)
@@ -233,27 +233,27 @@ def _of_summation(layer: Layer, operands: Sequence[ValueRange], inputs: _Inputs)
     x = operands[0]
     shape = layer.input_infos[0].shape
     match kind:
-        case kinds.Reduce(ReduceOperation.Max | ReduceOperation.Min):
+        case layers.Reduce(ReduceOperation.Max | ReduceOperation.Min):
             return x
-        case kinds.Reduce(ReduceOperation.Sum | ReduceOperation.Mean):
+        case layers.Reduce(ReduceOperation.Sum | ReduceOperation.Mean):
             count = math.prod(shape[axis] for axis in kind.reduced_axes(len(shape)))
             return sum_of(x, count) if kind.operation is ReduceOperation.Sum else mean_of(x, count)
-        case kinds.CumSum():
+        case layers.CumSum():
             return sum_of(x, shape[kind.axis])
-        case Pooling() if kind.algorithm is kinds.PoolingAlgorithm.Max:
+        case Pooling() if kind.algorithm is layers.PoolingAlgorithm.Max:
             return intervals.union(x, ZERO)
-        case Pooling() if kind.algorithm is kinds.PoolingAlgorithm.Average:
+        case Pooling() if kind.algorithm is layers.PoolingAlgorithm.Average:
             return mean_of(x, math.prod(kind.size))
-        case kinds.Resize() if kind.method is kinds.ResizeMethod.NearestNeighbor:
+        case layers.Resize() if kind.method is layers.ResizeMethod.NearestNeighbor:
             return x
-        case kinds.Resize() if x.is_finite:
+        case layers.Resize() if x.is_finite:
             return mean_of(x, 4)
-        case kinds.Standardize():
+        case layers.Standardize():
             count = math.prod(shape[axis] for axis in kind.axes)
             if kind.epsilon <= 0:
                 return ANYTHING
             return ValueRange(-math.sqrt(count), math.sqrt(count), may_be_nan=not sum_of(x, 2 * count).is_finite)
-        case kinds.BatchMatMul(adjoint_x=False, adjoint_y=False):
+        case layers.BatchMatMul(adjoint_x=False, adjoint_y=False):
             count = kind.multiply_accumulates(layer.input_infos, layer.output.info) // layer.output.info.size
             return sum_of(intervals.multiply(x, operands[1]), count)
         case Weighted():

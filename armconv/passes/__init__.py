@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 
 from armconv.graph import Network
-from armconv.lowering.rewriting import rewrite
 from armconv.passes import activations, folding, identities, layout, movement, quantization, spatial, weights
 from armconv.passes.float_notes import note_float_layers
 from armconv.passes.sharing import share_equal_layers
+from armconv.rewrite import rewrite
 
 # What legalization runs beside its own rules, to clear away the reshapes, transposes and casts that it adds.
 NECESSARY_TIDYING = (

@@ -6,98 +6,104 @@ import math
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.graph import Array, DataType, Kind
 from armconv.layers import ActivationFunction as Function
 from armconv.layers import BinaryOperation
 from armconv.layers.convolution import Weighted
 from armconv.lowering import Tensor, arithmetic
-from armconv.lowering.rewriting import Replacement, Site, rule
 from armconv.passes.weights import as_affine
+from armconv.rewrite import MatchContext, Replacement, rule
 
 _MAX_PRELU_DEPTH = 6
 
 
-def _is_float32(site: Site[Kind]) -> bool:
-    return site.info.dtype is DataType.Float32
+def _is_float32(context: MatchContext[Kind]) -> bool:
+    return context.info.dtype is DataType.Float32
 
 
 def _linear_parts(x: Tensor) -> tuple[Tensor, float, float]:
     """The input, slope and shift of an unshared Linear layer; any other tensor is itself with slope 1."""
-    match x.sole_use_of(kinds.Activation):
-        case kinds.Activation(Function.Linear, a, b):
+    match x.single_use_producer(layers.Activation):
+        case layers.Activation(Function.Linear, a, b):
             return x.operands[0], a, b
     return x, 1.0, 0.0
 
 
 def _clamp_bounds(x: Tensor) -> tuple[float, float] | None:
-    clamp = x.sole_use_of(kinds.Activation)
+    clamp = x.single_use_producer(layers.Activation)
     return clamp.bounds if clamp else None
 
 
-def _both_orders(site: Site[Kind]) -> tuple[list[Tensor], list[Tensor]]:
-    return site.inputs, site.inputs[::-1]
+def _both_orders(context: MatchContext[Kind]) -> tuple[list[Tensor], list[Tensor]]:
+    return context.inputs, context.inputs[::-1]
 
 
 def _ends_hard_swish(x: Tensor, divisor: float) -> bool:
     source = _linear_parts(x)[0].kind
     return (
         divisor == 6
-        and isinstance(source, kinds.Activation)
+        and isinstance(source, layers.Activation)
         and (source.function is Function.HardSwish or source.bounds == (0, 6))
     )
 
 
-@rule(kinds.ElementwiseBinary)
-def scalar_operand_as_activation(site: Site[kinds.ElementwiseBinary]) -> Replacement:
-    x, scalar = site.inputs[::-1] if site.x.is_constant else site.inputs
-    if not (_is_float32(site) and scalar.is_constant and scalar.size == 1 and x.shape == site.info.shape):
+@rule(layers.ElementwiseBinary)
+def scalar_operand_as_activation(context: MatchContext[layers.ElementwiseBinary]) -> Replacement:
+    x, scalar = context.inputs[::-1] if context.x.is_constant else context.inputs
+    if not (_is_float32(context) and scalar.is_constant and scalar.size == 1 and x.shape == context.info.shape):
         return None
     number = scalar.item()
     # A clamp is finite on both sides, so it would turn an infinity of x into the largest float.
-    if site.kind.operation is BinaryOperation.Maximum and (number == 0 or _clamp_bounds(x)) and math.isfinite(number):
+    if (
+        context.kind.operation is BinaryOperation.Maximum
+        and (number == 0 or _clamp_bounds(x))
+        and math.isfinite(number)
+    ):
         return arithmetic.clip(x, low=number)
-    if site.kind.operation is BinaryOperation.Minimum and _clamp_bounds(x) and math.isfinite(number):
+    if context.kind.operation is BinaryOperation.Minimum and _clamp_bounds(x) and math.isfinite(number):
         return arithmetic.clip(x, high=number)
     # A rounded reciprocal can put a whole quotient just under its value, where a later Floor would show it.
-    inexact = site.kind.operation is BinaryOperation.Div and abs(math.frexp(number)[0]) != 0.5
-    if (affine := as_affine(site)) is None or (inexact and not _ends_hard_swish(x, number)):
+    inexact = context.kind.operation is BinaryOperation.Div and abs(math.frexp(number)[0]) != 0.5
+    if (affine := as_affine(context)) is None or (inexact and not _ends_hard_swish(x, number)):
         return None
     return arithmetic.linear(x, affine[1].item(), affine[2].item())
 
 
-@rule(kinds.Activation)
-def merge_linears(site: Site[kinds.Activation]) -> Replacement:
+@rule(layers.Activation)
+def merge_linears(context: MatchContext[layers.Activation]) -> Replacement:
     """Not across a shift: adding and then subtracting a large number is how some models round."""
-    x, slope, shift = _linear_parts(site.x)
-    if site.kind.function is not Function.Linear or x is site.x or shift or not _is_float32(site):
+    x, slope, shift = _linear_parts(context.x)
+    if context.kind.function is not Function.Linear or x is context.x or shift or not _is_float32(context):
         return None
-    product = slope * site.kind.a
-    if not all(1e-15 < abs(factor) < 1e15 for factor in (slope, site.kind.a)):
+    product = slope * context.kind.a
+    if not all(1e-15 < abs(factor) < 1e15 for factor in (slope, context.kind.a)):
         return None
-    return arithmetic.linear(x, 1 if math.isclose(product, 1, rel_tol=1e-7) else product, site.kind.b)
+    return arithmetic.linear(x, 1 if math.isclose(product, 1, rel_tol=1e-7) else product, context.kind.b)
 
 
-@rule(kinds.Activation)
-def merge_clamps(site: Site[kinds.Activation]) -> Replacement:
-    outer = site.kind.bounds
-    if outer is None or not _is_float32(site):
+@rule(layers.Activation)
+def merge_clamps(context: MatchContext[layers.Activation]) -> Replacement:
+    outer = context.kind.bounds
+    if outer is None or not _is_float32(context):
         return None
-    if inner := _clamp_bounds(site.x):
-        return arithmetic.clip(site.x.operands[0], *(min(max(bound, outer[0]), outer[1]) for bound in inner))
-    if (minimum := site.x.sole_use_of(kinds.ElementwiseBinary)) and minimum.operation is BinaryOperation.Minimum:
-        x, limit = site.x.operands
-        if limit.is_constant and limit.size == 1 and x.shape == site.info.shape and limit.item() >= outer[0]:
+    if inner := _clamp_bounds(context.x):
+        return arithmetic.clip(context.x.operands[0], *(min(max(bound, outer[0]), outer[1]) for bound in inner))
+    if (
+        minimum := context.x.single_use_producer(layers.ElementwiseBinary)
+    ) and minimum.operation is BinaryOperation.Minimum:
+        x, limit = context.x.operands
+        if limit.is_constant and limit.size == 1 and x.shape == context.info.shape and limit.item() >= outer[0]:
             return arithmetic.clip(x, outer[0], min(limit.item(), outer[1]))
     return None
 
 
-@rule(kinds.ElementwiseBinary)
-def recognise_hard_swish(site: Site[kinds.ElementwiseBinary]) -> Replacement:
+@rule(layers.ElementwiseBinary)
+def recognise_hard_swish(context: MatchContext[layers.ElementwiseBinary]) -> Replacement:
     """x * clip(a x + 3a, 0, 6a) = 6a * hard_swish(x), with any factor on either side."""
-    if site.kind.operation is not BinaryOperation.Mul or not _is_float32(site):
+    if context.kind.operation is not BinaryOperation.Mul or not _is_float32(context):
         return None
-    for left, right in _both_orders(site):
+    for left, right in _both_orders(context):
         (x, left_factor, left_shift), (gate, right_factor, right_shift) = _linear_parts(left), _linear_parts(right)
         if left_shift or right_shift or (bounds := _clamp_bounds(gate)) is None:
             continue
@@ -109,26 +115,26 @@ def recognise_hard_swish(site: Site[kinds.ElementwiseBinary]) -> Replacement:
     return None
 
 
-@rule(kinds.ElementwiseBinary, kinds.Prelu)
-def recognise_leaky_relu(site: Site[Kind]) -> Replacement:
+@rule(layers.ElementwiseBinary, layers.Prelu)
+def recognise_leaky_relu(context: MatchContext[Kind]) -> Replacement:
     """max(x, a x) for a slope up to 1, and a Prelu with one slope."""
-    if not _is_float32(site):
+    if not _is_float32(context):
         return None
-    if isinstance(site.kind, kinds.ElementwiseBinary):
-        for x, scaled in _both_orders(site) if site.kind.operation is BinaryOperation.Maximum else ():
+    if isinstance(context.kind, layers.ElementwiseBinary):
+        for x, scaled in _both_orders(context) if context.kind.operation is BinaryOperation.Maximum else ():
             source, slope, shift = _linear_parts(scaled)
             if source.slot is x.slot and not shift and 0 < slope < 1:
                 return arithmetic.activation(x, Function.LeakyReLu, slope)
         return None
-    x, alpha = site.inputs
-    if alpha.is_constant and x.shape == site.info.shape and alpha.is_filled_with(slope := alpha.value.flat[0]):
+    x, alpha = context.inputs
+    if alpha.is_constant and x.shape == context.info.shape and alpha.is_filled_with(slope := alpha.value.flat[0]):
         return arithmetic.activation(x, Function.LeakyReLu, slope)
     return None
 
 
 def _is_abs_of(tensor: Tensor, x: Tensor) -> bool:
     match tensor.kind:
-        case kinds.Activation(Function.Abs) | kinds.ElementwiseUnary(kinds.UnaryOperation.Abs):
+        case layers.Activation(Function.Abs) | layers.ElementwiseUnary(layers.UnaryOperation.Abs):
             return tensor.operands[0].slot is x.slot
     return False
 
@@ -140,23 +146,23 @@ def _multiple_of_negative_part(tensor: Tensor, x: Tensor, depth: int = _MAX_PREL
     operands = tensor.operands
     factor: Array | float
     match tensor.kind:
-        case kinds.Activation(Function.ReLu):
+        case layers.Activation(Function.ReLu):
             source, slope, shift = _linear_parts(operands[0])
             negated = (
-                isinstance(source.kind, kinds.ElementwiseUnary) and source.kind.operation is kinds.UnaryOperation.Neg
+                isinstance(source.kind, layers.ElementwiseUnary) and source.kind.operation is layers.UnaryOperation.Neg
             )
             source, slope = (source.operands[0], -slope) if negated else (source, slope)
             return slope if source.slot is x.slot and slope < 0 and not shift else None
-        case kinds.Activation(Function.BoundedReLu, 0, lowest) if lowest <= -arithmetic.FLOAT_MAX:
+        case layers.Activation(Function.BoundedReLu, 0, lowest) if lowest <= -arithmetic.FLOAT_MAX:
             return 1.0 if operands[0].slot is x.slot else None
-        case kinds.ElementwiseBinary(BinaryOperation.Minimum):
+        case layers.ElementwiseBinary(BinaryOperation.Minimum):
             found = any(a.slot is x.slot and b.is_filled_with(0) for a, b in (operands, operands[::-1]))
             return 1.0 if found and tensor.shape == x.shape else None
-        case kinds.ElementwiseBinary(BinaryOperation.Sub):
+        case layers.ElementwiseBinary(BinaryOperation.Sub):
             return 2.0 if operands[0].slot is x.slot and _is_abs_of(operands[1], x) else None
-        case kinds.Activation(Function.Linear, slope, 0):
+        case layers.Activation(Function.Linear, slope, 0):
             inner, factor = operands[0], slope
-        case kinds.ElementwiseBinary(BinaryOperation.Mul) if any(operand.is_constant for operand in operands):
+        case layers.ElementwiseBinary(BinaryOperation.Mul) if any(operand.is_constant for operand in operands):
             inner, constant = sorted(operands, key=lambda operand: operand.is_constant)
             factor = constant.value
         case _:
@@ -165,13 +171,13 @@ def _multiple_of_negative_part(tensor: Tensor, x: Tensor, depth: int = _MAX_PREL
     return None if multiple is None else multiple * factor
 
 
-@rule(kinds.ElementwiseBinary)
-def recognise_prelu(site: Site[kinds.ElementwiseBinary]) -> Replacement:
+@rule(layers.ElementwiseBinary)
+def recognise_prelu(context: MatchContext[layers.ElementwiseBinary]) -> Replacement:
     """relu(x) + alpha * min(x, 0), however the second term is written."""
-    adds = site.kind.operation is BinaryOperation.Add
-    if not _is_float32(site) or not (adds or site.kind.operation is BinaryOperation.Sub):
+    adds = context.kind.operation is BinaryOperation.Add
+    if not _is_float32(context) or not (adds or context.kind.operation is BinaryOperation.Sub):
         return None
-    for positive, negative in _both_orders(site)[: 1 + adds]:
+    for positive, negative in _both_orders(context)[: 1 + adds]:
         if _clamp_bounds(positive) == (0, math.inf):
             x = positive.operands[0]
             if (alpha := _multiple_of_negative_part(negative, x)) is not None:
@@ -179,12 +185,14 @@ def recognise_prelu(site: Site[kinds.ElementwiseBinary]) -> Replacement:
     return None
 
 
-@rule(kinds.Activation)
-def activate_before_reshaping(site: Site[kinds.Activation]) -> Replacement:
+@rule(layers.Activation)
+def activate_before_reshaping(context: MatchContext[layers.Activation]) -> Replacement:
     """A backend fuses an activation only into the layer right before it."""
-    if not site.x.sole_use_of(kinds.Reshape) or not (product := site.x.operands[0]).sole_use_of(Weighted):
+    if not context.x.single_use_producer(layers.Reshape) or not (product := context.x.operands[0]).single_use_producer(
+        Weighted
+    ):
         return None
-    return site.rebuild(product).reshape(site.info.shape)
+    return context.rebuild(product).reshape(context.info.shape)
 
 
 RULES = (

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.graph import Kind
-from armconv.lowering.rewriting import Replacement, Site, rule
+from armconv.rewrite import MatchContext, Replacement, rule
 
 
 @rule(Kind)
-def fold_constants(site: Site[Kind]) -> Replacement:
-    if not site.inputs or len(site.layer.outputs) != 1 or not all(x.is_constant for x in site.inputs):
+def fold_constants(context: MatchContext[Kind]) -> Replacement:
+    if not context.inputs or len(context.layer.outputs) != 1 or not all(x.is_constant for x in context.inputs):
         return None
-    if isinstance(site.kind, kinds.Dequantize) and site.x.info.is_scaled:
+    if isinstance(context.kind, layers.Dequantize) and context.x.info.is_scaled:
         return None
-    folded = site.rebuild()
+    folded = context.rebuild()
     return folded if folded.is_constant else None

@@ -4,25 +4,25 @@ from __future__ import annotations
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.graph import DataType, Kind, TensorInfo
 from armconv.layers import ActivationFunction, BinaryOperation
 from armconv.layers.pooling import Pooling
 from armconv.layers.slicing import Slicing
-from armconv.lowering.rewriting import Replacement, Site, rule
+from armconv.rewrite import MatchContext, Replacement, rule
 from armconv.runtime import encode
 
 _NEUTRAL_ELEMENTS = {BinaryOperation.Add: 0, BinaryOperation.Sub: 0, BinaryOperation.Mul: 1, BinaryOperation.Div: 1}
 # With the same tensor info in and out, these can only copy.
 _IDENTITY_IF_UNCHANGED = (
-    kinds.Reshape,
-    kinds.Pad,
-    kinds.Tile,
-    kinds.Cast,
-    kinds.Quantize,
-    kinds.Concat,
-    kinds.Resize,
-    kinds.Reduce,
+    layers.Reshape,
+    layers.Pad,
+    layers.Tile,
+    layers.Cast,
+    layers.Quantize,
+    layers.Concat,
+    layers.Resize,
+    layers.Reduce,
 )
 
 
@@ -36,43 +36,43 @@ def saturation_implies(bounds: tuple[float, float], info: TensorInfo) -> bool:
 
 def _only_copies(kind: Kind, info: TensorInfo) -> bool:
     match kind:
-        case kinds.Activation(ActivationFunction.Linear, a, b):
+        case layers.Activation(ActivationFunction.Linear, a, b):
             return (a, b) == (1, 0)
-        case kinds.Activation():
+        case layers.Activation():
             return kind.bounds is not None and saturation_implies(kind.bounds, info)
-        case kinds.Transpose():
+        case layers.Transpose():
             return kind.axes == tuple(range(info.rank))
         case Slicing():
             return kind.ranges(info.shape) == list(map(range, info.shape))
         case Pooling():
             single = set(kind.size) == set(kind.strides) == {1}
-            return single and kind.algorithm is not kinds.PoolingAlgorithm.L2
+            return single and kind.algorithm is not layers.PoolingAlgorithm.L2
     return isinstance(kind, _IDENTITY_IF_UNCHANGED)
 
 
-@rule(kinds.Activation, kinds.Transpose, Slicing, Pooling, *_IDENTITY_IF_UNCHANGED)
-def drop_identity(site: Site[Kind]) -> Replacement:
-    return site.x if site.x.info == site.info and _only_copies(site.kind, site.info) else None
+@rule(layers.Activation, layers.Transpose, Slicing, Pooling, *_IDENTITY_IF_UNCHANGED)
+def drop_identity(context: MatchContext[Kind]) -> Replacement:
+    return context.x if context.x.info == context.info and _only_copies(context.kind, context.info) else None
 
 
-@rule(kinds.ElementwiseBinary)
-def drop_neutral_operand(site: Site[kinds.ElementwiseBinary]) -> Replacement:
+@rule(layers.ElementwiseBinary)
+def drop_neutral_operand(context: MatchContext[layers.ElementwiseBinary]) -> Replacement:
     """x + 0, x - 0, x * 1, x / 1."""
-    operation = site.kind.operation
+    operation = context.kind.operation
     if operation in _NEUTRAL_ELEMENTS:
         commutes = operation in (BinaryOperation.Add, BinaryOperation.Mul)
-        for x, other in (site.inputs, site.inputs[::-1])[: 1 + commutes]:
-            if x.info == site.info and other.is_filled_with(_NEUTRAL_ELEMENTS[operation]):
+        for x, other in (context.inputs, context.inputs[::-1])[: 1 + commutes]:
+            if x.info == context.info and other.is_filled_with(_NEUTRAL_ELEMENTS[operation]):
                 return x
     return None
 
 
-@rule(kinds.Cast)
-def cancel_inverse_casts(site: Site[kinds.Cast]) -> Replacement:
+@rule(layers.Cast)
+def cancel_inverse_casts(context: MatchContext[layers.Cast]) -> Replacement:
     """Only where the type in between holds every value."""
-    if not isinstance(site.x.kind, kinds.Cast) or (source := site.x.operands[0]).info != site.info:
+    if not isinstance(context.x.kind, layers.Cast) or (source := context.x.operands[0]).info != context.info:
         return None
-    widened = np.can_cast(source.dtype.numpy, site.x.dtype.numpy) or source.dtype is DataType.Boolean
+    widened = np.can_cast(source.dtype.numpy, context.x.dtype.numpy) or source.dtype is DataType.Boolean
     return source if widened else None
 
 

@@ -11,26 +11,26 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.backends.legalize.queries import needs_more_workarounds
 from armconv.graph import Kind, Layer, Network, OutputSlot, Shape
 from armconv.layers.rules import inverse_permutation
-from armconv.lowering import axes, shaping
-from armconv.lowering.rewriting import Replacement, Site, rewrite, rule
+from armconv.lowering import shaping
 from armconv.passes.movement import merge_transposes
 from armconv.passes.sharing import share_equal_layers
+from armconv.rewrite import MatchContext, Replacement, axes, rewrite, rule
 
 _MAX_ROUNDS = 4
 _MAX_CANDIDATES = 4
 
 
 @rule(*axes.WITH_LAYOUT)
-def use_channels_last(site: Site[Kind]) -> Replacement:
-    transposed_back = axes.in_layout(site, channels_first=False)
+def use_channels_last(context: MatchContext[Kind]) -> Replacement:
+    transposed_back = axes.in_layout(context, channels_first=False)
     if transposed_back is None or transposed_back.is_constant:
         return transposed_back
     (in_nhwc,) = transposed_back.layer.producers
-    return None if needs_more_workarounds(in_nhwc, site.layer, site.target) else transposed_back
+    return None if needs_more_workarounds(in_nhwc, context.layer, context.target) else transposed_back
 
 
 def cancel_transposes(network: Network) -> Counter[str]:
@@ -38,19 +38,19 @@ def cancel_transposes(network: Network) -> Counter[str]:
     plan: dict[Layer, Shape] = {}
 
     @rule(Kind)
-    def push_transposes(site: Site[Kind]) -> Replacement:
-        if (order := plan.pop(site.layer, None)) is None:
+    def push_transposes(context: MatchContext[Kind]) -> Replacement:
+        if (order := plan.pop(context.layer, None)) is None:
             return None
-        count = len(axes.data_slots(site.layer))
-        inputs = [x.transpose(order) for x in site.inputs[:count]] + site.inputs[count:]
-        return site.rebuild(*inputs, kind=axes.permuted(site.layer, order)).transpose(inverse_permutation(order))
+        count = len(axes.data_slots(context.layer))
+        inputs = [x.transpose(order) for x in context.inputs[:count]] + context.inputs[count:]
+        return context.rebuild(*inputs, kind=axes.permuted(context.layer, order)).transpose(inverse_permutation(order))
 
     for _ in range(_MAX_ROUNDS):
         plan.update(_plan(network))
         if not plan:
             break
         fired += rewrite(network, (push_transposes, merge_transposes))
-        fired += share_equal_layers(network, kinds.Transpose)
+        fired += share_equal_layers(network, layers.Transpose)
     return fired
 
 
@@ -91,7 +91,7 @@ def _cost(shape: Shape, order: Sequence[int]) -> int:
 
 
 def _axes_of(layer: Layer) -> Shape | None:
-    return layer.kind.axes if isinstance(layer.kind, kinds.Transpose) else None
+    return layer.kind.axes if isinstance(layer.kind, layers.Transpose) else None
 
 
 @dataclasses.dataclass
@@ -148,5 +148,5 @@ class _Edge:
 
 
 def _is_constant(layer: Layer) -> bool:
-    source = layer.producers[0] if isinstance(layer.kind, kinds.Dequantize) else layer
-    return isinstance(source.kind, kinds.Constant)
+    source = layer.producers[0] if isinstance(layer.kind, layers.Dequantize) else layer
+    return isinstance(source.kind, layers.Constant)

@@ -9,18 +9,18 @@ import dataclasses
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.graph import DataType, Kind, Layer, Quantization, TensorInfo
 from armconv.layers.convolution import Weighted
 from armconv.layers.pooling import Pooling
 from armconv.lowering import Tensor, arithmetic, quantized
-from armconv.lowering.rewriting import Replacement, Site, rule
 from armconv.passes.identities import saturation_implies
+from armconv.rewrite import MatchContext, Replacement, rule
 from armconv.runtime import decode, encode
 
 _COMPUTING = (
-    *(Weighted, kinds.BatchMatMul, Pooling, kinds.Resize, kinds.Reduce, kinds.Softmax, kinds.Concat),
-    *(kinds.Activation, kinds.ElementwiseUnary, kinds.ElementwiseBinary, kinds.Prelu, kinds.L2Normalization),
+    *(Weighted, layers.BatchMatMul, Pooling, layers.Resize, layers.Reduce, layers.Softmax, layers.Concat),
+    *(layers.Activation, layers.ElementwiseUnary, layers.ElementwiseBinary, layers.Prelu, layers.L2Normalization),
 )
 _ACTIVATION_TYPES = (DataType.QAsymmU8, DataType.QAsymmS8, DataType.QSymmS16)
 
@@ -31,7 +31,7 @@ def has_quantized_form(kind: Kind) -> bool:
 
 def _stored(x: Tensor) -> Tensor | None:
     """The quantized tensor that x dequantizes."""
-    if isinstance(x.kind, kinds.Dequantize) and (source := x.operands[0]).dtype.is_quantized:
+    if isinstance(x.kind, layers.Dequantize) and (source := x.operands[0]).dtype.is_quantized:
         return source
     return None
 
@@ -45,88 +45,88 @@ def _is_kept_float(layer: Layer) -> bool:
 
 
 def _on_stored_values(kind: Kind, info: TensorInfo) -> Kind:
-    if isinstance(kind, kinds.Pad):
+    if isinstance(kind, layers.Pad):
         return dataclasses.replace(kind, value=float(encode(np.array([kind.value]), info)[0]))
     return kind
 
 
 def _can_store_padding(kind: Kind, info: TensorInfo) -> bool:
-    return not isinstance(kind, kinds.Pad) or decode(encode(np.array([kind.value]), info), info)[0] == np.float32(
+    return not isinstance(kind, layers.Pad) or decode(encode(np.array([kind.value]), info), info)[0] == np.float32(
         kind.value
     )
 
 
 @rule(Kind)
-def sink_dequantize(site: Site[Kind]) -> Replacement:
-    if not site.kind.selects_values and not isinstance(site.kind, kinds.ArgMinMax):
+def sink_dequantize(context: MatchContext[Kind]) -> Replacement:
+    if not context.kind.selects_values and not isinstance(context.kind, layers.ArgMinMax):
         return None
-    stored = _stored(site.x)
-    if stored is None or not _is_activation_type(stored.info) or all(x.is_constant for x in site.inputs):
+    stored = _stored(context.x)
+    if stored is None or not _is_activation_type(stored.info) or all(x.is_constant for x in context.inputs):
         return None
-    if _is_kept_float(site.layer):
+    if _is_kept_float(context.layer):
         return None
-    if isinstance(site.kind, kinds.ArgMinMax):
-        return site.rebuild(stored)
-    if not _can_store_padding(site.kind, stored.info):
+    if isinstance(context.kind, layers.ArgMinMax):
+        return context.rebuild(stored)
+    if not _can_store_padding(context.kind, stored.info):
         return None
-    moved = stored.then(_on_stored_values(site.kind, stored.info), *site.inputs[1:])
-    return moved.then(kinds.Dequantize(), output=site.info)
+    moved = stored.apply(_on_stored_values(context.kind, stored.info), *context.inputs[1:])
+    return moved.apply(layers.Dequantize(), output=context.info)
 
 
-@rule(kinds.Quantize)
-def cancel_dequantize(site: Site[kinds.Quantize]) -> Replacement:
-    stored = _stored(site.x)
+@rule(layers.Quantize)
+def cancel_dequantize(context: MatchContext[layers.Quantize]) -> Replacement:
+    stored = _stored(context.x)
     if stored is None or stored.info.is_per_axis:
         return None
-    return stored if stored.info == site.info else site.rebuild(stored)
+    return stored if stored.info == context.info else context.rebuild(stored)
 
 
-def _float_producer(site: Site[kinds.Quantize]) -> Kind | None:
+def _float_producer(context: MatchContext[layers.Quantize]) -> Kind | None:
     """The kind of the float layer that only this Quantize reads."""
-    fusable = site.x.dtype.is_float and _is_activation_type(site.info) and not _is_kept_float(site.x.layer)
-    return site.x.sole_use_of(Kind) if fusable else None
+    fusable = context.x.dtype.is_float and _is_activation_type(context.info) and not _is_kept_float(context.x.layer)
+    return context.x.single_use_producer(Kind) if fusable else None
 
 
-def _concat_part(site: Site[kinds.Quantize], real: Tensor) -> Tensor:
+def _concat_part(context: MatchContext[layers.Quantize], real: Tensor) -> Tensor:
     """Concat requantizes its inputs itself, if they have its type."""
     stored = _stored(real)
-    return stored if stored and stored.dtype is site.info.dtype and not stored.is_constant else site.rebuild(real)
+    return stored if stored and stored.dtype is context.info.dtype and not stored.is_constant else context.rebuild(real)
 
 
-@rule(kinds.Quantize)
-def raise_quantize(site: Site[kinds.Quantize]) -> Replacement:
-    kind = _float_producer(site)
-    if kind is None or not site.x.operands:
+@rule(layers.Quantize)
+def raise_quantize(context: MatchContext[layers.Quantize]) -> Replacement:
+    kind = _float_producer(context)
+    if kind is None or not context.x.operands:
         return None
-    x, *others = site.absorb(site.x)
-    if isinstance(kind, kinds.Activation) and kind.bounds:
-        if saturation_implies(kind.bounds, site.info):
-            return site.rebuild(x)
-        return None if _stored(x) else site.rebuild(x).then(kind)
-    if isinstance(kind, kinds.Concat):
-        return site.rebuild(*(_concat_part(site, part) for part in (x, *others)), kind=kind)
-    return site.rebuild(x).then(_on_stored_values(kind, site.info), *others) if kind.selects_values else None
+    x, *others = context.absorb(context.x)
+    if isinstance(kind, layers.Activation) and kind.bounds:
+        if saturation_implies(kind.bounds, context.info):
+            return context.rebuild(x)
+        return None if _stored(x) else context.rebuild(x).apply(kind)
+    if isinstance(kind, layers.Concat):
+        return context.rebuild(*(_concat_part(context, part) for part in (x, *others)), kind=kind)
+    return context.rebuild(x).apply(_on_stored_values(kind, context.info), *others) if kind.selects_values else None
 
 
-@rule(kinds.Quantize)
-def fuse_quantized_layer(site: Site[kinds.Quantize]) -> Replacement:
-    kind = _float_producer(site)
+@rule(layers.Quantize)
+def fuse_quantized_layer(context: MatchContext[layers.Quantize]) -> Replacement:
+    kind = _float_producer(context)
     if not isinstance(kind, _COMPUTING):
         return None
-    operands = site.absorb(site.x)
+    operands = context.absorb(context.x)
     x = _stored(operands[0])
-    if x is None or not _is_activation_type(x.info) or x.dtype.numpy.itemsize != site.info.dtype.numpy.itemsize:
+    if x is None or not _is_activation_type(x.info) or x.dtype.numpy.itemsize != context.info.dtype.numpy.itemsize:
         return None
     # A layer has one type; between uint8 and int8 the step is exact, and is taken after it.
-    output = quantized.with_signedness_of(site.info, x.dtype)
+    output = quantized.with_signedness_of(context.info, x.dtype)
     if isinstance(kind, Weighted):
         others = _parameters(kind, x, *operands[1:])
     else:
         others = [operand for real in operands[1:] if (operand := _operand(real, x.dtype))]
     if len(others) != len(operands) - 1:
         return None
-    fused = x.then(kind, *others, output=output)
-    return fused if output == site.info else site.rebuild(fused)
+    fused = x.apply(kind, *others, output=output)
+    return fused if output == context.info else context.rebuild(fused)
 
 
 def _operand(real: Tensor, dtype: DataType) -> Tensor | None:

@@ -8,7 +8,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.graph import Kind, Layer, Network
 
 _SAMPLE = 16
@@ -17,18 +17,18 @@ _SAMPLE = 16
 def share_equal_layers(network: Network, only: type[Kind] = Kind) -> Counter[str]:
     fired: Counter[str] = Counter()
     order = [layer for layer in network.topological_order() if isinstance(layer.kind, only)]
-    samples = {layer: _sample(layer.kind) for layer in order if isinstance(layer.kind, kinds.Constant)}
+    samples = {layer: _sample(layer.kind) for layer in order if isinstance(layer.kind, layers.Constant)}
     alike = Counter(samples.values())
     first: dict[Hashable, Layer] = {}
     for layer in order:
         kind = layer.kind
         key: Hashable
-        if isinstance(kind, kinds.Constant):
+        if isinstance(kind, layers.Constant):
             # Reading all of the weights is left for the few that could be equal.
             if alike[samples[layer]] == 1:
                 continue
             key = (kind.info, hashlib.blake2b(np.ascontiguousarray(kind.value).data).digest())
-        elif isinstance(kind, kinds.Input | kinds.Output | kinds.StandIn):
+        elif isinstance(kind, layers.Input | layers.Output | layers.StandIn):
             continue
         else:
             key = (repr(kind), *(slot.source for slot in layer.inputs), *layer.output_infos)
@@ -38,5 +38,5 @@ def share_equal_layers(network: Network, only: type[Kind] = Kind) -> Counter[str
     return fired
 
 
-def _sample(constant: kinds.Constant) -> Hashable:
+def _sample(constant: layers.Constant) -> Hashable:
     return constant.info, constant.value.flat[:: constant.value.size // _SAMPLE + 1].tobytes()

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.errors import UsageError
 from armconv.graph import InputSlot, Layer, Network, OutputSlot, TensorInfo
 from armconv.quantizer.naming import listed, tensor_name
@@ -22,7 +22,7 @@ class Ranges:
 
 
 def is_clamp(layer: Layer) -> bool:
-    return isinstance(layer.kind, kinds.Activation) and layer.kind.bounds is not None
+    return isinstance(layer.kind, layers.Activation) and layer.kind.bounds is not None
 
 
 def choose_encodings(
@@ -52,7 +52,7 @@ def choose_encodings(
 
 def _passes_scale_on(slot: InputSlot, quantized: Collection[Layer]) -> bool:
     layer = slot.owner
-    shares = layer.kind.selects_values or isinstance(layer.kind, kinds.Resize)
+    shares = layer.kind.selects_values or isinstance(layer.kind, layers.Resize)
     return shares and slot.index == 0 and layer in quantized
 
 
@@ -79,17 +79,19 @@ def _outside_readers(tensor: OutputSlot, quantized: Collection[Layer]) -> list[I
 def _imposed(origin: OutputSlot, quantized: Collection[Layer], scheme: Scheme) -> TensorInfo | None:
     """A table's rows keep its scale, and Arm NN fixes the output range of some functions."""
     kind = origin.owner.kind
-    if isinstance(kind, kinds.Constant):
+    if isinstance(kind, layers.Constant):
         return scheme.constant_info(kind.value)
-    function = kind.function if isinstance(kind, kinds.Activation) else None
-    if origin.owner in quantized and (isinstance(kind, kinds.Softmax) or function is kinds.ActivationFunction.Sigmoid):
+    function = kind.function if isinstance(kind, layers.Activation) else None
+    if origin.owner in quantized and (
+        isinstance(kind, layers.Softmax) or function is layers.ActivationFunction.Sigmoid
+    ):
         return scheme.unit_encoding(signed=False)
-    is_tanh = kind == kinds.Activation(kinds.ActivationFunction.TanH, 1, 1)
+    is_tanh = kind == layers.Activation(layers.ActivationFunction.TanH, 1, 1)
     return scheme.unit_encoding(signed=True) if origin.owner in quantized and is_tanh else None
 
 
 def _of_sole_reader(readers: list[InputSlot], encodings: Mapping[OutputSlot, TensorInfo]) -> TensorInfo | None:
     """A tensor that is only clamped or joined to others is best rounded once, to the result's steps."""
-    if len(readers) == 1 and (is_clamp(layer := readers[0].owner) or isinstance(layer.kind, kinds.Concat)):
+    if len(readers) == 1 and (is_clamp(layer := readers[0].owner) or isinstance(layer.kind, layers.Concat)):
         return encodings.get(layer.output)
     return None

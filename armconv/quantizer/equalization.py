@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.graph import Array, InputSlot, Layer, Network, OutputSlot
 from armconv.layers.convolution import Weighted
 from armconv.quantizer.calibration import Feeds, activations
@@ -44,7 +44,7 @@ def equalize(network: Network, samples: Iterable[Feeds], untouched: Collection[L
 
 
 def _has_constant_parameters(layer: Layer) -> bool:
-    return isinstance(layer.kind, Weighted) and all(isinstance(p.kind, kinds.Constant) for p in layer.producers[1:])
+    return isinstance(layer.kind, Weighted) and all(isinstance(p.kind, layers.Constant) for p in layer.producers[1:])
 
 
 def _link_from(first: Layer) -> _Link | None:
@@ -66,16 +66,16 @@ def _link_from(first: Layer) -> _Link | None:
 
 def _commutes(layer: Layer, axis: int) -> bool:
     kind = layer.kind
-    if isinstance(kind, kinds.Activation):
-        return kind.function in (kinds.ActivationFunction.ReLu, kinds.ActivationFunction.LeakyReLu)
-    if isinstance(kind, kinds.Prelu):
+    if isinstance(kind, layers.Activation):
+        return kind.function in (layers.ActivationFunction.ReLu, layers.ActivationFunction.LeakyReLu)
+    if isinstance(kind, layers.Prelu):
         return layer.output.info.shape == layer.input_infos[0].shape
-    return isinstance(kind, kinds.Pooling2d) and kind.layout.channel_axis == axis
+    return isinstance(kind, layers.Pooling2d) and kind.layout.channel_axis == axis
 
 
 def _can_absorb(layer: Layer, axis: int) -> bool:
     kind = layer.kind
-    if not isinstance(kind, Weighted) or isinstance(kind, kinds.Convolution3d) or not _has_constant_parameters(layer):
+    if not isinstance(kind, Weighted) or isinstance(kind, layers.Convolution3d) or not _has_constant_parameters(layer):
         return False
     return kind.output_channel_axis == axis and layer.input_infos[0].rank == layer.output.info.rank
 
@@ -95,21 +95,21 @@ def _peaks_along(values: Array, axis: int) -> Array:
 
 def _constant(slot: InputSlot) -> Array:
     kind = slot.source.owner.kind
-    assert isinstance(kind, kinds.Constant)
+    assert isinstance(kind, layers.Constant)
     return kind.value
 
 
 def _weights_input_axis(layer: Layer) -> int:
     kind = layer.kind
     assert isinstance(kind, Weighted)
-    if isinstance(kind, kinds.FullyConnected):
+    if isinstance(kind, layers.FullyConnected):
         return 1 - kind.weights_output_axis
-    return 3 if isinstance(kind, kinds.DepthwiseConvolution2d) else kind.output_channel_axis
+    return 3 if isinstance(kind, layers.DepthwiseConvolution2d) else kind.output_channel_axis
 
 
 def _divisors(link: _Link, peaks: Array) -> Array:
     """Half of the unevenness goes, in decades: more fits the samples too closely, and strains the readers' weights."""
-    mixing = [layer for layer in link.readers if not isinstance(layer.kind, kinds.DepthwiseConvolution2d)]
+    mixing = [layer for layer in link.readers if not isinstance(layer.kind, layers.DepthwiseConvolution2d)]
     divisors = np.sqrt(peaks / peaks.max())
     if mixing:
         weights = np.max([_peaks_along(_constant(layer.inputs[1]), _weights_input_axis(layer)) for layer in mixing], 0)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.graph import Array, Kind, Layer, Network
 from armconv.layers import ActivationFunction as Function
 from armconv.layers import BinaryOperation, UnaryOperation
@@ -18,13 +18,13 @@ _SATURATING = (Function.Sigmoid, Function.TanH)
 def constants_of(layer: Layer) -> Iterator[Array]:
     """The float numbers that a layer computes with: its constant inputs, and those in its descriptor."""
     for slot in float_inputs(layer):
-        if isinstance(constant := slot.source.owner.kind, kinds.Constant):
+        if isinstance(constant := slot.source.owner.kind, layers.Constant):
             yield constant.value
     kind = layer.kind
-    if isinstance(kind, kinds.Activation):
+    if isinstance(kind, layers.Activation):
         # A bound far out is no bound, in any type.
         yield from (np.array(number) for number in (kind.a, kind.b) if not kind.bounds or abs(number) < 1)
-    elif isinstance(kind, kinds.Pad):
+    elif isinstance(kind, layers.Pad):
         yield np.array(kind.value)
 
 
@@ -49,9 +49,9 @@ def masks(network: Network, huge: float) -> set[Layer]:
 
 
 def _saturates(kind: Kind) -> bool:
-    if isinstance(kind, kinds.Activation):
+    if isinstance(kind, layers.Activation):
         return kind.function in _SATURATING
-    return isinstance(kind, kinds.Softmax) or _is_unary(kind, UnaryOperation.Exp)
+    return isinstance(kind, layers.Softmax) or _is_unary(kind, UnaryOperation.Exp)
 
 
 def variances(network: Network) -> set[Layer]:
@@ -78,22 +78,22 @@ def whole_numbers(network: Network) -> set[Layer]:
     whole: set[Layer] = set()
     for layer in network.topological_order():
         sources = [slot.source.owner for slot in layer.inputs if is_activation(slot.source)]
-        starts = isinstance(layer.kind, kinds.Cast) and layer.input_infos[0].dtype.is_integer
+        starts = isinstance(layer.kind, layers.Cast) and layer.input_infos[0].dtype.is_integer
         if starts or (sources and whole.issuperset(sources) and not gains_most(layer)):
             whole.add(layer)
     return whole
 
 
 def _is_unary(kind: Kind, *operations: UnaryOperation) -> bool:
-    return isinstance(kind, kinds.ElementwiseUnary) and kind.operation in operations
+    return isinstance(kind, layers.ElementwiseUnary) and kind.operation in operations
 
 
 def _is_binary(kind: Kind, *operations: BinaryOperation) -> bool:
-    return isinstance(kind, kinds.ElementwiseBinary) and kind.operation in operations
+    return isinstance(kind, layers.ElementwiseBinary) and kind.operation in operations
 
 
 def _squares(layer: Layer) -> bool:
-    if isinstance(layer.kind, kinds.Activation):
+    if isinstance(layer.kind, layers.Activation):
         return layer.kind.function is Function.Square
     if _is_binary(layer.kind, BinaryOperation.Mul):
         return layer.inputs[0].source is layer.inputs[1].source
@@ -101,7 +101,7 @@ def _squares(layer: Layer) -> bool:
 
 
 def _takes_root(kind: Kind) -> bool:
-    if isinstance(kind, kinds.Activation):
+    if isinstance(kind, layers.Activation):
         return kind.function is Function.Sqrt
     return _is_unary(kind, UnaryOperation.Sqrt, UnaryOperation.Rsqrt, UnaryOperation.Log)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.errors import UsageError
 from armconv.graph import DataType, InputSlot, Layer, Network, OutputSlot, TensorInfo
 from armconv.layers.recurrent import LstmFamily
@@ -24,19 +24,27 @@ _LARGEST_LIKELY_RESULT = 4096
 _SMALLEST_NORMAL = float(np.finfo(np.float16).smallest_normal)
 # CpuAcc adds up in float16, where a sum stops growing once it is 2,048 times its terms.
 _LONGEST_SUM = 1024
-_SQUARE_INSIDE = (kinds.BatchNormalization, kinds.InstanceNormalization, kinds.L2Normalization, kinds.Normalization)
+_SQUARE_INSIDE = (layers.BatchNormalization, layers.InstanceNormalization, layers.L2Normalization, layers.Normalization)
 # They convert types, turn a rounding error into a jump, or have no float16 form.
 _NEVER_HALVED = (
-    *(kinds.Input, kinds.Output, kinds.Constant, kinds.Cast, kinds.Quantize, kinds.Dequantize, kinds.Reinterpret),
-    *(kinds.Floor, kinds.Comparison, kinds.ArgMinMax, kinds.DetectionPostProcess, LstmFamily),
+    *(
+        layers.Input,
+        layers.Output,
+        layers.Constant,
+        layers.Cast,
+        layers.Quantize,
+        layers.Dequantize,
+        layers.Reinterpret,
+    ),
+    *(layers.Floor, layers.Comparison, layers.ArgMinMax, layers.DetectionPostProcess, LstmFamily),
 )
 
 
 def check_target(target: Target) -> None:
-    if not target.has(kinds.Cast):
+    if not target.has(layers.Cast):
         raise UsageError(
             f"--fp16 needs the Cast layer, which Arm NN {target.release} lacks: pass --target "
-            f"{kinds.Cast.since} or later, or keep float32 and set ReduceFp32ToFp16 in the application"
+            f"{layers.Cast.since} or later, or keep float32 and set ReduceFp32ToFp16 in the application"
         )
 
 
@@ -88,9 +96,9 @@ def _around(tensors: list[OutputSlot]) -> set[Layer]:
 
 def _sums_badly(layer: Layer, peaks: dict[OutputSlot, list[float]]) -> bool:
     kind = layer.kind
-    if isinstance(kind, kinds.Reduce) and kind.operation in (kinds.ReduceOperation.Sum, kinds.ReduceOperation.Mean):
+    if isinstance(kind, layers.Reduce) and kind.operation in (layers.ReduceOperation.Sum, layers.ReduceOperation.Mean):
         terms = layer.input_infos[0].size // layer.output.info.size
-    elif isinstance(kind, kinds.Pooling2d | kinds.Pooling3d) and kind.algorithm is not kinds.PoolingAlgorithm.Max:
+    elif isinstance(kind, layers.Pooling2d | layers.Pooling3d) and kind.algorithm is not layers.PoolingAlgorithm.Max:
         terms = int(np.prod(kind.size))
     else:
         return False
@@ -134,10 +142,10 @@ def _convert(network: Network, slot: InputSlot, converted: dict[OutputSlot, Outp
     tensor, layer = slot.source, slot.source.owner
     if tensor not in converted:
         info = tensor.info.with_type(DataType.Float32 if tensor.info.dtype is DataType.Float16 else DataType.Float16)
-        if isinstance(layer.kind, kinds.Constant):
+        if isinstance(layer.kind, layers.Constant):
             converted[tensor] = network.add_constant(layer.kind.value, info, layer.name)
         else:
             name = network.step_name(layer.name)
-            converted[tensor] = network.add(kinds.Cast(), tensor, name=name, info=info, source=layer.source).output
+            converted[tensor] = network.add(layers.Cast(), tensor, name=name, info=info, source=layer.source).output
     tensor.disconnect(slot)
     converted[tensor].connect(slot)

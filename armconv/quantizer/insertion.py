@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.graph import Array, InputSlot, Layer, Network, OutputSlot, TensorInfo
 from armconv.layers.convolution import Weighted
 from armconv.quantizer.calibration import Calibration
@@ -58,16 +58,16 @@ class _Inserter:
             return
         twin = self._twins[layer]
         stored = twin.outputs[tensor.index]
-        if isinstance(layer.kind, kinds.Input) and layer in quantized:
+        if isinstance(layer.kind, layers.Input) and layer in quantized:
             stored.info = self._plan.encodings[tensor]
         else:
-            stored = self._add(kinds.Quantize(), stored, self._plan.encodings[tensor])
+            stored = self._add(layers.Quantize(), stored, self._plan.encodings[tensor])
             if layer in quantized:
                 # The layer that replaces both takes the name of the later one.
                 twin.name, stored.owner.name = stored.owner.name, twin.name
-        real = self._add(kinds.Dequantize(), stored, tensor.info)
+        real = self._add(layers.Dequantize(), stored, tensor.info)
         for slot in readers:
-            is_bound = isinstance(slot.owner.kind, kinds.Output) and slot.owner in quantized
+            is_bound = isinstance(slot.owner.kind, layers.Output) and slot.owner in quantized
             self._reconnect(slot, stored if is_bound else real)
 
     def _is_rounded_by_clamp(self, tensor: OutputSlot) -> bool:
@@ -75,7 +75,7 @@ class _Inserter:
         both = layer.inputs and layer in plan.quantized and reader in plan.quantized and is_clamp(reader)
         return bool(both and tensor.connection_count == 1 and plan.encodings[tensor] == plan.encodings[reader.output])
 
-    def _add(self, kind: kinds.Quantize | kinds.Dequantize, tensor: OutputSlot, info: TensorInfo) -> OutputSlot:
+    def _add(self, kind: layers.Quantize | layers.Dequantize, tensor: OutputSlot, info: TensorInfo) -> OutputSlot:
         name = self._result.step_name(tensor.owner.name)
         return self._result.add(kind, tensor, name=name, info=info, source=tensor.owner.source).output
 
@@ -88,26 +88,26 @@ class _Inserter:
         constants = {
             slot: kind.value
             for slot in float_inputs(layer)
-            if isinstance(kind := slot.source.owner.kind, kinds.Constant)
+            if isinstance(kind := slot.source.owner.kind, layers.Constant)
         }
         if isinstance(layer.kind, Weighted):
             self._quantize_weights(layer, layer.kind, constants)
         # A constant part of a Concat is quantized with the result.
-        elif not isinstance(layer.kind, kinds.Concat | kinds.Output):
+        elif not isinstance(layer.kind, layers.Concat | layers.Output):
             for slot, values in constants.items():
                 info = self._plan.scheme.constant_info(values)
                 self._store(slot, encode(np.atleast_1d(values), info).reshape(info.shape), info)
 
     def _store(self, slot: InputSlot, stored: Array, info: TensorInfo) -> None:
         constant = self._result.add_constant(stored, info, slot.source.owner.name)
-        self._reconnect(slot, self._add(kinds.Dequantize(), constant, slot.source.info))
+        self._reconnect(slot, self._add(layers.Dequantize(), constant, slot.source.info))
 
     def _quantize_weights(self, layer: Layer, kind: Weighted, constants: Mapping[InputSlot, Array]) -> None:
         plan, (x, weights_slot, *bias_slots) = self._plan, layer.inputs
         weights = constants[weights_slot]
         bias = constants[bias_slots[0]] if bias_slots else np.zeros(1)
         # The accelerated backends take only one scale for Convolution3d.
-        axis = None if isinstance(kind, kinds.Convolution3d) else kind.weights_output_axis
+        axis = None if isinstance(kind, layers.Convolution3d) else kind.weights_output_axis
         scaled_bias = bias.ravel().astype(float) / plan.encodings[x.source].quantization.scale
         info = plan.scheme.weights_info(weights, axis, scaled_bias)
         means, correlations = plan.calibration.means, plan.calibration.correlations

@@ -6,7 +6,7 @@ import difflib
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.errors import UsageError
 from armconv.graph import Layer, Network, names
 
@@ -42,7 +42,7 @@ def _aliases(layer: Layer) -> list[str]:
 def _by_alias(network: Network) -> dict[str, list[Layer]]:
     found: dict[str, list[Layer]] = defaultdict(list)
     for layer in network.topological_order():
-        if not isinstance(layer.kind, kinds.Constant):
+        if not isinstance(layer.kind, layers.Constant):
             for alias in dict.fromkeys(_aliases(layer)):
                 found[alias].append(layer)
     return dict(found)

@@ -6,7 +6,7 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Collection, Hashable
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.graph import DataType, InputSlot, Layer, Network, OutputSlot
 
 _Capacities = dict[Hashable, dict[Hashable, float]]
@@ -14,7 +14,7 @@ _Capacities = dict[Hashable, dict[Hashable, float]]
 
 def is_activation(tensor: OutputSlot) -> bool:
     """Whether it is a Float32 tensor that the network computes or is given."""
-    return tensor.info.dtype is DataType.Float32 and not isinstance(tensor.owner.kind, kinds.Constant)
+    return tensor.info.dtype is DataType.Float32 and not isinstance(tensor.owner.kind, layers.Constant)
 
 
 def float_inputs(layer: Layer) -> list[InputSlot]:
@@ -23,8 +23,8 @@ def float_inputs(layer: Layer) -> list[InputSlot]:
 
 def gains_most(layer: Layer) -> bool:
     """Whether narrowing it is worth conversions: it multiplies matrices, or looks rows up in a table."""
-    if isinstance(layer.kind, kinds.Gather):
-        return isinstance(layer.producers[0].kind, kinds.Constant)
+    if isinstance(layer.kind, layers.Gather):
+        return isinstance(layer.producers[0].kind, layers.Constant)
     return bool(layer.outputs) and layer.kind.multiply_accumulates(layer.input_infos, layer.output.info) > 0
 
 

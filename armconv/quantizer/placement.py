@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.backends.constraints.registry import TYPE_LIMITS
 from armconv.graph import DataType, Layer, Network
 from armconv.layers.convolution import Weighted
@@ -87,6 +87,6 @@ def _reached(order: Iterable[Layer], starts: Iterable[Layer], neighbours: str) -
 
 def _is_curved(layer: Layer) -> bool:
     kind = layer.kind
-    if isinstance(kind, kinds.Activation):
-        return kind.function in (kinds.ActivationFunction.Sigmoid, kinds.ActivationFunction.TanH)
-    return isinstance(kind, kinds.Softmax | kinds.ElementwiseUnary)
+    if isinstance(kind, layers.Activation):
+        return kind.function in (layers.ActivationFunction.Sigmoid, layers.ActivationFunction.TanH)
+    return isinstance(kind, layers.Softmax | layers.ElementwiseUnary)

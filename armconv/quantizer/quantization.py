@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from armconv import layers as kinds
-from armconv import passes
+from armconv import layers, passes
 from armconv.backends.composites import expand_composites
 from armconv.errors import ConversionError, UsageError, require
 from armconv.graph import Layer, Network, OutputSlot
-from armconv.lowering.rewriting import Replacement, Site, rewrite, rule
 from armconv.quantizer import placement
 from armconv.quantizer.calibration import Calibration, Samples, calibrate
 from armconv.quantizer.encodings import Ranges, choose_encodings
@@ -20,6 +18,7 @@ from armconv.quantizer.naming import Names, listed
 from armconv.quantizer.partition import gains_most, is_activation
 from armconv.quantizer.schemes import SCHEMES, Range, Scheme
 from armconv.quantizer.static_ranges import implied_ranges
+from armconv.rewrite import MatchContext, Replacement, rewrite, rule
 from armconv.runtime import decode
 from armconv.targets import Target
 from armconv.verification.budget import check_affordable
@@ -88,8 +87,8 @@ class Quantizer:
         unexplained = dict.fromkeys(filter(placement.computes_floats, self.network.topological_order()))
         result.kept_float.update(layer.name for layer in unexplained if layer not in plan.quantized)
         for reason, kept in {**self._kept, "--min-snr needs them to": set(also_kept)}.items():
-            if layers := [layer for layer in unexplained if layer in kept]:
-                result.note(f"These layers stay float, as {reason}: {listed(layers)}.")
+            if explained := [layer for layer in unexplained if layer in kept]:
+                result.note(f"These layers stay float, as {reason}: {listed(explained)}.")
                 unexplained = dict.fromkeys(layer for layer in unexplained if layer not in kept)
         return result
 
@@ -106,13 +105,13 @@ def _float_network(parsed: Network, target: Target) -> Network:
     """An optimized copy, in which weights that were only stored quantized are float too."""
     network = parsed.copy()
     for layer in network:
-        stored = layer.producers[0].kind if isinstance(layer.kind, kinds.Dequantize) else None
-        if isinstance(stored, kinds.Constant):
+        stored = layer.producers[0].kind if isinstance(layer.kind, layers.Dequantize) else None
+        if isinstance(stored, layers.Constant):
             real = network.add_constant(decode(stored.value, stored.info), layer.output.info, layer.name)
             network.substitute({layer.output: real})
-    computed = [layer for layer in network if layer.inputs and not isinstance(layer.kind, kinds.Dequantize)]
+    computed = [layer for layer in network if layer.inputs and not isinstance(layer.kind, layers.Dequantize)]
     require(
-        not any(isinstance(layer.kind, kinds.Quantize) or _computes_quantized(layer) for layer in computed),
+        not any(isinstance(layer.kind, layers.Quantize) or _computes_quantized(layer) for layer in computed),
         "the model is quantized already; armconv convert takes it as it is",
     )
     passes.optimize(network)
@@ -124,13 +123,13 @@ def _float_network(parsed: Network, target: Target) -> Network:
     return network
 
 
-@rule(kinds.Activation)
-def spell_out_linear(site: Site[kinds.Activation]) -> Replacement:
+@rule(layers.Activation)
+def spell_out_linear(context: MatchContext[layers.Activation]) -> Replacement:
     """Only CpuRef has a quantized Linear, but every backend has the arithmetic."""
-    kind = site.kind
-    if kind.function is not kinds.ActivationFunction.Linear or not is_activation(site.layer.output):
+    kind = context.kind
+    if kind.function is not layers.ActivationFunction.Linear or not is_activation(context.layer.output):
         return None
-    scaled = site.x if kind.a == 1 else site.x * kind.a
+    scaled = context.x if kind.a == 1 else context.x * kind.a
     return scaled + kind.b if kind.b else scaled
 
 

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.graph import Array, Layer, TensorInfo
 
 # Memory and time grow with the square of a layer's weights for one output.
@@ -31,7 +31,7 @@ class Correlations:
     @staticmethod
     def suit(layer: Layer) -> bool:
         kind = layer.kind
-        if not isinstance(kind, kinds.FullyConnected | kinds.Convolution2d | kinds.DepthwiseConvolution2d):
+        if not isinstance(kind, layers.FullyConnected | layers.Convolution2d | layers.DepthwiseConvolution2d):
             return False
         weights, channels_last = layer.input_infos[1], kind.output_channel_axis == layer.output.info.rank - 1
         return channels_last and weights.size // weights.shape[kind.weights_output_axis] <= _MOST_TERMS
@@ -39,10 +39,10 @@ class Correlations:
     def _by_output(self, weights: Array) -> Array:
         """As [groups, outputs of a group, terms]."""
         kind = self._layer.kind
-        if isinstance(kind, kinds.DepthwiseConvolution2d):
+        if isinstance(kind, layers.DepthwiseConvolution2d):
             channels = self._layer.input_infos[0].shape[3]
             return weights.reshape(math.prod(weights.shape[:3]), channels, -1).transpose(1, 2, 0)
-        transposed = isinstance(kind, kinds.FullyConnected) and not kind.transpose_weights
+        transposed = isinstance(kind, layers.FullyConnected) and not kind.transpose_weights
         return weights.T[None] if transposed else weights.reshape(1, len(weights), -1)
 
     def _patches(self, x: Array) -> Array:
@@ -50,13 +50,13 @@ class Correlations:
         kind, places = self._layer.kind, self._layer.output.info.shape[:-1]
         count = min(math.prod(places), _PATCHES_PER_SAMPLE)
         chosen = self._generator.choice(math.prod(places), count, replace=False)
-        if not isinstance(kind, kinds.Convolution2d | kinds.DepthwiseConvolution2d):
+        if not isinstance(kind, layers.Convolution2d | layers.DepthwiseConvolution2d):
             return np.asarray(x.reshape(1, len(x), -1)[:, chosen])
         batch, *corner = np.unravel_index(chosen[:, None], places)
         taps = np.indices(self._layer.input_infos[1].shape[1:3]).reshape(2, -1)
         rows, columns = (corner[axis] * kind.strides[axis] + taps[axis] * kind.dilations[axis] for axis in (0, 1))
         patches: Array = np.pad(x, ((0, 0), *kind.pads, (0, 0)))[batch, rows, columns]
-        is_depthwise = isinstance(kind, kinds.DepthwiseConvolution2d)
+        is_depthwise = isinstance(kind, layers.DepthwiseConvolution2d)
         return np.ascontiguousarray(patches.transpose(2, 0, 1)) if is_depthwise else patches.reshape(1, count, -1)
 
     def add(self, x: Array) -> None:

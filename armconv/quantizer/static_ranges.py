@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.errors import ConversionError, UsageError
 from armconv.files import PathLike, read_file
 from armconv.graph import Layer, Network, OutputSlot
@@ -58,22 +58,22 @@ def implied_ranges(network: Network, given: Mapping[OutputSlot, Range], fixed: b
 
 def _implied(layer: Layer, ranges: Mapping[OutputSlot, Range]) -> Range | None:
     kind = layer.kind
-    if isinstance(kind, kinds.Constant):
+    if isinstance(kind, layers.Constant):
         return float(kind.value.min()), float(kind.value.max())
-    if isinstance(kind, kinds.Softmax):
+    if isinstance(kind, layers.Softmax):
         return 0, 1
-    if isinstance(kind, kinds.Activation):
+    if isinstance(kind, layers.Activation):
         return _of_activation(kind, ranges.get(layer.inputs[0].source))
-    averages = isinstance(kind, kinds.Pooling2d | kinds.Pooling3d | kinds.Resize | kinds.Mean)
-    joins = isinstance(kind, kinds.Concat | kinds.Stack)
+    averages = isinstance(kind, layers.Pooling2d | layers.Pooling3d | layers.Resize | layers.Mean)
+    joins = isinstance(kind, layers.Concat | layers.Stack)
     if not (joins or averages or kind.selects_values):
         return None
     parts = [ranges.get(slot.source) for slot in (layer.inputs if joins else layer.inputs[:1])]
-    ends = [end for part in parts for end in part or ()] + ([kind.value] if isinstance(kind, kinds.Pad) else [])
+    ends = [end for part in parts for end in part or ()] + ([kind.value] if isinstance(kind, layers.Pad) else [])
     return (min(ends), max(ends)) if all(parts) else None
 
 
-def _of_activation(kind: kinds.Activation, source: Range | None) -> Range | None:
+def _of_activation(kind: layers.Activation, source: Range | None) -> Range | None:
     if kind.function is Function.Sigmoid:
         return 0, 1
     if kind.function is Function.TanH:
@@ -88,6 +88,6 @@ def _of_activation(kind: kinds.Activation, source: Range | None) -> Range | None
 
 def _fixed(layer: Layer) -> Range:
     kind = layer.kind
-    if isinstance(kind, kinds.ElementwiseBinary) and kind.operation is kinds.BinaryOperation.Add:
+    if isinstance(kind, layers.ElementwiseBinary) and kind.operation is layers.BinaryOperation.Add:
         return -20, 20
-    return _OF_FUNCTION.get(kind.function, _USUAL) if isinstance(kind, kinds.Activation) else _USUAL
+    return _OF_FUNCTION.get(kind.function, _USUAL) if isinstance(kind, layers.Activation) else _USUAL

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.errors import ConversionError
 from armconv.graph import Layer, Network, OutputSlot
 from armconv.layers.convolution import Convolution
@@ -33,7 +33,7 @@ def estimate(network: Network) -> Cost:
     live = peak = products = values = 0
     unread: dict[OutputSlot, int] = {}
     for layer in network.topological_order():
-        if not layer.outputs or isinstance(layer.kind, kinds.Constant):
+        if not layer.outputs or isinstance(layer.kind, layers.Constant):
             continue
         size, padded = sum(info.size for info in layer.output_infos), _padded_size(layer)
         live += size
@@ -52,7 +52,7 @@ def _padded_size(layer: Layer) -> int:
     kind = layer.kind
     if not isinstance(kind, Convolution | Pooling) or not any(map(any, kind.pads)):
         return 0
-    padded = layer.output.info if isinstance(kind, kinds.TransposeConvolution2d) else layer.input_infos[0]
+    padded = layer.output.info if isinstance(kind, layers.TransposeConvolution2d) else layer.input_infos[0]
     batch, spatial, channels = kind.layout.split(padded)
     return batch * channels * math.prod(size + sum(pads) for size, pads in zip(spatial, kind.pads, strict=True))
 
@@ -60,15 +60,15 @@ def _padded_size(layer: Layer) -> int:
 def _loop_values(layer: Layer) -> int:
     """Work that is neither a matrix product nor in line with the size of a tensor."""
     kind, size = layer.kind, layer.output.info.size
-    if isinstance(kind, kinds.DepthwiseConvolution2d):
+    if isinstance(kind, layers.DepthwiseConvolution2d):
         return kind.multiply_accumulates(layer.input_infos, layer.output.info) // 4
-    if isinstance(kind, kinds.TransposeConvolution2d):
+    if isinstance(kind, layers.TransposeConvolution2d):
         return _VALUES_PER_STEP * math.prod(kind.layout.split(layer.input_infos[1])[1])
     if isinstance(kind, Pooling):
         return size * sum(kind.size) // 4
     if isinstance(kind, LstmFamily):
         return _VALUES_PER_STEP * max(layer.input_infos[0].shape[:-1])
-    if isinstance(kind, kinds.DetectionPostProcess):
+    if isinstance(kind, layers.DetectionPostProcess):
         boxes = layer.input_infos[0].shape[1]
         picks = kind.class_count * min(kind.detections_per_class, boxes) if kind.use_regular_nms else 0
         return (picks + min(kind.max_detections, boxes)) * (boxes + _VALUES_PER_STEP)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.graph import Array, Layer, Network, OutputSlot, Shape, TensorInfo, names
 from armconv.verification.limits import Precision, coarsest
 
@@ -79,10 +79,10 @@ def _named_places(network: Network) -> list[tuple[str, Place]]:
     for layer in network.topological_order():
         if layer.outputs and any(producer in computed for producer in layer.producers):
             computed[layer] = None
-    layers = [layer for layer in computed if len(layer.outputs) == 1 and not isinstance(layer.kind, kinds.Input)]
-    bearers = Counter(layer.name for layer in layers)
+    candidates = [layer for layer in computed if len(layer.outputs) == 1 and not isinstance(layer.kind, layers.Input)]
+    bearers = Counter(layer.name for layer in candidates)
     places = []
-    for layer in layers:
+    for layer in candidates:
         name, axes = names.split_transposed(layer.name)
         if bearers[layer.name] == 1 and (axes is None or sorted(axes) == list(range(layer.output.info.rank))):
             places.append((name, Place(layer, axes)))

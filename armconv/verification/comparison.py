@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.errors import ConversionError
 from armconv.graph import Array, DataType, Network
 from armconv.runtime import Execution, decode
@@ -96,10 +96,10 @@ class Comparison:
         """The source's outputs, the file's, and whether every stretch agrees."""
         reference = self._original.run(self._source_feeds(feeds), self._checkpoints)
         unaided = Execution(self._written, feeds)
-        layers, agreed, actual = iter(unaided), True, {}
+        remaining, agreed, actual = iter(unaided), True, {}
         for step in self._tracer.run(feeds, reference):
             point, place = step.checkpoint, step.checkpoint.written
-            next(layer for layer in layers if layer is place.layer)
+            next(layer for layer in remaining if layer is place.layer)
             values = np.atleast_1d(decode(unaided.values[place.slot], place.info))
             self._layers[point].add(step, values)
             if point.is_output:
@@ -209,7 +209,7 @@ def _failed(results: list[OutputResult]) -> str:
 
 def _is_choice(point: Checkpoint) -> bool:
     """Whether the output jumps when its inputs move a little."""
-    return is_discrete(point.written.info) or isinstance(point.written.slot.owner.kind, kinds.DetectionPostProcess)
+    return is_discrete(point.written.info) or isinstance(point.written.slot.owner.kind, layers.DetectionPostProcess)
 
 
 def _has_quantized_layers(network: Network) -> bool:
@@ -219,5 +219,5 @@ def _has_quantized_layers(network: Network) -> bool:
 
 
 def _has_half_layers(network: Network) -> bool:
-    computing = (layer for layer in network if layer.inputs and not isinstance(layer.kind, kinds.Cast))
+    computing = (layer for layer in network if layer.inputs and not isinstance(layer.kind, layers.Cast))
     return any(info.dtype is DataType.Float16 for layer in computing for info in layer.output_infos)

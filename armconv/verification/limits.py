@@ -9,7 +9,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.graph import Array, DataType, Layer, Network, TensorInfo
 from armconv.layers.convolution import Weighted
 from armconv.layers.recurrent import LstmFamily
@@ -119,16 +119,16 @@ def precision_after_quantizing(layer: Layer) -> Precision:
 def _was_quantized(layer: Layer) -> bool:
     while layer.kind.copies_bytes and layer.inputs:
         layer = layer.producers[0]
-    return isinstance(layer.kind, kinds.Dequantize)
+    return isinstance(layer.kind, layers.Dequantize)
 
 
 def precision_in_framework(layer: Layer) -> Precision:
     """Of a layer as it was parsed. Frameworks compute some in integers that the model does not describe."""
     if DataType.QSymmS16 in _types(layer):
         return Precision.APPROXIMATE
-    if isinstance(layer.kind, Weighted | kinds.BatchMatMul | LstmFamily):
+    if isinstance(layer.kind, Weighted | layers.BatchMatMul | LstmFamily):
         x, *weights = map(_was_quantized, layer.producers)
         rounds_inside = isinstance(layer.kind, LstmFamily) or not x
         if any(weights) and rounds_inside:
             return Precision.APPROXIMATE
-    return Precision.QUANTIZED if isinstance(layer.kind, kinds.Quantize) else float_precision(layer)
+    return Precision.QUANTIZED if isinstance(layer.kind, layers.Quantize) else float_precision(layer)

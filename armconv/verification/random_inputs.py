@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.errors import UsageError
 from armconv.graph import Array, DataType, InputSlot, Layer, Network, TensorInfo
 from armconv.layers import ActivationFunction, BinaryOperation, UnaryOperation
@@ -24,7 +24,7 @@ TAMER_RANGES: tuple[Range, ...] = ((0, 1), (0, 0), (1, 1))
 _FLOATS = (-1.0, 1.0)
 _INTEGERS = (0.0, 9.0)
 _MASK = re.compile("mask", re.IGNORECASE)
-_CONVERSIONS_AND_JOINS = (kinds.Cast, kinds.Dequantize, kinds.Quantize, kinds.Concat, kinds.Stack)
+_CONVERSIONS_AND_JOINS = (layers.Cast, layers.Dequantize, layers.Quantize, layers.Concat, layers.Stack)
 _NEED_POSITIVE = (UnaryOperation.Log, UnaryOperation.Sqrt, UnaryOperation.Rsqrt)
 
 
@@ -116,7 +116,7 @@ def _representable(info: TensorInfo) -> Range:
 
 def _natural_range(layer: Layer, whole: bool) -> Range:
     """A quantized input, or a float one that is quantized at once, says which values it was made for."""
-    quantized = [reader.output.info for reader in layer.consumers if isinstance(reader.kind, kinds.Quantize)]
+    quantized = [reader.output.info for reader in layer.consumers if isinstance(reader.kind, layers.Quantize)]
     for info in (layer.bound_info, *quantized):
         if info.dtype is DataType.QSymmS16:
             # Real values leave most of a 16-bit range empty, and LiteRT's kernels overflow near its ends.
@@ -140,20 +140,20 @@ def _find_domains(network: Network) -> dict[Layer, _Domain]:
 def _required(slot: InputSlot) -> _Domain:
     layer = slot.owner
     match layer.kind, slot.index:
-        case kinds.Gather(axis=axis), 1:
+        case layers.Gather(axis=axis), 1:
             return _Domain(0, layer.input_infos[0].shape[axis] - 1, True)
-        case ((kinds.GatherNd() | kinds.ScatterNd()), 1):
-            indexed = layer.output.info if isinstance(layer.kind, kinds.ScatterNd) else layer.input_infos[0]
+        case ((layers.GatherNd() | layers.ScatterNd()), 1):
+            indexed = layer.output.info if isinstance(layer.kind, layers.ScatterNd) else layer.input_infos[0]
             return _Domain(0, min(indexed.shape[: slot.source.info.shape[-1]]) - 1, True)
-        case kinds.ElementwiseBinary(operation=BinaryOperation.Div | BinaryOperation.FloorDiv), 1:
+        case layers.ElementwiseBinary(operation=BinaryOperation.Div | BinaryOperation.FloorDiv), 1:
             return _Domain(1 if slot.source.info.dtype.is_integer else 0.1)
-        case kinds.Remainder(), 1:
+        case layers.Remainder(), 1:
             return _Domain(0.1)
-        case kinds.MathFunction(operation=kinds.MathOperation.Acosh), 0:
+        case layers.MathFunction(operation=layers.MathOperation.Acosh), 0:
             return _Domain(1)
-        case kinds.ElementwiseUnary(operation=operation), 0 if operation in _NEED_POSITIVE:
+        case layers.ElementwiseUnary(operation=operation), 0 if operation in _NEED_POSITIVE:
             return _Domain(0.01)
-        case kinds.Activation(function=ActivationFunction.Sqrt), 0:
+        case layers.Activation(function=ActivationFunction.Sqrt), 0:
             return _Domain(0.01)
     return _ANY
 
@@ -168,7 +168,7 @@ def _inherited(slot: InputSlot, domain: _Domain) -> _Domain:
     if not domain.whole or not isinstance(kind, Elementwise):
         return _ANY
     other = slot.owner.producers[-1 - slot.index].kind
-    if isinstance(kind, kinds.ElementwiseBinary) and isinstance(other, kinds.Constant):
+    if isinstance(kind, layers.ElementwiseBinary) and isinstance(other, layers.Constant):
         least, most = float(other.value.min()), float(other.value.max())
         if kind.operation is BinaryOperation.Add and domain.high >= most:
             return _Domain(max(domain.low - least, 0), domain.high - most, True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.errors import ConversionError, MismatchError, UsageError
 from armconv.graph import Layer, Network, names
 from armconv.runtime import run
@@ -61,7 +61,7 @@ def check_read_back(original: Network, written: Network, *, float16: bool = Fals
 
 
 def _has_no_kernel(layer: Layer) -> bool:
-    return not layer.kind.has_kernel and not isinstance(layer.kind, kinds.Input | kinds.Output)
+    return not layer.kind.has_kernel and not isinstance(layer.kind, layers.Input | layers.Output)
 
 
 def _has_lasting_name(layer: Layer) -> bool:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Container
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.errors import ConversionError
 from armconv.graph import Array, DataType, Layer, OutputSlot, TensorInfo
 from armconv.runtime import decode, encode, evaluate
@@ -43,7 +43,7 @@ class Stretch:
             layer, ready = pending.pop()
             if ready:
                 self._layers[layer] = None
-            elif (layer in starts and layer is not end.layer) or isinstance(layer.kind, kinds.Input):
+            elif (layer in starts and layer is not end.layer) or isinstance(layer.kind, layers.Input):
                 self._starts[layer.output] = known(layer)
             elif layer not in self._layers:
                 pending += [(layer, True), *((producer, False) for producer in layer.producers)]
@@ -105,7 +105,7 @@ class Stretch:
 def _compute_unrounded(layer: Layer, reals: list[Array]) -> list[Array]:
     """From real values to real values, which saturate but are not rounded to steps."""
     inputs, outputs = layer.input_infos, layer.output_infos
-    if layer.kind.reads_stored_values or isinstance(layer.kind, kinds.Constant | kinds.Pad):
+    if layer.kind.reads_stored_values or isinstance(layer.kind, layers.Constant | layers.Pad):
         stored = [
             encode(np.atleast_1d(real), info).reshape(info.shape) for real, info in zip(reals, inputs, strict=True)
         ]

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.graph import Array, Layer, Network, TensorInfo
 from armconv.runtime import Execution, decode, encode
 from armconv.verification.checkpoints import Checkpoint, Place
@@ -103,7 +103,7 @@ class Tracer:
         execution = Execution(self._network, feeds)
         self._inputs = {layer.name: decode(feeds[layer.name], layer.bound_info) for layer in self._network.inputs}
         for layer in execution:
-            if isinstance(layer.kind, kinds.DetectionPostProcess):
+            if isinstance(layer.kind, layers.DetectionPostProcess):
                 self._settle_ties(layer, layer.kind, execution, reference)
             if point := self._written.get(layer):
                 yield self._visit(point, execution, reference(point))
@@ -159,7 +159,7 @@ class Tracer:
         return np.broadcast_to(Stretch(end, points, known, coarse).leeway(), end.info.shape or (1,))
 
     def _settle_ties(
-        self, layer: Layer, kind: kinds.DetectionPostProcess, execution: Execution, reference: Reference
+        self, layer: Layer, kind: layers.DetectionPostProcess, execution: Execution, reference: Reference
     ) -> None:
         """Take the reference's detections if they are as good as the file's."""
         bound = {point.written.slot: point for point in map(self._written.get, layer.consumers) if point}

@@ -80,7 +80,7 @@ def deconvolve(layer: Layer, x: Tensor, *others: Tensor) -> list[Tensor]:
     shape = [_channels(p, x), p.num_output // p.group, *_kernel(p, x)]
     require(all(other.shape == x.shape for other in others), "its bottoms must have one shape")
     weights, bias = layer.weights_and_bias(shape, p.num_output, p.bias_term)
-    weights = convolution.outputs_first(weights, p.group)
+    weights = convolution.iohw_to_oihw(weights, p.group)
     return [_slide(convolution.convolve_transposed, p, bottom, weights, bias) for bottom in (x, *others)]
 
 
@@ -101,7 +101,7 @@ def inner_product(layer: Layer, x: Tensor) -> Tensor:
     rows = flatten_from(x, x.axis(p.axis))
     shape = [p.num_output, rows.shape[-1]]
     weights, bias = layer.weights_and_bias(shape[::-1] if p.transpose else shape, p.num_output, p.bias_term)
-    return matrices.dense(rows, weights.transpose([1, 0]) if p.transpose else weights, bias)
+    return matrices.fully_connected(rows, weights.transpose([1, 0]) if p.transpose else weights, bias)
 
 
 @converts("Embed")

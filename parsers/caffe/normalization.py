@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.errors import require
 from armconv.graph import DataType
 from armconv.layers import DataLayout, NormalizationChannel, ReduceOperation
@@ -23,7 +23,7 @@ def batch_norm(layer: Layer, x: Tensor) -> Tensor:
     sums, squares, count, *affine = layer.weights(channels, channels, [1], *[channels] * 2 * p.scale_bias)
     # NVIDIA's fork, which has scale_bias, does not divide by the count.
     require(not affine or (p.use_global_stats and count.item() == 1), "scale_bias needs global stats and a count of 1")
-    gamma, beta = affine or (x.like(1.0), x.like(0.0))
+    gamma, beta = affine or (x.constant_like(1.0), x.constant_like(0.0))
     factor = 1 / count.item() if count.item() else 0
     return reduction.batch_norm(columns, 1, sums * factor, squares * factor, gamma, beta, p.eps).reshape(x.shape)
 
@@ -36,7 +36,7 @@ def local_response(layer: Layer, x: Tensor) -> Tensor:
     within = enum_name(p, "norm_region") == "WITHIN_CHANNEL"
     region = NormalizationChannel.Within if within else NormalizationChannel.Across
     alpha, k = p.alpha / p.local_size ** (1 + within), 1.0 if within else p.k
-    return x.then(kinds.Normalization(p.local_size, alpha, p.beta, k, region, layout=DataLayout.NCHW))
+    return x.apply(layers.Normalization(p.local_size, alpha, p.beta, k, region, layout=DataLayout.NCHW))
 
 
 @converts("MVN")
@@ -55,7 +55,7 @@ def normalize(layer: Layer, x: Tensor) -> Tensor:
     """SSD's L2 normalization."""
     p = layer.params.norm_param
     (scale,) = layer.weights([] if p.channel_shared else [x.shape[1]])
-    squares = reduction.total(arithmetic.square(x), range(1, x.rank if p.across_spatial else 2))
+    squares = reduction.reduce_sum(arithmetic.square(x), range(1, x.rank if p.across_spatial else 2))
     return reduction.scale_channels(x * arithmetic.rsqrt(arithmetic.linear(squares, 1, p.eps)), 1, scale, None)
 
 

@@ -28,7 +28,7 @@ def _prepare(layer: Layer, bottoms: Sequence[Tensor], gates: int, states: int, *
     x, static = flatten_from(x, 2), [flatten_from(bottom, 1) for bottom in rest[:static_count]]
     width, state_shape = gates * p.num_output, (x.shape[1], p.num_output)
     weights = layer.weights([width, x.shape[2]], [width], *([width, part.shape[1]] for part in static), *shapes)
-    sums = sum(map(matrices.dense, static, weights[2:]), matrices.dense(x, *weights[:2]))
+    sums = sum(map(matrices.fully_connected, static, weights[2:]), matrices.fully_connected(x, *weights[:2]))
     first = [state.reshape(state_shape) for state in rest[static_count:]]
     if not first:
         layer.builder.note("Recurrent state starts from zero on every run; expose_hidden makes it inputs and outputs.")
@@ -46,7 +46,9 @@ def lstm(layer: Layer, x: Tensor, cont: Tensor, *rest: Tensor) -> list[Tensor]:
     sequence = _prepare(layer, [x, cont, *rest], 4, 2, [4 * size, size])
     (hidden, cell), outputs = sequence.states, []
     for sums, keep in sequence.steps:
-        gates, candidate = shaping.split(sums + matrices.dense(hidden * keep, *sequence.weights), 1, [3 * size, size])
+        gates, candidate = shaping.split(
+            sums + matrices.fully_connected(hidden * keep, *sequence.weights), 1, [3 * size, size]
+        )
         admit, forget, emit = shaping.split(arithmetic.sigmoid(gates), 1, 3)
         cell = forget * keep * cell + admit * arithmetic.tanh(candidate)
         hidden = emit * arithmetic.tanh(cell)
@@ -60,6 +62,6 @@ def rnn(layer: Layer, x: Tensor, cont: Tensor, *rest: Tensor) -> list[Tensor]:
     sequence = _prepare(layer, [x, cont, *rest], 1, 1, [size, size], [size, size], [size])
     (hidden,), (feedback, *to_output), history = sequence.states, sequence.weights, []
     for sums, keep in sequence.steps:
-        hidden = arithmetic.tanh(sums + matrices.dense(hidden * keep, feedback))
+        hidden = arithmetic.tanh(sums + matrices.fully_connected(hidden * keep, feedback))
         history.append(hidden)
-    return _tops(layer, arithmetic.tanh(matrices.dense(shaping.stack(history, 0), *to_output)), hidden)
+    return _tops(layer, arithmetic.tanh(matrices.fully_connected(shaping.stack(history, 0), *to_output)), hidden)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.errors import require
 from armconv.graph import DataType, Shape
 from armconv.layers import DataLayout, ResizeMethod
@@ -107,7 +107,7 @@ def upsample(layer: Layer, x: Tensor, mask: Tensor | None = None) -> Tensor:
     scale = layer.params.upsample_param.scale
     require(mask is None, "SegNet's unpooling by a mask is not supported")
     require(scale >= 1 and scale.is_integer(), "it needs an upsample_param with a whole scale")
-    return x.then(kinds.Resize(tuple(size * int(scale) for size in x.shape[2:]), layout=DataLayout.NCHW))
+    return x.apply(layers.Resize(tuple(size * int(scale) for size in x.shape[2:]), layout=DataLayout.NCHW))
 
 
 @converts("Interp")
@@ -122,7 +122,7 @@ def interp(layer: Layer, x: Tensor, reference: Tensor | None = None) -> Tensor:
     )
     sizes = {*stated, *([reference.shape[2:]] if reference else [])}
     require(len(sizes) == 1, "it needs just one size: from factors, from height and width, or from a second bottom")
-    return x.then(kinds.Resize(sizes.pop(), ResizeMethod.Bilinear, align_corners=True, layout=DataLayout.NCHW))
+    return x.apply(layers.Resize(sizes.pop(), ResizeMethod.Bilinear, align_corners=True, layout=DataLayout.NCHW))
 
 
 def _zoomed(p: Any, size: int) -> int:

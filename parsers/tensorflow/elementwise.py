@@ -49,7 +49,7 @@ _BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "Add": Tensor.__add__,
     "AddV2": Tensor.__add__,
     "Div": Tensor.__truediv__,
-    "DivNoNan": lambda a, b: logic.select(logic.compare(b, ComparisonOperation.Equal, 0), a.like(0), a / b),
+    "DivNoNan": lambda a, b: logic.select(logic.compare(b, ComparisonOperation.Equal, 0), a.constant_like(0), a / b),
     "FloorDiv": arithmetic.floor_divide,
     "FloorMod": arithmetic.floor_mod,
     "LogicalAnd": logic.logical_and,
@@ -137,7 +137,7 @@ def cast(op: Op, x: Tensor) -> Tensor:
 
 @converts("FakeQuantWithMinMaxArgs")
 def fake_quantize_by_attributes(op: Op, x: Tensor) -> Tensor:
-    return fake_quantize(op, x, x.like(op.get("min", -6.0)), x.like(op.get("max", 6.0)))
+    return fake_quantize(op, x, x.constant_like(op.get("min", -6.0)), x.constant_like(op.get("max", 6.0)))
 
 
 @converts("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
@@ -154,7 +154,7 @@ def fake_quantize(op: Op, x: Tensor, minimum: Tensor, maximum: Tensor) -> Tensor
     require(np.isfinite([scale, inverse]).all(), "its range is too wide or too narrow for float32")
     zero = np.clip(np.floor(-low / scale + np.float32(0.5)), 0, steps)
     bounded = arithmetic.minimum(arithmetic.maximum(x, -zero * scale), (steps - zero) * scale)
-    return arithmetic.floor(bounded * inverse + 0.5) * x.like(scale)
+    return arithmetic.floor(bounded * inverse + 0.5) * x.constant_like(scale)
 
 
 @converts_any_type("Dequantize")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.errors import require
 from armconv.graph import Shape
 from armconv.kernels import Pads
@@ -93,15 +93,17 @@ def pool(op: Op, x: Tensor, window: Tensor | None = None, steps: Tensor | None =
 def resize(op: Op, x: Tensor, size: Tensor) -> Tensor:
     """Bilinear gives floats from any type."""
     method = ResizeMethod[op.type.removeprefix("Resize")]
-    kind = kinds.Resize(tuple(size.ints()), method, op.get("align_corners", False), op.get("half_pixel_centers", False))
-    resized = arithmetic.to_float(x).then(kind)
+    kind = layers.Resize(
+        tuple(size.ints()), method, op.get("align_corners", False), op.get("half_pixel_centers", False)
+    )
+    resized = arithmetic.to_float(x).apply(kind)
     return resized if method is ResizeMethod.Bilinear else arithmetic.cast(resized, x.dtype)
 
 
 @converts_any_type("DepthToSpace", "SpaceToDepth")
 def trade_depth(op: Op, x: Tensor) -> Tensor:
-    kind = kinds.DepthToSpace if op.type == "DepthToSpace" else kinds.SpaceToDepth
-    return x.then(kind(op.get("block_size"), convolution.layout_of(4, op.channels_first())))
+    kind = layers.DepthToSpace if op.type == "DepthToSpace" else layers.SpaceToDepth
+    return x.apply(kind(op.get("block_size"), convolution.layout_of(4, op.channels_first())))
 
 
 def _blocks(x: Tensor, block: Tensor, margins: Tensor) -> tuple[Shape, Pads]:
@@ -121,7 +123,7 @@ def _has_layer(sizes: Shape, margins: Pads) -> bool:
 def space_to_batch(_: Op, x: Tensor, block: Tensor, paddings: Tensor) -> Tensor:
     sizes, pads = _blocks(x, block, paddings)
     if _has_layer(sizes, pads):
-        return x.then(kinds.SpaceToBatchNd(sizes[:2], pads[:2]))
+        return x.apply(layers.SpaceToBatchNd(sizes[:2], pads[:2]))
     x = shaping.pad(x, [(0, 0), *pads])
     for axis, size in reversed(list(enumerate(sizes, 1))):
         cells = x.reshape([*x.shape[:axis], -1, size, *x.shape[axis + 1 :]]).move_axis(axis + 1, 0)
@@ -133,7 +135,7 @@ def space_to_batch(_: Op, x: Tensor, block: Tensor, paddings: Tensor) -> Tensor:
 def batch_to_space(_: Op, x: Tensor, block: Tensor, margins: Tensor) -> Tensor:
     sizes, crops = _blocks(x, block, margins)
     if _has_layer(sizes, crops):
-        return x.then(kinds.BatchToSpaceNd(sizes[:2], crops[:2]))
+        return x.apply(layers.BatchToSpaceNd(sizes[:2], crops[:2]))
     for axis, size in enumerate(sizes, 1):
         cells = x.reshape([size, -1, *x.shape[1:]]).move_axis(0, axis + 1)
         x = cells.reshape([*cells.shape[:axis], -1, *cells.shape[axis + 2 :]])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.layers import ArgMinMaxFunction, ReduceOperation
 from armconv.lowering import Tensor, indexing, matrices, reduction
 from armconv.parsers.tensorflow.op import Op, converts, data_type
@@ -21,7 +21,7 @@ _REDUCTIONS = {
 @converts(*_REDUCTIONS)
 def reduce(op: Op, x: Tensor, axes: Tensor) -> Tensor:
     if op.type == "Mean" and x.dtype.is_integer:
-        total = reduction.total(x, axes.ints(), op.get("keep_dims", False))
+        total = reduction.reduce_sum(x, axes.ints(), op.get("keep_dims", False))
         return total / (x.size // total.size)
     return reduction.reduce(x, _REDUCTIONS[op.type], axes.ints(), op.get("keep_dims", False))
 
@@ -50,7 +50,7 @@ def softmax(op: Op, x: Tensor) -> Tensor:
 @converts("LRN")
 def local_response(op: Op, x: Tensor) -> Tensor:
     size = 2 * op.get("depth_radius", 5) + 1
-    return x.then(kinds.Normalization(size, op.get("alpha", 1.0), op.get("beta", 0.5), op.get("bias", 1.0)))
+    return x.apply(layers.Normalization(size, op.get("alpha", 1.0), op.get("beta", 0.5), op.get("bias", 1.0)))
 
 
 @converts("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
@@ -65,7 +65,7 @@ def batch_norm(op: Op, x: Tensor, gamma: Tensor, beta: Tensor, mean: Tensor, var
 
 @converts("BatchNormWithGlobalNormalization")
 def first_batch_norm(op: Op, x: Tensor, mean: Tensor, variance: Tensor, beta: Tensor, gamma: Tensor) -> Tensor:
-    scale = gamma if op.get("scale_after_normalization") else x.like(1)
+    scale = gamma if op.get("scale_after_normalization") else x.constant_like(1)
     return reduction.batch_norm(x, -1, mean, variance, scale, beta, op.get("variance_epsilon"))
 
 

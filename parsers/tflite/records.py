@@ -12,7 +12,7 @@ from flatbuffers.number_types import Uint32Flags
 
 from armconv.errors import ConversionError, require
 from armconv.graph import Array, DataType, Quantization, Shape, TensorInfo
-from armconv.lowering.tensor import MAX_RANK, check_size
+from armconv.lowering.tensor import MAX_MODEL_RANK, check_size
 from armconv.parsers.source import Declared
 from armconv.parsers.tflite.storage import STORAGE, densify, unpack, vector
 
@@ -84,7 +84,7 @@ class TensorRecord:
     @cached_property
     def shape(self) -> Shape:
         sizes = vector(self._table.ShapeAsNumpy())
-        require(sizes.size <= MAX_RANK, f"{self} has {sizes.size} axes, and the limit is {MAX_RANK}")
+        require(sizes.size <= MAX_MODEL_RANK, f"{self} has {sizes.size} axes, and the limit is {MAX_MODEL_RANK}")
         return tuple(sizes.tolist())
 
     @cached_property

@@ -10,7 +10,7 @@ import tflite
 
 from armconv.errors import require
 from armconv.graph import Array, Shape
-from armconv.lowering.tensor import MAX_RANK, check_size
+from armconv.lowering.tensor import MAX_MODEL_RANK, check_size
 
 _PLAIN = "FLOAT16 FLOAT32 FLOAT64 COMPLEX64 INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32"
 STORAGE = {name: name.lower() for name in _PLAIN.split()} | {
@@ -50,7 +50,9 @@ def densify(values: Array, shape: Shape, sparsity: Any) -> Array:
     check_size(shape, max(values.itemsize, 4))
     order, blocked = vector(sparsity.TraversalOrderAsNumpy()), vector(sparsity.BlockMapAsNumpy())
     count = len(shape) + blocked.size
-    require(count <= 2 * MAX_RANK and sparsity.DimMetadataLength() == count, "a sparse tensor's levels do not fit it")
+    require(
+        count <= 2 * MAX_MODEL_RANK and sparsity.DimMetadataLength() == count, "a sparse tensor's levels do not fit it"
+    )
     require(np.array_equal(np.sort(order), range(count)), "a sparse tensor's traversal order is no permutation")
     levels = {int(axis): sparsity.DimMetadata(level) for level, axis in enumerate(order)}
     sizes, strides = list(shape), [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]

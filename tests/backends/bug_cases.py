@@ -45,7 +45,7 @@ def place(kind, *inputs, output=None):
 
 
 def conv(x, size=3, **fields):
-    return x.then(layers.Convolution2d(**fields), weights(x, 3, size, size, x.shape[-1]))
+    return x.apply(layers.Convolution2d(**fields), weights(x, 3, size, size, x.shape[-1]))
 
 
 def stored(x, shape, dtype, quantization):
@@ -54,7 +54,7 @@ def stored(x, shape, dtype, quantization):
 
 def per_axis_dense(x):
     matrix = stored(x, (4, 8), DataType.QAsymmS8, Quantization([0.001, 0.002, 0.003, 0.004], axis=0))
-    return x.then(layers.FullyConnected(transpose_weights=True), matrix)
+    return x.apply(layers.FullyConnected(transpose_weights=True), matrix)
 
 
 def rescaled_bias(x):
@@ -62,7 +62,7 @@ def rescaled_bias(x):
         stored(x, (8, 4), DataType.QAsymmS8, Quantization(0.002)),
         stored(x, (4,), DataType.Signed32, Quantization(0.05)),
     )
-    return x.then(layers.FullyConnected(bias_enabled=True), matrix, bias)
+    return x.apply(layers.FullyConnected(bias_enabled=True), matrix, bias)
 
 
 def shared_batch_norm(x):
@@ -70,8 +70,8 @@ def shared_batch_norm(x):
         weights(x, 4, 1, 1, 4),
         [x.builder.constant(np.full(4, value)) for value in (0.1, 2.0, 0.3, 3.0)],
     )
-    first, second = (source.then(layers.Convolution2d(), kernel) for source in (x, arithmetic.tanh(x)))
-    return first.then(layers.BatchNormalization(), *statistics), second
+    first, second = (source.apply(layers.Convolution2d(), kernel) for source in (x, arithmetic.tanh(x)))
+    return first.apply(layers.BatchNormalization(), *statistics), second
 
 
 def shared_permuted_constant(x):
@@ -81,7 +81,7 @@ def shared_permuted_constant(x):
 
 def override_after_reshape(x):
     flags = logic.compare(x, layers.ComparisonOperation.Greater, 0).reshape([-1])
-    stored = flags.then(layers.Reinterpret(TensorInfo(flags.shape, DataType.QAsymmU8, Quantization(0.5))))
+    stored = flags.apply(layers.Reinterpret(TensorInfo(flags.shape, DataType.QAsymmU8, Quantization(0.5))))
     # True is 1 on CpuRef, and 255 on the other backends.
     return arithmetic.clip(arithmetic.dequantize(stored), 0, 0.5)
 
@@ -115,23 +115,23 @@ def detection(boxes, scores):
 
 def both_layouts(x):
     kernel = weights(x, 1, 3, 3, 5)
-    spread = x.then(layers.TransposeConvolution2d(strides=(2, 2)), weights(x, 2, 3, 3, 4))
-    return spread, x.then(layers.DepthwiseConvolution2d(layout=DataLayout.NCHW), kernel)
+    spread = x.apply(layers.TransposeConvolution2d(strides=(2, 2)), weights(x, 2, 3, 3, 4))
+    return spread, x.apply(layers.DepthwiseConvolution2d(layout=DataLayout.NCHW), kernel)
 
 
 def wide_pad_before_convolution(x):
     padded = shaping.pad(x, [(0, 0), (0, 5), (0, 0), (0, 0)])
-    return padded.then(layers.Convolution2d(), weights(x, 3, 3, 3, 17))
+    return padded.apply(layers.Convolution2d(), weights(x, 3, 3, 3, 17))
 
 
 def shared_depthwise_weights(x):
     kernel = weights(x, 1, 3, 3, 5)
     kind = layers.DepthwiseConvolution2d(layout=DataLayout.NCHW)
-    return x.then(kind, kernel), arithmetic.tanh(x).then(kind, kernel)
+    return x.apply(kind, kernel), arithmetic.tanh(x).apply(kind, kernel)
 
 
 def rescaled_relu(x):
-    return (x + x).then(layers.Activation(ActivationFunction.ReLu), output=int8((), 0.025, -128))
+    return (x + x).apply(layers.Activation(ActivationFunction.ReLu), output=int8((), 0.025, -128))
 
 
 def residual_with_two_readers(x, y):
@@ -141,7 +141,7 @@ def residual_with_two_readers(x, y):
 
 def scatter_twice(x, updates):
     indices = x.builder.constant(np.int32([[1], [3], [1]]))
-    return x.then(layers.ScatterNd(layers.ScatterNdFunction.Add), indices, updates)
+    return x.apply(layers.ScatterNd(layers.ScatterNdFunction.Add), indices, updates)
 
 
 def strided_concats(x, y):
@@ -152,22 +152,22 @@ def strided_concats(x, y):
 
 
 def clamp_beyond_input_range(x):
-    return x.then(layers.Activation(ActivationFunction.BoundedReLu, 0.25, 0.2), output=int8((), 0.002, 0))
+    return x.apply(layers.Activation(ActivationFunction.BoundedReLu, 0.25, 0.2), output=int8((), 0.002, 0))
 
 
 def counting_average(x, kind=layers.Pooling2d, **fields):
     window = (3,) * (x.rank - 2)
-    return x.then(kind(PoolingAlgorithm.Average, window, padding_method=layers.PaddingMethod.IgnoreValue, **fields))
+    return x.apply(kind(PoolingAlgorithm.Average, window, padding_method=layers.PaddingMethod.IgnoreValue, **fields))
 
 
 def arithmetic_on_stored_values(x):
-    stored = x.then(layers.Reinterpret(TensorInfo(x.shape, DataType.QAsymmS8)))
+    stored = x.apply(layers.Reinterpret(TensorInfo(x.shape, DataType.QAsymmS8)))
     return arithmetic.cast(stored, DataType.Float32)
 
 
 def widely_cropped_in_nchw(x):
     kind = layers.TransposeConvolution2d(strides=(2, 2), pads=((2, 0), (2, 0)), layout=DataLayout.NCHW)
-    return x.then(kind, weights(x, 2, 5, 3, 1))
+    return x.apply(kind, weights(x, 2, 5, 3, 1))
 
 
 def whole(x):
@@ -185,13 +185,13 @@ CASES = {
     "reshape_of_later_output": Case(reshape_of_requantized_view, (int8(IMAGE),)),
     "per_axis_fully_connected": Case(per_axis_dense, (int8((3, 8)),), ACCELERATED),
     "bias_scale": Case(rescaled_bias, (int8((3, 8)),), ACCELERATED),
-    "softmax_range": Case(lambda x: x.then(layers.Softmax(), output=x.info), (UINT8,)),
+    "softmax_range": Case(lambda x: x.apply(layers.Softmax(), output=x.info), (UINT8,)),
     "dequantized_constant": Case(
         lambda x: x + arithmetic.dequantize(stored(x, IMAGE, UINT8.dtype, UINT8.quantization))
     ),
-    "mirror_pad_folded": Case(lambda x: conv(x.then(layers.Pad(SPATIAL_PADS, mode=PaddingMode.Reflect)))),
+    "mirror_pad_folded": Case(lambda x: conv(x.apply(layers.Pad(SPATIAL_PADS, mode=PaddingMode.Reflect)))),
     "wide_pad_folded": Case(
-        lambda x: shaping.pad(x, [(0, 0), (3, 0), (3, 0), (0, 0)], -99).then(
+        lambda x: shaping.pad(x, [(0, 0), (3, 0), (3, 0), (0, 0)], -99).apply(
             layers.Pooling2d(PoolingAlgorithm.Max, (2, 2))
         ),
         (int8(IMAGE),),
@@ -205,11 +205,13 @@ CASES = {
         lambda boxes, scores: arithmetic.tanh(detection(boxes, scores)[2]), ((1, 6, 4), (1, 6, 3))
     ),
     "unread_input": Case(lambda x, _: arithmetic.tanh(x), (IMAGE, IMAGE)),
-    "normalization_within": Case(lambda x: x.then(layers.Normalization(3, channel=layers.NormalizationChannel.Within))),
-    "normalization_scale": Case(lambda x: x.then(layers.Normalization(3), output=int8((), 0.01)), (int8(IMAGE),)),
+    "normalization_within": Case(
+        lambda x: x.apply(layers.Normalization(3, channel=layers.NormalizationChannel.Within))
+    ),
+    "normalization_scale": Case(lambda x: x.apply(layers.Normalization(3), output=int8((), 0.01)), (int8(IMAGE),)),
     # LocalContrast has no defined result to differ from.
     "local_contrast": only_read(
-        lambda x: x.then(layers.Normalization(3, method=layers.NormalizationMethod.LocalContrast)),
+        lambda x: x.apply(layers.Normalization(3, method=layers.NormalizationMethod.LocalContrast)),
         "CpuRef",
         "23.08",
         refused=True,
@@ -224,7 +226,7 @@ CASES = {
     "overridden_slot": Case(arithmetic_on_stored_values, (int8(IMAGE),), (GPUACC,)),
     "bounds_on_input_grid": Case(clamp_beyond_input_range, (int8(IMAGE, 0.001, 0),), (GPUACC,)),
     "pad_before_pointwise": Case(lambda x: conv(shaping.pad(x, SPATIAL_PADS), 1), shows_on=(CPUACC,)),
-    "squared_matrix": Case(lambda x: x.then(layers.BatchMatMul(transpose_y=True), x), shows_on=(CPUACC,)),
+    "squared_matrix": Case(lambda x: x.apply(layers.BatchMatMul(transpose_y=True), x), shows_on=(CPUACC,)),
     "q_lstm": Case(
         lambda: drawn(recurrent_cases.q_lstm, DataType.QAsymmS8, layers.QLstm, "projection"),
         None,
@@ -248,15 +250,15 @@ CASES = {
         (CPUACC.with_fallback,),
     ),
     "two_layouts": Case(lambda x: both_layouts(arithmetic.tanh(x)), shows_on=(CPUACC,)),
-    "gather_nd": Case(lambda x: x.then(layers.GatherNd(), whole(x)), ((5, 6, 4),), ACCELERATED),
+    "gather_nd": Case(lambda x: x.apply(layers.GatherNd(), whole(x)), ((5, 6, 4),), ACCELERATED),
     "negative_index": Case(
-        lambda x: x.then(layers.Gather(1), x.builder.constant(np.int32([-1, 0]))), shows_on=ACCELERATED
+        lambda x: x.apply(layers.Gather(1), x.builder.constant(np.int32([-1, 0]))), shows_on=ACCELERATED
     ),
     "floor_saturates": Case(lambda x: arithmetic.floor(x * 1e10), shows_on=(CPUACC,)),
-    "reduction_axes": Case(lambda x: x.then(layers.Reduce(layers.ReduceOperation.Sum, (2, 0))), shows_on=ACCELERATED),
-    "partial_means": Case(lambda x: x.then(layers.Mean((1, 2)), output=int8((), 0.01)), (int8(IMAGE),), (CPUACC,)),
+    "reduction_axes": Case(lambda x: x.apply(layers.Reduce(layers.ReduceOperation.Sum, (2, 0))), shows_on=ACCELERATED),
+    "partial_means": Case(lambda x: x.apply(layers.Mean((1, 2)), output=int8((), 0.01)), (int8(IMAGE),), (CPUACC,)),
     "signed_softmax": Case(
-        lambda x: x.then(layers.Softmax(), output=int8((), 1 / 256, -128)), (int8((40, 16), 0.02),), (CPUACC,)
+        lambda x: x.apply(layers.Softmax(), output=int8((), 1 / 256, -128)), (int8((40, 16), 0.02),), (CPUACC,)
     ),
     # The Compute Library under test is 24.11, which is free of it.
     "integer_division": only_read(lambda x: x / np.array([-4, 4, 3, -3]), "CpuAcc", "23.08", (INTEGERS,)),
@@ -265,12 +267,12 @@ CASES = {
         shows_on=(CPUACC,),
     ),
     "cast_rounding": Case(
-        lambda x: (x * 9).then(layers.Cast(), output=TensorInfo((), DataType.QAsymmS8)), shows_on=ACCELERATED
+        lambda x: (x * 9).apply(layers.Cast(), output=TensorInfo((), DataType.QAsymmS8)), shows_on=ACCELERATED
     ),
     "any_pad_folded": Case(lambda x: conv(shaping.pad(x, SPATIAL_PADS, 1)), shows_on=(OLD_CPUREF,)),
-    "softmax_axis": Case(lambda x: x.then(layers.Softmax(1)), shows_on=(OLD_CPUREF,)),
+    "softmax_axis": Case(lambda x: x.apply(layers.Softmax(1)), shows_on=(OLD_CPUREF,)),
     "gather_axis": Case(
-        lambda x: x.then(layers.Gather(1), x.builder.constant(np.int32([3, 0]))), shows_on=(OLD_CPUREF,)
+        lambda x: x.apply(layers.Gather(1), x.builder.constant(np.int32([3, 0]))), shows_on=(OLD_CPUREF,)
     ),
     "fill_value": Case(
         lambda x: x + place(layers.Fill(IMAGE, 3), x.builder.constant(np.int32(IMAGE))), shows_on=(OLD_CPUREF,)
@@ -279,7 +281,7 @@ CASES = {
     "wide_pad_before_convolution": Case(wide_pad_before_convolution, ((1, 12, 4, 17),), (CPUACC,)),
     "shared_depthwise_weights": Case(shared_depthwise_weights, shows_on=ACCELERATED),
     "activation_fused_across_scales": only_read(rescaled_relu, "CpuAcc", "20.11", (int8(IMAGE),)),
-    "ignored_crops": only_read(lambda x: x.then(layers.BatchToSpaceNd((2, 1), ((1, 2), (0, 1)))), "CpuAcc", "23.02"),
+    "ignored_crops": only_read(lambda x: x.apply(layers.BatchToSpaceNd((2, 1), ((1, 2), (0, 1)))), "CpuAcc", "23.02"),
     "merged_clamp": only_read(lambda x: arithmetic.clip(x, -3, 5), "CpuRef", "24.05", (INTEGERS,)),
     "fused_add_mul_add": only_read(residual_with_two_readers, "CpuAcc", "23.11", (IMAGE, IMAGE)),
     "floored_cast": only_read(lambda x: arithmetic.cast(x * 5, DataType.Signed32), "CpuRef", "24.08"),
@@ -293,12 +295,12 @@ CASES = {
 # Configurations of one layer that GpuAcc accepts and gets wrong, and that the drawn ones seldom hit.
 GPU_LAYERS = {
     "rescaling Concat": Case(
-        lambda *parts: parts[0].then(layers.Concat(1), parts[1]), (int8((2, 3, 4), 0.01), int8((2, 3, 4), 0.02))
+        lambda *parts: parts[0].apply(layers.Concat(1), parts[1]), (int8((2, 3, 4), 0.01), int8((2, 3, 4), 0.02))
     ),
     "float16 L2Normalization": Case(
-        lambda x: x.then(layers.L2Normalization(eps=4)), (TensorInfo(IMAGE, DataType.Float16),)
+        lambda x: x.apply(layers.L2Normalization(eps=4)), (TensorInfo(IMAGE, DataType.Float16),)
     ),
-    "Pad of 5 axes": Case(lambda x: x.then(layers.Pad(((1, 0),) * 5)), ((2, 2, 3, 2, 3),)),
+    "Pad of 5 axes": Case(lambda x: x.apply(layers.Pad(((1, 0),) * 5)), ((2, 2, 3, 2, 3),)),
     "widely cropped TransposeConvolution2d": Case(widely_cropped_in_nchw),
     "quantized average that counts padding": Case(
         lambda x: counting_average(x, pads=((1, 1), (1, 1))), (int8(IMAGE, offset=60),)

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from armconv import layers as kinds
+from armconv import layers
 from tests.cli.small_models import invoke, invoke_json
 from tests.onnx.models import floats, node
 from tests.verification.sources import (
@@ -36,8 +36,8 @@ def test_a_good_file_passes_and_says_against_what(pair):
     [
         (lambda network: change_weight(network, "conv1", 0.01), "conv1"),
         (lambda network: change_weight(network, "conv2"), "conv2"),
-        (lambda network: change_attribute(network, "act1", kinds.Activation, a=0.1), "act1"),
-        (lambda network: change_attribute(network, "conv1", kinds.Convolution2d, pads=((0, 2), (1, 1))), "conv1"),
+        (lambda network: change_attribute(network, "act1", layers.Activation, a=0.1), "act1"),
+        (lambda network: change_attribute(network, "conv1", layers.Convolution2d, pads=((0, 2), (1, 1))), "conv1"),
         (swap_outputs, "right"),
     ],
 )
@@ -74,7 +74,7 @@ def test_a_missing_framework_names_its_package(pair, monkeypatch):
 def test_reports_keep_names_as_text(tmp_path):
     name = '<script>"&\x01'
     source = save_onnx(tmp_path, [node("LeakyRelu", "x", [name])], {"x": floats(1, 9)})
-    file = plant(converted(source), change_attribute, name, kinds.Activation, a=0.5)
+    file = plant(converted(source), change_attribute, name, layers.Activation, a=0.5)
     assert invoke("verify", source, file, "--report", tmp_path / "r.html", "--junit", tmp_path / "r.xml").exit_code == 1
     page = (tmp_path / "r.html").read_text()
     assert all(part in page for part in ("<svg", "Mismatch", "&lt;script&gt;"))

@@ -35,10 +35,10 @@ def test_convolution(cpuref, tmp_path, count, groups, transposed):
     arguments, attributes = geometry(count, 2)
 
     def lower(x):
-        kernel = x.like(weights)
-        kernel = convolution.outputs_first(kernel, groups) if transposed else kernel
+        kernel = x.constant_like(weights)
+        kernel = convolution.iohw_to_oihw(kernel, groups) if transposed else kernel
         function = convolution.convolve_transposed if transposed else convolution.convolve
-        return function(x, kernel.move_axis(1, -1), x.like(bias), **arguments)
+        return function(x, kernel.move_axis(1, -1), x.constant_like(bias), **arguments)
 
     compare(
         cpuref, tmp_path, lower, "ConvTranspose" if transposed else "Conv", x, weights, bias, group=groups, **attributes

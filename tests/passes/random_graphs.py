@@ -26,7 +26,11 @@ class Growth:
 
     def constant(self, x, shape, scale=1.0):
         values = self.random.standard_normal(shape) * scale
-        return self.through_int8(x.like(values), np.abs(values).max() / 120, 0) if self.quantized else x.like(values)
+        return (
+            self.through_int8(x.constant_like(values), np.abs(values).max() / 120, 0)
+            if self.quantized
+            else x.constant_like(values)
+        )
 
     def through_int8(self, x, scale, offset):
         return arithmetic.dequantize(arithmetic.quantize(x, DataType.QAsymmS8, Quantization(scale, offset)))
@@ -46,7 +50,7 @@ class Growth:
         kernel = (size,) * (x.rank - 2)
         shape = (outputs, inputs, *kernel) if first else (outputs, *kernel, inputs)
         filters = self.constant(x, shape, math.prod(shape[1:]) ** -0.5)
-        bias = self.pick(None, x.like(self.random.standard_normal(outputs)))
+        bias = self.pick(None, x.constant_like(self.random.standard_normal(outputs)))
         geometry = {"pads": [(size // 2, size // 2)] * len(kernel), "strides": [self.pick(1, 1, 2)] * len(kernel)}
         function = self.pick(convolution.convolve, convolution.convolve, convolution.convolve_transposed)
         return function(x, filters, bias, channels_first=first, **geometry)
@@ -60,7 +64,7 @@ class Growth:
 
     def grow_dense(self, x):
         x = self.pick(x, x.reshape([x.shape[0], -1]))
-        return matrices.dense(x, self.constant(x, (4, x.shape[-1]), x.shape[-1] ** -0.5))
+        return matrices.fully_connected(x, self.constant(x, (4, x.shape[-1]), x.shape[-1] ** -0.5))
 
     def grow_matmul(self, x):
         return matrices.matmul(x, self.partner(x).move_axis(-1, -2)) / x.shape[-1] if x.rank > 2 else None

@@ -10,7 +10,7 @@ import armconv
 from armconv import DataType, Quantization, TensorInfo, layers, passes
 from armconv.layers import DataLayout, PoolingAlgorithm
 from armconv.lowering import arithmetic, convolution, matrices, pooling, shaping
-from armconv.lowering.rewriting import Rule
+from armconv.rewrite import RewriteRule
 from tests.support.comparing import assert_all_close
 from tests.support.networks import build, feeds_for, int8, kinds_in, noise, to_int8, weights
 
@@ -52,7 +52,7 @@ def also_output(function, of):
 
 def batch_norm(x):
     statistics = [x.builder.constant(np.abs(noise(4, seed=seed)) + 0.5) for seed in range(4)]
-    return x.then(layers.BatchNormalization(), *statistics)
+    return x.apply(layers.BatchNormalization(), *statistics)
 
 
 def shuffle(x, axes=(0, 1, 2, 4, 3)):
@@ -60,12 +60,12 @@ def shuffle(x, axes=(0, 1, 2, 4, 3)):
 
 
 def dilated(x, between=lambda x: x):
-    phases = x.then(layers.SpaceToBatchNd((2, 2), ((2, 2), (2, 2))))
-    return between(conv(phases)).then(layers.BatchToSpaceNd((2, 2)))
+    phases = x.apply(layers.SpaceToBatchNd((2, 2), ((2, 2), (2, 2))))
+    return between(conv(phases)).apply(layers.BatchToSpaceNd((2, 2)))
 
 
 def depth_to_space(x, crops=((0, 0), (0, 0))):
-    return x.transpose([3, 1, 2, 0]).then(layers.BatchToSpaceNd((2, 2), crops))
+    return x.transpose([3, 1, 2, 0]).apply(layers.BatchToSpaceNd((2, 2), crops))
 
 
 def unfolded_constant(x):
@@ -73,7 +73,7 @@ def unfolded_constant(x):
 
 
 def flatten_and_dense(x):
-    return matrices.dense(x.reshape([1, -1]), weights(x, 3, x.size))
+    return matrices.fully_connected(x.reshape([1, -1]), weights(x, 3, x.size))
 
 
 def max_pool(x):
@@ -217,7 +217,7 @@ CASES = {
 
 def test_every_rewrite_has_a_case():
     modules = [module for module in vars(passes).values() if getattr(module, "__package__", "") == passes.__name__]
-    rules = {value.name for module in modules for value in vars(module).values() if isinstance(value, Rule)}
+    rules = {value.name for module in modules for value in vars(module).values() if isinstance(value, RewriteRule)}
     assert len(rules) > 25
     assert rules <= CASES.keys()
 

@@ -28,7 +28,7 @@ def convolve(numbers, x, size, function=convolution.convolve, depthwise=False, c
     inputs = 1 if depthwise else channels
     shape = [channels, inputs, *kernel] if channels_first else [channels, *kernel, inputs]
     filters = numbers.weights(shape, np.prod(shape[1:]) ** -0.5)
-    bias = x.like(numbers.random.uniform(-1, 1, channels))
+    bias = x.constant_like(numbers.random.uniform(-1, 1, channels))
     return function(x, filters, bias, pads=[(size // 2, size // 2)] * len(kernel), channels_first=channels_first)
 
 
@@ -37,8 +37,8 @@ def on_volume(step):
 
 
 def batch_normalization(numbers, x):
-    statistics = [x.like(numbers.random.uniform(0.8, 1.2, x.shape[-1])) for _ in range(4)]
-    return x.then(layers.BatchNormalization(), *statistics)
+    statistics = [x.constant_like(numbers.random.uniform(0.8, 1.2, x.shape[-1])) for _ in range(4)]
+    return x.apply(layers.BatchNormalization(), *statistics)
 
 
 def is_above(numbers, x):
@@ -50,8 +50,8 @@ def sequence_lstm(numbers, x):
     width = x.shape[-1]
     sequence = x.reshape([x.shape[0], -1, width])
     shapes = [(width, width) if "_to_" in name else (width,) for name in kind.parameter_names]
-    parameters = [x.like(numbers.random.uniform(-0.5, 0.5, shape)) for shape in shapes]
-    states = [x.like(np.zeros((x.shape[0], width))) for _ in range(2)]
+    parameters = [x.constant_like(numbers.random.uniform(-0.5, 0.5, shape)) for shape in shapes]
+    states = [x.constant_like(np.zeros((x.shape[0], width))) for _ in range(2)]
     return x.builder.add_multiple(kind, sequence, *states, *parameters)[2].reshape(x.shape)
 
 
@@ -97,17 +97,19 @@ STEPS = {
     "MaxPooling": on_image(lambda numbers, x: pooling.pool(x, PoolingAlgorithm.Max, [3, 3], pads=SAME)),
     "AveragePooling": on_image(lambda numbers, x: pooling.pool(x, PoolingAlgorithm.Average, [3, 3], pads=SAME)),
     "Pooling3d": on_volume(lambda numbers, x: pooling.pool(x, PoolingAlgorithm.Max, [3] * 3, pads=[(1, 1)] * 3)),
-    "FullyConnected": lambda numbers, x: matrices.dense(x, numbers.weights([x.shape[-1]] * 2, x.shape[-1] ** -0.5)),
+    "FullyConnected": lambda numbers, x: matrices.fully_connected(
+        x, numbers.weights([x.shape[-1]] * 2, x.shape[-1] ** -0.5)
+    ),
     "BatchMatMul": lambda numbers, x: matrices.matmul(
         x, numbers.input([*x.shape[:-2], x.shape[-1], x.shape[-1]], gain=1 / x.shape[-1])
     ),
     "Softmax": lambda numbers, x: reduction.softmax(x),
     "LogSoftmax": lambda numbers, x: reduction.log_softmax(x),
-    "L2Normalization": on_image(lambda numbers, x: x.then(layers.L2Normalization(eps=1))),
+    "L2Normalization": on_image(lambda numbers, x: x.apply(layers.L2Normalization(eps=1))),
     "InstanceNormalization": on_image(
-        lambda numbers, x: x.then(layers.InstanceNormalization(eps=1, layout=DataLayout.NCHW))
+        lambda numbers, x: x.apply(layers.InstanceNormalization(eps=1, layout=DataLayout.NCHW))
     ),
-    "Normalization": on_image(lambda numbers, x: x.then(layers.Normalization(3, alpha=0.1))),
+    "Normalization": on_image(lambda numbers, x: x.apply(layers.Normalization(3, alpha=0.1))),
     "BatchNormalization": on_image(batch_normalization),
     "Reduce": lambda numbers, x: reduction.reduce(x, ReduceOperation.Max, [-1], keep_dims=True),
     "Mean": lambda numbers, x: reduction.mean(x, range(1, max(x.rank - 1, 2))),
@@ -119,18 +121,18 @@ STEPS = {
     "ConcatChannels": lambda numbers, x: shaping.concat([numbers.input(x.shape), x], -1),
     "Slice": lambda numbers, x: shaping.along(x, -1, slice(-3, None)),
     "StridedSlice": lambda numbers, x: shaping.flip(x, [-1]),
-    "Gather": lambda numbers, x: x.then(
+    "Gather": lambda numbers, x: x.apply(
         layers.Gather(x.rank - 1), x.builder.constant(np.int32([0, x.shape[-1] - 1, 0]))
     ),
     "Tile": lambda numbers, x: shaping.tile(x, replace_at((1,) * x.rank, x.rank - 1, 2)),
     "Resize": on_image(
-        lambda numbers, x: x.then(layers.Resize((x.shape[1], 2 * x.shape[2]), layers.ResizeMethod.Bilinear))
+        lambda numbers, x: x.apply(layers.Resize((x.shape[1], 2 * x.shape[2]), layers.ResizeMethod.Bilinear))
     ),
-    "DepthToSpace": on_image(lambda numbers, x: repeated_to(x, 3, 4).then(layers.DepthToSpace(2))),
-    "SpaceToDepth": on_image(lambda numbers, x: padded_to_even(x).then(layers.SpaceToDepth(2))),
-    "SpaceToBatchNd": on_image(lambda numbers, x: padded_to_even(x).then(layers.SpaceToBatchNd((1, 2)))),
-    "BatchToSpaceNd": on_image(lambda numbers, x: repeated_to(x, 0, 2).then(layers.BatchToSpaceNd((1, 2)))),
-    "ChannelShuffle": on_image(lambda numbers, x: repeated_to(x, 3, 4).then(layers.ChannelShuffle(2, 3))),
+    "DepthToSpace": on_image(lambda numbers, x: repeated_to(x, 3, 4).apply(layers.DepthToSpace(2))),
+    "SpaceToDepth": on_image(lambda numbers, x: padded_to_even(x).apply(layers.SpaceToDepth(2))),
+    "SpaceToBatchNd": on_image(lambda numbers, x: padded_to_even(x).apply(layers.SpaceToBatchNd((1, 2)))),
+    "BatchToSpaceNd": on_image(lambda numbers, x: repeated_to(x, 0, 2).apply(layers.BatchToSpaceNd((1, 2)))),
+    "ChannelShuffle": on_image(lambda numbers, x: repeated_to(x, 3, 4).apply(layers.ChannelShuffle(2, 3))),
     "SequenceLstm": sequence_lstm,
     # CpuAcc leaves these casts to CpuRef, so that copies between the backends come round them.
     "Fallback": lambda numbers, x: arithmetic.to_float(arithmetic.cast(x, DataType.Float16)),

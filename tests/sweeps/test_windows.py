@@ -72,7 +72,7 @@ def convolved(numbers, family, geometry, outputs, per_axis, has_bias, has_relu):
     inputs = 1 if family == "depthwise" else geometry.channels
     shape = geometry.shape(outputs, geometry.kernel, inputs)
     filters = numbers.weights(shape, math.prod(shape[1:]) ** -0.5, 0 if per_axis else None)
-    bias = x.like(numbers.random.uniform(-1, 1, outputs)) if has_bias else None
+    bias = x.constant_like(numbers.random.uniform(-1, 1, outputs)) if has_bias else None
     pads = geometry.pads
     if geometry.has_pad_layer:
         x = shaping.pad(x, geometry.shape((0, 0), pads, (0, 0)))

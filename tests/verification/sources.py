@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 
 import armconv
-from armconv import layers as kinds
+from armconv import layers
 from armconv.graph import names
 from tests.onnx.models import floats, make_model, node
 from tests.support.networks import write_as_is
@@ -42,10 +42,10 @@ def layer_of(network, tensor, kind):
 
 
 def change_weight(network, tensor, amount=0.5):
-    weights = layer_of(network, tensor, kinds.Convolution2d).producers[1]
+    weights = layer_of(network, tensor, layers.Convolution2d).producers[1]
     values = weights.kind.value.copy()
     values.flat[3] += amount if values.dtype == np.float32 else -np.sign(values.flat[3]) * 100
-    weights.kind = kinds.Constant(values, weights.kind.info)
+    weights.kind = layers.Constant(values, weights.kind.info)
 
 
 def change_attribute(network, tensor, kind, **changes):

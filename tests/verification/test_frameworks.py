@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import armconv
-from armconv import layers as kinds
+from armconv import layers
 from armconv.verification import references
 from tests.caffe import models as caffe
 from tests.onnx.models import floats, integers, node
@@ -65,8 +65,8 @@ def test_a_fault_of_the_parser_is_named_and_leaves_no_file(tmp_path, monkeypatch
     place = Builder.place
 
     def misread(builder, kind, *inputs, **details):
-        if isinstance(kind, kinds.Activation) and kind.function is kinds.ActivationFunction.LeakyReLu:
-            kind = kinds.Activation(kind.function, 0.25)
+        if isinstance(kind, layers.Activation) and kind.function is layers.ActivationFunction.LeakyReLu:
+            kind = layers.Activation(kind.function, 0.25)
         return place(builder, kind, *inputs, **details)
 
     monkeypatch.setattr(Builder, "place", misread)

@@ -6,15 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import armconv
-from armconv import ConversionError, DataType, MismatchError, Network, TensorInfo
-from armconv import layers as kinds
+from armconv import ConversionError, DataType, MismatchError, Network, TensorInfo, layers
 from armconv.kernels.detection import decode_boxes
 from armconv.lowering import arithmetic
 from armconv.verification.detections import differ_only_by_ties
 from armconv.verification.readback import check_read_back
 from tests.support.networks import build, int8, noise, to_int8
 
-ARGMAX = kinds.ArgMinMax(kinds.ArgMinMaxFunction.Max)
+ARGMAX = layers.ArgMinMax(layers.ArgMinMaxFunction.Max)
 IDS = TensorInfo([64], DataType.Signed32)
 
 
@@ -27,7 +26,7 @@ def chain(depth, size=4, faulty=None, factor=1.0001):
     network = Network()
     x = network.add_input("x", TensorInfo([size]))
     for position in range(depth):
-        kind = kinds.Activation(kinds.ActivationFunction.Linear, factor + 0.01 * (position == faulty), 0.0)
+        kind = layers.Activation(layers.ActivationFunction.Linear, factor + 0.01 * (position == faulty), 0.0)
         x = network.add(kind, x, name=f"t{position}").output
     network.add_output("y", x)
     return network
@@ -42,7 +41,8 @@ def test_a_small_fault_is_named_wherever_it_is(position):
 def test_a_fault_behind_a_saturated_output_is_found():
     def network(factor):
         return build(
-            lambda x: (named(x * factor, "scaled") + 1000).then(kinds.Activation(kinds.ActivationFunction.Sigmoid)), [8]
+            lambda x: (named(x * factor, "scaled") + 1000).apply(layers.Activation(layers.ActivationFunction.Sigmoid)),
+            [8],
         )
 
     with pytest.raises(MismatchError, match="'scaled'"):
@@ -50,15 +50,15 @@ def test_a_fault_behind_a_saturated_output_is_found():
 
 
 def test_a_missing_upper_bound_is_found():
-    bounded = kinds.Activation(kinds.ActivationFunction.BoundedReLu, 6.0, 0.0)
-    relu = kinds.Activation(kinds.ActivationFunction.ReLu)
+    bounded = layers.Activation(layers.ActivationFunction.BoundedReLu, 6.0, 0.0)
+    relu = layers.Activation(layers.ActivationFunction.ReLu)
     with pytest.raises(MismatchError, match="should be 6"):
-        check_read_back(build(lambda x: x.then(bounded), [64]), build(lambda x: x.then(relu), [64]))
+        check_read_back(build(lambda x: x.apply(bounded), [64]), build(lambda x: x.apply(relu), [64]))
 
 
 def test_nan_on_one_side_is_a_fault_and_on_both_is_none():
     def logarithm(x):
-        return (x - 0.5).then(kinds.ElementwiseUnary(kinds.UnaryOperation.Log))
+        return (x - 0.5).apply(layers.ElementwiseUnary(layers.UnaryOperation.Log))
 
     assert check_read_back(build(logarithm, [64]), build(lambda x: logarithm(x) / 3 * 3, [64])).samples == 2
     with pytest.raises(MismatchError, match="is nan"):
@@ -78,9 +78,9 @@ def nearly_ones(x, exact):
 @pytest.mark.parametrize(
     "decide",
     [
-        lambda x: x.then(ARGMAX),
-        lambda x: (x * 2).then(kinds.Floor()),
-        lambda x: x.combine(kinds.Comparison(kinds.ComparisonOperation.GreaterOrEqual), 1.5),
+        lambda x: x.apply(ARGMAX),
+        lambda x: (x * 2).apply(layers.Floor()),
+        lambda x: x.combine(layers.Comparison(layers.ComparisonOperation.GreaterOrEqual), 1.5),
     ],
     ids=["ArgMax", "Floor", "comparison"],
 )
@@ -95,9 +95,9 @@ def test_ties_are_no_fault(decide, quick_engine, tmp_path):
 
 
 def test_the_wrong_extreme_is_no_tie():
-    argmin = kinds.ArgMinMax(kinds.ArgMinMaxFunction.Min)
+    argmin = layers.ArgMinMax(layers.ArgMinMaxFunction.Min)
     with pytest.raises(MismatchError):
-        check_read_back(build(lambda x: x.then(ARGMAX), [4, 16]), build(lambda x: x.then(argmin), [4, 16]))
+        check_read_back(build(lambda x: x.apply(ARGMAX), [4, 16]), build(lambda x: x.apply(argmin), [4, 16]))
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -112,7 +112,7 @@ def test_steps_of_rounding_do_not_add_up():
             for position in range(12):
                 real = arithmetic.dequantize(x)
                 x = named(
-                    to_int8(real.then(kinds.ElementwiseUnary(kinds.UnaryOperation.Sin)) * 5 + nudge), f"q{position}"
+                    to_int8(real.apply(layers.ElementwiseUnary(layers.UnaryOperation.Sin)) * 5 + nudge), f"q{position}"
                 )
             return x
 
@@ -134,12 +134,12 @@ def test_float16_is_allowed_only_when_asked_for():
 
 @pytest.mark.parametrize("index", [lambda i: i, lambda i: i + 2, lambda i: i * i * i, lambda i: 2 / i])
 def test_random_integers_stay_valid_indices(index):
-    network = build(lambda i: i.builder.constant(noise(3, 2)).then(kinds.Gather(), index(i)), IDS)
+    network = build(lambda i: i.builder.constant(noise(3, 2)).apply(layers.Gather(), index(i)), IDS)
     assert check_read_back(network, network.copy()).samples == 1
 
 
 def test_an_index_that_is_never_valid_is_refused():
-    network = build(lambda i: i.builder.constant(noise(3, 2)).then(kinds.Gather(), i * 0 + 7), IDS)
+    network = build(lambda i: i.builder.constant(noise(3, 2)).apply(layers.Gather(), i * 0 + 7), IDS)
     with pytest.raises(ConversionError, match=r"outside an axis(.|\n)*--no-check"):
         check_read_back(network, network.copy())
 
@@ -148,9 +148,9 @@ def test_an_index_that_is_never_valid_is_refused():
     ("function", "shape", "what"),
     [
         (lambda x: x + 1, [400_000_000], "MiB"),
-        (lambda x: x.then(kinds.BatchMatMul(), x), [8000, 8000], "multiply-accumulates"),
+        (lambda x: x.apply(layers.BatchMatMul(), x), [8000, 8000], "multiply-accumulates"),
         (
-            lambda x: x.then(kinds.Pooling2d(kinds.PoolingAlgorithm.Max, (1, 1), (10**6,) * 2, ((0, 10**6),) * 2)),
+            lambda x: x.apply(layers.Pooling2d(layers.PoolingAlgorithm.Max, (1, 1), (10**6,) * 2, ((0, 10**6),) * 2)),
             [1, 2, 2, 1],
             "MiB",
         ),
@@ -173,7 +173,7 @@ def test_memory_does_not_grow_with_depth():
 
 
 def test_only_equally_good_detections_may_trade_places():
-    kind = kinds.DetectionPostProcess(class_count=1, max_detections=3)
+    kind = layers.DetectionPostProcess(class_count=1, max_detections=3)
     anchors = np.array([[0, 0, 1, 1], [5, 5, 1, 1], [9, 9, 1, 1]], np.float32)
     inputs = np.zeros((1, 3, 4), np.float32), np.array([[[0, 0.9], [0, 0.9], [0, 0.4]]], np.float32), anchors
     ours = kind.compute(*inputs)

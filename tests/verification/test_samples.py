@@ -5,8 +5,7 @@ import onnx
 import pytest
 from PIL import Image
 
-from armconv import DataType, TensorInfo, UsageError
-from armconv import layers as kinds
+from armconv import DataType, TensorInfo, UsageError, layers
 from armconv.verification.metrics import measure
 from armconv.verification.samples import SampleOptions, load_samples
 from tests.support.networks import build, int8, noise
@@ -26,8 +25,8 @@ def test_random_samples_repeat_and_differ_by_seed_and_number():
 
 def test_random_inputs_suit_their_use():
     def network(ids, divisor, mask, x, q):
-        root = x.then(kinds.ElementwiseUnary(kinds.UnaryOperation.Sqrt))
-        return [ids.builder.constant(noise(50, 2)).then(kinds.Gather(), ids + 10), mask / divisor, root, q]
+        root = x.apply(layers.ElementwiseUnary(layers.UnaryOperation.Sqrt))
+        return [ids.builder.constant(noise(50, 2)).apply(layers.Gather(), ids + 10), mask / divisor, root, q]
 
     integers = TensorInfo([4000], DataType.Signed32)
     network = build(network, integers, integers, integers, [4000], int8([4000]))

@@ -7,7 +7,7 @@ from collections import Counter
 from armconv.backends.composites import functions, selection, sums
 from armconv.graph import Network
 from armconv.layers.composites import Composite
-from armconv.lowering.rewriting import rewrite
+from armconv.rewrite import rewrite
 from armconv.targets import Target
 
 RULES = (

@@ -5,7 +5,7 @@ Only finite inputs count here. What happens to a NaN or an infinity that is fed 
 
 from __future__ import annotations
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.graph import Layer, Network
 from armconv.layers import BinaryOperation, MathOperation, UnaryOperation
 from armconv.lowering.idioms import WHOLE_FLOATS, tested_for_nan
@@ -39,28 +39,28 @@ def _difference(layer: Layer, target: Target) -> str | None:
         return None
     on_cpu_acc = any(platform.backend == "CpuAcc" for platform in target.platforms)
     match layer.kind:
-        case kinds.ElementwiseUnary(UnaryOperation.Log) if on_cpu_acc and operand().low <= 0:
+        case layers.ElementwiseUnary(UnaryOperation.Log) if on_cpu_acc and operand().low <= 0:
             return "of zero or a negative number, which is finite on CpuAcc"
-        case kinds.ElementwiseUnary(UnaryOperation.Rsqrt) if on_cpu_acc and operand().includes(0):
+        case layers.ElementwiseUnary(UnaryOperation.Rsqrt) if on_cpu_acc and operand().includes(0):
             return "of zero, which is NaN on CpuAcc"
-        case kinds.MathFunction(MathOperation.Log1p) if on_cpu_acc and operand().low <= -1:
+        case layers.MathFunction(MathOperation.Log1p) if on_cpu_acc and operand().low <= -1:
             return "of -1 or less, which is finite on CpuAcc"
-        case kinds.MathFunction(MathOperation.Atanh) if on_cpu_acc and operand().magnitude >= 1:
+        case layers.MathFunction(MathOperation.Atanh) if on_cpu_acc and operand().magnitude >= 1:
             return "outside (-1, 1), which is finite on CpuAcc"
-        case kinds.ElementwiseUnary(UnaryOperation.Sin) | kinds.MathFunction(MathOperation.Cos | MathOperation.Tan):
+        case layers.ElementwiseUnary(UnaryOperation.Sin) | layers.MathFunction(MathOperation.Cos | MathOperation.Tan):
             if on_cpu_acc and operand().magnitude > _LARGE_ANGLE:
                 return f"of an angle beyond {_LARGE_ANGLE:,}, which loses digits on CpuAcc"
-        case kinds.ElementwiseBinary(BinaryOperation.Power) if on_cpu_acc:
+        case layers.ElementwiseBinary(BinaryOperation.Power) if on_cpu_acc:
             if operand(0).low < 0 and not operand(1).is_whole:
                 return "of a negative number to a fraction, which need not be NaN on CpuAcc"
             if operand(0).includes(0) and operand(1).low < _SMALL_EXPONENT:
                 return "of zero to a small or negative exponent, which CpuAcc takes for a power of 6e-39"
-        case kinds.Remainder():
+        case layers.Remainder():
             divisor = operand(1)
             smallest = 0 if divisor.includes(0) else min(abs(divisor.low), abs(divisor.high))
             if operand(0).magnitude > smallest * WHOLE_FLOATS:
                 return "with a quotient in the millions, which loses the remainder"
-        case kinds.Comparison() if not target.has(kinds.Reinterpret) and _is_computed_with(layer):
+        case layers.Comparison() if not target.has(layers.Reinterpret) and _is_computed_with(layer):
             if (operand(0).may_be_nan or operand(1).may_be_nan) and not _guards_softmax(layer):
                 return "of NaN, which is compared by arithmetic before Arm NN 23.08"
     return None
@@ -69,8 +69,8 @@ def _difference(layer: Layer, target: Target) -> str | None:
 def _guards_softmax(comparison: Layer) -> bool:
     """The expansion of such a guard has a note of its own, for where it is not exact."""
     tested = tested_for_nan(comparison.output)
-    return tested is not None and isinstance(tested.owner.kind, kinds.Softmax)
+    return tested is not None and isinstance(tested.owner.kind, layers.Softmax)
 
 
 def _is_computed_with(layer: Layer) -> bool:
-    return any(not isinstance(reader.kind, kinds.Output) for reader in layer.consumers)
+    return any(not isinstance(reader.kind, layers.Output) for reader in layer.consumers)

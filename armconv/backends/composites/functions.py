@@ -9,15 +9,15 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.kernels.special import ERF_POLYNOMIAL
 from armconv.layers import MathOperation
 from armconv.layers.composites import GELU_CUBIC, GELU_SLOPE
 from armconv.lowering import Tensor, arithmetic
 from armconv.lowering.arithmetic import absolute, clip, exp, floor, linear, log, sigmoid, sin, sqrt, square, tanh
 from armconv.lowering.idioms import WHOLE_FLOATS
-from armconv.lowering.rewriting import Replacement, Site, rule
 from armconv.lowering.value_ranges import value_range
+from armconv.rewrite import MatchContext, Replacement, rule
 
 # Up to it, adding pi / 2 rounds an angle by less than 1e-6.
 _SMALL_ANGLE = 16
@@ -181,15 +181,15 @@ _EXPANSIONS: dict[MathOperation, Callable[[Tensor], Tensor]] = {
 }
 
 
-@rule(kinds.MathFunction)
-def expand_math_function(site: Site[kinds.MathFunction]) -> Replacement:
+@rule(layers.MathFunction)
+def expand_math_function(context: MatchContext[layers.MathFunction]) -> Replacement:
     """The function in terms of those that Arm NN has."""
-    return _EXPANSIONS[site.kind.operation](site.x)
+    return _EXPANSIONS[context.kind.operation](context.x)
 
 
-@rule(kinds.Remainder)
-def expand_remainder(site: Site[kinds.Remainder]) -> Replacement:
+@rule(layers.Remainder)
+def expand_remainder(context: MatchContext[layers.Remainder]) -> Replacement:
     """a - quotient * b, which is as exact as the last bit of a."""
-    a, b = site.inputs
-    quotient = arithmetic.floor_divide(a, b) if site.kind.floored else arithmetic.truncate(a / b)
+    a, b = context.inputs
+    quotient = arithmetic.floor_divide(a, b) if context.kind.floored else arithmetic.truncate(a / b)
     return a - quotient * b

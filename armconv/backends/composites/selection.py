@@ -6,24 +6,24 @@ import math
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.graph import Array, DataType, Shape
 from armconv.layers import ArgMinMaxFunction, BinaryOperation, ComparisonOperation, ReduceOperation
 from armconv.lowering import Tensor, arithmetic, idioms, indexing, logic, reduction, shaping
-from armconv.lowering.rewriting import Replacement, Site, rule
 from armconv.lowering.value_ranges import value_range
+from armconv.rewrite import MatchContext, Replacement, rule
 from armconv.targets import Target
 
 
-@rule(kinds.Select)
-def expand_select(site: Site[kinds.Select]) -> Replacement:
+@rule(layers.Select)
+def expand_select(context: MatchContext[layers.Select]) -> Replacement:
     """The cheapest form that passes on the selected side unchanged."""
-    condition, a, b = (x.with_rank(site.info.rank) for x in site.inputs)
+    condition, a, b = (x.with_rank(context.info.rank) for x in context.inputs)
     if a.dtype.is_integer:
         chosen = arithmetic.cast(condition, DataType.Signed32)
         return chosen * a + (1 - chosen) * b
     if value_range(a.slot).may_be_nan or value_range(b.slot).may_be_nan:
-        return _select_by_gather(condition, a, b, site.info.shape, site.target)
+        return _select_by_gather(condition, a, b, context.info.shape, context.target)
     # A gate of +inf lets a value through Minimum; one of -inf makes it lose in Maximum.
     gate = arithmetic.linear(arithmetic.cast(condition, a.dtype), 2, -1) * math.inf
     return arithmetic.maximum(arithmetic.minimum(a, gate), arithmetic.minimum(b, -gate))
@@ -61,7 +61,7 @@ def _positions(shape: Shape, first: int) -> Array:
 
 def _as_index(condition: Tensor, target: Target) -> Tensor:
     """1 or 0 as Signed32. Indices are never floats, which an application may have Arm NN reduce to float16."""
-    if condition.is_constant or target.has(kinds.Cast):
+    if condition.is_constant or target.has(layers.Cast):
         return arithmetic.cast(condition, DataType.Signed32)
     number = arithmetic.cast(condition, DataType.Float32).reshape([-1, 1])
     pairs = shaping.pad(number, [(0, 0), (1, 0)])
@@ -69,35 +69,35 @@ def _as_index(condition: Tensor, target: Target) -> Tensor:
     return reduction.arg_extreme(pairs, ArgMinMaxFunction.Max, 1).reshape(condition.shape)
 
 
-@rule(kinds.Select)
-def expand_nan_guard(site: Site[kinds.Select]) -> Replacement:
+@rule(layers.Select)
+def expand_nan_guard(context: MatchContext[layers.Select]) -> Replacement:
     """Where(IsNaN(x), fill, x), which exporters put after the Softmax of attention for its wholly masked rows."""
-    condition, fill, x = site.inputs
-    if idioms.tested_for_nan(condition.slot) is not x.slot or x.shape != site.info.shape:
+    condition, fill, x = context.inputs
+    if idioms.tested_for_nan(condition.slot) is not x.slot or x.shape != context.info.shape:
         return None
     if not value_range(x.slot).may_be_nan:
         return x
     softmax = x.kind
-    if not isinstance(softmax, kinds.Softmax):
+    if not isinstance(softmax, layers.Softmax):
         return None
     scores = x.operands[0]
     score_range = value_range(scores.slot)
     gives_zeros = fill.is_filled_with(0) and softmax.beta > 0
     if gives_zeros and not score_range.may_be_nan and score_range.high < math.inf:
         return _softmax_with_zero_rows(scores, softmax)
-    if gives_zeros and not site.target.has(kinds.Reinterpret):
-        site.builder.note(
+    if gives_zeros and not context.target.has(layers.Reinterpret):
+        context.builder.note(
             "A guard against NaN after a Softmax covers only wholly masked rows, "
-            f"as a test for NaN needs Arm NN {kinds.Reinterpret.since}."
+            f"as a test for NaN needs Arm NN {layers.Reinterpret.since}."
         )
-        is_unmasked = isinstance(scores.kind, kinds.BatchMatMul)
+        is_unmasked = isinstance(scores.kind, layers.BatchMatMul)
         return x if is_unmasked else _softmax_with_zero_rows(scores, softmax)
     # A row is divided by its sum, so it is NaN throughout or nowhere.
     is_nan = logic.is_nan(shaping.along(x, softmax.axis, slice(1)))
-    return _select_by_gather(is_nan, fill.with_rank(x.rank), x, x.shape, site.target)
+    return _select_by_gather(is_nan, fill.with_rank(x.rank), x, x.shape, context.target)
 
 
-def _softmax_with_zero_rows(scores: Tensor, softmax: kinds.Softmax) -> Tensor:
+def _softmax_with_zero_rows(scores: Tensor, softmax: layers.Softmax) -> Tensor:
     """Softmax of scores that are finite or -inf, with zeros for a row of nothing but -inf. No NaN arises."""
     product, mask = _split_scores(scores)
     is_open = arithmetic.cast(logic.compare(mask, ComparisonOperation.Greater, -math.inf), DataType.Float32)
@@ -106,32 +106,32 @@ def _softmax_with_zero_rows(scores: Tensor, softmax: kinds.Softmax) -> Tensor:
     floor = arithmetic.minimum(arithmetic.linear(row_is_open, -2, 1) * math.inf, 0)
     lifted = arithmetic.maximum(mask, floor)
     finite_rows = lifted if product is None else product + lifted
-    return finite_rows.then(softmax) * row_is_open
+    return finite_rows.apply(softmax) * row_is_open
 
 
 def _split_scores(scores: Tensor) -> tuple[Tensor | None, Tensor]:
     """Into a finite term, if there is one, and the mask. That is often smaller, and shared between layers."""
-    if isinstance(scores.kind, kinds.ElementwiseBinary) and scores.kind.operation is BinaryOperation.Add:
+    if isinstance(scores.kind, layers.ElementwiseBinary) and scores.kind.operation is BinaryOperation.Add:
         for product, mask in (scores.operands, scores.operands[::-1]):
             if value_range(product.slot).magnitude < idioms.MODERATE:
                 return product, mask.with_rank(scores.rank)
     return None, scores
 
 
-@rule(kinds.Select)
-def find_closed_rows_by_element(site: Site[kinds.Select]) -> Replacement:
+@rule(layers.Select)
+def find_closed_rows_by_element(context: MatchContext[layers.Select]) -> Replacement:
     """Restates the condition max(mask) == -inf, which ONNX's Attention has. CpuRef's maximum never reaches -inf."""
-    condition, a, b = site.inputs
-    while isinstance(condition.kind, kinds.Reshape):
+    condition, a, b = context.inputs
+    while isinstance(condition.kind, layers.Reshape):
         condition = condition.operands[0]
-    if condition.kind != kinds.Comparison(ComparisonOperation.Equal):
+    if condition.kind != layers.Comparison(ComparisonOperation.Equal):
         return None
     peak, bound = condition.operands
     maximum = peak.kind
-    is_maximum = isinstance(maximum, kinds.Reduce) and maximum.operation is ReduceOperation.Max
+    is_maximum = isinstance(maximum, layers.Reduce) and maximum.operation is ReduceOperation.Max
     if not is_maximum or bound.size != 1 or not bound.is_filled_with(-math.inf):
         return None
     is_open = logic.compare(peak.operands[0], ComparisonOperation.NotEqual, -math.inf)
-    row_is_open = arithmetic.cast(is_open, DataType.Float32).then(maximum)
+    row_is_open = arithmetic.cast(is_open, DataType.Float32).apply(maximum)
     row_is_closed = logic.compare(row_is_open, ComparisonOperation.Equal, 0)
-    return site.rebuild(row_is_closed.reshape(site.x.shape), a, b)
+    return context.rebuild(row_is_closed.reshape(context.x.shape), a, b)

@@ -4,26 +4,26 @@ from __future__ import annotations
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.layers.rules import replace_at
 from armconv.lowering import Tensor, matrices, reduction, shaping
-from armconv.lowering.rewriting import Replacement, Site, rule
 from armconv.lowering.value_ranges import value_range
+from armconv.rewrite import MatchContext, Replacement, rule
 
 MAX_CUMSUM_MATRIX = 256
 
 
-@rule(kinds.CumSum)
-def expand_cumsum(site: Site[kinds.CumSum]) -> Replacement:
+@rule(layers.CumSum)
+def expand_cumsum(context: MatchContext[layers.CumSum]) -> Replacement:
     """One product with a triangular matrix if the terms are finite, as 0 * inf is NaN. Otherwise a scan."""
-    x = site.x
-    kind = site.kind
+    x = context.x
+    kind = context.kind
     axis = x.axis(kind.axis)
     length = x.shape[axis]
     if x.dtype.is_float and length <= MAX_CUMSUM_MATRIX and value_range(x.slot).is_finite:
         triangle = np.tri(length, k=-1 if kind.exclusive else 0, dtype=np.float32)
-        weights = x.like(triangle.T if kind.reverse else triangle)
-        return matrices.dense(x.move_axis(axis, -1), weights).move_axis(-1, axis)
+        weights = x.constant_like(triangle.T if kind.reverse else triangle)
+        return matrices.fully_connected(x.move_axis(axis, -1), weights).move_axis(-1, axis)
     if kind.exclusive:
         x = _shifted(x, axis, 1, kind.reverse)
     # Each round doubles how many elements a position has summed.
@@ -42,9 +42,9 @@ def _shifted(x: Tensor, axis: int, steps: int, reverse: bool) -> Tensor:
     return shaping.pad(x, replace_at([(0, 0)] * x.rank, axis, pads))
 
 
-@rule(kinds.Standardize)
-def expand_standardize(site: Site[kinds.Standardize]) -> Replacement:
+@rule(layers.Standardize)
+def expand_standardize(context: MatchContext[layers.Standardize]) -> Replacement:
     """Subtracts the mean before squaring, as a difference of squares loses its digits when the mean is large."""
-    kind = site.kind
-    x = site.x - reduction.mean(site.x, kind.axes) if kind.centred else site.x
+    kind = context.kind
+    x = context.x - reduction.mean(context.x, kind.axes) if kind.centred else context.x
     return x * reduction.inverse_rms(x, kind.axes, kind.epsilon)

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.graph import DataType, Kind, Layer, OutputSlot
-from armconv.lowering.rewriting import Replacement, Site
+from armconv.rewrite import MatchContext, Replacement
 from armconv.targets import BACKENDS, RELEASES, Platform
 
 # The kinds that a file can hold.
 FILE_KINDS: Sequence[type[Kind]] = [
-    value for value in (getattr(kinds, name) for name in kinds.__all__) if issubclass(value, Kind) and value.since
+    value for value in (getattr(layers, name) for name in layers.__all__) if issubclass(value, Kind) and value.since
 ]
 
 
@@ -45,7 +45,7 @@ class LayerView:
 
     def are_constant_from(self, first: int) -> bool:
         """Whether the inputs from this slot on are all constants."""
-        return all(isinstance(stored_by(slot.source).kind, kinds.Constant) for slot in self.layer.inputs[first:])
+        return all(isinstance(stored_by(slot.source).kind, layers.Constant) for slot in self.layer.inputs[first:])
 
     def has_unconnected_output(self) -> bool:
         return not all(slot.connection_count for slot in self.layer.outputs)
@@ -53,13 +53,13 @@ class LayerView:
 
 def stored_by(source: OutputSlot) -> Layer:
     """The layer whose bytes these are, behind any overridden slots."""
-    while isinstance(source.owner.kind, kinds.Reinterpret):
+    while isinstance(source.owner.kind, layers.Reinterpret):
         source = source.owner.inputs[0].source
     return source.owner
 
 
 Predicate = Callable[[LayerView], object]
-Workaround = Callable[[Site[Any]], Replacement]
+Workaround = Callable[[MatchContext[Any]], Replacement]
 
 
 @dataclass(frozen=True)

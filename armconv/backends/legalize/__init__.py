@@ -9,11 +9,11 @@ from armconv.backends import composites
 from armconv.backends.legalize import bindings, booleans, final_check, old_layout, ranks, substitutes, types
 from armconv.backends.legalize.workarounds import workaround_rules
 from armconv.graph import Network
-from armconv.lowering.rewriting import Rule, rewrite
+from armconv.rewrite import RewriteRule, rewrite
 from armconv.targets import Target
 
 
-def narrow(network: Network, target: Target, cleanup: Sequence[Rule]) -> Counter[str]:
+def narrow(network: Network, target: Target, cleanup: Sequence[RewriteRule]) -> Counter[str]:
     """Replace the layers that the target lacks or gets wrong. The result is still open to other rewrites.
 
     `cleanup` clears away what the rewrites leave, and must at least merge reshapes.

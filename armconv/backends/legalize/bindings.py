@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from armconv import layers as kinds
-from armconv.backends.constraints.support.file_format import MAX_RANK
+from armconv import layers
 from armconv.errors import ConversionError
 from armconv.graph import Layer, Network
-from armconv.lowering.rewriting import blocker
+from armconv.rewrite import blocker
+from armconv.targets import MAX_FILE_RANK
 
 
 def make_bindable(network: Network) -> None:
     bound = [*network.inputs, *network.outputs]
-    unfit = [layer for layer in bound if layer.bound_info.rank > MAX_RANK or not layer.bound_info.size]
+    unfit = [layer for layer in bound if layer.bound_info.rank > MAX_FILE_RANK or not layer.bound_info.size]
     if unfit:
         blockers = [blocker(layer, f"its shape is {list(layer.bound_info.shape)}") for layer in unfit]
         raise ConversionError(
-            f"Arm NN binds only tensors that are not empty and have at most {MAX_RANK} axes:", blockers
+            f"Arm NN binds only tensors that are not empty and have at most {MAX_FILE_RANK} axes:", blockers
         )
     for layer in bound:
         if not layer.bound_info.rank:
@@ -24,15 +24,15 @@ def make_bindable(network: Network) -> None:
 
 
 def _bind_as_vector(network: Network, layer: Layer) -> None:
-    if isinstance(layer.kind, kinds.Input):
-        reshape = network.add(kinds.Reshape(()), info=layer.output.info)
+    if isinstance(layer.kind, layers.Input):
+        reshape = network.add(layers.Reshape(()), info=layer.output.info)
         layer.output.move_connections(reshape.output)
         layer.output.info = layer.output.info.with_shape([1])
         layer.output.connect(reshape.inputs[0])
     else:
         scalar = layer.inputs[0].source
         scalar.disconnect(layer.inputs[0])
-        network.add(kinds.Reshape((1,)), scalar).output.connect(layer.inputs[0])
+        network.add(layers.Reshape((1,)), scalar).output.connect(layer.inputs[0])
 
 
 def drop_unread_inputs(network: Network) -> None:

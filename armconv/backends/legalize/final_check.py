@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.backends.constraints.lookup import Violation
 from armconv.backends.constraints.registry import violations
 from armconv.errors import ConversionError
 from armconv.graph import Layer, Network
-from armconv.lowering.rewriting import blocker
+from armconv.rewrite import blocker
 from armconv.targets import DEFAULT_RELEASE, Platform, Target
 
 # These are for an application's own backend to replace.
-_PLACEHOLDERS = (kinds.Merge, kinds.Switch, kinds.StandIn)
+_PLACEHOLDERS = (layers.Merge, layers.Switch, layers.StandIn)
 
 
 def refuse_unless_right(network: Network, target: Target) -> None:

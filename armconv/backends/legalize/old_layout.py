@@ -6,7 +6,7 @@ the values of a [1, 1, 1, N] constant in order, and a Reshape after it gives the
 
 from __future__ import annotations
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.graph import InputSlot, Network
 from armconv.layers.convolution import Weighted
 from armconv.layers.recurrent import LstmFamily
@@ -15,16 +15,16 @@ from armconv.targets import NEW_DEPTHWISE_LAYOUT_SINCE, Target
 
 def flatten_constants(network: Network, target: Target) -> None:
     """Store every Constant layer flat, behind a Reshape, if the file will declare the old layout."""
-    has_depthwise = any(isinstance(layer.kind, kinds.DepthwiseConvolution2d) for layer in network)
+    has_depthwise = any(isinstance(layer.kind, layers.DepthwiseConvolution2d) for layer in network)
     if not has_depthwise or not target.before(NEW_DEPTHWISE_LAYOUT_SINCE):
         return
     for layer in network:
         constant = layer.kind
         readers = [slot for slot in layer.outputs[0].connections if not _is_embedded(slot)] if layer.outputs else []
-        if isinstance(constant, kinds.Constant) and readers:
+        if isinstance(constant, layers.Constant) and readers:
             flat = constant.value.reshape(1, 1, 1, -1)
             stored = network.add_constant(flat, constant.info.with_shape(flat.shape), network.step_name(layer.name))
-            shaped = network.add(kinds.Reshape(constant.info.shape), stored, name=layer.name, source=layer.source)
+            shaped = network.add(layers.Reshape(constant.info.shape), stored, name=layer.name, source=layer.source)
             for slot in readers:
                 layer.output.disconnect(slot)
                 shaped.output.connect(slot)
@@ -34,8 +34,8 @@ def flatten_constants(network: Network, target: Target) -> None:
 def _is_embedded(slot: InputSlot) -> bool:
     """Whether these releases store the input inside its layer."""
     kind = slot.owner.kind
-    if isinstance(kind, Weighted | kinds.BatchNormalization):
+    if isinstance(kind, Weighted | layers.BatchNormalization):
         return slot.index >= 1
-    if isinstance(kind, kinds.DetectionPostProcess):
+    if isinstance(kind, layers.DetectionPostProcess):
         return slot.index >= 2
-    return isinstance(kind, LstmFamily | kinds.QuantizedLstm) and slot.index >= 3
+    return isinstance(kind, LstmFamily | layers.QuantizedLstm) and slot.index >= 3

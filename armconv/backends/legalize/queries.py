@@ -6,7 +6,7 @@ from typing import Any
 
 from armconv.backends.constraints.registry import violations
 from armconv.graph import Layer
-from armconv.lowering.rewriting import Site
+from armconv.rewrite import MatchContext
 from armconv.targets import Target
 
 
@@ -18,15 +18,15 @@ def refusing_backend(layer: Layer, target: Target) -> str | None:
     return None
 
 
-def is_refused(site: Site[Any]) -> bool:
+def is_refused(context: MatchContext[Any]) -> bool:
     """Whether the layer needs a substitute on any of the target's backends."""
-    return refusing_backend(site.layer, site.target) is not None
+    return refusing_backend(context.layer, context.target) is not None
 
 
-def is_too_new(site: Site[Any]) -> bool:
+def is_too_new(context: MatchContext[Any]) -> bool:
     """Whether the layer needs a substitute for the target's oldest release, but would not for a later one."""
-    oldest = site.target.platforms[0]._replace(newest=site.target.release)
-    return any(violation.constraint.fixed_in for violation in violations(site.layer, oldest))
+    oldest = context.target.platforms[0]._replace(newest=context.target.release)
+    return any(violation.constraint.fixed_in for violation in violations(context.layer, oldest))
 
 
 def needs_more_workarounds(new: Layer, old: Layer, target: Target) -> bool:

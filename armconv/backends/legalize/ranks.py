@@ -9,21 +9,21 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.graph import Kind, Shape
 from armconv.layers.elementwise import Broadcasting, Elementwise
 from armconv.layers.normalization import Exponential
 from armconv.layers.rules import broadcast_shapes, replace_at
 from armconv.layers.slicing import Slicing, slicing_kind
 from armconv.lowering import Tensor, shaping
-from armconv.lowering.rewriting import Replacement, Site, rule
+from armconv.rewrite import MatchContext, Replacement, rule
 
 # The format has five axes, but most layers of the Arm backends take four.
-MAX_RANK = 4
+MAX_KERNEL_RANK = 4
 
 
-def _fits(site: Site[Any]) -> bool:
-    return all(1 <= info.rank <= MAX_RANK for info in (site.info, *(x.info for x in site.inputs)))
+def _fits(context: MatchContext[Any]) -> bool:
+    return all(1 <= info.rank <= MAX_KERNEL_RANK for info in (context.info, *(x.info for x in context.inputs)))
 
 
 def _runs(axes: Sequence[int], key: Callable[[int], object]) -> list[list[int]]:
@@ -39,66 +39,68 @@ def _around(x: Tensor, axis: int) -> Tensor:
     return x.reshape([math.prod(x.shape[:axis]), x.shape[axis], -1])
 
 
-@rule(kinds.Reshape)
-def reshape_constant(site: Site[kinds.Reshape]) -> Replacement:
-    return site.rebuild() if isinstance(site.x.kind, kinds.Constant) else None
+@rule(layers.Reshape)
+def reshape_constant(context: MatchContext[layers.Reshape]) -> Replacement:
+    return context.rebuild() if isinstance(context.x.kind, layers.Constant) else None
 
 
 @rule(Elementwise)
-def lower_elementwise_rank(site: Site[Elementwise]) -> Replacement:
-    shape = site.info.shape
-    inputs = [x.with_rank(len(shape)) for x in site.inputs] if isinstance(site.kind, Broadcasting) else site.inputs
-    if 1 <= len(shape) <= MAX_RANK:
-        return site.rebuild(*inputs) if any(x.rank != len(shape) for x in site.inputs) else None
-    if site.x.is_constant and isinstance(site.kind, kinds.Dequantize):
+def lower_elementwise_rank(context: MatchContext[Elementwise]) -> Replacement:
+    shape = context.info.shape
+    inputs = (
+        [x.with_rank(len(shape)) for x in context.inputs] if isinstance(context.kind, Broadcasting) else context.inputs
+    )
+    if 1 <= len(shape) <= MAX_KERNEL_RANK:
+        return context.rebuild(*inputs) if any(x.rank != len(shape) for x in context.inputs) else None
+    if context.x.is_constant and isinstance(context.kind, layers.Dequantize):
         return None
     long_axes = [axis for axis, size in enumerate(shape) if size > 1]
     groups = _runs(long_axes, lambda axis: [x.shape[axis] > 1 for x in inputs])
-    if len(groups) > MAX_RANK:
+    if len(groups) > MAX_KERNEL_RANK:
         inputs, groups = [shaping.broadcast_to(x, shape) for x in inputs], [long_axes]
-    return site.rebuild(*(x.reshape(_merged(x.shape, groups)) for x in inputs)).reshape(shape)
+    return context.rebuild(*(x.reshape(_merged(x.shape, groups)) for x in inputs)).reshape(shape)
 
 
-@rule(kinds.Transpose)
-def lower_transpose_rank(site: Site[kinds.Transpose]) -> Replacement:
-    if _fits(site):
+@rule(layers.Transpose)
+def lower_transpose_rank(context: MatchContext[layers.Transpose]) -> Replacement:
+    if _fits(context):
         return None
     # Axes that stay neighbours move as one.
-    long_axes = [axis for axis, size in enumerate(site.x.shape) if size > 1]
-    order = [long_axes.index(axis) for axis in site.kind.axes if axis in long_axes]
+    long_axes = [axis for axis, size in enumerate(context.x.shape) if size > 1]
+    order = [long_axes.index(axis) for axis in context.kind.axes if axis in long_axes]
     blocks = [[order[place] for place in run] for run in _runs(range(len(order)), lambda place: order[place] - place)]
     current = sorted(blocks)
 
     def sizes(groups: Sequence[Sequence[Sequence[int]]]) -> list[int]:
-        return _merged(site.x.shape, [[long_axes[axis] for block in group for axis in block] for group in groups])
+        return _merged(context.x.shape, [[long_axes[axis] for block in group for axis in block] for group in groups])
 
-    x = site.x
-    if len(blocks) <= MAX_RANK:
+    x = context.x
+    if len(blocks) <= MAX_KERNEL_RANK:
         x = x.reshape(sizes([[block] for block in current]))
-        return x.transpose(map(current.index, blocks) if blocks else [0]).reshape(site.info.shape)
+        return x.transpose(map(current.index, blocks) if blocks else [0]).reshape(context.info.shape)
     for place, block in enumerate(blocks):
         if (found := current.index(block)) != place:
             x = x.reshape(sizes([current[:place], current[place:found], [block], current[found + 1 :]]))
             x = x.transpose([0, 2, 1, 3])
             current.insert(place, current.pop(found))
-    return x.reshape(site.info.shape)
+    return x.reshape(context.info.shape)
 
 
-@rule(Exponential, kinds.ChannelShuffle, kinds.ArgMinMax, kinds.Concat)
-def lower_rank_around_axis(site: Site[Any]) -> Replacement:
-    if _fits(site):
+@rule(Exponential, layers.ChannelShuffle, layers.ArgMinMax, layers.Concat)
+def lower_rank_around_axis(context: MatchContext[Any]) -> Replacement:
+    if _fits(context):
         return None
-    inputs = [_around(x, x.axis(site.kind.axis)) for x in site.inputs]
-    return site.rebuild(*inputs, kind=dataclasses.replace(site.kind, axis=1)).reshape(site.info.shape)
+    inputs = [_around(x, x.axis(context.kind.axis)) for x in context.inputs]
+    return context.rebuild(*inputs, kind=dataclasses.replace(context.kind, axis=1)).reshape(context.info.shape)
 
 
-@rule(kinds.Gather)
-def lower_gather_rank(site: Site[kinds.Gather]) -> Replacement:
-    if _fits(site):
+@rule(layers.Gather)
+def lower_gather_rank(context: MatchContext[layers.Gather]) -> Replacement:
+    if _fits(context):
         return None
-    x, indices = site.inputs
-    gathered = site.rebuild(_around(x, x.axis(site.kind.axis)), indices.reshape([-1]), kind=kinds.Gather(1))
-    return gathered.reshape(site.info.shape)
+    x, indices = context.inputs
+    gathered = context.rebuild(_around(x, x.axis(context.kind.axis)), indices.reshape([-1]), kind=layers.Gather(1))
+    return gathered.reshape(context.info.shape)
 
 
 def _axis_by_axis(x: Tensor, steps: dict[int, Any], apply: Callable[[Tensor, dict[int, Any]], Tensor]) -> Tensor:
@@ -107,7 +109,7 @@ def _axis_by_axis(x: Tensor, steps: dict[int, Any], apply: Callable[[Tensor, dic
     while pending:
         for count in range(len(pending), 0, -1):
             groups = _groups_apart(x.shape, pending[:count])
-            if len(groups) <= MAX_RANK:
+            if len(groups) <= MAX_KERNEL_RANK:
                 break
         now, pending = pending[:count], pending[count:]
         result = apply(x.reshape(_merged(x.shape, groups)), {groups.index([axis]): steps[axis] for axis in now})
@@ -121,63 +123,63 @@ def _groups_apart(shape: Shape, apart: Sequence[int]) -> list[list[int]]:
     return _runs(axes, lambda axis: axis if axis in apart else -1)
 
 
-@rule(Slicing, kinds.Pad, kinds.Tile)
-def lower_rank_axis_by_axis(site: Site[Kind]) -> Replacement:
-    if _fits(site):
+@rule(Slicing, layers.Pad, layers.Tile)
+def lower_rank_axis_by_axis(context: MatchContext[Kind]) -> Replacement:
+    if _fits(context):
         return None
-    kind, shape = site.kind, site.x.shape
+    kind, shape = context.kind, context.x.shape
     steps: Sequence[Any]
     make: Callable[[tuple[Any, ...]], Kind]
     idle: Callable[[int], Any]
     if isinstance(kind, Slicing):
         steps, make, idle = kind.ranges(shape), slicing_kind, range
-    elif isinstance(kind, kinds.Pad):
-        steps, make, idle = kind.pads, functools.partial(kinds.Pad, value=kind.value, mode=kind.mode), lambda _: (0, 0)
+    elif isinstance(kind, layers.Pad):
+        steps, make, idle = kind.pads, functools.partial(layers.Pad, value=kind.value, mode=kind.mode), lambda _: (0, 0)
     else:
-        assert isinstance(kind, kinds.Tile)
-        steps, make, idle = kind.multiples, kinds.Tile, lambda _: 1
+        assert isinstance(kind, layers.Tile)
+        steps, make, idle = kind.multiples, layers.Tile, lambda _: 1
 
     def apply(x: Tensor, now: dict[int, Any]) -> Tensor:
-        return site.rebuild(x, kind=make(tuple(now.get(axis, idle(size)) for axis, size in enumerate(x.shape))))
+        return context.rebuild(x, kind=make(tuple(now.get(axis, idle(size)) for axis, size in enumerate(x.shape))))
 
     active = {axis: step for axis, step in enumerate(steps) if step != idle(shape[axis])}
-    return _axis_by_axis(site.x, active, apply).reshape(site.info.shape)
+    return _axis_by_axis(context.x, active, apply).reshape(context.info.shape)
 
 
-@rule(kinds.Reduce)
-def lower_reduce_rank(site: Site[kinds.Reduce]) -> Replacement:
-    if _fits(site):
+@rule(layers.Reduce)
+def lower_reduce_rank(context: MatchContext[layers.Reduce]) -> Replacement:
+    if _fits(context):
         return None
-    reduced = site.kind.reduced_axes(site.x.rank)
-    groups = _runs(range(site.x.rank), reduced.__contains__)
+    reduced = context.kind.reduced_axes(context.x.rank)
+    groups = _runs(range(context.x.rank), reduced.__contains__)
 
     def apply(x: Tensor, now: dict[int, Any]) -> Tensor:
-        return site.rebuild(x, kind=dataclasses.replace(site.kind, axes=tuple(now), keep_dims=True))
+        return context.rebuild(x, kind=dataclasses.replace(context.kind, axes=tuple(now), keep_dims=True))
 
     active = dict.fromkeys(place for place, group in enumerate(groups) if group[0] in reduced)
-    return _axis_by_axis(site.x.reshape(_merged(site.x.shape, groups)), active, apply).reshape(site.info.shape)
+    return _axis_by_axis(context.x.reshape(_merged(context.x.shape, groups)), active, apply).reshape(context.info.shape)
 
 
-@rule(kinds.BatchMatMul)
-def lower_matmul_rank(site: Site[kinds.BatchMatMul]) -> Replacement:
+@rule(layers.BatchMatMul)
+def lower_matmul_rank(context: MatchContext[layers.BatchMatMul]) -> Replacement:
     """CpuAcc does not broadcast the batch axes."""
-    x, y = site.inputs
-    may_broadcast = x.rank == y.rank and site.target.backend == "CpuRef"
-    if not site.kind.layout_x.channels_first or (_fits(site) and (may_broadcast or x.shape[:-2] == y.shape[:-2])):
+    x, y = context.inputs
+    may_broadcast = x.rank == y.rank and context.target.backend == "CpuRef"
+    if not context.kind.layout_x.channels_first or (_fits(context) and (may_broadcast or x.shape[:-2] == y.shape[:-2])):
         return None
     batch = broadcast_shapes(x.shape[:-2], y.shape[:-2])
     x, y = (shaping.broadcast_to(z, (*batch, 1, 1)).reshape([-1, *z.shape[-2:]]) for z in (x, y))
-    return site.rebuild(x, y).reshape(site.info.shape)
+    return context.rebuild(x, y).reshape(context.info.shape)
 
 
-@rule(kinds.ScatterNd)
-def lower_scatter_rank(site: Site[kinds.ScatterNd]) -> Replacement:
-    x, indices, updates = site.inputs
+@rule(layers.ScatterNd)
+def lower_scatter_rank(context: MatchContext[layers.ScatterNd]) -> Replacement:
+    x, indices, updates = context.inputs
     depth = indices.shape[-1]
-    if _fits(site) or not site.kind.input_enabled or depth >= MAX_RANK:
+    if _fits(context) or not context.kind.input_enabled or depth >= MAX_KERNEL_RANK:
         return None
     x, indices = x.reshape([*x.shape[:depth], -1]), indices.reshape([-1, depth])
-    return site.rebuild(x, indices, updates.reshape(replace_at(indices.shape, 1, -1))).reshape(site.info.shape)
+    return context.rebuild(x, indices, updates.reshape(replace_at(indices.shape, 1, -1))).reshape(context.info.shape)
 
 
 RULES = (

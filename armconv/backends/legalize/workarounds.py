@@ -6,11 +6,11 @@ from typing import Any
 
 from armconv.backends.constraints.constraint import Constraint, LayerView
 from armconv.backends.constraints.registry import CONSTRAINTS
-from armconv.lowering.rewriting import Replacement, Rule, Site
+from armconv.rewrite import MatchContext, Replacement, RewriteRule
 from armconv.targets import Target
 
 
-def workaround_rules(target: Target, late: bool) -> list[Rule]:
+def workaround_rules(target: Target, late: bool) -> list[RewriteRule]:
     """The workarounds that the target needs: those for the end of legalization, or the others."""
     return [
         _as_rule(constraint, target)
@@ -19,13 +19,13 @@ def workaround_rules(target: Target, late: bool) -> list[Rule]:
     ]
 
 
-def _as_rule(constraint: Constraint, target: Target) -> Rule:
+def _as_rule(constraint: Constraint, target: Target) -> RewriteRule:
     platforms = list(filter(constraint.concerns, target.platforms))
 
-    def propose(site: Site[Any]) -> Replacement:
+    def propose(context: MatchContext[Any]) -> Replacement:
         assert constraint.workaround is not None
-        if any(constraint.is_broken(LayerView(site.layer, platform)) for platform in platforms):
-            return constraint.workaround(site)
+        if any(constraint.is_broken(LayerView(context.layer, platform)) for platform in platforms):
+            return constraint.workaround(context)
         return None
 
-    return Rule(f"avoid_{constraint.name}", constraint.kinds, propose)
+    return RewriteRule(f"avoid_{constraint.name}", constraint.kinds, propose)

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.errors import require
 from armconv.graph import Shape
 from armconv.layers import DataLayout
@@ -26,13 +26,13 @@ def _reorder_channels(x: Tensor, mode: str, groups: int) -> Tensor:
 
 @operator("DepthToSpace")
 def depth_to_space(op: Op, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
-    kind = kinds.DepthToSpace(blocksize, DataLayout.NCHW)
-    return _reorder_channels(x, mode, kind.infer(x.info).shape[1]).then(kind)
+    kind = layers.DepthToSpace(blocksize, DataLayout.NCHW)
+    return _reorder_channels(x, mode, kind.infer(x.info).shape[1]).apply(kind)
 
 
 @operator("SpaceToDepth")
 def space_to_depth(op: Op, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
-    return _reorder_channels(x.then(kinds.SpaceToDepth(blocksize, DataLayout.NCHW)), mode, blocksize**2)
+    return _reorder_channels(x.apply(layers.SpaceToDepth(blocksize, DataLayout.NCHW)), mode, blocksize**2)
 
 
 @operator("Col2Im")
@@ -53,7 +53,7 @@ def col2im(
     fits = x.rank == 3 and x.shape[1] % cells == 0 and x.shape[2] == math.prod(counts)
     require(fits, f"{list(x.shape)} does not hold {counts} blocks of {block}")
     check_size([cells, cells])
-    weights = x.like(np.eye(cells, dtype=np.float32).reshape(1, cells, *block))
+    weights = x.constant_like(np.eye(cells, dtype=np.float32).reshape(1, cells, *block))
     crops = [(axis.before, axis.starts[-1] + (axis.taps - 1) * axis.dilation + 1 - axis.length) for axis in axes]
     planes = convolution.convolve_transposed(
         x.reshape([-1, cells, *counts]), weights, strides=strides, pads=crops, dilations=dilations, channels_first=True

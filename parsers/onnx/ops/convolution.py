@@ -98,7 +98,7 @@ def conv_transpose(
         )
     return convolution.convolve_transposed(
         x,
-        convolution.outputs_first(weights, group),
+        convolution.iohw_to_oihw(weights, group),
         bias,
         strides=steps,
         pads=[(before, after - extra) for (before, after), extra in zip(pairs, extras, strict=True)],

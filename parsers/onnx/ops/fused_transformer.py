@@ -36,7 +36,9 @@ def embed_layer_normalization(
     total = indexing.gather(given(words), ids) + indexing.gather(given(positions), position_ids)
     if segment_ids:
         total = total + indexing.gather(given(segments), segment_ids)
-    counts = reduction.total(arithmetic.to_float(mask), [1], False) if mask else op.builder.full(ids.shape[:1], 0.0)
+    counts = (
+        reduction.reduce_sum(arithmetic.to_float(mask), [1], False) if mask else op.builder.full(ids.shape[:1], 0.0)
+    )
     normalized, _, _ = normalize_layer(total, -1, epsilon, given(gamma), beta, centre=True)
     return [normalized, arithmetic.cast(counts, DataType.Signed32), total]
 
@@ -60,7 +62,7 @@ def attention(
     require(past is None and not op.wants(1), "its cache of keys and values is not supported")
     require(x.rank == 3, f"its input must be [batch, sequence, features], not {list(x.shape)}")
     batch, length, _ = x.shape
-    projections = shaping.split(matrices.dense(x, weights.transpose([1, 0]), bias), 2, qkv_hidden_sizes or 3)
+    projections = shaping.split(matrices.fully_connected(x, weights.transpose([1, 0]), bias), 2, qkv_hidden_sizes or 3)
     query, key, value = (part.reshape([batch, length, num_heads, -1]).move_axis(2, 1) for part in projections)
     scores = matrices.matmul(arithmetic.linear(query, scale or query.shape[3] ** -0.5), key.move_axis(3, 2))
     if mask:

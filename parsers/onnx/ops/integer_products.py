@@ -115,7 +115,7 @@ def matmul_n_bits(
         zeros = op.builder.constant(_unpack(zeros.value.reshape(N, -1), bits)[:, : scales.shape[1]])
     stored = op.builder.constant(_unpack(packed.value.reshape(N, -1), bits)[:, :K])
     weights = dequantized(stored, scales, stored_values(zeros).reshape(scales.shape), 1, block_size)
-    return matrices.dense(a, weights, bias)
+    return matrices.fully_connected(a, weights, bias)
 
 
 def _unpack(rows: Array, bits: int) -> Array:

@@ -34,8 +34,8 @@ def gemm(
     weights = b if transB else b.transpose([1, 0])
     addend = _scaled(c, beta) if c and beta else None
     if alpha == 1 and addend and addend.shape[-1:] == (addend.size,) == weights.shape[:1]:
-        return matrices.dense(rows, weights, addend)
-    product = _scaled(matrices.dense(rows, weights), alpha)
+        return matrices.fully_connected(rows, weights, addend)
+    product = _scaled(matrices.fully_connected(rows, weights), alpha)
     return product + addend if addend else product
 
 

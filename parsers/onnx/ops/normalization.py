@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.errors import require
 from armconv.layers import DataLayout, PoolingAlgorithm
 from armconv.lowering import Tensor, arithmetic, pooling, reduction
@@ -89,8 +89,8 @@ def local_response_normalization(
     require(size > 0, f"its size must be positive, not {size}")
     image = x if x.rank == 4 else x.reshape([*x.shape[:2], 1, math.prod(x.shape[2:])])
     if size % 2:
-        kind = kinds.Normalization(min(size, 2 * x.shape[1] + 1), alpha / size, beta, bias, layout=DataLayout.NCHW)
-        return image.then(kind).reshape(x.shape)
+        kind = layers.Normalization(min(size, 2 * x.shape[1] + 1), alpha / size, beta, bias, layout=DataLayout.NCHW)
+        return image.apply(kind).reshape(x.shape)
     squares = arithmetic.square(x).reshape([*x.shape[:2], -1])
     average = pooling.pool(
         squares, PoolingAlgorithm.Average, [size], pads=[(size // 2 - 1, size // 2)], count_padding=True
@@ -101,7 +101,7 @@ def local_response_normalization(
 @operator("LpNormalization")
 def lp_normalization(op: Op, x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
     require(p in (1, 2), f"p must be 1 or 2, not {p}")
-    total = reduction.total(arithmetic.absolute(x) if p == 1 else arithmetic.square(x), [axis])
+    total = reduction.reduce_sum(arithmetic.absolute(x) if p == 1 else arithmetic.square(x), [axis])
     # Where the norm is zero, so is the result.
     return x / arithmetic.maximum(total if p == 1 else arithmetic.sqrt(total), _SMALLEST_FLOAT)
 

@@ -124,7 +124,7 @@ def _magnitude_to_the(x: Tensor, p: float) -> Tensor:
 
 @operator("GlobalLpPool")
 def global_lp_pool(op: Op, x: Tensor, *, p: float = 2) -> Tensor:
-    return arithmetic.power(reduction.total(_magnitude_to_the(x, p), range(2, x.rank)), 1 / p)
+    return arithmetic.power(reduction.reduce_sum(_magnitude_to_the(x, p), range(2, x.rank)), 1 / p)
 
 
 def pool_globally(x: Tensor, algorithm: PoolingAlgorithm) -> Tensor:

@@ -99,9 +99,9 @@ def qgemm(
     weights = dequantized(b if transB else b.transpose([1, 0]), b_scale * alpha, b_zero, 0)
     bias = stored_values(c) * (a_scale * b_scale * alpha) if c else None
     if bias is None or bias.shape in (weights.shape[:1], (1, weights.shape[0])):
-        real = matrices.dense(rows, weights, bias)
+        real = matrices.fully_connected(rows, weights, bias)
     else:
-        real = matrices.dense(rows, weights) + bias
+        real = matrices.fully_connected(rows, weights) + bias
     return _encoded(real, scale, zero, a) if scale else real
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.errors import require
 from armconv.lowering import Tensor, arithmetic, matrices, recurrent, shaping
 from armconv.parsers.onnx.ops.integer_products import DYNAMIC_NOTE
@@ -44,7 +44,7 @@ class _Pass:
     def unroll(self, step: Step, bias: Tensor | None = None) -> Run:
         """By default both biases are added to the input's share."""
         frames = recurrent.time_steps(
-            matrices.dense(self.x, self.weights, bias or self.input_bias + self.recurrent_bias)
+            matrices.fully_connected(self.x, self.weights, bias or self.input_bias + self.recurrent_bias)
         )
         states, outputs = self.states, {}
         for time in sorted(range(len(frames)), reverse=self.backward):
@@ -144,7 +144,9 @@ def rnn(
 ) -> list[Tensor]:
     def run(own: _Pass, functions: Sequence[Activation]) -> Run:
         return own.unroll(
-            lambda frame, states: [functions[0](_clipped(frame + matrices.dense(states[0], own.recurrence), clip))]
+            lambda frame, states: [
+                functions[0](_clipped(frame + matrices.fully_connected(states[0], own.recurrence), clip))
+            ]
         )
 
     passes = _passes(x, (weights, recurrence, bias), lengths, [hidden], 1, direction, hidden_size, layout)
@@ -185,12 +187,12 @@ def _run_gru(own: _Pass, functions: Sequence[Activation], clip: float, linear_be
 
     def step(frame: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
         (hidden,), (to_gates, to_candidate) = states, shaping.split(frame, 1, sizes)
-        gates = gate(_clipped(to_gates + matrices.dense(hidden, gate_weights, gate_bias), clip))
+        gates = gate(_clipped(to_gates + matrices.fully_connected(hidden, gate_weights, gate_bias), clip))
         update, reset = shaping.split(gates, 1, 2)
         if linear_before_reset:
-            recalled = reset * matrices.dense(hidden, candidate_weights, candidate_bias)
+            recalled = reset * matrices.fully_connected(hidden, candidate_weights, candidate_bias)
         else:
-            recalled = matrices.dense(reset * hidden, candidate_weights, candidate_bias)
+            recalled = matrices.fully_connected(reset * hidden, candidate_weights, candidate_bias)
         candidate = squash(_clipped(to_candidate + recalled, clip))
         return [candidate + update * (hidden - candidate)]
 
@@ -252,14 +254,14 @@ def _fits_lstm_layer(own: _Pass) -> bool:
 
 
 def _lstm_layer(own: _Pass) -> Run:
-    kind = kinds.UnidirectionalSequenceLstm(time_major=True)
+    kind = layers.UnidirectionalSequenceLstm(time_major=True)
     stacked = {
         "input_to_{}": own.weights,
         "recurrent_to_{}": own.recurrence,
         "{}_bias": own.input_bias + own.recurrent_bias,
     }
     named = {
-        pattern.format(gate): own.x.like(part)
+        pattern.format(gate): own.x.constant_like(part)
         for pattern, tensor in stacked.items()
         for gate, part in zip(_LSTM_GATES, np.split(tensor.value, 4), strict=True)
     }
@@ -275,7 +277,9 @@ def _run_lstm(own: _Pass, functions: Sequence[Activation], peepholes: Tensor | N
 
     def step(frame: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
         hidden, cell = states
-        sums = dict(zip(_LSTM_GATES, shaping.split(frame + matrices.dense(hidden, own.recurrence), 1, 4), strict=True))
+        sums = dict(
+            zip(_LSTM_GATES, shaping.split(frame + matrices.fully_connected(hidden, own.recurrence), 1, 4), strict=True)
+        )
 
         def gate(name: str, peeped: Tensor) -> Tensor:
             return activate_gate(_clipped(sums[name] + peeped * peepers[name] if peepers else sums[name], clip))

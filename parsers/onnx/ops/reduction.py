@@ -19,14 +19,14 @@ Axes = Sequence[int]
 def _mean(x: Tensor, axes: Axes) -> Tensor:
     if x.dtype.is_float:
         return reduction.mean(x, axes)
-    return reduction.total(x, axes) / math.prod(x.shape[axis] for axis in axes)
+    return reduction.reduce_sum(x, axes) / math.prod(x.shape[axis] for axis in axes)
 
 
 def _log_sum_exp(x: Tensor, axes: Axes) -> Tensor:
     # A finite shift, since inf - inf is NaN.
     peak = reduction.reduce(x, ReduceOperation.Max, axes, True)
     peak = arithmetic.minimum(arithmetic.maximum(peak, -arithmetic.FLOAT_MAX), arithmetic.FLOAT_MAX)
-    return arithmetic.log(reduction.total(arithmetic.exp(x - peak), axes)) + peak
+    return arithmetic.log(reduction.reduce_sum(arithmetic.exp(x - peak), axes)) + peak
 
 
 def _in_floats(function: Callable[[Tensor, Axes], Tensor]) -> Callable[[Tensor, Axes], Tensor]:
@@ -39,16 +39,16 @@ def _in_floats(function: Callable[[Tensor, Axes], Tensor]) -> Callable[[Tensor, 
 
 # Each keeps the reduced axes.
 _REDUCTIONS: dict[str, Callable[[Tensor, Axes], Tensor]] = {
-    "ReduceL1": lambda x, axes: reduction.total(arithmetic.absolute(x), axes),
-    "ReduceL2": _in_floats(lambda x, axes: arithmetic.sqrt(reduction.total(arithmetic.square(x), axes))),
-    "ReduceLogSum": _in_floats(lambda x, axes: arithmetic.log(reduction.total(x, axes))),
+    "ReduceL1": lambda x, axes: reduction.reduce_sum(arithmetic.absolute(x), axes),
+    "ReduceL2": _in_floats(lambda x, axes: arithmetic.sqrt(reduction.reduce_sum(arithmetic.square(x), axes))),
+    "ReduceLogSum": _in_floats(lambda x, axes: arithmetic.log(reduction.reduce_sum(x, axes))),
     "ReduceLogSumExp": _in_floats(_log_sum_exp),
     "ReduceMax": lambda x, axes: reduction.reduce(x, ReduceOperation.Max, axes, True),
     "ReduceMean": _mean,
     "ReduceMin": lambda x, axes: reduction.reduce(x, ReduceOperation.Min, axes, True),
     "ReduceProd": lambda x, axes: reduction.reduce(x, ReduceOperation.Prod, axes, True),
-    "ReduceSum": reduction.total,
-    "ReduceSumSquare": lambda x, axes: reduction.total(arithmetic.square(x), axes),
+    "ReduceSum": reduction.reduce_sum,
+    "ReduceSumSquare": lambda x, axes: reduction.reduce_sum(arithmetic.square(x), axes),
 }
 
 

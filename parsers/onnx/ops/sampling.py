@@ -37,7 +37,7 @@ def _cubic_weights(share: Tensor) -> list[Tensor]:
 def _neighbours(position: Tensor, mode: str) -> list[tuple[Tensor, Tensor]]:
     """The cells along one axis that a position reads, with their weights."""
     if mode == "nearest":
-        return [(arithmetic.round_half_even(position), position.like(1))]
+        return [(arithmetic.round_half_even(position), position.constant_like(1))]
     below = arithmetic.floor(position)
     share = position - below
     weights = _cubic_weights(share) if mode == "cubic" else [arithmetic.linear(share, -1, 1), share]

@@ -130,4 +130,4 @@ def trilu(op: Op, x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tens
     rows, columns = x.shape[-2:]
     diagonal = min(max(int(k.item()) if k else 0, -rows - 1), columns + 1)
     kept = ~np.tri(rows, columns, diagonal - 1, bool) if upper else np.tri(rows, columns, diagonal, bool)
-    return on_numbers(lambda numbers: logic.select(op.builder.constant(kept), numbers, numbers.like(0)), x)
+    return on_numbers(lambda numbers: logic.select(op.builder.constant(kept), numbers, numbers.constant_like(0)), x)

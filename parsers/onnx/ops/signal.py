@@ -52,7 +52,9 @@ def dft(
         # A frequency also stands for its mirror image, unless it is its own.
         basis = basis[:, :1] * np.where(2 * np.arange(inputs) % length, 2, 1).astype(np.float32)[:, None]
     rows = shaping.along(x, axis, slice(inputs)).move_axis(axis, -2)
-    result = matrices.dense(rows.reshape([-1, inputs * parts]), x.like(basis.reshape(-1, inputs * parts)))
+    result = matrices.fully_connected(
+        rows.reshape([-1, inputs * parts]), x.constant_like(basis.reshape(-1, inputs * parts))
+    )
     return result.reshape([*rows.shape[:-2], *basis.shape[:2]]).move_axis(-2, axis)
 
 
@@ -71,7 +73,7 @@ def stft(
     parts = _parts(signal)
     length = int(frame_length.item()) if frame_length else window.size if window else signal.shape[1]
     basis = _basis(length, length // 2 + 1 if onesided else length, length)
-    weights = signal.like(basis[..., :parts].reshape(-1, length, parts))
+    weights = signal.constant_like(basis[..., :parts].reshape(-1, length, parts))
     if window:
         weights = weights * window.reshape([length, 1])
     frames = convolution.convolve(signal, weights, strides=frame_step.ints())

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from flatbuffers import flexbuffers
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.errors import ConversionError, require
 from armconv.lowering import Tensor, shaping
 from armconv.parsers.tflite.call import Call, operator
@@ -34,7 +34,7 @@ def _read_options(data: bytes) -> dict[str, float]:
 @operator("TFLite_Detection_PostProcess", is_custom=True)
 def detection_post_process(op: Call) -> Sequence[Tensor]:
     options = _read_options(op.record.custom_options)
-    kind = kinds.DetectionPostProcess(
+    kind = layers.DetectionPostProcess(
         class_count=int(options["num_classes"]),
         max_detections=int(options["max_detections"]),
         max_classes_per_detection=int(options["max_classes_per_detection"]),

@@ -178,4 +178,4 @@ def bucketize(op: Call) -> Tensor:
     if not options.BoundariesLength():
         return op.builder.full(x.shape, 0)
     reached = logic.compare(shaping.unsqueeze(x, [-1]), ComparisonOperation.GreaterOrEqual, options.BoundariesAsNumpy())
-    return arithmetic.cast(reduction.total(arithmetic.to_float(reached), [-1], False), DataType.Signed32)
+    return arithmetic.cast(reduction.reduce_sum(arithmetic.to_float(reached), [-1], False), DataType.Signed32)

@@ -62,7 +62,7 @@ def _neutral(rows: Tensor, operation: ReduceOperation) -> Tensor:
     """What a segment without members holds."""
     limits = np.finfo(np.float32) if rows.dtype.is_float else np.iinfo(np.int32)
     extremes = {ReduceOperation.Max: limits.min, ReduceOperation.Min: limits.max}
-    return rows.like(np.asarray(extremes.get(operation, operation is ReduceOperation.Prod)))
+    return rows.constant_like(np.asarray(extremes.get(operation, operation is ReduceOperation.Prod)))
 
 
 def _reduce_segments(data: Tensor, ids: Tensor, count: int, operation: ReduceOperation) -> Tensor:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tflite
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.errors import require
 from armconv.layers import LstmActivation
 from armconv.lowering import Tensor, arithmetic, matrices, shaping
@@ -60,11 +60,11 @@ def _parameters(op: Call, first: int = 1, auxiliary: int | None = None) -> dict[
     return weights
 
 
-def _kind(op: Call, weights: dict[str, Tensor], options: Any, time_major: bool) -> kinds.UnidirectionalSequenceLstm:
+def _kind(op: Call, weights: dict[str, Tensor], options: Any, time_major: bool) -> layers.UnidirectionalSequenceLstm:
     # The integer kernel knows only tanh.
     name = "TANH" if op.stored(0).dtype.is_quantized else activation_name(options)
     require(name in _ACTIVATIONS, f"its activation is {name}, and only {', '.join(_ACTIVATIONS)} are supported")
-    kind = kinds.UnidirectionalSequenceLstm(
+    kind = layers.UnidirectionalSequenceLstm(
         cifg="input_to_input" not in weights,
         peephole="cell_to_output" in weights,
         projection="projection" in weights,
@@ -131,7 +131,7 @@ def lstm(op: Call) -> Sequence[Tensor]:
 def _basic_lstm(op: Call) -> Sequence[Tensor]:
     """One matrix for all gates, and no options. The last two outputs are the kernel's scratch space."""
     joined = shaping.concat([op[0], op[1]], -1)
-    sums = matrices.dense(joined, op[2], op.scaled(3))
+    sums = matrices.fully_connected(joined, op[2], op.scaled(3))
     admit, candidate, forget, output = shaping.split(sums, -1, len(_GATES))
     cell = arithmetic.sigmoid(admit) * arithmetic.tanh(candidate) + arithmetic.sigmoid(forget) * op[4]
     hidden = arithmetic.sigmoid(output) * arithmetic.tanh(cell)

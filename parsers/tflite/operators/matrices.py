@@ -22,7 +22,7 @@ def fully_connected(op: Call) -> Tensor:
     fits = weights.rank == 2 and weights.size and x.size % weights.shape[1] == 0
     require(fits, f"weights of {list(weights.shape)} do not fit an input of {list(x.shape)}")
     rows = x if options.KeepNumDims() else x.reshape([-1, weights.shape[1]])
-    return op.activate(matrices.dense(rows, weights, op.bias(2, 0, 1)), options)
+    return op.activate(matrices.fully_connected(rows, weights, op.bias(2, 0, 1)), options)
 
 
 @operator("BATCH_MATMUL")
@@ -42,7 +42,7 @@ def _with_diagonal(op: Call, matrix: Tensor, diagonal: Tensor, rows: int, column
 @operator("MATRIX_DIAG", reading=Reading.STORED)
 def matrix_diag(op: Call) -> Tensor:
     diagonal = op[0]
-    return _with_diagonal(op, diagonal.like(0), diagonal, diagonal.shape[-1], diagonal.shape[-1])
+    return _with_diagonal(op, diagonal.constant_like(0), diagonal, diagonal.shape[-1], diagonal.shape[-1])
 
 
 @operator("MATRIX_SET_DIAG", reading=Reading.COPIED)

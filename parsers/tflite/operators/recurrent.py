@@ -60,11 +60,11 @@ def input_weights(op: Call, position: int, auxiliary: int | None) -> Tensor:
 
 def _rnn(op: Call, x: Tensor, first: int, options: Any, auxiliary: int | None = None) -> Tensor:
     """The inputs from `first` on are the weights, the recurrent weights, the bias and the state."""
-    from_input = matrices.dense(x, input_weights(op, first, auxiliary), op[first + 2])
+    from_input = matrices.fully_connected(x, input_weights(op, first, auxiliary), op[first + 2])
     recurrent = op.weights(first + 1)
     hidden, outputs = state_of(op, first + 3, *from_input.shape[1:]), []
     for step in time_steps(from_input):
-        hidden = _activate(op, step + matrices.dense(hidden, recurrent), options)
+        hidden = _activate(op, step + matrices.fully_connected(hidden, recurrent), options)
         outputs.append(hidden)
     op.update(first + 3, hidden)
     return shaping.stack(outputs, 0)
@@ -98,10 +98,10 @@ def svdf(op: Call) -> Tensor:
     batch, (filters, memory) = x.shape[0], over_time.shape
     require(options.Rank() > 0 and filters % options.Rank() == 0, f"{filters} filters do not fit its rank")
     older = shaping.along(state_of(op, 4, batch, filters * memory).reshape([batch, filters, memory]), 2, slice(1, None))
-    newest = op.as_kept(4, matrices.dense(x, op.weights(1)))
+    newest = op.as_kept(4, matrices.fully_connected(x, op.weights(1)))
     history = shaping.concat([older, shaping.unsqueeze(newest, [2])], 2)
     op.update(4, history)
-    result = reduction.total((history * over_time).reshape([batch, filters // options.Rank(), -1]), [2], False)
+    result = reduction.reduce_sum((history * over_time).reshape([batch, filters // options.Rank(), -1]), [2], False)
     if (bias := op.bias(3, 4, 2)) is not None:
         result = result + bias
     # The integer kernel leaves the activation to the output's range.

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import tflite
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.layers import ArgMinMaxFunction, ReduceOperation
 from armconv.lowering import Tensor, arithmetic, indexing, reduction
 from armconv.parsers.tflite.call import Call, Reading, operator
@@ -70,11 +70,11 @@ def log_softmax(op: Call) -> Tensor:
 def l2_normalization(op: Call) -> Tensor:
     x = op[0]
     rows = x if 2 <= x.rank <= 4 else x.reshape([-1, x.shape[-1]])
-    normalized = rows.then(kinds.L2Normalization(_SQUARED_NORM_FLOOR)).reshape(x.shape)
+    normalized = rows.apply(layers.L2Normalization(_SQUARED_NORM_FLOOR)).reshape(x.shape)
     return op.activate(normalized, op.options(tflite.L2NormOptions))
 
 
 @operator("LOCAL_RESPONSE_NORMALIZATION")
 def local_response_normalization(op: Call) -> Tensor:
     options = op.options(tflite.LocalResponseNormalizationOptions)
-    return op[0].then(kinds.Normalization(2 * options.Radius() + 1, options.Alpha(), options.Beta(), options.Bias()))
+    return op[0].apply(layers.Normalization(2 * options.Radius() + 1, options.Alpha(), options.Beta(), options.Bias()))

@@ -126,9 +126,9 @@ def _pad_with(x: Tensor, fill: Tensor, pads: Sequence[Sequence[int]], steps: Seq
     """Put `fill` round x, and step - 1 times between its neighbours."""
     spaced = max(steps, default=1) > 1
     if fill.is_constant and (not spaced or fill.item() == 0):
-        return shaping.pad(convolution.spread(x, steps), pads, fill.item())
-    inside = shaping.pad(convolution.spread(x.builder.full(x.shape, np.True_), steps), pads)
-    return logic.select(inside, shaping.pad(convolution.spread(x, steps), pads), fill.reshape([]))
+        return shaping.pad(convolution.dilate(x, steps), pads, fill.item())
+    inside = shaping.pad(convolution.dilate(x.builder.full(x.shape, np.True_), steps), pads)
+    return logic.select(inside, shaping.pad(convolution.dilate(x, steps), pads), fill.reshape([]))
 
 
 @operator("PAD", "PADV2", reading=Reading.COPIED)

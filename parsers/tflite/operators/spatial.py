@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tflite
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.errors import require
 from armconv.lowering import Tensor, indexing
 from armconv.lowering.tensor import check_size
@@ -13,16 +13,16 @@ from armconv.parsers.tflite.call import Call, Reading, operator
 
 @operator("RESIZE_BILINEAR", reading=Reading.COPIED)
 def resize_bilinear(op: Call) -> Tensor:
-    options, method = op.options(tflite.ResizeBilinearOptions), kinds.ResizeMethod.Bilinear
-    return op[0].then(kinds.Resize(tuple(op.ints(1)), method, options.AlignCorners(), options.HalfPixelCenters()))
+    options, method = op.options(tflite.ResizeBilinearOptions), layers.ResizeMethod.Bilinear
+    return op[0].apply(layers.Resize(tuple(op.ints(1)), method, options.AlignCorners(), options.HalfPixelCenters()))
 
 
 @operator("RESIZE_NEAREST_NEIGHBOR", reading=Reading.COPIED)
 def resize_nearest_neighbor(op: Call) -> Tensor:
-    x, options, method = op[0], op.options(tflite.ResizeNearestNeighborOptions), kinds.ResizeMethod.NearestNeighbor
-    kind = kinds.Resize(tuple(op.ints(1)), method, options.AlignCorners(), options.HalfPixelCenters())
+    x, options, method = op[0], op.options(tflite.ResizeNearestNeighborOptions), layers.ResizeMethod.NearestNeighbor
+    kind = layers.Resize(tuple(op.ints(1)), method, options.AlignCorners(), options.HalfPixelCenters())
     if x.dtype.is_float and not (kind.align_corners and kind.half_pixel_centers):
-        return x.then(kind)
+        return x.apply(kind)
     require(x.rank == 4 and len(kind.size) == 2 and min(kind.size) > 0, f"{list(kind.size)} is no size for its input")
     check_size([x.shape[0], *kind.size, x.shape[3]])
     for axis, size in enumerate(kind.size, 1):
@@ -32,19 +32,19 @@ def resize_nearest_neighbor(op: Call) -> Tensor:
 
 @operator("DEPTH_TO_SPACE", reading=Reading.COPIED)
 def depth_to_space(op: Call) -> Tensor:
-    return op[0].then(kinds.DepthToSpace(op.options(tflite.DepthToSpaceOptions).BlockSize()))
+    return op[0].apply(layers.DepthToSpace(op.options(tflite.DepthToSpaceOptions).BlockSize()))
 
 
 @operator("SPACE_TO_DEPTH", reading=Reading.COPIED)
 def space_to_depth(op: Call) -> Tensor:
-    return op[0].then(kinds.SpaceToDepth(op.options(tflite.SpaceToDepthOptions).BlockSize()))
+    return op[0].apply(layers.SpaceToDepth(op.options(tflite.SpaceToDepthOptions).BlockSize()))
 
 
 @operator("SPACE_TO_BATCH_ND", reading=Reading.COPIED)
 def space_to_batch(op: Call) -> Tensor:
-    return op[0].then(kinds.SpaceToBatchNd(tuple(op.ints(1)), op.pairs(2)))
+    return op[0].apply(layers.SpaceToBatchNd(tuple(op.ints(1)), op.pairs(2)))
 
 
 @operator("BATCH_TO_SPACE_ND", reading=Reading.COPIED)
 def batch_to_space(op: Call) -> Tensor:
-    return op[0].then(kinds.BatchToSpaceNd(tuple(op.ints(1)), op.pairs(2)))
+    return op[0].apply(layers.BatchToSpaceNd(tuple(op.ints(1)), op.pairs(2)))

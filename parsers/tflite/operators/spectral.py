@@ -30,12 +30,18 @@ def rfft_2d(op: Call) -> Tensor:
     require(fits, f"it needs two lengths from 1 to {MAX_FFT_LENGTH}, not {lengths}")
     height, width = lengths
     x = shaping.index(x, ..., slice(height), slice(width))
-    parts = [matrices.dense(x, x.like(part)) for part in _fourier_matrices(width // 2 + 1, x.shape[-1], width)]
+    parts = [
+        matrices.fully_connected(x, x.constant_like(part))
+        for part in _fourier_matrices(width // 2 + 1, x.shape[-1], width)
+    ]
     if height == 1:
         return shaping.stack(parts, 0)
     cosines, sines = _fourier_matrices(height, x.shape[-2], height)
     columns = shaping.concat(parts, -2).move_axis(-1, -2)
-    parts = [matrices.dense(columns, x.like(np.hstack(row))) for row in ((cosines, -sines), (sines, cosines))]
+    parts = [
+        matrices.fully_connected(columns, x.constant_like(np.hstack(row)))
+        for row in ((cosines, -sines), (sines, cosines))
+    ]
     return shaping.stack([part.move_axis(-1, -2) for part in parts], 0)
 
 
@@ -62,7 +68,11 @@ def atan2(op: Call) -> Tensor:
     up, across = arithmetic.absolute(y), arithmetic.absolute(x)
     longer = arithmetic.maximum(arithmetic.maximum(up, across), float(np.finfo(np.float32).tiny))
     angle = arithmetic.math_function(arithmetic.minimum(up, across) / longer, MathOperation.Atan)
-    for larger, smaller, mirror in ((up, across, math.pi / 2), (x.like(0), x, math.pi), (y.like(0), y, 0)):
+    for larger, smaller, mirror in (
+        (up, across, math.pi / 2),
+        (x.constant_like(0), x, math.pi),
+        (y.constant_like(0), y, 0),
+    ):
         flipped = arithmetic.to_float(logic.compare(larger, ComparisonOperation.Greater, smaller))
         angle = angle + flipped * arithmetic.linear(angle, -2, mirror)
     return angle

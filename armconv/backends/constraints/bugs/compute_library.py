@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.backends.constraints.constraint import LayerView
 from armconv.backends.constraints.declaring import (
     ACCELERATED,
@@ -22,8 +22,8 @@ from armconv.graph import DataType, Kind
 from armconv.layers import ActivationFunction as Function
 from armconv.layers import BinaryOperation
 from armconv.lowering import arithmetic, indexing, quantized
-from armconv.lowering.rewriting import Replacement, Site
 from armconv.lowering.value_ranges import value_range
+from armconv.rewrite import MatchContext, Replacement
 from armconv.runtime import decode, encode
 
 _FLOOR_LIMIT = 2.0**30
@@ -32,48 +32,48 @@ _FLOOR_LIMIT = 2.0**30
 Q_LSTM = bug(
     "q_lstm",
     "The Compute Library and CpuRef disagree on a QLstm, most if it projects.",
-    kinds.QLstm,
+    layers.QLstm,
     backends=ACCELERATED,
 )
 QUANTIZED_LSTM = bug(
     "quantized_lstm",
     "QuantizedLstm mixes up the columns of its weights.",
-    kinds.QuantizedLstm,
+    layers.QuantizedLstm,
     backends=ACCELERATED,
 )
 
 
 @workaround_for(
     "The backend dequantizes per axis along its own channel axis, whichever the file names.",
-    kinds.Dequantize,
+    layers.Dequantize,
     when=lambda view: view.input.is_per_axis and not view.are_constant_from(0),
     backends=ACCELERATED,
 )
-def per_axis_dequantize(site: Site[kinds.Dequantize]) -> Replacement:
-    return dequantize_by_multiplying(site.x)
+def per_axis_dequantize(context: MatchContext[layers.Dequantize]) -> Replacement:
+    return dequantize_by_multiplying(context.x)
 
 
-@workaround_for("GatherNd returns zeros for some rows.", kinds.GatherNd, backends=ACCELERATED)
-def gather_nd(site: Site[kinds.GatherNd]) -> Replacement:
-    if not site.x.info.same_encoding(site.info):
-        return in_float(site)
-    return indexing.gather_nd(site.x, site.inputs[1]).reshape(site.info.shape)
+@workaround_for("GatherNd returns zeros for some rows.", layers.GatherNd, backends=ACCELERATED)
+def gather_nd(context: MatchContext[layers.GatherNd]) -> Replacement:
+    if not context.x.info.same_encoding(context.info):
+        return in_float(context)
+    return indexing.gather_nd(context.x, context.inputs[1]).reshape(context.info.shape)
 
 
 def _has_negative_constant_index(view: LayerView) -> bool:
     indices = view.producer(1).kind
-    return isinstance(indices, kinds.Constant) and bool((indices.value < 0).any())
+    return isinstance(indices, layers.Constant) and bool((indices.value < 0).any())
 
 
 @workaround_for(
     "The backend gathers zeros for a negative index.",
-    kinds.Gather,
+    layers.Gather,
     when=_has_negative_constant_index,
     backends=ACCELERATED,
 )
-def negative_index(site: Site[kinds.Gather]) -> Replacement:
-    x, indices = site.inputs
-    return site.rebuild(x, indexing.wrap_negative(indices, x.shape[site.kind.axis]))
+def negative_index(context: MatchContext[layers.Gather]) -> Replacement:
+    x, indices = context.inputs
+    return context.rebuild(x, indexing.wrap_negative(indices, x.shape[context.kind.axis]))
 
 
 _THROWS = dataclasses.replace(negative_index, finding="CpuRef throws for a negative index.", backends=("CpuRef",))
@@ -86,38 +86,38 @@ def _may_saturate_floor(view: LayerView) -> bool:
 
 @workaround_for(
     "CpuAcc's Floor saturates at 2**31.",
-    kinds.Floor,
+    layers.Floor,
     when=_may_saturate_floor,
     backends=("CpuAcc",),
 )
-def floor_saturates(site: Site[kinds.Floor]) -> Replacement:
+def floor_saturates(context: MatchContext[layers.Floor]) -> Replacement:
     """Beyond the limit every float32 is whole, and so is its excess."""
-    bounded = arithmetic.clip(site.x, -_FLOOR_LIMIT, _FLOOR_LIMIT)
-    return arithmetic.floor(bounded) + (site.x - bounded)
+    bounded = arithmetic.clip(context.x, -_FLOOR_LIMIT, _FLOOR_LIMIT)
+    return arithmetic.floor(bounded) + (context.x - bounded)
 
 
 @workaround_for(
     "The backend needs the axes of a reduction listed, in ascending order.",
-    kinds.Reduce,
+    layers.Reduce,
     when=lambda view: tuple(view.kind.axes) != view.kind.reduced_axes(view.input.rank),
     backends=ACCELERATED,
 )
-def reduction_axes(site: Site[kinds.Reduce]) -> Replacement:
-    return site.rebuild(kind=dataclasses.replace(site.kind, axes=site.kind.reduced_axes(site.x.rank)))
+def reduction_axes(context: MatchContext[layers.Reduce]) -> Replacement:
+    return context.rebuild(kind=dataclasses.replace(context.kind, axes=context.kind.reduced_axes(context.x.rank)))
 
 
 @workaround_for(
     "CpuAcc takes a quantized Mean an axis at a time, and saturates the partial means to the output's range.",
-    kinds.Mean,
+    layers.Mean,
     when=lambda view: len(view.kind.reduced_axes(view.input.rank)) > 1 and not view.input.same_encoding(view.output),
     backends=ACCELERATED,
 )
-def partial_means(site: Site[kinds.Mean]) -> Replacement:
-    x, reduced = site.x, site.kind.reduced_axes(site.x.rank)
+def partial_means(context: MatchContext[layers.Mean]) -> Replacement:
+    x, reduced = context.x, context.kind.reduced_axes(context.x.rank)
     first = reduced[0]
     x = x.transpose([*range(first), *reduced, *(axis for axis in range(first, x.rank) if axis not in reduced)])
-    lines = x.reshape([math.prod(x.shape[:first]), x.size // site.info.size, -1])
-    return site.rebuild(lines, kind=kinds.Mean((1,), True)).reshape(site.info.shape)
+    lines = x.reshape([math.prod(x.shape[:first]), x.size // context.info.size, -1])
+    return context.rebuild(lines, kind=layers.Mean((1,), True)).reshape(context.info.shape)
 
 
 def _saturation_shows(view: LayerView) -> bool:
@@ -129,25 +129,25 @@ def _saturation_shows(view: LayerView) -> bool:
 
 @workaround_for(
     "CpuAcc's QAsymmS8 Softmax takes any value more than 127 steps below the largest for just 127 below.",
-    kinds.Softmax,
+    layers.Softmax,
     when=_saturation_shows,
     backends=("CpuAcc",),
 )
-def signed_softmax(site: Site[kinds.Softmax]) -> Replacement:
-    unsigned = quantized.with_signedness_of(site.info, DataType.QAsymmU8)
-    return site.rebuild(
-        quantized.as_type(site.x, unsigned.dtype).then(site.kind, output=unsigned), kind=kinds.Quantize()
+def signed_softmax(context: MatchContext[layers.Softmax]) -> Replacement:
+    unsigned = quantized.with_signedness_of(context.info, DataType.QAsymmU8)
+    return context.rebuild(
+        quantized.as_type(context.x, unsigned.dtype).apply(context.kind, output=unsigned), kind=layers.Quantize()
     )
 
 
 @workaround_for(
     "Going by its source, an older Compute Library rounds a Signed32 division down; CpuRef truncates.",
-    kinds.ElementwiseBinary,
+    layers.ElementwiseBinary,
     when=lambda view: view.kind.operation is BinaryOperation.Div and view.input.dtype.is_integer,
     backends=ACCELERATED,
 )
-def integer_division(site: Site[Kind]) -> Replacement:
-    return in_float(site)
+def integer_division(context: MatchContext[Kind]) -> Replacement:
+    return in_float(context)
 
 
 def _bounds_move_on_input_grid(view: LayerView) -> bool:
@@ -164,35 +164,35 @@ def _bounds_move_on_input_grid(view: LayerView) -> bool:
 
 @workaround_for(
     "The bounds of a quantized BoundedReLu are first quantized as its input is, which moves or saturates them.",
-    kinds.Activation,
+    layers.Activation,
     when=_bounds_move_on_input_grid,
     backends=ACCELERATED,
 )
-def bounds_on_input_grid(site: Site[kinds.Activation]) -> Replacement:
-    return site.rebuild(site.rebuild(kind=kinds.Quantize()))
+def bounds_on_input_grid(context: MatchContext[layers.Activation]) -> Replacement:
+    return context.rebuild(context.rebuild(kind=layers.Quantize()))
 
 
 def _may_raise_negative_base(view: LayerView) -> bool:
     if view.kind.operation is not BinaryOperation.Power or not view.input.dtype.is_float:
         return False
     base, exponent = (layer.kind for layer in view.layer.producers)
-    if isinstance(base, kinds.Constant):
+    if isinstance(base, layers.Constant):
         return bool((base.value < 0).any())
-    magnitude = isinstance(base, kinds.Activation) and base.function in (Function.Abs, Function.ReLu)
-    return not magnitude and not (isinstance(exponent, kinds.Constant) and (exponent.value % 1).all())
+    magnitude = isinstance(base, layers.Activation) and base.function in (Function.Abs, Function.ReLu)
+    return not magnitude and not (isinstance(exponent, layers.Constant) and (exponent.value % 1).all())
 
 
 @workaround_for(
     "CpuAcc's Power goes through a logarithm, and is wrong for a negative base.",
-    kinds.ElementwiseBinary,
+    layers.ElementwiseBinary,
     when=_may_raise_negative_base,
     backends=ACCELERATED,
 )
-def negative_base(site: Site[kinds.ElementwiseBinary]) -> Replacement:
-    base, exponent = site.inputs
+def negative_base(context: MatchContext[layers.ElementwiseBinary]) -> Replacement:
+    base, exponent = context.inputs
     odd = exponent - arithmetic.linear(arithmetic.floor(arithmetic.linear(exponent, 0.5)), 2)
     negative = arithmetic.is_positive(arithmetic.linear(base, -1))
-    result = site.rebuild(arithmetic.absolute(base), exponent) * arithmetic.linear(odd * negative, -2, 1)
+    result = context.rebuild(arithmetic.absolute(base), exponent) * arithmetic.linear(odd * negative, -2, 1)
     fractional = arithmetic.is_positive(odd - arithmetic.floor(odd))
     if fractional.is_filled_with(0):
         return result
@@ -202,14 +202,14 @@ def negative_base(site: Site[kinds.ElementwiseBinary]) -> Replacement:
 
 @workaround_for(
     "A Cast from float to 8 bits rounds on CpuRef, and truncates on the other backends.",
-    kinds.Cast,
+    layers.Cast,
     when=lambda view: view.input.dtype.is_float and view.output.dtype.is_quantized,
     backends=ACCELERATED,
 )
-def cast_rounding(site: Site[kinds.Cast]) -> Replacement:
-    x = arithmetic.to_float(site.x)
+def cast_rounding(context: MatchContext[layers.Cast]) -> Replacement:
+    x = arithmetic.to_float(context.x)
     rounded = arithmetic.sign(x) * arithmetic.floor(arithmetic.linear(arithmetic.absolute(x), 1, 0.5))
-    return site.rebuild(arithmetic.cast(rounded, DataType.Signed32))
+    return context.rebuild(arithmetic.cast(rounded, DataType.Signed32))
 
 
 _CAST_FLOORS_ON_CPU_REF = dataclasses.replace(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.backends.constraints.constraint import LayerView
 from armconv.backends.constraints.declaring import (
     ACCELERATED,
@@ -18,28 +18,28 @@ from armconv.backends.equivalents import (
 )
 from armconv.graph import DataType
 from armconv.layers import ActivationFunction, NormalizationChannel, NormalizationMethod
-from armconv.lowering import arithmetic, axes
-from armconv.lowering.rewriting import Replacement, Site
+from armconv.lowering import arithmetic
 from armconv.lowering.value_ranges import ordinary_range
+from armconv.rewrite import MatchContext, Replacement, axes
 
 _CPU_REF = ("CpuRef",)
-_Sequence = kinds.UnidirectionalSequenceLstm
+_Sequence = layers.UnidirectionalSequenceLstm
 
 
 @workaround_for(
     "CpuRef computes Normalization within a channel wrongly in NHWC.",
-    kinds.Normalization,
+    layers.Normalization,
     when=lambda view: view.kind.channel is NormalizationChannel.Within and not view.kind.layout.channels_first,
     backends=_CPU_REF,
 )
-def normalization_within(site: Site[kinds.Normalization]) -> Replacement:
-    return axes.in_layout(site, channels_first=True)
+def normalization_within(context: MatchContext[layers.Normalization]) -> Replacement:
+    return axes.in_layout(context, channels_first=True)
 
 
 LOCAL_CONTRAST = bug(
     "local_contrast",
     "CpuRef writes nothing for LocalContrast normalization.",
-    kinds.Normalization,
+    layers.Normalization,
     when=lambda view: view.kind.method is NormalizationMethod.LocalContrast,
     backends=_CPU_REF,
 )
@@ -47,36 +47,36 @@ LOCAL_CONTRAST = bug(
 
 @workaround_for(
     "CpuRef encodes the output of Normalization with the input's scale.",
-    kinds.Normalization,
+    layers.Normalization,
     when=lambda view: not view.input.same_encoding(view.output),
     backends=_CPU_REF,
 )
-def normalization_scale(site: Site[kinds.Normalization]) -> Replacement:
-    return in_float(site)
+def normalization_scale(context: MatchContext[layers.Normalization]) -> Replacement:
+    return in_float(context)
 
 
 def _may_be_infinite(view: LayerView) -> bool:
     cast = view.producer()
-    cast = cast.producers[0] if isinstance(cast.kind, kinds.Reshape) else cast
+    cast = cast.producers[0] if isinstance(cast.kind, layers.Reshape) else cast
     return (
         view.input.dtype is DataType.Float16
-        and isinstance(cast.kind, kinds.Cast)
+        and isinstance(cast.kind, layers.Cast)
         and ordinary_range(cast.output).may_be_infinite
     )
 
 
 @workaround_for(
     "CpuRef stores an infinity in Float16 as 65504.",
-    kinds.Output,
+    layers.Output,
     when=_may_be_infinite,
     backends=_CPU_REF,
 )
-def infinite_half_output(site: Site[kinds.Output]) -> Replacement:
-    site.builder.note(f"{site.layer.name!r} is float16 in the source and float32 here, as it can be infinite.")
-    cast = site.x.operands[0] if isinstance(site.x.kind, kinds.Reshape) else site.x
+def infinite_half_output(context: MatchContext[layers.Output]) -> Replacement:
+    context.builder.note(f"{context.layer.name!r} is float16 in the source and float32 here, as it can be infinite.")
+    cast = context.x.operands[0] if isinstance(context.x.kind, layers.Reshape) else context.x
     # Scaling up and down again makes float32 overflow where float16 would.
     overflowed = arithmetic.linear(arithmetic.linear(cast.operands[0], 2.0**112), 2.0**-112)
-    return overflowed.reshape(site.x.shape)
+    return overflowed.reshape(context.x.shape)
 
 
 @workaround_for(
@@ -84,13 +84,13 @@ def infinite_half_output(site: Site[kinds.Output]) -> Replacement:
     _Sequence,
     when=lambda view: any(slot.connection_count for slot in view.layer.outputs[:2]),
 )
-def final_lstm_states(site: Site[Any]) -> Replacement:
-    return unrolled_lstm(site)
+def final_lstm_states(context: MatchContext[Any]) -> Replacement:
+    return unrolled_lstm(context)
 
 
 def _shares_its_input(view: LayerView) -> bool:
     """Optimize removes a Reshape, whose readers then share the memory before it."""
-    shared = view.layer.inputs[0].source.connection_count > 1 or isinstance(view.producer().kind, kinds.Reshape)
+    shared = view.layer.inputs[0].source.connection_count > 1 or isinstance(view.producer().kind, layers.Reshape)
     return shared and not view.kind.time_major and 1 not in view.input.shape[:2]
 
 
@@ -100,15 +100,15 @@ def _shares_its_input(view: LayerView) -> bool:
     when=_shares_its_input,
     backends=_CPU_REF,
 )
-def scrambled_lstm_input(site: Site[_Sequence]) -> Replacement:
-    kind = dataclasses.replace(site.kind, time_major=True)
-    *_, sequence = site.builder.add_multiple(kind, site.x.move_axis(1, 0), *site.inputs[1:])
+def scrambled_lstm_input(context: MatchContext[_Sequence]) -> Replacement:
+    kind = dataclasses.replace(context.kind, time_major=True)
+    *_, sequence = context.builder.add_multiple(kind, context.x.move_axis(1, 0), *context.inputs[1:])
     return None, None, sequence.move_axis(0, 1)
 
 
 def _lacks_own_states(view: LayerView) -> bool:
     states = [slot.source for slot in view.layer.inputs[1:3]]
-    return any(state.connection_count > 1 or not isinstance(state.owner.kind, kinds.Activation) for state in states)
+    return any(state.connection_count > 1 or not isinstance(state.owner.kind, layers.Activation) for state in states)
 
 
 @workaround_for(
@@ -118,10 +118,12 @@ def _lacks_own_states(view: LayerView) -> bool:
     backends=ACCELERATED,
     late=True,
 )
-def overwritten_lstm_states(site: Site[_Sequence]) -> Replacement:
-    x, hidden, cell, *weights = site.inputs
-    copies = [site.builder.place(kinds.Activation(ActivationFunction.Linear, 1), state)[0] for state in (hidden, cell)]
-    return site.builder.add_multiple(site.kind, x, *copies, *weights)
+def overwritten_lstm_states(context: MatchContext[_Sequence]) -> Replacement:
+    x, hidden, cell, *weights = context.inputs
+    copies = [
+        context.builder.place(layers.Activation(ActivationFunction.Linear, 1), state)[0] for state in (hidden, cell)
+    ]
+    return context.builder.add_multiple(context.kind, x, *copies, *weights)
 
 
 CONSTRAINTS = (

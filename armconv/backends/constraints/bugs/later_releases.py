@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.backends import optimize_model
 from armconv.backends.constraints.constraint import LayerView
 from armconv.backends.constraints.declaring import ACCELERATED, bug, workaround_for
@@ -10,44 +10,44 @@ from armconv.backends.equivalents import behind_reshape
 from armconv.graph import Kind
 from armconv.layers import BinaryOperation
 from armconv.lowering import arithmetic
-from armconv.lowering.rewriting import Replacement, Site
 from armconv.lowering.value_ranges import value_range
+from armconv.rewrite import MatchContext, Replacement
 
 
 def _is_merged_wrongly(view: LayerView) -> bool:
     maximum = optimize_model.merged_maximum(view.layer)
     if maximum is None:
         return False
-    bounds_come_second = all(isinstance(layer.producers[1].kind, kinds.Constant) for layer in (maximum, view.layer))
+    bounds_come_second = all(isinstance(layer.producers[1].kind, layers.Constant) for layer in (maximum, view.layer))
     keeps_shape = maximum.input_infos[0].shape == view.output.shape
     return not (view.input.dtype.is_float and bounds_come_second and keeps_shape)
 
 
 @workaround_for(
     "Optimize merges it with the Maximum before it into a BoundedReLu, which is right only for floats in slot 0.",
-    kinds.ElementwiseBinary,
+    layers.ElementwiseBinary,
     when=_is_merged_wrongly,
     since="24.05",
     late=True,
 )
-def merged_clamp(site: Site[kinds.ElementwiseBinary]) -> Replacement:
-    return site.rebuild(*(x if x.is_constant else behind_reshape(x) for x in site.inputs))
+def merged_clamp(context: MatchContext[layers.ElementwiseBinary]) -> Replacement:
+    return context.rebuild(*(x if x.is_constant else behind_reshape(x) for x in context.inputs))
 
 
 @workaround_for(
     "CpuAcc fuses this Add with the Mul and the Add before it, and for most such graphs Optimize then fails.",
-    kinds.ElementwiseBinary,
+    layers.ElementwiseBinary,
     when=lambda view: view.kind.operation is BinaryOperation.Add and optimize_model.starts_add_mul_add(view.producer()),
     backends=("CpuAcc",),
     since="23.11",
     late=True,
 )
-def fused_add_mul_add(site: Site[kinds.ElementwiseBinary]) -> Replacement:
+def fused_add_mul_add(context: MatchContext[layers.ElementwiseBinary]) -> Replacement:
     """The fusion looks at slot 0 only, so swapping the operands is usually enough."""
-    product, other = site.inputs
+    product, other = context.inputs
     if optimize_model.starts_add_mul_add(other.layer):
-        return site.rebuild(behind_reshape(product), other)
-    return site.rebuild(other, product)
+        return context.rebuild(behind_reshape(product), other)
+    return context.rebuild(other, product)
 
 
 def _may_floor_negative_fraction(view: LayerView) -> bool:
@@ -59,40 +59,40 @@ def _may_floor_negative_fraction(view: LayerView) -> bool:
 
 @workaround_for(
     "CpuRef's Cast to an integer rounds a negative number down, and not towards zero.",
-    kinds.Cast,
+    layers.Cast,
     when=_may_floor_negative_fraction,
     backends=("CpuRef",),
     since="24.08",
 )
-def floored_cast(site: Site[kinds.Cast]) -> Replacement:
-    positive_part = site.rebuild(arithmetic.relu(site.x))
-    negative_part = site.rebuild(arithmetic.relu(arithmetic.linear(site.x, -1)))
+def floored_cast(context: MatchContext[layers.Cast]) -> Replacement:
+    positive_part = context.rebuild(arithmetic.relu(context.x))
+    negative_part = context.rebuild(arithmetic.relu(arithmetic.linear(context.x, -1)))
     return positive_part - negative_part
 
 
 def _folds_pad_after_reshape(view: LayerView) -> bool:
     if optimize_model.folded_pads(view.layer) is None:
         return False
-    return isinstance(view.producer().producers[0].kind, kinds.Reshape)
+    return isinstance(view.producer().producers[0].kind, layers.Reshape)
 
 
 @workaround_for(
     "CpuRef removes a Reshape and folds the Pad after it into this convolution, which then misreads its input's shape.",
-    kinds.Convolution2d,
-    kinds.DepthwiseConvolution2d,
+    layers.Convolution2d,
+    layers.DepthwiseConvolution2d,
     when=_folds_pad_after_reshape,
     backends=("CpuRef",),
     since="25.11",
     late=True,
 )
-def pad_folded_after_reshape(site: Site[Kind]) -> Replacement:
-    return site.rebuild(behind_reshape(site.x), *site.inputs[1:])
+def pad_folded_after_reshape(context: MatchContext[Kind]) -> Replacement:
+    return context.rebuild(behind_reshape(context.x), *context.inputs[1:])
 
 
 INTEGER_FLOOR_DIVISION = bug(
     "integer_floor_division",
     "A Signed32 FloorDiv writes its output in the first inference only.",
-    kinds.ElementwiseBinary,
+    layers.ElementwiseBinary,
     when=lambda view: view.kind.operation is BinaryOperation.FloorDiv and view.input.dtype.is_integer,
     backends=ACCELERATED,
     since="24.11",
@@ -101,7 +101,7 @@ INTEGER_FLOOR_DIVISION = bug(
 
 def _may_repeat_indices(view: LayerView) -> bool:
     indices = view.producer(1).kind
-    if not isinstance(indices, kinds.Constant) or indices.info.rank > 2:
+    if not isinstance(indices, layers.Constant) or indices.info.rank > 2:
         return True
     rows = indices.value.reshape(-1, indices.info.shape[-1]).tolist()
     return len(set(map(tuple, rows))) < len(rows)
@@ -110,7 +110,7 @@ def _may_repeat_indices(view: LayerView) -> bool:
 REPEATED_SCATTER_INDICES = bug(
     "repeated_scatter_indices",
     "ScatterNd drops or refuses updates at repeated indices, and refuses indices of more than 2 axes.",
-    kinds.ScatterNd,
+    layers.ScatterNd,
     when=_may_repeat_indices,
     since="24.05",
 )

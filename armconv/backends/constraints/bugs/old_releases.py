@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.backends import optimize_model
 from armconv.backends.constraints.constraint import LayerView, Severity
 from armconv.backends.constraints.declaring import (
@@ -17,50 +17,52 @@ from armconv.backends.equivalents import (
 )
 from armconv.graph.validation import outputs_follow_slots
 from armconv.lowering import shaping
-from armconv.lowering.rewriting import Replacement, Site
+from armconv.rewrite import MatchContext, Replacement
 from armconv.targets import OUTPUTS_BY_SLOT_SINCE
 
 
 @workaround_for(
     "Optimize folds any Pad into the Convolution2d after it, losing its value and the convolution's own pads.",
-    kinds.Convolution2d,
-    when=lambda view: isinstance(view.producer().kind, kinds.Pad),
+    layers.Convolution2d,
+    when=lambda view: isinstance(view.producer().kind, layers.Pad),
     fixed_in="21.05",
     late=True,
 )
-def any_pad_folded(site: Site[kinds.Convolution2d]) -> Replacement:
-    return site.rebuild(behind_reshape(site.x), *site.inputs[1:])
+def any_pad_folded(context: MatchContext[layers.Convolution2d]) -> Replacement:
+    return context.rebuild(behind_reshape(context.x), *context.inputs[1:])
 
 
 @workaround_for(
     "The loader ignores the axis of a Softmax, and uses the last.",
-    kinds.Softmax,
+    layers.Softmax,
     when=lambda view: view.kind.axis % view.input.rank != view.input.rank - 1,
     fixed_in="21.11",
 )
-def softmax_axis(site: Site[kinds.Softmax]) -> Replacement:
-    axis = site.kind.axis
-    return site.rebuild(site.x.move_axis(axis, -1), kind=dataclasses.replace(site.kind, axis=-1)).move_axis(-1, axis)
+def softmax_axis(context: MatchContext[layers.Softmax]) -> Replacement:
+    axis = context.kind.axis
+    return context.rebuild(context.x.move_axis(axis, -1), kind=dataclasses.replace(context.kind, axis=-1)).move_axis(
+        -1, axis
+    )
 
 
 @workaround_for(
     "Its axis is not 0.",
-    kinds.Gather,
+    layers.Gather,
     when=lambda view: view.kind.axis,
     fixed_in="23.02",
     severity=Severity.UNSUPPORTED,
 )
-def gather_axis(site: Site[kinds.Gather]) -> Replacement:
-    x, indices = site.inputs
-    gathered = site.rebuild(x.move_axis(site.kind.axis, 0), indices.reshape([-1]), kind=kinds.Gather(0))
-    return gathered.move_axis(0, site.kind.axis).reshape(site.info.shape)
+def gather_axis(context: MatchContext[layers.Gather]) -> Replacement:
+    x, indices = context.inputs
+    gathered = context.rebuild(x.move_axis(context.kind.axis, 0), indices.reshape([-1]), kind=layers.Gather(0))
+    return gathered.move_axis(0, context.kind.axis).reshape(context.info.shape)
 
 
 # Legalization makes a Constant of every Fill.
 FILL_VALUE = bug(
     "fill_value",
     "The loader always fills with 1.",
-    kinds.Fill,
+    layers.Fill,
     when=lambda view: view.kind.value != 1,
     fixed_in="21.11",
 )
@@ -75,13 +77,13 @@ def _shares_producer_among_mistyped_outputs(view: LayerView) -> bool:
 
 @workaround_for(
     "The loader takes the type of the k-th output from slot k of its producer, and aborts if there is none.",
-    kinds.Output,
+    layers.Output,
     when=_shares_producer_among_mistyped_outputs,
     fixed_in=OUTPUTS_BY_SLOT_SINCE,
     late=True,
 )
-def output_slot(site: Site[kinds.Output]) -> Replacement:
-    return behind_reshape(site.x)
+def output_slot(context: MatchContext[layers.Output]) -> Replacement:
+    return behind_reshape(context.x)
 
 
 def _is_fused_across_scales(view: LayerView) -> bool:
@@ -90,27 +92,27 @@ def _is_fused_across_scales(view: LayerView) -> bool:
 
 @workaround_for(
     "It is fused into the layer before it, although the two outputs differ in quantization.",
-    kinds.Activation,
+    layers.Activation,
     when=_is_fused_across_scales,
     backends=ACCELERATED,
     since="20.11",
     fixed_in="21.02",
     late=True,
 )
-def activation_fused_across_scales(site: Site[kinds.Activation]) -> Replacement:
-    return site.rebuild(behind_reshape(site.x))
+def activation_fused_across_scales(context: MatchContext[layers.Activation]) -> Replacement:
+    return context.rebuild(behind_reshape(context.x))
 
 
 @workaround_for(
     "The backend ignores the crops of a BatchToSpaceNd.",
-    kinds.BatchToSpaceNd,
+    layers.BatchToSpaceNd,
     when=lambda view: view.input.rank == 4 and any(map(any, view.kind.crops)),
     backends=ACCELERATED,
     fixed_in="23.05",
 )
-def ignored_crops(site: Site[kinds.BatchToSpaceNd]) -> Replacement:
-    uncropped = site.rebuild(kind=dataclasses.replace(site.kind, crops=((0, 0), (0, 0))))
-    crops = site.kind.layout.join((0, 0), site.kind.crops, (0, 0))
+def ignored_crops(context: MatchContext[layers.BatchToSpaceNd]) -> Replacement:
+    uncropped = context.rebuild(kind=dataclasses.replace(context.kind, crops=((0, 0), (0, 0))))
+    crops = context.kind.layout.join((0, 0), context.kind.crops, (0, 0))
     return shaping.pad(uncropped, [(-before, -after) for before, after in crops])
 
 

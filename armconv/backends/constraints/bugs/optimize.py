@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.backends import optimize_model
 from armconv.backends.constraints.constraint import LayerView
 from armconv.backends.constraints.declaring import (
@@ -23,7 +23,7 @@ from armconv.backends.equivalents import (
 from armconv.graph import DataType, Kind
 from armconv.layers import DataLayout, OutputShapeRounding, PaddingMode, PoolingAlgorithm
 from armconv.lowering import arithmetic, reduction, shaping
-from armconv.lowering.rewriting import Replacement, Site
+from armconv.rewrite import MatchContext, Replacement
 
 
 def _is_folded_wrongly(view: LayerView) -> bool:
@@ -35,20 +35,20 @@ def _is_folded_wrongly(view: LayerView) -> bool:
 
 
 @workaround_for(
-    "Optimize folds Dequantize of most constants to zeros, or aborts.", kinds.Dequantize, when=_is_folded_wrongly
+    "Optimize folds Dequantize of most constants to zeros, or aborts.", layers.Dequantize, when=_is_folded_wrongly
 )
-def dequantized_constant(site: Site[kinds.Dequantize]) -> Replacement:
-    return folded_dequantize(site)
+def dequantized_constant(context: MatchContext[layers.Dequantize]) -> Replacement:
+    return folded_dequantize(context)
 
 
 @workaround_for(
     "Optimize folds a Reflect or Symmetric Pad whose value is zero into the next layer as zero padding.",
-    kinds.Pad,
+    layers.Pad,
     when=lambda view: view.kind.mode is not PaddingMode.Constant and view.kind.value == view.input.quantization.offset,
 )
-def mirror_pad_folded(site: Site[kinds.Pad]) -> Replacement:
-    at_top = site.x.dtype.is_quantized and site.kind.value == np.iinfo(site.x.dtype.numpy).max
-    return site.rebuild(kind=dataclasses.replace(site.kind, value=site.kind.value + (-1 if at_top else 1)))
+def mirror_pad_folded(context: MatchContext[layers.Pad]) -> Replacement:
+    at_top = context.x.dtype.is_quantized and context.kind.value == np.iinfo(context.x.dtype.numpy).max
+    return context.rebuild(kind=dataclasses.replace(context.kind, value=context.kind.value + (-1 if at_top else 1)))
 
 
 def _is_unfit_to_pad_itself(view: LayerView) -> bool:
@@ -63,16 +63,16 @@ def _is_unfit_to_pad_itself(view: LayerView) -> bool:
 
 @workaround_for(
     "Optimize folds a Pad into pooling even where that drops a window, empties one, or skews a quantized average.",
-    kinds.Pooling2d,
+    layers.Pooling2d,
     when=_is_unfit_to_pad_itself,
     late=True,
 )
-def wide_pad_folded(site: Site[kinds.Pooling2d]) -> Replacement:
-    return site.rebuild(behind_reshape(site.x))
+def wide_pad_folded(context: MatchContext[layers.Pooling2d]) -> Replacement:
+    return context.rebuild(behind_reshape(context.x))
 
 
 def _has_pointwise_kernel(view: LayerView) -> bool:
-    return isinstance(view.kind, kinds.Convolution2d) and view.kind.layout.split(view.inputs[1])[1] == (1, 1)
+    return isinstance(view.kind, layers.Convolution2d) and view.kind.layout.split(view.inputs[1])[1] == (1, 1)
 
 
 def _gains_wide_pads(view: LayerView) -> bool:
@@ -82,109 +82,109 @@ def _gains_wide_pads(view: LayerView) -> bool:
 
 @workaround_for(
     "Optimize folds a Pad into a 1x1 convolution, which the backend then refuses.",
-    kinds.Convolution2d,
+    layers.Convolution2d,
     when=lambda view: _has_pointwise_kernel(view) and _gains_wide_pads(view),
     backends=ACCELERATED,
     late=True,
 )
-def pad_before_pointwise(site: Site[kinds.Convolution2d]) -> Replacement:
-    return site.rebuild(behind_reshape(site.x), *site.inputs[1:])
+def pad_before_pointwise(context: MatchContext[layers.Convolution2d]) -> Replacement:
+    return context.rebuild(behind_reshape(context.x), *context.inputs[1:])
 
 
 @workaround_for(
     "Optimize folds a Pad into a convolution even where that makes a pad as wide as the kernel, which can go wrong.",
-    kinds.Convolution2d,
-    kinds.DepthwiseConvolution2d,
+    layers.Convolution2d,
+    layers.DepthwiseConvolution2d,
     when=lambda view: not _has_pointwise_kernel(view) and _gains_wide_pads(view),
     backends=ACCELERATED,
     late=True,
 )
-def wide_pad_before_convolution(site: Site[Kind]) -> Replacement:
-    return site.rebuild(behind_reshape(site.x), *site.inputs[1:])
+def wide_pad_before_convolution(context: MatchContext[Kind]) -> Replacement:
+    return context.rebuild(behind_reshape(context.x), *context.inputs[1:])
 
 
 @workaround_for(
     "Optimize permutes a Constant in place, for its other readers too.",
-    kinds.Permute,
+    layers.Permute,
     when=lambda view: view.are_constant_from(0) and view.layer.inputs[0].source.connection_count > 1,
 )
-def permuted_shared_constant(site: Site[kinds.Permute]) -> Replacement:
-    return site.rebuild()
+def permuted_shared_constant(context: MatchContext[layers.Permute]) -> Replacement:
+    return context.rebuild()
 
 
 def _shares_weights_in_nchw(view: LayerView) -> bool:
-    is_constant = isinstance(view.producer(1).kind, kinds.Constant)
+    is_constant = isinstance(view.producer(1).kind, layers.Constant)
     return view.kind.layout.channels_first and is_constant and view.layer.inputs[1].source.connection_count > 1
 
 
 @workaround_for(
     "Optimize permutes the weights of an NCHW depthwise convolution for their other readers too.",
-    kinds.DepthwiseConvolution2d,
+    layers.DepthwiseConvolution2d,
     when=_shares_weights_in_nchw,
     backends=ACCELERATED,
     since="22.05",
     late=True,
 )
-def shared_depthwise_weights(site: Site[kinds.DepthwiseConvolution2d]) -> Replacement:
-    x, weights, *bias = site.inputs
-    return site.rebuild(x, site.builder.constant(weights.value, weights.info), *bias)
+def shared_depthwise_weights(context: MatchContext[layers.DepthwiseConvolution2d]) -> Replacement:
+    x, weights, *bias = context.inputs
+    return context.rebuild(x, context.builder.constant(weights.value, weights.info), *bias)
 
 
 def _follows_weights_of_others(view: LayerView) -> bool:
     convolution = view.producer()
-    return isinstance(convolution.kind, kinds.Convolution2d | kinds.DepthwiseConvolution2d) and any(
-        slot.source.connection_count > 1 or not isinstance(slot.source.owner.kind, kinds.Constant)
+    return isinstance(convolution.kind, layers.Convolution2d | layers.DepthwiseConvolution2d) and any(
+        slot.source.connection_count > 1 or not isinstance(slot.source.owner.kind, layers.Constant)
         for slot in convolution.inputs[1:]
     )
 
 
 @workaround_for(
     "Optimize folds BatchNormalization into a convolution's weights, even if they are shared or computed.",
-    kinds.BatchNormalization,
+    layers.BatchNormalization,
     when=_follows_weights_of_others,
 )
-def batch_norm_folded(site: Site[kinds.BatchNormalization]) -> Replacement:
-    x, mean, variance, beta, gamma = map(arithmetic.to_float, site.inputs)
-    result = reduction.batch_norm(x, site.kind.layout.channel_axis, mean, variance, gamma, beta, site.kind.eps)
-    return arithmetic.convert_to(result, site.info)
+def batch_norm_folded(context: MatchContext[layers.BatchNormalization]) -> Replacement:
+    x, mean, variance, beta, gamma = map(arithmetic.to_float, context.inputs)
+    result = reduction.batch_norm(x, context.kind.layout.channel_axis, mean, variance, gamma, beta, context.kind.eps)
+    return arithmetic.convert_to(result, context.info)
 
 
 @workaround_for(
     "Optimize removes a Reshape, and with it the overridden tensor info of the slot that reads it.",
-    kinds.Reinterpret,
-    when=lambda view: isinstance(view.producer().kind, kinds.Reshape) and not view.input.same_encoding(view.output),
+    layers.Reinterpret,
+    when=lambda view: isinstance(view.producer().kind, layers.Reshape) and not view.input.same_encoding(view.output),
     late=True,
 )
-def override_after_reshape(site: Site[kinds.Reinterpret]) -> Replacement:
-    return site.rebuild(site.x.operands[0])
+def override_after_reshape(context: MatchContext[layers.Reinterpret]) -> Replacement:
+    return context.rebuild(context.x.operands[0])
 
 
 @workaround_for(
     "An unconnected output of a Splitter may overlap a live tensor, and CpuAcc's activations misread its views.",
-    kinds.Splitter,
+    layers.Splitter,
 )
-def splitter(site: Site[kinds.Splitter]) -> Replacement:
-    views = zip(site.kind.views, site.layer.output_infos, strict=True)
-    parts = [(site.x.then(view), info) for view, info in views]
-    return [part if part.info == info else part.then(kinds.Quantize(), output=info) for part, info in parts]
+def splitter(context: MatchContext[layers.Splitter]) -> Replacement:
+    views = zip(context.kind.views, context.layer.output_infos, strict=True)
+    parts = [(context.x.apply(view), info) for view, info in views]
+    return [part if part.info == info else part.apply(layers.Quantize(), output=info) for part, info in parts]
 
 
 @workaround_for(
-    "An unconnected output of an Lstm may overlap a live tensor.", kinds.Lstm, when=LayerView.has_unconnected_output
+    "An unconnected output of an Lstm may overlap a live tensor.", layers.Lstm, when=LayerView.has_unconnected_output
 )
-def unconnected_lstm_output(site: Site[Any]) -> Replacement:
-    return unrolled_lstm(site)
+def unconnected_lstm_output(context: MatchContext[Any]) -> Replacement:
+    return unrolled_lstm(context)
 
 
 @workaround_for(
     "An unconnected output of DetectionPostProcess may overlap a live tensor.",
-    kinds.DetectionPostProcess,
+    layers.DetectionPostProcess,
     when=LayerView.has_unconnected_output,
 )
-def unconnected_detection_output(site: Site[Kind]) -> Replacement:
+def unconnected_detection_output(context: MatchContext[Kind]) -> Replacement:
     """Each unread output is clamped to zero and added to one that is read, so that it stays alive."""
-    results = site.builder.place(site.kind, *site.inputs)
-    is_read = [bool(slot.connection_count) for slot in site.layer.outputs]
+    results = context.builder.place(context.kind, *context.inputs)
+    is_read = [bool(slot.connection_count) for slot in context.layer.outputs]
     carrier = is_read.index(True)
     for unread in [result for result, read in zip(results, is_read, strict=True) if not read]:
         results[carrier] += arithmetic.clip(shaping.index(unread, *[slice(1)] * unread.rank), 0, 0).reshape([1])
@@ -195,7 +195,7 @@ def unconnected_detection_output(site: Site[Kind]) -> Replacement:
 UNREAD_INPUT = bug(
     "unread_input",
     "Arm NN erases an input that reaches no output, and then refuses to be fed it.",
-    kinds.Input,
+    layers.Input,
     when=LayerView.has_unconnected_output,
 )
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.backends import optimize_model
 from armconv.backends.constraints.constraint import LayerView
 from armconv.backends.constraints.declaring import (
@@ -16,13 +16,12 @@ from armconv.backends.equivalents import (
 )
 from armconv.graph import DataType, Kind, Layer
 from armconv.layers import BinaryOperation
-from armconv.lowering import axes
-from armconv.lowering.rewriting import Replacement, Site
+from armconv.rewrite import MatchContext, Replacement, axes
 
 # The only layers that are trusted to write into a sub-tensor: the tests show each of them right on both backends.
 # An Input is written by a copy or a conversion, if by anything.
-HONOUR_STRIDES = (kinds.Slice, kinds.Input)
-HONOUR_OFFSETS = (kinds.Activation, kinds.Reshape, kinds.Transpose)
+HONOUR_STRIDES = (layers.Slice, layers.Input)
+HONOUR_OFFSETS = (layers.Activation, layers.Reshape, layers.Transpose)
 OPERATIONS_THAT_HONOUR_OFFSETS = (BinaryOperation.Add, BinaryOperation.Sub, BinaryOperation.Mul)
 
 
@@ -49,15 +48,15 @@ def _has_untrusted_writer(view: LayerView) -> bool:
 
 @workaround_for(
     "Its producers may write straight into its output, and most layers ignore the strides or the offset there.",
-    kinds.Concat,
+    layers.Concat,
     when=_has_untrusted_writer,
     backends=ACCELERATED,
     fixed_in="23.11",
     late=True,
 )
-def concat_in_place(site: Site[kinds.Concat]) -> Replacement:
+def concat_in_place(context: MatchContext[layers.Concat]) -> Replacement:
     """A copy that is written in place costs no more than the Concat's own copying, which then falls away."""
-    return site.rebuild(*(x if _is_trusted(x.layer, site.layer) else copy_of(x) for x in site.inputs))
+    return context.rebuild(*(x if _is_trusted(x.layer, context.layer) else copy_of(x) for x in context.inputs))
 
 
 def _may_read_one_tensor_twice(view: LayerView) -> bool:
@@ -67,36 +66,36 @@ def _may_read_one_tensor_twice(view: LayerView) -> bool:
 
 @workaround_for(
     "CpuAcc's BatchMatMul is wrong if both operands are the same tensor.",
-    kinds.BatchMatMul,
+    layers.BatchMatMul,
     when=_may_read_one_tensor_twice,
     backends=ACCELERATED,
     late=True,
 )
-def squared_matrix(site: Site[kinds.BatchMatMul]) -> Replacement:
-    x, y = site.inputs
-    return site.rebuild(x, copy_of(y))
+def squared_matrix(context: MatchContext[layers.BatchMatMul]) -> Replacement:
+    x, y = context.inputs
+    return context.rebuild(x, copy_of(y))
 
 
 def _reshapes_16_bits(view: LayerView) -> bool:
     """Optimize removes any Reshape but one of an input."""
-    joined = any(isinstance(reader.kind, kinds.Concat) for reader in view.layer.consumers)
-    return joined and view.input.dtype is DataType.QSymmS16 and isinstance(view.producer().kind, kinds.Input)
+    joined = any(isinstance(reader.kind, layers.Concat) for reader in view.layer.consumers)
+    return joined and view.input.dtype is DataType.QSymmS16 and isinstance(view.producer().kind, layers.Input)
 
 
 @workaround_for(
     "CpuAcc accepts a QSymmS16 Reshape into a Concat, and fails when it runs.",
-    kinds.Reshape,
+    layers.Reshape,
     when=_reshapes_16_bits,
     backends=ACCELERATED,
     late=True,
 )
-def reshape_16_bits(site: Site[kinds.Reshape]) -> Replacement:
-    return in_float(site)
+def reshape_16_bits(context: MatchContext[layers.Reshape]) -> Replacement:
+    return in_float(context)
 
 
 def _channels_first(kind: Kind) -> bool | None:
     """The layout with which CpuAcc marks a layer's tensors, if any."""
-    if isinstance(kind, kinds.ChannelShuffle):
+    if isinstance(kind, layers.ChannelShuffle):
         return kind.axis == 1
     return kind.layout.channels_first if isinstance(kind, axes.WITH_LAYOUT) else None
 
@@ -110,28 +109,28 @@ def _input_has_two_layouts(view: LayerView) -> bool:
 @workaround_for(
     "CpuAcc keeps one layout for each tensor, and misreads one that layers use as both NCHW and NHWC.",
     *axes.WITH_LAYOUT,
-    kinds.ChannelShuffle,
+    layers.ChannelShuffle,
     when=_input_has_two_layouts,
     backends=ACCELERATED,
     late=True,
 )
-def two_layouts(site: Site[Kind]) -> Replacement:
-    return site.rebuild(copy_of(site.x), *site.inputs[1:])
+def two_layouts(context: MatchContext[Kind]) -> Replacement:
+    return context.rebuild(copy_of(context.x), *context.inputs[1:])
 
 
 @workaround_for(
     "GpuAcc takes the tensor of an overridden slot for a plain one here, and aborts.",
-    kinds.Cast,
-    kinds.ElementwiseUnary,
-    kinds.LogicalBinary,
-    kinds.BatchMatMul,
-    kinds.ChannelShuffle,
-    when=lambda view: any(isinstance(producer.kind, kinds.Reinterpret) for producer in view.layer.producers),
+    layers.Cast,
+    layers.ElementwiseUnary,
+    layers.LogicalBinary,
+    layers.BatchMatMul,
+    layers.ChannelShuffle,
+    when=lambda view: any(isinstance(producer.kind, layers.Reinterpret) for producer in view.layer.producers),
     backends=("GpuAcc",),
     late=True,
 )
-def overridden_slot(site: Site[Kind]) -> Replacement:
-    return site.rebuild(*(copy_of(x) if isinstance(x.kind, kinds.Reinterpret) else x for x in site.inputs))
+def overridden_slot(context: MatchContext[Kind]) -> Replacement:
+    return context.rebuild(*(copy_of(x) if isinstance(x.kind, layers.Reinterpret) else x for x in context.inputs))
 
 
 CONSTRAINTS = (concat_in_place, squared_matrix, reshape_16_bits, two_layouts, overridden_slot)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.backends.constraints.constraint import Constraint, LayerView, Severity
 from armconv.backends.constraints.declaring import (
     ACCELERATED,
@@ -88,11 +88,11 @@ _CHANNELS_LAST = Constraint(
 _EVERYWHERE: Table = {FloatLstm: [none_of("activation", LstmActivation.Identity)]}
 
 _CPU_REF: Table = {
-    kinds.Pad: [rank_up_to(4)],
-    kinds.SpaceToBatchNd: [_CHANNELS_LAST],
-    kinds.BatchToSpaceNd: [_CHANNELS_LAST],
-    kinds.Stack: [takes(F32).when("On axis 0", lambda view: view.kind.axis == 0, "axis").before("21.05")],
-    kinds.DetectionPostProcess: [
+    layers.Pad: [rank_up_to(4)],
+    layers.SpaceToBatchNd: [_CHANNELS_LAST],
+    layers.BatchToSpaceNd: [_CHANNELS_LAST],
+    layers.Stack: [takes(F32).when("On axis 0", lambda view: view.kind.axis == 0, "axis").before("21.05")],
+    layers.DetectionPostProcess: [
         Constraint(
             "classes-per-detection",
             "It gives several classes for each detection, without regular suppression.",
@@ -102,23 +102,23 @@ _CPU_REF: Table = {
             "max_classes_per_detection",
         )
     ],
-    kinds.Lstm: [
+    layers.Lstm: [
         Constraint(
             "same-quantization", "Its input, states and outputs differ in quantization.", _states_differ_in_quantization
         )
     ],
-    kinds.UnidirectionalSequenceLstm: [takes(*FLOATS)],
+    layers.UnidirectionalSequenceLstm: [takes(*FLOATS)],
 }
 
 _COMPUTE_LIBRARY: Table = {
-    kinds.Convolution2d: [PADS_WITHIN_KERNEL],
-    kinds.DepthwiseConvolution2d: [PADS_WITHIN_KERNEL],
-    kinds.Pooling2d: [
+    layers.Convolution2d: [PADS_WITHIN_KERNEL],
+    layers.DepthwiseConvolution2d: [PADS_WITHIN_KERNEL],
+    layers.Pooling2d: [
         Constraint("padding-method", "It counts the padding.", _counts_padding, "padding_method pads").when(
             "For a quantized average", is_quantized_average
         )
     ],
-    kinds.Permute: [
+    layers.Permute: [
         Constraint(
             "mappings",
             "Its mappings mean something else with the axes counted from the end, as the backend counts them.",
@@ -126,39 +126,39 @@ _COMPUTE_LIBRARY: Table = {
             "mappings",
         )
     ],
-    kinds.Cast: [Constraint("output-type", "Its output is Boolean.", lambda view: view.output.dtype is BOOLEAN)],
-    kinds.Reduce: [
+    layers.Cast: [Constraint("output-type", "Its output is Boolean.", lambda view: view.output.dtype is BOOLEAN)],
+    layers.Reduce: [
         Constraint("several-axes", "It reduces several axes.", lambda view: len(view.kind.axes) > 1, "axes")
         .where("operation", ReduceOperation.Sum, ReduceOperation.Prod)
         .for_types(*ASYMM8)
     ],
-    kinds.Concat: [ALL_QUANTIZED_ALIKE.for_types(SYMM16)],
-    kinds.Tile: [SAME_QUANTIZATION],
-    kinds.SpaceToDepth: [SAME_QUANTIZATION],
-    kinds.BatchToSpaceNd: [SAME_QUANTIZATION],
+    layers.Concat: [ALL_QUANTIZED_ALIKE.for_types(SYMM16)],
+    layers.Tile: [SAME_QUANTIZATION],
+    layers.SpaceToDepth: [SAME_QUANTIZATION],
+    layers.BatchToSpaceNd: [SAME_QUANTIZATION],
     FloatLstm: [_NO_PROJECTION_CLIP],
-    kinds.QLstm: [
+    layers.QLstm: [
         Constraint("cell-clip", "It clips the cell state.", lambda view: view.kind.cell_clip, "cell_clip"),
         _NO_PROJECTION_CLIP,
     ],
 }
 
 _CPU_ACC: Table = {
-    kinds.Pooling2d: [
+    layers.Pooling2d: [
         PADS_BELOW_WINDOW,
         Constraint(
             "stride", "Its horizontal stride is above 2.", lambda view: view.kind.strides[1] > 2, "size strides"
         ).when("For a quantized 2x2 or 3x3 window in NCHW", _has_special_pooling_routine),
     ],
-    kinds.ChannelShuffle: [SAME_QUANTIZATION],
-    kinds.Resize: [SAME_QUANTIZATION.where("method", ResizeMethod.NearestNeighbor)],
+    layers.ChannelShuffle: [SAME_QUANTIZATION],
+    layers.Resize: [SAME_QUANTIZATION.where("method", ResizeMethod.NearestNeighbor)],
 }
 
 _GPU_ACC: Table = {
-    kinds.Pad: [rank_up_to(4)],
+    layers.Pad: [rank_up_to(4)],
     # In Float16 its kernel gets 0 for eps.
-    kinds.L2Normalization: [takes(F32)],
-    kinds.TransposeConvolution2d: [PADS_WITHIN_KERNEL],
+    layers.L2Normalization: [takes(F32)],
+    layers.TransposeConvolution2d: [PADS_WITHIN_KERNEL],
     Pooling: [
         Constraint(
             "padding-method",
@@ -168,7 +168,7 @@ _GPU_ACC: Table = {
         )
     ],
     # Its kernel rescales signed bytes as if they were unsigned.
-    kinds.Concat: [
+    layers.Concat: [
         ALL_QUANTIZED_ALIKE.when("On the last axis but one", lambda view: axes_after(view) == 1, "axis").for_types(
             DataType.QAsymmS8
         )

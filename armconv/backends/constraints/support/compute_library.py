@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.backends.constraints.constraint import Constraint, LayerView
 from armconv.backends.constraints.declaring import (
     ABSENT,
@@ -90,16 +90,16 @@ _SOFTMAX_RANGE = Constraint(
 )
 
 TABLE: Table = {
-    kinds.Input: [],
-    kinds.Output: [],
-    kinds.Reinterpret: [],
-    kinds.Comparison: [],
-    kinds.LogicalBinary: [],
-    kinds.Fill: [],
-    kinds.Slice: [],
-    kinds.ScatterNd: [],
-    kinds.Constant: [takes(*FLOAT_OR_ASYMM8, SYMM8, SYMM16, S32)],
-    kinds.Activation: [
+    layers.Input: [],
+    layers.Output: [],
+    layers.Reinterpret: [],
+    layers.Comparison: [],
+    layers.LogicalBinary: [],
+    layers.Fill: [],
+    layers.Slice: [],
+    layers.ScatterNd: [],
+    layers.Constant: [takes(*FLOAT_OR_ASYMM8, SYMM8, SYMM16, S32)],
+    layers.Activation: [
         takes(*FLOAT_OR_QUANTIZED),
         one_of("function", *_QUANTIZED_FUNCTIONS, rules_out_type=True).for_types(*ASYMM8, SYMM16),
         Constraint(
@@ -117,29 +117,29 @@ TABLE: Table = {
             ),
         ),
     ],
-    kinds.ElementwiseUnary: [
+    layers.ElementwiseUnary: [
         none_of("operation", UnaryOperation.Ceil),
         none_of("operation", UnaryOperation.Sqrt).before("22.05"),
         takes(*FLOATS).where("operation", UnaryOperation.Sqrt),
     ],
-    kinds.ElementwiseBinary: [
+    layers.ElementwiseBinary: [
         takes(*FLOAT_OR_QUANTIZED, S32),
         takes(*FLOATS, S32).where("operation", BinaryOperation.Div, BinaryOperation.FloorDiv),
         takes(*FLOATS).where("operation", BinaryOperation.Power),
     ],
-    kinds.Prelu: [takes(*FLOAT_OR_QUANTIZED)],
-    kinds.Floor: [takes(*FLOATS)],
-    kinds.Cast: [
+    layers.Prelu: [takes(*FLOAT_OR_QUANTIZED)],
+    layers.Floor: [takes(*FLOATS)],
+    layers.Cast: [
         takes(*FLOAT_OR_QUANTIZED, SYMM8, S32, S64),
         Constraint("same-type", "It does not change the type.", lambda view: view.input.dtype is view.output.dtype),
     ],
-    kinds.Quantize: [takes(*FLOAT_OR_ASYMM8)],
-    kinds.Dequantize: [
+    layers.Quantize: [takes(*FLOAT_OR_ASYMM8)],
+    layers.Dequantize: [
         takes(*ASYMM8, SYMM8, SYMM16, DataType.Float16),
         takes(*ASYMM8, SYMM8, SYMM16).when("Unless it reads a constant", lambda view: not view.are_constant_from(0)),
     ],
-    kinds.FullyConnected: [takes(*FLOAT_OR_ASYMM8)],
-    kinds.BatchMatMul: [
+    layers.FullyConnected: [takes(*FLOAT_OR_ASYMM8)],
+    layers.BatchMatMul: [
         ABSENT.before("23.05"),
         takes(*FLOAT_OR_ASYMM8),
         one_of("layout_x", DataLayout.NCHW),
@@ -156,16 +156,16 @@ TABLE: Table = {
             lambda view: view.input.shape[:-2] != view.inputs[1].shape[:-2],
         ),
     ],
-    kinds.BatchNormalization: [takes(*FLOATS)],
-    kinds.InstanceNormalization: [
+    layers.BatchNormalization: [takes(*FLOATS)],
+    layers.InstanceNormalization: [
         takes(*FLOATS),
         Constraint("eps", "Its eps is 0.", lambda view: not view.kind.eps, "eps"),
     ],
-    kinds.L2Normalization: [takes(*FLOATS)],
-    kinds.Normalization: [takes(*FLOATS), one_of("method", NormalizationMethod.LocalBrightness)],
-    kinds.Softmax: [takes(*FLOAT_OR_ASYMM8), rank_up_to(4), _SOFTMAX_RANGE],
-    kinds.LogSoftmax: [takes(*FLOATS), rank_up_to(4)],
-    kinds.Reduce: [
+    layers.L2Normalization: [takes(*FLOATS)],
+    layers.Normalization: [takes(*FLOATS), one_of("method", NormalizationMethod.LocalBrightness)],
+    layers.Softmax: [takes(*FLOAT_OR_ASYMM8), rank_up_to(4), _SOFTMAX_RANGE],
+    layers.LogSoftmax: [takes(*FLOATS), rank_up_to(4)],
+    layers.Reduce: [
         takes(*FLOAT_OR_ASYMM8, S32),
         Constraint(
             "axes",
@@ -181,21 +181,21 @@ TABLE: Table = {
         ),
         SAME_QUANTIZATION,
     ],
-    kinds.Mean: [takes(*FLOAT_OR_ASYMM8)],
-    kinds.ArgMinMax: [takes(*FLOAT_OR_ASYMM8, S32), _AXIS_AMONG_LAST_FOUR],
-    kinds.Transpose: [takes(*FLOAT_OR_QUANTIZED, S32, BOOLEAN), rank_up_to(4)],
-    kinds.Reshape: [takes(*FLOAT_OR_QUANTIZED, S32, BOOLEAN)],
-    kinds.Pad: [takes(*FLOAT_OR_QUANTIZED, SYMM8, S32)],
-    kinds.Concat: [
+    layers.Mean: [takes(*FLOAT_OR_ASYMM8)],
+    layers.ArgMinMax: [takes(*FLOAT_OR_ASYMM8, S32), _AXIS_AMONG_LAST_FOUR],
+    layers.Transpose: [takes(*FLOAT_OR_QUANTIZED, S32, BOOLEAN), rank_up_to(4)],
+    layers.Reshape: [takes(*FLOAT_OR_QUANTIZED, S32, BOOLEAN)],
+    layers.Pad: [takes(*FLOAT_OR_QUANTIZED, SYMM8, S32)],
+    layers.Concat: [
         takes(*FLOAT_OR_QUANTIZED, S32, BOOLEAN),
         _AXIS_AMONG_LAST_FOUR,
         Constraint("count", "It has only one input.", lambda view: len(view.inputs) == 1),
         takes(*FLOAT_OR_ASYMM8).when("On the third axis from the end", lambda view: axes_after(view) == 2, "axis"),
         ALL_QUANTIZED_ALIKE.when("On the fourth axis from the end", lambda view: axes_after(view) == 3, "axis"),
     ],
-    kinds.Stack: [takes(*FLOAT_OR_QUANTIZED, S32, BOOLEAN), ALL_QUANTIZED_ALIKE],
-    kinds.Splitter: [rank_up_to(4), takes(*FLOAT_OR_QUANTIZED, S32, BOOLEAN), SAME_QUANTIZATION],
-    kinds.StridedSlice: [
+    layers.Stack: [takes(*FLOAT_OR_QUANTIZED, S32, BOOLEAN), ALL_QUANTIZED_ALIKE],
+    layers.Splitter: [rank_up_to(4), takes(*FLOAT_OR_QUANTIZED, S32, BOOLEAN), SAME_QUANTIZATION],
+    layers.StridedSlice: [
         takes(*FLOAT_OR_QUANTIZED),
         Constraint(
             "shrinking",
@@ -204,19 +204,19 @@ TABLE: Table = {
             "strides shrink_axis_mask",
         ),
     ],
-    kinds.Gather: [takes(*FLOAT_OR_QUANTIZED, S32), rank_up_to(4), SAME_QUANTIZATION],
-    kinds.GatherNd: [takes(*FLOAT_OR_QUANTIZED, S32), SAME_QUANTIZATION],
-    kinds.ReverseV2: [ABSENT.before("23.11"), SAME_QUANTIZATION],
-    kinds.Tile: [takes(*FLOAT_OR_QUANTIZED, SYMM8, S32), rank_up_to(4)],
-    kinds.Resize: [takes(*FLOAT_OR_ASYMM8)],
-    kinds.DepthToSpace: [
+    layers.Gather: [takes(*FLOAT_OR_QUANTIZED, S32), rank_up_to(4), SAME_QUANTIZATION],
+    layers.GatherNd: [takes(*FLOAT_OR_QUANTIZED, S32), SAME_QUANTIZATION],
+    layers.ReverseV2: [ABSENT.before("23.11"), SAME_QUANTIZATION],
+    layers.Tile: [takes(*FLOAT_OR_QUANTIZED, SYMM8, S32), rank_up_to(4)],
+    layers.Resize: [takes(*FLOAT_OR_ASYMM8)],
+    layers.DepthToSpace: [
         takes(*FLOAT_OR_QUANTIZED),
         Constraint("block-size", "Its block size is 1.", lambda view: view.kind.block_size == 1, "block_size"),
     ],
-    kinds.SpaceToDepth: [takes(*FLOAT_OR_QUANTIZED)],
-    kinds.SpaceToBatchNd: [takes(*FLOAT_OR_QUANTIZED), SAME_QUANTIZATION],
-    kinds.BatchToSpaceNd: [takes(*FLOAT_OR_QUANTIZED)],
-    kinds.ChannelShuffle: [
+    layers.SpaceToDepth: [takes(*FLOAT_OR_QUANTIZED)],
+    layers.SpaceToBatchNd: [takes(*FLOAT_OR_QUANTIZED), SAME_QUANTIZATION],
+    layers.BatchToSpaceNd: [takes(*FLOAT_OR_QUANTIZED)],
+    layers.ChannelShuffle: [
         Constraint(
             "axis",
             "Its axis is not axis 1 or 3 of 4.",
@@ -230,12 +230,12 @@ TABLE: Table = {
             "groups axis",
         ),
     ],
-    kinds.Rank: [ABSENT.before("22.02")],
-    kinds.Lstm: [
+    layers.Rank: [ABSENT.before("22.02")],
+    layers.Lstm: [
         takes(*FLOATS),
         ONE_TYPE,
     ],
-    kinds.UnidirectionalSequenceLstm: [
+    layers.UnidirectionalSequenceLstm: [
         ABSENT.before("23.08"),
         takes(*FLOATS),
         Constraint(
@@ -246,14 +246,14 @@ TABLE: Table = {
         ),
         ONE_TYPE,
     ],
-    kinds.QLstm: [
+    layers.QLstm: [
         Constraint(
             "cell-scale",
             "Its cell state has a scale of 1/256 or more.",
             lambda view: view.inputs[2].quantization.scale >= 2**-8,
         )
     ],
-    kinds.QuantizedLstm: [
+    layers.QuantizedLstm: [
         Constraint(
             "fixed-quantization",
             "It lacks the fixed scales: 1/128 for input and hidden state, 1/2048 for the cell, one for all weights.",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.backends.constraints.constraint import Constraint, LayerView, stored_by
 from armconv.backends.constraints.declaring import (
     ABSENT,
@@ -44,8 +44,8 @@ PADS_BELOW_WINDOW = Constraint(
 
 def _are_folded(producers: Sequence[Layer]) -> bool:
     """Optimize makes a Constant of a dequantized one."""
-    sources = (layer.producers[0] if isinstance(layer.kind, kinds.Dequantize) else layer for layer in producers)
-    return all(isinstance(stored_by(layer.output).kind, kinds.Constant) for layer in sources)
+    sources = (layer.producers[0] if isinstance(layer.kind, layers.Dequantize) else layer for layer in producers)
+    return all(isinstance(stored_by(layer.output).kind, layers.Constant) for layer in sources)
 
 
 def _drops_last_window(view: LayerView) -> bool:
@@ -92,7 +92,7 @@ _POOLING = (
 )
 
 TABLE: Table = {
-    kinds.Convolution2d: [
+    layers.Convolution2d: [
         takes(*FLOAT_OR_ASYMM8),
         _SYMMETRIC_WEIGHTS,
         CONSTANT_WEIGHTS,
@@ -101,9 +101,9 @@ TABLE: Table = {
             "With a 1x1 kernel and strides of 1 in NHWC", _is_pointwise
         ),
     ],
-    kinds.DepthwiseConvolution2d: [takes(*FLOAT_OR_ASYMM8), _SYMMETRIC_WEIGHTS, MATCHING_WEIGHTS],
-    kinds.TransposeConvolution2d: [takes(*FLOAT_OR_ASYMM8), _SYMMETRIC_WEIGHTS, MATCHING_WEIGHTS],
-    kinds.Convolution3d: [
+    layers.DepthwiseConvolution2d: [takes(*FLOAT_OR_ASYMM8), _SYMMETRIC_WEIGHTS, MATCHING_WEIGHTS],
+    layers.TransposeConvolution2d: [takes(*FLOAT_OR_ASYMM8), _SYMMETRIC_WEIGHTS, MATCHING_WEIGHTS],
+    layers.Convolution3d: [
         takes(*FLOAT_OR_ASYMM8),
         one_of("layout", DataLayout.NDHWC),
         Constraint("dilation", "It is dilated.", lambda view: max(view.kind.dilations) > 1, "dilations"),
@@ -113,8 +113,8 @@ TABLE: Table = {
             lambda view: view.inputs[1].dtype is not view.input.dtype,
         ),
     ],
-    kinds.Pooling2d: _POOLING,
-    kinds.Pooling3d: [
+    layers.Pooling2d: _POOLING,
+    layers.Pooling3d: [
         ABSENT.before("22.05"),
         *_POOLING,
         one_of("layout", DataLayout.NDHWC),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.backends.constraints.constraint import Constraint, LayerView
 from armconv.backends.constraints.declaring import (
     ABSENT,
@@ -43,7 +43,7 @@ def _is_16_bit_product(view: LayerView) -> bool:
 
 
 TABLE: Table = {
-    kinds.Activation: [
+    layers.Activation: [
         one_of(
             "function",
             ActivationFunction.Sigmoid,
@@ -52,13 +52,13 @@ TABLE: Table = {
             rules_out_type=True,
         ).for_types(SYMM16)
     ],
-    kinds.ElementwiseUnary: [
+    layers.ElementwiseUnary: [
         takes(*FLOAT_OR_ASYMM8, S32).where("operation", UnaryOperation.Abs, UnaryOperation.Neg),
         takes(*FLOAT_OR_ASYMM8).where(
             "operation", UnaryOperation.Exp, UnaryOperation.Log, UnaryOperation.Rsqrt, UnaryOperation.Sin
         ),
     ],
-    kinds.ElementwiseBinary: [
+    layers.ElementwiseBinary: [
         takes(*FLOAT_OR_ASYMM8, S32).where(
             "operation", BinaryOperation.Maximum, BinaryOperation.Minimum, BinaryOperation.SqDiff
         ),
@@ -66,9 +66,9 @@ TABLE: Table = {
             "broadcast", "It broadcasts the last axis.", lambda view: view.input.shape[-1:] != view.inputs[1].shape[-1:]
         ).when("For a QSymmS16 Mul", _is_16_bit_product),
     ],
-    kinds.Comparison: [takes(*FLOAT_OR_ASYMM8, S32, BOOLEAN)],
-    kinds.Prelu: [takes(*FLOAT_OR_ASYMM8)],
-    kinds.Cast: [
+    layers.Comparison: [takes(*FLOAT_OR_ASYMM8, S32, BOOLEAN)],
+    layers.Prelu: [takes(*FLOAT_OR_ASYMM8)],
+    layers.Cast: [
         takes(*FLOAT_OR_ASYMM8, S32, S64),
         _NO_FLOAT16,
         gives(*ASYMM8, S32, BOOLEAN).for_types(F32),
@@ -76,16 +76,16 @@ TABLE: Table = {
         gives(F32, *ASYMM8, S64, BOOLEAN).for_types(S32),
         gives(F32).for_types(S64),
     ],
-    kinds.Quantize: [_NO_FLOAT16, gives(*ASYMM8).for_types(*ASYMM8), gives(*ASYMM8, SYMM8)],
-    kinds.Convolution2d: [MATCHING_WEIGHTS.for_types(DataType.QAsymmS8)],
-    kinds.DepthwiseConvolution2d: [CONSTANT_BIAS],
-    kinds.TransposeConvolution2d: [PADS_WITHIN_KERNEL],
-    kinds.Pooling2d: [PADS_BELOW_WINDOW.where("padding_method", PaddingMethod.IgnoreValue).for_types(*ASYMM8)],
-    kinds.Concat: [
+    layers.Quantize: [_NO_FLOAT16, gives(*ASYMM8).for_types(*ASYMM8), gives(*ASYMM8, SYMM8)],
+    layers.Convolution2d: [MATCHING_WEIGHTS.for_types(DataType.QAsymmS8)],
+    layers.DepthwiseConvolution2d: [CONSTANT_BIAS],
+    layers.TransposeConvolution2d: [PADS_WITHIN_KERNEL],
+    layers.Pooling2d: [PADS_BELOW_WINDOW.where("padding_method", PaddingMethod.IgnoreValue).for_types(*ASYMM8)],
+    layers.Concat: [
         takes(*FLOAT_OR_ASYMM8, S32, BOOLEAN).when(
             "On the fourth axis from the end", lambda view: axes_after(view) == 3, "axis"
         )
     ],
-    kinds.Pad: [rank_up_to(4), takes(*FLOAT_OR_ASYMM8).where("mode", PaddingMode.Reflect, PaddingMode.Symmetric)],
-    kinds.ScatterNd: [ABSENT],
+    layers.Pad: [rank_up_to(4), takes(*FLOAT_OR_ASYMM8).where("mode", PaddingMode.Reflect, PaddingMode.Symmetric)],
+    layers.ScatterNd: [ABSENT],
 }

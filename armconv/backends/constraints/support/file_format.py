@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.backends.constraints.constraint import FILE_KINDS, Constraint, LayerView
 from armconv.backends.constraints.declaring import (
     ASYMM8,
@@ -29,15 +29,13 @@ from armconv.layers import (
     UnaryOperation,
 )
 from armconv.layers.recurrent import LstmFamily
-from armconv.targets import RELEASES, WEIGHTS_AS_INPUTS_SINCE
-
-MAX_RANK = 5
+from armconv.targets import MAX_FILE_RANK, RELEASES, WEIGHTS_AS_INPUTS_SINCE
 
 _EVERY_LAYER = (
     Constraint(
         "shape",
-        f"One of its outputs is empty, or does not have 1 to {MAX_RANK} axes.",
-        lambda view: not all(1 <= info.rank <= MAX_RANK and all(info.shape) for info in view.outputs),
+        f"One of its outputs is empty, or does not have 1 to {MAX_FILE_RANK} axes.",
+        lambda view: not all(1 <= info.rank <= MAX_FILE_RANK and all(info.shape) for info in view.outputs),
     ),
     Constraint("output-type", "Its output is Signed64.", lambda view: view.output.dtype is S64).before("21.05"),
 )
@@ -98,28 +96,28 @@ _CLIPS = Constraint(
 )
 
 _TABLE: Table = {
-    kinds.Activation: [none_of("function", ActivationFunction.Gelu).before("23.11")],
-    kinds.ElementwiseUnary: [
+    layers.Activation: [none_of("function", ActivationFunction.Gelu).before("23.11")],
+    layers.ElementwiseUnary: [
         none_of("operation", UnaryOperation.Log, UnaryOperation.Sin).before("21.08"),
         none_of("operation", UnaryOperation.Ceil).before("23.05"),
     ],
-    kinds.ElementwiseBinary: [
+    layers.ElementwiseBinary: [
         none_of("operation", BinaryOperation.SqDiff, BinaryOperation.Power).before("23.08"),
         none_of("operation", BinaryOperation.FloorDiv).before("24.11"),
         _EQUAL_RANKS.before("20.11"),
     ],
-    kinds.Prelu: [_EQUAL_RANKS.before("21.08")],
-    kinds.Comparison: [_EQUAL_RANKS.before("24.05")],
-    kinds.LogicalBinary: [_EQUAL_RANKS],
-    kinds.Convolution2d: [*_CONVOLUTION, _WEIGHTS_EMBEDDED.before(WEIGHTS_AS_INPUTS_SINCE)],
-    kinds.DepthwiseConvolution2d: [*_CONVOLUTION, _WEIGHTS_EMBEDDED.before(WEIGHTS_AS_INPUTS_SINCE)],
-    kinds.TransposeConvolution2d: [
+    layers.Prelu: [_EQUAL_RANKS.before("21.08")],
+    layers.Comparison: [_EQUAL_RANKS.before("24.05")],
+    layers.LogicalBinary: [_EQUAL_RANKS],
+    layers.Convolution2d: [*_CONVOLUTION, _WEIGHTS_EMBEDDED.before(WEIGHTS_AS_INPUTS_SINCE)],
+    layers.DepthwiseConvolution2d: [*_CONVOLUTION, _WEIGHTS_EMBEDDED.before(WEIGHTS_AS_INPUTS_SINCE)],
+    layers.TransposeConvolution2d: [
         *_CONVOLUTION,
         _WEIGHTS_EMBEDDED,
         Constraint("batch", "Its batch is above 1.", lambda view: view.input.shape[0] > 1).before("21.02"),
     ],
-    kinds.Convolution3d: _CONVOLUTION,
-    kinds.FullyConnected: [
+    layers.Convolution3d: _CONVOLUTION,
+    layers.FullyConnected: [
         Constraint("rank", "Its input does not have 2 or 4 axes.", lambda view: view.input.rank not in (2, 4)),
         Constraint(
             "bias-rank", "Its bias has several axes.", lambda view: any(bias.rank != 1 for bias in view.inputs[2:])
@@ -132,42 +130,42 @@ _TABLE: Table = {
         *_WEIGHTED,
         _WEIGHTS_EMBEDDED.before(WEIGHTS_AS_INPUTS_SINCE),
     ],
-    kinds.BatchMatMul: [
+    layers.BatchMatMul: [
         _EQUAL_RANKS,
         Constraint("rank", "Its operands have only 2 axes.", lambda view: view.input.rank == 2).where(
             "layout_x", DataLayout.NCDHW
         ),
     ],
-    kinds.Pooling2d: [none_of("algorithm", PoolingAlgorithm.L2).before("21.05")],
-    kinds.BatchNormalization: [_embedded_from(1, "statistics")],
-    kinds.Reduce: [
+    layers.Pooling2d: [none_of("algorithm", PoolingAlgorithm.L2).before("21.05")],
+    layers.BatchNormalization: [_embedded_from(1, "statistics")],
+    layers.Reduce: [
         rank_up_to(4),
         none_of("operation", ReduceOperation.Prod).before("21.11"),
         Constraint("axes", "It does not list exactly one axis.", lambda view: len(view.kind.axes) != 1, "axes").before(
             "21.08"
         ),
     ],
-    kinds.Mean: [rank_up_to(4)],
-    kinds.Pad: [one_of("mode", PaddingMode.Constant).before("21.11")],
-    kinds.Slice: [rank_up_to(4)],
-    kinds.StridedSlice: [rank_up_to(4)],
-    kinds.ReverseV2: [rank_up_to(4)],
-    kinds.Gather: [_INDICES],
-    kinds.GatherNd: [_INDICES],
-    kinds.ScatterNd: [_INDICES],
-    kinds.SpaceToBatchNd: [_RANK_4.before("23.08")],
-    kinds.BatchToSpaceNd: [_RANK_4.before("23.08")],
-    kinds.Fill: [Constraint("rank", "Its input has several axes.", lambda view: view.input.rank != 1)],
-    kinds.Rank: [takes(*FLOAT_OR_QUANTIZED, SYMM8, S32)],
-    kinds.Shape: [takes(*FLOAT_OR_QUANTIZED, SYMM8, S32)],
-    kinds.DetectionPostProcess: [_embedded_from(2, "anchors")],
+    layers.Mean: [rank_up_to(4)],
+    layers.Pad: [one_of("mode", PaddingMode.Constant).before("21.11")],
+    layers.Slice: [rank_up_to(4)],
+    layers.StridedSlice: [rank_up_to(4)],
+    layers.ReverseV2: [rank_up_to(4)],
+    layers.Gather: [_INDICES],
+    layers.GatherNd: [_INDICES],
+    layers.ScatterNd: [_INDICES],
+    layers.SpaceToBatchNd: [_RANK_4.before("23.08")],
+    layers.BatchToSpaceNd: [_RANK_4.before("23.08")],
+    layers.Fill: [Constraint("rank", "Its input has several axes.", lambda view: view.input.rank != 1)],
+    layers.Rank: [takes(*FLOAT_OR_QUANTIZED, SYMM8, S32)],
+    layers.Shape: [takes(*FLOAT_OR_QUANTIZED, SYMM8, S32)],
+    layers.DetectionPostProcess: [_embedded_from(2, "anchors")],
     LstmFamily: [_embedded_from(3, "weights"), _CLIPS],
-    kinds.UnidirectionalSequenceLstm: [
+    layers.UnidirectionalSequenceLstm: [
         _embedded_from(3, "weights"),
         _CLIPS,
         Constraint("outputs", "The layer has other outputs than in later releases.", lambda view: True).before("23.08"),
     ],
-    kinds.QLstm: [
+    layers.QLstm: [
         _embedded_from(3, "weights"),
         Constraint(
             "hidden-quantization",
@@ -176,7 +174,7 @@ _TABLE: Table = {
             "hidden_scale hidden_offset",
         ),
     ],
-    kinds.QuantizedLstm: [_embedded_from(3, "weights")],
+    layers.QuantizedLstm: [_embedded_from(3, "weights")],
 }
 
 _NOT_YET_IN_FORMAT = [

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.backends.constraints.constraint import Constraint
 from armconv.backends.constraints.declaring import (
     ASYMM8,
@@ -27,14 +27,14 @@ from armconv.backends.constraints.support.compute_library_windows import (
 from armconv.layers import OutputShapeRounding, PaddingMethod, PaddingMode, UnaryOperation
 
 TABLE: Table = {
-    kinds.ElementwiseUnary: [
+    layers.ElementwiseUnary: [
         takes(*FLOATS, S32).where("operation", UnaryOperation.Neg),
         takes(*FLOAT_OR_ASYMM8).where("operation", UnaryOperation.Rsqrt),
         takes(*FLOATS).where(
             "operation", UnaryOperation.Abs, UnaryOperation.Exp, UnaryOperation.Log, UnaryOperation.Sin
         ),
     ],
-    kinds.Cast: [
+    layers.Cast: [
         gives(*FLOAT_OR_QUANTIZED, SYMM8, S32, BOOLEAN),
         Constraint(
             "same-type",
@@ -42,12 +42,12 @@ TABLE: Table = {
             lambda view: view.input.dtype.numpy == view.output.dtype.numpy,
         ),
     ],
-    kinds.BatchToSpaceNd: [Constraint("rank", "Its input does not have 4 axes.", lambda view: view.input.rank != 4)],
-    kinds.Quantize: [gives(*ASYMM8)],
-    kinds.Convolution2d: [MATCHING_WEIGHTS],
-    kinds.DepthwiseConvolution2d: [CONSTANT_WEIGHTS],
-    kinds.Pooling2d: [PADS_BELOW_WINDOW.where("padding_method", PaddingMethod.IgnoreValue)],
-    kinds.Pooling3d: [
+    layers.BatchToSpaceNd: [Constraint("rank", "Its input does not have 4 axes.", lambda view: view.input.rank != 4)],
+    layers.Quantize: [gives(*ASYMM8)],
+    layers.Convolution2d: [MATCHING_WEIGHTS],
+    layers.DepthwiseConvolution2d: [CONSTANT_WEIGHTS],
+    layers.Pooling2d: [PADS_BELOW_WINDOW.where("padding_method", PaddingMethod.IgnoreValue)],
+    layers.Pooling3d: [
         Constraint(
             "symmetric-pads",
             "An axis is padded unequally on its two sides.",
@@ -55,13 +55,13 @@ TABLE: Table = {
             "pads",
         ).where("rounding", OutputShapeRounding.Ceiling)
     ],
-    kinds.Concat: [rank_up_to(4).when("On the last two axes", lambda view: axes_after(view) < 2, "axis")],
-    kinds.Pad: [
+    layers.Concat: [rank_up_to(4).when("On the last two axes", lambda view: axes_after(view) < 2, "axis")],
+    layers.Pad: [
         takes(*FLOAT_OR_QUANTIZED, S32),
         rank_up_to(3).where("mode", PaddingMode.Reflect, PaddingMode.Symmetric),
     ],
-    kinds.Gather: [Constraint("output-rank", "Its output has more than 4 axes.", lambda view: view.output.rank > 4)],
-    kinds.ScatterNd: [gives(*FLOATS, S32)],
-    kinds.Resize: [SAME_QUANTIZATION],
-    kinds.ChannelShuffle: [SAME_QUANTIZATION],
+    layers.Gather: [Constraint("output-rank", "Its output has more than 4 axes.", lambda view: view.output.rank > 4)],
+    layers.ScatterNd: [gives(*FLOATS, S32)],
+    layers.Resize: [SAME_QUANTIZATION],
+    layers.ChannelShuffle: [SAME_QUANTIZATION],
 }

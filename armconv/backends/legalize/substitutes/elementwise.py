@@ -4,36 +4,36 @@ from __future__ import annotations
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.backends.composites.functions import spelled_out_gelu
 from armconv.backends.legalize.queries import is_refused, is_too_new
 from armconv.graph import DataType
 from armconv.layers import ActivationFunction as Function
 from armconv.layers import BinaryOperation, UnaryOperation
 from armconv.lowering import arithmetic
-from armconv.lowering.rewriting import Replacement, Site, rule
+from armconv.rewrite import MatchContext, Replacement, rule
 
 _OLDER_SPELLINGS = {
     kind.operation: kind
     for kind in (
-        *(kinds.Addition(), kinds.Subtraction(), kinds.Multiplication()),
-        *(kinds.Division(), kinds.Maximum(), kinds.Minimum()),
+        *(layers.Addition(), layers.Subtraction(), layers.Multiplication()),
+        *(layers.Division(), layers.Maximum(), layers.Minimum()),
     )
 }
 
 
-@rule(kinds.Activation)
-def spell_out_gelu(site: Site[kinds.Activation]) -> Replacement:
-    lacking = site.kind.function is Function.Gelu and site.x.dtype.is_float and is_refused(site)
-    return spelled_out_gelu(site.x) if lacking else None
+@rule(layers.Activation)
+def spell_out_gelu(context: MatchContext[layers.Activation]) -> Replacement:
+    lacking = context.kind.function is Function.Gelu and context.x.dtype.is_float and is_refused(context)
+    return spelled_out_gelu(context.x) if lacking else None
 
 
-@rule(kinds.ElementwiseUnary)
-def substitute_unary(site: Site[kinds.ElementwiseUnary]) -> Replacement:
-    x = site.x
-    if not x.dtype.is_float or not is_refused(site):
+@rule(layers.ElementwiseUnary)
+def substitute_unary(context: MatchContext[layers.ElementwiseUnary]) -> Replacement:
+    x = context.x
+    if not x.dtype.is_float or not is_refused(context):
         return None
-    match site.kind.operation:
+    match context.kind.operation:
         case UnaryOperation.Ceil:
             return arithmetic.ceil(x)
         case UnaryOperation.Abs:
@@ -42,25 +42,25 @@ def substitute_unary(site: Site[kinds.ElementwiseUnary]) -> Replacement:
             return arithmetic.linear(x, -1)
         case UnaryOperation.Sqrt:
             return arithmetic.activation(x, Function.Sqrt)
-        case UnaryOperation.Rsqrt if not isinstance(site.kind, kinds.Rsqrt):
-            return x.then(kinds.Rsqrt())
+        case UnaryOperation.Rsqrt if not isinstance(context.kind, layers.Rsqrt):
+            return x.apply(layers.Rsqrt())
         case UnaryOperation.Exp:
             return arithmetic.sigmoid(x) / arithmetic.sigmoid(arithmetic.linear(x, -1))
     return None
 
 
-@rule(kinds.ElementwiseBinary)
-def substitute_binary(site: Site[kinds.ElementwiseBinary]) -> Replacement:
-    (a, b), operation = site.inputs, site.kind.operation
+@rule(layers.ElementwiseBinary)
+def substitute_binary(context: MatchContext[layers.ElementwiseBinary]) -> Replacement:
+    (a, b), operation = context.inputs, context.kind.operation
     if (older := _OLDER_SPELLINGS.get(operation)) is not None:
-        return None if type(site.kind) is type(older) else site.rebuild(kind=older)
-    if a.dtype.is_quantized or not is_refused(site):
+        return None if type(context.kind) is type(older) else context.rebuild(kind=older)
+    if a.dtype.is_quantized or not is_refused(context):
         return None
     if operation is BinaryOperation.SqDiff:
         return arithmetic.square(a - b)
     if operation is BinaryOperation.FloorDiv and a.dtype.is_float:
         return arithmetic.floor(a / b)
-    if operation is BinaryOperation.Power and a.dtype is DataType.Float32 and is_too_new(site):
+    if operation is BinaryOperation.Power and a.dtype is DataType.Float32 and is_too_new(context):
         if a.is_constant and (a.value > 0).all():
             return arithmetic.exp(b * np.log(a.value))
         # A negative base gives NaN either way, unless the exponent is whole.

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import math
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.backends.equivalents import unrolled_lstm
 from armconv.backends.legalize.queries import is_refused, is_too_new
 from armconv.errors import require
@@ -14,51 +14,51 @@ from armconv.graph import DataType
 from armconv.layers import PoolingAlgorithm, ReduceOperation
 from armconv.layers.recurrent import FloatLstm
 from armconv.lowering import Tensor, arithmetic, matrices, pooling, reduction, shaping
-from armconv.lowering.rewriting import Replacement, Site, rule
+from armconv.rewrite import MatchContext, Replacement, rule
 
 _MAX_PRODUCT_ELEMENTS = 1 << 27
 _MAX_FACTORS = 1024
 
 
-@rule(kinds.FullyConnected)
-def substitute_fully_connected(site: Site[kinds.FullyConnected]) -> Replacement:
-    x, weights, *bias = site.inputs
+@rule(layers.FullyConnected)
+def substitute_fully_connected(context: MatchContext[layers.FullyConnected]) -> Replacement:
+    x, weights, *bias = context.inputs
     if x.rank != 2 or any(vector.rank != 1 for vector in bias):
-        return site.rebuild(x.reshape([x.shape[0], -1]), weights, *(vector.reshape([-1]) for vector in bias))
+        return context.rebuild(x.reshape([x.shape[0], -1]), weights, *(vector.reshape([-1]) for vector in bias))
     if all(tensor.is_constant for tensor in (weights, *bias)) or not x.dtype.is_float:
         return None
-    return matrices.dense(x, weights.move_axis(site.kind.weights_output_axis, 0), *bias)
+    return matrices.fully_connected(x, weights.move_axis(context.kind.weights_output_axis, 0), *bias)
 
 
-@rule(kinds.BatchMatMul)
-def substitute_matmul(site: Site[kinds.BatchMatMul]) -> Replacement:
-    kind, (x, y) = site.kind, site.inputs
+@rule(layers.BatchMatMul)
+def substitute_matmul(context: MatchContext[layers.BatchMatMul]) -> Replacement:
+    kind, (x, y) = context.kind, context.inputs
     if not kind.layout_x.channels_first:
-        plain = dataclasses.replace(kind, layout_x=kinds.DataLayout.NCHW, layout_y=kinds.DataLayout.NCHW)
-        return site.rebuild(x.move_axis(-1, -3), y.move_axis(-1, -3), kind=plain).move_axis(-3, -1)
-    if not is_too_new(site) or not x.dtype.is_float or kind.adjoint_x or kind.adjoint_y:
+        plain = dataclasses.replace(kind, layout_x=layers.DataLayout.NCHW, layout_y=layers.DataLayout.NCHW)
+        return context.rebuild(x.move_axis(-1, -3), y.move_axis(-1, -3), kind=plain).move_axis(-3, -1)
+    if not is_too_new(context) or not x.dtype.is_float or kind.adjoint_x or kind.adjoint_y:
         return None
     rows = x.move_axis(-1, -2) if kind.transpose_x else x
     columns = y if kind.transpose_y else y.move_axis(-1, -2)
-    affordable = site.info.size * rows.shape[-1] <= _MAX_PRODUCT_ELEMENTS
+    affordable = context.info.size * rows.shape[-1] <= _MAX_PRODUCT_ELEMENTS
     require(affordable, "a product of two computed matrices this large needs Arm NN 22.11")
-    return reduction.total(shaping.unsqueeze(rows, [-2]) * shaping.unsqueeze(columns, [-3]), [-1], keep_dims=False)
+    return reduction.reduce_sum(shaping.unsqueeze(rows, [-2]) * shaping.unsqueeze(columns, [-3]), [-1], keep_dims=False)
 
 
-@rule(kinds.Reduce)
-def substitute_reduce(site: Site[kinds.Reduce]) -> Replacement:
-    kind, x = site.kind, site.x
+@rule(layers.Reduce)
+def substitute_reduce(context: MatchContext[layers.Reduce]) -> Replacement:
+    kind, x = context.kind, context.x
     if kind.operation is ReduceOperation.Mean:
-        return None if isinstance(kind, kinds.Mean) else site.rebuild(kind=kinds.Mean(kind.axes, kind.keep_dims))
-    if not x.dtype.is_float or x.rank > 4 or not is_refused(site):
+        return None if isinstance(kind, layers.Mean) else context.rebuild(kind=layers.Mean(kind.axes, kind.keep_dims))
+    if not x.dtype.is_float or x.rank > 4 or not is_refused(context):
         return None
     axes = kind.reduced_axes(x.rank)
     if kind.operation is ReduceOperation.Sum:
         count = math.prod(x.shape[axis] for axis in axes)
-        return arithmetic.linear(reduction.mean(x, axes), count).reshape(site.info.shape)
+        return arithmetic.linear(reduction.mean(x, axes), count).reshape(context.info.shape)
     for axis in axes:
         x = _product(x, axis) if kind.operation is ReduceOperation.Prod else _extreme(x, axis, kind.operation)
-    return x.reshape(site.info.shape)
+    return x.reshape(context.info.shape)
 
 
 def _product(x: Tensor, axis: int) -> Tensor:
@@ -74,9 +74,9 @@ def _extreme(x: Tensor, axis: int, operation: ReduceOperation) -> Tensor:
 
 
 @rule(FloatLstm)
-def unroll_lstm(site: Site[FloatLstm]) -> Replacement:
-    hybrid = any(x.dtype is not DataType.Float32 for x in site.inputs)
-    return unrolled_lstm(site) if hybrid or is_refused(site) else None
+def unroll_lstm(context: MatchContext[FloatLstm]) -> Replacement:
+    hybrid = any(x.dtype is not DataType.Float32 for x in context.inputs)
+    return unrolled_lstm(context) if hybrid or is_refused(context) else None
 
 
 RULES = (substitute_fully_connected, substitute_matmul, substitute_reduce, unroll_lstm)

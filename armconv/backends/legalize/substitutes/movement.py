@@ -7,64 +7,64 @@ from typing import Any
 
 import numpy as np
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.backends.legalize.queries import is_refused, is_too_new
-from armconv.backends.legalize.ranks import MAX_RANK
+from armconv.backends.legalize.ranks import MAX_KERNEL_RANK
 from armconv.graph import DataType, Kind
 from armconv.layers import PaddingMode
 from armconv.layers.rules import replace_at
 from armconv.layers.slicing import slicing_kind
 from armconv.lowering import indexing, shaping
-from armconv.lowering.rewriting import Replacement, Site, rule
 from armconv.lowering.tensor import check_size
+from armconv.rewrite import MatchContext, Replacement, rule
 
 _MAX_COPIES_IN_CONCAT = 16
 
 
-@rule(kinds.Permute)
-def permute_as_transpose(site: Site[kinds.Permute]) -> Replacement:
-    return site.x.transpose(site.kind.axes)
+@rule(layers.Permute)
+def permute_as_transpose(context: MatchContext[layers.Permute]) -> Replacement:
+    return context.x.transpose(context.kind.axes)
 
 
-@rule(kinds.Stack)
-def stack_as_concat(site: Site[kinds.Stack]) -> Replacement:
-    parts = [shaping.unsqueeze(x, [site.kind.axis]) for x in site.inputs]
-    return site.rebuild(*parts, kind=kinds.Concat(site.kind.axis, len(parts)))
+@rule(layers.Stack)
+def stack_as_concat(context: MatchContext[layers.Stack]) -> Replacement:
+    parts = [shaping.unsqueeze(x, [context.kind.axis]) for x in context.inputs]
+    return context.rebuild(*parts, kind=layers.Concat(context.kind.axis, len(parts)))
 
 
-@rule(kinds.Concat)
-def single_concat_as_copy(site: Site[kinds.Concat]) -> Replacement:
-    if len(site.inputs) > 1:
+@rule(layers.Concat)
+def single_concat_as_copy(context: MatchContext[layers.Concat]) -> Replacement:
+    if len(context.inputs) > 1:
         return None
-    return site.x if site.x.info == site.info else site.rebuild(kind=kinds.Quantize())
+    return context.x if context.x.info == context.info else context.rebuild(kind=layers.Quantize())
 
 
-@rule(kinds.ReverseV2)
-def reverse_as_strided_slice(site: Site[kinds.ReverseV2]) -> Replacement:
-    x, axes = site.inputs
-    return shaping.flip(x, axes.ints()) if axes.is_constant and x.info == site.info else None
+@rule(layers.ReverseV2)
+def reverse_as_strided_slice(context: MatchContext[layers.ReverseV2]) -> Replacement:
+    x, axes = context.inputs
+    return shaping.flip(x, axes.ints()) if axes.is_constant and x.info == context.info else None
 
 
-@rule(kinds.StridedSlice)
-def plain_strided_slice(site: Site[kinds.StridedSlice]) -> Replacement:
+@rule(layers.StridedSlice)
+def plain_strided_slice(context: MatchContext[layers.StridedSlice]) -> Replacement:
     """Explicit bounds and no masks, on which the backends and the releases cannot disagree."""
-    plain = slicing_kind(site.kind.ranges(site.x.shape))
-    return None if plain == site.kind else site.x.then(plain).reshape(site.info.shape)
+    plain = slicing_kind(context.kind.ranges(context.x.shape))
+    return None if plain == context.kind else context.x.apply(plain).reshape(context.info.shape)
 
 
-@rule(kinds.Shape, kinds.Rank, kinds.Fill)
-def metadata_as_constant(site: Site[Kind]) -> Replacement:
-    check_size(site.info.shape)
-    value = site.kind.compute(np.broadcast_to(np.int32(0), site.x.shape))
-    return site.builder.constant(np.reshape(value, site.info.shape), site.info)
+@rule(layers.Shape, layers.Rank, layers.Fill)
+def metadata_as_constant(context: MatchContext[Kind]) -> Replacement:
+    check_size(context.info.shape)
+    value = context.kind.compute(np.broadcast_to(np.int32(0), context.x.shape))
+    return context.builder.constant(np.reshape(value, context.info.shape), context.info)
 
 
-@rule(kinds.Tile)
-def substitute_tile(site: Site[kinds.Tile]) -> Replacement:
-    x = site.x
-    if not is_too_new(site) or x.rank > MAX_RANK or x.dtype is DataType.Boolean:
+@rule(layers.Tile)
+def substitute_tile(context: MatchContext[layers.Tile]) -> Replacement:
+    x = context.x
+    if not is_too_new(context) or x.rank > MAX_KERNEL_RANK or x.dtype is DataType.Boolean:
         return None
-    for axis, count in enumerate(site.kind.multiples):
+    for axis, count in enumerate(context.kind.multiples):
         # Copies of copies, so that no Concat has very many inputs.
         total = x.shape[axis] * count
         while x.shape[axis] < total:
@@ -73,21 +73,21 @@ def substitute_tile(site: Site[kinds.Tile]) -> Replacement:
     return x
 
 
-@rule(kinds.ChannelShuffle)
-def substitute_channel_shuffle(site: Site[kinds.ChannelShuffle]) -> Replacement:
-    if not is_refused(site) or not site.x.info.same_encoding(site.info):
+@rule(layers.ChannelShuffle)
+def substitute_channel_shuffle(context: MatchContext[layers.ChannelShuffle]) -> Replacement:
+    if not is_refused(context) or not context.x.info.same_encoding(context.info):
         return None
-    axis, shape = site.kind.axis, site.x.shape
-    return site.x.reshape(replace_at(shape, axis, site.kind.groups, -1)).move_axis(axis, axis + 1).reshape(shape)
+    axis, shape = context.kind.axis, context.x.shape
+    return context.x.reshape(replace_at(shape, axis, context.kind.groups, -1)).move_axis(axis, axis + 1).reshape(shape)
 
 
-@rule(kinds.Pad)
-def substitute_mirror_pad(site: Site[kinds.Pad]) -> Replacement:
-    x = site.x
-    if site.kind.mode is PaddingMode.Constant or x.rank > MAX_RANK or not is_refused(site):
+@rule(layers.Pad)
+def substitute_mirror_pad(context: MatchContext[layers.Pad]) -> Replacement:
+    x = context.x
+    if context.kind.mode is PaddingMode.Constant or x.rank > MAX_KERNEL_RANK or not is_refused(context):
         return None
-    skipped = int(site.kind.mode is PaddingMode.Reflect)
-    for axis, (before, after) in enumerate(site.kind.pads):
+    skipped = int(context.kind.mode is PaddingMode.Reflect)
+    for axis, (before, after) in enumerate(context.kind.pads):
         end = x.shape[axis] - skipped
         edges = (shaping.along(x, axis, part) for part in (slice(skipped, skipped + before), slice(end - after, end)))
         first, last = (shaping.flip(edge, [axis]) for edge in edges)
@@ -95,30 +95,30 @@ def substitute_mirror_pad(site: Site[kinds.Pad]) -> Replacement:
     return x
 
 
-@rule(kinds.DepthToSpace, kinds.SpaceToDepth)
-def drop_blocks_of_one(site: Site[Any]) -> Replacement:
-    return site.x if site.kind.block_size == 1 and site.x.info == site.info else None
+@rule(layers.DepthToSpace, layers.SpaceToDepth)
+def drop_blocks_of_one(context: MatchContext[Any]) -> Replacement:
+    return context.x if context.kind.block_size == 1 and context.x.info == context.info else None
 
 
-@rule(kinds.SpaceToBatchNd, kinds.BatchToSpaceNd)
-def lift_blocks_to_rank_4(site: Site[Any]) -> Replacement:
-    if site.x.rank != 3:
+@rule(layers.SpaceToBatchNd, layers.BatchToSpaceNd)
+def lift_blocks_to_rank_4(context: MatchContext[Any]) -> Replacement:
+    if context.x.rank != 3:
         return None
-    kind, row = site.kind, 1 + site.kind.layout.channels_first
-    margins = "pads" if isinstance(kind, kinds.SpaceToBatchNd) else "crops"
+    kind, row = context.kind, 1 + context.kind.layout.channels_first
+    margins = "pads" if isinstance(kind, layers.SpaceToBatchNd) else "crops"
     lifted = dataclasses.replace(
         kind, block_shape=(1, *kind.block_shape), **{margins: ((0, 0), *getattr(kind, margins))}
     )
-    return site.rebuild(shaping.unsqueeze(site.x, [row]), kind=lifted).reshape(site.info.shape)
+    return context.rebuild(shaping.unsqueeze(context.x, [row]), kind=lifted).reshape(context.info.shape)
 
 
-@rule(kinds.ScatterNd)
-def spell_out_scatter(site: Site[kinds.ScatterNd]) -> Replacement:
-    x, indices, updates = site.inputs
-    if not is_refused(site) or not updates.info.same_encoding(site.info):
+@rule(layers.ScatterNd)
+def spell_out_scatter(context: MatchContext[layers.ScatterNd]) -> Replacement:
+    x, indices, updates = context.inputs
+    if not is_refused(context) or not updates.info.same_encoding(context.info):
         return None
-    x = x if site.kind.input_enabled else updates.like(np.zeros(site.info.shape))
-    return indexing.spelled_out_scatter_nd(x, indices, updates, site.kind.function)
+    x = x if context.kind.input_enabled else updates.constant_like(np.zeros(context.info.shape))
+    return indexing.spelled_out_scatter_nd(x, indices, updates, context.kind.function)
 
 
 RULES = (

@@ -6,31 +6,31 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.graph import InputSlot, Kind, Layer, Shape
 from armconv.layers.convolution import Convolution
 from armconv.layers.pooling import Pooling
 from armconv.lowering.convolution import layout_of
-from armconv.lowering.rewriting import Site
 from armconv.lowering.tensor import Tensor
+from armconv.rewrite.driver import MatchContext
 
 WITH_LAYOUT = (
-    *(Convolution, Pooling, kinds.Resize, kinds.DepthToSpace, kinds.SpaceToDepth),
-    *(kinds.SpaceToBatchNd, kinds.BatchToSpaceNd),
-    *(kinds.BatchNormalization, kinds.InstanceNormalization, kinds.L2Normalization, kinds.Normalization),
+    *(Convolution, Pooling, layers.Resize, layers.DepthToSpace, layers.SpaceToDepth),
+    *(layers.SpaceToBatchNd, layers.BatchToSpaceNd),
+    *(layers.BatchNormalization, layers.InstanceNormalization, layers.L2Normalization, layers.Normalization),
 )
 
 
-def in_layout(site: Site[Any], channels_first: bool) -> Tensor | None:
+def in_layout(context: MatchContext[Any], channels_first: bool) -> Tensor | None:
     """The layer in the other layout, between transposes; None if it is in this one already."""
-    kind, (x, *parameters) = site.kind, site.inputs
+    kind, (x, *parameters) = context.kind, context.inputs
     if kind.layout.channels_first == channels_first or x.rank != kind.layout.rank:
         return None
     there, back = ((-1, 1), (1, -1)) if channels_first else ((1, -1), (-1, 1))
-    if isinstance(kind, kinds.Convolution2d | kinds.TransposeConvolution2d):
+    if isinstance(kind, layers.Convolution2d | layers.TransposeConvolution2d):
         parameters[0] = parameters[0].move_axis(*there)
     moved = dataclasses.replace(kind, layout=layout_of(x.rank, channels_first))
-    return site.rebuild(x.move_axis(*there), *parameters, kind=moved).move_axis(*back)
+    return context.rebuild(x.move_axis(*there), *parameters, kind=moved).move_axis(*back)
 
 
 def data_slots(layer: Layer) -> Sequence[InputSlot]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from armconv import layers as kinds
+from armconv import layers
 from armconv.errors import Blocker, ConversionError
 from armconv.graph import Kind, Layer, Network, SourceOperator, TensorInfo, names
 from armconv.lowering.tensor import Builder, Tensor
@@ -20,7 +20,7 @@ Replacement = Tensor | Sequence[Tensor | None] | None
 _MAX_GENERATIONS = 1000
 
 
-class Site(Generic[K]):
+class MatchContext(Generic[K]):
     """The layer that a rule looks at."""
 
     def __init__(self, layer: Layer, kind: K, builder: Builder, target: Target) -> None:
@@ -50,18 +50,18 @@ class Site(Generic[K]):
 
 
 @dataclass(frozen=True)
-class Rule:
+class RewriteRule:
     name: str
     kinds: tuple[type[Kind], ...]
-    propose: Callable[[Site[Any]], Replacement]
+    propose: Callable[[MatchContext[Any]], Replacement]
 
 
-def rule(*roots: type[Kind]) -> Callable[[Callable[[Site[Any]], Replacement]], Rule]:
+def rule(*roots: type[Kind]) -> Callable[[Callable[[MatchContext[Any]], Replacement]], RewriteRule]:
     """Make a rule of a function that looks at layers of these kinds, and returns a replacement or None.
 
     The replacement is built from the layer's inputs, never from its outputs. A rule refuses by raising ConversionError.
     """
-    return lambda propose: Rule(propose.__name__, roots, propose)
+    return lambda propose: RewriteRule(propose.__name__, roots, propose)
 
 
 def blocker(layer: Layer, reason: str) -> Blocker:
@@ -70,7 +70,7 @@ def blocker(layer: Layer, reason: str) -> Blocker:
 
 
 def rewrite(
-    network: Network, rules: Iterable[Rule], target: Target | None = None, *, backwards: bool = False
+    network: Network, rules: Iterable[RewriteRule], target: Target | None = None, *, backwards: bool = False
 ) -> Counter[str]:
     """Apply the rules, earlier ones first, until none applies. Returns how often each fired.
 
@@ -80,12 +80,12 @@ def rewrite(
 
 
 class _Driver:
-    def __init__(self, network: Network, rules: list[Rule], target: Target, backwards: bool) -> None:
+    def __init__(self, network: Network, rules: list[RewriteRule], target: Target, backwards: bool) -> None:
         self._network = network
         self._rules = rules
         self._target = target
         self._builder = Builder(network)
-        self._rules_by_kind: dict[type[Kind], list[Rule]] = {}
+        self._rules_by_kind: dict[type[Kind], list[RewriteRule]] = {}
         self._queue = deque(network.topological_order())
         if backwards:
             self._queue.reverse()
@@ -108,17 +108,17 @@ class _Driver:
             raise ConversionError(f"the model cannot be expressed in Arm NN {self._target.release}:", self._blockers)
         return fired
 
-    def _try_rules(self, layer: Layer) -> Rule | None:
+    def _try_rules(self, layer: Layer) -> RewriteRule | None:
         kind, builder = type(layer.kind), self._builder
         if kind not in self._rules_by_kind:
             self._rules_by_kind[kind] = [rule for rule in self._rules if issubclass(kind, rule.kinds)]
         if not self._rules_by_kind[kind]:
             return None
-        site = Site(layer, layer.kind, builder, self._target)
+        context = MatchContext(layer, layer.kind, builder, self._target)
         for candidate in self._rules_by_kind[kind]:
             builder.source, builder.created = layer.source or SourceOperator(layer.kind.name, layer.name), []
             try:
-                replacement = candidate.propose(site)
+                replacement = candidate.propose(context)
             except ConversionError as error:
                 self._blockers[blocker(layer, str(error))] = None
                 self._network.remove_unread(builder.created)
@@ -131,7 +131,7 @@ class _Driver:
 
     def _commit(self, layer: Layer, replacement: Sequence[Tensor | None]) -> None:
         created = self._builder.created
-        if isinstance(layer.kind, kinds.Output):
+        if isinstance(layer.kind, layers.Output):
             # An Output has nothing to replace, so its rule proposes what it should read.
             assert replacement[0] is not None
             old = layer.inputs[0].source
@@ -162,10 +162,10 @@ class _Driver:
 
 def _pass_name_on(name: str, heir: Layer, created: set[Layer]) -> None:
     """Keep the promise of `graph.names`, and with it as many of the source's names as possible."""
-    while len(heir.outputs) == 1 and not isinstance(heir.kind, kinds.Input):
+    while len(heir.outputs) == 1 and not isinstance(heir.kind, layers.Input):
         if not names.is_step(heir.name) or (heir not in created and names.is_step(name)):
             return
         heir.name = name
-        if not isinstance(heir.kind, kinds.Transpose):
+        if not isinstance(heir.kind, layers.Transpose):
             return
         name, heir = names.name_before_transpose(name, heir.kind.axes), heir.producers[0]
