@@ -19,7 +19,7 @@ def onnx(model):
 
 
 def graph(op, **attributes):
-    return lambda folder: tensorflow.Case(op, None, (2, 3), **attributes).add_to(tensorflow.Graph()).write(folder)
+    return lambda folder: tensorflow.Case(op, (2, 3), **attributes).add_to(tensorflow.Graph()).write(folder)
 
 
 def prior_box(params):

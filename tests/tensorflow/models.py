@@ -1,7 +1,9 @@
 """Writes small frozen TensorFlow graphs, without TensorFlow."""
 
-import inspect
+import functools
+import hashlib
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from google.protobuf import text_format
@@ -9,6 +11,7 @@ from google.protobuf import text_format
 from armconv.parsers.tensorflow.graph_def import GRAPH
 from tests.caffe.models import random
 
+RECORDING = Path(__file__).with_name("recorded.npz")
 QUINT8 = np.dtype([("quint8", np.uint8)])
 _TYPE_NAMES = {QUINT8.name: "QUINT8", "float32": "FLOAT", "float64": "DOUBLE", "float16": "HALF"}
 
@@ -80,23 +83,38 @@ class Fed:
     value: np.ndarray
 
 
+@functools.cache
+def recorded_outputs():
+    """TensorFlow's outputs for each case, in order, by the case's key."""
+    outputs = {}
+    with np.load(RECORDING) as archive:
+        for name in archive:
+            key, _, _ = name.partition(":")
+            outputs.setdefault(key, []).append(archive[name])
+    return outputs
+
+
 class Case:
-    """One node. An input is a shape, to be fed at random; a Fed array; or else a constant.
+    """One node. An input is a shape, to be fed at random; a Fed array; or else a constant."""
 
-    `definition` computes the outputs in NumPy from the inputs, of which it may leave the last ones out.
-    """
-
-    def __init__(self, op, definition, *inputs, **attributes):
-        self.op, self.attributes = op, attributes
+    def __init__(self, op, *inputs, **attributes):
+        self.op = op
         self.inputs = [Fed(random(x, -3, 3, seed)) if isinstance(x, tuple) else x for seed, x in enumerate(inputs)]
-        self._definition = definition
+        self.attributes = attributes
+
+    def key(self):
+        """The operator and a hash of the graph and its feeds, so that a changed case finds no stale outputs."""
+        digest = hashlib.sha256(self.add_to(Graph()).message.SerializeToString())
+        for value in self.feeds().values():
+            digest.update(value.tobytes())
+        return f"{self.op}-{digest.hexdigest()[:12]}"
 
     def expected(self, prefix=""):
-        code = getattr(self._definition, "__code__", None)
-        count = code.co_argcount if code and not code.co_flags & inspect.CO_VARARGS else None
-        results = self._definition(*(x.value if isinstance(x, Fed) else np.asarray(x) for x in self.inputs[:count]))
-        results = results if isinstance(results, list) else [results]
-        return {f"{prefix}y:{index}".removesuffix(":0"): value for index, value in enumerate(results)}
+        """TensorFlow's outputs, by tensor name."""
+        outputs = recorded_outputs().get(self.key())
+        if outputs is None:
+            raise LookupError(f"this {self.op} case has no recorded outputs; run: python -m tests.tensorflow.record")
+        return {f"{prefix}y:{index}".removesuffix(":0"): value for index, value in enumerate(outputs)}
 
     def feeds(self, prefix=""):
         return {f"{prefix}x{position}": x.value for position, x in enumerate(self.inputs) if isinstance(x, Fed)}
@@ -104,6 +122,9 @@ class Case:
     def add_to(self, graph, prefix=""):
         names = [f"{prefix}x{position}" for position in range(len(self.inputs))]
         for name, x in zip(names, self.inputs, strict=True):
-            graph.placeholder(name, x.value.shape, x.value.dtype) if isinstance(x, Fed) else graph.constant(name, x)
+            if isinstance(x, Fed):
+                graph.placeholder(name, x.value.shape, x.value.dtype)
+            else:
+                graph.constant(name, x)
         graph.add(self.op, f"{prefix}y", *names, **self.attributes)
         return graph

@@ -1,14 +1,14 @@
+"""Each operator is converted and run, and compared with the outputs that TensorFlow gave."""
+
 import numpy as np
 import pytest
-from hypothesis import assume, given
-from hypothesis import strategies as st
 
 import armconv
 from armconv.parsers.tensorflow import supported_operators
 from tests.support.comparing import assert_all_close
 from tests.tensorflow import cases
 from tests.tensorflow.cases import CASES, ONES, SMALL, W, X
-from tests.tensorflow.models import Case, Graph, random
+from tests.tensorflow.models import Case, Graph, recorded_outputs
 
 # They make sense only among other nodes; see test_tensorflow_graphs.py.
 TESTED_IN_GRAPHS = {"Merge", "Placeholder", "PlaceholderWithDefault", "Switch"}
@@ -28,6 +28,18 @@ def test_every_operator_has_a_case():
     assert {case.op for case in CASES} | TESTED_IN_GRAPHS == set(supported_operators())
 
 
+def test_the_recorded_outputs_are_those_of_the_present_cases():
+    keys = {case.key() for case in cases.RECORDED_CASES}
+    assert keys == recorded_outputs().keys(), "run: python -m tests.tensorflow.record"
+
+
+def test_a_changed_case_has_no_recorded_outputs():
+    assert Case("LeakyRelu", SMALL, alpha=1.5).expected()
+    for changed in (Case("LeakyRelu", SMALL, alpha=1.25), Case("LeakyRelu", cases.POSITIVE, alpha=1.5)):
+        with pytest.raises(LookupError, match=r"tests\.tensorflow\.record"):
+            changed.expected()
+
+
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.op)
 def test_operator(case, tmp_path, quick_engine):
     check({"": case}, tmp_path, quick_engine)
@@ -37,46 +49,33 @@ def test_all_operators_on_cpuacc(tmp_path, cpuacc):
     check({f"{number}_{case.op}_": case for number, case in enumerate(CASES)}, tmp_path, cpuacc, 1e-4, backend="CpuAcc")
 
 
-@given(st.integers(1, 9), st.integers(1, 4), st.integers(1, 4), st.booleans())
-def test_transposed_convolution_of_any_geometry(tmp_path_factory, cpuref, size, kernel, stride, same):
-    assume(same or size >= kernel)
-    length = -(-(size if same else size - kernel + 1) // stride)
-    padding = max((length - 1) * stride + kernel - size, 0)
-    case = Case(
-        "Conv2DBackpropInput",
-        cases.transposed([stride] * 2, [(padding // 2, padding - padding // 2)] * 2),
-        [1, size, size, 2],
-        random((kernel, kernel, 2, 3)),
-        (1, length, length, 3),
-        strides=[1, stride, stride, 1],
-        padding="SAME" if same else "VALID",
-    )
-    check({"": case}, tmp_path_factory.mktemp("transposed"), cpuref)
+def test_transposed_convolution_of_any_geometry(tmp_path, cpuref):
+    check({f"{number}_": case for number, case in enumerate(cases.TRANSPOSED_GEOMETRIES)}, tmp_path, cpuref)
 
 
 @pytest.mark.parametrize(
     ("case", "reason"),
     [
-        (Case("Relu", None, SMALL, slope=0.5), "attribute slope is unknown"),
-        (Case("Relu", None, SMALL, SMALL), "cannot have 2 inputs"),
-        (Case("Conv2D", None, X, W, strides=ONES), "attribute padding is missing"),
-        (Case("Conv2D", None, X, W, padding="SAME"), "attribute strides is missing"),
-        (Case("Conv2D", None, X, W, strides=ONES, padding="SAME", data_format="NCHW_VECT_C"), "not NCHW_VECT_C"),
+        (Case("Relu", SMALL, slope=0.5), "attribute slope is unknown"),
+        (Case("Relu", SMALL, SMALL), "cannot have 2 inputs"),
+        (Case("Conv2D", X, W, strides=ONES), "attribute padding is missing"),
+        (Case("Conv2D", X, W, padding="SAME"), "attribute strides is missing"),
+        (Case("Conv2D", X, W, strides=ONES, padding="SAME", data_format="NCHW_VECT_C"), "not NCHW_VECT_C"),
         (
-            Case("MaxPool", None, X, ksize=[1, 1, 1, 2], strides=ONES, padding="SAME"),
+            Case("MaxPool", X, ksize=[1, 1, 1, 2], strides=ONES, padding="SAME"),
             "1 for the batch and the channels",
         ),
         (
-            Case("Conv2DBackpropInput", None, [2, 9, 9, 4], W, (2, 2, 2, 5), strides=ONES, padding="SAME"),
+            Case("Conv2DBackpropInput", [2, 9, 9, 4], W, (2, 2, 2, 5), strides=ONES, padding="SAME"),
             "does not fit",
         ),
-        (Case("Add", None, cases.BYTES, cases.BYTES), "8-bit integers"),
-        (Case("Cast", None, SMALL, DstT=np.complex64), "no tensors of the type complex64"),
-        (Case("Reshape", None, SMALL, cases.INTEGERS), "needs a constant"),
-        (Case("Slice", None, SMALL, [0, 0, 3], [1, 1, 2]), "lies outside"),
-        (Case("Fill", None, [2**30, 2**30], 1.0), "limit of 2 GiB"),
-        (Case("Where", None, cases.TRUTHS[0]), "Where 'y': armconv cannot express"),
-        (Case("VariableV2", None), "not frozen"),
+        (Case("Add", cases.BYTES, cases.BYTES), "8-bit integers"),
+        (Case("Cast", SMALL, DstT=np.complex64), "no tensors of the type complex64"),
+        (Case("Reshape", SMALL, cases.INTEGERS), "needs a constant"),
+        (Case("Slice", SMALL, [0, 0, 3], [1, 1, 2]), "lies outside"),
+        (Case("Fill", [2**30, 2**30], 1.0), "limit of 2 GiB"),
+        (Case("Where", cases.BOOLEANS[0]), "Where 'y': armconv cannot express"),
+        (Case("VariableV2"), "not frozen"),
     ],
 )
 def test_refusal_says_why(case, reason, tmp_path):
