@@ -10,22 +10,23 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from armconv.kernels import Array, Pads
 
-# Patches are copied out this many at a time, so that memory does not grow with the kernel's area.
+# About this many elements of patches are copied at a time, so that memory does not grow with the kernel's area.
 _PATCH_ELEMENTS = 1 << 21
 
 
 def _windows(x: Array, kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int], pads: Pads) -> Array:
-    """A view of the shape [batch, *output, *kernel, channels]."""
+    """The sliding windows of x, as a view of the shape [batch, *output, *kernel, channels]."""
     if any(map(any, pads)):
         x = np.pad(x, ((0, 0), *pads, (0, 0)))
     spans = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True)]
     view = sliding_window_view(x, spans, tuple(range(1, x.ndim - 1)))
+    # The view is [batch, *positions, channels, *spans].
     steps = [slice(None, None, step) for step in (1, *strides, 1, *dilations)]
     return np.moveaxis(view[tuple(steps)], x.ndim - 1, -1)
 
 
 def convolve(x: Array, weights: Array, strides: Sequence[int], dilations: Sequence[int], pads: Pads) -> Array:
-    """Weights are [outputs, *kernel, inputs]."""
+    """A convolution, as a matrix product of patches. The weights are [outputs, *kernel, inputs]."""
     windows = _windows(x, weights.shape[1:-1], strides, dilations, pads)
     matrix = weights.reshape(len(weights), -1).T
     result = np.empty((*windows.shape[: x.ndim - 1], len(weights)), np.float32)
@@ -38,23 +39,25 @@ def convolve(x: Array, weights: Array, strides: Sequence[int], dilations: Sequen
 
 
 def convolve_depthwise(x: Array, weights: Array, strides: Sequence[int], dilations: Sequence[int], pads: Pads) -> Array:
-    """Weights are [height, width, inputs * multiplier]."""
+    """A 2-D depthwise convolution. The weights are [height, width, inputs * multiplier]."""
     multiplier = weights.shape[-1] // x.shape[-1]
     x = np.repeat(x, multiplier, axis=-1) if multiplier > 1 else np.ascontiguousarray(x)
     windows = _windows(x, weights.shape[:-1], strides, dilations, pads)
     batch, height, width, _, _, channels = windows.shape
     if strides[1] > 1:
         return np.asarray(np.einsum("nhwyxc,yxc->nhwc", windows, np.ascontiguousarray(weights)))
-    # With whole rows as the inner loop, few channels cost no more than many.
+    # Whole rows make a long inner loop, which stays fast even with few channels.
     rows = np.moveaxis(windows, 2, 4).reshape(batch, height, *weights.shape[:2], width * channels)
     result = np.einsum("nhyxr,yxr->nhr", rows, np.tile(weights, width))
     return np.reshape(result, (batch, height, width, channels))
 
 
 def convolve_transposed(x: Array, weights: Array, strides: Sequence[int], pads: Pads) -> Array:
-    """Weights are [outputs, height, width, inputs]."""
-    (batch, height, width, channels), (outputs, kernel_height, kernel_width, _) = x.shape, weights.shape
-    rows, columns = (height - 1) * strides[0] + 1, (width - 1) * strides[1] + 1
+    """A transposed 2-D convolution, cropped by `pads`. The weights are [outputs, height, width, inputs]."""
+    batch, height, width, channels = x.shape
+    outputs, kernel_height, kernel_width, _ = weights.shape
+    rows = (height - 1) * strides[0] + 1
+    columns = (width - 1) * strides[1] + 1
     full = np.zeros((batch, rows + kernel_height - 1, columns + kernel_width - 1, outputs), np.float32)
     pixels = x.reshape(-1, channels)
     for dy, dx in np.ndindex(kernel_height, kernel_width):

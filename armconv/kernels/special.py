@@ -16,6 +16,7 @@ _ERF_LIMIT = 5.0
 
 
 def erf(x: Array) -> Array:
+    """The error function, to float32 precision."""
     x = np.clip(x, -_ERF_LIMIT, _ERF_LIMIT)
     return np.asarray(np.tanh(x * np.polyval(np.array(ERF_POLYNOMIAL[::-1], x.dtype), x * x)))
 
@@ -26,12 +27,15 @@ def erfc(x: Array) -> Array:
 
 
 def sigmoid(x: Array) -> Array:
+    """The logistic function, 1 / (1 + exp(-x))."""
     return np.asarray(1 / (1 + np.exp(-x)))
 
 
 def round_half_away(x: Array) -> Array:
-    """C's round(). Adding just under a half keeps 0.49999997 from reaching 1."""
-    return np.asarray(np.trunc(x + np.copysign(np.nextafter(x.dtype.type(0.5), x.dtype.type(0)), x)))
+    """Round to the nearest whole number, and halves away from zero, as C's round() does."""
+    # Adding a full half would take 0.49999997 to 1.
+    almost_half = np.nextafter(x.dtype.type(0.5), x.dtype.type(0))
+    return np.asarray(np.trunc(x + np.copysign(almost_half, x)))
 
 
 def adjugate(matrices: Array) -> Array:

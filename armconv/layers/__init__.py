@@ -1,14 +1,13 @@
 """The layer kinds, one file for each family, and the enums of their descriptors."""
 
 from armconv.graph import Constant, Input, Output
+from armconv.layers.activation import Activation, ActivationFunction, Prelu
 from armconv.layers.composites import CumSum, MathFunction, MathOperation, Remainder, Select, Standardize
 from armconv.layers.conversion import Cast, Dequantize, Quantize, Reinterpret
 from armconv.layers.convolution import Convolution2d, Convolution3d, DepthwiseConvolution2d, TransposeConvolution2d
 from armconv.layers.detection import DetectionPostProcess
 from armconv.layers.elementwise import (
     Abs,
-    Activation,
-    ActivationFunction,
     Addition,
     BinaryOperation,
     Comparison,
@@ -24,13 +23,13 @@ from armconv.layers.elementwise import (
     Maximum,
     Minimum,
     Multiplication,
-    Prelu,
     Rsqrt,
     Subtraction,
     UnaryOperation,
 )
 from armconv.layers.indexing import Gather, GatherNd, ScatterNd, ScatterNdFunction
 from armconv.layers.joining import Concat, Merger, Stack
+from armconv.layers.layout import DataLayout
 from armconv.layers.matrix import BatchMatMul, FullyConnected
 from armconv.layers.metadata import Fill, Rank, Shape
 from armconv.layers.normalization import (
@@ -49,7 +48,6 @@ from armconv.layers.quantized_recurrent import QLstm, QuantizedLstm
 from armconv.layers.rearranging import ChannelShuffle, Permute, Reshape, ReverseV2, Tile, Transpose
 from armconv.layers.recurrent import Lstm, LstmActivation, UnidirectionalSequenceLstm
 from armconv.layers.reduction import ArgMinMax, ArgMinMaxFunction, Mean, Reduce, ReduceOperation
-from armconv.layers.rules import DataLayout
 from armconv.layers.slicing import Pad, PaddingMode, Slice, Splitter, StridedSlice
 from armconv.layers.spatial import (
     BatchToSpaceNd,

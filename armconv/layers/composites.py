@@ -9,12 +9,20 @@ from enum import Enum, auto
 
 import numpy as np
 
+from armconv.errors import ValidationError
 from armconv.graph import Array, DataType, Kind, Shape, TensorInfo
-from armconv.graph.kind import expect
 from armconv.kernels.special import erf, erfc, sigmoid
 from armconv.layers.elementwise import Broadcasting, Elementwise
-from armconv.layers.rules import broadcast_shapes, expect_numbers, expect_same_type, normalize_axis
+from armconv.layers.rules import (
+    broadcast_shapes,
+    expect_axes,
+    expect_numbers,
+    expect_same_type,
+    normalize_axis,
+    permuted_axis,
+)
 
+# The tanh form of GELU is x * sigmoid(GELU_SLOPE * (x + GELU_CUBIC * x**3)).
 GELU_CUBIC = 0.044715
 GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
 
@@ -67,17 +75,18 @@ _KERNELS: dict[MathOperation, Callable[[Array], Array]] = {
 
 
 def _expect_float(x: TensorInfo) -> None:
-    expect(x.dtype.is_float, f"it takes floats, not {x.dtype.name}")
+    if not x.dtype.is_float:
+        raise ValidationError(f"it reads {x}, but takes only floats")
 
 
 @dataclass(frozen=True)
 class Composite(Kind):
-    """A kind that no file can hold. Its kernel is the exact meaning that its expansion is checked against."""
+    """A kind that no file can hold. Its kernel is the exact result that its expansion is checked against."""
 
 
 @dataclass(frozen=True)
 class MathFunction(Composite, Elementwise):
-    """A function of one float."""
+    """Applies `operation` to each element of a float tensor."""
 
     operation: MathOperation
 
@@ -91,7 +100,7 @@ class MathFunction(Composite, Elementwise):
 
 @dataclass(frozen=True)
 class Remainder(Composite, Broadcasting):
-    """The remainder of a float division. It has the divisor's sign if `floored`, and otherwise the dividend's."""
+    """The remainder of a / b, for floats. It has the sign of b if `floored`, and otherwise that of a."""
 
     floored: bool
 
@@ -105,15 +114,20 @@ class Remainder(Composite, Broadcasting):
 
 @dataclass(frozen=True)
 class Select(Composite, Elementwise):
-    """`a` where the condition holds and `b` elsewhere, whatever the other side holds there."""
+    """Takes each element from `a` where the Boolean `condition` is true, and from `b` elsewhere.
+
+    The three inputs broadcast. A NaN or an infinity on the side that is not taken has no effect.
+    """
 
     @property
     def input_names(self) -> Sequence[str]:
         return ("condition", "a", "b")
 
     def infer(self, condition: TensorInfo, a: TensorInfo, b: TensorInfo) -> TensorInfo:
-        expect(condition.dtype is DataType.Boolean, f"a condition must be Boolean, not {condition.dtype.name}")
-        expect(not a.is_scaled and a.dtype is not DataType.Boolean, f"it takes plain numbers, not {a.dtype.name}")
+        if condition.dtype is not DataType.Boolean:
+            raise ValidationError(f"its condition is {condition}, but must be Boolean")
+        if a.is_scaled or a.dtype is DataType.Boolean:
+            raise ValidationError(f"it selects from {a}, but takes only floats and unquantized integers")
         expect_same_type(a, b)
         return a.with_shape(broadcast_shapes(condition.shape, a.shape, b.shape))
 
@@ -123,7 +137,7 @@ class Select(Composite, Elementwise):
 
 @dataclass(frozen=True)
 class CumSum(Composite):
-    """Running sums along an axis, from its end if `reverse`. An `exclusive` sum leaves out its own element."""
+    """Cumulative sums along `axis`, from its end if `reverse`. An `exclusive` sum leaves out its own element."""
 
     axis: int
     exclusive: bool = False
@@ -143,7 +157,7 @@ class CumSum(Composite):
         return np.flip(sums, self.axis) if self.reverse else sums
 
     def permuted(self, order: Shape, input_shape: Shape) -> Kind:
-        return replace(self, axis=order.index(self.axis % len(order)))
+        return replace(self, axis=permuted_axis(self.axis, order))
 
 
 @dataclass(frozen=True)
@@ -156,7 +170,7 @@ class Standardize(Composite):
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         _expect_float(x)
-        expect(all(0 <= axis < x.rank for axis in self.axes), f"the axes {list(self.axes)} are not all in {x}")
+        expect_axes(x, self.axes)
         return x
 
     def compute(self, x: Array) -> Array:

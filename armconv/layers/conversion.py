@@ -7,20 +7,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from armconv.errors import ValidationError
 from armconv.graph import Array, DataType, Kind, TensorInfo
-from armconv.graph.kind import expect
 from armconv.kernels.special import round_half_away
 from armconv.layers.elementwise import Elementwise
 
 
 @dataclass(frozen=True)
 class Quantize(Elementwise):
-    """From float, or from another quantization."""
+    """Quantizes a float tensor, or requantizes a quantized one, to the output slot's type and quantization."""
 
     since = "20.08"
 
     def infer(self, x: TensorInfo) -> TensorInfo:
-        expect(x.dtype.is_float or x.dtype.is_quantized, f"it takes float or quantized values, not {x.dtype.name}")
+        if not x.dtype.is_float and not x.dtype.is_quantized:
+            raise ValidationError(f"it reads {x}, but takes only float or quantized values")
         return x
 
     def accepts_output(self, inferred: TensorInfo, declared: TensorInfo) -> bool:
@@ -32,11 +33,13 @@ class Quantize(Elementwise):
 
 @dataclass(frozen=True)
 class Dequantize(Elementwise):
+    """Converts a quantized or Float16 tensor to the output slot's float type, which is Float32 by default."""
+
     since = "20.08"
 
     def infer(self, x: TensorInfo) -> TensorInfo:
-        takes = x.is_scaled or x.dtype is DataType.Float16
-        expect(takes, f"it takes quantized or Float16 values, not {x.dtype.name}")
+        if not x.is_scaled and x.dtype is not DataType.Float16:
+            raise ValidationError(f"it reads {x}, but takes only quantized or Float16 values")
         return x.with_type(DataType.Float32)
 
     def accepts_output(self, inferred: TensorInfo, declared: TensorInfo) -> bool:
@@ -48,7 +51,10 @@ class Dequantize(Elementwise):
 
 @dataclass(frozen=True)
 class Cast(Elementwise):
-    """Converts stored values, whatever their scale. Floats truncate to Signed32, and round to narrower integers."""
+    """Converts the stored values to the output slot's type, ignoring any quantization.
+
+    Floats are truncated to Signed32 and Signed64. To the 8-bit and 16-bit types they are rounded, and saturate.
+    """
 
     reads_stored_values = True
     since = "21.05"
@@ -59,25 +65,32 @@ class Cast(Elementwise):
     def compute_stored(
         self, values: Sequence[Array], inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]
     ) -> Sequence[Array]:
-        x, target = values[0], outputs[0].dtype
+        (x,) = values
+        target = outputs[0].dtype
         if target.is_quantized:
-            x = np.clip(round_half_away(x.astype(np.float32)), np.iinfo(target.numpy).min, np.iinfo(target.numpy).max)
+            limits = np.iinfo(target.numpy)
+            x = np.clip(round_half_away(x.astype(np.float32)), limits.min, limits.max)
         return [x.astype(target.numpy)]
 
 
 @dataclass(frozen=True)
 class Reinterpret(Kind):
-    """The same bytes under another tensor info. In a file it is no layer, but an overridden input slot."""
+    """Views the input's bytes as a tensor described by `info`, which must have the same size in bytes.
+
+    A file has no such layer: it stores an override of the tensor info on each input slot that reads this one.
+    """
 
     info: TensorInfo
     reads_stored_values = True
     since = "23.08"
 
     def infer(self, x: TensorInfo) -> TensorInfo:
-        expect(x.nbytes == self.info.nbytes, f"{x} and {self.info} differ in size")
+        if x.nbytes != self.info.nbytes:
+            raise ValidationError(f"its input {x} has {x.nbytes} bytes, but {self.info} has {self.info.nbytes}")
         return self.info
 
     def compute_stored(
         self, values: Sequence[Array], inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]
     ) -> Sequence[Array]:
-        return [np.ascontiguousarray(values[0]).reshape(-1).view(self.info.dtype.numpy).reshape(self.info.shape)]
+        flat = np.ascontiguousarray(values[0]).reshape(-1)
+        return [flat.view(self.info.dtype.numpy).reshape(self.info.shape)]

@@ -8,21 +8,28 @@ from typing import ClassVar
 
 from armconv.errors import ValidationError
 from armconv.graph import Array, DataType, Kind, Shape, TensorInfo
-from armconv.graph.kind import expect
 from armconv.kernels import Pads
 from armconv.kernels.convolution import convolve, convolve_depthwise, convolve_transposed
-from armconv.layers.rules import DataLayout, expect_numbers, expect_rank, expect_real, expect_shape
+from armconv.layers.layout import DataLayout, expect_layout_rank
+from armconv.layers.rules import (
+    expect_numbers,
+    expect_one_per_spatial_axis,
+    expect_positive,
+    expect_rank,
+    expect_real,
+    expect_valid_pads,
+)
 
 
 @dataclass(frozen=True)
 class Weighted(Kind):
-    """A linear map with an optional bias for each output channel."""
+    """The base of the kinds that apply weights, and add a bias to each output channel if `bias_enabled`."""
 
     bias_enabled: bool = False
 
     @property
     def input_names(self) -> Sequence[str]:
-        return ("input", "weights", "bias")[: 2 + self.bias_enabled]
+        return ("input", "weights", "bias") if self.bias_enabled else ("input", "weights")
 
     @property
     def weights_output_axis(self) -> int:
@@ -31,27 +38,40 @@ class Weighted(Kind):
 
     @property
     def output_channel_axis(self) -> int:
+        """The axis of the output that runs over its channels."""
         raise NotImplementedError
 
     def check_parameters(self, x: TensorInfo, weights: TensorInfo, bias: TensorInfo | None) -> None:
+        """Raise ValidationError unless the types of the weights and the bias suit the input, and the bias fits."""
         expect_numbers(x)
-        if not (weights.dtype.is_quantized if x.dtype.is_quantized else weights.dtype is x.dtype):
-            raise ValidationError(f"{weights.dtype.name} weights do not go with a {x.dtype.name} input")
-        if weights.quantization.axis not in (None, self.weights_output_axis):
-            raise ValidationError(f"its weights must be quantized along axis {self.weights_output_axis}: {weights}")
-        if bias is not None:
-            expected = DataType.Signed32 if x.dtype.is_quantized else x.dtype
-            expect(bias.dtype is expected, f"its bias must be {expected.name}, not {bias.dtype.name}")
-            channels = weights.shape[self.weights_output_axis]
-            if bias.size != channels:
-                expect_shape(bias, [channels], "bias")
+        types_match = weights.dtype.is_quantized if x.dtype.is_quantized else weights.dtype is x.dtype
+        if not types_match:
+            raise ValidationError(f"its weights are {weights.dtype.name}, but its input is {x.dtype.name}")
+        axis = self.weights_output_axis
+        if weights.quantization.axis not in (None, axis):
+            raise ValidationError(f"its weights are {weights}, but per-axis scales must be on axis {axis}")
+        if bias is None:
+            return
+        bias_type = DataType.Signed32 if x.dtype.is_quantized else x.dtype
+        if bias.dtype is not bias_type:
+            raise ValidationError(f"its bias is {bias.dtype.name}, but a {x.dtype.name} input needs {bias_type.name}")
+        if bias.size != weights.shape[axis]:
+            raise ValidationError(f"its bias is {bias}, but it has {weights.shape[axis]} output channels")
 
     def multiply_accumulates(self, inputs: Sequence[TensorInfo], output: TensorInfo) -> int:
-        return output.size * inputs[1].size // inputs[1].shape[self.weights_output_axis]
+        weights = inputs[1]
+        return output.size * weights.size // weights.shape[self.weights_output_axis]
+
+
+def _expect_channels(weight_channels: int, input_channels: int) -> None:
+    if weight_channels != input_channels:
+        raise ValidationError(f"its weights take {weight_channels} channels, but its input has {input_channels}")
 
 
 @dataclass(frozen=True)
 class Convolution(Weighted):
+    """The base of the convolutions. `pads` has a (before, after) pair of zero padding for each spatial axis."""
+
     strides: Shape = (1, 1)
     pads: Pads = ((0, 0), (0, 0))
     dilations: Shape = (1, 1)
@@ -64,8 +84,8 @@ class Convolution(Weighted):
 
     def kernel_shape(self, weights: TensorInfo, channels: int) -> Shape:
         """The spatial sizes of the weights, which must suit an input with that many channels."""
-        _, kernel, inputs = self.layout.split(weights)
-        expect(inputs == channels, f"its weights take {inputs} channels, but its input has {channels}")
+        _, kernel, weight_channels = self.layout.split(weights)
+        _expect_channels(weight_channels, channels)
         return kernel
 
     def pads_past_kernel(self, pads: Pads, x: TensorInfo, weights: TensorInfo) -> bool:
@@ -75,25 +95,30 @@ class Convolution(Weighted):
         return any(max(pair) >= span for pair, span in zip(pads, spans, strict=True))
 
     def output_size(self, size: int, kernel: int, stride: int, dilation: int, padding: int) -> int:
+        """The length of one spatial axis of the output. `padding` is the sum of both pads."""
         return (size + padding - (kernel - 1) * dilation - 1) // stride + 1
 
     def convolve(self, x: Array, weights: Array) -> Array:
-        """The kernel, with channels last and without the bias."""
+        """The convolution of an input with channels last, without the bias."""
         return convolve(x, self.layout.to_channels_last(weights), self.strides, self.dilations, self.pads)
 
     def infer(self, x: TensorInfo, weights: TensorInfo, bias: TensorInfo | None = None) -> TensorInfo:
         expect_real(x)
-        expect(self.layout.rank == self.rank, f"{self.layout.name} is no layout for it")
+        expect_layout_rank(self.layout, self.rank)
         batch, spatial, channels = self.layout.split(x)
-        expect_rank(weights, self.rank, role="weights")
+        expect_rank(weights, self.rank, role="weight tensor")
         kernel = self.kernel_shape(weights, channels)
         self.check_parameters(x, weights, bias)
-        counts = {len(self.strides), len(self.dilations), len(self.pads)}
-        expect(counts == {len(spatial)}, "it needs a stride, a dilation and a pair of pads for each spatial axis")
-        expect(min(*self.strides, *self.dilations, *kernel) > 0, "strides, dilations and sizes must be positive")
-        expect(min(map(min, self.pads)) >= 0, "pads cannot be negative")
-        sizes = list(map(self.output_size, spatial, kernel, self.strides, self.dilations, map(sum, self.pads)))
-        expect(min(sizes) > 0, f"a kernel of {list(kernel)} leaves nothing of an input of {list(spatial)}")
+        expect_one_per_spatial_axis(spatial, strides=self.strides, dilations=self.dilations, pads=self.pads)
+        expect_positive(strides=self.strides, dilations=self.dilations, kernel=kernel)
+        expect_valid_pads(self.pads)
+        paddings = map(sum, self.pads)
+        sizes = list(map(self.output_size, spatial, kernel, self.strides, self.dilations, paddings))
+        if min(sizes) <= 0:
+            raise ValidationError(
+                f"its output is empty: the input is {list(spatial)}, the kernel {list(kernel)}, "
+                f"the dilations {list(self.dilations)} and the pads {list(self.pads)}"
+            )
         return x.with_shape(self.layout.join(batch, sizes, weights.shape[self.weights_output_axis]))
 
     def compute(self, x: Array, weights: Array, bias: Array | None = None) -> Array:
@@ -105,14 +130,22 @@ class Convolution(Weighted):
 
 @dataclass(frozen=True)
 class Convolution2d(Convolution):
-    """Weights are [O, H, W, I] for NHWC and [O, I, H, W] for NCHW."""
+    """A 2-D convolution of an input in `layout`, NHWC or NCHW.
+
+    The weights are [O, H, W, I] for NHWC and [O, I, H, W] for NCHW, for I input and O output channels. The bias,
+    if `bias_enabled`, is [O]. `strides` and `dilations` are (height, width); `pads` is ((top, bottom), (left, right)).
+    """
 
     since = "20.08"
 
 
 @dataclass(frozen=True)
 class DepthwiseConvolution2d(Convolution):
-    """Weights are [1, H, W, I * M] in both layouts; output channel i * M + m reads input channel i."""
+    """A 2-D convolution that filters each of the I input channels by itself, with M filters each.
+
+    The weights are [1, H, W, I * M] in both layouts, and the bias is [I * M]. Output channel i * M + m reads input
+    channel i. The fields are as in Convolution2d.
+    """
 
     since = "20.08"
 
@@ -121,8 +154,8 @@ class DepthwiseConvolution2d(Convolution):
         return 3
 
     def kernel_shape(self, weights: TensorInfo, channels: int) -> Shape:
-        fits = weights.shape[0] == 1 and channels and weights.shape[3] % channels == 0
-        expect(fits, f"its weights must be [1, H, W, a multiple of {channels}], but are {list(weights.shape)}")
+        if weights.shape[0] != 1 or channels == 0 or weights.shape[3] % channels != 0:
+            raise ValidationError(f"its weights are {weights}, but must be [1, H, W, a multiple of {channels}]")
         return weights.shape[1:3]
 
     def convolve(self, x: Array, weights: Array) -> Array:
@@ -131,24 +164,34 @@ class DepthwiseConvolution2d(Convolution):
 
 @dataclass(frozen=True)
 class TransposeConvolution2d(Convolution):
-    """Weights as for Convolution2d, and not flipped. The pads are cut off the output."""
+    """A transposed 2-D convolution, or deconvolution: each input pixel adds a scaled kernel to the output.
+
+    The weights and the bias are as in Convolution2d, and the kernel is not flipped. `pads` are cropped from the
+    output, and `dilations` must be 1.
+    """
 
     since = "20.08"
 
     def output_size(self, size: int, kernel: int, stride: int, dilation: int, padding: int) -> int:
-        expect(dilation == 1, "it has no dilation")
+        if dilation != 1:
+            raise ValidationError(f"its dilations are {list(self.dilations)}, but must all be 1")
         return (size - 1) * stride + kernel - padding
 
     def convolve(self, x: Array, weights: Array) -> Array:
         return convolve_transposed(x, self.layout.to_channels_last(weights), self.strides, self.pads)
 
     def multiply_accumulates(self, inputs: Sequence[TensorInfo], output: TensorInfo) -> int:
-        return inputs[0].size * inputs[1].size // inputs[0].shape[self.layout.channel_axis]
+        x, weights = inputs[:2]
+        return x.size * weights.size // x.shape[self.layout.channel_axis]
 
 
 @dataclass(frozen=True)
 class Convolution3d(Convolution):
-    """Weights are [D, H, W, I, O] in both layouts."""
+    """A 3-D convolution of an input in `layout`, NDHWC or NCDHW.
+
+    The weights are [D, H, W, I, O] in both layouts, and the bias is [O]. `strides`, `pads` and `dilations` are in the
+    order depth, height, width.
+    """
 
     strides: Shape = (1, 1, 1)
     pads: Pads = ((0, 0), (0, 0), (0, 0))
@@ -162,7 +205,7 @@ class Convolution3d(Convolution):
         return 4
 
     def kernel_shape(self, weights: TensorInfo, channels: int) -> Shape:
-        expect(weights.shape[3] == channels, f"its weights take {weights.shape[3]} channels, not {channels}")
+        _expect_channels(weights.shape[3], channels)
         return weights.shape[:3]
 
     def convolve(self, x: Array, weights: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The SSD detectors' last step."""
+"""The post-processing of SSD detectors."""
 
 from __future__ import annotations
 
@@ -7,15 +7,27 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from armconv.errors import ValidationError
 from armconv.graph import Array, Kind, TensorInfo
-from armconv.graph.kind import expect
-from armconv.kernels.detection import decode_boxes, suppress
-from armconv.layers.rules import expect_rank, expect_real, expect_shape
+from armconv.kernels.detection import decode_boxes, non_max_suppression
+from armconv.layers.rules import (
+    expect_rank,
+    expect_real,
+    expect_shape,
+)
 
 
 @dataclass(frozen=True)
 class DetectionPostProcess(Kind):
-    """Gives boxes, classes, scores and their count. Score column 0 is the background; `scales` are (y, x, h, w)."""
+    """Decodes an SSD detector's boxes, and keeps the best by non-maximum suppression.
+
+    For N anchors, the inputs are the box encodings [1, N, 4], the scores [1, N, class_count + 1] with the background
+    in column 0, and the anchors [N, 4]. Encodings, anchors and `scales` are in the order (y, x, height, width).
+
+    The outputs are the boxes [1, capacity, 4] as (top, left, bottom, right), their classes [1, capacity], their
+    scores [1, capacity], and the number of detections [1]. With `use_regular_nms` each class is suppressed by
+    itself; without it, each box competes with its best score.
+    """
 
     class_count: int
     max_detections: int
@@ -37,37 +49,46 @@ class DetectionPostProcess(Kind):
 
     @property
     def capacity(self) -> int:
+        """The number of detections that the outputs have room for."""
         return self.max_detections * self.max_classes_per_detection
 
     def infer(self, boxes: TensorInfo, scores: TensorInfo, anchors: TensorInfo) -> Sequence[TensorInfo]:
         expect_real(boxes, scores, anchors)
-        expect_rank(boxes, 3, role="boxes")
+        expect_rank(boxes, 3, role="box tensor")
         count = boxes.shape[1]
-        expect_shape(boxes, [1, count, 4], "boxes")
-        expect_shape(scores, [1, count, self.class_count + 1], "scores")
-        expect_shape(anchors, [count, 4], "anchors")
-        expect(0 < self.iou_threshold <= 1, f"its IoU threshold must be in (0, 1], not {self.iou_threshold}")
-        positive = min(self.class_count, self.max_detections, self.max_classes_per_detection) > 0
-        expect(positive, "it needs at least one class and one detection")
-        return [TensorInfo(shape) for shape in ([1, self.capacity, 4], [1, self.capacity], [1, self.capacity], [1])]
+        expect_shape(boxes, [1, count, 4], "box tensor")
+        expect_shape(scores, [1, count, self.class_count + 1], "score tensor")
+        expect_shape(anchors, [count, 4], "anchor tensor")
+        if not 0 < self.iou_threshold <= 1:
+            raise ValidationError(f"its iou_threshold is {self.iou_threshold}, but must be in (0, 1]")
+        for name in ("class_count", "max_detections", "max_classes_per_detection"):
+            if getattr(self, name) <= 0:
+                raise ValidationError(f"its {name} is {getattr(self, name)}, but must be positive")
+        per_detection = TensorInfo([1, self.capacity])
+        return [TensorInfo([1, self.capacity, 4]), per_detection, per_detection, TensorInfo([1])]
 
     def _select_per_class(self, boxes: Array, scores: Array) -> tuple[Array, Array]:
         kept = [
-            suppress(boxes, column, self.score_threshold, self.iou_threshold, self.detections_per_class)
+            non_max_suppression(boxes, column, self.score_threshold, self.iou_threshold, self.detections_per_class)
             for column in scores.T
         ]
-        rows, classes = np.concatenate(kept), np.repeat(np.arange(len(kept)), list(map(len, kept)))
+        rows = np.concatenate(kept)
+        classes = np.repeat(np.arange(len(kept)), list(map(len, kept)))
         best = np.argsort(-scores[rows, classes], kind="stable")[: self.max_detections]
         return rows[best], classes[best]
 
     def _select_by_best_class(self, boxes: Array, scores: Array) -> tuple[Array, Array]:
-        rows = suppress(boxes, scores.max(1), self.score_threshold, self.iou_threshold, self.max_detections)
+        best_scores = scores.max(1)
+        rows = non_max_suppression(boxes, best_scores, self.score_threshold, self.iou_threshold, self.max_detections)
         classes = np.argsort(-scores[rows], 1, kind="stable")[:, : self.max_classes_per_detection]
         return np.repeat(rows, classes.shape[1]), classes.ravel()
 
     def compute(self, encodings: Array, scores: Array, anchors: Array) -> Sequence[Array]:
-        boxes, scores = decode_boxes(encodings[0], anchors, self.scales), scores[0, :, 1:]
-        rows, classes = (self._select_per_class if self.use_regular_nms else self._select_by_best_class)(boxes, scores)
+        boxes = decode_boxes(encodings[0], anchors, self.scales)
+        scores = scores[0, :, 1:]
+        select = self._select_per_class if self.use_regular_nms else self._select_by_best_class
+        rows, classes = select(boxes, scores)
+        # A row for each detection: the box's four sides, its class and its score.
         table = np.zeros((self.capacity, 6), np.float32)
         table[: len(rows)] = np.column_stack([boxes[rows], classes, scores[rows, classes]])
         return table[:, :4], table[:, 4], table[:, 5], np.array(len(rows))

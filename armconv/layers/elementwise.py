@@ -8,30 +8,18 @@ from enum import IntEnum
 
 import numpy as np
 
-from armconv.errors import require
+from armconv.errors import ValidationError, require
 from armconv.graph import Array, DataType, Kind, Shape, TensorInfo
-from armconv.graph.kind import expect
-from armconv.kernels.special import erf, sigmoid
-from armconv.layers.rules import broadcast_shapes, expect_numbers, expect_real, expect_same_type
-
-
-class ActivationFunction(IntEnum):
-    Sigmoid = 0
-    TanH = 1
-    Linear = 2
-    ReLu = 3
-    BoundedReLu = 4
-    SoftReLu = 5
-    LeakyReLu = 6
-    Abs = 7
-    Sqrt = 8
-    Square = 9
-    Elu = 10
-    HardSwish = 11
-    Gelu = 12
+from armconv.layers.rules import (
+    broadcast_shapes,
+    expect_numbers,
+    expect_same_type,
+)
 
 
 class UnaryOperation(IntEnum):
+    """The functions of `ElementwiseUnary`. Rsqrt is 1 / sqrt(x), and Log is the natural logarithm."""
+
     Abs = 0
     Rsqrt = 1
     Sqrt = 2
@@ -44,6 +32,11 @@ class UnaryOperation(IntEnum):
 
 
 class BinaryOperation(IntEnum):
+    """The functions of `ElementwiseBinary`.
+
+    SqDiff is (a - b) ** 2. Div truncates integers towards zero, and FloorDiv rounds down.
+    """
+
     Add = 0
     Div = 1
     Maximum = 2
@@ -56,6 +49,8 @@ class BinaryOperation(IntEnum):
 
 
 class ComparisonOperation(IntEnum):
+    """The tests of `Comparison`. Greater is a > b."""
+
     Equal = 0
     Greater = 1
     GreaterOrEqual = 2
@@ -65,32 +60,19 @@ class ComparisonOperation(IntEnum):
 
 
 class LogicalBinaryOperation(IntEnum):
+    """The functions of `LogicalBinary`."""
+
     LogicalAnd = 0
     LogicalOr = 1
 
 
 def _divide(a: Array, b: Array) -> Array:
     """Integer division truncates, as in C."""
-    return np.asarray(a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b)
+    if a.dtype.kind == "f":
+        return np.asarray(a / b)
+    return np.asarray((a - np.fmod(a, b)) // b)
 
 
-_ACTIVATIONS: dict[ActivationFunction, Callable[[Array, float, float], Array]] = {
-    ActivationFunction.Sigmoid: lambda x, a, b: sigmoid(x),
-    ActivationFunction.TanH: lambda x, a, b: np.tanh(x) if a == b == 1 else a * np.tanh(b * x),
-    ActivationFunction.Linear: lambda x, a, b: x + b if a == 1 else a * x + b,
-    ActivationFunction.ReLu: lambda x, a, b: np.maximum(x, 0),
-    ActivationFunction.BoundedReLu: lambda x, a, b: np.clip(x, b, a),
-    ActivationFunction.SoftReLu: lambda x, a, b: np.logaddexp(x, 0),
-    ActivationFunction.LeakyReLu: lambda x, a, b: np.maximum(x, 0) + a * np.minimum(x, 0),
-    ActivationFunction.Abs: lambda x, a, b: np.abs(x),
-    ActivationFunction.Sqrt: lambda x, a, b: np.sqrt(x),
-    ActivationFunction.Square: lambda x, a, b: x * x,
-    ActivationFunction.Elu: lambda x, a, b: np.maximum(x, 0) + a * np.expm1(np.minimum(x, 0)),
-    ActivationFunction.HardSwish: lambda x, a, b: x * np.clip(x + 3, 0, 6) / 6,
-    ActivationFunction.Gelu: lambda x, a, b: 0.5 * x * (1 + erf(x * 0.5**0.5)),
-}
-# These have a meaning for plain integers.
-_WHOLE_ACTIVATIONS = ("Linear", "ReLu", "BoundedReLu", "Abs", "Square")
 _UNARY: dict[UnaryOperation, Callable[[Array], Array]] = {
     UnaryOperation.Abs: np.abs,
     UnaryOperation.Rsqrt: lambda x: 1 / np.sqrt(x),
@@ -125,7 +107,7 @@ _COMPARISONS: dict[ComparisonOperation, Callable[[Array, Array], Array]] = {
 
 @dataclass(frozen=True)
 class Elementwise(Kind):
-    """A kind that cares neither about the order of the axes nor about how they are grouped."""
+    """The base of the kinds that treat each element alike, whatever the shape and the order of the axes."""
 
     def permuted(self, order: Shape, input_shape: Shape) -> Kind:
         return self
@@ -133,6 +115,8 @@ class Elementwise(Kind):
 
 @dataclass(frozen=True)
 class Broadcasting(Elementwise):
+    """The base of the elementwise kinds with two inputs of one type, which broadcast as in NumPy."""
+
     @property
     def input_names(self) -> Sequence[str]:
         return ("a", "b")
@@ -143,38 +127,18 @@ class Broadcasting(Elementwise):
 
 
 @dataclass(frozen=True)
-class Activation(Elementwise):
-    """Linear is a*x + b; TanH a*tanh(b*x); BoundedReLu min(a, max(b, x)); LeakyReLu and Elu take their slope from a."""
-
-    function: ActivationFunction
-    a: float = 0.0
-    b: float = 0.0
-    since = "20.08"
-
-    @property
-    def bounds(self) -> tuple[float, float] | None:
-        """The lowest and the highest value, if the function only clamps."""
-        if self.function is ActivationFunction.BoundedReLu:
-            return self.b, self.a
-        return (0.0, np.inf) if self.function is ActivationFunction.ReLu else None
-
-    def infer(self, x: TensorInfo) -> TensorInfo:
-        (expect_numbers if self.function.name in _WHOLE_ACTIVATIONS else expect_real)(x)
-        return x
-
-    def compute(self, x: Array) -> Array:
-        return _ACTIVATIONS[self.function](x, float(self.a), float(self.b))
-
-
-@dataclass(frozen=True)
 class ElementwiseUnary(Elementwise):
+    """Applies `operation` to each element. LogicalNot takes Booleans, and the others take numbers."""
+
     operation: UnaryOperation
     # 20.08 has it in the schema, but its loader throws.
     since = "20.11"
 
     def infer(self, x: TensorInfo) -> TensorInfo:
-        logical = self.operation is UnaryOperation.LogicalNot
-        expect(logical == (x.dtype is DataType.Boolean), f"{self.operation.name} does not take {x.dtype.name}")
+        takes_boolean = self.operation is UnaryOperation.LogicalNot
+        is_boolean = x.dtype is DataType.Boolean
+        if is_boolean != takes_boolean:
+            raise ValidationError(f"it reads {x}, but {self.operation.name} does not take {x.dtype.name}")
         return x
 
     def compute(self, x: Array) -> Array:
@@ -183,6 +147,8 @@ class ElementwiseUnary(Elementwise):
 
 @dataclass(frozen=True)
 class Floor(Elementwise):
+    """Rounds each element down to a whole number."""
+
     since = "20.08"
 
     def compute(self, x: Array) -> Array:
@@ -191,6 +157,8 @@ class Floor(Elementwise):
 
 @dataclass(frozen=True)
 class ElementwiseBinary(Broadcasting):
+    """Applies `operation` to each pair of elements of a and b, which have one type and broadcast."""
+
     operation: BinaryOperation
     since = "23.05"
 
@@ -206,6 +174,8 @@ class ElementwiseBinary(Broadcasting):
 
 @dataclass(frozen=True)
 class Comparison(Broadcasting):
+    """Compares each pair of elements of a and b, which have one type and broadcast. The output is Boolean."""
+
     operation: ComparisonOperation
     since = "20.08"
 
@@ -218,91 +188,98 @@ class Comparison(Broadcasting):
 
 @dataclass(frozen=True)
 class LogicalBinary(Broadcasting):
+    """The logical and, or the logical or, of two Boolean tensors, which broadcast."""
+
     operation: LogicalBinaryOperation
     since = "20.11"
 
     def infer(self, a: TensorInfo, b: TensorInfo) -> TensorInfo:
-        expect(a.dtype is DataType.Boolean, f"{self.operation.name} does not take {a.dtype.name}")
+        if a.dtype is not DataType.Boolean:
+            raise ValidationError(f"it reads {a}, but {self.operation.name} takes only Boolean values")
         return super().infer(a, b)
 
     def compute(self, a: Array, b: Array) -> Array:
         return np.asarray(a & b if self.operation is LogicalBinaryOperation.LogicalAnd else a | b)
 
 
-@dataclass(frozen=True)
-class Prelu(Broadcasting):
-    since = "20.08"
-
-    @property
-    def input_names(self) -> Sequence[str]:
-        return ("input", "alpha")
-
-    def infer(self, a: TensorInfo, b: TensorInfo) -> TensorInfo:
-        expect_numbers(a)
-        return super().infer(a, b)
-
-    def compute(self, x: Array, alpha: Array) -> Array:
-        return np.asarray(np.maximum(x, 0) + alpha * np.minimum(x, 0))
-
-
-# The format's older spellings: each is one operation of a kind above, and every release reads it.
+# Each of these older kinds is one operation of a kind above, and every release reads it.
 
 
 @dataclass(frozen=True)
 class Addition(ElementwiseBinary):
+    """Computes a + b, with broadcasting."""
+
     operation: BinaryOperation = field(default=BinaryOperation.Add, init=False)
     since = "20.08"
 
 
 @dataclass(frozen=True)
 class Subtraction(ElementwiseBinary):
+    """Computes a - b, with broadcasting."""
+
     operation: BinaryOperation = field(default=BinaryOperation.Sub, init=False)
     since = "20.08"
 
 
 @dataclass(frozen=True)
 class Multiplication(ElementwiseBinary):
+    """Computes a * b, with broadcasting."""
+
     operation: BinaryOperation = field(default=BinaryOperation.Mul, init=False)
     since = "20.08"
 
 
 @dataclass(frozen=True)
 class Division(ElementwiseBinary):
+    """Computes a / b, with broadcasting. Integers are truncated towards zero."""
+
     operation: BinaryOperation = field(default=BinaryOperation.Div, init=False)
     since = "20.08"
 
 
 @dataclass(frozen=True)
 class Maximum(ElementwiseBinary):
+    """The larger of a and b for each element, with broadcasting."""
+
     operation: BinaryOperation = field(default=BinaryOperation.Maximum, init=False)
     since = "20.08"
 
 
 @dataclass(frozen=True)
 class Minimum(ElementwiseBinary):
+    """The smaller of a and b for each element, with broadcasting."""
+
     operation: BinaryOperation = field(default=BinaryOperation.Minimum, init=False)
     since = "20.08"
 
 
 @dataclass(frozen=True)
 class Abs(ElementwiseUnary):
+    """The absolute value of each element."""
+
     operation: UnaryOperation = field(default=UnaryOperation.Abs, init=False)
     since = "20.08"
 
 
 @dataclass(frozen=True)
 class Rsqrt(ElementwiseUnary):
+    """Computes 1 / sqrt(x) for each element."""
+
     operation: UnaryOperation = field(default=UnaryOperation.Rsqrt, init=False)
     since = "20.08"
 
 
 @dataclass(frozen=True)
 class Equal(Comparison):
+    """Computes a == b, with broadcasting. The output is Boolean."""
+
     operation: ComparisonOperation = field(default=ComparisonOperation.Equal, init=False)
     since = "20.08"
 
 
 @dataclass(frozen=True)
 class Greater(Comparison):
+    """Computes a > b, with broadcasting. The output is Boolean."""
+
     operation: ComparisonOperation = field(default=ComparisonOperation.Greater, init=False)
     since = "20.08"

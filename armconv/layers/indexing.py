@@ -8,13 +8,21 @@ from enum import IntEnum
 
 import numpy as np
 
-from armconv.errors import require
+from armconv.errors import ConversionError, ValidationError
 from armconv.graph import Array, Kind, Shape, TensorInfo
-from armconv.graph.kind import expect
-from armconv.layers.rules import expect_numbers, expect_same_type, expect_shape, normalize_axis, replace_at
+from armconv.layers.rules import (
+    expect_numbers,
+    expect_same_type,
+    expect_shape,
+    normalize_axis,
+    permuted_axis,
+    replace_at,
+)
 
 
 class ScatterNdFunction(IntEnum):
+    """How `ScatterNd` combines an update with the value in its place. Update replaces the value."""
+
     Update = 0
     Add = 1
     Sub = 2
@@ -31,23 +39,33 @@ _COMBINERS: dict[ScatterNdFunction, np.ufunc] = {
 
 
 def _expect_indices(indices: TensorInfo) -> None:
-    expect(indices.dtype.is_integer, f"its indices must be integers, not {indices.dtype.name}")
-    expect(not indices.is_scaled, f"its indices cannot have a scale, but are {indices}")
+    if not indices.dtype.is_integer or indices.is_scaled:
+        raise ValidationError(f"its indices are {indices}, but must be integers without a scale")
 
 
-def _in_range(indices: Array, size: int) -> Array:
-    """Negative indices count from the end, as on CpuRef."""
+def _check_range(indices: Array, size: int) -> None:
+    """Refuse an index outside an axis of this size. Negative indices count from the end, as on CpuRef."""
     outside = indices[(indices < -size) | (indices >= size)]
-    require(not outside.size, f"the index {outside.ravel()[:1].tolist()} is outside an axis of size {size}")
-    return indices
+    if outside.size:
+        raise ConversionError(f"the index {outside[0]} is outside an axis of size {size}")
 
 
 def _index_tuple(indices: Array, shape: Sequence[int]) -> tuple[Array, ...]:
-    return tuple(map(_in_range, np.moveaxis(indices, -1, 0)[..., None], shape))
+    """The NumPy index for the coordinates in the last axis of `indices`: an array for each axis addressed."""
+    # The extra axis keeps a single coordinate an array.
+    per_axis = tuple(np.moveaxis(indices, -1, 0)[..., None])
+    for coordinates, size in zip(per_axis, shape, strict=False):
+        _check_range(coordinates, size)
+    return per_axis
 
 
 @dataclass(frozen=True)
 class Gather(Kind):
+    """Takes the slices of `data` at the integer `indices` along `axis`, as numpy.take does.
+
+    In the output, the axes of `indices` replace that axis. A negative index counts from the end.
+    """
+
     axis: int = 0
     since = "20.08"
 
@@ -57,10 +75,12 @@ class Gather(Kind):
 
     def infer(self, data: TensorInfo, indices: TensorInfo) -> TensorInfo:
         _expect_indices(indices)
-        return data.with_shape(replace_at(data.shape, normalize_axis(self.axis, data.rank), *indices.shape))
+        axis = normalize_axis(self.axis, data.rank)
+        return data.with_shape(replace_at(data.shape, axis, *indices.shape))
 
     def compute(self, data: Array, indices: Array) -> Array:
-        return np.take(data, _in_range(indices, data.shape[self.axis]), self.axis)
+        _check_range(indices, data.shape[self.axis])
+        return np.take(data, indices, self.axis)
 
     @property
     def index_inputs(self) -> Sequence[int]:
@@ -71,11 +91,16 @@ class Gather(Kind):
         return True
 
     def permuted(self, order: Shape, input_shape: Shape) -> Kind:
-        return replace(self, axis=order.index(self.axis % len(order)))
+        return replace(self, axis=permuted_axis(self.axis, order))
 
 
 @dataclass(frozen=True)
 class GatherNd(Kind):
+    """Takes the slices of `data` at the coordinates in the last axis of `indices`.
+
+    Indices of [..., K] address the first K axes of the data, so the output is [..., *data.shape[K:]].
+    """
+
     since = "22.05"
 
     @property
@@ -84,8 +109,11 @@ class GatherNd(Kind):
 
     def infer(self, data: TensorInfo, indices: TensorInfo) -> TensorInfo:
         _expect_indices(indices)
-        expect(indices.rank and 0 < indices.shape[-1] <= data.rank, f"indices of {indices} do not fit {data}")
-        return data.with_shape((*indices.shape[:-1], *data.shape[indices.shape[-1] :]) or [1])
+        depth = indices.shape[-1] if indices.rank else 0
+        if not 0 < depth <= data.rank:
+            raise ValidationError(f"its indices, {indices}, have {depth} coordinates each, which do not fit {data}")
+        shape = (*indices.shape[:-1], *data.shape[depth:])
+        return data.with_shape(shape or [1])
 
     def compute(self, data: Array, indices: Array) -> Array:
         return np.asarray(data[_index_tuple(indices, data.shape)])
@@ -101,7 +129,11 @@ class GatherNd(Kind):
 
 @dataclass(frozen=True)
 class ScatterNd(Kind):
-    """Without `input_enabled`, input 0 is the shape of a tensor of zeros; `shape` repeats it for the shape rule."""
+    """A copy of `data`, with `updates` combined into it at the coordinates in the last axis of `indices`.
+
+    `updates` has the shape that GatherNd would give. Without `input_enabled` the data is all zeros: input 0 then
+    holds its shape, and the field `shape` must repeat it. Arm NN does not implement `axis_enabled`.
+    """
 
     function: ScatterNdFunction = ScatterNdFunction.Update
     input_enabled: bool = True
@@ -115,12 +147,13 @@ class ScatterNd(Kind):
         return ("data" if self.input_enabled else "shape", "indices", "updates")
 
     def infer(self, data: TensorInfo, indices: TensorInfo, updates: TensorInfo) -> TensorInfo:
-        expect(not self.axis_enabled, "Arm NN does not define scattering along an axis")
+        if self.axis_enabled:
+            raise ValidationError("it has axis_enabled, but Arm NN does not define scattering along an axis")
         data = data if self.input_enabled else updates.with_shape(self.shape)
         expect_same_type(data, updates)
         if self.function is ScatterNdFunction.Sub:
             expect_numbers(data)
-        expect_shape(updates, GatherNd().infer(data, indices).shape, "updates")
+        expect_shape(updates, GatherNd().infer(data, indices).shape, "update tensor")
         return data
 
     def compute(self, data: Array, indices: Array, updates: Array) -> Array:

@@ -7,13 +7,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from armconv.errors import ValidationError
 from armconv.graph import Array, Kind, Shape, TensorInfo
-from armconv.graph.kind import expect
-from armconv.layers.rules import expect_same_type, expect_shape, replace_at
+from armconv.layers.rules import (
+    expect_axes,
+    expect_same_type,
+    permuted_axis,
+    replace_at,
+)
 
 
 @dataclass(frozen=True)
 class Joining(Kind):
+    """The base of the kinds that join `count` tensors of one type."""
+
     axis: int
     count: int = 2
 
@@ -22,43 +29,58 @@ class Joining(Kind):
         return ("part",) * self.count
 
 
+def _expect_parts(parts: Sequence[TensorInfo]) -> None:
+    if not parts:
+        raise ValidationError("it has no inputs")
+    expect_same_type(*parts)
+
+
 @dataclass(frozen=True)
 class Concat(Joining):
+    """Joins `count` tensors along `axis`, counted from 0. Their other axes must have the same sizes."""
+
     since = "20.08"
 
     def infer(self, *parts: TensorInfo) -> TensorInfo:
-        expect(parts and 0 <= self.axis < parts[0].rank, f"it needs inputs that have an axis {self.axis}")
-        expect_same_type(*parts)
+        _expect_parts(parts)
         first = parts[0]
+        expect_axes(first, [self.axis])
+        other_sizes = replace_at(first.shape, self.axis)
         for part in parts:
-            if part.rank != first.rank or replace_at(part.shape, self.axis) != replace_at(first.shape, self.axis):
-                expect(False, f"{list(first.shape)} and {list(part.shape)} cannot be joined on axis {self.axis}")
-        return first.with_shape(replace_at(first.shape, self.axis, sum(part.shape[self.axis] for part in parts)))
+            if part.rank != first.rank or replace_at(part.shape, self.axis) != other_sizes:
+                shapes = f"{list(first.shape)} and {list(part.shape)}"
+                raise ValidationError(f"{shapes} cannot be joined on axis {self.axis}")
+        length = sum(part.shape[self.axis] for part in parts)
+        return first.with_shape(replace_at(first.shape, self.axis, length))
 
     def compute(self, *parts: Array) -> Array:
         return np.concatenate(parts, self.axis)
 
     def permuted(self, order: Shape, input_shape: Shape) -> Kind:
-        return replace(self, axis=order.index(self.axis % len(order)))
+        return replace(self, axis=permuted_axis(self.axis, order))
 
 
 @dataclass(frozen=True)
 class Merger(Concat):
-    """Concat's superseded name."""
+    """The older name of Concat."""
 
     since = "20.08"
 
 
 @dataclass(frozen=True)
 class Stack(Joining):
+    """Joins `count` tensors of one shape along a new axis, which is `axis` of the output, counted from 0."""
+
     since = "20.08"
 
     def infer(self, *parts: TensorInfo) -> TensorInfo:
-        expect(parts and 0 <= self.axis <= parts[0].rank, f"it needs inputs that can gain an axis {self.axis}")
-        expect_same_type(*parts)
+        _expect_parts(parts)
         shape = parts[0].shape
+        if not 0 <= self.axis <= len(shape):
+            raise ValidationError(f"axis {self.axis} is outside its output, which has rank {len(shape) + 1}")
         for part in parts:
-            expect_shape(part, shape, "every input")
+            if part.shape != shape:
+                raise ValidationError(f"its inputs have different shapes: {list(shape)} and {list(part.shape)}")
         return parts[0].with_shape((*shape[: self.axis], len(parts), *shape[self.axis :]))
 
     def compute(self, *parts: Array) -> Array:

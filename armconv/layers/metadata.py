@@ -6,20 +6,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from armconv.errors import ValidationError
 from armconv.graph import Array, DataType, Kind, TensorInfo
-from armconv.graph.kind import expect
 
 
 @dataclass(frozen=True)
-class Counting(Kind):
-    """What Shape and Rank share: a count has no scale."""
+class ShapeQuery(Kind):
+    """The base of Shape and Rank, whose output is Signed32 without a scale."""
 
     def accepts_output(self, inferred: TensorInfo, declared: TensorInfo) -> bool:
         return declared.same_encoding(inferred)
 
 
 @dataclass(frozen=True)
-class Shape(Counting):
+class Shape(ShapeQuery):
+    """The sizes of the input's axes, as a Signed32 vector."""
+
     since = "21.08"
 
     def infer(self, x: TensorInfo) -> TensorInfo:
@@ -30,7 +32,9 @@ class Shape(Counting):
 
 
 @dataclass(frozen=True)
-class Rank(Counting):
+class Rank(ShapeQuery):
+    """The number of the input's axes, as a Signed32 tensor of the shape [1]."""
+
     since = "20.08"
 
     def infer(self, x: TensorInfo) -> TensorInfo:
@@ -42,14 +46,18 @@ class Rank(Counting):
 
 @dataclass(frozen=True)
 class Fill(Kind):
-    """Its input holds the shape too, but Arm NN goes by that of the output."""
+    """A float or Signed32 tensor of `shape`, with `value` in every element.
+
+    The input is a Signed32 vector that repeats the shape. Arm NN does not read it.
+    """
 
     shape: tuple[int, ...]
     value: float = 0.0
     since = "20.08"
 
     def infer(self, dimensions: TensorInfo) -> TensorInfo:
-        expect(dimensions.dtype is DataType.Signed32, f"its input must be a Signed32 shape, not {dimensions}")
+        if dimensions.dtype is not DataType.Signed32:
+            raise ValidationError(f"its input is {dimensions}, but must be a Signed32 shape")
         return TensorInfo(self.shape)
 
     def accepts_output(self, inferred: TensorInfo, declared: TensorInfo) -> bool:

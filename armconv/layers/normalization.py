@@ -1,4 +1,4 @@
-"""Normalizations, softmax among them."""
+"""Normalization layers and softmax."""
 
 from __future__ import annotations
 
@@ -8,25 +8,40 @@ from enum import IntEnum
 
 import numpy as np
 
-from armconv.errors import require
+from armconv.errors import ValidationError, require
 from armconv.graph import Array, Kind, Shape, TensorInfo
-from armconv.graph.kind import expect
 from armconv.kernels.pooling import reduce_windows
-from armconv.layers.rules import DataLayout, expect_rank, expect_real, expect_shape, normalize_axis
+from armconv.layers.layout import DataLayout
+from armconv.layers.rules import (
+    expect_rank,
+    expect_real,
+    expect_shape,
+    normalize_axis,
+    permuted_axis,
+)
 
 
 class NormalizationChannel(IntEnum):
+    """Where the window of `Normalization` lies: across neighbouring channels, or in a square within one."""
+
     Across = 0
     Within = 1
 
 
 class NormalizationMethod(IntEnum):
+    """The formula of `Normalization`. Arm NN implements only LocalBrightness."""
+
     LocalBrightness = 0
     LocalContrast = 1
 
 
 @dataclass(frozen=True)
 class BatchNormalization(Kind):
+    """Computes (input - mean) / sqrt(variance + eps) * gamma + beta for each channel.
+
+    The input has four axes, in `layout`. The mean, variance, beta and gamma are constants of the shape [channels].
+    """
+
     eps: float = 1e-4
     layout: DataLayout = DataLayout.NHWC
     since = "20.08"
@@ -38,17 +53,24 @@ class BatchNormalization(Kind):
     def infer(self, x: TensorInfo, *statistics: TensorInfo) -> TensorInfo:
         expect_real(x, *statistics)
         expect_rank(x, 4)
+        _, _, channels = self.layout.split(x)
         for role, info in zip(self.input_names[1:], statistics, strict=True):
-            expect_shape(info, [self.layout.split(x)[2]], role)
+            expect_shape(info, [channels], role)
         return x
 
     def compute(self, x: Array, mean: Array, variance: Array, beta: Array, gamma: Array) -> Array:
         scale = gamma / np.sqrt(variance + self.eps)
-        return self.layout.from_channels_last(self.layout.to_channels_last(x) * scale + (beta - scale * mean))
+        shift = beta - scale * mean
+        return self.layout.from_channels_last(self.layout.to_channels_last(x) * scale + shift)
 
 
 @dataclass(frozen=True)
 class InstanceNormalization(Kind):
+    """Computes (x - mean) / sqrt(variance + eps) * gamma + beta, with the statistics of each channel of each image.
+
+    The input has four axes, in `layout`. All channels share the one `gamma` and `beta`.
+    """
+
     gamma: float = 1.0
     beta: float = 0.0
     eps: float = 1e-12
@@ -68,7 +90,10 @@ class InstanceNormalization(Kind):
 
 @dataclass(frozen=True)
 class L2Normalization(Kind):
-    """Over the channels. A tensor of fewer than four axes counts as having ones in front."""
+    """Computes x / sqrt(max(sum of squares over the channels, eps)).
+
+    The input is in `layout`. If it has fewer than four axes, it counts as having axes of size 1 in front.
+    """
 
     eps: float = 1e-12
     layout: DataLayout = DataLayout.NHWC
@@ -76,17 +101,23 @@ class L2Normalization(Kind):
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         expect_real(x)
-        expect_rank(x, *((3, 4) if self.layout.channels_first else (1, 2, 3, 4)))
+        ranks = (3, 4) if self.layout.channels_first else (1, 2, 3, 4)
+        expect_rank(x, *ranks)
         return x
 
     def compute(self, x: Array) -> Array:
-        squares = np.sum(x * x, -3 if self.layout.channels_first else -1, keepdims=True)
+        channel_axis = -3 if self.layout.channels_first else -1
+        squares = np.sum(x * x, channel_axis, keepdims=True)
         return np.asarray(x / np.sqrt(np.maximum(squares, self.eps)))
 
 
 @dataclass(frozen=True)
 class Normalization(Kind):
-    """Local response normalization: x / (k + alpha * sum of squares in the window) ** beta."""
+    """Local response normalization: x / (k + alpha * sum of squares in the window) ** beta.
+
+    The input has four axes, in `layout`. The window has an odd `size` and is centred on x. Unlike in Caffe and
+    ONNX, `alpha` is not divided by the size.
+    """
 
     size: int
     alpha: float = 1.0
@@ -100,22 +131,26 @@ class Normalization(Kind):
     def infer(self, x: TensorInfo) -> TensorInfo:
         expect_real(x)
         expect_rank(x, 4)
-        expect(self.size > 0 and self.size % 2, f"its window must have an odd size, not {self.size}")
+        if self.size <= 0 or self.size % 2 == 0:
+            raise ValidationError(f"its window has the size {self.size}, but needs a positive odd size")
         return x
 
     def compute(self, x: Array) -> Array:
         require(self.method is NormalizationMethod.LocalBrightness, "Arm NN does not define LocalContrast")
         x = self.layout.to_channels_last(x)
         sums = x * x
-        for axis in (3,) if self.channel is NormalizationChannel.Across else (1, 2):
+        axes = (3,) if self.channel is NormalizationChannel.Across else (1, 2)
+        for axis in axes:
             radius = min(self.size // 2, x.shape[axis])
-            sums = reduce_windows(sums, axis, 2 * radius + 1, 1, radius, x.shape[axis], maximum=False)
+            sums = reduce_windows(
+                sums, axis, 2 * radius + 1, stride=1, before=radius, count=x.shape[axis], maximum=False
+            )
         return self.layout.from_channels_last(x * (self.k + self.alpha * sums) ** -self.beta)
 
 
 @dataclass(frozen=True)
-class Exponential(Kind):
-    """What Softmax and LogSoftmax share."""
+class SoftmaxFamily(Kind):
+    """The base of Softmax and LogSoftmax."""
 
     axis: int = -1
     beta: float = 1.0
@@ -126,15 +161,18 @@ class Exponential(Kind):
         return x
 
     def logits(self, x: Array) -> Array:
+        """beta * (x - max(x)) along the axis. Subtracting the maximum keeps exp from overflowing."""
         shifted: Array = x - x.max(self.axis, keepdims=True)
         return shifted if self.beta == 1 else shifted * self.beta
 
     def permuted(self, order: Shape, input_shape: Shape) -> Kind:
-        return replace(self, axis=order.index(self.axis % len(order)))
+        return replace(self, axis=permuted_axis(self.axis, order))
 
 
 @dataclass(frozen=True)
-class Softmax(Exponential):
+class Softmax(SoftmaxFamily):
+    """Computes exp(beta * x) / sum(exp(beta * x)) along `axis`."""
+
     since = "20.08"
 
     def compute(self, x: Array) -> Array:
@@ -144,7 +182,9 @@ class Softmax(Exponential):
 
 
 @dataclass(frozen=True)
-class LogSoftmax(Exponential):
+class LogSoftmax(SoftmaxFamily):
+    """The logarithm of Softmax: beta * x - log(sum(exp(beta * x))) along `axis`."""
+
     since = "20.08"
 
     def compute(self, x: Array) -> Array:

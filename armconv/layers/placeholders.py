@@ -6,11 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from armconv.graph import Kind, TensorInfo
-from armconv.layers.rules import expect_same_type, expect_shape
+from armconv.layers.rules import (
+    expect_same_type,
+    expect_shape,
+)
 
 
 @dataclass(frozen=True)
 class Merge(Kind):
+    """Joins the two branches of a conditional, which have one shape and type. No built-in backend runs it."""
+
     since = "20.08"
 
     @property
@@ -25,6 +30,8 @@ class Merge(Kind):
 
 @dataclass(frozen=True)
 class Switch(Kind):
+    """Sends its input to one of two outputs, as the predicate chooses. No built-in backend runs it."""
+
     since = "20.08"
 
     @property
@@ -41,7 +48,10 @@ class Switch(Kind):
 
 @dataclass(frozen=True)
 class StandIn(Kind):
-    """A layer for an application's own backend to replace. It has no shape rule, so it states its results."""
+    """A placeholder that an application's own backend replaces. No built-in backend runs it.
+
+    It has `input_count` inputs, and an output for each tensor info in `results`.
+    """
 
     input_count: int
     results: tuple[TensorInfo, ...]

@@ -8,26 +8,36 @@ from typing import ClassVar
 
 import numpy as np
 
+from armconv.errors import ValidationError
 from armconv.graph import Array, Kind, Shape, TensorInfo
-from armconv.graph.kind import expect
 from armconv.kernels import Pads
 from armconv.kernels.pooling import cells_per_window, reduce_windows
-from armconv.layers.rules import DataLayout, expect_real
+from armconv.layers.layout import DataLayout, expect_layout_rank
+from armconv.layers.rules import (
+    expect_one_per_spatial_axis,
+    expect_positive,
+    expect_real,
+    expect_valid_pads,
+)
 
 
 class PoolingAlgorithm(IntEnum):
+    """What pooling takes of each window: its maximum, its mean, or for L2 its root mean square."""
+
     Max = 0
     Average = 1
     L2 = 2
 
 
 class OutputShapeRounding(IntEnum):
+    """Whether pooling drops (Floor) or keeps (Ceiling) a last window that reaches past the padded input."""
+
     Floor = 0
     Ceiling = 1
 
 
 class PaddingMethod(IntEnum):
-    """IgnoreValue counts the padding in an average's divisor; Exclude does not."""
+    """Whether padding counts in the divisor of an average: with IgnoreValue it does, with Exclude it does not."""
 
     IgnoreValue = 0
     Exclude = 1
@@ -35,6 +45,8 @@ class PaddingMethod(IntEnum):
 
 @dataclass(frozen=True)
 class Pooling(Kind):
+    """The base of Pooling2d and Pooling3d."""
+
     algorithm: PoolingAlgorithm
     size: Shape
     strides: Shape = (1, 1)
@@ -45,32 +57,44 @@ class Pooling(Kind):
     rank: ClassVar[int] = 4
 
     def output_sizes(self, spatial: Shape) -> list[int]:
+        """The number of windows along each spatial axis of an input of these sizes."""
         if not any(self.strides):
             return [1] * len(spatial)
-        expect(min(self.strides) > 0, "its strides must be all positive, or all 0")
+        if min(self.strides) <= 0:
+            raise ValidationError(f"its strides {list(self.strides)} must be all positive, or all 0")
+        rounds_up = self.rounding is OutputShapeRounding.Ceiling
         counts = []
         for length, size, stride, (before, after) in zip(spatial, self.size, self.strides, self.pads, strict=True):
-            room = length + before + after - size
-            count = (-(-room // stride) if self.rounding is OutputShapeRounding.Ceiling else room // stride) + 1
+            steps, remainder = divmod(length + before + after - size, stride)
+            if rounds_up and remainder:
+                steps += 1
             # As in Caffe, a last window that starts beyond the data is dropped.
-            counts.append(count - ((count - 1) * stride >= length + before))
+            if steps * stride >= length + before:
+                steps -= 1
+            counts.append(steps + 1)
         return counts
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         expect_real(x)
-        expect(self.layout.rank == self.rank, f"{self.layout.name} is no layout for it")
+        expect_layout_rank(self.layout, self.rank)
         batch, spatial, channels = self.layout.split(x)
-        counts = {len(self.size), len(self.strides), len(self.pads)}
-        expect(counts == {len(spatial)}, "it needs a size, a stride and a pair of pads for each spatial axis")
-        expect(min(self.size) > 0 and min(map(min, self.pads)) >= 0, "sizes must be positive, and pads not negative")
+        expect_one_per_spatial_axis(spatial, size=self.size, strides=self.strides, pads=self.pads)
+        expect_positive(size=self.size)
+        expect_valid_pads(self.pads)
         sizes = self.output_sizes(spatial)
-        expect(min(sizes) > 0, f"a window of {list(self.size)} leaves nothing of an input of {list(spatial)}")
+        if min(sizes) <= 0:
+            raise ValidationError(
+                f"its output is empty: the input is {list(spatial)}, the window {list(self.size)} "
+                f"and the pads {list(self.pads)}"
+            )
         return x.with_shape(self.layout.join(batch, sizes, channels))
 
     def compute(self, x: Array) -> Array:
         x = self.layout.to_channels_last(x).astype(np.float32, copy=False)
-        maximum, squared = self.algorithm is PoolingAlgorithm.Max, self.algorithm is PoolingAlgorithm.L2
-        x = x * x if squared else x
+        maximum = self.algorithm is PoolingAlgorithm.Max
+        squared = self.algorithm is PoolingAlgorithm.L2
+        if squared:
+            x = x * x
         counts_padding = self.padding_method is PaddingMethod.IgnoreValue and not maximum
         cells = np.ones((), np.float32)
         geometry = zip(self.size, self.strides, self.pads, self.output_sizes(x.shape[1:-1]), strict=True)
@@ -91,11 +115,22 @@ class Pooling(Kind):
 
 @dataclass(frozen=True)
 class Pooling2d(Pooling):
+    """Pools each channel over a sliding window. The input is in `layout`, NHWC or NCHW.
+
+    `size` and `strides` are (height, width), and `pads` is ((top, bottom), (left, right)). Strides of (0, 0) give a
+    single window, for global pooling.
+    """
+
     since = "20.08"
 
 
 @dataclass(frozen=True)
 class Pooling3d(Pooling):
+    """Pools each channel over a sliding 3-D window. The input is in `layout`, NDHWC or NCDHW.
+
+    `size`, `strides` and `pads` are in the order depth, height, width, and otherwise as in Pooling2d.
+    """
+
     strides: Shape = (1, 1, 1)
     pads: Pads = ((0, 0), (0, 0), (0, 0))
     layout: DataLayout = DataLayout.NDHWC

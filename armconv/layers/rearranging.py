@@ -8,10 +8,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from armconv.errors import require
+from armconv.errors import ConversionError, ValidationError
 from armconv.graph import Array, DataType, Kind, Quantization, Shape, TensorInfo
-from armconv.graph.kind import expect
-from armconv.layers.rules import expect_one_per_axis, inverse_permutation, normalize_axis, reorder, replace_at
+from armconv.layers.rules import (
+    expect_axes,
+    expect_one_per_axis,
+    inverse_permutation,
+    normalize_axis,
+    permuted_axis,
+    reorder,
+    replace_at,
+)
 
 
 def _with_scales_on(x: TensorInfo, shape: Sequence[int], axis: int) -> TensorInfo:
@@ -20,19 +27,24 @@ def _with_scales_on(x: TensorInfo, shape: Sequence[int], axis: int) -> TensorInf
 
 @dataclass(frozen=True)
 class Reshape(Kind):
+    """The same elements, in row-major order, as a tensor of `shape`. Every size is given: there is no -1."""
+
     shape: Shape
     copies_bytes = True
     since = "20.08"
 
     def infer(self, x: TensorInfo) -> TensorInfo:
-        fits = math.prod(self.shape) == x.size and min(self.shape, default=0) >= 0
-        expect(fits, f"{list(x.shape)} cannot be reshaped to {list(self.shape)}")
-        if (old := x.quantization.axis) is None:
+        if math.prod(self.shape) != x.size or min(self.shape, default=0) < 0:
+            raise ValidationError(f"{list(x.shape)} cannot be reshaped to {list(self.shape)}")
+        old_axis = x.quantization.axis
+        if old_axis is None:
             return x.with_shape(self.shape)
-        place = (math.prod(x.shape[:old]), x.shape[old])
-        axes = [axis for axis, size in enumerate(self.shape) if (math.prod(self.shape[:axis]), size) == place]
-        expect(axes, f"reshaping to {list(self.shape)} breaks up the quantized axis of {x}")
-        return _with_scales_on(x, self.shape, axes[0])
+        # The scales move to an axis of the same size that has as many elements before it.
+        outer_size = math.prod(x.shape[:old_axis])
+        for axis, size in enumerate(self.shape):
+            if size == x.shape[old_axis] and math.prod(self.shape[:axis]) == outer_size:
+                return _with_scales_on(x, self.shape, axis)
+        raise ValidationError(f"reshaping to {list(self.shape)} breaks up the quantized axis of {x}")
 
     def compute(self, x: Array) -> Array:
         return x.reshape(self.shape)
@@ -40,7 +52,7 @@ class Reshape(Kind):
 
 @dataclass(frozen=True)
 class Transpose(Kind):
-    """Output axis i is input axis mappings[i], as in NumPy."""
+    """Reorders the axes: output axis i is input axis mappings[i], as in numpy.transpose."""
 
     mappings: Shape
     copies_bytes = True
@@ -48,12 +60,13 @@ class Transpose(Kind):
 
     @property
     def axes(self) -> Shape:
+        """The argument that makes numpy.transpose do the same."""
         return tuple(self.mappings)
 
     def infer(self, x: TensorInfo) -> TensorInfo:
-        valid = sorted(self.mappings) == list(range(x.rank))
-        expect(valid, f"{list(self.mappings)} is no permutation of the axes of {list(x.shape)}")
-        shape = [x.shape[axis] for axis in self.axes]
+        if sorted(self.mappings) != list(range(x.rank)):
+            raise ValidationError(f"{list(self.mappings)} is not a permutation of the axes of {list(x.shape)}")
+        shape = reorder(x.shape, self.axes)
         if x.quantization.axis is None:
             return x.with_shape(shape)
         return _with_scales_on(x, shape, self.axes.index(x.quantization.axis))
@@ -64,7 +77,7 @@ class Transpose(Kind):
 
 @dataclass(frozen=True)
 class Permute(Transpose):
-    """Input axis i goes to output axis mappings[i]."""
+    """Reorders the axes: input axis i becomes output axis mappings[i]. This is the inverse of Transpose's rule."""
 
     since = "20.08"
 
@@ -75,37 +88,41 @@ class Permute(Transpose):
 
 @dataclass(frozen=True)
 class ChannelShuffle(Kind):
-    """Views the axis as [groups, n], and swaps the two."""
+    """Interleaves `groups` equal parts of `axis`, as in ShuffleNet: it is viewed as [groups, n] and transposed."""
 
     groups: int
     axis: int
     since = "21.11"
 
     def infer(self, x: TensorInfo) -> TensorInfo:
-        expect(0 <= self.axis < x.rank, f"axis {self.axis} is outside {x}")
-        fits = self.groups > 0 and x.shape[self.axis] % self.groups == 0
-        expect(fits, f"axis {self.axis} of {x} does not divide into {self.groups} groups")
+        expect_axes(x, [self.axis])
+        if self.groups <= 0 or x.shape[self.axis] % self.groups != 0:
+            raise ValidationError(f"axis {self.axis} of {x} does not divide into {self.groups} groups")
         return x
 
     def compute(self, x: Array) -> Array:
-        return x.reshape(replace_at(x.shape, self.axis, self.groups, -1)).swapaxes(self.axis, self.axis + 1)
+        grouped = x.reshape(replace_at(x.shape, self.axis, self.groups, -1))
+        return grouped.swapaxes(self.axis, self.axis + 1)
 
     @property
     def selects_values(self) -> bool:
         return True
 
     def permuted(self, order: Shape, input_shape: Shape) -> Kind:
-        return replace(self, axis=order.index(self.axis % len(order)))
+        return replace(self, axis=permuted_axis(self.axis, order))
 
 
 @dataclass(frozen=True)
 class Tile(Kind):
+    """Repeats the input multiples[i] times along each axis i, as numpy.tile does."""
+
     multiples: Shape
     since = "23.08"
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         expect_one_per_axis(x, multiples=self.multiples)
-        expect(min(self.multiples, default=0) >= 0, "its multiples cannot be negative")
+        if min(self.multiples, default=0) < 0:
+            raise ValidationError(f"its multiples {list(self.multiples)} cannot be negative")
         return x.with_shape(size * multiple for size, multiple in zip(x.shape, self.multiples, strict=True))
 
     def compute(self, x: Array) -> Array:
@@ -121,6 +138,8 @@ class Tile(Kind):
 
 @dataclass(frozen=True)
 class ReverseV2(Kind):
+    """Reverses the input along each axis in `axes`, a Signed32 vector. A negative axis counts from the end."""
+
     since = "23.08"
 
     @property
@@ -128,12 +147,14 @@ class ReverseV2(Kind):
         return ("input", "axes")
 
     def infer(self, x: TensorInfo, axes: TensorInfo) -> TensorInfo:
-        expect(axes == TensorInfo([axes.size], DataType.Signed32), f"its axes must be a Signed32 vector, not {axes}")
+        if axes != TensorInfo([axes.size], DataType.Signed32):
+            raise ValidationError(f"its axes are {axes}, but must be a Signed32 vector without a scale")
         return x
 
     def compute(self, x: Array, axes: Array) -> Array:
         flipped = {normalize_axis(axis, x.ndim) for axis in axes.tolist()}
-        require(len(flipped) == axes.size, f"its axes {axes.tolist()} name one axis twice")
+        if len(flipped) != axes.size:
+            raise ConversionError(f"its axes {axes.tolist()} name one axis twice")
         return np.flip(x, tuple(flipped))
 
     @property

@@ -9,11 +9,16 @@ from enum import IntEnum
 import numpy as np
 
 from armconv.graph import Array, DataType, Kind, Shape, TensorInfo
-from armconv.graph.kind import expect
-from armconv.layers.rules import normalize_axis, replace_at
+from armconv.layers.rules import (
+    expect_axes,
+    normalize_axis,
+    replace_at,
+)
 
 
 class ReduceOperation(IntEnum):
+    """What `Reduce` computes over its axes."""
+
     Sum = 0
     Max = 1
     Mean = 2
@@ -22,6 +27,8 @@ class ReduceOperation(IntEnum):
 
 
 class ArgMinMaxFunction(IntEnum):
+    """Whether `ArgMinMax` finds the smallest or the largest value."""
+
     Min = 0
     Max = 1
 
@@ -37,7 +44,10 @@ _REDUCERS: dict[ReduceOperation, Callable[..., Array]] = {
 
 @dataclass(frozen=True)
 class Reduce(Kind):
-    """No axes means all of them."""
+    """Reduces the input with `operation` over `axes`, counted from 0, or over all axes if none are given.
+
+    With `keep_dims` the reduced axes stay, with size 1. Without it they go, and if none is left the shape is [1].
+    """
 
     operation: ReduceOperation
     axes: Shape = ()
@@ -45,12 +55,16 @@ class Reduce(Kind):
     since = "21.02"
 
     def reduced_axes(self, rank: int) -> Shape:
+        """The axes that are reduced in an input of this rank, in ascending order."""
         return tuple(sorted(set(self.axes))) or tuple(range(rank))
 
     def infer(self, x: TensorInfo) -> TensorInfo:
-        expect(all(0 <= axis < x.rank for axis in self.axes), f"the axes {list(self.axes)} are not all in {x}")
+        expect_axes(x, self.axes)
         axes = self.reduced_axes(x.rank)
-        sizes = [1 if axis in axes else size for axis, size in enumerate(x.shape) if self.keep_dims or axis not in axes]
+        if self.keep_dims:
+            sizes = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+        else:
+            sizes = [size for axis, size in enumerate(x.shape) if axis not in axes]
         return x.with_shape(sizes or [1])
 
     def compute(self, x: Array) -> Array:
@@ -61,25 +75,32 @@ class Reduce(Kind):
         return self.operation in (ReduceOperation.Max, ReduceOperation.Min)
 
     def permuted(self, order: Shape, input_shape: Shape) -> Kind:
-        return replace(self, axes=tuple(sorted(map(order.index, self.reduced_axes(len(order))))))
+        axes = [order.index(axis) for axis in self.reduced_axes(len(order))]
+        return replace(self, axes=tuple(sorted(axes)))
 
 
 @dataclass(frozen=True)
 class Mean(Reduce):
+    """The mean over `axes`. The fields are as in Reduce."""
+
     operation: ReduceOperation = field(default=ReduceOperation.Mean, init=False)
     since = "20.08"
 
 
 @dataclass(frozen=True)
 class ArgMinMax(Kind):
-    """The first extreme wins."""
+    """The index of the smallest or largest value along `axis`, or of the first one if there is a tie.
+
+    The output is Signed32 or Signed64, and lacks that axis.
+    """
 
     function: ArgMinMaxFunction
     axis: int = -1
     since = "20.08"
 
     def infer(self, x: TensorInfo) -> TensorInfo:
-        return TensorInfo(replace_at(x.shape, normalize_axis(self.axis, x.rank)) or [1], DataType.Signed32)
+        shape = replace_at(x.shape, normalize_axis(self.axis, x.rank))
+        return TensorInfo(shape or [1], DataType.Signed32)
 
     def accepts_output(self, inferred: TensorInfo, declared: TensorInfo) -> bool:
         return declared.dtype.is_integer

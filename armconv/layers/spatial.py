@@ -1,27 +1,44 @@
-"""Layers that resample an image, or trade its pixels for channels or batches."""
+"""Layers that resize an image, or move its pixels to or from the channels or the batch."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum
 
 import numpy as np
 
+from armconv.errors import ValidationError
 from armconv.graph import Array, Kind, Shape, TensorInfo
-from armconv.graph.kind import expect
 from armconv.kernels import Pads
 from armconv.kernels.special import round_half_away
-from armconv.layers.rules import DataLayout, expect_rank, expect_real
+from armconv.layers.layout import DataLayout
+from armconv.layers.rules import (
+    expect_one_per_spatial_axis,
+    expect_positive,
+    expect_rank,
+    expect_real,
+    expect_valid_pads,
+    replace_at,
+)
 
 
 class ResizeMethod(IntEnum):
+    """How `Resize` interpolates."""
+
     NearestNeighbor = 0
     Bilinear = 1
 
 
 @dataclass(frozen=True)
 class Resize(Kind):
+    """Resizes images to `size`, which is (height, width). The input has four axes, in `layout`.
+
+    As in TensorFlow, output index i reads the input at i * old / new. With `align_corners` that is
+    i * (old - 1) / (new - 1), and with `half_pixel_centers` it is (i + 0.5) * old / new - 0.5.
+    """
+
     size: Shape
     method: ResizeMethod = ResizeMethod.NearestNeighbor
     align_corners: bool = False
@@ -33,16 +50,24 @@ class Resize(Kind):
         expect_rank(x, 4)
         if self.method is ResizeMethod.Bilinear:
             expect_real(x)
-        batch, _, channels = self.layout.split(x)
-        expect(len(self.size) == 2 and min(self.size) > 0, f"{list(self.size)} is no height and width")
-        expect(not (self.align_corners and self.half_pixel_centers), "it cannot align corners and pixel centres too")
+        batch, spatial, channels = self.layout.split(x)
+        expect_one_per_spatial_axis(spatial, size=self.size)
+        expect_positive(size=self.size)
+        if self.align_corners and self.half_pixel_centers:
+            raise ValidationError("it has both align_corners and half_pixel_centers, which exclude each other")
         return x.with_shape(self.layout.join(batch, self.size, channels))
 
     def samples(self, old: int, new: int) -> tuple[Array, Array, Array]:
-        """For each output index: the input index below, the one above, and the weight of the latter."""
-        corners = self.align_corners and new > 1
-        scale = np.float32(old - corners) / np.float32(new - corners)
-        positions = (np.arange(new, dtype=np.float32) + np.float32(0.5 * self.half_pixel_centers)) * scale
+        """Where each output index reads an axis that is resized from `old` to `new` elements.
+
+        Returns the input indexes below, the input indexes above, and the weights of the latter.
+        """
+        if self.align_corners and new > 1:
+            scale = np.float32(old - 1) / np.float32(new - 1)
+        else:
+            scale = np.float32(old) / np.float32(new)
+        centre = np.float32(0.5 if self.half_pixel_centers else 0)
+        positions = (np.arange(new, dtype=np.float32) + centre) * scale
         if self.method is ResizeMethod.NearestNeighbor:
             positions = round_half_away(positions) if self.align_corners else np.floor(positions)
         elif self.half_pixel_centers:
@@ -55,11 +80,11 @@ class Resize(Kind):
         x = self.layout.to_channels_last(x)
         for axis in (2, 1):
             low, high, weights = self.samples(x.shape[axis], self.size[axis - 1])
-            below = x.take(low, axis)
             if self.method is ResizeMethod.Bilinear:
-                weights = weights.reshape(-1, *[1] * (3 - axis))
-                below = below * (1 - weights) + x.take(high, axis) * weights
-            x = below
+                weights = weights.reshape(replace_at((1,) * x.ndim, axis, -1))
+                x = x.take(low, axis) * (1 - weights) + x.take(high, axis) * weights
+            else:
+                x = x.take(low, axis)
         return self.layout.from_channels_last(x)
 
     @property
@@ -69,7 +94,7 @@ class Resize(Kind):
 
 @dataclass(frozen=True)
 class ResizeBilinear(Resize):
-    """Superseded by Resize."""
+    """The older form of Resize with the Bilinear method."""
 
     method: ResizeMethod = field(default=ResizeMethod.Bilinear, init=False)
     since = "20.08"
@@ -77,6 +102,11 @@ class ResizeBilinear(Resize):
 
 @dataclass(frozen=True)
 class DepthToSpace(Kind):
+    """Moves channels into square blocks of pixels: [N, H, W, C] becomes [N, H * b, W * b, C / b**2] for block size b.
+
+    The input is in `layout`. Its channels are ordered (block row, block column, output channel), as in TensorFlow.
+    """
+
     block_size: int
     layout: DataLayout = DataLayout.NHWC
     copies_bytes = True
@@ -84,12 +114,15 @@ class DepthToSpace(Kind):
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         expect_rank(x, 4)
-        (batch, spatial, channels), block = self.layout.split(x), self.block_size
-        expect(block > 0 and channels % block**2 == 0, f"{channels} channels do not fill blocks of {block}")
+        batch, spatial, channels = self.layout.split(x)
+        block = self.block_size
+        if block <= 0 or channels % block**2 != 0:
+            raise ValidationError(f"its {channels} channels do not fill blocks of {block} by {block}")
         return x.with_shape(self.layout.join(batch, [size * block for size in spatial], channels // block**2))
 
     def compute(self, x: Array) -> Array:
-        x, block = self.layout.to_channels_last(x), self.block_size
+        x = self.layout.to_channels_last(x)
+        block = self.block_size
         batch, height, width, _ = x.shape
         x = x.reshape(batch, height, width, block, block, -1).swapaxes(2, 3)
         return self.layout.from_channels_last(x.reshape(batch, height * block, width * block, -1))
@@ -97,19 +130,29 @@ class DepthToSpace(Kind):
 
 @dataclass(frozen=True)
 class SpaceToDepth(Kind):
+    """Moves square blocks of pixels into channels: [N, H, W, C] becomes [N, H / b, W / b, C * b**2] for block size b.
+
+    It is the inverse of DepthToSpace. The input is in `layout`.
+    """
+
     block_size: int
     layout: DataLayout = DataLayout.NHWC
     since = "20.08"
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         expect_rank(x, 4)
-        (batch, spatial, channels), block = self.layout.split(x), self.block_size
-        expect(block > 0 and not any(size % block for size in spatial), f"{list(spatial)} is no multiple of {block}")
+        batch, spatial, channels = self.layout.split(x)
+        block = self.block_size
+        if block <= 0 or any(size % block for size in spatial):
+            raise ValidationError(f"its image of {list(spatial)} does not divide into blocks of {block} by {block}")
         return x.with_shape(self.layout.join(batch, [size // block for size in spatial], channels * block**2))
 
     def compute(self, x: Array) -> Array:
-        x, block = self.layout.to_channels_last(x), self.block_size
-        batch, height, width = len(x), x.shape[1] // block, x.shape[2] // block
+        x = self.layout.to_channels_last(x)
+        block = self.block_size
+        batch = len(x)
+        height = x.shape[1] // block
+        width = x.shape[2] // block
         x = x.reshape(batch, height, block, width, block, -1).swapaxes(2, 3)
         return self.layout.from_channels_last(x.reshape(batch, height, width, -1))
 
@@ -118,33 +161,51 @@ class SpaceToDepth(Kind):
         return True
 
 
-def _split_blocked(x: TensorInfo, layout: DataLayout, block_shape: Shape, margins: Pads) -> tuple[int, Shape, int]:
-    """Batch, spatial sizes and channels of a tensor with one or two spatial axes."""
+def _split_axes(x: TensorInfo, layout: DataLayout) -> tuple[int, Shape, int]:
+    """The batch, the spatial sizes and the channels of a tensor with one or two spatial axes."""
     expect_rank(x, 3, 4)
-    expect(len(block_shape) == len(margins) == x.rank - 2, "it needs a block size and margins for each spatial axis")
-    expect(min(block_shape) > 0 and min(map(min, margins)) >= 0, "blocks must be positive, and margins not negative")
-    return (x.shape[0], x.shape[2:], x.shape[1]) if layout.channels_first else (x.shape[0], x.shape[1:-1], x.shape[-1])
+    if layout.channels_first:
+        return x.shape[0], x.shape[2:], x.shape[1]
+    return x.shape[0], x.shape[1:-1], x.shape[-1]
+
+
+def _interleave(first: Iterable[int], second: Iterable[int]) -> list[int]:
+    return [value for pair in zip(first, second, strict=True) for value in pair]
 
 
 @dataclass(frozen=True)
 class SpaceToBatchNd(Kind):
+    """Pads the spatial axes with zeros, and moves each position in a block of `block_shape` to a batch of its own.
+
+    The input is in `layout`, with one or two spatial axes. The output's batch is ordered (position, input batch).
+    """
+
     block_shape: Shape
     pads: Pads = ((0, 0), (0, 0))
     layout: DataLayout = DataLayout.NHWC
     since = "20.08"
 
     def infer(self, x: TensorInfo) -> TensorInfo:
-        batch, spatial, channels = _split_blocked(x, self.layout, self.block_shape, self.pads)
-        sizes, rests = np.divmod(np.add(spatial, np.sum(self.pads, 1)), self.block_shape)
-        expect(not rests.any(), f"{list(spatial)}, padded, is no multiple of {list(self.block_shape)}")
+        batch, spatial, channels = _split_axes(x, self.layout)
+        expect_one_per_spatial_axis(spatial, block_shape=self.block_shape, pads=self.pads)
+        expect_positive(block_shape=self.block_shape)
+        expect_valid_pads(self.pads)
+        padded = np.add(spatial, np.sum(self.pads, 1))
+        sizes, remainders = np.divmod(padded, self.block_shape)
+        if remainders.any():
+            image = f"its padded image of {padded.tolist()}"
+            raise ValidationError(f"{image} does not divide into blocks of {list(self.block_shape)}")
         return x.with_shape(self.layout.join(batch * math.prod(self.block_shape), sizes.tolist(), channels))
 
     def compute(self, x: Array) -> Array:
         x = np.pad(self.layout.to_channels_last(x), ((0, 0), *self.pads, (0, 0)))
-        sizes, count = np.floor_divide(x.shape[1:-1], self.block_shape), len(self.block_shape)
-        x = x.reshape(len(x), *np.ravel([sizes, self.block_shape], "F"), x.shape[-1])
-        x = x.transpose(*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count, 2), -1)
-        return self.layout.from_channels_last(x.reshape(-1, *sizes, x.shape[-1]))
+        batch, *padded, channels = x.shape
+        sizes = np.floor_divide(padded, self.block_shape)
+        x = x.reshape(batch, *_interleave(sizes, self.block_shape), channels)
+        size_axes = range(1, x.ndim - 1, 2)
+        block_axes = range(2, x.ndim - 1, 2)
+        x = x.transpose(*block_axes, 0, *size_axes, -1)
+        return self.layout.from_channels_last(x.reshape(-1, *sizes, channels))
 
     @property
     def selects_values(self) -> bool:
@@ -153,23 +214,38 @@ class SpaceToBatchNd(Kind):
 
 @dataclass(frozen=True)
 class BatchToSpaceNd(Kind):
+    """Interleaves batches into blocks of `block_shape`, and crops each spatial axis by a (before, after) pair.
+
+    It is the inverse of SpaceToBatchNd. The input is in `layout`, with one or two spatial axes.
+    """
+
     block_shape: Shape
     crops: Pads = ((0, 0), (0, 0))
     layout: DataLayout = DataLayout.NHWC
     since = "20.08"
 
     def infer(self, x: TensorInfo) -> TensorInfo:
-        batch, spatial, channels = _split_blocked(x, self.layout, self.block_shape, self.crops)
-        sizes, cells = np.multiply(spatial, self.block_shape) - np.sum(self.crops, 1), math.prod(self.block_shape)
-        expect(batch % cells == 0, f"a batch of {batch} does not fill blocks of {list(self.block_shape)}")
-        expect(sizes.min() > 0, "its crops leave nothing")
+        batch, spatial, channels = _split_axes(x, self.layout)
+        expect_one_per_spatial_axis(spatial, block_shape=self.block_shape, crops=self.crops)
+        expect_positive(block_shape=self.block_shape)
+        expect_valid_pads(self.crops, "crops")
+        cells = math.prod(self.block_shape)
+        if batch % cells != 0:
+            raise ValidationError(f"its batch of {batch} does not fill blocks of {list(self.block_shape)}")
+        uncropped = np.multiply(spatial, self.block_shape)
+        sizes = uncropped - np.sum(self.crops, 1)
+        if sizes.min() <= 0:
+            raise ValidationError(f"its crops {list(self.crops)} leave nothing of an image of {uncropped.tolist()}")
         return x.with_shape(self.layout.join(batch // cells, sizes.tolist(), channels))
 
     def compute(self, x: Array) -> Array:
-        x, count = self.layout.to_channels_last(x), len(self.block_shape)
+        x = self.layout.to_channels_last(x)
         sizes = np.multiply(x.shape[1:-1], self.block_shape)
-        interleaved = [axis for index in range(count) for axis in (count + 1 + index, index)]
-        x = x.reshape(*self.block_shape, -1, *x.shape[1:]).transpose(count, *interleaved, -1)
+        x = x.reshape(*self.block_shape, -1, *x.shape[1:])
+        batch_axis = len(self.block_shape)
+        block_axes = range(batch_axis)
+        size_axes = range(batch_axis + 1, x.ndim - 1)
+        x = x.transpose(batch_axis, *_interleave(size_axes, block_axes), -1)
         kept = [slice(before, size - after) for size, (before, after) in zip(sizes, self.crops, strict=True)]
         return self.layout.from_channels_last(x.reshape(len(x), *sizes, -1)[:, *kept])
 

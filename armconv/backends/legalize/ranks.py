@@ -12,7 +12,7 @@ from typing import Any
 from armconv import layers
 from armconv.graph import Kind, Shape
 from armconv.layers.elementwise import Broadcasting, Elementwise
-from armconv.layers.normalization import Exponential
+from armconv.layers.normalization import SoftmaxFamily
 from armconv.layers.rules import broadcast_shapes, replace_at
 from armconv.layers.slicing import Slicing, slicing_kind
 from armconv.lowering import Tensor, shaping
@@ -86,7 +86,7 @@ def lower_transpose_rank(context: MatchContext[layers.Transpose]) -> Replacement
     return x.reshape(context.info.shape)
 
 
-@rule(Exponential, layers.ChannelShuffle, layers.ArgMinMax, layers.Concat)
+@rule(SoftmaxFamily, layers.ChannelShuffle, layers.ArgMinMax, layers.Concat)
 def lower_rank_around_axis(context: MatchContext[Any]) -> Replacement:
     if _fits(context):
         return None
