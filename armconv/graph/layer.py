@@ -24,6 +24,8 @@ class SourceOperator(NamedTuple):
 
 
 class InputSlot:
+    """One input of a layer. It reads at most one output slot, its `connection`."""
+
     __slots__ = ("connection", "index", "owner")
 
     def __init__(self, owner: Layer, index: int) -> None:
@@ -31,9 +33,13 @@ class InputSlot:
         self.index = index
         self.connection: OutputSlot | None = None
 
+    def __repr__(self) -> str:
+        state = "not connected" if self.connection is None else f"reads {self.connection.owner}"
+        return f"<input {self.index} ({self.owner.kind.input_names[self.index]}) of {self.owner}: {state}>"
+
     @property
     def source(self) -> OutputSlot:
-        """The connection, which must be there."""
+        """The output slot that this slot reads. Raises ValidationError if it is not connected."""
         if self.connection is None:
             role = self.owner.kind.input_names[self.index]
             raise ValidationError(f"{self.owner}: input slot {self.index} ({role}) is not connected")
@@ -47,6 +53,8 @@ class InputSlot:
 
 
 class OutputSlot:
+    """One output of a layer: a tensor, which any number of input slots may read."""
+
     __slots__ = ("_connections", "_info", "index", "owner")
 
     def __init__(self, owner: Layer, index: int) -> None:
@@ -55,6 +63,9 @@ class OutputSlot:
         self._info: TensorInfo | None = None
         # An ordered set: disconnecting stays quick however many readers a tensor has.
         self._connections: dict[InputSlot, None] = {}
+
+    def __repr__(self) -> str:
+        return f"<output {self.index} of {self.owner}: {self._info or 'no tensor info'}>"
 
     @property
     def owner_guid(self) -> int:
@@ -66,6 +77,7 @@ class OutputSlot:
 
     @property
     def info(self) -> TensorInfo:
+        """The tensor's shape, type and quantization. Raises ValidationError if they are not set."""
         if self._info is None:
             raise ValidationError(f"{self.owner}: output slot {self.index} has no tensor info")
         return self._info
@@ -83,6 +95,7 @@ class OutputSlot:
 
     @property
     def connections(self) -> tuple[InputSlot, ...]:
+        """The input slots that read this tensor."""
         return tuple(self._connections)
 
     @property
@@ -90,6 +103,7 @@ class OutputSlot:
         return len(self._connections)
 
     def connect(self, destination: InputSlot) -> None:
+        """Let an unconnected input slot read this tensor."""
         if destination.connection is not None:
             raise ValidationError(f"{destination.owner}: input slot {destination.index} is already connected")
         destination.connection = self
@@ -97,21 +111,22 @@ class OutputSlot:
         _drop_analyses(destination.owner)
 
     def disconnect(self, destination: InputSlot) -> None:
+        """Detach an input slot that reads this tensor."""
         if destination.connection is not self:
             raise ValidationError(f"{destination.owner}: input slot {destination.index} does not read {self.owner}")
         destination.connection = None
         del self._connections[destination]
 
     def move_connections(self, replacement: OutputSlot) -> None:
+        """Let all readers of this tensor read `replacement` instead."""
         for destination in self.connections:
-            self.disconnect(destination)
-            replacement.connect(destination)
+            destination.reconnect(replacement)
 
 
 class Layer:
     """One node of a network. Create it with `Network.add`."""
 
-    __slots__ = ("analyses", "guid", "inputs", "kind", "name", "network", "outputs", "source")
+    __slots__ = ("analyses", "guid", "inputs", "keep_float", "kind", "name", "network", "outputs", "source")
 
     def __init__(self, network: Network, kind: Kind, name: str, source: SourceOperator | None = None) -> None:
         self.network = network
@@ -119,6 +134,8 @@ class Layer:
         self.kind = kind
         self.name = name
         self.source = source
+        # The optimizer leaves such a layer in float, even between a Dequantize and a Quantize.
+        self.keep_float = False
         # Results of forward analyses, which last until this layer or one before it is rewired or retyped.
         self.analyses: dict[object, Any] = {}
         self.inputs = tuple(InputSlot(self, index) for index in range(len(kind.input_names)))
@@ -126,6 +143,7 @@ class Layer:
 
     @property
     def output(self) -> OutputSlot:
+        """Output slot 0."""
         return self.outputs[0]
 
     @property
@@ -143,6 +161,7 @@ class Layer:
 
     @property
     def binding_id(self) -> int:
+        """The id by which an application binds an Input or Output layer."""
         if not isinstance(self.kind, Input | Output):
             raise ValidationError(f"{self} has no binding id")
         return self.kind.binding_id
@@ -154,14 +173,16 @@ class Layer:
 
     @property
     def producers(self) -> list[Layer]:
+        """The layer behind each connected input slot."""
         return [slot.connection.owner for slot in self.inputs if slot.connection is not None]
 
     @property
     def consumers(self) -> list[Layer]:
+        """The layers that read this one, once for each connection."""
         return [reader.owner for slot in self.outputs for reader in slot.connections]
 
     def infer(self) -> Sequence[TensorInfo]:
-        """What the kind's shape rule makes of the connected inputs."""
+        """The tensor infos that the kind's shape rule gives for the connected inputs."""
         if isinstance(self.kind, Input):
             return self.output_infos
         inputs = self.input_infos
@@ -171,12 +192,19 @@ class Layer:
             raise ValidationError(f"{self}: {error}") from None
         return (inferred,) if isinstance(inferred, TensorInfo) else inferred
 
-    def __repr__(self) -> str:
+    def __str__(self) -> str:
         return f"{self.kind.name} layer {self.name!r}"
+
+    def __repr__(self) -> str:
+        infos = [str(slot.info) for slot in self.outputs if slot.is_info_set]
+        return f"<{self}: {', '.join(infos)}>" if infos else f"<{self}>"
 
 
 def _drop_analyses(changed: Layer) -> None:
-    """Drop the results for a layer and for all after it. Nothing after a layer that has none has any."""
+    """Drop the cached analyses of a layer and of all layers after it.
+
+    The walk stops at a layer without any, since an analysis of a layer always covers the layers before it.
+    """
     pending = [changed]
     while pending:
         layer = pending.pop()

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,14 +16,17 @@ from armconv.graph.tensor_info import DataType, TensorInfo
 
 
 class Network:
+    """A graph of layers from Input layers to Output layers, as Arm NN's INetwork."""
+
     def __init__(self) -> None:
         self._layers: dict[Layer, None] = {}
         self._layers_made = 0
         self._notes: dict[str, None] = {}
-        # Bytes that folding has added to the source's constants, which a small file could make endless.
-        self.folded_bytes = 0
-        # Names of the layers that stay float even between quantized ones.
-        self.kept_float: set[str] = set()
+
+    def __repr__(self) -> str:
+        inputs = [layer.name for layer in self.inputs]
+        outputs = [layer.name for layer in self.outputs]
+        return f"<Network of {len(self)} layers, from {inputs} to {outputs}>"
 
     def __len__(self) -> int:
         return len(self._layers)
@@ -40,10 +44,12 @@ class Network:
 
     @property
     def inputs(self) -> list[Layer]:
+        """The Input layers, in the order of creation."""
         return [layer for layer in self._layers if isinstance(layer.kind, Input)]
 
     @property
     def outputs(self) -> list[Layer]:
+        """The Output layers, in the order of creation."""
         return [layer for layer in self._layers if isinstance(layer.kind, Output)]
 
     @property
@@ -52,9 +58,11 @@ class Network:
         return list(self._notes)
 
     def note(self, text: str) -> None:
+        """Add a note for the user, unless the network has it already."""
         self._notes[text] = None
 
     def note_unread_input(self, name: str) -> None:
+        """Add the note that an input was dropped."""
         self.note(f"No output depends on the input {name!r}, so it was dropped: Arm NN would refuse to be fed it.")
 
     def step_name(self, near: str) -> str:
@@ -70,9 +78,12 @@ class Network:
         source: SourceOperator | None = None,
     ) -> Layer:
         """Add a layer. Given its inputs, it is connected and its outputs are inferred; `info` sets output 0."""
+        _check_arguments(kind, inputs)
         layer = Layer(self, kind, self.step_name(kind.name) if name is None else name, source)
         if inputs and len(inputs) != len(layer.inputs):
             raise ValidationError(f"{layer}: it takes the inputs {list(kind.input_names)}, but got {len(inputs)}")
+        if info is not None and not layer.outputs:
+            raise ValidationError(f"{layer}: it has no output for the tensor info {info}")
         self._layers[layer] = None
         self._layers_made += 1
         for producer, slot in zip(inputs, layer.inputs, strict=False):
@@ -82,25 +93,49 @@ class Network:
         if (inputs or isinstance(kind, Constant)) and all(slot.is_info_set for slot in inputs):
             try:
                 _infer_unset(layer)
-            except ValidationError:
+            except Exception:
                 self.remove(layer)
                 raise
         return layer
 
     def add_input(self, name: str, info: TensorInfo, binding_id: int | None = None) -> OutputSlot:
-        kind = Input(len(self.inputs) if binding_id is None else binding_id)
+        """Add an Input layer, and return its tensor. By default it gets the next free binding id."""
+        kind = Input(_unused_binding_id(self.inputs) if binding_id is None else binding_id)
         return self.add(kind, name=name, info=info).output
 
     def add_output(self, name: str, tensor: OutputSlot, binding_id: int | None = None) -> Layer:
-        return self.add(Output(len(self.outputs) if binding_id is None else binding_id), tensor, name=name)
+        """Add an Output layer that reads the tensor. By default it gets the next free binding id."""
+        kind = Output(_unused_binding_id(self.outputs) if binding_id is None else binding_id)
+        return self.add(kind, tensor, name=name)
 
     def add_constant(self, value: ArrayLike, info: TensorInfo | None = None, name: str | None = None) -> OutputSlot:
         """Add stored values. Without `info` their NumPy type decides, and float64 becomes Float32."""
         array = np.asarray(value)
-        info = info or TensorInfo(array.shape, DataType.Float32 if array.dtype == float else DataType.of(array.dtype))
+        if info is None:
+            dtype = DataType.Float32 if array.dtype == np.float64 else DataType.of(array.dtype)
+            info = TensorInfo(array.shape, dtype)
         return self.add(Constant(array.astype(info.dtype.numpy, copy=False), info), name=name).output
 
+    def insert_after(
+        self,
+        tensor: OutputSlot,
+        kind: Kind,
+        *other_inputs: OutputSlot,
+        name: str | None = None,
+        info: TensorInfo | None = None,
+    ) -> Layer:
+        """Add a layer that reads `tensor`, and let the tensor's present readers read that layer instead."""
+        readers = tensor.connections
+        layer = self.add(kind, tensor, *other_inputs, name=name, info=info)
+        # What the new layer is computed from cannot read it.
+        upstream = _upstream(other_inputs, stop_at=tensor)
+        for reader in readers:
+            if reader.owner not in upstream:
+                reader.reconnect(layer.output)
+        return layer
+
     def remove(self, layer: Layer) -> None:
+        """Remove a layer. Its readers are left unconnected."""
         for slot in layer.inputs:
             if slot.connection is not None:
                 slot.connection.disconnect(slot)
@@ -128,11 +163,20 @@ class Network:
     def substitute(self, replacements: Mapping[OutputSlot, OutputSlot]) -> list[Layer]:
         """Replace a subgraph: the readers of each key read its value instead, and what is left unread goes.
 
+        A value may be computed from its key: the layers that compute it keep reading the key.
         Returns the layers that lost a reader and remain.
         """
+        _check_same_infos(replacements)
         for old, new in replacements.items():
-            if old.info != new.info:
-                raise ValidationError(f"{old.owner}: it gives {old.info}, but its substitute gives {new.info}")
+            upstream = _upstream([new], stop_at=old)
+            for reader in old.connections:
+                if reader.owner not in upstream:
+                    reader.reconnect(new)
+        return self.remove_unread(old.owner for old in replacements)
+
+    def replace_all_uses(self, replacements: Mapping[OutputSlot, OutputSlot]) -> list[Layer]:
+        """Like `substitute`, for values that are not computed from their keys. It need not search the network."""
+        _check_same_infos(replacements)
         for old, new in replacements.items():
             old.move_connections(new)
         return self.remove_unread(old.owner for old in replacements)
@@ -141,7 +185,8 @@ class Network:
         """Inputs first, outputs last, and between them each layer as late as its first reader allows."""
         placed = dict.fromkeys(self.inputs)
         outputs = self.outputs
-        for root in [*(producer for output in outputs for producer in output.producers), *self._layers]:
+        results = [producer for output in outputs for producer in output.producers]
+        for root in [*results, *self._layers]:
             if root not in placed and not isinstance(root.kind, Output):
                 _place_with_producers(root, placed)
         return [*placed, *outputs]
@@ -161,18 +206,52 @@ class Network:
 
     def copy(self) -> Network:
         """The same graph with layers of its own. Kinds and weights are immutable, and shared."""
-        twin = Network()
-        twin._notes, twin._layers_made = dict(self._notes), self._layers_made
-        twin.kept_float = set(self.kept_float)
-        twins = {layer: Layer(twin, layer.kind, layer.name, layer.source) for layer in self._layers}
-        twin._layers = dict.fromkeys(twins.values())
-        for layer, copied in twins.items():
-            for slot in layer.outputs:
+        network = Network()
+        network._notes = dict(self._notes)
+        network._layers_made = self._layers_made
+        copies = {layer: Layer(network, layer.kind, layer.name, layer.source) for layer in self._layers}
+        network._layers = dict.fromkeys(copies.values())
+        for layer, copied in copies.items():
+            copied.keep_float = layer.keep_float
+            for slot, copied_slot in zip(layer.outputs, copied.outputs, strict=True):
                 if slot.is_info_set:
-                    copied.outputs[slot.index].info = slot.info
+                    copied_slot.info = slot.info
                 for reader in slot.connections:
-                    copied.outputs[slot.index].connect(twins[reader.owner].inputs[reader.index])
-        return twin
+                    copied_slot.connect(copies[reader.owner].inputs[reader.index])
+        return network
+
+
+def _check_arguments(kind: object, inputs: Sequence[object]) -> None:
+    if not isinstance(kind, Kind):
+        raise ValidationError(f"a layer needs an instance of a kind, such as layers.Softmax(), but got {kind!r}")
+    for position, given in enumerate(inputs):
+        if not isinstance(given, OutputSlot):
+            hint = "; pass its .output" if isinstance(given, Layer) else ""
+            raise ValidationError(f"input {position} of a {kind.name} layer is {given!r}, not an output slot{hint}")
+
+
+def _check_same_infos(replacements: Mapping[OutputSlot, OutputSlot]) -> None:
+    for old, new in replacements.items():
+        if old.info != new.info:
+            raise ValidationError(f"{old.owner}: it gives {old.info}, but its substitute gives {new.info}")
+
+
+def _unused_binding_id(bound: Sequence[Layer]) -> int:
+    """The position of the next binding or, if a binding has that id, the first free id above it."""
+    taken = {layer.binding_id for layer in bound}
+    return next(number for number in itertools.count(len(bound)) if number not in taken)
+
+
+def _upstream(tensors: Iterable[OutputSlot], stop_at: OutputSlot) -> set[Layer]:
+    """The layers that compute these tensors, without looking behind `stop_at`."""
+    found: set[Layer] = set()
+    pending = list(tensors)
+    while pending:
+        tensor = pending.pop()
+        if tensor is not stop_at and tensor.owner not in found:
+            found.add(tensor.owner)
+            pending += [slot.connection for slot in tensor.owner.inputs if slot.connection is not None]
+    return found
 
 
 def _infer_unset(layer: Layer) -> None:
@@ -182,6 +261,7 @@ def _infer_unset(layer: Layer) -> None:
 
 
 def _place_with_producers(root: Layer, placed: dict[Layer, None]) -> None:
+    """Append `root` to `placed`, after all that it depends on. A depth-first search without recursion."""
     path = {root: iter(root.producers)}
     stack = [root]
     while stack:

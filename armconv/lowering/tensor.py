@@ -205,6 +205,7 @@ class Builder:
         self.network = Network() if network is None else network
         self.source: SourceOperator | None = None
         self.created: list[Layer] = []
+        self._folded_bytes = 0
 
     def note(self, text: str) -> None:
         self.network.note(text)
@@ -274,8 +275,8 @@ class Builder:
         size = sum(info.nbytes for info in results)
         if size > 4 * sum(info.nbytes for info in inputs) + _FOLD_GROWTH_BYTES:
             return False
-        self.network.folded_bytes += size
-        require(self.network.folded_bytes <= _FOLD_TOTAL_BYTES, "the model computes more than 2 GiB of constants")
+        self._folded_bytes += size
+        require(self._folded_bytes <= _FOLD_TOTAL_BYTES, "the model computes more than 2 GiB of constants")
         return kind.multiply_accumulates(inputs, results[0]) <= _FOLD_MULTIPLY_ACCUMULATES
 
     def _move_quantized_constant(self, kind: Kind, x: Tensor) -> Tensor | None:

@@ -25,7 +25,7 @@ def note_float_layers(network: Network) -> None:
     encoders = [layer for layer in order if isinstance(layer.kind, layers.Quantize)]
     after = _reached(set(decoders) - of_constants, lambda layer: layer.consumers, layers.Quantize)
     before = _reached(encoders, lambda layer: layer.producers, layers.Dequantize)
-    between = [layer for layer in after & before if layer.name not in network.kept_float]
+    between = [layer for layer in after & before if not layer.keep_float]
     if operators := sorted({layer.source.type if layer.source else layer.kind.name for layer in between}):
         network.note(f"Computed in float, for want of a quantized form in Arm NN: {', '.join(operators)}.")
 

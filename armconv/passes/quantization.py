@@ -10,7 +10,7 @@ import dataclasses
 import numpy as np
 
 from armconv import layers
-from armconv.graph import DataType, Kind, Layer, Quantization, TensorInfo
+from armconv.graph import DataType, Kind, Quantization, TensorInfo
 from armconv.layers.convolution import Weighted
 from armconv.layers.pooling import Pooling
 from armconv.lowering import Tensor, arithmetic, quantized
@@ -40,10 +40,6 @@ def _is_activation_type(info: TensorInfo) -> bool:
     return info.dtype in _ACTIVATION_TYPES and not info.is_per_axis
 
 
-def _is_kept_float(layer: Layer) -> bool:
-    return layer.name in layer.network.kept_float
-
-
 def _on_stored_values(kind: Kind, info: TensorInfo) -> Kind:
     if isinstance(kind, layers.Pad):
         return dataclasses.replace(kind, value=float(encode(np.array([kind.value]), info)[0]))
@@ -63,7 +59,7 @@ def sink_dequantize(context: MatchContext[Kind]) -> Replacement:
     stored = _stored(context.x)
     if stored is None or not _is_activation_type(stored.info) or all(x.is_constant for x in context.inputs):
         return None
-    if _is_kept_float(context.layer):
+    if context.layer.keep_float:
         return None
     if isinstance(context.kind, layers.ArgMinMax):
         return context.rebuild(stored)
@@ -83,7 +79,7 @@ def cancel_dequantize(context: MatchContext[layers.Quantize]) -> Replacement:
 
 def _float_producer(context: MatchContext[layers.Quantize]) -> Kind | None:
     """The kind of the float layer that only this Quantize reads."""
-    fusable = context.x.dtype.is_float and _is_activation_type(context.info) and not _is_kept_float(context.x.layer)
+    fusable = context.x.dtype.is_float and _is_activation_type(context.info) and not context.x.layer.keep_float
     return context.x.single_use_producer(Kind) if fusable else None
 
 

@@ -33,7 +33,7 @@ def share_equal_layers(network: Network, only: type[Kind] = Kind) -> Counter[str
         else:
             key = (repr(kind), *(slot.source for slot in layer.inputs), *layer.output_infos)
         if (twin := first.setdefault(key, layer)) is not layer:
-            network.substitute(dict(zip(layer.outputs, twin.outputs, strict=True)))
+            network.replace_all_uses(dict(zip(layer.outputs, twin.outputs, strict=True)))
             fired["share_equal_constants" if layer in samples else "share_equal_siblings"] += 1
     return fired
 

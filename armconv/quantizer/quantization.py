@@ -85,7 +85,9 @@ class Quantizer:
         plan = self.plan(also_kept)
         result = insert_conversions(plan)
         unexplained = dict.fromkeys(filter(placement.computes_floats, self.network.topological_order()))
-        result.kept_float.update(layer.name for layer in unexplained if layer not in plan.quantized)
+        float_names = {layer.name for layer in unexplained if layer not in plan.quantized}
+        for layer in result:
+            layer.keep_float = layer.name in float_names
         for reason, kept in {**self._kept, "--min-snr needs them to": set(also_kept)}.items():
             if explained := [layer for layer in unexplained if layer in kept]:
                 result.note(f"These layers stay float, as {reason}: {listed(explained)}.")

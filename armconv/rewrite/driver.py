@@ -131,6 +131,8 @@ class _Driver:
 
     def _commit(self, layer: Layer, replacement: Sequence[Tensor | None]) -> None:
         created = self._builder.created
+        for new_layer in created:
+            new_layer.keep_float = layer.keep_float
         if isinstance(layer.kind, layers.Output):
             # An Output has nothing to replace, so its rule proposes what it should read.
             assert replacement[0] is not None
@@ -143,7 +145,7 @@ class _Driver:
         readers = layer.consumers
         if len(layer.outputs) == 1:
             _pass_name_on(layer.name, pairs[layer.output].owner, set(created))
-        relieved = self._network.substitute(pairs) + self._network.remove_unread(created)
+        relieved = self._network.replace_all_uses(pairs) + self._network.remove_unread(created)
         # A tensor that is down to one reader may now be absorbed by it.
         sole_readers = [
             slot.connections[0].owner

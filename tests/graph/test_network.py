@@ -155,3 +155,71 @@ def test_an_enormous_fill_is_refused_before_it_is_made(tmp_path):
     network.add_output("y", network.add(layers.Fill((10**6, 10**6)), shape).output)
     with pytest.raises(armconv.ConversionError, match="larger than the limit"):
         armconv.save(network, tmp_path / "fill.armnn")
+
+
+def test_a_substitute_may_be_computed_from_what_it_replaces():
+    network = chain(2)
+    first, second = network.layers[1:3]
+    doubled = network.add(layers.Addition(), first.output, first.output)
+    shifted = network.add(layers.Addition(), doubled.output, first.output)
+    network.substitute({first.output: shifted.output})
+    network.validate()
+    assert second.producers == [shifted]
+    assert armconv.run(network, {"x": np.array([-1, 0, 1, 2], np.float32)})["y"].tolist() == [0, 0, 3, 6]
+
+
+def test_insert_after_moves_the_readers_but_not_those_that_the_new_layer_needs():
+    network = chain(1)
+    x = network.inputs[0].output
+    negated = network.add(layers.Activation(ActivationFunction.Linear, -3), x)
+    network.insert_after(x, layers.Addition(), negated.output)
+    network.validate()
+    assert armconv.run(network, {"x": np.array([-1, 0, 1, 2], np.float32)})["y"].tolist() == [2, 0, 0, 0]
+
+
+def test_reconnect_leaves_the_old_tensor_unread():
+    network = chain(2)
+    x, first, second, _ = network.layers
+    second.inputs[0].reconnect(x.output)
+    assert (first.consumers, x.consumers) == ([], [first, second])
+
+
+@pytest.mark.parametrize(
+    ("add", "message"),
+    [
+        (lambda network: network.add(RELU, network.inputs[0]), r"not an output slot; pass its \.output"),
+        (lambda network: network.add(RELU, np.ones(4)), "not an output slot"),
+        (lambda network: network.add(layers.Softmax, network.inputs[0].output), "an instance of a kind"),
+        (lambda network: network.add(layers.Output(1), network.inputs[0].output, info=VECTOR), "has no output"),
+        (lambda network: network.add(layers.Reshape((5,)), network.inputs[0].output), "Reshape layer"),
+    ],
+)
+def test_a_wrong_add_is_explained_and_leaves_nothing_behind(add, message):
+    network = chain(1)
+    with pytest.raises(ValidationError, match=message):
+        add(network)
+    assert len(network) == 3
+    assert network.inputs[0].output.connection_count == 1
+
+
+def test_a_default_binding_id_is_never_one_in_use():
+    network = Network()
+    tensors = [network.add_input(name, VECTOR) for name in "ab"]
+    outputs = [network.add_output(name, tensors[1]) for name in "xy"]
+    network.remove(tensors[0].owner)
+    network.remove(outputs[0])
+    network.add_output("z", network.add_input("c", VECTOR))
+    assert [layer.binding_id for layer in network.inputs + network.outputs] == [1, 2, 1, 2]
+
+
+def test_networks_layers_and_slots_describe_themselves():
+    network = chain(1)
+    relu = network.layers[1]
+    assert repr(network) == "<Network of 3 layers, from ['x'] to ['y']>"
+    assert repr(relu) == "<Activation layer 'step0': Float32[4]>"
+    assert repr(relu.output) == "<output 0 of Activation layer 'step0': Float32[4]>"
+    assert repr(relu.inputs[0]) == "<input 0 (input) of Activation layer 'step0': reads Input layer 'x'>"
+    unwired = network.add(RELU, name="new")
+    assert repr(unwired) == "<Activation layer 'new'>"
+    assert "not connected" in repr(unwired.inputs[0])
+    assert "no tensor info" in repr(unwired.output)

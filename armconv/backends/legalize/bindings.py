@@ -25,14 +25,11 @@ def make_bindable(network: Network) -> None:
 
 def _bind_as_vector(network: Network, layer: Layer) -> None:
     if isinstance(layer.kind, layers.Input):
-        reshape = network.add(layers.Reshape(()), info=layer.output.info)
-        layer.output.move_connections(reshape.output)
         layer.output.info = layer.output.info.with_shape([1])
-        layer.output.connect(reshape.inputs[0])
+        network.insert_after(layer.output, layers.Reshape(()))
     else:
-        scalar = layer.inputs[0].source
-        scalar.disconnect(layer.inputs[0])
-        network.add(layers.Reshape((1,)), scalar).output.connect(layer.inputs[0])
+        vector = network.add(layers.Reshape((1,)), layer.inputs[0].source)
+        layer.inputs[0].reconnect(vector.output)
 
 
 def drop_unread_inputs(network: Network) -> None:

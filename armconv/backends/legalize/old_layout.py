@@ -26,8 +26,7 @@ def flatten_constants(network: Network, target: Target) -> None:
             stored = network.add_constant(flat, constant.info.with_shape(flat.shape), network.step_name(layer.name))
             shaped = network.add(layers.Reshape(constant.info.shape), stored, name=layer.name, source=layer.source)
             for slot in readers:
-                layer.output.disconnect(slot)
-                shaped.output.connect(slot)
+                slot.reconnect(shaped.output)
             network.remove_unread([layer])
 
 
