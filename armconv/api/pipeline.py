@@ -42,16 +42,16 @@ class Compiled:
 
 def prepare(network: Network, target: Target, optimize: bool = True, fp16: bool = False) -> Counter[str]:
     """Rewrite the network in place into what the target runs correctly, or refuse. Returns what fired."""
-    fired = passes.optimize(network) if optimize else passes.normalize(network)
+    fired = passes.optimize(network) if optimize else passes.canonicalize(network)
     note_differences(network, target)
     expanded = expand_composites(network, target)
     fired += expanded
     if expanded and optimize:
         fired += passes.clean_up(network)
-    fired += legalize.narrow(network, target, passes.TIDYING if optimize else passes.NECESSARY_TIDYING)
+    fired += legalize.narrow(network, target, passes.LEGALIZATION_CLEANUP if optimize else ())
     if fp16:
         half.halve(network)
-        fired += legalize.narrow(network, target, passes.NECESSARY_TIDYING)
+        fired += legalize.narrow(network, target)
     fired += legalize.finish(network, target)
     network.validate()
     return fired

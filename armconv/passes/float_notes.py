@@ -10,27 +10,28 @@ from armconv.layers.convolution import Weighted
 
 
 def note_float_layers(network: Network) -> None:
-    order = network.topological_order()
-    decoders = [
-        layer for layer in order if isinstance(layer.kind, layers.Dequantize) and layer.input_infos[0].is_scaled
-    ]
-    of_constants = {layer for layer in decoders if isinstance(layer.producers[0].kind, layers.Constant)}
-    if any(
-        isinstance(reader.kind, Weighted | layers.BatchMatMul) for layer in of_constants for reader in layer.consumers
-    ):
+    """Add notes on the weights that are dequantized, and on float layers between a Dequantize and a Quantize."""
+    dequantizers = {
+        layer for layer in network if isinstance(layer.kind, layers.Dequantize) and layer.input_infos[0].is_scaled
+    }
+    weight_dequantizers = {layer for layer in dequantizers if layer.producers[0].is_constant}
+    weight_readers = [reader for layer in weight_dequantizers for reader in layer.consumers]
+    if any(isinstance(reader.kind, Weighted | layers.BatchMatMul) for reader in weight_readers):
         network.note(
             "Some quantized weights are stored and multiplied as float, which takes more space: "
             "Arm NN has no arithmetic for them with these activations."
         )
-    encoders = [layer for layer in order if isinstance(layer.kind, layers.Quantize)]
-    after = _reached(set(decoders) - of_constants, lambda layer: layer.consumers, layers.Quantize)
-    before = _reached(encoders, lambda layer: layer.producers, layers.Dequantize)
-    between = [layer for layer in after & before if not layer.keep_float]
-    if operators := sorted({layer.source.type if layer.source else layer.kind.name for layer in between}):
-        network.note(f"Computed in float, for want of a quantized form in Arm NN: {', '.join(operators)}.")
+    quantizers = [layer for layer in network if isinstance(layer.kind, layers.Quantize)]
+    downstream = _reachable(dequantizers - weight_dequantizers, lambda layer: layer.consumers, layers.Quantize)
+    upstream = _reachable(quantizers, lambda layer: layer.producers, layers.Dequantize)
+    between = [layer for layer in downstream & upstream if not layer.keep_float]
+    operators = sorted({layer.source.type if layer.source else layer.kind.name for layer in between})
+    if operators:
+        network.note(f"Computed in float, because Arm NN has no quantized form of them: {', '.join(operators)}.")
 
 
-def _reached(starts: Iterable[Layer], neighbours: Callable[[Layer], list[Layer]], stop: type[Kind]) -> set[Layer]:
+def _reachable(starts: Iterable[Layer], neighbours: Callable[[Layer], list[Layer]], stop: type[Kind]) -> set[Layer]:
+    """The layers that can be reached from `starts` without entering a layer of the kind `stop`."""
     found: set[Layer] = set()
     pending = list(starts)
     while pending:

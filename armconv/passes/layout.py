@@ -1,24 +1,24 @@
 """Runs NCHW models in NHWC, which the Arm backends prefer, and leaves as few transposes as it can.
 
 Each layer that has a layout is wrapped in transposes. The layers between them, which work in any order of axes,
-form regions; a region changes its order if that strictly lowers the cost of the transposes at its edge.
+form regions; a region changes its order if that strictly lowers the cost of the transposes at its boundary.
 """
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from armconv import layers
 from armconv.backends.legalize.queries import needs_more_workarounds
-from armconv.graph import Kind, Layer, Network, OutputSlot, Shape
+from armconv.graph import InputSlot, Kind, Layer, Network, OutputSlot, Shape
 from armconv.layers.rules import inverse_permutation
 from armconv.lowering import shaping
-from armconv.passes.movement import merge_transposes
-from armconv.passes.sharing import share_equal_layers
+from armconv.passes.common_subexpressions import eliminate_common_subexpressions
 from armconv.rewrite import MatchContext, Replacement, axes, rewrite, rule
+from armconv.rewrite.cleanup import merge_transposes
 
 _MAX_ROUNDS = 4
 _MAX_CANDIDATES = 4
@@ -26,6 +26,7 @@ _MAX_CANDIDATES = 4
 
 @rule(*axes.WITH_LAYOUT)
 def use_channels_last(context: MatchContext[Kind]) -> Replacement:
+    """Replace an NCHW layer with the NHWC layer between two Transposes, unless that needs more workarounds."""
     transposed_back = axes.in_layout(context, channels_first=False)
     if transposed_back is None or transposed_back.is_constant:
         return transposed_back
@@ -34,119 +35,150 @@ def use_channels_last(context: MatchContext[Kind]) -> Replacement:
 
 
 def cancel_transposes(network: Network) -> Counter[str]:
+    """Give each region the order of axes that makes the transposes at its boundary cheapest."""
     fired: Counter[str] = Counter()
-    plan: dict[Layer, Shape] = {}
+    new_orders: dict[Layer, Shape] = {}
 
     @rule(Kind)
     def push_transposes(context: MatchContext[Kind]) -> Replacement:
-        if (order := plan.pop(context.layer, None)) is None:
+        """Wrap a layer in the Transposes to and from its region's new order. Those within the region cancel."""
+        order = new_orders.pop(context.layer, None)
+        if order is None:
             return None
-        count = len(axes.data_slots(context.layer))
-        inputs = [x.transpose(order) for x in context.inputs[:count]] + context.inputs[count:]
-        return context.rebuild(*inputs, kind=axes.permuted(context.layer, order)).transpose(inverse_permutation(order))
+        data_count = len(axes.data_slots(context.layer))
+        data = [x.transpose(order) for x in context.inputs[:data_count]]
+        result = context.rebuild(*data, *context.inputs[data_count:], kind=axes.permuted(context.layer, order))
+        return result.transpose(inverse_permutation(order))
 
     for _ in range(_MAX_ROUNDS):
-        plan.update(_plan(network))
-        if not plan:
+        new_orders.update(_better_orders(network))
+        if not new_orders:
             break
         fired += rewrite(network, (push_transposes, merge_transposes))
-        fired += share_equal_layers(network, layers.Transpose)
+        fired += eliminate_common_subexpressions(network, layers.Transpose)
     return fired
 
 
-def _plan(network: Network) -> Iterator[tuple[Layer, Shape]]:
+def _better_orders(network: Network) -> Iterator[tuple[Layer, Shape]]:
+    """Each layer whose region has a cheaper order of axes, with that order."""
     claimed: set[Layer] = set()
     for region in _regions(network):
-        edge = _Edge.of(region)
+        boundary = _Boundary(region)
         # Two regions cannot both count on cancelling the transpose between them.
-        if edge.transposes and claimed.isdisjoint(edge.transposes):
-            unchanged = tuple(range(region[0].output.info.rank))
-            best = min([unchanged, *edge.candidates()], key=edge.cost)
-            if best != unchanged:
-                claimed.update(edge.transposes)
-                yield from ((layer, best) for layer in region)
+        if not boundary.transposes or not claimed.isdisjoint(boundary.transposes):
+            continue
+        best = min([boundary.identity, *boundary.candidate_orders()], key=boundary.cost)
+        if best != boundary.identity:
+            claimed.update(boundary.transposes)
+            yield from ((layer, best) for layer in region)
 
 
 def _regions(network: Network) -> Iterator[list[Layer]]:
-    free = {layer: None for layer in network if axes.works_in_any_order(layer)}
-    for seed in list(free):
-        if seed in free:
-            del free[seed]
-            region = [seed]
-            for layer in region:
-                readers = [slot.owner for slot in layer.output.connections if _carries_data(slot.owner, slot.index)]
-                for neighbour in (*(slot.source.owner for slot in axes.data_slots(layer)), *readers):
-                    if neighbour in free:
-                        del free[neighbour]
-                        region.append(neighbour)
-            yield region
+    """The connected groups of layers that work in any order of axes."""
+    unvisited = {layer: None for layer in network if axes.works_in_any_order(layer)}
+    for seed in list(unvisited):
+        if seed not in unvisited:
+            continue
+        del unvisited[seed]
+        region = [seed]
+        # A breadth-first search: the list grows while it is read.
+        for layer in region:
+            for neighbour in _data_neighbours(layer):
+                if neighbour in unvisited:
+                    del unvisited[neighbour]
+                    region.append(neighbour)
+        yield region
 
 
-def _carries_data(layer: Layer, index: int) -> bool:
-    return index < len(axes.data_slots(layer))
+def _data_neighbours(layer: Layer) -> list[Layer]:
+    producers = [slot.source.owner for slot in axes.data_slots(layer)]
+    readers = [slot.owner for slot in layer.output.connections if _reads_data(slot)]
+    return producers + readers
 
 
-def _cost(shape: Shape, order: Sequence[int]) -> int:
+def _reads_data(slot: InputSlot) -> bool:
+    return slot.index < len(axes.data_slots(slot.owner))
+
+
+def _elements_moved(shape: Shape, order: Sequence[int]) -> int:
     return 0 if shaping.keeps_order(shape, order) else math.prod(shape)
 
 
-def _axes_of(layer: Layer) -> Shape | None:
+def _transpose_axes(layer: Layer) -> Shape | None:
     return layer.kind.axes if isinstance(layer.kind, layers.Transpose) else None
 
 
-@dataclasses.dataclass
-class _Edge:
-    """The tensors that enter and leave a region."""
+def _is_weights(layer: Layer) -> bool:
+    """Whether the layer gives a constant, which can be transposed at no cost."""
+    source = layer.producers[0] if isinstance(layer.kind, layers.Dequantize) else layer
+    return source.is_constant
 
-    # Each entering tensor before any Transpose, the order in which the region sees it, and orders that exist anyway.
-    entering: list[tuple[OutputSlot, Shape, set[Shape]]]
-    # Each leaving tensor's shape, and the orders in which it is read outside.
-    leaving: list[tuple[Shape, set[Shape]]]
-    transposes: list[Layer]
 
-    @staticmethod
-    def of(region: Sequence[Layer]) -> _Edge:
-        inside, edge = set(region), _Edge([], [], [])
-        unchanged = tuple(range(region[0].output.info.rank))
-        sources = dict.fromkeys(slot.source for layer in region for slot in axes.data_slots(layer))
-        for source in sources:
-            if source.owner not in inside and not _is_constant(source.owner):
-                order = _axes_of(source.owner)
-                origin = source.owner.inputs[0].source if order else source
-                siblings = [slot.owner for slot in origin.connections]
-                kept = {_axes_of(layer) for layer in siblings if not inside.issuperset(layer.consumers)}
-                edge.entering.append((origin, order or unchanged, set(filter(None, kept))))
-                edge.transposes += [source.owner] if order else []
+class _Entry(NamedTuple):
+    """A tensor that enters a region."""
+
+    # The shape before any Transpose.
+    shape: Shape
+    # The order in which the region reads it.
+    order: Shape
+    # The orders that other readers need it in, which therefore cost nothing.
+    free_orders: set[Shape]
+
+
+class _Exit(NamedTuple):
+    """A tensor that leaves a region, and the orders in which it is read outside."""
+
+    shape: Shape
+    orders: set[Shape]
+
+
+class _Boundary:
+    """The tensors that enter and leave a region, and the Transposes on them."""
+
+    def __init__(self, region: Sequence[Layer]) -> None:
+        self.identity = tuple(range(region[0].output.info.rank))
+        self.transposes: list[Layer] = []
+        self._inside = set(region)
+        self._entries: list[_Entry] = []
+        self._exits: list[_Exit] = []
+        for tensor in dict.fromkeys(slot.source for layer in region for slot in axes.data_slots(layer)):
+            if tensor.owner not in self._inside and not _is_weights(tensor.owner):
+                self._add_entry(tensor)
         for layer in region:
-            outside = [
-                slot.owner
-                for slot in layer.output.connections
-                if slot.owner not in inside or not _carries_data(slot.owner, slot.index)
-            ]
-            edge.leaving += (
-                [(layer.output.info.shape, {_axes_of(reader) or unchanged for reader in outside})] if outside else []
-            )
-            edge.transposes += filter(_axes_of, outside)
-        return edge
+            self._add_exit(layer.output)
 
-    def candidates(self) -> list[Shape]:
-        orders = [inverse_permutation(order) for _, order, _ in self.entering]
-        orders += [order for _, read in self.leaving for order in sorted(read)]
+    def _add_entry(self, tensor: OutputSlot) -> None:
+        order = _transpose_axes(tensor.owner)
+        if order:
+            self.transposes.append(tensor.owner)
+            tensor = tensor.owner.inputs[0].source
+        readers = [slot.owner for slot in tensor.connections]
+        needed_outside = [_transpose_axes(layer) for layer in readers if not self._inside.issuperset(layer.consumers)]
+        self._entries.append(_Entry(tensor.info.shape, order or self.identity, set(filter(None, needed_outside))))
+
+    def _add_exit(self, tensor: OutputSlot) -> None:
+        readers = [slot.owner for slot in tensor.connections if slot.owner not in self._inside or not _reads_data(slot)]
+        if readers:
+            self.transposes += filter(_transpose_axes, readers)
+            orders = {_transpose_axes(reader) or self.identity for reader in readers}
+            self._exits.append(_Exit(tensor.info.shape, orders))
+
+    def candidate_orders(self) -> list[Shape]:
+        """The orders that would cancel the most Transposes."""
+        orders = [inverse_permutation(entry.order) for entry in self._entries]
+        orders += [order for leaving in self._exits for order in sorted(leaving.orders)]
         return [order for order, _ in Counter(orders).most_common(_MAX_CANDIDATES)]
 
     def cost(self, order: Shape) -> tuple[int, int]:
-        """Elements moved, and then Transpose layers, if the region's tensors are transposed by `order`."""
-        back, unchanged = inverse_permutation(order), tuple(range(len(order)))
-        moves = []
-        for origin, seen, kept in self.entering:
-            if (needed := tuple(seen[axis] for axis in order)) not in kept:
-                moves.append((origin.info.shape, needed))
-        for shape, read in self.leaving:
-            stored = tuple(shape[axis] for axis in order)
-            moves += [(stored, tuple(back[axis] for axis in wanted)) for wanted in read]
-        return sum(_cost(*move) for move in moves), sum(needed != unchanged for _, needed in moves)
-
-
-def _is_constant(layer: Layer) -> bool:
-    source = layer.producers[0] if isinstance(layer.kind, layers.Dequantize) else layer
-    return isinstance(source.kind, layers.Constant)
+        """The elements moved, and the number of Transposes, if the region's tensors are transposed by `order`."""
+        inverse = inverse_permutation(order)
+        transposes = []
+        for entry in self._entries:
+            needed = tuple(entry.order[axis] for axis in order)
+            if needed not in entry.free_orders:
+                transposes.append((entry.shape, needed))
+        for leaving in self._exits:
+            shape = tuple(leaving.shape[axis] for axis in order)
+            transposes += [(shape, tuple(inverse[axis] for axis in wanted)) for wanted in leaving.orders]
+        elements = sum(_elements_moved(shape, needed) for shape, needed in transposes)
+        return elements, sum(needed != self.identity for _, needed in transposes)

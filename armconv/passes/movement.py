@@ -9,30 +9,21 @@ import math
 from armconv import layers
 from armconv.layers.rules import replace_at
 from armconv.layers.slicing import Slicing, as_slice
-from armconv.lowering import shaping
+from armconv.lowering import Tensor, shaping
 from armconv.rewrite import MatchContext, Replacement, rule
 
-
-@rule(layers.Reshape)
-def merge_reshapes(context: MatchContext[layers.Reshape]) -> Replacement:
-    return context.x.operands[0].reshape(context.info.shape) if isinstance(context.x.kind, layers.Reshape) else None
-
-
-@rule(layers.Transpose)
-def merge_transposes(context: MatchContext[layers.Transpose]) -> Replacement:
-    if not isinstance(first := context.x.kind, layers.Transpose):
-        return None
-    return context.x.operands[0].transpose(first.axes[axis] for axis in context.kind.axes)
-
-
-@rule(layers.Transpose)
-def transpose_as_reshape(context: MatchContext[layers.Transpose]) -> Replacement:
-    return context.x.reshape(context.info.shape) if shaping.keeps_order(context.x.shape, context.kind.axes) else None
+# The channel axis of an NCHW and of an NHWC tensor.
+_CHANNEL_AXES = (1, 3)
 
 
 @rule(layers.Slice)
 def merge_slices(context: MatchContext[layers.Slice]) -> Replacement:
-    if not isinstance(first := context.x.kind, Slicing) or (source := context.x.operands[0]).rank != context.x.rank:
+    """Replace a slice of a slice with one slice."""
+    first = context.x.kind
+    if not isinstance(first, Slicing):
+        return None
+    source = context.x.operands[0]
+    if source.rank != context.x.rank:
         return None
     pairs = zip(first.ranges(source.shape), context.kind.ranges(context.x.shape), strict=True)
     return shaping.slice_ranges(source, [outer[as_slice(inner)] for outer, inner in pairs])
@@ -40,61 +31,78 @@ def merge_slices(context: MatchContext[layers.Slice]) -> Replacement:
 
 @rule(layers.Slice)
 def slice_one_part_of_concat(context: MatchContext[layers.Slice]) -> Replacement:
-    if not isinstance(concat := context.x.kind, layers.Concat):
+    """Take a slice that lies within one input of a Concat from that input."""
+    concat = context.x.kind
+    if not isinstance(concat, layers.Concat):
         return None
     ranges = context.kind.ranges(context.x.shape)
-    start, stop = ranges[concat.axis].start, ranges[concat.axis].stop
+    start = ranges[concat.axis].start
+    stop = ranges[concat.axis].stop
     for part in context.x.operands:
         length = part.shape[concat.axis]
         if start >= 0 and stop <= length and part.info.same_encoding(context.info):
             return shaping.slice_ranges(part, replace_at(ranges, concat.axis, range(start, stop)))
-        start, stop = start - length, stop - length
+        start -= length
+        stop -= length
     return None
 
 
 @rule(layers.Concat)
 def merge_concats(context: MatchContext[layers.Concat]) -> Replacement:
+    """Replace nested Concats on one axis with a single Concat."""
+    axis = context.kind.axis
     parts = []
     for part in context.inputs:
         inner = part.single_use_producer(layers.Concat)
-        merges = inner is not None and inner.axis == context.kind.axis and part.info.same_encoding(context.info)
-        parts += part.operands if merges else [part]
-    return (
-        context.rebuild(*parts, kind=layers.Concat(context.kind.axis, len(parts)))
-        if len(parts) > len(context.inputs)
-        else None
-    )
+        if inner is not None and inner.axis == axis and part.info.same_encoding(context.info):
+            parts += part.operands
+        else:
+            parts.append(part)
+    if len(parts) <= len(context.inputs):
+        return None
+    return context.rebuild(*parts, kind=layers.Concat(axis, len(parts)))
 
 
 @rule(layers.BatchMatMul)
 def fold_transpose_into_matmul(context: MatchContext[layers.BatchMatMul]) -> Replacement:
+    """Replace a Transpose of an operand's last two axes with the BatchMatMul's own flag."""
     kind = context.kind
+    x, y = context.inputs
     if kind.adjoint_x or kind.adjoint_y or not kind.layout_x.channels_first:
         return None
-    for position, (operand, flag) in enumerate(zip(context.inputs, ("transpose_x", "transpose_y"), strict=True)):
-        transpose, rank = operand.single_use_producer(layers.Transpose), operand.rank
-        if transpose and transpose.axes == (*range(rank - 2), rank - 1, rank - 2):
-            flipped = dataclasses.replace(kind, **{flag: not getattr(kind, flag)})  # type: ignore[arg-type]
-            return context.rebuild(*replace_at(context.inputs, position, operand.operands[0]), kind=flipped)
+    if _is_transposed_matrix(x):
+        return context.rebuild(x.operands[0], y, kind=dataclasses.replace(kind, transpose_x=not kind.transpose_x))
+    if _is_transposed_matrix(y):
+        return context.rebuild(x, y.operands[0], kind=dataclasses.replace(kind, transpose_y=not kind.transpose_y))
     return None
+
+
+def _is_transposed_matrix(x: Tensor) -> bool:
+    transpose = x.single_use_producer(layers.Transpose)
+    return transpose is not None and transpose.axes == _swapping(x.rank - 2, x.rank)
+
+
+def _swapping(axis: int, rank: int) -> tuple[int, ...]:
+    """The permutation that swaps an axis with the next."""
+    return *range(axis), axis + 1, axis, *range(axis + 2, rank)
 
 
 @rule(layers.Reshape)
 def recognise_channel_shuffle(context: MatchContext[layers.Reshape]) -> Replacement:
-    """Split the channels in two axes, swap those, and join them again."""
+    """Replace splitting the channels in two axes, swapping those and joining them again with a ChannelShuffle."""
     transpose = context.x.single_use_producer(layers.Transpose)
-    if transpose is None or not (split := context.x.operands[0]).single_use_producer(layers.Reshape):
+    if transpose is None:
+        return None
+    split = context.x.operands[0]
+    if not split.single_use_producer(layers.Reshape):
         return None
     x = split.operands[0]
     if x.rank != 4 or x.shape != context.info.shape or x.info.is_per_axis:
         return None
-    for first, second in itertools.pairwise(range(split.rank)):
-        if transpose.axes == (*range(first), second, first, *range(second + 1, split.rank)):
-            place = (math.prod(split.shape[:first]), split.shape[first] * split.shape[second])
-            for axis in (1, 3):
-                if (math.prod(x.shape[:axis]), x.shape[axis]) == place:
-                    return x.apply(layers.ChannelShuffle(split.shape[first], axis))
+    for group_axis, channel_axis in itertools.product(range(split.rank - 1), _CHANNEL_AXES):
+        groups, group_size = split.shape[group_axis : group_axis + 2]
+        is_aligned = math.prod(x.shape[:channel_axis]) == math.prod(split.shape[:group_axis])
+        splits_channels = is_aligned and x.shape[channel_axis] == groups * group_size
+        if splits_channels and transpose.axes == _swapping(group_axis, split.rank):
+            return x.apply(layers.ChannelShuffle(groups, channel_axis))
     return None
-
-
-RULES = (merge_reshapes, merge_transposes, merge_slices, slice_one_part_of_concat, merge_concats)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,26 +17,40 @@ from armconv.lowering import Tensor, arithmetic
 from armconv.rewrite import MatchContext, Replacement, rule
 
 
-def _with_spatial_pad(x: Tensor, layout: DataLayout, own: Pads) -> tuple[Pads, float] | None:
-    """A layer's own pads plus those of the Pad layer that makes x, and that layer's stored value."""
+class _Padding(NamedTuple):
+    """The pads of each spatial axis, and the stored value that fills them."""
+
+    pads: Pads
+    value: float
+
+
+def _total_padding(x: Tensor, layout: DataLayout, own_pads: Pads) -> _Padding | None:
+    """A layer's own pads plus those of the Pad layer that computes x, if that pads only spatial axes."""
     pad = x.single_use_producer(layers.Pad)
-    if pad is None or pad.mode is not PaddingMode.Constant or any(pad.pads[0]) or any(pad.pads[layout.channel_axis]):
+    if pad is None or pad.mode is not PaddingMode.Constant:
         return None
-    spatial = pad.pads[2:] if layout.channels_first else pad.pads[1:-1]
-    return tuple((a + c, b + d) for (a, b), (c, d) in zip(own, spatial, strict=True)), pad.value
+    if any(pad.pads[0]) or any(pad.pads[layout.channel_axis]):
+        return None
+    spatial_pads = pad.pads[2:] if layout.channels_first else pad.pads[1:-1]
+    pads = tuple((own[0] + added[0], own[1] + added[1]) for own, added in zip(own_pads, spatial_pads, strict=True))
+    return _Padding(pads, pad.value)
+
+
+def _has_any(pads: Pads) -> bool:
+    return any(before or after for before, after in pads)
 
 
 @rule(layers.Convolution2d, layers.DepthwiseConvolution2d, layers.Convolution3d)
 def fold_pad_into_convolution(context: MatchContext[Convolution]) -> Replacement:
-    found = _with_spatial_pad(context.x, context.kind.layout, context.kind.pads)
-    if found is None or found[1] != context.x.info.quantization.offset:
+    """Replace a Pad with zeros by the convolution's own padding."""
+    x, *parameters = context.inputs
+    padding = _total_padding(x, context.kind.layout, context.kind.pads)
+    if padding is None or padding.value != x.info.quantization.offset:
         return None
-    return context.rebuild(
-        context.x.operands[0], *context.inputs[1:], kind=dataclasses.replace(context.kind, pads=found[0])
-    )
+    return context.rebuild(x.operands[0], *parameters, kind=dataclasses.replace(context.kind, pads=padding.pads))
 
 
-def _never_wins(value: float, x: Tensor) -> bool:
+def _is_lower_bound(value: float, x: Tensor) -> bool:
     """Whether no element of x is below this stored value."""
     if x.dtype.is_quantized:
         return bool(value <= np.iinfo(x.dtype.numpy).min)
@@ -45,59 +60,61 @@ def _never_wins(value: float, x: Tensor) -> bool:
 
 @rule(Pooling)
 def fold_pad_into_pooling(context: MatchContext[Pooling]) -> Replacement:
+    """Replace a Pad by the pooling's own padding, if its value cannot win a maximum or is an average's zero."""
     kind = context.kind
-    found = _with_spatial_pad(context.x, kind.layout, kind.pads)
-    if found is None or kind.rounding is not OutputShapeRounding.Floor or not all(kind.strides):
+    padding = _total_padding(context.x, kind.layout, kind.pads)
+    if padding is None or kind.rounding is not OutputShapeRounding.Floor or not all(kind.strides):
         return None
-    (pads, value), x = found, context.x.operands[0]
-    if any(max(pair) >= size for pair, size in zip(pads, kind.size, strict=True)):
+    # A window of nothing but a layer's own padding gives 0.
+    if any(max(pair) >= size for pair, size in zip(padding.pads, kind.size, strict=True)):
         return None
+    x = context.x.operands[0]
+    padded = dataclasses.replace(kind, pads=padding.pads)
     if kind.algorithm is PoolingAlgorithm.Max:
-        return context.rebuild(x, kind=dataclasses.replace(kind, pads=pads)) if _never_wins(value, x) else None
-    if value != x.info.quantization.offset or (
-        kind.padding_method is PaddingMethod.Exclude and any(map(any, kind.pads))
-    ):
+        return context.rebuild(x, kind=padded) if _is_lower_bound(padding.value, x) else None
+    excludes_own_padding = kind.padding_method is PaddingMethod.Exclude and _has_any(kind.pads)
+    if padding.value != x.info.quantization.offset or excludes_own_padding:
         return None
-    folded = context.rebuild(x, kind=dataclasses.replace(kind, pads=pads, padding_method=PaddingMethod.IgnoreValue))
+    folded = context.rebuild(x, kind=dataclasses.replace(padded, padding_method=PaddingMethod.IgnoreValue))
     return None if needs_more_workarounds(folded.layer, context.layer, context.target) else folded
 
 
 @rule(layers.BatchToSpaceNd)
 def recognise_dilated_convolution(context: MatchContext[layers.BatchToSpaceNd]) -> Replacement:
-    """TensorFlow dilates by moving each phase of the image into the batch, and back after the convolution."""
-    kind = context.x.single_use_producer(layers.Convolution2d) or context.x.single_use_producer(
-        layers.DepthwiseConvolution2d
-    )
-    if kind is None or (*kind.strides, *kind.dilations) != (1, 1, 1, 1) or any(map(any, kind.pads)):
+    """Replace SpaceToBatchNd, a convolution and BatchToSpaceNd, as TensorFlow writes a dilated convolution."""
+    to_space = context.kind
+    convolution = context.x.single_use_producer(Convolution)
+    if not isinstance(convolution, layers.Convolution2d | layers.DepthwiseConvolution2d):
+        return None
+    if {*convolution.strides, *convolution.dilations} != {1} or _has_any(convolution.pads):
         return None
     phases, *parameters = context.absorb(context.x)
-    split = phases.single_use_producer(layers.SpaceToBatchNd)
-    if (
-        split is None
-        or split.block_shape != context.kind.block_shape
-        or len({split.layout, kind.layout, context.kind.layout}) > 1
-    ):
+    to_batch = phases.single_use_producer(layers.SpaceToBatchNd)
+    if to_batch is None or to_batch.block_shape != to_space.block_shape:
+        return None
+    if not to_batch.layout == convolution.layout == to_space.layout:
         return None
     x = phases.operands[0]
-    pads = tuple((a - c, b - d) for (a, b), (c, d) in zip(split.pads, context.kind.crops, strict=True))
-    if min(map(min, pads)) < 0 or not (
-        x.info.same_encoding(phases.info) and context.x.info.same_encoding(context.info)
-    ):
+    if not x.info.same_encoding(phases.info) or not context.x.info.same_encoding(context.info):
         return None
-    return context.rebuild(
-        x, *parameters, kind=dataclasses.replace(kind, pads=pads, dilations=tuple(split.block_shape))
-    )
+    pads = tuple((pad[0] - crop[0], pad[1] - crop[1]) for pad, crop in zip(to_batch.pads, to_space.crops, strict=True))
+    if any(min(pair) < 0 for pair in pads):
+        return None
+    dilated = dataclasses.replace(convolution, pads=pads, dilations=tuple(to_batch.block_shape))
+    return context.rebuild(x, *parameters, kind=dilated)
 
 
 @rule(layers.BatchToSpaceNd)
 def recognise_depth_to_space(context: MatchContext[layers.BatchToSpaceNd]) -> Replacement:
-    """Swapping the channels of one image into the batch, and spreading that batch over the pixels."""
-    kind, transpose = context.kind, context.x.single_use_producer(layers.Transpose)
+    """Replace swapping one image's channels into the batch, and a BatchToSpaceNd of them all, by a DepthToSpace."""
+    kind = context.kind
+    transpose = context.x.single_use_producer(layers.Transpose)
     if transpose is None or transpose.axes != (3, 1, 2, 0) or kind.layout is not DataLayout.NHWC:
         return None
-    x, (height, width) = context.x.operands[0], kind.block_shape
-    whole = height == width and (x.shape[0], x.shape[3]) == (1, height * width) and not any(map(any, kind.crops))
-    return x.apply(layers.DepthToSpace(height)) if whole and x.info.same_encoding(context.info) else None
-
-
-RULES = (fold_pad_into_convolution, fold_pad_into_pooling, recognise_dilated_convolution, recognise_depth_to_space)
+    x = context.x.operands[0]
+    height, width = kind.block_shape
+    if height != width or _has_any(kind.crops) or not x.info.same_encoding(context.info):
+        return None
+    if x.shape[0] != 1 or x.shape[3] != height * width:
+        return None
+    return x.apply(layers.DepthToSpace(height))

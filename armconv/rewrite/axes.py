@@ -1,4 +1,4 @@
-"""The same layer, on tensors whose axes are in another order."""
+"""Rebuilds a layer for tensors whose axes are in another order."""
 
 from __future__ import annotations
 
@@ -12,25 +12,37 @@ from armconv.layers.convolution import Convolution
 from armconv.layers.pooling import Pooling
 from armconv.lowering.convolution import layout_of
 from armconv.lowering.tensor import Tensor
-from armconv.rewrite.driver import MatchContext
+from armconv.rewrite.rules import MatchContext
 
+# The kinds that have a `layout` field.
 WITH_LAYOUT = (
-    *(Convolution, Pooling, layers.Resize, layers.DepthToSpace, layers.SpaceToDepth),
-    *(layers.SpaceToBatchNd, layers.BatchToSpaceNd),
-    *(layers.BatchNormalization, layers.InstanceNormalization, layers.L2Normalization, layers.Normalization),
+    Convolution,
+    Pooling,
+    layers.Resize,
+    layers.DepthToSpace,
+    layers.SpaceToDepth,
+    layers.SpaceToBatchNd,
+    layers.BatchToSpaceNd,
+    layers.BatchNormalization,
+    layers.InstanceNormalization,
+    layers.L2Normalization,
+    layers.Normalization,
 )
 
 
 def in_layout(context: MatchContext[Any], channels_first: bool) -> Tensor | None:
     """The layer in the other layout, between transposes; None if it is in this one already."""
-    kind, (x, *parameters) = context.kind, context.inputs
+    kind = context.kind
+    x, *parameters = context.inputs
     if kind.layout.channels_first == channels_first or x.rank != kind.layout.rank:
         return None
-    there, back = ((-1, 1), (1, -1)) if channels_first else ((1, -1), (-1, 1))
+    old_channel_axis = -1 if channels_first else 1
+    new_channel_axis = 1 if channels_first else -1
     if isinstance(kind, layers.Convolution2d | layers.TransposeConvolution2d):
-        parameters[0] = parameters[0].move_axis(*there)
+        parameters[0] = parameters[0].move_axis(old_channel_axis, new_channel_axis)
     moved = dataclasses.replace(kind, layout=layout_of(x.rank, channels_first))
-    return context.rebuild(x.move_axis(*there), *parameters, kind=moved).move_axis(*back)
+    result = context.rebuild(x.move_axis(old_channel_axis, new_channel_axis), *parameters, kind=moved)
+    return result.move_axis(new_channel_axis, old_channel_axis)
 
 
 def data_slots(layer: Layer) -> Sequence[InputSlot]:

@@ -3,70 +3,23 @@
 from __future__ import annotations
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from collections.abc import Iterable, Sequence
 
 from armconv import layers
 from armconv.errors import Blocker, ConversionError
-from armconv.graph import Kind, Layer, Network, SourceOperator, TensorInfo, names
+from armconv.graph import Kind, Layer, Network, SourceOperator, names
 from armconv.lowering.tensor import Builder, Tensor
+from armconv.rewrite.rules import MatchContext, RewriteRule
 from armconv.targets import Target
 
-K = TypeVar("K", bound=Kind, covariant=True)
-# One tensor for each output of the layer; None may stand for an output that nothing reads.
-Replacement = Tensor | Sequence[Tensor | None] | None
 # A layer that a rewrite made is one generation after the layer that it replaced. Only a loop of rules gets this far.
 _MAX_GENERATIONS = 1000
 
 
-class MatchContext(Generic[K]):
-    """The layer that a rule looks at."""
-
-    def __init__(self, layer: Layer, kind: K, builder: Builder, target: Target) -> None:
-        self.layer = layer
-        self.kind = kind
-        self.builder = builder
-        self.target = target
-        self.inputs = [Tensor(builder, slot.source) for slot in layer.inputs]
-
-    @property
-    def x(self) -> Tensor:
-        return self.inputs[0]
-
-    @property
-    def info(self) -> TensorInfo:
-        """Of output 0."""
-        return self.layer.output.info
-
-    def absorb(self, x: Tensor) -> list[Tensor]:
-        """The inputs of x's layer. What is built from here on counts as coming from that layer's source operator."""
-        self.builder.source = x.layer.source or self.builder.source
-        return x.operands
-
-    def rebuild(self, *inputs: Tensor, kind: Kind | None = None) -> Tensor:
-        """A layer like this one, with its output encoded alike, on other inputs or of another kind."""
-        return self.builder.add(kind or self.kind, *(inputs or self.inputs), output=self.info)
-
-
-@dataclass(frozen=True)
-class RewriteRule:
-    name: str
-    kinds: tuple[type[Kind], ...]
-    propose: Callable[[MatchContext[Any]], Replacement]
-
-
-def rule(*roots: type[Kind]) -> Callable[[Callable[[MatchContext[Any]], Replacement]], RewriteRule]:
-    """Make a rule of a function that looks at layers of these kinds, and returns a replacement or None.
-
-    The replacement is built from the layer's inputs, never from its outputs. A rule refuses by raising ConversionError.
-    """
-    return lambda propose: RewriteRule(propose.__name__, roots, propose)
-
-
 def blocker(layer: Layer, reason: str) -> Blocker:
-    """Blame the source operator if it is known, otherwise the layer."""
-    return Blocker(*(layer.source or (layer.kind.name, layer.name)), reason)
+    """A reason for refusal, attributed to the layer's source operator or, if that is unknown, to the layer."""
+    operator = _source_of(layer)
+    return Blocker(operator.type, operator.name, reason)
 
 
 def rewrite(
@@ -80,6 +33,8 @@ def rewrite(
 
 
 class _Driver:
+    """A worklist of the layers that a rule may still apply to."""
+
     def __init__(self, network: Network, rules: list[RewriteRule], target: Target, backwards: bool) -> None:
         self._network = network
         self._rules = rules
@@ -98,76 +53,105 @@ class _Driver:
         while self._queue:
             layer = self._queue.popleft()
             self._queued.discard(layer)
-            if layer in self._network and (applied := self._try_rules(layer)):
-                fired[applied.name] += 1
-                generation = generations.get(layer.guid, 0) + 1
-                generations.update((made.guid, generation) for made in self._builder.created)
-                if generation > _MAX_GENERATIONS:
-                    raise ConversionError(f"rewriting {layer} does not come to an end: {fired.most_common(3)}")
+            if layer not in self._network:
+                continue
+            applied = self._try_rules(layer)
+            if applied is None:
+                continue
+            fired[applied.name] += 1
+            generation = generations.get(layer.guid, 0) + 1
+            generations.update((new_layer.guid, generation) for new_layer in self._builder.created)
+            if generation > _MAX_GENERATIONS:
+                raise ConversionError(f"rewriting {layer} does not come to an end: {fired.most_common(3)}")
         if self._blockers:
             raise ConversionError(f"the model cannot be expressed in Arm NN {self._target.release}:", self._blockers)
         return fired
 
-    def _try_rules(self, layer: Layer) -> RewriteRule | None:
-        kind, builder = type(layer.kind), self._builder
+    def _rules_for(self, kind: type[Kind]) -> list[RewriteRule]:
         if kind not in self._rules_by_kind:
             self._rules_by_kind[kind] = [rule for rule in self._rules if issubclass(kind, rule.kinds)]
-        if not self._rules_by_kind[kind]:
+        return self._rules_by_kind[kind]
+
+    def _try_rules(self, layer: Layer) -> RewriteRule | None:
+        """Apply the first rule that proposes a replacement for the layer, and return that rule."""
+        rules = self._rules_for(type(layer.kind))
+        if not rules:
             return None
+        builder = self._builder
         context = MatchContext(layer, layer.kind, builder, self._target)
-        for candidate in self._rules_by_kind[kind]:
-            builder.source, builder.created = layer.source or SourceOperator(layer.kind.name, layer.name), []
+        for rule in rules:
+            builder.source = _source_of(layer)
+            builder.created = []
             try:
-                replacement = candidate.propose(context)
+                replacement = rule.propose(context)
             except ConversionError as error:
                 self._blockers[blocker(layer, str(error))] = None
                 self._network.remove_unread(builder.created)
                 return None
             if replacement is not None:
                 self._commit(layer, [replacement] if isinstance(replacement, Tensor) else replacement)
-                return candidate
-            self._network.remove_unread(builder.created)
+                return rule
+            if builder.created:
+                self._network.remove_unread(builder.created)
         return None
 
     def _commit(self, layer: Layer, replacement: Sequence[Tensor | None]) -> None:
-        created = self._builder.created
-        for new_layer in created:
+        for new_layer in self._builder.created:
             new_layer.keep_float = layer.keep_float
         if isinstance(layer.kind, layers.Output):
             # An Output has nothing to replace, so its rule proposes what it should read.
             assert replacement[0] is not None
-            old = layer.inputs[0].source
-            old.disconnect(layer.inputs[0])
-            replacement[0].slot.connect(layer.inputs[0])
-            self._visit([*created, layer, *self._network.remove_unread([old.owner, *created])])
-            return
-        pairs = {old: new.slot for old, new in zip(layer.outputs, replacement, strict=True) if new is not None}
+            self._rebind_output(layer, replacement[0])
+        else:
+            self._replace(layer, replacement)
+
+    def _rebind_output(self, output: Layer, tensor: Tensor) -> None:
+        created = self._builder.created
+        old_producer = output.producers[0]
+        output.inputs[0].reconnect(tensor.slot)
+        lost_a_reader = self._network.remove_unread([old_producer, *created])
+        self._visit_next([*created, output, *lost_a_reader])
+
+    def _replace(self, layer: Layer, replacement: Sequence[Tensor | None]) -> None:
+        created = self._builder.created
+        new_slots = {old: new.slot for old, new in zip(layer.outputs, replacement, strict=True) if new is not None}
         readers = layer.consumers
         if len(layer.outputs) == 1:
-            _pass_name_on(layer.name, pairs[layer.output].owner, set(created))
-        relieved = self._network.replace_all_uses(pairs) + self._network.remove_unread(created)
+            _transfer_name(layer.name, new_slots[layer.output].owner, set(created))
+        lost_a_reader = self._network.replace_all_uses(new_slots)
+        lost_a_reader += self._network.remove_unread(created)
         # A tensor that is down to one reader may now be absorbed by it.
-        sole_readers = [
+        only_readers = [
             slot.connections[0].owner
-            for producer in relieved
+            for producer in lost_a_reader
             for slot in producer.outputs
             if slot.connection_count == 1
         ]
-        self._visit([*created, *readers, *sole_readers])
+        self._visit_next([*created, *readers, *only_readers])
 
-    def _visit(self, layers: Sequence[Layer]) -> None:
-        """Look at these next, which keeps the walk close to topological order."""
-        waiting = [layer for layer in dict.fromkeys(layers) if layer not in self._queued and layer in self._network]
+    def _visit_next(self, changed: Sequence[Layer]) -> None:
+        """Put layers at the front of the worklist, which keeps the walk close to topological order."""
+        waiting = [layer for layer in dict.fromkeys(changed) if layer not in self._queued and layer in self._network]
         self._queued.update(waiting)
         self._queue.extendleft(reversed(waiting))
 
 
-def _pass_name_on(name: str, heir: Layer, created: set[Layer]) -> None:
-    """Keep the promise of `graph.names`, and with it as many of the source's names as possible."""
-    while len(heir.outputs) == 1 and not isinstance(heir.kind, layers.Input):
-        if not names.is_step(heir.name) or (heir not in created and names.is_step(name)):
+def _source_of(layer: Layer) -> SourceOperator:
+    return layer.source or SourceOperator(layer.kind.name, layer.name)
+
+
+def _transfer_name(name: str, successor: Layer, created: set[Layer]) -> None:
+    """Give a replaced layer's name to the layer that now computes its tensor, unless that has a source's name.
+
+    If that is a Transpose, the layer before it is named too, in the form that `graph.names` describes.
+    """
+    while len(successor.outputs) == 1 and not isinstance(successor.kind, layers.Input):
+        if not names.is_step(successor.name):
             return
-        heir.name = name
-        if not isinstance(heir.kind, layers.Transpose):
+        if successor not in created and names.is_step(name):
             return
-        name, heir = names.name_before_transpose(name, heir.kind.axes), heir.producers[0]
+        successor.name = name
+        if not isinstance(successor.kind, layers.Transpose):
+            return
+        name = names.name_before_transpose(name, successor.kind.axes)
+        successor = successor.producers[0]

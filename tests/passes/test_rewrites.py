@@ -1,6 +1,8 @@
 """Each rewrite: the numbers that it keeps, the structure that it leaves, and a case where it must not fire."""
 
+import importlib
 import itertools
+import pkgutil
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +12,7 @@ import armconv
 from armconv import DataType, Quantization, TensorInfo, layers, passes
 from armconv.layers import DataLayout, PoolingAlgorithm
 from armconv.lowering import arithmetic, convolution, matrices, pooling, shaping
-from armconv.rewrite import RewriteRule
+from armconv.rewrite import RewriteRule, cleanup
 from tests.support.comparing import assert_all_close
 from tests.support.networks import build, feeds_for, int8, kinds_in, noise, to_int8, weights
 
@@ -216,10 +218,11 @@ CASES = {
 
 
 def test_every_rewrite_has_a_case():
-    modules = [module for module in vars(passes).values() if getattr(module, "__package__", "") == passes.__name__]
-    rules = {value.name for module in modules for value in vars(module).values() if isinstance(value, RewriteRule)}
-    assert len(rules) > 25
-    assert rules <= CASES.keys()
+    modules = [importlib.import_module(f"armconv.passes.{each.name}") for each in pkgutil.iter_modules(passes.__path__)]
+    values = [value for module in (*modules, cleanup) for value in vars(module).values()]
+    rules = {value.name for value in values if isinstance(value, RewriteRule)}
+    whole_network_rewrites = {"push_transposes", "share_equal_constants", "share_equal_siblings"}
+    assert rules | whole_network_rewrites == CASES.keys()
 
 
 @pytest.mark.parametrize("name", CASES)

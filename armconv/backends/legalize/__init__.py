@@ -9,18 +9,27 @@ from armconv.backends import composites
 from armconv.backends.legalize import bindings, booleans, final_check, old_layout, ranks, substitutes, types
 from armconv.backends.legalize.workarounds import workaround_rules
 from armconv.graph import Network
-from armconv.rewrite import RewriteRule, rewrite
+from armconv.rewrite import RewriteRule, cleanup, rewrite
 from armconv.targets import Target
 
 
-def narrow(network: Network, target: Target, cleanup: Sequence[RewriteRule]) -> Counter[str]:
+def narrow(network: Network, target: Target, extra_rules: Sequence[RewriteRule] = ()) -> Counter[str]:
     """Replace the layers that the target lacks or gets wrong. The result is still open to other rewrites.
 
-    `cleanup` clears away what the rewrites leave, and must at least merge reshapes.
+    `extra_rules` may simplify what the rewrites leave. The result is right without them.
     """
     bindings.make_bindable(network)
     workarounds = workaround_rules(target, late=False)
-    rules = (*composites.RULES, *cleanup, *substitutes.RULES, *ranks.RULES, *workarounds, *booleans.RULES, *types.RULES)
+    rules = (
+        *composites.RULES,
+        *extra_rules,
+        *cleanup.RULES,
+        *substitutes.RULES,
+        *ranks.RULES,
+        *workarounds,
+        *booleans.RULES,
+        *types.RULES,
+    )
     return rewrite(network, rules, target)
 
 

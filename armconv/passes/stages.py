@@ -1,0 +1,127 @@
+"""The optimizer's stages, their order, and the rules of each.
+
+Within a stage, rules run until none applies, and of two rules for one kind the earlier is tried first.
+A new rule goes into the first stage at which its pattern is complete and it hides no later stage's pattern.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+
+from armconv.graph import Network
+from armconv.passes import activations, folding, identities, layout, movement, quantization, spatial, weights
+from armconv.passes.common_subexpressions import eliminate_common_subexpressions
+from armconv.passes.float_notes import note_float_layers
+from armconv.rewrite import cleanup, rewrite
+
+# Rewrites a network in place, and returns how often each rule fired.
+Stage = Callable[[Network], Counter[str]]
+
+# Rules that never hide a pattern. Every stage that rewrites runs them too.
+_SIMPLIFICATIONS = (
+    folding.fold_constants,
+    identities.drop_identity,
+    identities.drop_neutral_operand,
+    cleanup.cancel_inverse_casts,
+    cleanup.merge_reshapes,
+    cleanup.merge_transposes,
+    movement.merge_slices,
+    movement.slice_one_part_of_concat,
+    movement.merge_concats,
+    weights.fold_affine_into_weights,
+    weights.batch_norm_as_affine,
+    spatial.fold_pad_into_convolution,
+    spatial.fold_pad_into_pooling,
+    spatial.recognise_dilated_convolution,
+    spatial.recognise_depth_to_space,
+)
+_QUANTIZATION_FUSIONS = (
+    quantization.sink_dequantize,
+    quantization.cancel_dequantize,
+    quantization.raise_quantize,
+    quantization.fuse_quantized_layer,
+)
+# Rules for float layers only, which must wait until the quantized layers are fused.
+_ACTIVATION_FUSIONS = (
+    activations.scalar_operand_as_activation,
+    activations.merge_linears,
+    activations.merge_clamps,
+    activations.recognise_hard_swish,
+    activations.recognise_leaky_relu,
+    activations.recognise_prelu,
+    activations.activate_before_reshaping,
+)
+# Rules that consume a Transpose, which must wait until the layout is chosen.
+_TRANSPOSE_FUSIONS = (
+    weights.fold_transpose_into_weights,
+    cleanup.transpose_as_reshape,
+    movement.fold_transpose_into_matmul,
+)
+# Rules that legalization may run beside its own, as they make no layer that it would replace again.
+LEGALIZATION_CLEANUP = (
+    identities.drop_identity,
+    movement.merge_slices,
+    movement.slice_one_part_of_concat,
+    movement.merge_concats,
+)
+
+
+def simplify(network: Network) -> Counter[str]:
+    """Fold constants, drop identities, and fold constant arithmetic into weights while both are still float."""
+    return rewrite(network, _SIMPLIFICATIONS)
+
+
+def fuse_quantization(network: Network) -> Counter[str]:
+    """Fuse each Dequantize, float layer and Quantize into a quantized layer, and note what stays float."""
+    fired = rewrite(network, (*_SIMPLIFICATIONS, activations.merge_clamps, *_QUANTIZATION_FUSIONS))
+    note_float_layers(network)
+    return fired
+
+
+def fuse_patterns(network: Network) -> Counter[str]:
+    """Recognise activations and channel shuffles, and put each NCHW layer in NHWC between two Transposes."""
+    rules = (*_SIMPLIFICATIONS, *_ACTIVATION_FUSIONS, movement.recognise_channel_shuffle, layout.use_channels_last)
+    return rewrite(network, rules)
+
+
+def fuse_transposes(network: Network) -> Counter[str]:
+    """Fold the Transposes that remain into their readers, and fuse the activations that they hid."""
+    return rewrite(network, (*_SIMPLIFICATIONS, *_ACTIVATION_FUSIONS, *_TRANSPOSE_FUSIONS))
+
+
+_FINAL_STAGES: tuple[Stage, ...] = (fuse_transposes, eliminate_common_subexpressions)
+_ALL_STAGES: tuple[Stage, ...] = (
+    simplify,
+    eliminate_common_subexpressions,
+    fuse_quantization,
+    fuse_patterns,
+    layout.cancel_transposes,
+    *_FINAL_STAGES,
+)
+
+
+def optimize(network: Network) -> Counter[str]:
+    """Run every stage on the network, in place. Returns how often each rule fired."""
+    network.remove_unread()
+    return _run_stages(network, _ALL_STAGES)
+
+
+def clean_up(network: Network) -> Counter[str]:
+    """Run the final stages again, on what composite layers were expanded to."""
+    return _run_stages(network, _FINAL_STAGES)
+
+
+def canonicalize(network: Network) -> Counter[str]:
+    """Apply only the rewrites that a conversion needs even with the optimizer off."""
+    network.remove_unread()
+    fired = rewrite(network, (folding.fold_constants, cleanup.merge_reshapes, *_QUANTIZATION_FUSIONS))
+    note_float_layers(network)
+    return fired
+
+
+def _run_stages(network: Network, stages: Iterable[Stage]) -> Counter[str]:
+    fired: Counter[str] = Counter()
+    for stage in stages:
+        fired += stage(network)
+    return fired
