@@ -1,4 +1,4 @@
-"""The .armnn wire format, in both directions. It writes a network as it is; legalization comes before."""
+"""Reads and writes the .armnn format. A network is written as it is, so legalize it first."""
 
 from armconv.serializer.reader import deserialize
 from armconv.serializer.writer import serialize

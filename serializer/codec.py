@@ -28,46 +28,70 @@ from armconv.serializer.schema import (
     Vector,
 )
 
+# The contents of a table, by field name.
 Values = dict[str, Any]
-_BUILDER_NAMES = dict(zip(Scalar, ("Bool", "Uint8", "Int8", "Uint32", "Int32", "Float32"), strict=True))
-TOO_LARGE = "the result would be larger than 2 GiB, which is the limit of the .armnn format"
+
+# Offsets, and the lengths of vectors, are 32-bit.
+_OFFSET_BYTES = 4
+# A vtable is 16-bit numbers: its own size, the table's size, and then the offset of each field.
+_VTABLE_HEADER_BYTES = 4
+_VTABLE_ENTRY_BYTES = 2
+# Tables can share their parts, so a small file could take any time to read. A decoder stops after this much work.
+_BYTES_READ_PER_FILE_BYTE = 16
+_BYTES_READ_ALLOWANCE = 4096
+_BYTES_COUNTED_PER_TABLE = 16
 
 
 def _scalar_of(field: Field) -> Scalar | None:
-    return field.type if isinstance(field.type, Scalar) else I8 if isinstance(field.type, type) else None
+    """The scalar type that the field is stored as, or None if it is not a scalar or an enum."""
+    if isinstance(field.type, Scalar):
+        return field.type
+    return I8 if isinstance(field.type, type) else None
 
 
-def _typed(field: Field, value: Any) -> Any:
-    return field.type(value) if isinstance(field.type, type) else bool(value) if field.type is Scalar.BOOL else value
+def _python_value(field: Field, number: Any) -> Any:
+    """A stored number as the field's enum member, as a bool, or as it is."""
+    if isinstance(field.type, type):
+        return field.type(number)
+    return bool(number) if field.type is Scalar.BOOL else number
 
 
 @functools.cache
 def _absent_values(table: Table) -> list[Any]:
-    return [_typed(field, field.default) if _scalar_of(field) else None for field in table.fields]
+    return [_python_value(field, field.default) if _scalar_of(field) else None for field in table.fields]
 
 
 class Encoder:
+    """Builds one FlatBuffer, children before their parents. Its methods return offsets into the buffer."""
+
     def __init__(self, capacity: int) -> None:
-        # Growing the builder would copy everything written so far.
         self._builder = flatbuffers.Builder(0)
-        # NumPy's memory comes in huge pages and is not touched first, which a bytearray's is.
+        # Allocate it all now, since growing copies the buffer. Unlike a bytearray, NumPy does not touch each page.
         self._builder.Bytes = np.zeros(min(capacity, MAX_BYTES), np.uint8).data
         self._builder.head = len(self._builder.Bytes)
-        self._prepend = {kind: getattr(self._builder, f"Prepend{name}Slot") for kind, name in _BUILDER_NAMES.items()}
-        self._tables = 0
+        self._prepend = {
+            Scalar.BOOL: self._builder.PrependBoolSlot,
+            Scalar.U8: self._builder.PrependUint8Slot,
+            Scalar.I8: self._builder.PrependInt8Slot,
+            Scalar.U32: self._builder.PrependUint32Slot,
+            Scalar.I32: self._builder.PrependInt32Slot,
+            Scalar.F32: self._builder.PrependFloat32Slot,
+        }
+        self._table_count = 0
 
     def array(self, value: Array) -> int:
-        """Copy an array, in any memory order, straight into the buffer."""
+        """Write an array, in any memory order, as a vector, without an intermediate copy."""
         builder = self._builder
-        builder.StartVector(value.itemsize, value.size, max(4, value.itemsize))
+        builder.StartVector(value.itemsize, value.size, max(_OFFSET_BYTES, value.itemsize))
         builder.head -= value.nbytes
-        np.ndarray(value.shape, value.dtype.newbyteorder("<"), builder.Bytes, builder.head)[...] = value
+        destination = np.ndarray(value.shape, value.dtype.newbyteorder("<"), builder.Bytes, builder.head)
+        destination[...] = value
         return int(builder.EndVector())
 
     def table(self, table: Table, values: Mapping[str, Any]) -> int:
-        """Fields that `values` lacks, or gives as None, are left out."""
-        self._tables += 1
-        if self._tables > MAX_TABLES:
+        """Write a table and its children. Fields that `values` lacks, or gives as None, are left out."""
+        self._table_count += 1
+        if self._table_count > MAX_TABLES:
             raise ConversionError(f"the result has too many layers: Arm NN loads at most {MAX_TABLES:,} tables")
         given = [(slot, field, values.get(field.name)) for slot, field in enumerate(table.fields)]
         ready = [(slot, field, self._child(field, value)) for slot, field, value in given if value is not None]
@@ -77,8 +101,9 @@ class Encoder:
             if scalar := _scalar_of(field):
                 self._prepend[scalar](slot, value, field.default)
             elif field.type is CONNECTION:
-                builder.PrependUint32(value[1])
-                builder.PrependUint32(value[0])
+                layer_index, output_index = value
+                builder.PrependUint32(output_index)
+                builder.PrependUint32(layer_index)
                 builder.Slot(slot)
             else:
                 builder.PrependUOffsetTRelativeSlot(slot, value, 0)
@@ -95,48 +120,56 @@ class Encoder:
                 return self._offsets([self.table(element, entry) for entry in value])
         if field.type is PAIRS:
             return self.array(np.array(value, U32.value))
-        return self._builder.CreateString(value.encode(errors="replace")) if field.type is STRING else value
+        if field.type is STRING:
+            return self._builder.CreateString(value.encode(errors="replace"))
+        return value
 
     def _offsets(self, offsets: Sequence[int]) -> int:
-        self._builder.StartVector(4, len(offsets), 4)
+        self._builder.StartVector(_OFFSET_BYTES, len(offsets), _OFFSET_BYTES)
         for offset in reversed(offsets):
             self._builder.PrependUOffsetTRelative(offset)
         return int(self._builder.EndVector())
 
     def finish(self, root: int) -> memoryview:
+        """The finished file, with the table at `root` as its root."""
         self._builder.Finish(root, IDENTIFIER)
         return memoryview(self._builder.Bytes)[self._builder.head :].toreadonly()
 
 
 class Decoder:
-    """An offset outside the data raises struct.error or ValueError."""
+    """Reads one FlatBuffer. An offset outside the data raises struct.error or ValueError."""
 
     def __init__(self, data: memoryview) -> None:
         self._data = data
-        # Tables can point at one another's parts, so a small file could take any time to read.
-        self._bytes_left = 16 * len(data) + 4096
+        self._bytes_left = _BYTES_READ_PER_FILE_BYTE * len(data) + _BYTES_READ_ALLOWANCE
 
     def _unpack(self, layout: str, position: int) -> Any:
         require(position >= 0, "an offset points before the start of the file")
         return struct.unpack_from("<" + layout, self._data, position)
 
-    def _spend(self, size: int) -> None:
+    def _count_read(self, size: int) -> None:
         self._bytes_left -= size
         require(self._bytes_left > 0, "its tables refer to the same data far too often")
 
     def follow(self, position: int) -> int:
+        """The position that the offset stored at `position` points to."""
         return int(position + self._unpack("I", position)[0])
 
     def array(self, position: int, dtype: np.dtype[Any]) -> Array:
-        """A view of the vector, not a copy."""
-        return np.frombuffer(self._data, dtype.newbyteorder("<"), self._unpack("I", position)[0], position + 4)
+        """The vector at `position`, as a view of the data."""
+        (length,) = self._unpack("I", position)
+        return np.frombuffer(self._data, dtype.newbyteorder("<"), length, position + _OFFSET_BYTES)
 
     def table(self, table: Table, position: int) -> Values:
-        """A scalar that is left out reads as its default, anything else as None."""
-        self._spend(16)
+        """Read a table and its children. A scalar that is left out reads as its default, anything else as None."""
+        self._count_read(_BYTES_COUNTED_PER_TABLE)
         vtable = position - self._unpack("i", position)[0]
-        present = min(max(self._unpack("H", vtable)[0] - 4, 0) // 2, len(table.fields))
-        offsets = self._unpack(f"{present}H", vtable + 4) + (0,) * (len(table.fields) - present)
+        (vtable_size,) = self._unpack("H", vtable)
+        entries = max(vtable_size - _VTABLE_HEADER_BYTES, 0) // _VTABLE_ENTRY_BYTES
+        # A file of another release may have more fields than the schema, or fewer.
+        present = min(entries, len(table.fields))
+        offsets = self._unpack(f"{present}H", vtable + _VTABLE_HEADER_BYTES)
+        offsets += (0,) * (len(table.fields) - present)
         return {
             field.name: self._field(field, position + offset) if offset else absent
             for field, offset, absent in zip(table.fields, offsets, _absent_values(table), strict=True)
@@ -144,7 +177,7 @@ class Decoder:
 
     def _field(self, field: Field, position: int) -> Any:
         if scalar := _scalar_of(field):
-            return _typed(field, self._unpack(scalar.value, position)[0])
+            return _python_value(field, self._unpack(scalar.value, position)[0])
         if field.type is CONNECTION:
             return self._unpack("II", position)
         target = self.follow(position)
@@ -154,8 +187,7 @@ class Decoder:
             case Vector(Scalar() as scalar):
                 return self._numbers(target, scalar)
             case Vector(Table() as element):
-                offsets = enumerate(self._numbers(target, U32), 1)
-                return [self.table(element, target + 4 * index + offset) for index, offset in offsets]
+                return self._tables(element, target)
         if field.type is PAIRS:
             numbers = self._numbers(target, U32)
             return tuple(zip(numbers[::2], numbers[1::2], strict=True))
@@ -163,7 +195,14 @@ class Decoder:
             return target
         return bytes(self._numbers(target, Scalar.U8)).decode(errors="replace")
 
+    def _tables(self, table: Table, position: int) -> list[Values]:
+        # Each offset counts from where it is stored.
+        first = position + _OFFSET_BYTES
+        offsets = self._numbers(position, U32)
+        return [self.table(table, first + index * _OFFSET_BYTES + offset) for index, offset in enumerate(offsets)]
+
     def _numbers(self, position: int, scalar: Scalar) -> Any:
-        layout = f"{self._unpack('I', position)[0]}{scalar.value}"
-        self._spend(struct.calcsize(layout))
-        return self._unpack(layout, position + 4)
+        (length,) = self._unpack("I", position)
+        layout = f"{length}{scalar.value}"
+        self._count_read(struct.calcsize(layout))
+        return self._unpack(layout, position + _OFFSET_BYTES)

@@ -1,4 +1,4 @@
-"""Between a kind's fields and its descriptor on the wire, with the few layers where the two differ."""
+"""Converts between a kind's fields and its descriptor table in a file, including the few that differ."""
 
 from __future__ import annotations
 
@@ -7,15 +7,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from armconv import layers
-from armconv.errors import require
+from armconv.errors import ConversionError, require
 from armconv.graph import Kind, Layer, Shape, TensorInfo
 from armconv.layers.recurrent import FloatLstm
 from armconv.layers.rules import replace_at
 from armconv.serializer.codec import Values
 from armconv.serializer.layer_table import Row
 
+_INT32_MAX = 2**31 - 1
+
 
 def describe(layer: Layer, row: Row) -> Values:
+    """The values of the layer's descriptor table."""
     values = _derived_fields(layer)
     for field in row.descriptor:
         if not field.name.startswith("_"):
@@ -28,6 +31,7 @@ def describe(layer: Layer, row: Row) -> Values:
 
 
 def make_kind(row: Row, values: Values, outputs: Sequence[TensorInfo]) -> Kind:
+    """The kind for a descriptor table that was read, and for the tensor infos of its outputs."""
     require(None not in values.values(), "its descriptor lacks a vector")
     regular = {name: value for name, value in values.items() if not name.startswith("_")}
     return row.kind(**_nest(regular), **_restored_fields(row.kind, values, outputs))
@@ -60,18 +64,20 @@ def _concat_origins(axis: int, parts: Sequence[TensorInfo]) -> list[Shape]:
 
 
 def _derived_fields(layer: Layer) -> Values:
-    """What the wire states, and a kind leaves to its inputs."""
-    match kind := layer.kind:
+    """The descriptor's underscore fields, which the kind lacks or spells otherwise."""
+    kind = layer.kind
+    match kind:
         case layers.Concat():
             return _origins(kind.axis, _concat_origins(kind.axis, layer.input_infos))
         case layers.Splitter():
+            # A Splitter's origins are in the table that Concat uses, whose axis it does not read.
             return {"_views": _origins(1, kind.origins), "_sizes": _views(kind.sizes)}
         case layers.Stack():
             return {"_axis": kind.axis, "_input_shape": layer.input_infos[0].shape}
         case layers.Reshape():
             return {"_shape": kind.shape}
         case layers.FullyConnected():
-            return {"_constant": all(isinstance(producer.kind, layers.Constant) for producer in layer.producers[1:])}
+            return {"_constant": all(producer.is_constant for producer in layer.producers[1:])}
         case layers.StandIn():
             return {"_output_count": kind.output_count}
         case FloatLstm():
@@ -80,21 +86,22 @@ def _derived_fields(layer: Layer) -> Values:
 
 
 def _restored_fields(kind: type[Kind], values: Values, outputs: Sequence[TensorInfo]) -> Values:
-    """What a kind states, and the wire spells otherwise or leaves to the outputs."""
+    """The kind's fields that come from the descriptor's underscore fields, or from the outputs."""
     if issubclass(kind, layers.Concat):
         # CpuRef goes by the origins, which a file may contradict with its axis.
         origins = _vectors(values["_origins"])
-        return {
-            "axis": next((axis for axis, at in enumerate(origins[-1]) if at), values["_axis"]),
-            "count": len(origins),
-        }
+        shifted_axes = [axis for axis, start in enumerate(origins[-1]) if start]
+        return {"axis": shifted_axes[0] if shifted_axes else values["_axis"], "count": len(origins)}
     if kind is layers.Splitter:
         return {"origins": _vectors(values["_views"]["_origins"]), "sizes": _vectors(values["_sizes"])}
-    # Arm NN's own parsers put negative numbers into these two unsigned fields.
     if kind is layers.Stack:
-        return {"axis": (values["_axis"] + outputs[0].rank * (values["_axis"] >= 2**31)) % 2**32}
+        # Arm NN's parsers store negative axes in this unsigned field.
+        axis = _as_int32(values["_axis"])
+        return {"axis": axis + outputs[0].rank if axis < 0 else axis}
     if kind is layers.Reshape:
-        return {"shape": values["_shape"] if 0 < max(values["_shape"], default=0) < 2**31 else outputs[0].shape}
+        # They also store -1 as a size, or leave the shape empty.
+        is_explicit = 0 < max(values["_shape"], default=0) <= _INT32_MAX
+        return {"shape": values["_shape"] if is_explicit else outputs[0].shape}
     if kind is layers.StandIn:
         return {"results": tuple(outputs)}
     if kind is layers.Fill or (kind is layers.ScatterNd and not values["input_enabled"]):
@@ -104,12 +111,20 @@ def _restored_fields(kind: type[Kind], values: Values, outputs: Sequence[TensorI
     return {}
 
 
+def _as_int32(unsigned: int) -> int:
+    return unsigned - 2**32 if unsigned > _INT32_MAX else unsigned
+
+
 def unused_parameters(kind: Kind) -> Sequence[str]:
-    """What the loader demands although nothing reads it."""
-    return ["cell_to_input"] if isinstance(kind, layers.Lstm) and not (kind.cifg or kind.peephole) else []
+    """The constants that Arm NN's loader demands of this kind, although nothing reads them."""
+    if isinstance(kind, layers.Lstm) and not kind.cifg and not kind.peephole:
+        return ["cell_to_input"]
+    return []
 
 
 def check_concat_origins(layer: Layer, values: Values) -> None:
+    """Refuse a Concat whose descriptor places the inputs otherwise than end to end along its axis."""
     assert isinstance(layer.kind, layers.Concat)
-    in_order = list(_vectors(values["_origins"])) == _concat_origins(layer.kind.axis, layer.input_infos)
-    require(in_order, f"{layer}: its views do not follow one another along one axis")
+    origins = list(_vectors(values["_origins"]))
+    if origins != _concat_origins(layer.kind.axis, layer.input_infos):
+        raise ConversionError(f"{layer}: its views start at {origins}, which is not end to end along one axis")

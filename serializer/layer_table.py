@@ -1,4 +1,4 @@
-"""The wire form of every layer kind. The writer and the reader are both driven by this table."""
+"""How each layer kind is stored in a file. This one table drives both the writer and the reader."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from armconv import layers
-from armconv.graph import Kind
+from armconv.errors import ConversionError
+from armconv.graph import Kind, Layer
 from armconv.layers import DataLayout
 from armconv.layers.recurrent import GATES
 from armconv.serializer.schema import (
@@ -19,6 +20,7 @@ from armconv.serializer.schema import (
     PAIRS,
     U32,
     Field,
+    FieldType,
     Table,
     Vector,
 )
@@ -26,38 +28,44 @@ from armconv.serializer.schema import (
 
 @dataclass(frozen=True)
 class Row:
-    """`tag` selects the layer's table, `type_id` is the ignored layerType, and `embedded` names constant inputs
-    that the table holds after its descriptor, directly or, if `grouped`, in a table of their own.
-
-    Descriptor fields that start with an underscore are filled in and read by `descriptors`.
-    """
+    """How one kind is stored."""
 
     kind: type[Kind]
+    # The union tag that selects the layer's table.
     tag: int
+    # The value of layerType, which loaders ignore.
     type_id: int
+    # `descriptors` fills in and reads the fields whose names start with an underscore.
     descriptor: tuple[Field, ...] = ()
+    # The constant inputs that the layer's table holds after its descriptor.
     embedded: tuple[str, ...] = ()
+    # Whether those are in a table of their own.
     grouped: bool = False
 
     @property
     def is_bindable(self) -> bool:
+        """Whether the layer has a binding id."""
         return self.kind in (layers.Input, layers.Output)
 
     @cached_property
     def table(self) -> Table:
+        """The schema of the layer's table."""
+        fields = [Field("base", BINDABLE_BASE if self.is_bindable else LAYER_BASE)]
+        if self.descriptor:
+            fields.append(Field("descriptor", Table(*self.descriptor)))
         tensors = [Field(name, CONST_TENSOR) for name in self.embedded]
-        return Table(
-            Field("base", BINDABLE_BASE if self.is_bindable else LAYER_BASE),
-            *([Field("descriptor", Table(*self.descriptor))] if self.descriptor else []),
-            *([Field("parameters", Table(*tensors))] if self.grouped else tensors),
-        )
+        if self.grouped:
+            return Table(*fields, Field("parameters", Table(*tensors)))
+        return Table(*fields, *tensors)
 
 
-def _fields(names: str, scalar: object, default: float = 0) -> tuple[Field, ...]:
-    return tuple(Field(name, scalar, default) for name in names.split())  # type: ignore[arg-type]
+def _fields(names: str, field_type: FieldType, default: float = 0) -> tuple[Field, ...]:
+    """A field of this type for each of the names, which have spaces between them."""
+    return tuple(Field(name, field_type, default) for name in names.split())
 
 
 def _lstm_parameters(order: str) -> tuple[str, ...]:
+    """The names of an LSTM's constants in file order. `order` lists the four whose order depends on the kind."""
     required = [f"{source}_to_{gate}" for source in ("input", "recurrent") for gate in ("forget", "cell", "output")]
     norms = [f"{gate}_layer_norm" for gate in GATES]
     biases = ["forget_bias", "cell_bias", "output_bias"]
@@ -65,14 +73,18 @@ def _lstm_parameters(order: str) -> tuple[str, ...]:
     return (*required, *biases, *optional, *norms)
 
 
-_U32S, _I32S = Vector(U32), Vector(I32)
-_NHWC, _NCHW = Field("layout", DataLayout), Field("layout", DataLayout, DataLayout.NCHW)
+_U32S = Vector(U32)
+_I32S = Vector(I32)
+# The layout field, by its default in the schema.
+_NHWC = Field("layout", DataLayout)
+_NCHW = Field("layout", DataLayout, DataLayout.NCHW)
 _BIAS = Field("bias_enabled", BOOL)
 _WEIGHTS = ("weights", "bias")
-# The wire lists width first, then height, then depth.
+# A file lists width first, then height, then depth.
 _PADS_2D = _fields("pads.1.0 pads.1.1 pads.0.0 pads.0.1", U32)
 _PADS_3D = _fields("pads.2.0 pads.2.1 pads.1.0 pads.1.1 pads.0.0 pads.0.1", U32)
-_STRIDES_2D, _STRIDES_3D = _fields("strides.1 strides.0", U32), _fields("strides.2 strides.1 strides.0", U32)
+_STRIDES_2D = _fields("strides.1 strides.0", U32)
+_STRIDES_3D = _fields("strides.2 strides.1 strides.0", U32)
 _CONVOLUTION = (*_PADS_2D, *_STRIDES_2D, *_fields("dilations.1 dilations.0", U32, 1), _BIAS, _NCHW)
 _DILATIONS_3D = _fields("dilations.2 dilations.1 dilations.0", U32, 1)
 _CONVOLUTION_3D = (*_PADS_3D, *_STRIDES_3D, *_DILATIONS_3D, _BIAS, Field("layout", DataLayout, DataLayout.NDHWC))
@@ -125,6 +137,7 @@ _SCATTER = (
     Field("axis_enabled", BOOL),
 )
 
+# Kind, tag, type id, descriptor, embedded constants.
 ROWS = (
     Row(layers.Activation, 1, 9, (Field("function", layers.ActivationFunction), *_fields("a b", F32))),
     Row(layers.Addition, 2, 0),
@@ -209,3 +222,11 @@ ROW_OF_KIND = {row.kind: row for row in ROWS}
 ROW_OF_TAG = {row.tag: row for row in ROWS}
 # Later releases take these kinds' weights as inputs. Every other kind always embeds its own.
 WEIGHTS_MAY_BE_INPUTS = (layers.Convolution2d, layers.DepthwiseConvolution2d, layers.FullyConnected)
+
+
+def row_of(layer: Layer) -> Row:
+    """The row of the layer's kind. Raises ConversionError if a file cannot hold it."""
+    try:
+        return ROW_OF_KIND[type(layer.kind)]
+    except KeyError:
+        raise ConversionError(f"{layer} cannot be written: the .armnn format has no such kind of layer") from None

@@ -1,4 +1,7 @@
-"""Ways of writing a file that Arm NN misreads or refuses, although they leave no trace in the network read from it."""
+"""Quirks: ways of writing a file that Arm NN misreads or refuses.
+
+They leave no trace in the network that is read from the file, so a `Constraint` cannot see them.
+"""
 
 from __future__ import annotations
 
@@ -17,6 +20,8 @@ from armconv.targets import (
 
 @dataclass(frozen=True)
 class Quirk:
+    """One such way of writing, with the backends and releases that it breaks. `sentence` is for the user."""
+
     name: str
     sentence: str
     backends: tuple[str, ...] = BACKENDS
@@ -24,10 +29,11 @@ class Quirk:
     fixed_in: str | None = None
 
     def concerns(self, platform: Platform) -> bool:
-        """Whether any of the platform's releases stumbles over it."""
+        """Whether any of the platform's releases misreads or refuses it."""
         return platform.backend in self.backends and platform.overlaps(self.since, self.fixed_in)
 
 
+# The quirks found in a file, each with its layer.
 Quirks = list[tuple[Layer, Quirk]]
 
 CONSTANT_IN_OLD_LAYOUT = Quirk(

@@ -1,8 +1,8 @@
-"""Bytes to network, whichever release or converter wrote them."""
+"""Reads the network in a .armnn file, whichever release or converter wrote it."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,18 +10,19 @@ import numpy as np
 from armconv import layers
 from armconv.errors import MALFORMED, ConversionError, require
 from armconv.graph import DataType, Kind, Layer, Network, TensorInfo
-from armconv.layers.recurrent import LstmFamily
-from armconv.serializer import descriptors, quirks, schema, tensors
+from armconv.serializer import descriptors, schema, tensors
 from armconv.serializer.codec import Decoder, Values
-from armconv.serializer.layer_table import ROW_OF_TAG, WEIGHTS_MAY_BE_INPUTS, Row
-from armconv.serializer.quirks import Quirk, Quirks
+from armconv.serializer.quirk_detection import find_quirks
+from armconv.serializer.quirks import Quirks
 from armconv.serializer.reconciling import reconcile
+from armconv.serializer.records import LayerRecord, read_record
 
 
 class StoredNetwork(NamedTuple):
-    """`listed` are the layers of the file's own list. The network adds embedded weights and overridden slots."""
+    """What a file holds."""
 
     network: Network
+    # The layers in the file's own list. The network also has one for each embedded constant and overridden slot.
     listed: list[Layer]
     quirks: Quirks
 
@@ -32,36 +33,11 @@ def deserialize(data: bytes | memoryview) -> Network:
 
 
 def read_stored(data: bytes | memoryview) -> StoredNetwork:
+    """The network in a file, as `deserialize` gives it, with the file's list of layers and its quirks."""
     try:
         return _Reader(Decoder(memoryview(data))).read()
     except MALFORMED as error:
-        raise ConversionError(f"this is no .armnn file, or a damaged one ({error})") from error
-
-
-class _Record(NamedTuple):
-    """One listed layer: its row, its own table, and its LayerBase."""
-
-    row: Row
-    values: Values
-    base: Values
-
-    @property
-    def inputs(self) -> Sequence[Values]:
-        return self.base["inputs"] or ()
-
-    @property
-    def poses_as_producer(self) -> bool:
-        """Whether it is an Output that bears its producer's index and output slots, for old loaders."""
-        return self.row.kind is layers.Output and bool(self.base["outputs"])
-
-    @property
-    def outputs(self) -> list[Values]:
-        return [] if self.poses_as_producer else [slot["info"] for slot in self.base["outputs"] or ()]
-
-    @property
-    def embedded(self) -> Values:
-        holder = self.values["parameters"] if self.row.grouped else self.values
-        return {role: holder[role] for role in self.row.embedded if holder[role]}
+        raise ConversionError(f"this is not a .armnn file, or it is damaged ({error})") from error
 
 
 class _Reader:
@@ -74,8 +50,11 @@ class _Reader:
         self._bound_names: set[tuple[type[Kind], str]] = set()
 
     def read(self) -> StoredNetwork:
-        require(self._graph["layers"], "this is no .armnn file: it lists no layers")
-        records = {self._add_layer(record): record for record in map(self._record, self._graph["layers"])}
+        require(self._graph["layers"], "this is not a .armnn file: it lists no layers")
+        records: dict[Layer, LayerRecord] = {}
+        for entry in self._graph["layers"]:
+            record = read_record(self._decoder, entry)
+            records[self._add_layer(record)] = record
         for layer, record in records.items():
             self._connect(layer, record.inputs)
             self._attach_embedded(layer, record.embedded)
@@ -83,50 +62,45 @@ class _Reader:
         self._check_listed(self._network.outputs, self._graph["output_ids"])
         scalars = {layer for layer, record in records.items() if any(map(tensors.is_scalar, record.outputs))}
         found = reconcile(self._network, scalars)
-        for position, (layer, record) in enumerate(records.items()):
+        for layer, record in records.items():
             if isinstance(layer.kind, layers.Concat):
-                descriptors.check_concat_origins(layer, record.values["descriptor"])
-            found += [(layer, quirk) for quirk in self._quirks(position, layer, record)]
-        found += [(layer, quirks.OUTPUT_SLOT) for layer in self._mistyped_outputs(records)]
+                descriptors.check_concat_origins(layer, record.descriptor)
+        found += find_quirks(records, self._features)
         return StoredNetwork(self._network, list(records), found)
 
-    def _record(self, entry: Values) -> _Record:
-        require(entry["tag"] in ROW_OF_TAG, f"it has a layer of an unknown kind, number {entry['tag']}")
-        row = ROW_OF_TAG[entry["tag"]]
-        values = self._decoder.table(row.table, entry["layer"])
-        return _Record(row, values, values["base"]["base"] if row.is_bindable else values["base"])
-
-    def _add_layer(self, record: _Record) -> Layer:
+    def _add_layer(self, record: LayerRecord) -> Layer:
         outputs = list(map(tensors.read_info, record.outputs))
         kind = self._kind(record, outputs)
-        # A count is checked before anything is made that many times.
-        stated = getattr(kind, "count", getattr(kind, "input_count", 0))
-        fits = len(outputs) == kind.output_count and stated <= len(record.inputs) <= len(kind.input_names)
-        require(fits, f"the {kind.name} layer {record.base['name']!r} has the wrong number of slots")
-        layer = self._network.add(kind, name=self._name(kind, record.base["name"] or ""))
+        _check_slot_counts(kind, record)
+        layer = self._network.add(kind, name=self._name(kind, record.name))
         for slot, info in zip(layer.outputs, outputs, strict=True):
             slot.info = info
-        index = record.base["index"]
-        if not record.poses_as_producer:
-            require(self._by_index.setdefault(index, layer) is layer, f"two layers have the index {index}")
+        if not record.aliases_producer:
+            if record.layer_index in self._by_index:
+                raise ConversionError(f"two layers have the index {record.layer_index}")
+            self._by_index[record.layer_index] = layer
         return layer
 
-    def _kind(self, record: _Record, outputs: Sequence[TensorInfo]) -> Kind:
-        row, values, base = record
+    def _kind(self, record: LayerRecord, outputs: Sequence[TensorInfo]) -> Kind:
+        row = record.row
         if row.kind is layers.Constant:
-            constant = tensors.read_constant(self._decoder, values["value"])
-            # The output slot's quantization is the one that counts.
-            same = (constant.info.size, constant.info.dtype) == (outputs[0].size, outputs[0].dtype)
-            require(same or outputs[0].dtype is DataType.Signed64, f"a constant of {constant.info} gives {outputs[0]}")
-            return layers.Constant(constant.value.reshape(outputs[0].shape), outputs[0]) if same else constant
+            return self._constant(record, outputs[0])
         if row.kind is layers.Input or row.kind is layers.Output:
-            return row.kind(values["base"]["binding_id"])
-        descriptor = values.get("descriptor", {})
-        require(descriptor is not None, f"the {row.kind.__name__} layer {base['name']!r} has no descriptor")
-        return descriptors.make_kind(row, descriptor, outputs)
+            return row.kind(record.values["base"]["binding_id"])
+        return descriptors.make_kind(row, record.descriptor, outputs)
+
+    def _constant(self, record: LayerRecord, output: TensorInfo) -> layers.Constant:
+        constant = tensors.read_constant(self._decoder, record.values["value"])
+        if constant.info.size == output.size and constant.info.dtype is output.dtype:
+            # The output slot's shape and quantization are the ones that count.
+            return layers.Constant(constant.value.reshape(output.shape), output)
+        if output.dtype is DataType.Signed64:
+            # A 64-bit bias, which was read as Signed32.
+            return constant
+        raise ConversionError(f"a Constant layer holds {constant.info}, but its output is {output}")
 
     def _name(self, kind: Kind, written: str) -> str:
-        """Arm NN lets bindings share a name, or have none, but here they are fed and fetched by it."""
+        """The layer's name. Arm NN lets bindings share a name, or have none, but here they need a unique one."""
         if not isinstance(kind, layers.Input | layers.Output):
             return written
         name = written
@@ -139,74 +113,61 @@ class _Reader:
     def _connect(self, layer: Layer, slots: Sequence[Values]) -> None:
         for values in slots:
             producer, index = values["connection"]
-            require(producer in self._by_index, f"{layer} reads layer {producer}, which the file lacks")
+            if producer not in self._by_index:
+                raise ConversionError(f"{layer} reads layer {producer}, which the file lacks")
             source = self._by_index[producer].outputs[index]
-            if values["overridden"] and (info := tensors.read_info(values["info"])) != source.info:
+            info = tensors.read_info(values["info"]) if values["overridden"] else None
+            if info is not None and info != source.info:
                 source = self._network.add(layers.Reinterpret(info), source).output
             source.connect(layer.inputs[values["index"]])
 
     def _attach_embedded(self, layer: Layer, embedded: Values) -> None:
-        """Weights are inputs where the file has slots for them; its feature version is not reliable."""
+        """Connect each input that has no slot in the file to the constant embedded for it."""
+        # The slots decide, since the feature version that should say where weights are is not reliable.
         for slot, role in zip(layer.inputs, layer.kind.input_names, strict=True):
-            if slot.connection is None and (constant := self._embedded_constant(layer, role, embedded)):
+            if slot.connection is not None:
+                continue
+            constant = self._embedded_constant(layer, role, embedded)
+            if constant is not None:
                 self._network.add(constant, name=f"{layer.name}.{role}").output.connect(slot)
 
     def _embedded_constant(self, layer: Layer, role: str, embedded: Values) -> layers.Constant | None:
         if role == "projection_bias" and role not in embedded:
+            # The file may leave out this bias, but the kind always has it.
             rows = tensors.read_constant(self._decoder, embedded["projection"]).info.shape[:1]
             info = tensors.read_info(embedded["cell_bias"]["info"]).with_shape(rows)
             return layers.Constant(np.zeros(rows, info.dtype.numpy), info)
         if role not in embedded:
             return None
         constant = tensors.read_constant(self._decoder, embedded[role])
-        depthwise = role == "weights" and isinstance(layer.kind, layers.DepthwiseConvolution2d)
-        old = depthwise and not self._features.get("new_depthwise_layout")
-        return tensors.from_old_depthwise_layout(constant) if old else constant
+        is_depthwise = role == "weights" and isinstance(layer.kind, layers.DepthwiseConvolution2d)
+        if is_depthwise and not self._features.get("new_depthwise_layout"):
+            return tensors.from_old_depthwise_layout(constant)
+        return constant
 
     def _check_listed(self, bound: Sequence[Layer], listed: Sequence[int] | None) -> None:
+        """Refuse an Input or Output layer that the file's list of inputs or outputs lacks."""
         ids = set(listed or ())
         if not self._features.get("binding_ids"):
+            # Old files list layer indexes.
             ids = {self._by_index[index].binding_id for index in ids}
         for layer in bound:
             require(layer.binding_id in ids, f"{layer} is missing from the file's list of bindings")
 
-    def _mistyped_outputs(self, records: Mapping[Layer, _Record]) -> list[Layer]:
-        """The Outputs whose type is not in slot k of the first layer with their producer's index."""
-        first_with_index = {record.base["index"]: record for record in reversed(list(records.values()))}
-        mistyped = []
-        for position, layer in enumerate(self._network.outputs):
-            producer, slot = records[layer].inputs[0]["connection"]
-            slots = first_with_index[producer].base["outputs"]
-            if max(position, slot) >= len(slots) or slots[position]["info"] != slots[slot]["info"]:
-                mistyped.append(layer)
-        return mistyped
 
-    def _quirks(self, position: int, layer: Layer, record: _Record) -> list[Quirk]:
-        kind, descriptor, embedded = layer.kind, record.values.get("descriptor", {}), record.embedded
-        is_new_layout = self._features.get("new_depthwise_layout")
-        has_weights, has_weight_slots = isinstance(kind, WEIGHTS_MAY_BE_INPUTS), len(record.inputs) > 1
-        declares_weight_slots = bool(self._features.get("weights_as_inputs"))
-        is_constant = isinstance(kind, layers.Constant)
-        present = {
-            quirks.INDEX_IS_NOT_POSITION: record.base["index"] != position and not record.poses_as_producer,
-            quirks.UNTAGGED_PAYLOAD: not all(tensor["payload_tag"] for tensor in embedded.values()),
-            quirks.CONSTANT_IN_OLD_LAYOUT: is_constant and not is_new_layout and not _survives_permuting(layer),
-            quirks.WIDE_BIAS: is_constant and layer.output.info.dtype is not tensors.read_info(record.outputs[0]).dtype,
-            quirks.NEW_DEPTHWISE_LAYOUT: isinstance(kind, layers.DepthwiseConvolution2d) and is_new_layout,
-            quirks.WEIGHTS_AS_INPUTS: has_weights and has_weight_slots,
-            quirks.WEIGHTS_MISDECLARED: has_weights and has_weight_slots != declares_weight_slots,
-            quirks.CONCAT_AXIS: isinstance(kind, layers.Concat) and descriptor["_axis"] != kind.axis,
-            quirks.NEGATIVE_STACK_AXIS: isinstance(kind, layers.Stack) and descriptor["_axis"] != kind.axis,
-            quirks.MISSING_LSTM_PARAMETER: isinstance(kind, LstmFamily) and not _demanded(kind) <= embedded.keys(),
-        }
-        return [quirk for quirk, is_present in present.items() if is_present]
+def _check_slot_counts(kind: Kind, record: LayerRecord) -> None:
+    inputs = len(record.inputs)
+    outputs = len(record.outputs)
+    # A damaged count may be huge, so it is checked before `input_names` builds a tuple of that length.
+    fits = _stated_input_count(kind) <= inputs <= len(kind.input_names) and outputs == kind.output_count
+    if not fits:
+        raise ConversionError(
+            f"the {kind.name} layer {record.name!r} has the wrong number of slots: {inputs} inputs, {outputs} outputs"
+        )
 
 
-def _survives_permuting(constant: Layer) -> bool:
-    """Whether its readers get the same values after the loader has permuted it as old depthwise weights."""
-    is_flat = constant.output.info.shape[:-1] == (1, 1, 1)
-    return is_flat and all(isinstance(reader.kind, layers.Reshape) for reader in constant.consumers)
-
-
-def _demanded(kind: LstmFamily) -> set[str]:
-    return {*kind.parameter_names, *descriptors.unused_parameters(kind)}
+def _stated_input_count(kind: Kind) -> int:
+    """The number of inputs in the descriptor, or 0 if it has none."""
+    if isinstance(kind, layers.Concat | layers.Stack):
+        return kind.count
+    return kind.input_count if isinstance(kind, layers.StandIn) else 0

@@ -1,4 +1,4 @@
-"""How FlatBuffer tables are described, and the tables that every layer shares. A field's slot is its position."""
+"""A small language for FlatBuffer schemas, and the tables of the .armnn format that all layers share."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ MAX_TABLES = 1_000_000
 
 
 class Scalar(Enum):
-    """The value is the struct module's format."""
+    """A FlatBuffer scalar type. The value is its format character in the struct module."""
 
     BOOL = "?"
     U8 = "B"
@@ -24,6 +24,8 @@ class Scalar(Enum):
 
 
 class Special(Enum):
+    """The field types that the codec handles one by one."""
+
     STRING = "string"
     PAIRS = "a vector of u32, taken two at a time"
     CONNECTION = "an inline struct of two u32"
@@ -32,24 +34,41 @@ class Special(Enum):
 
 @dataclass(frozen=True)
 class Vector:
+    """A FlatBuffer vector of one type."""
+
     element: Scalar | Table | Special
 
 
 class Field(NamedTuple):
-    """In a descriptor, `name` is a field of the kind, with any indexes after dots: pads.1.0."""
+    """A field of a table. An IntEnum type is stored as an I8, and a scalar that equals `default` is left out.
+
+    In a descriptor, `name` is a field of the kind, with any indexes after dots: pads.1.0 is kind.pads[1][0].
+    """
 
     name: str
-    type: Scalar | type[IntEnum] | Special | Vector | Table
+    type: FieldType
     default: Any = 0
 
 
 class Table:
+    """A FlatBuffer table. A field's position is its slot in the vtable."""
+
     def __init__(self, *fields: Field) -> None:
         self.fields = fields
 
 
-BOOL, U8, I8, U32, I32, F32 = Scalar
-STRING, PAIRS, CONNECTION, REFERENCE = Special
+FieldType = Scalar | type[IntEnum] | Special | Vector | Table
+
+BOOL = Scalar.BOOL
+U8 = Scalar.U8
+I8 = Scalar.I8
+U32 = Scalar.U32
+I32 = Scalar.I32
+F32 = Scalar.F32
+STRING = Special.STRING
+PAIRS = Special.PAIRS
+CONNECTION = Special.CONNECTION
+REFERENCE = Special.REFERENCE
 
 TENSOR_INFO = Table(
     Field("dimensions", Vector(U32)),
@@ -60,9 +79,11 @@ TENSOR_INFO = Table(
     Field("axis", U32),
     Field("dimensionality", U32, 1),
 )
+# The other values are 0 for an unknown shape, and 1 for a shape with dimensions.
 SCALAR_DIMENSIONALITY = 2
 PAYLOAD = Table(Field("data", REFERENCE))
-PAYLOAD_TAGS = {1: 1, 2: 2, 4: 3, 8: 4}  # by bytes per element
+# The union tag of a constant's data, by the bytes per element.
+PAYLOAD_TAGS = {1: 1, 2: 2, 4: 3, 8: 4}
 CONST_TENSOR = Table(Field("info", TENSOR_INFO), Field("payload_tag", U8), Field("payload", PAYLOAD))
 INPUT_SLOT = Table(
     Field("index", U32), Field("connection", CONNECTION), Field("overridden", BOOL), Field("info", TENSOR_INFO)

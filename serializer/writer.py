@@ -1,4 +1,4 @@
-"""Network to bytes."""
+"""Writes a network as the bytes of a .armnn file."""
 
 from __future__ import annotations
 
@@ -11,10 +11,19 @@ from armconv.errors import MALFORMED, ConversionError, require
 from armconv.graph import InputSlot, Layer, Network
 from armconv.graph.validation import outputs_follow_slots
 from armconv.serializer import descriptors, schema
-from armconv.serializer.codec import TOO_LARGE, Encoder, Values
-from armconv.serializer.layer_table import ROW_OF_KIND, WEIGHTS_MAY_BE_INPUTS
+from armconv.serializer.codec import Encoder, Values
+from armconv.serializer.layer_table import WEIGHTS_MAY_BE_INPUTS, row_of
 from armconv.serializer.tensors import describe_info, to_old_depthwise_layout, write_constant
 from armconv.targets import DEFAULT_RELEASE, NEW_DEPTHWISE_LAYOUT_SINCE, OUTPUTS_BY_SLOT_SINCE, WEIGHTS_AS_INPUTS_SINCE
+
+# Generous estimates of the bytes that each part takes, for the size of the buffer.
+_GRAPH_BYTES = 1024
+_LAYER_BYTES = 320
+_SLOT_BYTES = 128
+_CONSTANT_BYTES = 128
+_BYTES_PER_NAME_CHARACTER = 4
+# A constant's scales are stored in its own table, and again in its output slot.
+_BYTES_PER_SCALE = 8
 
 
 @dataclass(frozen=True)
@@ -23,41 +32,47 @@ class Conventions:
 
     new_depthwise_layout: bool
     weights_as_inputs: bool
-    # See `_Writer._pose_as_producers`.
-    outputs_pose_as_producers: bool
+    # See `_Writer._aliasing_outputs`.
+    outputs_alias_producers: bool
 
     @staticmethod
     def choose(network: Network, release: str) -> Conventions:
-        # Declaring the old layout makes later releases scramble Constant layers, so do it only where it is used.
+        """The conventions that this release, and all later ones, read correctly."""
+        # Declaring the old layout makes later releases permute Constant layers, so do it only where it is needed.
         has_depthwise = any(isinstance(layer.kind, layers.DepthwiseConvolution2d) for layer in network)
         outputs = network.outputs
         are_mistyped = release < OUTPUTS_BY_SLOT_SINCE and not outputs_follow_slots(outputs)
+        have_single_output = all(len(output.producers[0].outputs) == 1 for output in outputs)
         return Conventions(
             new_depthwise_layout=release >= NEW_DEPTHWISE_LAYOUT_SINCE or not has_depthwise,
             weights_as_inputs=release >= WEIGHTS_AS_INPUTS_SINCE,
-            outputs_pose_as_producers=are_mistyped and all(len(each.producers[0].outputs) == 1 for each in outputs),
+            outputs_alias_producers=are_mistyped and have_single_output,
         )
 
     def embeds(self, slot: InputSlot) -> bool:
         """Whether this input is stored inside its layer."""
         kind = slot.owner.kind
-        if isinstance(kind, layers.Reinterpret) or (self.weights_as_inputs and isinstance(kind, WEIGHTS_MAY_BE_INPUTS)):
+        if isinstance(kind, layers.Reinterpret):
             return False
-        embedded = ROW_OF_KIND[type(kind)].embedded
+        if self.weights_as_inputs and isinstance(kind, WEIGHTS_MAY_BE_INPUTS):
+            return False
+        embedded = row_of(slot.owner).embedded
         return bool(embedded) and kind.input_names[slot.index] in embedded
+
+    def lists(self, layer: Layer) -> bool:
+        """Whether the file lists the layer. A Reinterpret becomes a slot's override, and a constant may be embedded."""
+        if layer.is_constant:
+            return not all(map(self.embeds, layer.output.connections))
+        return not isinstance(layer.kind, layers.Reinterpret)
 
 
 def written_layers(network: Network, conventions: Conventions) -> list[Layer]:
-    """The layers that a file lists: all but overridden slots, and constants that are only embedded."""
+    """The layers that the file lists, in its order."""
     order = network.topological_order()
-    if conventions.outputs_pose_as_producers:
-        order.sort(key=lambda layer: not isinstance(layer.kind, layers.Output))
-    return [
-        layer
-        for layer in order
-        if not isinstance(layer.kind, layers.Reinterpret)
-        and not (isinstance(layer.kind, layers.Constant) and all(map(conventions.embeds, layer.output.connections)))
-    ]
+    if conventions.outputs_alias_producers:
+        others = [layer for layer in order if not isinstance(layer.kind, layers.Output)]
+        order = network.outputs + others
+    return list(filter(conventions.lists, order))
 
 
 def serialize(network: Network, release: str = DEFAULT_RELEASE) -> memoryview:
@@ -70,21 +85,31 @@ class _Writer:
         self._network = network
         self._conventions = conventions
         self._indexes = {layer: index for index, layer in enumerate(written_layers(network, conventions))}
-        constants = [layer.kind for layer in self._indexes if isinstance(layer.kind, layers.Constant)]
-        embedded = [slot.source for layer in self._indexes for slot in layer.inputs if conventions.embeds(slot)]
-        infos = [*(constant.info for constant in constants), *(source.info for source in embedded)]
-        weights = sum(info.nbytes + 8 * len(info.quantization.scales) + 128 for info in infos)
-        tables = sum(320 + 4 * len(layer.name) + 128 * len(layer.inputs + layer.outputs) for layer in self._indexes)
-        self._posing = self._pose_as_producers() if conventions.outputs_pose_as_producers else {}
-        tables += 128 * sum(self._posing.values())
-        require(weights + tables < schema.MAX_BYTES, TOO_LARGE)
-        self._encoder = Encoder(weights + tables + 1024)
+        self._aliases = self._aliasing_outputs() if conventions.outputs_alias_producers else {}
+        size = self._estimate_size()
+        require(
+            size < schema.MAX_BYTES, "the result would be larger than 2 GiB, which is the limit of the .armnn format"
+        )
+        self._encoder = Encoder(size + _GRAPH_BYTES)
 
-    def _pose_as_producers(self) -> dict[Layer, int]:
-        """The Output layers that pose as their producers, and how many output slots each shows.
+    def _estimate_size(self) -> int:
+        """An upper estimate of the bytes that the layers and their constants take."""
+        size = _SLOT_BYTES * sum(self._aliases.values())
+        for layer in self._indexes:
+            size += _LAYER_BYTES + _BYTES_PER_NAME_CHARACTER * len(layer.name)
+            size += _SLOT_BYTES * (len(layer.inputs) + len(layer.outputs))
+            stored = [slot.source.info for slot in layer.inputs if self._conventions.embeds(slot)]
+            if isinstance(layer.kind, layers.Constant):
+                stored.append(layer.kind.info)
+            for info in stored:
+                size += _CONSTANT_BYTES + info.nbytes + _BYTES_PER_SCALE * len(info.quantization.scales)
+        return size
+
+    def _aliasing_outputs(self) -> dict[Layer, int]:
+        """The Output layers that take their producer's index, and how many output slots each is written with.
 
         Old loaders read the type of the k-th output from slot k of the first layer that has its producer's index. So
-        the Outputs come first in the file, and each after the first bears that index and repeats its type in k + 1
+        the Outputs come first in the file, and each after the first has that index and repeats its type in k + 1
         slots. No loader looks at the index or the output slots of an Output for anything else.
         """
         outputs = self._network.outputs
@@ -93,7 +118,8 @@ class _Writer:
 
     def write(self) -> memoryview:
         # A builder fills its buffer from the end.
-        tables = [self._any_layer(layer) for layer in reversed(self._indexes)][::-1]
+        tables = [self._write_layer(layer) for layer in reversed(self._indexes)]
+        tables.reverse()
         graph = {
             "layers": tables,
             "input_ids": [layer.binding_id for layer in self._network.inputs],
@@ -106,27 +132,30 @@ class _Writer:
         }
         return self._encoder.finish(self._encoder.table(schema.GRAPH, graph))
 
-    def _any_layer(self, layer: Layer) -> Values:
-        row = ROW_OF_KIND[type(layer.kind)]
+    def _write_layer(self, layer: Layer) -> Values:
+        """Write the layer's own table, and return the values of its entry in the list of layers."""
+        row = row_of(layer)
         try:
             base: Values = self._base(layer, row.type_id)
             if row.is_bindable:
                 base = {"base": base, "binding_id": layer.binding_id}
             tensors = {role: write_constant(self._encoder, each) for role, each in self._embedded(layer).items()}
+            # The row's table picks the tensors up either one by one or as "parameters".
             values = {"base": base, "descriptor": descriptors.describe(layer, row), "parameters": tensors, **tensors}
             return {"tag": row.tag, "layer": self._encoder.table(row.table, values)}
         except (ConversionError, *MALFORMED) as error:
             raise ConversionError(f"{layer} cannot be written: {error}") from error
 
     def _base(self, layer: Layer, type_id: int) -> Values:
+        """The values of the layer's LayerBase table."""
         outputs: list[Values] = [{"index": slot.index, "info": describe_info(slot.info)} for slot in layer.outputs]
         if isinstance(layer.kind, layers.Rank):
             outputs[0]["info"]["dimensionality"] = schema.SCALAR_DIMENSIONALITY
         inputs = [self._input_slot(slot) for slot in layer.inputs if not self._conventions.embeds(slot)]
         index = self._indexes[layer]
-        if layer in self._posing:
-            index = inputs[0]["connection"][0]
-            outputs = [{"index": slot, "info": describe_info(layer.bound_info)} for slot in range(self._posing[layer])]
+        if layer in self._aliases:
+            index, _ = inputs[0]["connection"]
+            outputs = [{"index": slot, "info": describe_info(layer.bound_info)} for slot in range(self._aliases[layer])]
         return {"index": index, "name": layer.name, "type_id": type_id, "inputs": inputs, "outputs": outputs}
 
     def _input_slot(self, slot: InputSlot) -> Values:
@@ -138,14 +167,16 @@ class _Writer:
         return values | {"connection": (self._indexes[source.owner], source.index)}
 
     def _embedded(self, layer: Layer) -> dict[str, layers.Constant]:
+        """The constants that are stored inside the layer, by the name of their input."""
         kind = layer.kind
         if isinstance(kind, layers.Constant):
             return {"value": kind}
         constants = {}
         for slot in filter(self._conventions.embeds, layer.inputs):
-            role, constant = kind.input_names[slot.index], slot.source.owner.kind
+            role = kind.input_names[slot.index]
+            constant = slot.source.owner.kind
             if not isinstance(constant, layers.Constant):
-                raise ConversionError(f"its {role} must be constant")
+                raise ConversionError(f"its {role} must be constant, but comes from {slot.source.owner}")
             constants[role] = constant
         if isinstance(kind, layers.DepthwiseConvolution2d) and not self._conventions.new_depthwise_layout:
             channels = layer.input_infos[0].shape[kind.layout.channel_axis]

@@ -1,6 +1,7 @@
 """What CpuRef of 23.08 cannot run, against other engines."""
 
 import dataclasses
+import itertools
 
 import numpy as np
 import onnx
@@ -53,7 +54,8 @@ def test_floor_division():
 @pytest.mark.parametrize("dtype", [DataType.Float32, DataType.Signed32], ids=lambda dtype: dtype.name)
 def test_scatter_nd(dtype):
     cases = draws(layers.ScatterNd, dtype, 3)
-    assert len(cases) == 30
+    drawn = {(case.layer.kind.function, case.layer.kind.input_enabled) for case in cases}
+    assert drawn == set(itertools.product(ScatterNdFunction, (True, False)))
     for case in cases:
         kind, (data, indices, updates) = case.layer.kind, operands(case)
         data = data if kind.input_enabled else np.zeros(data, updates.dtype)

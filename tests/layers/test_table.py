@@ -5,14 +5,13 @@ import dataclasses
 
 import pytest
 
-from armconv import ConversionError, DataType, layers, runtime
+from armconv import ConversionError, DataType, graph, layers, runtime
 from armconv.backends.constraints.bugs import single_layer
 from armconv.serializer import deserialize, serialize
 from armconv.serializer.layer_table import ROW_OF_KIND
 from tests.layers.drawing import defined_outputs, rounding, run_for_real
 from tests.layers.table import ROWS
-from tests.serializer.comparing import assert_same_network
-from tests.support.comparing import assert_close
+from tests.support.comparing import assert_close, assert_same_network
 from tests.support.networks import violations_in
 
 PLACEHOLDERS = [layers.Merge, layers.Switch, layers.StandIn]
@@ -54,9 +53,16 @@ def cases_for_cpu_ref(row, dtype):
     return [case for found in kept.values() for case in found[:2]]
 
 
-def test_each_of_the_73_kinds_has_a_case():
-    assert len(ROW_OF_KIND) == 73
+def test_every_kind_that_a_file_can_hold_has_a_case():
+    # test_wire_table.py compares these kinds with the format's own list.
     assert [kind for kind in ROW_OF_KIND if not cases_of(kind)] == []
+
+
+@pytest.mark.parametrize("name", sorted(set(layers.__all__) - set(graph.__all__)))
+def test_every_export_has_a_docstring_of_its_own(name):
+    # A dataclass without a docstring gets its signature as one.
+    docstring = vars(getattr(layers, name)).get("__doc__")
+    assert docstring and not docstring.startswith(f"{name}(")
 
 
 @by_name(ROW_OF_KIND)

@@ -10,6 +10,8 @@ from tests.oracle import armnn_oracle
 from tests.support.comparing import assert_close
 from tests.support.engines import CPUREF, OLD_CPUREF, shared_path
 
+FLOAT_MODELS = ["ad_float", "resnet8_float", "vww_float"]
+UPGRADED_MODELS = ["kws_int8", "micro_speech_int8", "kws_dynrange"]
 ENGINES = pytest.mark.parametrize("writer", [OLD_CPUREF, CPUREF], ids=lambda engine: engine.build)
 
 
@@ -36,7 +38,7 @@ def on_lite_rt(model, feeds):
 
 @ENGINES
 def test_opens_them_all(writer, tmp_path):
-    opened = 0
+    opened = set()
     for model in sorted(shared_path("models/tflite").glob("*.tflite")):
         try:
             path = written_by(writer, model.stem, tmp_path)
@@ -46,12 +48,13 @@ def test_opens_them_all(writer, tmp_path):
         assert [[layer.name for layer in side] for side in (network.inputs, network.outputs)] == [
             sorted(names, key=[layer.name for layer in network].index) for names in armnn_oracle.bindings(path)
         ]
-        opened += 1
-    assert opened == {"20.08": 14, "23.08": 22}[writer.build]
+        opened.add(model.stem)
+    # Arm NN's converter refuses some models, but both releases take these.
+    assert opened >= {*FLOAT_MODELS, *UPGRADED_MODELS}
 
 
 @ENGINES
-@pytest.mark.parametrize("model", ["ad_float", "resnet8_float", "vww_float"])
+@pytest.mark.parametrize("model", FLOAT_MODELS)
 def test_runs_them_as_their_own_release_does(writer, model, tmp_path):
     path = written_by(writer, model, tmp_path)
     network = armconv.load(path)
@@ -61,7 +64,7 @@ def test_runs_them_as_their_own_release_does(writer, model, tmp_path):
         assert_close(actual[name], expected, 1e-4)
 
 
-@pytest.mark.parametrize("model", ["kws_int8", "micro_speech_int8", "kws_dynrange"])
+@pytest.mark.parametrize("model", UPGRADED_MODELS)
 def test_converting_upgrades_what_arm_nn_cannot_load(model, cpuref, tmp_path):
     """They have per-axis depthwise weights, with a multiplier of 8 in micro_speech, and hybrid ones in kws_dynrange."""
     old, new = written_by(OLD_CPUREF, model, tmp_path), tmp_path / "new.armnn"

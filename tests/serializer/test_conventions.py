@@ -10,9 +10,8 @@ from armconv.targets import Platform
 from tests.layers.drawing import Draw
 from tests.layers.table import ROWS
 from tests.oracle.armnn_oracle import ArmnnError
-from tests.serializer.comparing import assert_same_network
 from tests.serializer.rewriting import Tables
-from tests.support.comparing import assert_all_close
+from tests.support.comparing import assert_all_close, assert_same_network
 
 
 def one_layer(kind, *shapes, dtype=DataType.Float32):

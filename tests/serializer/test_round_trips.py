@@ -12,8 +12,8 @@ from hypothesis.extra import numpy as arrays
 from armconv import ConversionError, DataType, Network, Quantization, TensorInfo, layers
 from armconv.serializer import deserialize, serialize
 from tests.layers.table import ROWS
-from tests.serializer.comparing import assert_same_network
 from tests.serializer.rewriting import Tables
+from tests.support.comparing import assert_same_network
 
 RELEASES = st.sampled_from(["20.08", "21.08", "23.08"])
 COMMON_TYPES = [DataType.Float32, DataType.QAsymmS8, DataType.QAsymmU8, DataType.Boolean]

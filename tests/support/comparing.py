@@ -1,6 +1,10 @@
-"""Assertions on tensors."""
+"""Assertions on tensors and on networks."""
+
+import dataclasses
 
 import numpy as np
+
+from armconv import layers
 
 
 def assert_close(actual, expected, tolerance=1e-5, steps=0, name=""):
@@ -28,3 +32,34 @@ def first_difference(actual, expected, tolerance=1e-5, steps=0):
         except AssertionError as error:
             return " ".join(str(error).split())[:300]
     return None
+
+
+def assert_same_network(actual, expected):
+    """Equality as far as a file keeps it: embedded constants lose their names, and are not shared."""
+    assert [layer.name for layer in actual.inputs] == [layer.name for layer in expected.inputs]
+    pending = list(zip(actual.outputs, expected.outputs, strict=True))
+    seen = set()
+    while pending:
+        got, want = pending.pop()
+        if (got, want) not in seen:
+            seen.add((got, want))
+            _assert_same_layer(got, want)
+            pending += zip(got.producers, want.producers, strict=True)
+
+
+def _assert_same_layer(got, want):
+    assert (type(got.kind), got.output_infos) == (type(want.kind), want.output_infos)
+    assert [slot.source.index for slot in got.inputs] == [slot.source.index for slot in want.inputs]
+    if isinstance(want.kind, layers.Constant):
+        assert got.kind.value.tobytes() == want.kind.value.tobytes()
+        return
+    assert got.name == want.name or isinstance(want.kind, layers.Reinterpret)
+    for field in dataclasses.fields(want.kind):
+        assert _as_stored(getattr(got.kind, field.name)) == _as_stored(getattr(want.kind, field.name)), field.name
+
+
+def _as_stored(value):
+    """A descriptor's numbers are stored as float32."""
+    if isinstance(value, tuple):
+        return tuple(map(_as_stored, value))
+    return float(np.float32(value)) if isinstance(value, float) else value
