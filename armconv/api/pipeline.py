@@ -17,6 +17,7 @@ from armconv.graph import Network
 from armconv.quantizer import half
 from armconv.rewrite import blocker
 from armconv.serializer import serialize
+from armconv.serializer.custom_kinds import refuse_custom_kinds
 from armconv.serializer.quirks import Quirks
 from armconv.serializer.reader import read_stored
 from armconv.serializer.writer import Conventions, written_layers
@@ -42,6 +43,7 @@ class Compiled:
 
 def prepare(network: Network, target: Target, optimize: bool = True, fp16: bool = False) -> Counter[str]:
     """Rewrite the network in place into what the target runs correctly, or refuse. Returns what fired."""
+    refuse_custom_kinds(network)
     fired = passes.optimize(network) if optimize else passes.canonicalize(network)
     note_differences(network, target)
     expanded = expand_composites(network, target)
