@@ -70,4 +70,5 @@ class Target:
         return kind.since is not None and not self.before(kind.since)
 
     def before(self, release: str) -> bool:
+        """Whether the oldest release is older than this one."""
         return self.release < release

@@ -21,6 +21,11 @@ def behind_reshape(x: Tensor) -> Tensor:
     return x.builder.place(layers.Reshape(x.shape), x)[0]
 
 
+def unfused(context: MatchContext[Any]) -> Tensor:
+    """The layer with a Reshape on its first input, so that Optimize does not fuse it with the layer before."""
+    return context.rebuild(behind_reshape(context.x), *context.inputs[1:])
+
+
 def copy_of(x: Tensor) -> Tensor:
     """The same values in memory of their own, from a Slice, which no release removes or fuses."""
     return x.builder.place(layers.Slice((0,) * x.rank, x.shape), x)[0]
@@ -57,7 +62,7 @@ def unrolled_lstm(context: MatchContext[FloatLstm]) -> Replacement:
     weights = dict(zip(kind.parameter_names, parameters, strict=True))
     results: list[Tensor | None]
     if isinstance(kind, layers.UnidirectionalSequenceLstm):
-        time_axis = int(not kind.time_major)
+        time_axis = 0 if kind.time_major else 1
         steps, cell = recurrent.unroll_lstm(kind, x.move_axis(time_axis, 0), hidden, cell, weights)
         results = [steps[-1], cell, shaping.stack(steps, time_axis)]
     else:
@@ -65,4 +70,7 @@ def unrolled_lstm(context: MatchContext[FloatLstm]) -> Replacement:
         steps, cell = recurrent.unroll_lstm(kind, x.with_rank(3), hidden, cell, weights)
         results = [None, steps[0], cell, steps[0]]
     infos = context.layer.output_infos
-    return [result and arithmetic.convert_to(result, info) for result, info in zip(results, infos, strict=True)]
+    return [
+        None if result is None else arithmetic.convert_to(result, info)
+        for result, info in zip(results, infos, strict=True)
+    ]

@@ -32,10 +32,12 @@ class Kind:
 
     @property
     def name(self) -> str:
+        """The name of the class, which is that of Arm NN's layer."""
         return type(self).__name__
 
     @property
     def input_names(self) -> Sequence[str]:
+        """The role of each input slot."""
         return ("input",)
 
     @property
@@ -78,14 +80,18 @@ class Kind:
     def compute_stored(
         self, values: Sequence[Array], inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]
     ) -> Sequence[Array]:
+        """The kernel of a kind that `reads_stored_values`: from each input as it is stored, each output."""
         raise NotImplementedError
 
     def multiply_accumulates(self, inputs: Sequence[TensorInfo], output: TensorInfo) -> int:
+        """The multiply-accumulates of one inference, for kinds whose cost they describe."""
         return 0
 
 
 @dataclass(frozen=True)
 class Input(Kind):
+    """A tensor that the application feeds, under this binding id."""
+
     binding_id: int = 0
     since = "20.08"
 
@@ -96,6 +102,8 @@ class Input(Kind):
 
 @dataclass(frozen=True)
 class Output(Kind):
+    """A tensor that the application receives, under this binding id."""
+
     binding_id: int = 0
     since = "20.08"
 
@@ -109,7 +117,7 @@ class Output(Kind):
 
 @dataclass(frozen=True, eq=False)
 class Constant(Kind):
-    """Stored values, which may be a read-only view of the source file."""
+    """A tensor of stored values, which may be a read-only view of the source file."""
 
     value: Array = field(repr=False)
     info: TensorInfo

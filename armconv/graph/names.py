@@ -16,16 +16,20 @@ _TRANSPOSED = re.compile(r"(.*)@(\d(?:,\d)+)", re.DOTALL)
 
 
 def step_name(near: str, number: int) -> str:
-    return f"{_STEP.sub('', split_transposed(near)[0])}#{number}"
+    """The name of a numbered step on the way to the tensor `near`."""
+    tensor, _ = split_transposed(near)
+    return f"{_STEP.sub('', tensor)}#{number}"
 
 
 def is_step(name: str) -> bool:
+    """Whether this is the name of a step, and not of a tensor of the source."""
     return bool(_STEP.search(split_transposed(name)[0]))
 
 
 def split_transposed(name: str) -> tuple[str, tuple[int, ...] | None]:
     """The tensor's name, and the axes that transpose the layer's output into that tensor."""
-    if match := _TRANSPOSED.fullmatch(name):
+    match = _TRANSPOSED.fullmatch(name)
+    if match:
         return match[1], tuple(map(int, match[2].split(",")))
     return name, None
 

@@ -18,6 +18,8 @@ Shape = tuple[int, ...]
 
 
 class DataType(IntEnum):
+    """The types of Arm NN's tensors. The values are those of the file format."""
+
     Float16 = 0
     Float32 = 1
     Signed32 = 3
@@ -30,6 +32,7 @@ class DataType(IntEnum):
 
     @property
     def numpy(self) -> np.dtype[Any]:
+        """The NumPy type that stores it."""
         return _STORAGE[self]
 
     @property
@@ -69,7 +72,10 @@ _STORAGE: dict[DataType, np.dtype[Any]] = {
 
 @dataclass(frozen=True, init=False)
 class Quantization:
-    """real = scale * (stored - offset), with one scale for the tensor or one for each index along `axis`."""
+    """How stored integers stand for real numbers: real = scale * (stored - offset).
+
+    There is one scale for the tensor or, if `axis` is given, one for each index along that axis.
+    """
 
     scales: tuple[float, ...]
     offset: int
@@ -86,6 +92,7 @@ class Quantization:
         return self.scales[0]
 
     def broadcast_scales(self, rank: int) -> Array:
+        """The scales as an array that broadcasts against a tensor of this rank."""
         return np.array(self.scales, np.float32).reshape([-1 if axis == self.axis else 1 for axis in range(rank)])
 
     def __str__(self) -> str:
@@ -134,12 +141,15 @@ class TensorInfo:
         return self.quantization.axis is not None
 
     def with_shape(self, shape: Iterable[int]) -> TensorInfo:
+        """The same type and quantization with another shape."""
         return TensorInfo(shape, self.dtype, self.quantization)
 
     def with_type(self, dtype: DataType, quantization: Quantization = UNSCALED) -> TensorInfo:
+        """The same shape with another type and quantization."""
         return TensorInfo(self.shape, dtype, quantization)
 
     def same_encoding(self, other: TensorInfo) -> bool:
+        """Whether both have the same type and quantization."""
         return self.dtype is other.dtype and self.quantization == other.quantization
 
     def check(self) -> None:
@@ -150,7 +160,9 @@ class TensorInfo:
             self._check_quantization()
 
     def _check_quantization(self) -> None:
-        scales, offset, axis = self.quantization.scales, self.quantization.offset, self.quantization.axis
+        scales = self.quantization.scales
+        offset = self.quantization.offset
+        axis = self.quantization.axis
         if not self.dtype.is_quantized and self.dtype is not DataType.Signed32:
             raise ValidationError(f"a {self.dtype.name} tensor cannot have a quantization")
         if not all(0 < scale < math.inf for scale in scales):

@@ -9,6 +9,7 @@ from armconv.graph.layer import Layer
 
 
 def check_bindings(inputs: Sequence[Layer], outputs: Sequence[Layer]) -> None:
+    """Raise ValidationError unless there is an output, and the names and ids on each side are distinct."""
     if not outputs:
         raise ValidationError("the network has no Output layer")
     for side in (inputs, outputs):
@@ -22,6 +23,7 @@ def check_bindings(inputs: Sequence[Layer], outputs: Sequence[Layer]) -> None:
 
 
 def check_layer(layer: Layer) -> None:
+    """Raise ValidationError unless the layer's outputs are what its shape rule allows."""
     for slot, inferred in zip(layer.outputs, layer.infer(), strict=True):
         declared = slot.info
         try:

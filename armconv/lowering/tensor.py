@@ -21,8 +21,10 @@ Operand: TypeAlias = "Tensor | float | Array"
 MAX_TENSOR_BYTES = 2**31
 MAX_MODEL_RANK = 16
 MAX_LAYERS = 1_000_000
-# Folding may not make a constant this much larger than what it is made of, nor add more than the total.
+# Folding may make a constant larger than its inputs by this factor, plus these bytes.
+_FOLD_GROWTH_FACTOR = 4
 _FOLD_GROWTH_BYTES = 64 << 20
+# All that one builder may fold, which a small file could otherwise make endless.
 _FOLD_TOTAL_BYTES = 2 << 30
 _FOLD_MULTIPLY_ACCUMULATES = 1 << 32
 
@@ -84,6 +86,7 @@ class Tensor:
 
     @property
     def is_shared(self) -> bool:
+        """Whether more than one input slot reads it."""
         return self.slot.connection_count > 1
 
     def single_use_producer(self, kind: type[K]) -> K | None:
@@ -93,37 +96,40 @@ class Tensor:
     @property
     def quantized_constant(self) -> Tensor | None:
         """The constant that this tensor dequantizes. Such a pair stays unfolded until it is clear who reads it."""
-        if isinstance(self.kind, layers.Dequantize):
-            (source,) = self.operands
-            if isinstance(source.kind, layers.Constant):
-                return source
+        if isinstance(self.kind, layers.Dequantize) and self.layer.producers[0].is_constant:
+            return self.operands[0]
         return None
 
     @property
     def is_constant(self) -> bool:
-        return isinstance(self.kind, layers.Constant) or self.quantized_constant is not None
+        return self.layer.is_constant or self.quantized_constant is not None
 
     @property
     def value(self) -> Array:
         """The stored values. Refuses a tensor that is not known until the model runs."""
         if isinstance(self.kind, layers.Constant):
             return self.kind.value
-        if (source := self.quantized_constant) is not None:
+        source = self.quantized_constant
+        if source is not None:
             return encode(decode(source.value, source.info), self.info)
         raise ConversionError(f"{self.layer.name!r} depends on the model's input, but Arm NN needs a constant here")
 
     def ints(self) -> list[int]:
+        """The values of a constant, as a flat list of integers."""
         return [int(number) for number in self.value.ravel().tolist()]
 
     def item(self) -> float:
+        """The only value of a constant."""
         require(self.size == 1, f"one number is needed, not a tensor of shape {list(self.shape)}")
         number: float = self.value.item()
         return number
 
     def is_filled_with(self, number: float) -> bool:
+        """Whether this is a constant whose real values all equal the number."""
         if not self.is_constant:
             return False
         real = decode(self.value, self.info)
+        # The first value rules out most constants without reading the rest.
         return bool((real.flat[:1] == number).all() and (real == number).all())
 
     def axis(self, axis: int) -> int:
@@ -131,7 +137,7 @@ class Tensor:
         return normalize_axis(axis, self.rank)
 
     def constant_like(self, other: Operand) -> Tensor:
-        """A tensor as it is; a number or an array as a constant that is encoded as this tensor is."""
+        """A number or an array as a constant with the type and quantization of this tensor. A tensor stays as is."""
         if isinstance(other, Tensor):
             return other
         real = np.asarray(other)
@@ -143,21 +149,24 @@ class Tensor:
         return self.builder.add(kind, self, *others, output=output)
 
     def reshape(self, shape: Iterable[int]) -> Tensor:
-        """One size may be -1."""
+        """The tensor in another shape, of which one size may be -1."""
         sizes = tuple(map(int, shape))
-        if sizes.count(-1) == 1 and (known := -math.prod(sizes)) > 0 and self.size % known == 0:
+        known = math.prod(size for size in sizes if size != -1)
+        if sizes.count(-1) == 1 and known > 0 and self.size % known == 0:
             sizes = tuple(self.size // known if size == -1 else size for size in sizes)
         return self if sizes == self.shape else self.apply(layers.Reshape(sizes))
 
     def with_rank(self, rank: int) -> Tensor:
-        """With ones in front of its shape."""
+        """The tensor with axes of size 1 in front, up to this rank."""
         return self.reshape((1,) * (rank - self.rank) + self.shape)
 
     def transpose(self, axes: Iterable[int]) -> Tensor:
+        """The tensor with its axes in this order."""
         order = tuple(map(self.axis, axes))
         return self if order == tuple(range(self.rank)) else self.apply(layers.Transpose(order))
 
     def move_axis(self, source: int, destination: int) -> Tensor:
+        """The tensor with one axis moved, and the others in their order."""
         order = list(range(self.rank))
         order.insert(self.axis(destination), order.pop(self.axis(source)))
         return self.transpose(order)
@@ -178,7 +187,7 @@ class Tensor:
         return self.combine(layers.Multiplication(), other)
 
     def __truediv__(self, other: Operand) -> Tensor:
-        """Integers truncate."""
+        """Divide. Integers truncate towards zero."""
         return self.combine(layers.Division(), other)
 
     def __rsub__(self, other: Operand) -> Tensor:
@@ -208,6 +217,7 @@ class Builder:
         self._folded_bytes = 0
 
     def note(self, text: str) -> None:
+        """Add a note for the user to the network."""
         self.network.note(text)
 
     def place(self, kind: Kind, *inputs: Tensor, output: TensorInfo | None = None) -> list[Tensor]:
@@ -221,12 +231,13 @@ class Builder:
         return [Tensor(self, slot) for slot in layer.outputs]
 
     def input(self, name: str, info: TensorInfo, binding_id: int) -> Tensor:
+        """Add an Input layer."""
         check_size(info.shape, info.dtype.numpy.itemsize)
         require(info.size, f"the input {name!r} has the shape {list(info.shape)}, and Arm NN has no empty tensors")
         return Tensor(self, self.network.add_input(name, info, binding_id))
 
     def constant(self, value: ArrayLike, info: TensorInfo | None = None) -> Tensor:
-        """Without `info`, every float becomes Float32, and an integer that Arm NN lacks becomes Signed64."""
+        """Add a constant. Without `info`, floats become Float32, and integers of a type that Arm NN lacks Signed64."""
         array = np.asarray(value)
         if info is None:
             has_type = array.dtype in (np.bool_, np.uint8, np.int8, np.int32)
@@ -242,11 +253,13 @@ class Builder:
         return self.constant(np.broadcast_to(one.value.reshape(()), shape), one.info.with_shape(shape))
 
     def add(self, kind: Kind, *inputs: Tensor, output: TensorInfo | None = None) -> Tensor:
+        """Add a layer as `add_multiple` does, and return its first output."""
         return self.add_multiple(kind, *inputs, output=output)[0]
 
     def add_multiple(self, kind: Kind, *inputs: Tensor, output: TensorInfo | None = None) -> list[Tensor]:
-        """Add a layer, or its results if its inputs are constant or it leaves nothing."""
-        if kind.copies_bytes and (moved := self._move_quantized_constant(kind, inputs[0])):
+        """Add a layer and return its outputs. They are constants if its inputs are, or if they are empty."""
+        moved = self._move_quantized_constant(kind, inputs[0]) if kind.copies_bytes else None
+        if moved is not None:
             return [moved]
         constant = all(tensor.is_constant for tensor in inputs)
         if any(tensor.dtype is DataType.Signed64 for tensor in inputs):
@@ -267,13 +280,13 @@ class Builder:
         return self.place(kind, *map(narrow, inputs), output=output)
 
     def may_fold(self, kind: Kind, inputs: Sequence[TensorInfo], results: Sequence[TensorInfo]) -> bool:
-        """Whether to compute a layer of constants now. Saying yes spends from the network's budget."""
+        """Whether to compute a layer of constants now. If so, its size counts towards the limit on folding."""
         if not kind.has_kernel:
             return False
         if kind.copies_bytes and not isinstance(kind, layers.Pad):
             return True
         size = sum(info.nbytes for info in results)
-        if size > 4 * sum(info.nbytes for info in inputs) + _FOLD_GROWTH_BYTES:
+        if size > _FOLD_GROWTH_FACTOR * sum(info.nbytes for info in inputs) + _FOLD_GROWTH_BYTES:
             return False
         self._folded_bytes += size
         require(self._folded_bytes <= _FOLD_TOTAL_BYTES, "the model computes more than 2 GiB of constants")
@@ -296,6 +309,7 @@ def _widen(x: Tensor) -> Tensor:
 
 
 def narrow(x: Tensor) -> Tensor:
+    """A Signed64 constant as Signed32, which Arm NN computes with. Any other tensor is returned as it is."""
     if x.dtype is not DataType.Signed64 or not x.is_constant:
         return x
     narrowed = x.value.astype(np.int32)

@@ -10,6 +10,7 @@ from armconv.targets import MAX_FILE_RANK
 
 
 def make_bindable(network: Network) -> None:
+    """Give scalar inputs and outputs the shape [1], and refuse those that are empty or have too many axes."""
     bound = [*network.inputs, *network.outputs]
     unfit = [layer for layer in bound if layer.bound_info.rank > MAX_FILE_RANK or not layer.bound_info.size]
     if unfit:
@@ -33,6 +34,7 @@ def _bind_as_vector(network: Network, layer: Layer) -> None:
 
 
 def drop_unread_inputs(network: Network) -> None:
+    """Remove the inputs that nothing reads, with a note."""
     for layer in network.inputs:
         if not layer.consumers:
             network.note_unread_input(layer.name)

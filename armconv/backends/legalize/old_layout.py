@@ -20,8 +20,10 @@ def flatten_constants(network: Network, target: Target) -> None:
         return
     for layer in network:
         constant = layer.kind
-        readers = [slot for slot in layer.outputs[0].connections if not _is_embedded(slot)] if layer.outputs else []
-        if isinstance(constant, layers.Constant) and readers:
+        if not isinstance(constant, layers.Constant):
+            continue
+        readers = [slot for slot in layer.output.connections if not _is_embedded(slot)]
+        if readers:
             flat = constant.value.reshape(1, 1, 1, -1)
             stored = network.add_constant(flat, constant.info.with_shape(flat.shape), network.step_name(layer.name))
             shaped = network.add(layers.Reshape(constant.info.shape), stored, name=layer.name, source=layer.source)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -20,6 +19,8 @@ from armconv.rewrite import MatchContext, Replacement, rule
 
 # The format has five axes, but most layers of the Arm backends take four.
 MAX_KERNEL_RANK = 4
+# The kinds that treat each axis by itself.
+_PerAxisKind = Slicing | layers.Pad | layers.Tile
 
 
 def _fits(context: MatchContext[Any]) -> bool:
@@ -27,29 +28,33 @@ def _fits(context: MatchContext[Any]) -> bool:
 
 
 def _runs(axes: Sequence[int], key: Callable[[int], object]) -> list[list[int]]:
+    """The axes, in groups of neighbours with equal keys."""
     return [list(run) for _, run in itertools.groupby(axes, key)]
 
 
 def _merged(shape: Shape, groups: Sequence[Sequence[int]]) -> list[int]:
+    """The shape with each group of axes merged into one."""
     return [math.prod(shape[axis] for axis in group) for group in groups] or [1]
 
 
 def _around(x: Tensor, axis: int) -> Tensor:
-    """As [before, axis, after]."""
+    """x reshaped to three axes: all before this one, this one, and all after it."""
     return x.reshape([math.prod(x.shape[:axis]), x.shape[axis], -1])
 
 
 @rule(layers.Reshape)
 def reshape_constant(context: MatchContext[layers.Reshape]) -> Replacement:
-    return context.rebuild() if isinstance(context.x.kind, layers.Constant) else None
+    """Fold a Reshape of a constant, so that no constant keeps a rank that the file cannot hold."""
+    return context.rebuild() if context.x.layer.is_constant else None
 
 
 @rule(Elementwise)
 def lower_elementwise_rank(context: MatchContext[Elementwise]) -> Replacement:
+    """Give the operands one rank, merging neighbouring axes that broadcast alike."""
     shape = context.info.shape
-    inputs = (
-        [x.with_rank(len(shape)) for x in context.inputs] if isinstance(context.kind, Broadcasting) else context.inputs
-    )
+    inputs = context.inputs
+    if isinstance(context.kind, Broadcasting):
+        inputs = [x.with_rank(len(shape)) for x in inputs]
     if 1 <= len(shape) <= MAX_KERNEL_RANK:
         return context.rebuild(*inputs) if any(x.rank != len(shape) for x in context.inputs) else None
     if context.x.is_constant and isinstance(context.kind, layers.Dequantize):
@@ -57,12 +62,14 @@ def lower_elementwise_rank(context: MatchContext[Elementwise]) -> Replacement:
     long_axes = [axis for axis, size in enumerate(shape) if size > 1]
     groups = _runs(long_axes, lambda axis: [x.shape[axis] > 1 for x in inputs])
     if len(groups) > MAX_KERNEL_RANK:
-        inputs, groups = [shaping.broadcast_to(x, shape) for x in inputs], [long_axes]
+        inputs = [shaping.broadcast_to(x, shape) for x in inputs]
+        groups = [long_axes]
     return context.rebuild(*(x.reshape(_merged(x.shape, groups)) for x in inputs)).reshape(shape)
 
 
 @rule(layers.Transpose)
 def lower_transpose_rank(context: MatchContext[layers.Transpose]) -> Replacement:
+    """Merge the axes that a Transpose keeps together and, if too many remain, transpose in several steps."""
     if _fits(context):
         return None
     # Axes that stay neighbours move as one.
@@ -78,8 +85,10 @@ def lower_transpose_rank(context: MatchContext[layers.Transpose]) -> Replacement
     if len(blocks) <= MAX_KERNEL_RANK:
         x = x.reshape(sizes([[block] for block in current]))
         return x.transpose(map(current.index, blocks) if blocks else [0]).reshape(context.info.shape)
+    # Move one block at a time to its place, with a Transpose of four axes.
     for place, block in enumerate(blocks):
-        if (found := current.index(block)) != place:
+        found = current.index(block)
+        if found != place:
             x = x.reshape(sizes([current[:place], current[place:found], [block], current[found + 1 :]]))
             x = x.transpose([0, 2, 1, 3])
             current.insert(place, current.pop(found))
@@ -88,6 +97,7 @@ def lower_transpose_rank(context: MatchContext[layers.Transpose]) -> Replacement
 
 @rule(Exponential, layers.ChannelShuffle, layers.ArgMinMax, layers.Concat)
 def lower_rank_around_axis(context: MatchContext[Any]) -> Replacement:
+    """Run a layer that works along one axis on tensors of three axes."""
     if _fits(context):
         return None
     inputs = [_around(x, x.axis(context.kind.axis)) for x in context.inputs]
@@ -96,6 +106,7 @@ def lower_rank_around_axis(context: MatchContext[Any]) -> Replacement:
 
 @rule(layers.Gather)
 def lower_gather_rank(context: MatchContext[layers.Gather]) -> Replacement:
+    """Gather from a tensor of three axes, with a vector of indices."""
     if _fits(context):
         return None
     x, indices = context.inputs
@@ -111,9 +122,11 @@ def _axis_by_axis(x: Tensor, steps: dict[int, Any], apply: Callable[[Tensor, dic
             groups = _groups_apart(x.shape, pending[:count])
             if len(groups) <= MAX_KERNEL_RANK:
                 break
-        now, pending = pending[:count], pending[count:]
-        result = apply(x.reshape(_merged(x.shape, groups)), {groups.index([axis]): steps[axis] for axis in now})
-        x = result.reshape(result.shape[groups.index([a])] if a in now else size for a, size in enumerate(x.shape))
+        positions = {axis: groups.index([axis]) for axis in pending[:count]}
+        pending = pending[count:]
+        result = apply(x.reshape(_merged(x.shape, groups)), {positions[axis]: steps[axis] for axis in positions})
+        new_sizes = {axis: result.shape[position] for axis, position in positions.items()}
+        x = result.reshape(new_sizes.get(axis, size) for axis, size in enumerate(x.shape))
     return x
 
 
@@ -124,30 +137,44 @@ def _groups_apart(shape: Shape, apart: Sequence[int]) -> list[list[int]]:
 
 
 @rule(Slicing, layers.Pad, layers.Tile)
-def lower_rank_axis_by_axis(context: MatchContext[Kind]) -> Replacement:
+def lower_rank_axis_by_axis(context: MatchContext[_PerAxisKind]) -> Replacement:
+    """Slice, pad or tile a few axes at a time, with the others merged."""
     if _fits(context):
         return None
-    kind, shape = context.kind, context.x.shape
-    steps: Sequence[Any]
-    make: Callable[[tuple[Any, ...]], Kind]
-    idle: Callable[[int], Any]
-    if isinstance(kind, Slicing):
-        steps, make, idle = kind.ranges(shape), slicing_kind, range
-    elif isinstance(kind, layers.Pad):
-        steps, make, idle = kind.pads, functools.partial(layers.Pad, value=kind.value, mode=kind.mode), lambda _: (0, 0)
-    else:
-        assert isinstance(kind, layers.Tile)
-        steps, make, idle = kind.multiples, layers.Tile, lambda _: 1
+    kind = context.kind
+    shape = context.x.shape
 
     def apply(x: Tensor, now: dict[int, Any]) -> Tensor:
-        return context.rebuild(x, kind=make(tuple(now.get(axis, idle(size)) for axis, size in enumerate(x.shape))))
+        steps = tuple(now.get(axis, _identity_step(kind, size)) for axis, size in enumerate(x.shape))
+        return context.rebuild(x, kind=_with_steps(kind, steps))
 
-    active = {axis: step for axis, step in enumerate(steps) if step != idle(shape[axis])}
+    active = {axis: step for axis, step in enumerate(_steps(kind, shape)) if step != _identity_step(kind, shape[axis])}
     return _axis_by_axis(context.x, active, apply).reshape(context.info.shape)
+
+
+def _steps(kind: _PerAxisKind, shape: Shape) -> Sequence[Any]:
+    """What the layer does to each axis: a range, a pair of pads or a multiple."""
+    if isinstance(kind, Slicing):
+        return kind.ranges(shape)
+    return kind.pads if isinstance(kind, layers.Pad) else kind.multiples
+
+
+def _identity_step(kind: _PerAxisKind, size: int) -> object:
+    """The step that leaves an axis of this size unchanged."""
+    if isinstance(kind, Slicing):
+        return range(size)
+    return (0, 0) if isinstance(kind, layers.Pad) else 1
+
+
+def _with_steps(kind: _PerAxisKind, steps: tuple[Any, ...]) -> Kind:
+    if isinstance(kind, Slicing):
+        return slicing_kind(steps)
+    return dataclasses.replace(kind, pads=steps) if isinstance(kind, layers.Pad) else layers.Tile(steps)
 
 
 @rule(layers.Reduce)
 def lower_reduce_rank(context: MatchContext[layers.Reduce]) -> Replacement:
+    """Merge neighbouring axes that are both reduced or both kept, and reduce a few at a time."""
     if _fits(context):
         return None
     reduced = context.kind.reduced_axes(context.x.rank)
@@ -157,28 +184,31 @@ def lower_reduce_rank(context: MatchContext[layers.Reduce]) -> Replacement:
         return context.rebuild(x, kind=dataclasses.replace(context.kind, axes=tuple(now), keep_dims=True))
 
     active = dict.fromkeys(place for place, group in enumerate(groups) if group[0] in reduced)
-    return _axis_by_axis(context.x.reshape(_merged(context.x.shape, groups)), active, apply).reshape(context.info.shape)
+    merged = context.x.reshape(_merged(context.x.shape, groups))
+    return _axis_by_axis(merged, active, apply).reshape(context.info.shape)
 
 
 @rule(layers.BatchMatMul)
 def lower_matmul_rank(context: MatchContext[layers.BatchMatMul]) -> Replacement:
-    """CpuAcc does not broadcast the batch axes."""
+    """Broadcast the batch axes, which CpuAcc does not, and merge them into one."""
     x, y = context.inputs
     may_broadcast = x.rank == y.rank and context.target.backend == "CpuRef"
     if not context.kind.layout_x.channels_first or (_fits(context) and (may_broadcast or x.shape[:-2] == y.shape[:-2])):
         return None
     batch = broadcast_shapes(x.shape[:-2], y.shape[:-2])
-    x, y = (shaping.broadcast_to(z, (*batch, 1, 1)).reshape([-1, *z.shape[-2:]]) for z in (x, y))
-    return context.rebuild(x, y).reshape(context.info.shape)
+    stacks = [shaping.broadcast_to(operand, (*batch, 1, 1)).reshape([-1, *operand.shape[-2:]]) for operand in (x, y)]
+    return context.rebuild(*stacks).reshape(context.info.shape)
 
 
 @rule(layers.ScatterNd)
 def lower_scatter_rank(context: MatchContext[layers.ScatterNd]) -> Replacement:
+    """Merge the axes that are not indexed, and those that list the indices."""
     x, indices, updates = context.inputs
     depth = indices.shape[-1]
     if _fits(context) or not context.kind.input_enabled or depth >= MAX_KERNEL_RANK:
         return None
-    x, indices = x.reshape([*x.shape[:depth], -1]), indices.reshape([-1, depth])
+    x = x.reshape([*x.shape[:depth], -1])
+    indices = indices.reshape([-1, depth])
     return context.rebuild(x, indices, updates.reshape(replace_at(indices.shape, 1, -1))).reshape(context.info.shape)
 
 

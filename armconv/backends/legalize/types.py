@@ -12,21 +12,34 @@ from armconv.layers.recurrent import LstmFamily
 from armconv.lowering import Tensor, arithmetic, quantized
 from armconv.rewrite import MatchContext, Replacement, rule
 
-_NOT_WRAPPED = (
-    *(layers.Output, layers.Reshape, layers.Reinterpret, layers.Cast, layers.Quantize, layers.Dequantize),
-    *(LstmFamily, layers.QuantizedLstm, layers.Merge, layers.Switch, layers.StandIn),
+# Computing in float does not help these: they bind or convert tensors, or have substitutes of their own, or no kernel.
+_NEVER_IN_FLOAT = (
+    layers.Output,
+    layers.Reshape,
+    layers.Reinterpret,
+    layers.Cast,
+    layers.Quantize,
+    layers.Dequantize,
+    LstmFamily,
+    layers.QuantizedLstm,
+    layers.Merge,
+    layers.Switch,
+    layers.StandIn,
 )
-_MAX_CHAIN = 64
+# How many layers are looked through for a Cast.
+_MAX_LOOKBACK = 64
 
 
 @rule(Kind)
 def compute_in_float(context: MatchContext[Kind]) -> Replacement:
-    if not context.inputs or context.x.dtype is DataType.Float32 or isinstance(context.kind, _NOT_WRAPPED):
+    """Compute a layer in float32 if a backend refuses it in its own type."""
+    if not context.inputs or context.x.dtype is DataType.Float32 or isinstance(context.kind, _NEVER_IN_FLOAT):
         return None
     # A power soon outgrows the integers that float32 holds.
     if context.x.dtype.is_integer and context.kind == layers.ElementwiseBinary(layers.BinaryOperation.Power):
         return None
-    if (backend := refusing_backend(context.layer, context.target)) is None:
+    backend = refusing_backend(context.layer, context.target)
+    if backend is None:
         return None
     if context.x.dtype.is_quantized and not isinstance(context.kind, layers.DetectionPostProcess):
         what = context.layer.source.type if context.layer.source else context.kind.name
@@ -36,51 +49,50 @@ def compute_in_float(context: MatchContext[Kind]) -> Replacement:
 
 @rule(layers.Gather, layers.GatherNd, layers.ScatterNd)
 def narrow_indices(context: MatchContext[Kind]) -> Replacement:
+    """Store constant Signed64 indices as Signed32, which the builder does on rebuilding."""
     indices = context.inputs[1]
     return context.rebuild() if indices.dtype is DataType.Signed64 and indices.is_constant else None
 
 
 @rule(layers.Concat)
 def requantize_before_joining(context: MatchContext[layers.Concat]) -> Replacement:
-    if (
-        not context.info.dtype.is_quantized
-        or all(x.info.same_encoding(context.info) for x in context.inputs)
-        or not is_refused(context)
-    ):
+    """Requantize the inputs of a Concat, where a backend would not do so itself."""
+    output = context.info
+    if not output.dtype.is_quantized or all(x.info.same_encoding(output) for x in context.inputs):
         return None
-    return context.rebuild(
-        *(
-            x if x.info.same_encoding(context.info) else context.rebuild(x, kind=layers.Quantize())
-            for x in context.inputs
-        )
-    )
+    if not is_refused(context):
+        return None
+    parts = [x if x.info.same_encoding(output) else context.rebuild(x, kind=layers.Quantize()) for x in context.inputs]
+    return context.rebuild(*parts)
 
 
 @rule(layers.Convolution2d, layers.DepthwiseConvolution2d, layers.TransposeConvolution2d, layers.FullyConnected)
 def match_weights_to_input(context: MatchContext[Kind]) -> Replacement:
+    """Store 8-bit weights with the signedness of the input."""
     x, weights, *bias = context.inputs
-    bytewide = x.dtype in ASYMM8 and weights.dtype.numpy.itemsize == 1
-    if not bytewide or weights.dtype is x.dtype or weights.info.is_per_axis or not weights.is_constant:
+    is_8_bit = x.dtype in ASYMM8 and weights.dtype.numpy.itemsize == 1
+    if not is_8_bit or weights.dtype is x.dtype or weights.info.is_per_axis or not weights.is_constant:
         return None
     return context.rebuild(x, quantized.as_type(weights, x.dtype), *bias)
 
 
 @rule(layers.Quantize)
 def requantize_through_float(context: MatchContext[layers.Quantize]) -> Replacement:
-    return (
-        context.rebuild(arithmetic.to_float(context.x))
-        if context.x.dtype.is_quantized and is_refused(context)
-        else None
-    )
+    """Replace a Quantize of a quantized tensor that a backend refuses with a Dequantize and a Quantize."""
+    if not context.x.dtype.is_quantized or not is_refused(context):
+        return None
+    return context.rebuild(arithmetic.to_float(context.x))
 
 
 @rule(layers.Dequantize)
 def fold_dequantize(context: MatchContext[layers.Dequantize]) -> Replacement:
+    """Store dequantized weights as float, now that no layer can be fused with them."""
     return folded_dequantize(context) if context.x.is_constant else None
 
 
 @rule(layers.Dequantize)
 def substitute_dequantize(context: MatchContext[layers.Dequantize]) -> Replacement:
+    """Multiply by the scales, for a per-axis or Signed32 tensor, which Dequantize does not take."""
     x = context.x
     lacking = (x.info.is_per_axis or x.dtype is DataType.Signed32) and not x.is_constant
     return dequantize_by_multiplying(x) if lacking and context.info.dtype is DataType.Float32 else None
@@ -88,7 +100,7 @@ def substitute_dequantize(context: MatchContext[layers.Dequantize]) -> Replaceme
 
 def type_before_cast(x: Tensor) -> DataType | None:
     """The type that x's values had, if they were cast and since then only moved."""
-    for _ in range(_MAX_CHAIN):
+    for _ in range(_MAX_LOOKBACK):
         if not x.kind.copies_bytes or isinstance(x.kind, layers.Pad | layers.Constant):
             break
         x = x.operands[0]
@@ -97,7 +109,7 @@ def type_before_cast(x: Tensor) -> DataType | None:
 
 @rule(layers.Cast)
 def cancel_cast_round_trip(context: MatchContext[layers.Cast]) -> Replacement:
-    """Neighbouring layers that were each wrapped in casts."""
+    """Remove the casts to Signed32 and back between two layers that each compute whole numbers in float."""
     if context.x.dtype is not DataType.Signed32 or not isinstance(context.x.kind, layers.Cast):
         return None
     source = context.x.operands[0]
@@ -107,7 +119,9 @@ def cancel_cast_round_trip(context: MatchContext[layers.Cast]) -> Replacement:
 
 @rule(layers.Cast)
 def substitute_cast(context: MatchContext[layers.Cast]) -> Replacement:
-    x, result = context.x, context.info
+    """Replace a Cast that a backend lacks with a Quantize, a Dequantize, or two casts through float32."""
+    x = context.x
+    result = context.info
     if DataType.Boolean in (x.dtype, result.dtype) or not is_refused(context):
         return None
     if x.info == result:

@@ -9,15 +9,8 @@ import numpy as np
 
 from armconv import layers
 from armconv.backends.constraints.constraint import LayerView
-from armconv.backends.constraints.declaring import (
-    ACCELERATED,
-    bug,
-    workaround_for,
-)
-from armconv.backends.equivalents import (
-    dequantize_by_multiplying,
-    in_float,
-)
+from armconv.backends.constraints.declaring import ACCELERATED, bug, workaround_for
+from armconv.backends.equivalents import dequantize_by_multiplying, in_float
 from armconv.graph import DataType, Kind
 from armconv.layers import ActivationFunction as Function
 from armconv.layers import BinaryOperation
@@ -27,6 +20,8 @@ from armconv.rewrite import MatchContext, Replacement
 from armconv.runtime import decode, encode
 
 _FLOOR_LIMIT = 2.0**30
+# An 8-bit Softmax gives probabilities in steps of 1/256.
+_HALF_A_PROBABILITY_STEP = 1 / 512
 
 
 Q_LSTM = bug(
@@ -50,19 +45,21 @@ QUANTIZED_LSTM = bug(
     backends=ACCELERATED,
 )
 def per_axis_dequantize(context: MatchContext[layers.Dequantize]) -> Replacement:
+    """Multiply by the scales instead."""
     return dequantize_by_multiplying(context.x)
 
 
 @workaround_for("GatherNd returns zeros for some rows.", layers.GatherNd, backends=ACCELERATED)
 def gather_nd(context: MatchContext[layers.GatherNd]) -> Replacement:
+    """Gather rows of the flattened tensor instead."""
     if not context.x.info.same_encoding(context.info):
         return in_float(context)
     return indexing.gather_nd(context.x, context.inputs[1]).reshape(context.info.shape)
 
 
 def _has_negative_constant_index(view: LayerView) -> bool:
-    indices = view.producer(1).kind
-    return isinstance(indices, layers.Constant) and bool((indices.value < 0).any())
+    indices = view.producer(1).output.constant
+    return indices is not None and bool((indices < 0).any())
 
 
 @workaround_for(
@@ -72,12 +69,15 @@ def _has_negative_constant_index(view: LayerView) -> bool:
     backends=ACCELERATED,
 )
 def negative_index(context: MatchContext[layers.Gather]) -> Replacement:
+    """Count the indices from the front."""
     x, indices = context.inputs
     return context.rebuild(x, indexing.wrap_negative(indices, x.shape[context.kind.axis]))
 
 
-_THROWS = dataclasses.replace(negative_index, finding="CpuRef throws for a negative index.", backends=("CpuRef",))
-_NEGATIVE_INDEX_ON_CPU_REF = (_THROWS.before("23.08"), dataclasses.replace(_THROWS, since="23.11"))
+_CPU_REF_THROWS = dataclasses.replace(
+    negative_index, finding="CpuRef throws for a negative index.", backends=("CpuRef",)
+)
+_NEGATIVE_INDEX_ON_CPU_REF = (_CPU_REF_THROWS.before("23.08"), dataclasses.replace(_CPU_REF_THROWS, since="23.11"))
 
 
 def _may_saturate_floor(view: LayerView) -> bool:
@@ -91,7 +91,7 @@ def _may_saturate_floor(view: LayerView) -> bool:
     backends=("CpuAcc",),
 )
 def floor_saturates(context: MatchContext[layers.Floor]) -> Replacement:
-    """Beyond the limit every float32 is whole, and so is its excess."""
+    """Floor the value clamped to the limit, and add the excess: beyond the limit every float32 is whole."""
     bounded = arithmetic.clip(context.x, -_FLOOR_LIMIT, _FLOOR_LIMIT)
     return arithmetic.floor(bounded) + (context.x - bounded)
 
@@ -103,6 +103,7 @@ def floor_saturates(context: MatchContext[layers.Floor]) -> Replacement:
     backends=ACCELERATED,
 )
 def reduction_axes(context: MatchContext[layers.Reduce]) -> Replacement:
+    """List the axes, counted from the front and sorted."""
     return context.rebuild(kind=dataclasses.replace(context.kind, axes=context.kind.reduced_axes(context.x.rank)))
 
 
@@ -113,7 +114,9 @@ def reduction_axes(context: MatchContext[layers.Reduce]) -> Replacement:
     backends=ACCELERATED,
 )
 def partial_means(context: MatchContext[layers.Mean]) -> Replacement:
-    x, reduced = context.x, context.kind.reduced_axes(context.x.rank)
+    """Merge the reduced axes into one."""
+    x = context.x
+    reduced = context.kind.reduced_axes(x.rank)
     first = reduced[0]
     x = x.transpose([*range(first), *reduced, *(axis for axis in range(first, x.rank) if axis not in reduced)])
     lines = x.reshape([math.prod(x.shape[:first]), x.size // context.info.size, -1])
@@ -124,7 +127,9 @@ def _saturation_shows(view: LayerView) -> bool:
     """Whether values 127 steps below the largest can together reach half a step of the output."""
     if view.input.dtype is not DataType.QAsymmS8:
         return False
-    return bool(127 * view.input.quantization.scale * view.kind.beta < math.log(512 * view.input.shape[view.kind.axis]))
+    exponent = 127 * view.input.quantization.scale * view.kind.beta
+    count = view.input.shape[view.kind.axis]
+    return bool(exponent < math.log(count / _HALF_A_PROBABILITY_STEP))
 
 
 @workaround_for(
@@ -134,10 +139,10 @@ def _saturation_shows(view: LayerView) -> bool:
     backends=("CpuAcc",),
 )
 def signed_softmax(context: MatchContext[layers.Softmax]) -> Replacement:
+    """Compute it in QAsymmU8."""
     unsigned = quantized.with_signedness_of(context.info, DataType.QAsymmU8)
-    return context.rebuild(
-        quantized.as_type(context.x, unsigned.dtype).apply(context.kind, output=unsigned), kind=layers.Quantize()
-    )
+    probabilities = quantized.as_type(context.x, unsigned.dtype).apply(context.kind, output=unsigned)
+    return context.rebuild(probabilities, kind=layers.Quantize())
 
 
 @workaround_for(
@@ -147,6 +152,7 @@ def signed_softmax(context: MatchContext[layers.Softmax]) -> Replacement:
     backends=ACCELERATED,
 )
 def integer_division(context: MatchContext[Kind]) -> Replacement:
+    """Divide in float, and truncate."""
     return in_float(context)
 
 
@@ -169,6 +175,7 @@ def _bounds_move_on_input_grid(view: LayerView) -> bool:
     backends=ACCELERATED,
 )
 def bounds_on_input_grid(context: MatchContext[layers.Activation]) -> Replacement:
+    """Requantize the input to the output's encoding first."""
     return context.rebuild(context.rebuild(kind=layers.Quantize()))
 
 
@@ -178,8 +185,9 @@ def _may_raise_negative_base(view: LayerView) -> bool:
     base, exponent = (layer.kind for layer in view.layer.producers)
     if isinstance(base, layers.Constant):
         return bool((base.value < 0).any())
-    magnitude = isinstance(base, layers.Activation) and base.function in (Function.Abs, Function.ReLu)
-    return not magnitude and not (isinstance(exponent, layers.Constant) and (exponent.value % 1).all())
+    is_never_negative = isinstance(base, layers.Activation) and base.function in (Function.Abs, Function.ReLu)
+    is_always_fractional = isinstance(exponent, layers.Constant) and (exponent.value % 1).all()
+    return not is_never_negative and not is_always_fractional
 
 
 @workaround_for(
@@ -189,6 +197,7 @@ def _may_raise_negative_base(view: LayerView) -> bool:
     backends=ACCELERATED,
 )
 def negative_base(context: MatchContext[layers.ElementwiseBinary]) -> Replacement:
+    """Raise the absolute value, and restore the sign for odd exponents."""
     base, exponent = context.inputs
     odd = exponent - arithmetic.linear(arithmetic.floor(arithmetic.linear(exponent, 0.5)), 2)
     negative = arithmetic.is_positive(arithmetic.linear(base, -1))
@@ -207,6 +216,7 @@ def negative_base(context: MatchContext[layers.ElementwiseBinary]) -> Replacemen
     backends=ACCELERATED,
 )
 def cast_rounding(context: MatchContext[layers.Cast]) -> Replacement:
+    """Round in float, and cast through Signed32."""
     x = arithmetic.to_float(context.x)
     rounded = arithmetic.sign(x) * arithmetic.floor(arithmetic.linear(arithmetic.absolute(x), 1, 0.5))
     return context.rebuild(arithmetic.cast(rounded, DataType.Signed32))

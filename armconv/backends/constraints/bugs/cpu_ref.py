@@ -7,15 +7,8 @@ from typing import Any
 
 from armconv import layers
 from armconv.backends.constraints.constraint import LayerView
-from armconv.backends.constraints.declaring import (
-    ACCELERATED,
-    bug,
-    workaround_for,
-)
-from armconv.backends.equivalents import (
-    in_float,
-    unrolled_lstm,
-)
+from armconv.backends.constraints.declaring import ACCELERATED, bug, workaround_for
+from armconv.backends.equivalents import in_float, unrolled_lstm
 from armconv.graph import DataType
 from armconv.layers import ActivationFunction, NormalizationChannel, NormalizationMethod
 from armconv.lowering import arithmetic
@@ -23,6 +16,7 @@ from armconv.lowering.value_ranges import ordinary_range
 from armconv.rewrite import MatchContext, Replacement, axes
 
 _CPU_REF = ("CpuRef",)
+_FLOAT32_OVER_FLOAT16_RANGE = 2.0**128 / 2.0**16
 _Sequence = layers.UnidirectionalSequenceLstm
 
 
@@ -33,6 +27,7 @@ _Sequence = layers.UnidirectionalSequenceLstm
     backends=_CPU_REF,
 )
 def normalization_within(context: MatchContext[layers.Normalization]) -> Replacement:
+    """Compute it in NCHW."""
     return axes.in_layout(context, channels_first=True)
 
 
@@ -52,6 +47,7 @@ LOCAL_CONTRAST = bug(
     backends=_CPU_REF,
 )
 def normalization_scale(context: MatchContext[layers.Normalization]) -> Replacement:
+    """Compute it in float."""
     return in_float(context)
 
 
@@ -72,10 +68,12 @@ def _may_be_infinite(view: LayerView) -> bool:
     backends=_CPU_REF,
 )
 def infinite_half_output(context: MatchContext[layers.Output]) -> Replacement:
+    """Give the output in float32, infinite wherever float16 would be."""
     context.builder.note(f"{context.layer.name!r} is float16 in the source and float32 here, as it can be infinite.")
     cast = context.x.operands[0] if isinstance(context.x.kind, layers.Reshape) else context.x
     # Scaling up and down again makes float32 overflow where float16 would.
-    overflowed = arithmetic.linear(arithmetic.linear(cast.operands[0], 2.0**112), 2.0**-112)
+    scaled_up = arithmetic.linear(cast.operands[0], _FLOAT32_OVER_FLOAT16_RANGE)
+    overflowed = arithmetic.linear(scaled_up, 1 / _FLOAT32_OVER_FLOAT16_RANGE)
     return overflowed.reshape(context.x.shape)
 
 
@@ -85,6 +83,7 @@ def infinite_half_output(context: MatchContext[layers.Output]) -> Replacement:
     when=lambda view: any(slot.connection_count for slot in view.layer.outputs[:2]),
 )
 def final_lstm_states(context: MatchContext[Any]) -> Replacement:
+    """Unroll the LSTM."""
     return unrolled_lstm(context)
 
 
@@ -101,6 +100,7 @@ def _shares_its_input(view: LayerView) -> bool:
     backends=_CPU_REF,
 )
 def scrambled_lstm_input(context: MatchContext[_Sequence]) -> Replacement:
+    """Run it time-major, between two Transposes."""
     kind = dataclasses.replace(context.kind, time_major=True)
     *_, sequence = context.builder.add_multiple(kind, context.x.move_axis(1, 0), *context.inputs[1:])
     return None, None, sequence.move_axis(0, 1)
@@ -119,10 +119,10 @@ def _lacks_own_states(view: LayerView) -> bool:
     late=True,
 )
 def overwritten_lstm_states(context: MatchContext[_Sequence]) -> Replacement:
+    """Give it copies of the states."""
     x, hidden, cell, *weights = context.inputs
-    copies = [
-        context.builder.place(layers.Activation(ActivationFunction.Linear, 1), state)[0] for state in (hidden, cell)
-    ]
+    identity = layers.Activation(ActivationFunction.Linear, 1)
+    copies = [context.builder.place(identity, state)[0] for state in (hidden, cell)]
     return context.builder.add_multiple(context.kind, x, *copies, *weights)
 
 

@@ -6,7 +6,7 @@ from armconv import layers
 from armconv.backends import optimize_model
 from armconv.backends.constraints.constraint import LayerView
 from armconv.backends.constraints.declaring import ACCELERATED, bug, workaround_for
-from armconv.backends.equivalents import behind_reshape
+from armconv.backends.equivalents import behind_reshape, unfused
 from armconv.graph import Kind
 from armconv.layers import BinaryOperation
 from armconv.lowering import arithmetic
@@ -18,7 +18,7 @@ def _is_merged_wrongly(view: LayerView) -> bool:
     maximum = optimize_model.merged_maximum(view.layer)
     if maximum is None:
         return False
-    bounds_come_second = all(isinstance(layer.producers[1].kind, layers.Constant) for layer in (maximum, view.layer))
+    bounds_come_second = all(layer.producers[1].is_constant for layer in (maximum, view.layer))
     keeps_shape = maximum.input_infos[0].shape == view.output.shape
     return not (view.input.dtype.is_float and bounds_come_second and keeps_shape)
 
@@ -31,6 +31,7 @@ def _is_merged_wrongly(view: LayerView) -> bool:
     late=True,
 )
 def merged_clamp(context: MatchContext[layers.ElementwiseBinary]) -> Replacement:
+    """Put a Reshape between the two layers."""
     return context.rebuild(*(x if x.is_constant else behind_reshape(x) for x in context.inputs))
 
 
@@ -43,7 +44,7 @@ def merged_clamp(context: MatchContext[layers.ElementwiseBinary]) -> Replacement
     late=True,
 )
 def fused_add_mul_add(context: MatchContext[layers.ElementwiseBinary]) -> Replacement:
-    """The fusion looks at slot 0 only, so swapping the operands is usually enough."""
+    """Swap the operands, as the fusion looks at slot 0 only. If both match, hide one behind a Reshape."""
     product, other = context.inputs
     if optimize_model.starts_add_mul_add(other.layer):
         return context.rebuild(behind_reshape(product), other)
@@ -65,6 +66,7 @@ def _may_floor_negative_fraction(view: LayerView) -> bool:
     since="24.08",
 )
 def floored_cast(context: MatchContext[layers.Cast]) -> Replacement:
+    """Cast the positive and the negative part as positive numbers, and subtract."""
     positive_part = context.rebuild(arithmetic.relu(context.x))
     negative_part = context.rebuild(arithmetic.relu(arithmetic.linear(context.x, -1)))
     return positive_part - negative_part
@@ -86,7 +88,8 @@ def _folds_pad_after_reshape(view: LayerView) -> bool:
     late=True,
 )
 def pad_folded_after_reshape(context: MatchContext[Kind]) -> Replacement:
-    return context.rebuild(behind_reshape(context.x), *context.inputs[1:])
+    """Keep the Pad from being folded."""
+    return unfused(context)
 
 
 INTEGER_FLOOR_DIVISION = bug(

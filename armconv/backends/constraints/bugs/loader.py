@@ -6,13 +6,8 @@ import numpy as np
 
 from armconv import layers
 from armconv.backends.constraints.constraint import LayerView
-from armconv.backends.constraints.declaring import (
-    workaround_for,
-)
-from armconv.backends.equivalents import (
-    copy_of,
-    in_float,
-)
+from armconv.backends.constraints.declaring import workaround_for
+from armconv.backends.equivalents import copy_of, in_float
 from armconv.errors import require
 from armconv.graph import DataType, Kind, Quantization
 from armconv.layers import ActivationFunction
@@ -25,6 +20,7 @@ from armconv.rewrite import MatchContext, Replacement
     "SoftReLu loads as Sigmoid.", layers.Activation, when=lambda view: view.kind.function is ActivationFunction.SoftReLu
 )
 def soft_relu(context: MatchContext[layers.Activation]) -> Replacement:
+    """Spell out the softplus."""
     return arithmetic.softplus(context.x) if context.x.dtype.is_float else in_float(context)
 
 
@@ -35,6 +31,7 @@ def soft_relu(context: MatchContext[layers.Activation]) -> Replacement:
     late=True,
 )
 def reshape_of_later_output(context: MatchContext[layers.Reshape]) -> Replacement:
+    """Reshape a copy, whose layer has just one output."""
     return context.rebuild(copy_of(context.x))
 
 
@@ -44,20 +41,25 @@ def reshape_of_later_output(context: MatchContext[layers.Reshape]) -> Replacemen
     when=lambda view: view.inputs[1].is_per_axis or view.inputs[1].dtype is DataType.QSymmS8,
 )
 def per_axis_fully_connected(context: MatchContext[layers.FullyConnected]) -> Replacement:
+    """Use a 1x1 convolution instead."""
     x, weights, *bias = context.inputs
     weights = weights.move_axis(context.kind.weights_output_axis, 0)
     weights = context.builder.constant(
         weights.value, weights.info.with_type(DataType.QSymmS8, weights.info.quantization)
     )
-    pixels, filters = x.reshape([1, x.shape[0], 1, -1]), weights.reshape([weights.shape[0], 1, 1, -1])
+    pixels = x.reshape([1, x.shape[0], 1, -1])
+    filters = weights.reshape([weights.shape[0], 1, 1, -1])
     return context.rebuild(pixels, filters, *bias, kind=layers.Convolution2d(bool(bias))).reshape(context.info.shape)
 
 
 def _bias_scale_differs(view: LayerView) -> bool:
     if not view.kind.bias_enabled or not view.input.dtype.is_quantized:
         return False
-    written, assumed = view.inputs[2].quantization, quantized.bias_quantization(view.input, view.inputs[1])
-    return len(written.scales) != len(assumed.scales) or not np.allclose(written.scales, assumed.scales, 1e-5, 0)
+    written = view.inputs[2].quantization
+    assumed = quantized.bias_quantization(view.input, view.inputs[1])
+    return len(written.scales) != len(assumed.scales) or not np.allclose(
+        written.scales, assumed.scales, rtol=1e-5, atol=0
+    )
 
 
 @workaround_for(
@@ -66,6 +68,7 @@ def _bias_scale_differs(view: LayerView) -> bool:
     when=_bias_scale_differs,
 )
 def bias_scale(context: MatchContext[Kind]) -> Replacement:
+    """Requantize the bias to the scale of input times weights or, if it does not fit, compute in float."""
     x, weights, bias = context.inputs
     require(bias.is_constant, "a computed bias must have the scale of input times weights")
     rescaled = quantized.bias_for(bias, x.info, weights.info)
@@ -81,11 +84,11 @@ _PROBABILITIES = {DataType.QAsymmU8: Quantization(1 / 256), DataType.QAsymmS8: Q
     when=lambda view: _PROBABILITIES.get(view.output.dtype, view.output.quantization) != view.output.quantization,
 )
 def softmax_range(context: MatchContext[layers.Softmax]) -> Replacement:
+    """Requantize from the forced range or, if the output's scale is finer than that, compute in float."""
     if context.info.quantization.scale < 0.99 / 256:
         return in_float(context)
-    forced = context.x.apply(
-        context.kind, output=context.info.with_type(context.info.dtype, _PROBABILITIES[context.info.dtype])
-    )
+    dtype = context.info.dtype
+    forced = context.x.apply(context.kind, output=context.info.with_type(dtype, _PROBABILITIES[dtype]))
     return context.rebuild(forced, kind=layers.Quantize())
 
 

@@ -7,14 +7,8 @@ import dataclasses
 from armconv import layers
 from armconv.backends import optimize_model
 from armconv.backends.constraints.constraint import LayerView, Severity
-from armconv.backends.constraints.declaring import (
-    ACCELERATED,
-    bug,
-    workaround_for,
-)
-from armconv.backends.equivalents import (
-    behind_reshape,
-)
+from armconv.backends.constraints.declaring import ACCELERATED, bug, workaround_for
+from armconv.backends.equivalents import behind_reshape, unfused
 from armconv.graph.validation import outputs_follow_slots
 from armconv.lowering import shaping
 from armconv.rewrite import MatchContext, Replacement
@@ -29,7 +23,8 @@ from armconv.targets import OUTPUTS_BY_SLOT_SINCE
     late=True,
 )
 def any_pad_folded(context: MatchContext[layers.Convolution2d]) -> Replacement:
-    return context.rebuild(behind_reshape(context.x), *context.inputs[1:])
+    """Keep the Pad from being folded."""
+    return unfused(context)
 
 
 @workaround_for(
@@ -39,10 +34,10 @@ def any_pad_folded(context: MatchContext[layers.Convolution2d]) -> Replacement:
     fixed_in="21.11",
 )
 def softmax_axis(context: MatchContext[layers.Softmax]) -> Replacement:
+    """Move the axis to the end, and back afterwards."""
     axis = context.kind.axis
-    return context.rebuild(context.x.move_axis(axis, -1), kind=dataclasses.replace(context.kind, axis=-1)).move_axis(
-        -1, axis
-    )
+    along_last = context.rebuild(context.x.move_axis(axis, -1), kind=dataclasses.replace(context.kind, axis=-1))
+    return along_last.move_axis(-1, axis)
 
 
 @workaround_for(
@@ -53,6 +48,7 @@ def softmax_axis(context: MatchContext[layers.Softmax]) -> Replacement:
     severity=Severity.UNSUPPORTED,
 )
 def gather_axis(context: MatchContext[layers.Gather]) -> Replacement:
+    """Move the axis to the front, and back afterwards."""
     x, indices = context.inputs
     gathered = context.rebuild(x.move_axis(context.kind.axis, 0), indices.reshape([-1]), kind=layers.Gather(0))
     return gathered.move_axis(0, context.kind.axis).reshape(context.info.shape)
@@ -83,6 +79,7 @@ def _shares_producer_among_mistyped_outputs(view: LayerView) -> bool:
     late=True,
 )
 def output_slot(context: MatchContext[layers.Output]) -> Replacement:
+    """Give the output a producer of its own."""
     return behind_reshape(context.x)
 
 
@@ -100,7 +97,8 @@ def _is_fused_across_scales(view: LayerView) -> bool:
     late=True,
 )
 def activation_fused_across_scales(context: MatchContext[layers.Activation]) -> Replacement:
-    return context.rebuild(behind_reshape(context.x))
+    """Keep the activation from being fused."""
+    return unfused(context)
 
 
 @workaround_for(
@@ -111,6 +109,7 @@ def activation_fused_across_scales(context: MatchContext[layers.Activation]) -> 
     fixed_in="23.05",
 )
 def ignored_crops(context: MatchContext[layers.BatchToSpaceNd]) -> Replacement:
+    """Crop in a layer of its own."""
     uncropped = context.rebuild(kind=dataclasses.replace(context.kind, crops=((0, 0), (0, 0))))
     crops = context.kind.layout.join((0, 0), context.kind.crops, (0, 0))
     return shaping.pad(uncropped, [(-before, -after) for before, after in crops])

@@ -10,16 +10,8 @@ import numpy as np
 from armconv import layers
 from armconv.backends import optimize_model
 from armconv.backends.constraints.constraint import LayerView
-from armconv.backends.constraints.declaring import (
-    ACCELERATED,
-    bug,
-    workaround_for,
-)
-from armconv.backends.equivalents import (
-    behind_reshape,
-    folded_dequantize,
-    unrolled_lstm,
-)
+from armconv.backends.constraints.declaring import ACCELERATED, bug, workaround_for
+from armconv.backends.equivalents import folded_dequantize, unfused, unrolled_lstm
 from armconv.graph import DataType, Kind
 from armconv.layers import DataLayout, OutputShapeRounding, PaddingMode, PoolingAlgorithm
 from armconv.lowering import arithmetic, reduction, shaping
@@ -27,9 +19,8 @@ from armconv.rewrite import MatchContext, Replacement
 
 
 def _is_folded_wrongly(view: LayerView) -> bool:
-    harmless = view.input.dtype is DataType.Float16 or (
-        view.input.dtype.numpy == np.int8 and not view.input.is_per_axis
-    )
+    is_plain_int8 = view.input.dtype.numpy == np.int8 and not view.input.is_per_axis
+    harmless = is_plain_int8 or view.input.dtype is DataType.Float16
     permuted = any(getattr(reader.kind, "layout", None) is DataLayout.NCHW for reader in view.layer.consumers)
     return view.are_constant_from(0) and (not harmless or (permuted and view.input.rank == 4))
 
@@ -38,6 +29,7 @@ def _is_folded_wrongly(view: LayerView) -> bool:
     "Optimize folds Dequantize of most constants to zeros, or aborts.", layers.Dequantize, when=_is_folded_wrongly
 )
 def dequantized_constant(context: MatchContext[layers.Dequantize]) -> Replacement:
+    """Fold it here."""
     return folded_dequantize(context)
 
 
@@ -47,6 +39,7 @@ def dequantized_constant(context: MatchContext[layers.Dequantize]) -> Replacemen
     when=lambda view: view.kind.mode is not PaddingMode.Constant and view.kind.value == view.input.quantization.offset,
 )
 def mirror_pad_folded(context: MatchContext[layers.Pad]) -> Replacement:
+    """Give it another value, which these modes do not use."""
     at_top = context.x.dtype.is_quantized and context.kind.value == np.iinfo(context.x.dtype.numpy).max
     return context.rebuild(kind=dataclasses.replace(context.kind, value=context.kind.value + (-1 if at_top else 1)))
 
@@ -68,7 +61,8 @@ def _is_unfit_to_pad_itself(view: LayerView) -> bool:
     late=True,
 )
 def wide_pad_folded(context: MatchContext[layers.Pooling2d]) -> Replacement:
-    return context.rebuild(behind_reshape(context.x))
+    """Keep the Pad from being folded."""
+    return unfused(context)
 
 
 def _has_pointwise_kernel(view: LayerView) -> bool:
@@ -88,7 +82,8 @@ def _gains_wide_pads(view: LayerView) -> bool:
     late=True,
 )
 def pad_before_pointwise(context: MatchContext[layers.Convolution2d]) -> Replacement:
-    return context.rebuild(behind_reshape(context.x), *context.inputs[1:])
+    """Keep the Pad from being folded."""
+    return unfused(context)
 
 
 @workaround_for(
@@ -100,7 +95,8 @@ def pad_before_pointwise(context: MatchContext[layers.Convolution2d]) -> Replace
     late=True,
 )
 def wide_pad_before_convolution(context: MatchContext[Kind]) -> Replacement:
-    return context.rebuild(behind_reshape(context.x), *context.inputs[1:])
+    """Keep the Pad from being folded."""
+    return unfused(context)
 
 
 @workaround_for(
@@ -109,11 +105,12 @@ def wide_pad_before_convolution(context: MatchContext[Kind]) -> Replacement:
     when=lambda view: view.are_constant_from(0) and view.layer.inputs[0].source.connection_count > 1,
 )
 def permuted_shared_constant(context: MatchContext[layers.Permute]) -> Replacement:
+    """Fold it here, into a constant of its own."""
     return context.rebuild()
 
 
 def _shares_weights_in_nchw(view: LayerView) -> bool:
-    is_constant = isinstance(view.producer(1).kind, layers.Constant)
+    is_constant = view.producer(1).is_constant
     return view.kind.layout.channels_first and is_constant and view.layer.inputs[1].source.connection_count > 1
 
 
@@ -126,16 +123,17 @@ def _shares_weights_in_nchw(view: LayerView) -> bool:
     late=True,
 )
 def shared_depthwise_weights(context: MatchContext[layers.DepthwiseConvolution2d]) -> Replacement:
+    """Give it its own copy of the weights."""
     x, weights, *bias = context.inputs
     return context.rebuild(x, context.builder.constant(weights.value, weights.info), *bias)
 
 
 def _follows_weights_of_others(view: LayerView) -> bool:
     convolution = view.producer()
-    return isinstance(convolution.kind, layers.Convolution2d | layers.DepthwiseConvolution2d) and any(
-        slot.source.connection_count > 1 or not isinstance(slot.source.owner.kind, layers.Constant)
-        for slot in convolution.inputs[1:]
-    )
+    if not isinstance(convolution.kind, layers.Convolution2d | layers.DepthwiseConvolution2d):
+        return False
+    parameters = [slot.source for slot in convolution.inputs[1:]]
+    return any(tensor.connection_count > 1 or tensor.constant is None for tensor in parameters)
 
 
 @workaround_for(
@@ -144,6 +142,7 @@ def _follows_weights_of_others(view: LayerView) -> bool:
     when=_follows_weights_of_others,
 )
 def batch_norm_folded(context: MatchContext[layers.BatchNormalization]) -> Replacement:
+    """Multiply and add instead."""
     x, mean, variance, beta, gamma = map(arithmetic.to_float, context.inputs)
     result = reduction.batch_norm(x, context.kind.layout.channel_axis, mean, variance, gamma, beta, context.kind.eps)
     return arithmetic.convert_to(result, context.info)
@@ -156,6 +155,7 @@ def batch_norm_folded(context: MatchContext[layers.BatchNormalization]) -> Repla
     late=True,
 )
 def override_after_reshape(context: MatchContext[layers.Reinterpret]) -> Replacement:
+    """Read the tensor from before the Reshape."""
     return context.rebuild(context.x.operands[0])
 
 
@@ -164,6 +164,7 @@ def override_after_reshape(context: MatchContext[layers.Reinterpret]) -> Replace
     layers.Splitter,
 )
 def splitter(context: MatchContext[layers.Splitter]) -> Replacement:
+    """Use a Slice for each output."""
     views = zip(context.kind.views, context.layer.output_infos, strict=True)
     parts = [(context.x.apply(view), info) for view, info in views]
     return [part if part.info == info else part.apply(layers.Quantize(), output=info) for part, info in parts]
@@ -173,6 +174,7 @@ def splitter(context: MatchContext[layers.Splitter]) -> Replacement:
     "An unconnected output of an Lstm may overlap a live tensor.", layers.Lstm, when=LayerView.has_unconnected_output
 )
 def unconnected_lstm_output(context: MatchContext[Any]) -> Replacement:
+    """Unroll the LSTM."""
     return unrolled_lstm(context)
 
 
@@ -182,12 +184,13 @@ def unconnected_lstm_output(context: MatchContext[Any]) -> Replacement:
     when=LayerView.has_unconnected_output,
 )
 def unconnected_detection_output(context: MatchContext[Kind]) -> Replacement:
-    """Each unread output is clamped to zero and added to one that is read, so that it stays alive."""
+    """Clamp each unread output to zero and add it to one that is read, so that it stays alive."""
     results = context.builder.place(context.kind, *context.inputs)
     is_read = [bool(slot.connection_count) for slot in context.layer.outputs]
     carrier = is_read.index(True)
     for unread in [result for result, read in zip(results, is_read, strict=True) if not read]:
-        results[carrier] += arithmetic.clip(shaping.index(unread, *[slice(1)] * unread.rank), 0, 0).reshape([1])
+        first_element = shaping.index(unread, *(slice(1) for _ in unread.shape))
+        results[carrier] += arithmetic.clip(first_element, 0, 0).reshape([1])
     return results
 
 

@@ -5,15 +5,8 @@ from __future__ import annotations
 from armconv import layers
 from armconv.backends import optimize_model
 from armconv.backends.constraints.constraint import LayerView
-from armconv.backends.constraints.declaring import (
-    ACCELERATED,
-    FLOAT_OR_ASYMM8,
-    workaround_for,
-)
-from armconv.backends.equivalents import (
-    copy_of,
-    in_float,
-)
+from armconv.backends.constraints.declaring import ACCELERATED, FLOAT_OR_ASYMM8, workaround_for
+from armconv.backends.equivalents import copy_of, in_float
 from armconv.graph import DataType, Kind, Layer
 from armconv.layers import BinaryOperation
 from armconv.rewrite import MatchContext, Replacement, axes
@@ -55,7 +48,7 @@ def _has_untrusted_writer(view: LayerView) -> bool:
     late=True,
 )
 def concat_in_place(context: MatchContext[layers.Concat]) -> Replacement:
-    """A copy that is written in place costs no more than the Concat's own copying, which then falls away."""
+    """Join copies. A copy that is written in place costs no more than the Concat's own copying, which falls away."""
     return context.rebuild(*(x if _is_trusted(x.layer, context.layer) else copy_of(x) for x in context.inputs))
 
 
@@ -72,6 +65,7 @@ def _may_read_one_tensor_twice(view: LayerView) -> bool:
     late=True,
 )
 def squared_matrix(context: MatchContext[layers.BatchMatMul]) -> Replacement:
+    """Copy the second operand."""
     x, y = context.inputs
     return context.rebuild(x, copy_of(y))
 
@@ -90,6 +84,7 @@ def _reshapes_16_bits(view: LayerView) -> bool:
     late=True,
 )
 def reshape_16_bits(context: MatchContext[layers.Reshape]) -> Replacement:
+    """Reshape in float."""
     return in_float(context)
 
 
@@ -101,7 +96,9 @@ def _channels_first(kind: Kind) -> bool | None:
 
 
 def _input_has_two_layouts(view: LayerView) -> bool:
-    own, source = _channels_first(view.kind), view.layer.inputs[0].source
+    own = _channels_first(view.kind)
+    source = view.layer.inputs[0].source
+    # Of two readers that disagree, only the NCHW one needs a copy.
     others = [source.owner, *(reader.owner for reader in source.connections if own)]
     return view.input.rank == 4 and any(_channels_first(other.kind) == (not own) for other in others)
 
@@ -115,6 +112,7 @@ def _input_has_two_layouts(view: LayerView) -> bool:
     late=True,
 )
 def two_layouts(context: MatchContext[Kind]) -> Replacement:
+    """Read a copy of the tensor."""
     return context.rebuild(copy_of(context.x), *context.inputs[1:])
 
 
@@ -130,6 +128,7 @@ def two_layouts(context: MatchContext[Kind]) -> Replacement:
     late=True,
 )
 def overridden_slot(context: MatchContext[Kind]) -> Replacement:
+    """Read a copy of each overridden input."""
     return context.rebuild(*(copy_of(x) if isinstance(x.kind, layers.Reinterpret) else x for x in context.inputs))
 
 

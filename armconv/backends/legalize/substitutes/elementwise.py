@@ -16,20 +16,26 @@ from armconv.rewrite import MatchContext, Replacement, rule
 _OLDER_SPELLINGS = {
     kind.operation: kind
     for kind in (
-        *(layers.Addition(), layers.Subtraction(), layers.Multiplication()),
-        *(layers.Division(), layers.Maximum(), layers.Minimum()),
+        layers.Addition(),
+        layers.Subtraction(),
+        layers.Multiplication(),
+        layers.Division(),
+        layers.Maximum(),
+        layers.Minimum(),
     )
 }
 
 
 @rule(layers.Activation)
 def spell_out_gelu(context: MatchContext[layers.Activation]) -> Replacement:
+    """Build a Gelu that the target lacks from simpler layers."""
     lacking = context.kind.function is Function.Gelu and context.x.dtype.is_float and is_refused(context)
     return spelled_out_gelu(context.x) if lacking else None
 
 
 @rule(layers.ElementwiseUnary)
 def substitute_unary(context: MatchContext[layers.ElementwiseUnary]) -> Replacement:
+    """Build a unary function that the target lacks from other functions."""
     x = context.x
     if not x.dtype.is_float or not is_refused(context):
         return None
@@ -51,8 +57,11 @@ def substitute_unary(context: MatchContext[layers.ElementwiseUnary]) -> Replacem
 
 @rule(layers.ElementwiseBinary)
 def substitute_binary(context: MatchContext[layers.ElementwiseBinary]) -> Replacement:
-    (a, b), operation = context.inputs, context.kind.operation
-    if (older := _OLDER_SPELLINGS.get(operation)) is not None:
+    """Use the layer that every release has for an operation, or build one that the target lacks from others."""
+    a, b = context.inputs
+    operation = context.kind.operation
+    older = _OLDER_SPELLINGS.get(operation)
+    if older is not None:
         return None if type(context.kind) is type(older) else context.rebuild(kind=older)
     if a.dtype.is_quantized or not is_refused(context):
         return None

@@ -22,6 +22,7 @@ _MAX_FACTORS = 1024
 
 @rule(layers.FullyConnected)
 def substitute_fully_connected(context: MatchContext[layers.FullyConnected]) -> Replacement:
+    """Flatten the input and the bias, and use a matrix product for computed weights."""
     x, weights, *bias = context.inputs
     if x.rank != 2 or any(vector.rank != 1 for vector in bias):
         return context.rebuild(x.reshape([x.shape[0], -1]), weights, *(vector.reshape([-1]) for vector in bias))
@@ -32,7 +33,9 @@ def substitute_fully_connected(context: MatchContext[layers.FullyConnected]) -> 
 
 @rule(layers.BatchMatMul)
 def substitute_matmul(context: MatchContext[layers.BatchMatMul]) -> Replacement:
-    kind, (x, y) = context.kind, context.inputs
+    """Move the matrix axes last and, for a release without BatchMatMul, multiply by broadcasting and sum."""
+    kind = context.kind
+    x, y = context.inputs
     if not kind.layout_x.channels_first:
         plain = dataclasses.replace(kind, layout_x=layers.DataLayout.NCHW, layout_y=layers.DataLayout.NCHW)
         return context.rebuild(x.move_axis(-1, -3), y.move_axis(-1, -3), kind=plain).move_axis(-3, -1)
@@ -42,12 +45,15 @@ def substitute_matmul(context: MatchContext[layers.BatchMatMul]) -> Replacement:
     columns = y if kind.transpose_y else y.move_axis(-1, -2)
     affordable = context.info.size * rows.shape[-1] <= _MAX_PRODUCT_ELEMENTS
     require(affordable, "a product of two computed matrices this large needs Arm NN 22.11")
-    return reduction.reduce_sum(shaping.unsqueeze(rows, [-2]) * shaping.unsqueeze(columns, [-3]), [-1], keep_dims=False)
+    products = shaping.unsqueeze(rows, [-2]) * shaping.unsqueeze(columns, [-3])
+    return reduction.reduce_sum(products, [-1], keep_dims=False)
 
 
 @rule(layers.Reduce)
 def substitute_reduce(context: MatchContext[layers.Reduce]) -> Replacement:
-    kind, x = context.kind, context.x
+    """Use the Mean layer for a mean, and build other reductions that the target lacks from older layers."""
+    kind = context.kind
+    x = context.x
     if kind.operation is ReduceOperation.Mean:
         return None if isinstance(kind, layers.Mean) else context.rebuild(kind=layers.Mean(kind.axes, kind.keep_dims))
     if not x.dtype.is_float or x.rank > 4 or not is_refused(context):
@@ -67,6 +73,7 @@ def _product(x: Tensor, axis: int) -> Tensor:
 
 
 def _extreme(x: Tensor, axis: int, operation: ReduceOperation) -> Tensor:
+    """The maximum or minimum along an axis, by max pooling."""
     sign = 1 if operation is ReduceOperation.Max else -1
     line = arithmetic.linear(x, sign).reshape([math.prod(x.shape[:axis]), x.shape[axis], -1])
     largest = pooling.pool(line, PoolingAlgorithm.Max, [x.shape[axis]])
@@ -75,6 +82,7 @@ def _extreme(x: Tensor, axis: int, operation: ReduceOperation) -> Tensor:
 
 @rule(FloatLstm)
 def unroll_lstm(context: MatchContext[FloatLstm]) -> Replacement:
+    """Unroll a float LSTM that a backend refuses, or whose weights are quantized."""
     hybrid = any(x.dtype is not DataType.Float32 for x in context.inputs)
     return unrolled_lstm(context) if hybrid or is_refused(context) else None
 

@@ -25,6 +25,7 @@ _MAX_TAPS = 1024
 
 @rule(layers.Convolution3d, layers.Pooling3d)
 def volume_with_channels_last(context: MatchContext[Any]) -> Replacement:
+    """Run a 3-D convolution or pooling that a backend refuses with its channels last."""
     return axes.in_layout(context, channels_first=False) if is_refused(context) else None
 
 
@@ -34,14 +35,18 @@ def _taps(x: Tensor, kind: Convolution, kernel: Shape, counts: Shape) -> Iterato
     x = shaping.pad(x, [(0, 0), *kind.pads, (0, 0)])
     for tap in np.ndindex(*kernel):
         steps = zip(tap, kind.dilations, kind.strides, counts, strict=True)
-        ranges = [range(at * gap, at * gap + count * stride, stride) for at, gap, stride, count in steps]
+        ranges = [
+            range(index * dilation, index * dilation + count * stride, stride)
+            for index, dilation, stride, count in steps
+        ]
         yield shaping.slice_ranges(x, [range(x.shape[0]), *ranges, range(x.shape[-1])])
 
 
 @rule(layers.Convolution2d, layers.DepthwiseConvolution2d, layers.Convolution3d)
 def convolve_by_taps(context: MatchContext[Convolution]) -> Replacement:
-    """For computed weights, and for volumes where the layer is missing or has no dilation."""
-    kind, (x, weights, *bias) = context.kind, context.inputs
+    """Build a convolution from one slice for each kernel position, for computed weights or a refused 3-D layer."""
+    kind = context.kind
+    x, weights, *bias = context.inputs
     stored = all(tensor.is_constant for tensor in (weights, *bias))
     if not x.dtype.is_float or (stored and (x.rank == 4 or not is_refused(context))):
         return None
@@ -74,6 +79,7 @@ def separate_padding(context: MatchContext[Convolution]) -> Replacement:
 
 @rule(layers.TransposeConvolution2d)
 def convolve_each_sample(context: MatchContext[Convolution]) -> Replacement:
+    """Run a transposed convolution on one sample at a time, for a release that cannot batch it."""
     x, *parameters = context.inputs
     if x.shape[0] == 1 or not is_too_new(context):
         return None
@@ -82,15 +88,16 @@ def convolve_each_sample(context: MatchContext[Convolution]) -> Replacement:
 
 @rule(Pooling)
 def substitute_pooling(context: MatchContext[Pooling]) -> Replacement:
-    kind, x = context.kind, context.x
+    """Give a global pooling its strides, and build a pooling that a backend refuses from ones that it takes."""
+    kind = context.kind
+    x = context.x
     if not any(kind.strides):
         return context.rebuild(kind=dataclasses.replace(kind, strides=kind.layout.split(x.info)[1]))
     if not x.dtype.is_float or not is_refused(context):
         return None
     # The layer gives 0 for a window with no data, which no composition does.
-    if kind.algorithm is PoolingAlgorithm.Max and any(
-        max(pair) >= size for pair, size in zip(kind.pads, kind.size, strict=True)
-    ):
+    has_empty_windows = any(max(pair) >= size for pair, size in zip(kind.pads, kind.size, strict=True))
+    if kind.algorithm is PoolingAlgorithm.Max and has_empty_windows:
         return None
     if x.rank == 5 and is_too_new(context):
         return _pool_volume_by_planes(context)
