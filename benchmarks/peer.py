@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import armconv
-from armconv.verification.samples import SampleOptions, load_samples
+from armconv.samples import SampleOptions, load_samples
 from benchmarks.speed import SHARED
 from tests.oracle import armnn_oracle
 

@@ -128,7 +128,7 @@ def batch(options: argparse.Namespace) -> Iterator[Row]:
 def _converted(source: Path, out: Path, **settings: object) -> tuple[Callable[[], object], dict[str, object]]:
     """One inference of the converted model on the reference runtime, and its inputs."""
     import armconv
-    from armconv.verification.samples import SampleOptions, load_samples
+    from armconv.samples import SampleOptions, load_samples
 
     armconv.convert(source, out, check=False, **settings)
     network = armconv.load(out)

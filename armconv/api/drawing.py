@@ -10,8 +10,8 @@ from armconv.errors import Blocker
 from armconv.graph import Constant, Input, Layer, Output, TensorInfo
 from armconv.parsers.shapes import describe_shape
 from armconv.parsers.source import SourceModel
-from armconv.profiler.costs import producing_slot
 from armconv.report.dot import Arrow, Box, dot_graph
+from armconv.runtime.cost import producing_slot
 
 # An Activation's function, or a Comparison's operation, says more than its kind.
 _VARIANTS = ("function", "operation", "algorithm")

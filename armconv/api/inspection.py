@@ -21,7 +21,7 @@ from armconv.errors import Blocker, ConversionError
 from armconv.files import check_destination, write_file
 from armconv.graph import InputSlot, Kind, Layer, TensorInfo
 from armconv.parsers.source import SourceModel
-from armconv.profiler.costs import producing_slot, weight_bytes
+from armconv.runtime.cost import producing_slot, weight_bytes
 from armconv.targets import Target
 
 

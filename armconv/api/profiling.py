@@ -11,9 +11,9 @@ from armconv.api.sources import SourceOptions, open_source
 from armconv.files import check_destination, write_file
 from armconv.profiler.profile import Profile, profile_network
 from armconv.profiler.trace import chrome_trace
+from armconv.runtime.cost import check_affordable
+from armconv.samples import SampleOptions, load_samples
 from armconv.targets import Target
-from armconv.verification.budget import check_affordable
-from armconv.verification.samples import SampleOptions, load_samples
 
 _DEFAULT_INFERENCES = 3
 _WHOSE_TIMES = "Times are those of armconv's reference runtime (NumPy) on this machine, not of Arm NN on a device."

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,22 +11,22 @@ from typing import Unpack
 from armconv.api.bindings import Binding, describe_bindings
 from armconv.api.pipeline import compile_network, prepare
 from armconv.api.sources import Source, SourceOptions, open_source
-from armconv.errors import MismatchError, UsageError
+from armconv.errors import UsageError
 from armconv.files import PathLike, check_destination, write_file
-from armconv.graph import Layer, Network
-from armconv.quantizer.calibration import Progress, Samples
+from armconv.graph import Network
+from armconv.progress import Progress, silent, track
 from armconv.quantizer.histogram import METHODS
-from armconv.quantizer.losses import Loss, compare, rank_losses, with_results, worst_snr
+from armconv.quantizer.losses import compare, rank_losses, with_results
 from armconv.quantizer.naming import label
 from armconv.quantizer.quantization import Quantizer, Settings
-from armconv.quantizer.sample_table import read_sample_table
 from armconv.quantizer.schemes import SCHEMES
+from armconv.quantizer.search import count_losses_to_keep_float, layers_of
 from armconv.quantizer.static_ranges import FIXED_RANGES_WARNING, read_ranges
+from armconv.samples import SampleOptions, Samples, SampleSource, by_name, load_samples
+from armconv.samples.sample_table import read_sample_table
 from armconv.serializer import deserialize
 from armconv.targets import DEFAULT_RELEASE, Target
 from armconv.verification.metrics import Metrics
-from armconv.verification.sample_files import Given
-from armconv.verification.samples import SampleOptions, by_name, load_samples
 
 _LOSSES_REPORTED = 5
 _POOR_SNR_DB = 10
@@ -72,15 +71,11 @@ class QuantizationReport:
     backend: str | None = None
 
 
-def silent(_stage: str, _done: int, _total: int) -> None:
-    pass
-
-
 def quantize(
     source: PathLike,
     output: PathLike,
     *,
-    calibration: SampleOptions | Mapping[str, Given] | Given | None = None,
+    calibration: SampleOptions | Mapping[str, SampleSource] | SampleSource | None = None,
     scheme: str = "int8",
     method: str = "mse",
     ranges: PathLike | Mapping[str, Sequence[float]] | None = None,
@@ -113,8 +108,8 @@ def quantize(
     read = [Path(path) for path in (ranges, *by_name(given.inputs).values()) if isinstance(path, str | Path)]
     check_destination(Path(output), [*opened.files, *read])
     parsed = opened.build()
-    samples = _load(parsed, given, progress) if has_samples else None
-    return _quantize(opened, parsed, Path(output), settings, samples, min_snr)
+    samples = _load(parsed, given) if has_samples else None
+    return _quantize(opened, parsed, Path(output), settings, samples, progress, min_snr)
 
 
 def quantize_from_table(
@@ -125,8 +120,8 @@ def quantize_from_table(
     opened = open_source(source)
     check_destination(output, [*opened.files, *filter(None, [table])])
     parsed = opened.build()
-    samples = read_sample_table(table, parsed, progress) if table else None
-    return _quantize(opened, parsed, output, settings, samples)
+    samples = read_sample_table(table, parsed) if table else None
+    return _quantize(opened, parsed, output, settings, samples, progress)
 
 
 def _chosen(name: str, choices: Mapping[str, object], what: str) -> str:
@@ -147,11 +142,13 @@ def _check_sources_of_ranges(samples: bool, ranges: bool, fixed: bool, min_snr: 
         raise UsageError("--min-snr takes a finite number of decibels, and needs --calibration to measure them")
 
 
-def _load(network: Network, options: SampleOptions, progress: Progress) -> Samples:
-    loaded = load_samples(network, options)
-    if missing := [name for name in loaded.random.names if any(name not in given for given in loaded.given)]:
-        raise UsageError(f"calibration needs real values for every input, but has none for {missing[0]!r}")
-    return Samples(len(loaded), loaded.__getitem__, progress)
+def _load(network: Network, options: SampleOptions) -> Samples:
+    samples = load_samples(network, options)
+    if samples.random_inputs:
+        raise UsageError(
+            f"calibration needs real values for every input, but has none for {samples.random_inputs[0]!r}"
+        )
+    return samples
 
 
 def _quantize(
@@ -160,13 +157,22 @@ def _quantize(
     output: Path,
     settings: Settings,
     samples: Samples | None,
+    progress: Progress,
     min_snr: float | None = None,
 ) -> QuantizationReport:
-    quantizer = Quantizer(parsed, settings, samples)
-    losses = rank_losses(quantizer.plan(), samples) if samples else []
-    kept = 0 if samples is None or min_snr is None else _fewest_to_keep(quantizer, losses, samples, min_snr)
-    compiled = compile_network(quantizer.build(_layers_of(losses[:kept])), quantizer.target)
-    quality = compare(deserialize(compiled.data), with_results(parsed, samples.all("measuring"))) if samples else {}
+    quantizer = Quantizer(parsed, settings, samples, progress)
+    losses = rank_losses(quantizer.plan(), samples, progress) if samples else []
+    kept = (
+        0
+        if samples is None or min_snr is None
+        else count_losses_to_keep_float(quantizer, losses, samples, min_snr, prepare, progress)
+    )
+    compiled = compile_network(quantizer.build(layers_of(losses[:kept])), quantizer.target)
+    quality = (
+        compare(deserialize(compiled.data), with_results(parsed, track(progress, "measuring", samples)))
+        if samples
+        else {}
+    )
     write_file(output, compiled.data)
     return QuantizationReport(
         source=str(source.path),
@@ -197,30 +203,3 @@ def _warnings(quality: Mapping[str, Metrics]) -> list[str]:
         for name, metrics in quality.items()
         if metrics.snr_db < _POOR_SNR_DB
     ]
-
-
-def _layers_of(losses: Sequence[Loss]) -> list[Layer]:
-    return [layer for loss in losses for layer in loss.layers]
-
-
-def _fewest_to_keep(quantizer: Quantizer, losses: Sequence[Loss], samples: Samples, min_snr: float) -> int:
-    """How many of the worst must stay float. Each try is measured as Arm NN will get it, on all the samples."""
-    reached: dict[int, float] = {}
-
-    def suffices(count: int) -> bool:
-        network = quantizer.build(_layers_of(losses[:count]))
-        prepare(network, quantizer.target)
-        stage = f"trying with the worst {count} in float"
-        reached[count] = worst_snr(compare(network, with_results(quantizer.parsed, samples.all(stage))))
-        return reached[count] >= min_snr
-
-    if suffices(0):
-        return 0
-    count = bisect.bisect_left(range(len(losses)), True, lo=min(1, len(losses)), key=suffices)
-    if count == len(losses) or not quantizer.quantizes_any(_layers_of(losses[:count])):
-        best = max(snr for snr in reached.values() if snr < min_snr)
-        raise MismatchError(
-            f"no choice of quantized layers reaches {min_snr:g} dB; the best gives {best:.1f} dB. "
-            "Lower --min-snr, or try armconv convert --fp16"
-        )
-    return count

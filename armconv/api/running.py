@@ -20,9 +20,9 @@ from armconv.api.sources import SourceOptions, open_source
 from armconv.errors import UsageError
 from armconv.files import PathLike, check_destination, write_file
 from armconv.graph import Array, Layer
-from armconv.verification.budget import MAX_LIVE_BYTES, check_affordable
+from armconv.runtime.cost import MAX_LIVE_BYTES, check_affordable
+from armconv.samples import SampleOptions, load_samples
 from armconv.verification.metrics import class_count
-from armconv.verification.samples import SampleOptions, load_samples
 
 _FIRST_VALUES = 8
 _TOP_CLASSES = 5

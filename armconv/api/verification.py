@@ -21,18 +21,19 @@ from armconv.parsers.formats import detect_format
 from armconv.parsers.source import SourceModel
 from armconv.report.verification import verification_junit, verification_page
 from armconv.runtime import encode
+from armconv.runtime.cost import check_affordable
+from armconv.samples import Feeds, SampleOptions, Samples, SampleSource, by_name, load_samples
+from armconv.samples.finding import SampleFinder, SampleReaders
+from armconv.samples.random_inputs import TAMER_RANGES, Range
 from armconv.verification import cases
 from armconv.verification.bindings import binding_differences
-from armconv.verification.budget import check_affordable
 from armconv.verification.checkpoints import Checkpoint
 from armconv.verification.comparison import Comparison
 from armconv.verification.frameworks import find_framework
 from armconv.verification.limits import Limit, is_discrete
-from armconv.verification.random_inputs import TAMER_RANGES, Range
 from armconv.verification.references import Original, OriginalOnFramework
 from armconv.verification.results import Findings
-from armconv.verification.sample_files import Given, Sample, SampleFinder
-from armconv.verification.samples import Feeds, SampleOptions, Samples, by_name, counted, load_samples
+from armconv.wording import counted
 
 DEFAULT_SAMPLES = 3
 
@@ -49,7 +50,7 @@ def verify(
     source: PathLike,
     file: PathLike,
     *,
-    inputs: Mapping[str, Given] | Given | None = None,
+    inputs: Mapping[str, SampleSource] | SampleSource | None = None,
     samples: int | None = None,
     seed: int = 0,
     input_ranges: Mapping[str, Range] | None = None,
@@ -58,7 +59,7 @@ def verify(
     bgr: bool = False,
     rtol: float | None = None,
     atol: float | None = None,
-    actual: Mapping[str, Given] | Given | None = None,
+    actual: Mapping[str, SampleSource] | SampleSource | None = None,
     save_case: PathLike | None = None,
     report: PathLike | None = None,
     junit: PathLike | None = None,
@@ -128,7 +129,7 @@ def _load_samples(comparison: Comparison, written: Network, options: SampleOptio
     """Random integers are made smaller until the framework takes them, as it may check more than the file does."""
     first = load_samples(written, options, default_count)
     free = [x.name for x in written.inputs if is_discrete(x.bound_info) and x.name not in options.ranges]
-    if not (free and first.is_random):
+    if not (free and not by_name(options.inputs)):
         return first
     ranges = ({**options.ranges, **dict.fromkeys(free, limits)} for limits in TAMER_RANGES)
     tamer = [load_samples(written, dataclasses.replace(options, ranges=each), default_count) for each in ranges]
@@ -196,7 +197,9 @@ def _implied_options(written: Network, model: SourceModel) -> SourceOptions:
     return implied
 
 
-def _find_device_outputs(written: Network, actual: Mapping[str, Given] | Given | None) -> list[Sample]:
+def _find_device_outputs(
+    written: Network, actual: Mapping[str, SampleSource] | SampleSource | None
+) -> list[SampleReaders]:
     if not (sources := by_name(actual)):
         return []
     infos = {layer.name: layer.bound_info for layer in written.outputs}

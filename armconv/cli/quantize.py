@@ -18,7 +18,7 @@ from armconv.targets import Target
 
 if TYPE_CHECKING:
     from armconv.api.quantization import LayerLoss, QuantizationReport
-    from armconv.verification.samples import SampleOptions
+    from armconv.samples import SampleOptions
 
 
 @click.command()

@@ -82,7 +82,7 @@ def sample_options(flag: str = "--input") -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def with_samples(**arguments: Any) -> Any:
-            from armconv.verification.samples import SampleOptions
+            from armconv.samples import SampleOptions
 
             fields = {name: arguments.pop(name) for name in SampleOptions.__dataclass_fields__}
             return command(samples=SampleOptions(**fields), **arguments)

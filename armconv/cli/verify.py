@@ -15,7 +15,7 @@ from armconv.cli.sample_options import named_paths, sample_options
 
 if TYPE_CHECKING:
     from armconv.api.verification import VerificationReport
-    from armconv.verification.samples import SampleOptions
+    from armconv.samples import SampleOptions
 
 
 @click.command()

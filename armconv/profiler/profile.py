@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from armconv.graph import Constant, Layer, Network
-from armconv.profiler import costs
 from armconv.profiler.timeline import Inference, Recorder, Structure
-from armconv.runtime import run
-from armconv.verification.samples import Samples
+from armconv.runtime import cost, run
+from armconv.samples import Samples
 
 
 @dataclass(frozen=True)
@@ -49,12 +48,12 @@ def profile_network(network: Network, listed: Sequence[Layer], runs: Samples) ->
     times: dict[int, list[int]] = {}
     for execution in (execution for inference in inferences for execution in inference.executions):
         times.setdefault(execution.workload_guid, []).append(execution.nanoseconds)
-    live = costs.live_bytes(network)
+    live = cost.live_bytes(network)
     layers = [
         LayerCost(
             time_ms=statistics.median(times[recorder.workloads[layer].guid]) / 1e6,
-            multiply_accumulates=costs.multiply_accumulates(layer),
-            weight_bytes=costs.weight_bytes([layer]),
+            multiply_accumulates=cost.multiply_accumulates(layer),
+            weight_bytes=cost.weight_bytes([layer]),
             live_bytes=live[layer],
             **vars(recorder.entities[layer]),
         )
@@ -64,7 +63,7 @@ def profile_network(network: Network, listed: Sequence[Layer], runs: Samples) ->
     total = Cost(
         time_ms=sum(layer.time_ms for layer in layers),
         multiply_accumulates=sum(layer.multiply_accumulates for layer in layers),
-        weight_bytes=costs.weight_bytes(listed),
+        weight_bytes=cost.weight_bytes(listed),
         live_bytes=max(live.values()),
     )
     return Profile(total, sorted(layers, key=lambda layer: -layer.time_ms), recorder.structure, inferences)

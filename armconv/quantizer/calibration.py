@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 import numpy as np
 
@@ -15,34 +13,9 @@ from armconv.layers.convolution import Weighted
 from armconv.quantizer.histogram import METHODS, Histogram
 from armconv.quantizer.partition import is_activation
 from armconv.quantizer.rounding import Correlations
-from armconv.quantizer.schemes import Range, Scheme
+from armconv.quantizer.schemes import Scheme
 from armconv.runtime import Execution
-
-Feeds = Mapping[str, Array]
-T = TypeVar("T")
-# Told the stage at hand, how many of its steps are done, and how many it has.
-Progress = Callable[[str, int, int], None]
-
-
-@dataclass(frozen=True)
-class Samples:
-    """Each is read when its turn comes, so they are never all in memory."""
-
-    count: int
-    read: Callable[[int], Feeds]
-    progress: Progress
-
-    def all(self, stage: str) -> Iterator[Feeds]:
-        return map(self.read, self.counted(stage, range(self.count)))
-
-    def spread(self, most: int) -> Iterator[Feeds]:
-        """A few from all over, as neighbours tend to be alike."""
-        return map(self.read, range(0, self.count, math.ceil(self.count / most)))
-
-    def counted(self, stage: str, steps: Sequence[T]) -> Iterator[T]:
-        for done, step in enumerate(steps):
-            self.progress(stage, done, len(steps))
-            yield step
+from armconv.samples import Feeds, Range
 
 
 @dataclass(frozen=True)

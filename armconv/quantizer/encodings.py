@@ -11,7 +11,8 @@ from armconv.errors import UsageError
 from armconv.graph import InputSlot, Layer, Network, OutputSlot, TensorInfo
 from armconv.quantizer.naming import listed, tensor_name
 from armconv.quantizer.partition import is_activation
-from armconv.quantizer.schemes import Range, Scheme
+from armconv.quantizer.schemes import Scheme
+from armconv.samples import Range
 
 
 @dataclass(frozen=True)

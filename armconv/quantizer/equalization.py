@@ -13,7 +13,8 @@ import numpy as np
 from armconv import layers
 from armconv.graph import Array, InputSlot, Layer, Network, OutputSlot
 from armconv.layers.convolution import Weighted
-from armconv.quantizer.calibration import Feeds, activations
+from armconv.quantizer.calibration import activations
+from armconv.samples import Feeds
 
 # A channel that the samples barely woke may be larger in use, so none is magnified more than this.
 _LARGEST_GAIN = 16.0

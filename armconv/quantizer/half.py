@@ -12,10 +12,10 @@ from armconv.quantizer import fragile
 from armconv.quantizer.calibration import activations
 from armconv.quantizer.naming import listed
 from armconv.quantizer.partition import choose_narrow, float_inputs, gains_most, is_activation
+from armconv.runtime.cost import check_affordable
+from armconv.samples import SampleOptions, load_samples
 from armconv.targets import Target
-from armconv.verification.budget import check_affordable
 from armconv.verification.metrics import finite
-from armconv.verification.samples import SampleOptions, load_samples
 
 _LARGEST = float(np.finfo(np.float16).max)
 # Real inputs may give larger values than the trial ones, and a partial sum may be larger than the whole.

@@ -8,7 +8,8 @@ from collections.abc import Callable
 import numpy as np
 
 from armconv.graph import Array
-from armconv.quantizer.schemes import Range, Scheme
+from armconv.quantizer.schemes import Scheme
+from armconv.samples import Range
 
 _BINS = 4096
 _PERCENTILE = 99.99

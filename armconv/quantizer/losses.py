@@ -8,10 +8,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from armconv.graph import Array, Layer, Network
-from armconv.quantizer.calibration import Feeds, Samples
+from armconv.progress import Progress, track
 from armconv.quantizer.encodings import is_clamp
 from armconv.quantizer.insertion import Plan, insert_conversions
 from armconv.runtime import decode, encode, run
+from armconv.samples import Feeds, Samples
 from armconv.verification.metrics import Metrics, Tally
 
 # Each trial runs the whole network, so in a deep one neighbouring layers are tried together.
@@ -57,13 +58,13 @@ def worst_snr(metrics: Mapping[str, Metrics]) -> float:
     return min(output.snr_db for output in metrics.values())
 
 
-def rank_losses(plan: Plan, samples: Samples) -> list[Loss]:
+def rank_losses(plan: Plan, samples: Samples, progress: Progress) -> list[Loss]:
     """The worst first."""
     trials = _trials(plan)
     count = min(1 + int(_BUDGET / _work(plan.network) / max(len(trials), 1)), _MOST_SAMPLES)
-    cases = list(with_results(plan.network, samples.spread(count)))
+    cases = list(with_results(plan.network, samples.evenly_spaced(count)))
     losses = []
-    for layers in samples.counted("finding the layers that lose most", trials):
+    for layers in track(progress, "finding the layers that lose most", trials):
         clamps = [reader for layer in layers for reader in layer.consumers if is_clamp(reader)]
         alone = {*layers, *filter(plan.quantized.__contains__, clamps)}
         trial = insert_conversions(dataclasses.replace(plan, quantized=alone))

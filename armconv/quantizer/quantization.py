@@ -9,19 +9,21 @@ from armconv import layers, passes
 from armconv.backends.composites import expand_composites
 from armconv.errors import ConversionError, UsageError, require
 from armconv.graph import Layer, Network, OutputSlot
+from armconv.progress import Progress, track
 from armconv.quantizer import placement
-from armconv.quantizer.calibration import Calibration, Samples, calibrate
+from armconv.quantizer.calibration import Calibration, calibrate
 from armconv.quantizer.encodings import Ranges, choose_encodings
 from armconv.quantizer.equalization import equalize
 from armconv.quantizer.insertion import Plan, insert_conversions
 from armconv.quantizer.naming import Names, listed
 from armconv.quantizer.partition import gains_most, is_activation
-from armconv.quantizer.schemes import SCHEMES, Range, Scheme
+from armconv.quantizer.schemes import SCHEMES, Scheme
 from armconv.quantizer.static_ranges import implied_ranges
 from armconv.rewrite import MatchContext, Replacement, rewrite, rule
 from armconv.runtime import decode
+from armconv.runtime.cost import check_affordable
+from armconv.samples import Range, Samples
 from armconv.targets import Target
-from armconv.verification.budget import check_affordable
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Settings:
 class Quantizer:
     """Optimizes and calibrates once. After that, any number of choices of layers can be tried."""
 
-    def __init__(self, parsed: Network, settings: Settings, samples: Samples | None) -> None:
+    def __init__(self, parsed: Network, settings: Settings, samples: Samples | None, progress: Progress) -> None:
         self._settings, self._scheme = settings, SCHEMES[settings.scheme]
         self.parsed, self.target = parsed, _target_for(self._scheme, settings.target)
         self.network = _float_network(parsed, self.target)
@@ -49,8 +51,12 @@ class Quantizer:
             self._calibration = Calibration(implied_ranges(self.network, stated, settings.fixed_ranges))
         else:
             if not self._scheme.is_symmetric:
-                equalize(self.network, samples.all("equalizing channels"), {*asked, *(t.owner for t in stated)})
-            self._calibration = calibrate(self.network, samples.all("calibrating"), self._scheme, settings.method)
+                equalize(
+                    self.network, track(progress, "equalizing channels", samples), {*asked, *(t.owner for t in stated)}
+                )
+            self._calibration = calibrate(
+                self.network, track(progress, "calibrating", samples), self._scheme, settings.method
+            )
         if self._scheme.is_symmetric:
             self.network.note("Only CpuRef runs int16 convolutions; CpuAcc and GpuAcc refuse them.")
         self._ranges = Ranges(self._calibration.ranges, stated)

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from armconv.graph import Array, DataType, Quantization, TensorInfo
+from armconv.samples import Range
 
-# The lowest and the highest real value of a tensor.
-Range = tuple[float, float]
 # Small enough to lose nothing that matters, and large enough that a product of two scales is a normal float32.
 _SMALLEST_SCALE = 1e-15
 # Half of what Signed32 holds, which leaves the other half to the sum that the bias is added to.

@@ -14,7 +14,7 @@ from armconv.errors import ConversionError, UsageError
 from armconv.files import PathLike, read_file
 from armconv.graph import Layer, Network, OutputSlot
 from armconv.layers import ActivationFunction as Function
-from armconv.quantizer.schemes import Range
+from armconv.samples import Range
 
 FIXED_RANGES_WARNING = (
     "Without calibration samples, the ranges are the old ArmnnQuantizer's fixed ones, mostly -15 to 15. "

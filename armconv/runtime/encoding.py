@@ -1,4 +1,4 @@
-"""Between stored values and the real ones that kernels work on."""
+"""Converts between stored values and the real values that kernels work on."""
 
 from __future__ import annotations
 
@@ -9,7 +9,10 @@ from armconv.kernels.special import round_half_away
 
 
 def decode(stored: Array, info: TensorInfo) -> Array:
-    """Quantized and Float16 values become float32. Plain integers and Booleans stay as they are."""
+    """Turn stored values into real ones.
+
+    Quantized and Float16 values become float32. Plain integers and Booleans stay as they are.
+    """
     if not info.is_scaled:
         return stored.astype(np.float32) if info.dtype is DataType.Float16 else stored
     real = stored.astype(np.float32)
@@ -21,7 +24,7 @@ def decode(stored: Array, info: TensorInfo) -> Array:
 
 @np.errstate(all="ignore")
 def encode(real: Array, info: TensorInfo) -> Array:
-    """Quantizing rounds halves away from zero, and saturates."""
+    """Turn real values into stored ones. Quantizing rounds halves away from zero, and saturates."""
     if not info.is_scaled:
         return real.astype(info.dtype.numpy, copy=False)
     # float32 cannot count every step of a Signed32 bias.
@@ -32,3 +35,18 @@ def encode(real: Array, info: TensorInfo) -> Array:
     steps += info.quantization.offset
     limits = np.iinfo(info.dtype.numpy)
     return np.clip(steps, limits.min, limits.max, out=steps).astype(info.dtype.numpy)
+
+
+def quantized_range(info: TensorInfo) -> tuple[float, float]:
+    """The lowest and the highest real value that a quantized tensor with one scale can hold."""
+    limits = np.iinfo(info.dtype.numpy)
+    ends = decode(np.array([limits.min, limits.max]), info)
+    return float(ends.min()), float(ends.max())
+
+
+def saturate(real: Array, info: TensorInfo) -> Array:
+    """Clip real values to what a quantized tensor can hold, without rounding them to its steps."""
+    if not info.dtype.is_quantized or info.is_per_axis:
+        return real
+    low, high = np.array(quantized_range(info), np.float32)
+    return np.asarray(np.clip(real, low, high))

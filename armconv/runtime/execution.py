@@ -10,12 +10,13 @@ from numpy.typing import ArrayLike
 from armconv.errors import ConversionError, UsageError
 from armconv.graph import Array, Input, Kind, Layer, Network, Output, OutputSlot, TensorInfo
 from armconv.runtime.encoding import decode, encode
+from armconv.runtime.liveness import last_uses
 
 
 def evaluate(
     kind: Kind, values: Sequence[Array], inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]
 ) -> list[Array]:
-    """One layer, from stored values to stored values: decode, compute in float32, encode once."""
+    """Run one layer, from stored values to stored values: decode, compute in float32, and encode once."""
     with np.errstate(all="ignore"):
         if kind.reads_stored_values:
             return list(kind.compute_stored(values, inputs, outputs))
@@ -26,6 +27,7 @@ def evaluate(
 
 
 def _bind(layer: Layer, feeds: Mapping[str, ArrayLike]) -> Array:
+    """The value for an Input layer, in its type and shape. Raises UsageError if it is missing or does not fit."""
     info = layer.output.info
     if layer.name not in feeds:
         raise UsageError(f"no value was given for the input {layer.name!r}, which is {info}")
@@ -35,7 +37,8 @@ def _bind(layer: Layer, feeds: Mapping[str, ArrayLike]) -> Array:
         not info.dtype.is_quantized and value.dtype.kind == info.dtype.numpy.kind
     )
     if (value.shape or (1,)) != (info.shape or (1,)) or not convertible:
-        expected, given = f"{info.dtype.numpy}{list(info.shape)}", f"{value.dtype}{list(value.shape)}"
+        expected = f"{info.dtype.numpy}{list(info.shape)}"
+        given = f"{value.dtype}{list(value.shape)}"
         raise UsageError(f"the input {layer.name!r} takes {expected}, but was given {given}")
     bound = value.astype(info.dtype.numpy, copy=False).reshape(info.shape)
     if info.dtype.is_integer and not np.array_equal(bound.ravel(), value.ravel()):
@@ -56,17 +59,11 @@ class Execution:
         self.outputs: dict[str, Array] = {}
 
     def __iter__(self) -> Iterator[Layer]:
-        unread: dict[OutputSlot, int] = {}
-        for layer in self._order:
+        for layer, dead in last_uses(self._order):
             self.values.update(zip(layer.outputs, self._compute(layer), strict=True))
             yield layer
-            unread.update((slot, slot.connection_count) for slot in layer.outputs)
-            sources = [slot.source for slot in layer.inputs]
-            for source in sources:
-                unread[source] -= 1
-            for slot in (*sources, *layer.outputs):
-                if not unread[slot]:
-                    self.values.pop(slot, None)
+            for tensor in dead:
+                self.values.pop(tensor, None)
 
     def _compute(self, layer: Layer) -> Sequence[Array]:
         values = [self.values[slot.source] for slot in layer.inputs]
@@ -82,7 +79,7 @@ class Execution:
 
 
 def run(network: Network, feeds: Mapping[str, ArrayLike]) -> dict[str, Array]:
-    """The stored values of every output, from those of every input. Feeds that name no input are ignored."""
+    """Run one inference, and return the stored values of every output. Feeds that name no input are ignored."""
     execution = Execution(network, feeds)
     for _ in execution:
         pass

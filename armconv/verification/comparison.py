@@ -11,16 +11,17 @@ from armconv import layers
 from armconv.errors import ConversionError
 from armconv.graph import Array, DataType, Network
 from armconv.runtime import Execution, decode
+from armconv.runtime.encoding import saturate
+from armconv.samples import Feeds
 from armconv.verification import limits
 from armconv.verification.checkpoints import Checkpoint, pair_outputs, pair_tensors, stretch_precisions
 from armconv.verification.limits import END_TO_END, EXACT, Limit, coarsest, is_discrete
 from armconv.verification.metrics import absolute_error
 from armconv.verification.references import Original
 from armconv.verification.results import Divergence, Findings, OutputResult
-from armconv.verification.rounding import saturate
-from armconv.verification.samples import Feeds, counted
 from armconv.verification.scores import LayerScore, OutputScore, Variety
 from armconv.verification.tracing import Step, Tracer, describe_difference, recode
+from armconv.wording import counted
 
 # Real values, for each output.
 Outputs = dict[Checkpoint, Array]

@@ -12,13 +12,14 @@ from armconv import layers
 from armconv.errors import ConversionError, MismatchError, UsageError
 from armconv.graph import Layer, Network, names
 from armconv.runtime import run
+from armconv.runtime.cost import check_affordable
+from armconv.samples import Feeds, SampleOptions, load_samples
+from armconv.samples.random_inputs import TAMER_RANGES, Range
 from armconv.verification.bindings import binding_differences
-from armconv.verification.budget import check_affordable
 from armconv.verification.checkpoints import pair_outputs, pair_tensors, stretch_precisions
 from armconv.verification.limits import Precision, float_precision
-from armconv.verification.random_inputs import TAMER_RANGES, Range
-from armconv.verification.samples import Feeds, SampleOptions, counted, load_samples
 from armconv.verification.tracing import NetworkReference, Step, Tracer, recode
+from armconv.wording import counted
 
 _WAY_OUT = "To write the file without running it, pass --no-check."
 # A small network gets a second sample, which reaches the bounds of activations such as ReLU6.

@@ -15,6 +15,7 @@ from armconv import layers
 from armconv.errors import ConversionError
 from armconv.graph import Array, DataType, Layer, OutputSlot, TensorInfo
 from armconv.runtime import decode, encode, evaluate
+from armconv.runtime.encoding import saturate
 from armconv.verification.checkpoints import Place
 from armconv.verification.limits import is_discrete
 from armconv.verification.metrics import absolute_error
@@ -116,11 +117,3 @@ def _compute_unrounded(layer: Layer, reals: list[Array]) -> list[Array]:
 
 def _as_real(info: TensorInfo) -> TensorInfo:
     return info if is_discrete(info) else TensorInfo(info.shape)
-
-
-def saturate(real: Array, info: TensorInfo) -> Array:
-    if not info.dtype.is_quantized or info.is_per_axis:
-        return real
-    limits = np.iinfo(info.dtype.numpy)
-    low, high = decode(np.array([limits.min, limits.max]), info)
-    return np.asarray(np.clip(real, low, high))

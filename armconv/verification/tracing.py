@@ -16,11 +16,12 @@ import numpy as np
 from armconv import layers
 from armconv.graph import Array, Layer, Network, TensorInfo
 from armconv.runtime import Execution, decode, encode
+from armconv.runtime.encoding import saturate
 from armconv.verification.checkpoints import Checkpoint, Place
 from armconv.verification.detections import differ_only_by_ties
 from armconv.verification.limits import EXACT, ONE_STRETCH, Limit, Precision, is_discrete
 from armconv.verification.metrics import absolute_error
-from armconv.verification.rounding import Stretch, saturate
+from armconv.verification.rounding import Stretch
 
 # The real values of a checkpoint, in the source's layout. Asked once for each tensor, in order, and freely for outputs.
 Reference = Callable[[Checkpoint], Array]

@@ -65,7 +65,7 @@ def test_the_table_gives_each_input_its_range(table):
         (CLEAN + "2,3,gone.txt", "line 5: there is no file 'gone.txt'"),
         (CLEAN + "#N/A,3,a0.raw", "line 5: a row is"),
         ("O,3,a0.raw\n" + CLEAN, "line 1: a row is"),
-        (CLEAN + "2,3,table.csv\n2,7,a0.raw", "is no number"),
+        (CLEAN + "2,3,table.csv\n2,7,a0.raw", "is not a number"),
     ],
 )
 def test_a_bad_table_is_named(table, message):

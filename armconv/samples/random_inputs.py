@@ -16,6 +16,7 @@ from armconv.layers import ActivationFunction, BinaryOperation, UnaryOperation
 from armconv.layers.elementwise import Elementwise
 from armconv.runtime import decode, encode
 
+# The lowest and the highest real value.
 Range = tuple[float, float]
 
 # To try in turn where a network computes an index out of range from its inputs.
@@ -23,6 +24,10 @@ TAMER_RANGES: tuple[Range, ...] = ((0, 1), (0, 0), (1, 1))
 
 _FLOATS = (-1.0, 1.0)
 _INTEGERS = (0.0, 9.0)
+# Far enough from zero that quotients, roots and logarithms stay moderate.
+_LEAST_DIVISOR = 0.1
+_LEAST_POSITIVE = 0.01
+_LEAST_16_BIT_STEPS = 128
 _MASK = re.compile("mask", re.IGNORECASE)
 _CONVERSIONS_AND_JOINS = (layers.Cast, layers.Dequantize, layers.Quantize, layers.Concat, layers.Stack)
 _NEED_POSITIVE = (UnaryOperation.Log, UnaryOperation.Sqrt, UnaryOperation.Rsqrt)
@@ -30,16 +35,20 @@ _NEED_POSITIVE = (UnaryOperation.Log, UnaryOperation.Sqrt, UnaryOperation.Rsqrt)
 
 @dataclass(frozen=True)
 class _Domain:
-    """The values that the readers of a tensor can take."""
+    """The values that the readers of a tensor can take. `whole` means whole numbers only."""
 
     low: float = -math.inf
     high: float = math.inf
     whole: bool = False
 
     def __and__(self, other: _Domain) -> _Domain:
-        if other is _ANY or self is _ANY:
-            return other if self is _ANY else self
-        low, high = max(self.low, other.low), min(self.high, other.high)
+        """The intersection, or this domain if that is empty."""
+        if self is _ANY:
+            return other
+        if other is _ANY:
+            return self
+        low = max(self.low, other.low)
+        high = min(self.high, other.high)
         return _Domain(low, high, self.whole or other.whole) if low <= high else self
 
 
@@ -47,7 +56,7 @@ _ANY = _Domain()
 
 
 class RandomInputs:
-    """A value depends on the seed, the sample's number and the input's name, and on nothing else that is random."""
+    """Makes random inputs for a network. They depend only on the seed, the sample's number and the input's name."""
 
     def __init__(self, network: Network, seed: int, ranges: Mapping[str, Range]) -> None:
         self._seed = seed
@@ -55,19 +64,21 @@ class RandomInputs:
         domains = _find_domains(network)
         self._domains = {layer.name: _choose(layer, domains[layer], ranges) for layer in network.inputs}
 
-    @property
-    def names(self) -> list[str]:
-        return list(self._infos)
+    def make_all(self, index: int) -> dict[str, Array]:
+        """The stored values of every input in sample number `index`."""
+        return {name: self.make(name, index) for name in self._infos}
 
     def make(self, name: str, index: int) -> Array:
-        info, domain = self._infos[name], self._domains[name]
+        """The stored values of one input in sample number `index`."""
+        info = self._infos[name]
+        domain = self._domains[name]
         generator = np.random.default_rng([self._seed, index, *name.encode(errors="replace")])
         shape = info.shape or (1,)
         if domain.whole:
             real: Array = generator.integers(math.ceil(domain.low), math.floor(domain.high), shape, endpoint=True)
         else:
             real = domain.low + generator.random(shape, np.float32) * (domain.high - domain.low)
-        if domain == _Domain(0, 1, True) and _MASK.search(name):
+        if domain == _Domain(0, 1, whole=True) and _MASK.search(name):
             # Attention over nothing but padding is undefined.
             real[..., 0] = 1
         with np.errstate(over="ignore"):
@@ -75,12 +86,13 @@ class RandomInputs:
 
 
 def _choose(layer: Layer, domain: _Domain, ranges: Mapping[str, Range]) -> _Domain:
+    """The domain to draw an input from, given what its readers can take and the user's ranges."""
     info = layer.bound_info
     whole = domain.whole or not (info.dtype.is_float or info.is_scaled)
     if layer.name in ranges:
         return _stated(layer, ranges[layer.name], whole)
     if info.dtype is DataType.Boolean or _MASK.search(layer.name):
-        return _Domain(0, 1, True)
+        return _Domain(0, 1, whole=True)
     # A range for every input is not meant to push token ids out of their table.
     if "" in ranges:
         return (domain if domain.whole else _ANY) & _stated(layer, ranges[""], whole, _INTEGERS)
@@ -88,13 +100,16 @@ def _choose(layer: Layer, domain: _Domain, ranges: Mapping[str, Range]) -> _Doma
     if domain.high < math.inf:
         return domain & _Domain(*_representable(info), whole) if info.is_scaled else domain
     low = max(low, domain.low)
-    return _Domain(low, max(high, low + 1) if whole or high <= low else high, whole)
+    if whole or high <= low:
+        high = max(high, low + 1)
+    return _Domain(low, high, whole)
 
 
 def _stated(layer: Layer, limits: Range, whole: bool, otherwise: Range | None = None) -> _Domain:
-    low, high = limits
+    """The part of the user's range that the input can hold."""
     lowest, highest = _representable(layer.bound_info)
-    low, high = max(low, lowest), min(high, highest)
+    low = max(limits[0], lowest)
+    high = min(limits[1], highest)
     if low <= high and (not whole or math.ceil(low) <= high):
         return _Domain(low, high, whole)
     if whole and otherwise:
@@ -115,20 +130,20 @@ def _representable(info: TensorInfo) -> Range:
 
 
 def _natural_range(layer: Layer, whole: bool) -> Range:
-    """A quantized input, or a float one that is quantized at once, says which values it was made for."""
+    """The default range. A quantized input, or a float one that is quantized at once, has its own."""
     quantized = [reader.output.info for reader in layer.consumers if isinstance(reader.kind, layers.Quantize)]
     for info in (layer.bound_info, *quantized):
         if info.dtype is DataType.QSymmS16:
             # Real values leave most of a 16-bit range empty, and LiteRT's kernels overflow near its ends.
-            reach = min(max(1.0, 128 * info.quantization.scale), _representable(info)[1])
-            return -reach, reach
+            bound = min(max(1.0, _LEAST_16_BIT_STEPS * info.quantization.scale), _representable(info)[1])
+            return -bound, bound
         if info.dtype.is_quantized and not info.is_per_axis:
             return _representable(info)
     return _INTEGERS if whole else _FLOATS
 
 
 def _find_domains(network: Network) -> dict[Layer, _Domain]:
-    """From the outputs back, what each layer's result should keep to."""
+    """For each layer, the values that its result should keep to, worked out from the outputs backward."""
     order = network.topological_order()
     domains = dict.fromkeys(order, _ANY)
     for layer in reversed(order):
@@ -138,23 +153,24 @@ def _find_domains(network: Network) -> dict[Layer, _Domain]:
 
 
 def _required(slot: InputSlot) -> _Domain:
+    """The values that the slot's own layer can take there."""
     layer = slot.owner
     match layer.kind, slot.index:
         case layers.Gather(axis=axis), 1:
-            return _Domain(0, layer.input_infos[0].shape[axis] - 1, True)
+            return _Domain(0, layer.input_infos[0].shape[axis] - 1, whole=True)
         case ((layers.GatherNd() | layers.ScatterNd()), 1):
             indexed = layer.output.info if isinstance(layer.kind, layers.ScatterNd) else layer.input_infos[0]
-            return _Domain(0, min(indexed.shape[: slot.source.info.shape[-1]]) - 1, True)
+            return _Domain(0, min(indexed.shape[: slot.source.info.shape[-1]]) - 1, whole=True)
         case layers.ElementwiseBinary(operation=BinaryOperation.Div | BinaryOperation.FloorDiv), 1:
-            return _Domain(1 if slot.source.info.dtype.is_integer else 0.1)
+            return _Domain(1 if slot.source.info.dtype.is_integer else _LEAST_DIVISOR)
         case layers.Remainder(), 1:
-            return _Domain(0.1)
+            return _Domain(_LEAST_DIVISOR)
         case layers.MathFunction(operation=layers.MathOperation.Acosh), 0:
             return _Domain(1)
         case layers.ElementwiseUnary(operation=operation), 0 if operation in _NEED_POSITIVE:
-            return _Domain(0.01)
+            return _Domain(_LEAST_POSITIVE)
         case layers.Activation(function=ActivationFunction.Sqrt), 0:
-            return _Domain(0.01)
+            return _Domain(_LEAST_POSITIVE)
     return _ANY
 
 
@@ -169,9 +185,10 @@ def _inherited(slot: InputSlot, domain: _Domain) -> _Domain:
         return _ANY
     other = slot.owner.producers[-1 - slot.index].kind
     if isinstance(kind, layers.ElementwiseBinary) and isinstance(other, layers.Constant):
-        least, most = float(other.value.min()), float(other.value.max())
+        least = float(other.value.min())
+        most = float(other.value.max())
         if kind.operation is BinaryOperation.Add and domain.high >= most:
-            return _Domain(max(domain.low - least, 0), domain.high - most, True)
+            return _Domain(max(domain.low - least, 0), domain.high - most, whole=True)
         if kind.operation is BinaryOperation.Mul and 1 <= most < math.inf:
-            return _Domain(0, domain.high // most, True)
+            return _Domain(0, domain.high // most, whole=True)
     return domain

@@ -13,8 +13,9 @@ from pathlib import Path
 from armconv.errors import UsageError
 from armconv.files import read_file
 from armconv.graph import Layer, Network
-from armconv.quantizer.calibration import Feeds, Progress, Samples
-from armconv.verification.tensor_files import open_text
+from armconv.samples.loading import Feeds, Samples
+from armconv.samples.tensor_files import open_text
+from armconv.wording import counted
 
 # A spreadsheet may give a whole number decimals, or an exponent.
 _NUMBER = re.compile(r"[-+]?[0-9]+(?:[.,][0-9]*)?(?:[eE][-+]?[0-9]+)?")
@@ -23,8 +24,8 @@ _SEPARATOR = re.compile(r"""^[ "']*[-+]?[0-9]+(?:,0+(?=[";\t])|[0-9.eE+]*)[ "']*
 _ROW = "two whole numbers and a path (pass id, binding id, file)"
 
 
-def read_sample_table(table: Path, network: Network, progress: Progress) -> Samples:
-    """The rows with one pass id form a sample."""
+def read_sample_table(table: Path, network: Network) -> Samples:
+    """Read the samples that a CSV file lists. The rows with one pass id form a sample."""
     inputs = {layer.binding_id: layer for layer in network.inputs}
     passes: dict[int, dict[Layer, Path]] = defaultdict(dict)
     for where, pass_id, binding_id, name in _rows(table):
@@ -37,10 +38,16 @@ def read_sample_table(table: Path, network: Network, progress: Progress) -> Samp
     if not passes:
         raise UsageError(f"{table} has no rows of {_ROW}")
     for pass_id, files in passes.items():
-        if missing := [number for number, layer in inputs.items() if layer not in files]:
+        missing = [number for number, layer in inputs.items() if layer not in files]
+        if missing:
             raise UsageError(f"{table}: pass {pass_id} has no file for the binding id {missing[0]}")
     ordered = [passes[pass_id] for pass_id in sorted(passes)]
-    return Samples(len(ordered), lambda index: _read(ordered[index]), progress)
+    return Samples(
+        count=len(ordered),
+        read=lambda index: _read(ordered[index]),
+        description=f"{counted(len(ordered), 'sample')} from {table}",
+        files=[table, *(path for files in ordered for path in files.values())],
+    )
 
 
 def _read(files: dict[Layer, Path]) -> Feeds:
@@ -50,7 +57,7 @@ def _read(files: dict[Layer, Path]) -> Feeds:
 
 
 def _rows(table: Path) -> Iterator[tuple[str, int, int, str]]:
-    """Empty rows are passed over, and so are titles and headings above the data."""
+    """Yield each row's place, pass id, binding id and path. Empty rows, and headings above the data, are skipped."""
     started = False
     for where, cells in _cells(table):
         numbers = [float(cell.replace(",", ".")) for cell in cells[:2] if _NUMBER.fullmatch(cell)]
@@ -77,7 +84,7 @@ def _cells(table: Path) -> Iterator[tuple[str, list[str]]]:
 
 
 def _find(name: str, table: Path, where: str) -> Path:
-    """From the working folder, as the old tool had it, or else from the table's."""
+    """Look for a file in the working folder, as the old tool did, and then in the table's folder."""
     for spelling in (name, name.replace("\\", "/")):
         for path in (Path(spelling), table.parent / spelling):
             if os.path.isfile(path):

@@ -1,7 +1,8 @@
-"""Pictures as inputs."""
+"""Reads pictures as input tensors."""
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,12 +15,17 @@ from armconv.runtime import encode
 
 SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 _FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
+# Pillow's modes by the number of channels, the likeliest first.
 _MODES = {3: "RGB", 1: "L", 4: "RGBA"}
+_BGRA = [2, 1, 0, 3]
 
 
 @dataclass(frozen=True)
-class Normalization:
-    """(pixel - mean) / std, with one number for all channels or one for each, in the order that the model has them."""
+class Preprocessing:
+    """How pixels become input values: (pixel - mean) / std.
+
+    `mean` and `std` hold one number for all channels, or one for each in the order that the model has them.
+    """
 
     mean: tuple[float, ...] = ()
     std: tuple[float, ...] = ()
@@ -29,31 +35,38 @@ class Normalization:
         if not all(map(math.isfinite, self.mean + self.std)) or min(self.std, default=1) <= 0:
             raise UsageError("--mean takes finite numbers, and --std positive ones")
         if self.mean and self.std and max(self.mean + self.std) < 1:
-            mean, std = (",".join(f"{number * 255:g}" for number in numbers) for numbers in (self.mean, self.std))
+            mean = ",".join(f"{number * 255:g}" for number in self.mean)
+            std = ",".join(f"{number * 255:g}" for number in self.std)
             raise UsageError(f"--mean and --std are for pixels from 0 to 255, not 0 to 1: --mean {mean} --std {std}")
 
     def apply(self, pixels: Array, info: TensorInfo) -> Array:
-        """From bytes with channels last to stored values."""
+        """Turn bytes with the channels last into the input's stored values."""
         channels = pixels.shape[-1]
         if self.bgr and channels > 1:
-            pixels = pixels[..., [2, 1, 0, 3][:channels]]
+            pixels = pixels[..., _BGRA[:channels]]
         if not {len(self.mean), len(self.std)} <= {0, 1, channels}:
-            raise UsageError(f"--mean and --std take one number, or one for each of the input's {channels} channels")
-        if not self.mean + self.std and info.dtype.is_quantized and info.dtype.numpy.itemsize == 1:
+            raise UsageError(
+                f"--mean has {len(self.mean)} numbers and --std {len(self.std)}; "
+                f"give one, or one for each of the input's {channels} channels"
+            )
+        if not (self.mean or self.std) and info.dtype.is_quantized and info.dtype.numpy.itemsize == 1:
             # An 8-bit input is nearly always quantized so that its steps are the pixel's.
             return (pixels.astype(np.int16) + np.iinfo(info.dtype.numpy).min).astype(info.dtype.numpy)
         return encode((pixels - np.array(self.mean or 0, np.float32)) / np.array(self.std or 1, np.float32), info)
 
 
-def read_picture(path: Path, name: str, info: TensorInfo, normalization: Normalization) -> Array:
-    """Stretched to the input's size, and repeated to fill its batch."""
-    shape = (*info.shape, 1) if info.rank == 2 or (info.rank == 3 and info.shape[0] == 1) else info.shape
-    layouts = [(channels, last) for channels in _MODES for last in (True, False)] if len(shape) in (3, 4) else []
-    for channels, last in layouts:
-        height, width, found = shape[-3:] if last else (*shape[-2:], shape[-3])
-        if found == channels and min(height, width) > 1:
-            stored = normalization.apply(_read_pixels(path, height, width, channels), info)
-            return np.broadcast_to(stored if last else stored.transpose(2, 0, 1), shape).reshape(info.shape).copy()
+def read_picture(path: Path, name: str, info: TensorInfo, preprocessing: Preprocessing) -> Array:
+    """Read a picture for the input `name`: resized to the input's size, and repeated to fill its batch."""
+    lacks_channel_axis = info.rank == 2 or (info.rank == 3 and info.shape[0] == 1)
+    shape = (*info.shape, 1) if lacks_channel_axis else info.shape
+    layouts = itertools.product(_MODES, (True, False)) if len(shape) in (3, 4) else ()
+    for channels, channels_last in layouts:
+        height, width, depth = shape[-3:] if channels_last else (*shape[-2:], shape[-3])
+        if depth == channels and min(height, width) > 1:
+            stored = preprocessing.apply(_read_pixels(path, height, width, channels), info)
+            if not channels_last:
+                stored = stored.transpose(2, 0, 1)
+            return np.broadcast_to(stored, shape).reshape(info.shape).copy()
     raise UsageError(f"{path} is a picture, but {name!r} is {info}, which has no height, width and 1, 3 or 4 channels")
 
 

@@ -1,4 +1,4 @@
-"""Tensors in the user's files: NumPy's, ONNX's, raw bytes and text."""
+"""Reads tensors from the user's files: NumPy's, ONNX's, raw bytes and text."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _TOKEN = re.compile(r"[^\s,;:\[\]\"]+")
 
 
 @dataclass
-class Stored:
+class LazyTensor:
     """A tensor whose shape and type are known, and whose values are read when they are needed."""
 
     origin: str
@@ -39,24 +39,30 @@ class Stored:
     _loaded: Array | None = field(default=None, init=False)
 
     def count_samples(self, what: str, info: TensorInfo) -> int:
-        """Refuses a wrong shape or type. A batch axis of 1 may be left out."""
-        wanted = info.dtype.numpy
-        sorts = "f" if wanted.kind == "f" else "b" if wanted.kind == "b" else "iu"
-        # Signed bytes for unsigned ones would be silently off by 128.
-        other_sign = (
-            info.dtype.is_quantized and self.dtype.itemsize == wanted.itemsize and self.dtype.kind != wanted.kind
-        )
-        if self.dtype.kind in sorts and not other_sign:
-            shapes = (info.shape, info.shape[1:]) if info.shape[:1] == (1,) else (info.shape, info.shape or (1,))
+        """How many samples for `info` it holds. Raises UsageError for a wrong shape or type."""
+        if self._has_type_for(info):
+            # A batch axis of 1 may be left out, and a scalar may be given as one element.
+            other_shape = info.shape[1:] if info.shape[:1] == (1,) else info.shape or (1,)
+            shapes = (info.shape, other_shape)
             if self.shape in shapes:
                 return 1
             if self.shape and self.shape[1:] in shapes and 0 < self.shape[0] <= _MAX_STACKED:
                 return self.shape[0]
         quantized = f", quantized with {info.quantization}" if info.is_scaled else ""
         given = f"{self.dtype.name}{list(self.shape)}"
-        raise UsageError(f"{what} is {wanted}{list(info.shape)}{quantized}, but {self.origin} is {given}")
+        raise UsageError(f"{what} is {info.dtype.numpy}{list(info.shape)}{quantized}, but {self.origin} is {given}")
+
+    def _has_type_for(self, info: TensorInfo) -> bool:
+        wanted = info.dtype.numpy
+        if wanted.kind in "fb":
+            return self.dtype.kind == wanted.kind
+        if info.dtype.is_quantized and self.dtype.itemsize == wanted.itemsize:
+            # Signed bytes for unsigned ones would be silently off by 128.
+            return self.dtype.kind == wanted.kind
+        return self.dtype.kind in "iu"
 
     def sample(self, index: int, count: int, info: TensorInfo) -> Array:
+        """Read sample number `index` of the `count` that it holds, in the type and shape of `info`."""
         with _reading(self.origin):
             values = self.load() if self._loaded is None else self._loaded
             # A stack is read once, and let go after its last sample.
@@ -67,9 +73,12 @@ class Stored:
 def _convert(values: Array, info: TensorInfo, origin: str) -> Array:
     with np.errstate(all="ignore"):
         converted = np.array(values, info.dtype.numpy)
-    if not info.dtype.is_float and (misfits := values[converted != values]).size:
+    if info.dtype.is_float:
+        return converted
+    misfits = values[converted != values]
+    if misfits.size:
         stored = f"; give the stored integers, quantized with {info.quantization}" if info.is_scaled else ""
-        raise UsageError(f"{origin} holds {misfits[0]}, which is no {info.dtype.numpy} value{stored}")
+        raise UsageError(f"{origin} holds {misfits[0]}, which does not fit {info.dtype.numpy}{stored}")
     return converted
 
 
@@ -83,12 +92,13 @@ def _reading(origin: object) -> Iterator[None]:
         raise UsageError(f"cannot read {origin}: {error}") from error
 
 
-def in_memory(values: Array) -> Stored:
-    return Stored("the array", values.shape, values.dtype, lambda: values)
+def in_memory(values: Array) -> LazyTensor:
+    """Wrap an array that the caller gave."""
+    return LazyTensor("the array", values.shape, values.dtype, lambda: values)
 
 
-def open_tensor(path: Path, info: TensorInfo) -> Stored:
-    """Text and raw bytes have no shape or type of their own, and take those of `info`."""
+def open_tensor(path: Path, info: TensorInfo) -> LazyTensor:
+    """Open a tensor file. Text and raw bytes have no shape or type of their own, and take those of `info`."""
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
         raise UsageError(f"{path} is neither a picture nor a tensor file, which ends in {', '.join(SUFFIXES)}")
@@ -97,15 +107,16 @@ def open_tensor(path: Path, info: TensorInfo) -> Stored:
     if suffix in _TEXT_SUFFIXES:
         return open_text(path, info)
     if suffix in _RAW_SUFFIXES:
-        return Stored(str(path), info.shape, info.dtype.numpy, lambda: _read_raw(path, info))
+        return LazyTensor(str(path), info.shape, info.dtype.numpy, lambda: _read_raw(path, info))
     read = _map_npy if suffix == ".npy" else _read_onnx
     with _reading(path):
         values = read(path)
-    return Stored(str(path), values.shape, values.dtype, lambda: read(path))
+    return LazyTensor(str(path), values.shape, values.dtype, lambda: read(path))
 
 
-def open_text(path: Path, info: TensorInfo) -> Stored:
-    return Stored(str(path), info.shape, info.dtype.numpy, lambda: _read_text(path, info))
+def open_text(path: Path, info: TensorInfo) -> LazyTensor:
+    """Open a text file of numbers, whatever its extension."""
+    return LazyTensor(str(path), info.shape, info.dtype.numpy, lambda: _read_text(path, info))
 
 
 def _map_npy(path: Path) -> Array:
@@ -119,14 +130,15 @@ def _read_onnx(path: Path) -> Array:
     try:
         tensor = onnx.TensorProto.FromString(path.read_bytes())
     except DecodeError as error:
-        raise UsageError(f"{path} is no ONNX tensor") from error
+        raise UsageError(f"{path} is not an ONNX tensor") from error
     if tensor.data_location == onnx.TensorProto.EXTERNAL:
         raise UsageError(f"{path} keeps its values in another file; save them as .npy")
     return onnx.numpy_helper.to_array(tensor)
 
 
 def _read_raw(path: Path, info: TensorInfo) -> Array:
-    if (size := path.stat().st_size) != info.nbytes:
+    size = path.stat().st_size
+    if size != info.nbytes:
         raise UsageError(f"{path} has {size:,} bytes, but {info} takes {info.nbytes:,}")
     return np.fromfile(path, np.uint8) != 0 if info.dtype is DataType.Boolean else np.fromfile(path, info.dtype.numpy)
 
@@ -140,7 +152,9 @@ def _read_text(path: Path, info: TensorInfo) -> Array:
     try:
         values = np.array(tokens, np.float64)
     except ValueError:
-        raise UsageError(f"{path}, {_first_word(text)} is no number; the file must hold only numbers") from None
+        raise UsageError(
+            f"{path}, {_first_non_number(text)} is not a number; the file must hold only numbers"
+        ) from None
     if values.size != info.size:
         commas = values.size > info.size and re.search(r"\d,\d", text)
         hint = ". A comma separates numbers: write one and a half as 1.5, and a thousand as 1000" if commas else ""
@@ -149,7 +163,7 @@ def _read_text(path: Path, info: TensorInfo) -> Array:
     return np.where(values == 255, 1, values) if info.dtype is DataType.Boolean else values
 
 
-def _first_word(text: str) -> str:
+def _first_non_number(text: str) -> str:
     for match in _TOKEN.finditer(text):
         try:
             float(match[0])
@@ -159,13 +173,14 @@ def _first_word(text: str) -> str:
     return "something"
 
 
-def open_archive(path: Path) -> dict[str, Stored]:
+def open_archive(path: Path) -> dict[str, LazyTensor]:
+    """Open an .npz file, reading only the shape and the type of each array."""
     with _reading(path), zipfile.ZipFile(path) as archive:
         members = [member for member in archive.namelist() if member.endswith(".npy")]
         return {member.removesuffix(".npy"): _open_member(path, archive, member) for member in members}
 
 
-def _open_member(path: Path, archive: zipfile.ZipFile, member: str) -> Stored:
+def _open_member(path: Path, archive: zipfile.ZipFile, member: str) -> LazyTensor:
     def load() -> Array:
         with zipfile.ZipFile(path) as reopened, reopened.open(member) as file:
             return np.lib.format.read_array(file)
@@ -177,4 +192,4 @@ def _open_member(path: Path, archive: zipfile.ZipFile, member: str) -> Stored:
     origin = f"{member.removesuffix('.npy')!r} in {path}"
     if math.prod(shape) * dtype.itemsize > _MAX_BYTES:
         raise UsageError(f"{origin} is larger than the limit of 2 GiB; .npy files have no limit")
-    return Stored(origin, shape, dtype, load)
+    return LazyTensor(origin, shape, dtype, load)

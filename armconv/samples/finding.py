@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import os
 import re
+import stat
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,42 +15,44 @@ import numpy as np
 from armconv.errors import UsageError
 from armconv.files import PathLike
 from armconv.graph import Array, TensorInfo
-from armconv.verification import pictures, tensor_files
-from armconv.verification.tensor_files import Stored
+from armconv.samples import pictures, tensor_files
+from armconv.samples.tensor_files import LazyTensor
+from armconv.wording import quoted
 
-Given = PathLike | Array
-Reader = Callable[[], Array]
-Sample = dict[str, Reader]
+# A file, a folder or an array that holds one sample or several.
+SampleSource = PathLike | Array
+# One sample that is not read yet: a function that reads each tensor, by name.
+SampleReaders = dict[str, Callable[[], Array]]
 
 _SUFFIXES = frozenset({*tensor_files.SUFFIXES, *pictures.SUFFIXES})
 # How ONNX's test data and --save-case name their files.
 _NUMBERED = re.compile(r"(input|output|expected)_\d+", re.IGNORECASE)
 
 
-def find_name(name: str, names: Collection[str], side: str) -> str:
+def check_name(name: str, names: Collection[str], side: str) -> None:
+    """Raise UsageError unless `name` is one of the network's inputs or outputs, whichever `side` says."""
     if name not in names:
-        raise UsageError(f"there is no {side} {name!r}; the {side}s are {_listed(names)}")
-    return name
-
-
-def _listed(names: Collection[str]) -> str:
-    return ", ".join(map(repr, names))
+        raise UsageError(f"there is no {side} {name!r}; the {side}s are {quoted(names)}")
 
 
 def _natural_order(path: Path) -> list[tuple[int, str]]:
-    """So that 2.npy comes before 10.npy."""
+    """A sort key under which 2.npy comes before 10.npy."""
     return [(int(number or -1), text) for number, text in re.findall(r"([0-9]+)|([^0-9]+)", path.name)]
 
 
 @dataclass(frozen=True)
 class SampleFinder:
+    """Finds samples for the tensors of `infos`, and checks their shapes and types."""
+
     infos: Mapping[str, TensorInfo]
     # "input" or "output".
     side: str
-    normalization: pictures.Normalization = field(default_factory=pictures.Normalization)
+    preprocessing: pictures.Preprocessing = field(default_factory=pictures.Preprocessing)
+    # Every file in which samples have been found.
+    files: list[Path] = field(default_factory=list)
 
-    def find(self, sources: Mapping[str, Given]) -> list[Sample]:
-        """Sources run side by side. One with a single sample goes with every sample of the others."""
+    def find(self, sources: Mapping[str, SampleSource]) -> list[SampleReaders]:
+        """List the samples. The nth of each source go together; a source with only one goes with every sample."""
         columns = [self._samples(name, source) for name, source in sources.items()]
         count = max(map(len, columns))
         if any(len(column) not in (1, count) for column in columns):
@@ -60,12 +63,11 @@ class SampleFinder:
             for index in range(count)
         ]
 
-    def _samples(self, name: str, source: Given) -> list[Sample]:
-        if name and len(self.infos) > 1:
-            only = {find_name(name, self.infos, self.side): self.infos[name]}
-            return SampleFinder(only, self.side, self.normalization)._samples(name, source)
+    def _samples(self, name: str, source: SampleSource) -> list[SampleReaders]:
         if name:
-            find_name(name, self.infos, self.side)
+            check_name(name, self.infos, self.side)
+        if name and len(self.infos) > 1:
+            return replace(self, infos={name: self.infos[name]})._samples(name, source)
         if not isinstance(source, str | os.PathLike):
             return self._split(self._only_name("an array"), tensor_files.in_memory(np.asarray(source)))
         path = Path(source)
@@ -80,19 +82,20 @@ class SampleFinder:
     def _only_name(self, what: object) -> str:
         if len(self.infos) != 1:
             raise UsageError(
-                f"{what} is one tensor, but the {self.side}s are {_listed(self.infos) or 'none'}. "
+                f"{what} is one tensor, but the {self.side}s are {quoted(self.infos) or 'none'}. "
                 "Write NAME=FILE for each, or give an .npz file with those names"
             )
         return next(iter(self.infos))
 
-    def _in_folder(self, root: Path) -> list[Sample]:
-        samples: list[Sample] = []
-        pending, seen = [root], set()
+    def _in_folder(self, root: Path) -> list[SampleReaders]:
+        samples: list[SampleReaders] = []
+        pending = [root]
+        seen = set()
         while pending:
             folder = pending.pop()
-            if (real := folder.resolve()) in seen:
+            if folder.resolve() in seen:
                 continue
-            seen.add(real)
+            seen.add(folder.resolve())
             entries = sorted(folder.iterdir(), key=_natural_order)
             entries = [entry for entry in entries if not entry.name.startswith((".", "__MACOSX"))]
             samples += self._among([entry for entry in entries if self._is_sample(entry)])
@@ -104,7 +107,7 @@ class SampleFinder:
         for_other_side = numbered and numbered[1].lower() != self.side and path.stem not in self.infos
         return path.suffix.lower() in _SUFFIXES and not for_other_side and path.is_file()
 
-    def _among(self, files: list[Path]) -> list[Sample]:
+    def _among(self, files: list[Path]) -> list[SampleReaders]:
         """The files of one folder: a sample each, or one sample together if they are named after the bindings."""
         if len(self.infos) > 1:
             stems = {file.stem: file for file in files}
@@ -115,29 +118,30 @@ class SampleFinder:
         files = [file for file in files if file.suffix.lower() in pictures.SUFFIXES] or files
         return [sample for file in files for sample in self._in_file(file)]
 
-    def _in_file(self, path: Path) -> list[Sample]:
-        if path.stat() and not path.is_file():
+    def _in_file(self, path: Path) -> list[SampleReaders]:
+        if not stat.S_ISREG(path.stat().st_mode):
             raise UsageError(f"{path} is a device or a pipe, not a file")
+        self.files.append(path)
         if path.suffix.lower() == ".npz":
             return self._in_archive(path)
         name = self._only_name(path)
         if path.suffix.lower() in pictures.SUFFIXES:
-            return [{name: functools.partial(pictures.read_picture, path, name, self.infos[name], self.normalization)}]
+            return [{name: functools.partial(pictures.read_picture, path, name, self.infos[name], self.preprocessing)}]
         return self._split(name, tensor_files.open_tensor(path, self.infos[name]))
 
-    def _in_archive(self, path: Path) -> list[Sample]:
+    def _in_archive(self, path: Path) -> list[SampleReaders]:
         members = tensor_files.open_archive(path)
         if len(members) == len(self.infos) == 1:
             members = dict(zip(self.infos, members.values(), strict=True))
         if self.infos.keys() - members.keys():
-            wanted = f"the {self.side}s are {_listed(self.infos)}"
-            raise UsageError(f"{path} holds {_listed(members) or 'nothing'}, but {wanted}")
+            wanted = f"the {self.side}s are {quoted(self.infos)}"
+            raise UsageError(f"{path} holds {quoted(members) or 'nothing'}, but {wanted}")
         columns = [self._split(name, members[name]) for name in self.infos]
         if len(set(map(len, columns))) > 1:
             raise UsageError(f"the arrays in {path} hold different numbers of samples: {list(map(len, columns))}")
         return [{name: read for part in parts for name, read in part.items()} for parts in zip(*columns, strict=True)]
 
-    def _split(self, name: str, stored: Stored) -> list[Sample]:
+    def _split(self, name: str, tensor: LazyTensor) -> list[SampleReaders]:
         """A tensor is one sample, or several along its first axis."""
-        count = stored.count_samples(f"the {self.side} {name!r}", self.infos[name])
-        return [{name: functools.partial(stored.sample, index, count, self.infos[name])} for index in range(count)]
+        count = tensor.count_samples(f"the {self.side} {name!r}", self.infos[name])
+        return [{name: functools.partial(tensor.sample, index, count, self.infos[name])} for index in range(count)]

@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 from armconv import DataType, TensorInfo, UsageError, layers
+from armconv.samples import SampleOptions, load_samples
 from armconv.verification.metrics import measure
-from armconv.verification.samples import SampleOptions, load_samples
 from tests.support.networks import build, int8, noise
 
 VALUES = np.array([[1.5, -2, 3], [4, 0.25, 6e3]], np.float32)
@@ -67,7 +67,7 @@ def test_every_form_of_file_gives_the_same_tensor(tmp_path, name, write):
         ([3, 2], VALUES, r"float32\[3, 2\].* is float32\[2, 3\]"),
         (int8([2, 3]), VALUES, r"int8\[2, 3\], quantized.* is float32\[2, 3\]"),
         (int8([3]), np.zeros(3, np.uint8), r"int8\[3\].* is uint8\[3\]"),
-        (int8([2]), b"1 0.5", "holds 0.5, which is no int8"),
+        (int8([2]), b"1 0.5", "holds 0.5, which does not fit int8"),
         ([2], b"1,5 2,5", "4 numbers.*comma separates"),
         ([2], b"1\nvalue", "line 2: 'value'"),
         ([2], "1 2".encode("utf-16"), "UTF-8"),

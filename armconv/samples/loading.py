@@ -1,0 +1,111 @@
+"""Turns the user's options into samples for a network."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from armconv.errors import UsageError
+from armconv.graph import Array, Network
+from armconv.samples.finding import SampleFinder, SampleSource, check_name
+from armconv.samples.pictures import Preprocessing
+from armconv.samples.random_inputs import RandomInputs, Range
+from armconv.wording import counted, quoted
+
+# The stored values of one sample, by the name of the input or output.
+Feeds = Mapping[str, Array]
+# A source for each name. One without a name, or under "", is for all the inputs or outputs.
+SampleSources = Mapping[str, SampleSource] | SampleSource
+MAX_SAMPLES = 1_000_000
+
+
+@dataclass(frozen=True)
+class SampleOptions:
+    """What the user says about the inputs to run on."""
+
+    inputs: SampleSources | None = None
+    # How many random samples to make, or how many of the user's to take at most.
+    count: int | None = None
+    seed: int = 0
+    # The real values that random inputs lie between, by input name; "" stands for every input.
+    ranges: Mapping[str, Range] = field(default_factory=dict)
+    # A picture becomes (pixel - mean) / std, with pixels from 0 to 255.
+    mean: Sequence[float] = ()
+    std: Sequence[float] = ()
+    bgr: bool = False
+
+    def __post_init__(self) -> None:
+        if self.count is not None and not 1 <= self.count <= MAX_SAMPLES:
+            raise UsageError(f"the number of samples must be from 1 to {MAX_SAMPLES:,}, not {self.count}")
+        if self.seed < 0:
+            raise UsageError(f"the seed cannot be negative, but is {self.seed}")
+        for low, high in self.ranges.values():
+            if not -math.inf < low <= high < math.inf:
+                raise UsageError(f"an input range is two finite numbers, the lower first, not {low:g},{high:g}")
+
+
+@dataclass(frozen=True)
+class Samples:
+    """A sequence of feeds. Each is read or made when it is asked for, and is the same every time."""
+
+    count: int
+    read: Callable[[int], Feeds]
+    # In words, such as "3 random samples (seed 0)".
+    description: str
+    # The inputs that get random values, in some samples or in all.
+    random_inputs: Sequence[str] = ()
+    # The user's files that hold the samples.
+    files: Collection[Path] = ()
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, index: int) -> Feeds:
+        return self.read(index)
+
+    def __iter__(self) -> Iterator[Feeds]:
+        return map(self.read, range(self.count))
+
+    def evenly_spaced(self, most: int) -> Iterator[Feeds]:
+        """At most this many samples, from all over the sequence, since neighbours tend to be alike."""
+        return map(self.read, range(0, self.count, math.ceil(self.count / most)))
+
+
+def load_samples(network: Network, options: SampleOptions, default_count: int = 1) -> Samples:
+    """Find the user's samples for a network, and fill in the inputs that they lack with random values.
+
+    `default_count` is the number of random samples to make if the options give neither samples nor a count.
+    """
+    infos = {layer.name: layer.bound_info for layer in network.inputs}
+    for name in filter(None, options.ranges):
+        check_name(name, infos, "input")
+    random = RandomInputs(network, options.seed, options.ranges)
+    sources = by_name(options.inputs)
+    if not sources:
+        count = options.count or default_count
+        description = f"{counted(count, 'random sample')} (seed {options.seed})"
+        return Samples(count, random.make_all, description, random_inputs=list(infos))
+
+    finder = SampleFinder(infos, "input", Preprocessing(tuple(options.mean), tuple(options.std), options.bgr))
+    given = finder.find(sources)[: options.count]
+
+    def read(index: int) -> Feeds:
+        readers = given[index]
+        return {name: readers[name]() if name in readers else random.make(name, index) for name in infos}
+
+    origins = (os.fspath(source) if isinstance(source, str | os.PathLike) else "arrays" for source in sources.values())
+    description = f"{counted(len(given), 'sample')} from {', '.join(dict.fromkeys(origins))}"
+    missing = [name for name in infos if any(name not in readers for readers in given)]
+    if missing:
+        description += f", with random values for {quoted(missing)}"
+    return Samples(len(given), read, description, missing, finder.files)
+
+
+def by_name(sources: SampleSources | None) -> Mapping[str, SampleSource]:
+    """The sources as a mapping, in which one that was given without a name is under ""."""
+    if sources is None:
+        return {}
+    return sources if isinstance(sources, Mapping) else {"": sources}
