@@ -14,7 +14,7 @@ from armconv.backends.composites import expand_composites
 from armconv.backends.composites.differences import note_differences
 from armconv.errors import MismatchError
 from armconv.graph import Network
-from armconv.quantizer import half
+from armconv.quantizer import float16
 from armconv.rewrite import blocker
 from armconv.serializer import serialize
 from armconv.serializer.custom_kinds import refuse_custom_kinds
@@ -52,7 +52,7 @@ def prepare(network: Network, target: Target, optimize: bool = True, fp16: bool 
         fired += passes.clean_up(network)
     fired += legalize.narrow(network, target, passes.LEGALIZATION_CLEANUP if optimize else ())
     if fp16:
-        half.halve(network)
+        float16.convert_to_fp16(network)
         fired += legalize.narrow(network, target)
     fired += legalize.finish(network, target)
     network.validate()
@@ -72,7 +72,7 @@ def compile_network(
 ) -> Compiled:
     """The network is rewritten in place."""
     if fp16:
-        half.check_target(target)
+        float16.check_target(target)
     original = network.copy() if check else None
     progress("optimizing")
     fired = prepare(network, target, optimize, fp16)

@@ -16,7 +16,7 @@ from armconv.files import PathLike, check_destination, write_file
 from armconv.graph import Network
 from armconv.progress import Progress, silent, track
 from armconv.quantizer.histogram import METHODS
-from armconv.quantizer.losses import compare, rank_losses, with_results
+from armconv.quantizer.losses import measure_outputs, rank_losses, with_reference_outputs
 from armconv.quantizer.naming import label
 from armconv.quantizer.quantization import Quantizer, Settings
 from armconv.quantizer.schemes import SCHEMES
@@ -169,7 +169,9 @@ def _quantize(
     )
     compiled = compile_network(quantizer.build(layers_of(losses[:kept])), quantizer.target)
     quality = (
-        compare(deserialize(compiled.data), with_results(parsed, track(progress, "measuring", samples)))
+        measure_outputs(
+            deserialize(compiled.data), with_reference_outputs(parsed, track(progress, "measuring", samples))
+        )
         if samples
         else {}
     )

@@ -1,1 +1,1 @@
-"""Narrows a float network: to 8 or 16 bit integers, from calibration samples, or to float16."""
+"""Lowers a float network's precision: to 8-bit or 16-bit integers, from calibration samples, or to float16."""

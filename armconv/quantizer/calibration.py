@@ -1,4 +1,4 @@
-"""Runs the samples through the float network, one at a time, and keeps what the encodings are drawn from."""
+"""Runs the samples through the float network, one at a time, and collects statistics of its tensors."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 from armconv.graph import Array, Layer, Network, OutputSlot
 from armconv.layers.convolution import Weighted
 from armconv.quantizer.histogram import METHODS, Histogram
-from armconv.quantizer.partition import is_activation
+from armconv.quantizer.predicates import is_activation
 from armconv.quantizer.rounding import Correlations
 from armconv.quantizer.schemes import Scheme
 from armconv.runtime import Execution
@@ -20,10 +20,13 @@ from armconv.samples import Feeds, Range
 
 @dataclass(frozen=True)
 class Calibration:
+    """What the samples show about the float network."""
+
     ranges: dict[OutputSlot, Range] = field(default_factory=dict)
     # The mean over the samples of each tensor that is multiplied by weights.
     means: dict[OutputSlot, Array] = field(default_factory=dict)
     correlations: dict[Layer, Correlations] = field(default_factory=dict)
+    # The tensors that held an infinity or a NaN. They have no range.
     not_finite: set[OutputSlot] = field(default_factory=set)
 
 
@@ -32,15 +35,17 @@ def activations(network: Network, samples: Iterable[Feeds]) -> Iterator[tuple[Ou
     for feeds in samples:
         execution = Execution(network, feeds)
         for layer in execution:
-            yield from ((tensor, execution.values[tensor]) for tensor in layer.outputs if is_activation(tensor))
+            for tensor in filter(is_activation, layer.outputs):
+                yield tensor, execution.values[tensor]
 
 
 def calibrate(network: Network, samples: Iterable[Feeds], scheme: Scheme, method: str) -> Calibration:
+    """Run the samples, and choose each tensor's range by `method`, a key of `METHODS`."""
     histograms: dict[OutputSlot, Histogram] = defaultdict(Histogram)
-    weighted = [layer.inputs[0].source for layer in network if isinstance(layer.kind, Weighted)]
-    means = {tensor: np.zeros(tensor.info.shape, np.float32) for tensor in weighted}
+    weighted_inputs = [layer.inputs[0].source for layer in network if isinstance(layer.kind, Weighted)]
+    means = {tensor: np.zeros(tensor.info.shape, np.float32) for tensor in weighted_inputs}
     counts = dict.fromkeys(means, 0)
-    correlations = {layer: Correlations(layer) for layer in network if Correlations.suit(layer)}
+    correlations = {layer: Correlations(layer) for layer in network if Correlations.supports(layer)}
     for tensor, values in activations(network, samples):
         histograms[tensor].add(values)
         if tensor in means and histograms[tensor].is_finite:
@@ -49,5 +54,9 @@ def calibrate(network: Network, samples: Iterable[Feeds], scheme: Scheme, method
             for slot in tensor.connections:
                 if slot.index == 0 and slot.owner in correlations:
                     correlations[slot.owner].add(values)
-    ranges = {tensor: METHODS[method](seen, scheme) for tensor, seen in histograms.items() if seen.is_finite}
-    return Calibration(ranges, means, correlations, histograms.keys() - ranges.keys())
+    choose_range = METHODS[method]
+    not_finite = {tensor for tensor, histogram in histograms.items() if not histogram.is_finite}
+    ranges = {
+        tensor: choose_range(histogram, scheme) for tensor, histogram in histograms.items() if histogram.is_finite
+    }
+    return Calibration(ranges, means, correlations, not_finite)

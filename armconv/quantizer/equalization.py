@@ -1,4 +1,4 @@
-"""Cross-layer equalization: evens out the channels of a tensor between two weighted layers, which share one scale.
+"""Cross-layer equalization: evens out the channels of a tensor between two weighted layers, since all share one scale.
 
 For s > 0, relu(x / s) = relu(x) / s. So the first layer may divide a channel by s if the second multiplies it back.
 """
@@ -16,56 +16,61 @@ from armconv.layers.convolution import Weighted
 from armconv.quantizer.calibration import activations
 from armconv.samples import Feeds
 
-# A channel that the samples barely woke may be larger in use, so none is magnified more than this.
+# A channel that is near zero on the samples may be larger in use, so none is magnified more than this.
 _LARGEST_GAIN = 16.0
+# Avoids dividing by zero for a channel that is always zero.
+_SMALLEST_DIVISOR = 1e-12
 
 
 @dataclass(frozen=True)
-class _Link:
+class _Chain:
     """A weighted layer, the layers after it that commute with scaling a channel, and the weighted ones they feed."""
 
     first: Layer
     between: list[Layer]
     readers: list[Layer]
+    # The channel axis of the tensors between them.
     axis: int
 
 
-def equalize(network: Network, samples: Iterable[Feeds], untouched: Collection[Layer]) -> None:
-    """Rescale weights in place, but never the output of an untouched layer."""
-    found = filter(None, map(_link_from, network.topological_order()))
-    links = [link for link in found if not any(layer in untouched for layer in (link.first, *link.between))]
-    if not links:
+def equalize(network: Network, samples: Iterable[Feeds], excluded: Collection[Layer]) -> None:
+    """Rescale weights in place. The outputs of the `excluded` layers keep their values."""
+    found = filter(None, map(_chain_from, network.topological_order()))
+    chains = [chain for chain in found if not any(layer in excluded for layer in (chain.first, *chain.between))]
+    if not chains:
         return
-    peaks = _channel_peaks(network, links, samples)
+    peaks = _channel_peaks(network, chains, samples)
     # From the end, so that a layer's weights already show which of its outputs matter.
-    for link in reversed(links):
-        read = np.max([peaks[reader.inputs[0].source] for reader in link.readers], axis=0)
-        if np.isfinite(read).all() and read.any():
-            _rescale(network, link, _divisors(link, read))
+    for chain in reversed(chains):
+        chain_peaks = np.max([peaks[reader.inputs[0].source] for reader in chain.readers], axis=0)
+        if np.isfinite(chain_peaks).all() and chain_peaks.any():
+            _rescale(network, chain, _divisors(chain, chain_peaks))
 
 
 def _has_constant_parameters(layer: Layer) -> bool:
-    return isinstance(layer.kind, Weighted) and all(isinstance(p.kind, layers.Constant) for p in layer.producers[1:])
+    return isinstance(layer.kind, Weighted) and all(producer.is_constant for producer in layer.producers[1:])
 
 
-def _link_from(first: Layer) -> _Link | None:
+def _chain_from(first: Layer) -> _Chain | None:
+    """The chain that starts at this layer, or None if any path from it does not end in weights."""
     if not isinstance(first.kind, Weighted) or not _has_constant_parameters(first):
         return None
-    link = _Link(first, [], [], first.kind.output_channel_axis)
+    chain = _Chain(first, [], [], first.kind.output_channel_axis)
     pending = list(first.output.connections)
     while pending:
         slot = pending.pop()
-        if slot.index == 0 and _commutes(slot.owner, link.axis):
-            link.between.append(slot.owner)
+        if slot.index == 0 and _commutes(slot.owner, chain.axis):
+            chain.between.append(slot.owner)
             pending += slot.owner.output.connections
-        elif slot.index == 0 and _can_absorb(slot.owner, link.axis):
-            link.readers.append(slot.owner)
+        elif slot.index == 0 and _can_absorb(slot.owner, chain.axis):
+            chain.readers.append(slot.owner)
         else:
             return None
-    return link if link.readers else None
+    return chain if chain.readers else None
 
 
 def _commutes(layer: Layer, axis: int) -> bool:
+    """Whether scaling a channel before the layer is the same as scaling it after."""
     kind = layer.kind
     if isinstance(kind, layers.Activation):
         return kind.function in (layers.ActivationFunction.ReLu, layers.ActivationFunction.LeakyReLu)
@@ -75,14 +80,16 @@ def _commutes(layer: Layer, axis: int) -> bool:
 
 
 def _can_absorb(layer: Layer, axis: int) -> bool:
+    """Whether the layer's weights can undo a scaling of its input's channels."""
     kind = layer.kind
     if not isinstance(kind, Weighted) or isinstance(kind, layers.Convolution3d) or not _has_constant_parameters(layer):
         return False
     return kind.output_channel_axis == axis and layer.input_infos[0].rank == layer.output.info.rank
 
 
-def _channel_peaks(network: Network, links: list[_Link], samples: Iterable[Feeds]) -> dict[OutputSlot, Array]:
-    axes = {reader.inputs[0].source: link.axis for link in links for reader in link.readers}
+def _channel_peaks(network: Network, chains: list[_Chain], samples: Iterable[Feeds]) -> dict[OutputSlot, Array]:
+    """The largest magnitude in each channel of the tensors that the chains end in, over all samples."""
+    axes = {reader.inputs[0].source: chain.axis for chain in chains for reader in chain.readers}
     peaks = {tensor: np.zeros(tensor.info.shape[axis]) for tensor, axis in axes.items()}
     for tensor, values in activations(network, samples):
         if tensor in axes:
@@ -91,53 +98,67 @@ def _channel_peaks(network: Network, links: list[_Link], samples: Iterable[Feeds
 
 
 def _peaks_along(values: Array, axis: int) -> Array:
-    return np.asarray(np.abs(values).max(tuple(other for other in range(values.ndim) if other != axis)))
+    other_axes = tuple(other for other in range(values.ndim) if other != axis)
+    return np.asarray(np.abs(values).max(other_axes))
 
 
 def _constant(slot: InputSlot) -> Array:
-    kind = slot.source.owner.kind
-    assert isinstance(kind, layers.Constant)
-    return kind.value
+    values = slot.source.constant
+    assert values is not None
+    return values
 
 
 def _weights_input_axis(layer: Layer) -> int:
     kind = layer.kind
     assert isinstance(kind, Weighted)
     if isinstance(kind, layers.FullyConnected):
-        return 1 - kind.weights_output_axis
-    return 3 if isinstance(kind, layers.DepthwiseConvolution2d) else kind.output_channel_axis
+        return 1 if kind.transpose_weights else 0
+    if isinstance(kind, layers.DepthwiseConvolution2d):
+        return kind.weights_output_axis
+    # Other convolutions have their weights in the layout of their input.
+    return kind.output_channel_axis
 
 
-def _divisors(link: _Link, peaks: Array) -> Array:
-    """Half of the unevenness goes, in decades: more fits the samples too closely, and strains the readers' weights."""
-    mixing = [layer for layer in link.readers if not isinstance(layer.kind, layers.DepthwiseConvolution2d)]
+def _divisors(chain: _Chain, peaks: Array) -> Array:
+    """What to divide each channel by, given its peak.
+
+    Square roots remove only half of the spread, on a log scale. Removing all of it would overfit the samples, and
+    make the readers' weights uneven instead.
+    """
+    # These readers sum over the channels, so one weight scale has to cover all of them.
+    mixing = [layer for layer in chain.readers if not isinstance(layer.kind, layers.DepthwiseConvolution2d)]
     divisors = np.sqrt(peaks / peaks.max())
     if mixing:
         weights = np.max([_peaks_along(_constant(layer.inputs[1]), _weights_input_axis(layer)) for layer in mixing], 0)
-        divisors /= np.sqrt(np.maximum(weights / (weights.max() or 1), _LARGEST_GAIN**-2))
+        relative_weights = weights / (weights.max() or 1)
+        divisors /= np.sqrt(np.maximum(relative_weights, _LARGEST_GAIN**-2))
+    divisors = np.maximum(divisors, _SMALLEST_DIVISOR)
     # The largest channel stays as large as it was.
-    divisors = np.maximum(divisors, 1e-12)
     divisors *= (peaks / divisors).max() / peaks.max()
     return np.asarray(np.maximum(divisors, 1 / _LARGEST_GAIN))
 
 
-def _rescale(network: Network, link: _Link, divisors: Array) -> None:
-    assert isinstance(link.first.kind, Weighted)
-    _multiply(network, link.first.inputs[1], link.first.kind.weights_output_axis, 1 / divisors)
-    for bias in link.first.inputs[2:]:
-        _multiply(network, bias, int(np.argmax(bias.source.info.shape)), 1 / divisors)
-    for reader in link.readers:
+def _rescale(network: Network, chain: _Chain, divisors: Array) -> None:
+    assert isinstance(chain.first.kind, Weighted)
+    _multiply(network, chain.first.inputs[1], chain.first.kind.weights_output_axis, 1 / divisors)
+    for bias in chain.first.inputs[2:]:
+        # A bias may have axes of size 1 around its channels.
+        channel_axis = int(np.argmax(bias.source.info.shape))
+        _multiply(network, bias, channel_axis, 1 / divisors)
+    for reader in chain.readers:
         axis = _weights_input_axis(reader)
         multiplier = reader.input_infos[1].shape[axis] // len(divisors)
         _multiply(network, reader.inputs[1], axis, np.repeat(divisors, multiplier))
-    for layer in (link.first, *link.between):
+    for layer in (chain.first, *chain.between):
         # It no longer holds the source's tensor of that name.
         layer.name = network.step_name(layer.name)
 
 
 def _multiply(network: Network, slot: InputSlot, axis: int, factors: Array) -> None:
-    old, values = slot.source, _constant(slot)
+    """Let the slot read a copy of its constant, scaled along `axis`. Other layers may share the original."""
+    original = slot.source
+    values = _constant(slot)
     shape = [-1 if other == axis else 1 for other in range(values.ndim)]
-    old.disconnect(slot)
-    network.add_constant(values * factors.astype(np.float32).reshape(shape), old.info).connect(slot)
-    network.remove_unread([old.owner])
+    scaled = values * factors.astype(np.float32).reshape(shape)
+    slot.reconnect(network.add_constant(scaled, original.info))
+    network.remove_unread([original.owner])

@@ -13,56 +13,68 @@ from armconv.samples import Range
 _SMALLEST_SCALE = 1e-15
 # Half of what Signed32 holds, which leaves the other half to the sum that the bias is added to.
 _LARGEST_BIAS = 2.0**30
+# Per-axis weights are QSymmS8.
+_LARGEST_WEIGHT = 127
 
 
 @dataclass(frozen=True)
 class Scheme:
+    """A quantization scheme, defined by the type of its activations."""
+
     activations: DataType
 
     @property
     def is_symmetric(self) -> bool:
+        """Whether the offset is always 0."""
         return self.activations is DataType.QSymmS16
 
     @property
     def steps(self) -> int:
+        """The number of steps from the lowest stored value to the highest."""
         limits = np.iinfo(self.activations.numpy)
         return int(limits.max - limits.min)
 
     def encoding(self, bounds: Range) -> TensorInfo:
         """The type and quantization that cover the range. Zero is always exact, as padding needs."""
-        low, high = min(bounds[0], 0.0), max(bounds[1], 0.0)
+        low = min(bounds[0], 0.0)
+        high = max(bounds[1], 0.0)
         if low == high:
             high = 1.0
         limits = np.iinfo(self.activations.numpy)
         if self.is_symmetric:
-            return TensorInfo((), self.activations, Quantization(max(max(-low, high) / limits.max, _SMALLEST_SCALE)))
+            peak = max(-low, high)
+            return TensorInfo((), self.activations, Quantization(max(peak / limits.max, _SMALLEST_SCALE)))
         scale = max((high - low) / self.steps, _SMALLEST_SCALE)
-        return TensorInfo((), self.activations, Quantization(scale, limits.min + round(-low / scale)))
+        offset = limits.min + round(-low / scale)
+        return TensorInfo((), self.activations, Quantization(scale, offset))
 
     def unit_encoding(self, signed: bool) -> TensorInfo:
-        """From 0 or -1 to one step short of 1, so that the scale is a power of two."""
+        """The encoding from 0, or from -1 if `signed`, to one step short of 1. Its scale is a power of two."""
         if self.is_symmetric:
             return TensorInfo((), self.activations, Quantization(2 / (self.steps + 1)))
         low = -1 if signed else 0
-        return self.encoding((low, 1 - (1 - low) / (self.steps + 1)))
+        step = (1 - low) / (self.steps + 1)
+        return self.encoding((low, 1 - step))
 
     def constant_info(self, values: Array) -> TensorInfo:
-        """For a constant that is encoded as activations are, which is also how weights with one scale are."""
+        """The tensor info, with one scale, that covers all of these values."""
         return self.encoding((float(values.min()), float(values.max()))).with_shape(values.shape)
 
     def weights_info(self, weights: Array, axis: int | None, scaled_bias: Array) -> TensorInfo:
-        """With a scale for each index along `axis`, if there is one. `scaled_bias` is the bias over the input's scale.
+        """The tensor info for weights: with a scale for each index along `axis`, if given and the scheme allows it.
 
-        A channel with next to no weights gets a coarser scale than they need, so that its bias fits 32 bits.
+        `scaled_bias` is the bias divided by the input's scale. A channel with tiny weights gets a coarser scale than
+        they need, so that its bias fits 32 bits.
         """
-        least = np.maximum(np.abs(scaled_bias) / _LARGEST_BIAS, _SMALLEST_SCALE)
+        smallest_scales = np.maximum(np.abs(scaled_bias) / _LARGEST_BIAS, _SMALLEST_SCALE)
         if axis is None or self.is_symmetric:
             info = self.constant_info(weights)
-            scale = max(info.quantization.scale, float(least.max()))
+            scale = max(info.quantization.scale, float(smallest_scales.max()))
             return info.with_type(info.dtype, Quantization(scale, info.quantization.offset))
         peaks = np.abs(np.moveaxis(weights, axis, 0)).reshape(weights.shape[axis], -1).max(axis=1)
-        # An empty channel takes the largest scale of the others, as one near zero would only strain the backend.
-        scales = np.maximum(np.where(peaks > 0, peaks, peaks.max() or 1) / 127, least)
+        # A channel of zeros takes the largest scale of the others, which spares the backend a scale near zero.
+        peaks = np.where(peaks > 0, peaks, peaks.max() or 1)
+        scales = np.maximum(peaks / _LARGEST_WEIGHT, smallest_scales)
         return TensorInfo(weights.shape, DataType.QSymmS8, Quantization(scales, axis=axis))
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from armconv.errors import MismatchError
 from armconv.graph import Layer, Network
 from armconv.progress import Progress, track
-from armconv.quantizer.losses import Loss, compare, with_results, worst_snr
+from armconv.quantizer.losses import Loss, measure_outputs, with_reference_outputs, worst_snr
 from armconv.quantizer.quantization import Quantizer
 from armconv.samples import Samples
 from armconv.targets import Target
@@ -38,7 +38,7 @@ def count_losses_to_keep_float(
         network = quantizer.build(layers_of(losses[:count]))
         prepare(network, quantizer.target)
         feeds = track(progress, f"trying with the worst {count} in float", samples)
-        reached[count] = worst_snr(compare(network, with_results(quantizer.parsed, feeds)))
+        reached[count] = worst_snr(measure_outputs(network, with_reference_outputs(quantizer.parsed, feeds)))
         return reached[count] >= min_snr
 
     if suffices(0):

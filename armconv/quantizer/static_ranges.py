@@ -1,4 +1,4 @@
-"""Ranges that come from no samples: the user's own, and the fixed ones of Arm NN's old quantizer."""
+"""Ranges that need no samples: the user's own, those they imply, and the fixed ones of Arm NN's old quantizer."""
 
 from __future__ import annotations
 
@@ -20,22 +20,28 @@ FIXED_RANGES_WARNING = (
     "Without calibration samples, the ranges are the old ArmnnQuantizer's fixed ones, mostly -15 to 15. "
     "Values outside them are clipped and small ones lost, so the results may be useless."
 )
-_USUAL = (-15.0, 15.0)
-_LARGEST = float(np.finfo(np.float32).max) / 2
-_OF_FUNCTION = {
-    **dict.fromkeys((Function.Abs, Function.ReLu, Function.SoftReLu), (0.0, 15.0)),
+_FIXED_DEFAULT = (-15.0, 15.0)
+_FIXED_FOR_ADDITION = (-20.0, 20.0)
+_FIXED_FOR_FUNCTION = {
+    Function.Abs: (0.0, 15.0),
+    Function.ReLu: (0.0, 15.0),
+    Function.SoftReLu: (0.0, 15.0),
     Function.LeakyReLu: (-5.0, 15.0),
 }
+# The width of a range must fit float32 too.
+_LARGEST = float(np.finfo(np.float32).max) / 2
 
 
 def read_ranges(ranges: PathLike | Mapping[str, Sequence[float]]) -> dict[str, Range]:
-    """From a mapping of tensor names to [low, high], or a JSON file that holds one."""
+    """The user's ranges, checked, from a mapping of tensor names to [low, high] or a JSON file that holds one."""
     try:
         given = ranges if isinstance(ranges, Mapping) else json.loads(read_file(Path(ranges)).decode("utf-8-sig"))
     except (ValueError, RecursionError, ConversionError) as error:
         raise UsageError(f'--ranges takes a JSON file such as {{"input": [0, 255]}}: {error}') from error
     if not isinstance(given, Mapping):
-        raise UsageError('--ranges takes a JSON object such as {"input": [0, 255]}')
+        raise UsageError(
+            f'--ranges takes a JSON object such as {{"input": [0, 255]}}, but the file holds {given!r:.60}'
+        )
     return {name: _checked(name, bounds) for name, bounds in given.items()}
 
 
@@ -50,13 +56,17 @@ def implied_ranges(network: Network, given: Mapping[OutputSlot, Range], fixed: b
     """The given ranges, those that follow from them or from a bounded function and, if asked for, fixed ones."""
     ranges = dict(given)
     for layer in network.topological_order():
-        bounds = layer.outputs and (_implied(layer, ranges) or (fixed and _fixed(layer)))
-        if bounds:
-            ranges.update({tensor: ranges.get(tensor, bounds) for tensor in layer.outputs})
+        bounds = _implied(layer, ranges)
+        if bounds is None and fixed:
+            bounds = _fixed(layer)
+        if bounds is not None:
+            for tensor in layer.outputs:
+                ranges.setdefault(tensor, bounds)
     return ranges
 
 
 def _implied(layer: Layer, ranges: Mapping[OutputSlot, Range]) -> Range | None:
+    """The range of the layer's output, if its kind and the known ranges of its inputs settle it."""
     kind = layer.kind
     if isinstance(kind, layers.Constant):
         return float(kind.value.min()), float(kind.value.max())
@@ -68,9 +78,13 @@ def _implied(layer: Layer, ranges: Mapping[OutputSlot, Range]) -> Range | None:
     joins = isinstance(kind, layers.Concat | layers.Stack)
     if not (joins or averages or kind.selects_values):
         return None
-    parts = [ranges.get(slot.source) for slot in (layer.inputs if joins else layer.inputs[:1])]
-    ends = [end for part in parts for end in part or ()] + ([kind.value] if isinstance(kind, layers.Pad) else [])
-    return (min(ends), max(ends)) if all(parts) else None
+    sources = [slot.source for slot in (layer.inputs if joins else layer.inputs[:1])]
+    if any(source not in ranges for source in sources):
+        return None
+    ends = [end for source in sources for end in ranges[source]]
+    if isinstance(kind, layers.Pad):
+        ends.append(kind.value)
+    return min(ends), max(ends)
 
 
 def _of_activation(kind: layers.Activation, source: Range | None) -> Range | None:
@@ -89,5 +103,7 @@ def _of_activation(kind: layers.Activation, source: Range | None) -> Range | Non
 def _fixed(layer: Layer) -> Range:
     kind = layer.kind
     if isinstance(kind, layers.ElementwiseBinary) and kind.operation is layers.BinaryOperation.Add:
-        return -20, 20
-    return _OF_FUNCTION.get(kind.function, _USUAL) if isinstance(kind, layers.Activation) else _USUAL
+        return _FIXED_FOR_ADDITION
+    if isinstance(kind, layers.Activation):
+        return _FIXED_FOR_FUNCTION.get(kind.function, _FIXED_DEFAULT)
+    return _FIXED_DEFAULT

@@ -48,7 +48,7 @@ def test_a_mask_and_a_variance_stay_float32(tmp_path, quick_engine, masked, size
     assert model.snr(quick_engine, report, feeds) > 45
 
 
-@pytest.mark.parametrize(("gain", "reason"), [(1e6, "overflow"), (1e-8, "vanish")])
+@pytest.mark.parametrize(("gain", "reason"), [(1e6, "overflow"), (1e-8, "underflow")])
 def test_layers_around_a_tensor_out_of_range_stay_float32(tmp_path, quick_engine, gain, reason):
     text = """(float[2,8] x) => (float[2,8] y) {
         a = MatMul(x, w1) t = Tanh(a) out = MatMul(t, w2) r = Relu(out)

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from armconv import Network, TensorInfo, layers
-from armconv.quantizer.partition import choose_narrow
+from armconv.quantizer.partition import choose_low_precision
 
 
 def conversions(network, narrow):
@@ -23,4 +23,4 @@ def test_no_choice_has_fewer_conversions_or_as_few_with_more_layers(additions):
     required, free = set(roles["n"]), roles["f"]
     choices = [required.union(some) for count in range(len(free) + 1) for some in itertools.combinations(free, count)]
     best = min(choices, key=lambda narrow: (conversions(network, narrow), -len(narrow)))
-    assert choose_narrow(network, required.union(free), required) == best
+    assert choose_low_precision(network, required.union(free), required) == best
