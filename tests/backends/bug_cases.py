@@ -257,6 +257,9 @@ CASES = {
     "floor_saturates": Case(lambda x: arithmetic.floor(x * 1e10), shows_on=(CPUACC,)),
     "reduction_axes": Case(lambda x: x.apply(layers.Reduce(layers.ReduceOperation.Sum, (2, 0))), shows_on=ACCELERATED),
     "partial_means": Case(lambda x: x.apply(layers.Mean((1, 2)), output=int8((), 0.01)), (int8(IMAGE),), (CPUACC,)),
+    "sum_with_negative_offset": Case(
+        lambda x: x.apply(layers.Reduce(layers.ReduceOperation.Sum, (1,))), (int8((2, 3, 19), offset=-40),), (CPUACC,)
+    ),
     "signed_softmax": Case(
         lambda x: x.apply(layers.Softmax(), output=int8((), 1 / 256, -128)), (int8((40, 16), 0.02),), (CPUACC,)
     ),

@@ -26,6 +26,7 @@ LEAST_ACCEPTED = {
 
 # Each case on the stand-in Mali compiles kernels of its own.
 GPU_CASES_RUN_IN_CI = 20
+LONG_DRAWS = 8
 
 
 def disagreement(engine, case, actual):
@@ -49,7 +50,8 @@ def disagreement(engine, case, actual):
 @pytest.mark.parametrize("dtype", LEAST_ACCEPTED, ids=lambda dtype: dtype.name)
 @pytest.mark.parametrize("engine", [CPUREF, CPUACC, GPUACC, OLD_CPUREF], ids=str)
 def test_saved_layers_are_right(dtype, engine, long, tmp_path):
-    cases = [case for row in ROWS for case in row.draw(dtype, "legal0")]
+    draws = LONG_DRAWS if long and engine is not GPUACC else 1
+    cases = [case for draw in range(draws) for row in ROWS for case in row.draw(dtype, f"legal{draw}")]
     saved = {}
     for case in cases:
         path = tmp_path / f"{case.name}.armnn"

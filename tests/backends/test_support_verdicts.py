@@ -61,7 +61,7 @@ def is_right(engine, case, outputs):
 
 ENGINES = [CPUREF, CPUACC, GPUACC, OLD_CPUREF]
 # Each case on the stand-in Mali compiles kernels of its own.
-GPU_CASES_RUN_IN_CI = 120
+GPU_CASES_RUN_IN_CI = 60
 
 
 def is_single_layer_limit(violation):

@@ -109,13 +109,13 @@ def test_judges_a_source_model_as_convert_would_write_it(tmp_path):
     model = onnx.parser.parse_model("""
         <ir_version: 8, opset_import: ["" : 17]>
         model (float[2, 4] x) => (float16[2, 4] y) {
-            [halve] y = Cast <to = 10> (x)
+            y = Cast <to = 10> (x)
         }""")
     onnx.save(model, tmp_path / "model.onnx")
     assert problems(tmp_path / "model.onnx", "--backend", "GpuAcc") == []
     result = check(tmp_path / "model.onnx", "--backend", "CpuAcc")
     assert result.exit_code == 1
-    assert "from Cast 'halve'" in result.stdout
+    assert "from Output 'y'" in result.stdout
     assert [path.name for path in tmp_path.iterdir()] == ["model.onnx"]
 
 

@@ -10,7 +10,6 @@ from click.testing import CliRunner
 
 import armconv
 from armconv.cli import main
-from tests.oracle.armnn_oracle import ArmnnError
 from tests.support.comparing import assert_all_close
 from tests.support.networks import kinds_in
 
@@ -99,31 +98,26 @@ def test_gelu_is_one_layer_where_the_release_has_it(tmp_path, target, native):
     assert (kinds_in(armconv.load(report.output)) == {"Activation": 1}) == native
 
 
-def test_scatter_at_computed_indices_needs_its_release(tmp_path):
-    source = model(tmp_path, "(float[4] x, int64[1, 1] i, float[1] u) => (float[4] y) { y = ScatterND(x, i, u) }")
-    with pytest.raises(armconv.ConversionError, match=r"--target 24\.05"):
-        armconv.convert(source)
-    assert kinds_in(armconv.load(armconv.convert(source, target="24.05").output))["ScatterNd"] == 1
+@pytest.mark.parametrize("target", ["23.08", "24.05"])
+def test_scatter_at_computed_indices_is_spelled_out_as_they_may_repeat(tmp_path, target):
+    source = model(tmp_path, "(float[4] x, int64[2, 1] i, float[2] u) => (float[4] y) { y = ScatterND(x, i, u) }")
+    written = armconv.load(armconv.convert(source, target=target).output)
+    assert "ScatterNd" not in kinds_in(written)
+    feeds = {"x": np.float32([1, 2, 3, 4]), "i": np.int32([[3], [0]]), "u": np.float32([7, 8])}
+    assert armconv.run(written, feeds)["y"].tolist() == [8, 2, 3, 7]
 
 
-@pytest.mark.parametrize(("tail", "old_only"), [("Relu(c)", False), ("PRelu(c, slope)", True)])
-def test_a_file_for_an_old_release_says_if_new_ones_misread_it(tmp_path, tail, old_only, cpuref, old_cpuref):
+@pytest.mark.parametrize("tail", ["Relu(c)", "PRelu(c, slope)"])
+def test_a_file_with_the_old_depthwise_layout_is_right_on_new_releases(tmp_path, tail, cpuref, old_cpuref):
     weights = "<float[2, 1, 1, 2] w = {1, -2, 3, 4}, float[2, 1, 1] slope = {0.1, 0.2}>"
     source = model(
         tmp_path, f"(float[1, 2, 3, 4] x) => (float[1, 2, 3, 3] y) {weights} {{ c = Conv<group = 2>(x, w) y = {tail} }}"
     )
-    report, feeds = (
-        armconv.convert(source, target="20.08", verify=True),
-        {"x": np.linspace(-1, 1, 24).reshape(1, 2, 3, 4)},
-    )
-    assert any("20.08 to 21.05 only" in note for note in report.notes) == old_only
+    report = armconv.convert(source, target="20.08", verify=True)
+    feeds = {"x": np.linspace(-1, 1, 24).reshape(1, 2, 3, 4)}
     expected = old_cpuref.run(report.output, feeds)
     assert_all_close(armconv.run(armconv.load(source), feeds), expected)
-    if old_only:
-        with pytest.raises((ArmnnError, AssertionError)):
-            assert_all_close(cpuref.run(report.output, feeds), expected)
-    else:
-        assert_all_close(cpuref.run(report.output, feeds), expected)
+    assert_all_close(cpuref.run(report.output, feeds), expected)
 
 
 def test_a_float16_model_needs_no_cast_with_fp16(tmp_path, cpuacc):

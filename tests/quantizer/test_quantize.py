@@ -66,7 +66,7 @@ def test_layers_between_convolutions(tmp_path, quick_engine, middle):
     report = model.quantize()
     assert set(weighted_types(report)) == {"QAsymmS8"}
     assert len(layers_of(report, layers.Dequantize)) == (2 if middle == "elu" else 1)
-    assert any("no quantized form on CpuAcc: 'b'" in note for note in report.notes) == (middle == "elu")
+    assert any("no quantized form on CpuAcc or GpuAcc: 'b'" in note for note in report.notes) == (middle == "elu")
     assert model.snr(quick_engine, report) > 28
 
 

@@ -28,9 +28,10 @@ class Numbers:
         self.builder = builder
         self.dtype = dtype
         self.random = np.random.default_rng(seed)
+        self.offsets = OFFSETS.get(dtype)
 
     def grid(self, which):
-        return Quantization(SCALES[which], OFFSETS[self.dtype][which])
+        return Quantization(SCALES[which], self.offsets[which])
 
     def input(self, shape, gain=1.0):
         """`gain` narrows the range of an 8-bit input."""

@@ -9,6 +9,7 @@ import random
 
 import pytest
 
+import armconv
 from armconv import DataType
 from armconv.backends.constraints.bugs import shared_memory
 from armconv.lowering import arithmetic, shaping
@@ -92,7 +93,17 @@ def runnable(motifs, deployment):
         for each in motifs
         if not (is_lossy and (each.dtype.is_quantized or each.is_discontinuous))
         and not (lacks_fallback and "Fallback" in each.name)
+        and not ("fp16" in deployment.engine.options and "SequenceLstm" in each.name)
     ]
+
+
+def test_a_sequence_lstm_that_a_load_option_breaks_is_noted(gpuacc, tmp_path):
+    motifs = [into_concat(["SequenceLstm"], SHAPES[-1], 0, DataType.Float32)]
+    notes = armconv.save(Bundle(motifs).network, tmp_path / "lstm.armnn")
+    assert any("ReduceFp32ToFp16: use --fp16" in note for note in notes)
+    (error,) = failures(motifs, Deployment(Engine(gpuacc.build, "GpuAcc,CpuRef", "fp16")), tmp_path).values()
+    assert "LoadNetwork failed" in error
+    assert failures(motifs, Deployment(gpuacc.with_fallback, fp16=True), tmp_path) == {}
 
 
 def test_the_steps_have_every_kind_that_is_trusted_to_write_in_place():

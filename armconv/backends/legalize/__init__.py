@@ -45,4 +45,5 @@ def finish(network: Network, target: Target) -> Counter[str]:
         fired += applied
     bindings.drop_unread_inputs(network)
     final_check.refuse_unless_right(network, target)
+    final_check.note_load_options(network, target)
     return fired

@@ -39,6 +39,13 @@ def refuse_unless_right(network: Network, target: Target) -> None:
         raise ConversionError(f"{target} cannot run this model:", dict.fromkeys(blockers), way_out)
 
 
+def note_load_options(network: Network, target: Target) -> None:
+    """Add a note if the file fails under a load option that applications commonly set."""
+    has_sequence_lstm = any(isinstance(layer.kind, layers.UnidirectionalSequenceLstm) for layer in network)
+    if has_sequence_lstm and target.backend != "CpuRef":
+        network.note("Arm NN cannot load this file's sequence LSTM with ReduceFp32ToFp16: use --fp16 instead.")
+
+
 def _may_fall_back(layer: Layer, platform: Platform, target: Target) -> bool:
     return target.backend is None and (platform.backend != "CpuRef" or isinstance(layer.kind, _PLACEHOLDERS))
 

@@ -13,7 +13,7 @@ from armconv.backends.constraints.declaring import ACCELERATED, bug, workaround_
 from armconv.backends.equivalents import dequantize_by_multiplying, in_float
 from armconv.graph import DataType, Kind
 from armconv.layers import ActivationFunction as Function
-from armconv.layers import BinaryOperation
+from armconv.layers import BinaryOperation, ReduceOperation
 from armconv.lowering import arithmetic, indexing, quantized
 from armconv.lowering.value_ranges import value_range
 from armconv.rewrite import MatchContext, Replacement
@@ -121,6 +121,24 @@ def partial_means(context: MatchContext[layers.Mean]) -> Replacement:
     x = x.transpose([*range(first), *reduced, *(axis for axis in range(first, x.rank) if axis not in reduced)])
     lines = x.reshape([math.prod(x.shape[:first]), x.size // context.info.size, -1])
     return context.rebuild(lines, kind=layers.Mean((1,), True)).reshape(context.info.shape)
+
+
+def _sums_rows_with_negative_offset(view: LayerView) -> bool:
+    if view.kind.operation is not ReduceOperation.Sum or view.input.quantization.offset >= 0:
+        return False
+    last_axis = view.input.rank - 1
+    return any(axis != last_axis for axis in view.kind.reduced_axes(view.input.rank))
+
+
+@workaround_for(
+    "CpuAcc's quantized Sum takes a negative offset for a huge positive one, except along the last axis.",
+    layers.Reduce,
+    when=_sums_rows_with_negative_offset,
+    backends=("CpuAcc",),
+)
+def sum_with_negative_offset(context: MatchContext[layers.Reduce]) -> Replacement:
+    """Sum in float."""
+    return in_float(context)
 
 
 def _saturation_shows(view: LayerView) -> bool:
@@ -236,6 +254,7 @@ CONSTRAINTS = (
     floor_saturates,
     reduction_axes,
     partial_means,
+    sum_with_negative_offset,
     signed_softmax,
     integer_division,
     bounds_on_input_grid,

@@ -136,7 +136,9 @@ _COMPUTE_LIBRARY: Table = {
     layers.Tile: [SAME_QUANTIZATION],
     layers.SpaceToDepth: [SAME_QUANTIZATION],
     layers.BatchToSpaceNd: [SAME_QUANTIZATION],
-    FloatLstm: [_NO_PROJECTION_CLIP],
+    layers.Lstm: [_NO_PROJECTION_CLIP],
+    # The backend accepts Float16, and LoadNetwork then fails.
+    layers.UnidirectionalSequenceLstm: [_NO_PROJECTION_CLIP, takes(F32)],
     layers.QLstm: [
         Constraint("cell-clip", "It clips the cell state.", lambda view: view.kind.cell_clip, "cell_clip"),
         _NO_PROJECTION_CLIP,
