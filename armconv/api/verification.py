@@ -9,30 +9,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
-import numpy as np
-
 from armconv.api.bindings import Binding, describe_bindings
 from armconv.api.pipeline import Progress, silent
 from armconv.api.sources import Source, SourceOptions, open_source
 from armconv.errors import MismatchError, UsageError
 from armconv.files import PathLike, check_destination, write_file
-from armconv.graph import Array, Network
+from armconv.graph import Network
 from armconv.parsers.formats import detect_format
 from armconv.parsers.source import SourceModel
 from armconv.report.verification import verification_junit, verification_page
-from armconv.runtime import encode
-from armconv.runtime.cost import check_affordable
-from armconv.samples import Feeds, SampleOptions, Samples, SampleSource, by_name, load_samples
+from armconv.samples import Range, SampleOptions, SampleSource, by_name
 from armconv.samples.finding import SampleFinder, SampleReaders
-from armconv.samples.random_inputs import TAMER_RANGES, Range
 from armconv.verification import cases
-from armconv.verification.bindings import binding_differences
-from armconv.verification.checkpoints import Checkpoint
-from armconv.verification.comparison import Comparison
 from armconv.verification.frameworks import find_framework
-from armconv.verification.limits import Limit, is_discrete
-from armconv.verification.references import Original, OriginalOnFramework
+from armconv.verification.limits import Limit
+from armconv.verification.references import FrameworkReference, Reference
 from armconv.verification.results import Findings
+from armconv.verification.verifier import Verifier
 from armconv.wording import counted
 
 DEFAULT_SAMPLES = 3
@@ -80,8 +73,8 @@ def verify(
         check_destination(destination, [*opened.files, Path(file)])
     returned = _find_device_outputs(written, actual)
     folder = None if save_case is None else Path(save_case)
-    comparison = _compare(prepare_original(opened, parsed), written, limit)
-    feeds = _load_samples(comparison, written, sampling, len(returned) or (1 if folder else DEFAULT_SAMPLES))
+    comparison = Verifier(prepare_original(opened, parsed), written, limit)
+    feeds = comparison.load_samples(sampling, len(returned) or (1 if folder else DEFAULT_SAMPLES))
     if returned and len(returned) != len(feeds):
         raise UsageError(f"--actual holds {counted(len(returned), 'sample')}, but the inputs are {feeds.description}")
     for index, sample in enumerate(feeds):
@@ -91,31 +84,23 @@ def verify(
         )
         if folder:
             place = folder / f"sample_{index}" if len(feeds) > 1 else folder
-            cases.save_case(place, Path(file), written, sample, _as_stored(expected))
+            cases.save_case(place, Path(file).name, written, sample, expected)
     result = _report(comparison.findings(feeds.description), opened, Path(file), written)
     for destination, make in documents.items():
         write_file(destination, make(result))
     return result
 
 
-def prepare_original(source: Source, parsed: Network) -> Original:
+def prepare_original(source: Source, parsed: Network) -> Reference:
     if source.model is None:
-        return Original(parsed)
-    return OriginalOnFramework(parsed, source.model, source.options, find_framework(source.format))
+        return Reference(parsed)
+    return FrameworkReference(parsed, source.model, source.options, find_framework(source.format))
 
 
-def _compare(original: Original, written: Network, limit: Limit | None = None) -> Comparison:
-    if differences := binding_differences(original.network, written):
-        raise MismatchError(f"the file does not fit the source: {'; '.join(differences)}")
-    for network in (written, original.network):
-        check_affordable(network, "Verify a part of the model, or smaller input shapes.")
-    return Comparison(original, written, limit)
-
-
-def verify_conversion(source: Source, original: Original, file: Path, written: Network) -> VerificationReport:
+def verify_conversion(source: Source, original: Reference, file: Path, written: Network) -> VerificationReport:
     """For a file that is not yet in its place. Raises MismatchError if it fails."""
-    comparison = _compare(original, written)
-    feeds = _load_samples(comparison, written, SampleOptions(), DEFAULT_SAMPLES)
+    comparison = Verifier(original, written)
+    feeds = comparison.load_samples(SampleOptions(), DEFAULT_SAMPLES)
     for sample in feeds:
         comparison.add(sample)
     findings = comparison.findings(feeds.description)
@@ -123,17 +108,6 @@ def verify_conversion(source: Source, original: Original, file: Path, written: N
         way_out = "No file was written. To look closer, convert without --verify, then run: armconv verify --layers"
         raise MismatchError(findings.summary, way_out=way_out)
     return _report(findings, source, file, written)
-
-
-def _load_samples(comparison: Comparison, written: Network, options: SampleOptions, default_count: int) -> Samples:
-    """Random integers are made smaller until the framework takes them, as it may check more than the file does."""
-    first = load_samples(written, options, default_count)
-    free = [x.name for x in written.inputs if is_discrete(x.bound_info) and x.name not in options.ranges]
-    if not (free and not by_name(options.inputs)):
-        return first
-    ranges = ({**options.ranges, **dict.fromkeys(free, limits)} for limits in TAMER_RANGES)
-    tamer = [load_samples(written, dataclasses.replace(options, ranges=each), default_count) for each in ranges]
-    return next((samples for samples in (first, *tamer) if all(map(comparison.source_runs_on, samples))), first)
 
 
 def _report(findings: Findings, source: Source, file: Path, written: Network) -> VerificationReport:
@@ -207,8 +181,3 @@ def _find_device_outputs(
     if missing := infos.keys() - returned[0].keys():
         raise UsageError(f"--actual needs every output, but lacks {', '.join(map(repr, sorted(missing)))}")
     return returned
-
-
-def _as_stored(outputs: Mapping[Checkpoint, Array]) -> Feeds:
-    with np.errstate(all="ignore"):
-        return {point.name: encode(values, point.written.info) for point, values in outputs.items()}

@@ -19,9 +19,6 @@ from armconv.runtime import decode, encode
 # The lowest and the highest real value.
 Range = tuple[float, float]
 
-# To try in turn where a network computes an index out of range from its inputs.
-TAMER_RANGES: tuple[Range, ...] = ((0, 1), (0, 0), (1, 1))
-
 _FLOATS = (-1.0, 1.0)
 _INTEGERS = (0.0, 9.0)
 # Far enough from zero that quotients, roots and logarithms stay moderate.

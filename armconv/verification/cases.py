@@ -4,42 +4,78 @@ from __future__ import annotations
 
 import json
 import shlex
-from collections.abc import Mapping
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from armconv.files import write_file
 from armconv.graph import Array, Layer, Network
+from armconv.samples import Feeds
+
+_INDEX = "case.json"
 
 
-def save_case(
-    folder: Path, file: Path, network: Network, inputs: Mapping[str, Array], outputs: Mapping[str, Array]
-) -> None:
-    """Both hold stored values. Files are numbered, since a binding's name may be no file name."""
-    given = [_save(folder, f"input_{at}.txt", layer, inputs[layer.name]) for at, layer in enumerate(network.inputs)]
-    wanted = [_save(folder, f"expected_{at}.txt", x, outputs[x.name]) for at, x in enumerate(network.outputs)]
+def case_folders(folder: Path, sample_count: int) -> list[Path]:
+    """Where each sample's case goes: in the folder itself if there is one sample, and otherwise in subfolders."""
+    return [folder] if sample_count == 1 else [folder / f"sample_{index}" for index in range(sample_count)]
+
+
+def case_files(folder: Path, network: Network) -> list[Path]:
+    """The files that `save_case` writes."""
+    names = [_INDEX, *_file_names("input", network.inputs), *_file_names("expected", network.outputs)]
+    return [folder / name for name in names]
+
+
+def save_case(folder: Path, model_name: str, network: Network, inputs: Feeds, outputs: Feeds) -> None:
+    """Write one sample's stored values, and an index with the bindings and an ExecuteNetwork command."""
+    index = {
+        "model": model_name,
+        "inputs": _save_tensors(folder, "input", network.inputs, inputs),
+        "outputs": _save_tensors(folder, "expected", network.outputs, outputs),
+        "command": _execute_network_command(model_name, network),
+    }
+    write_file(folder / _INDEX, json.dumps(index, indent=2).encode() + b"\n")
+
+
+def _file_names(prefix: str, bindings: Sequence[Layer]) -> list[str]:
+    """Files are numbered, since a binding's name may not be a valid file name."""
+    return [f"{prefix}_{position}.txt" for position in range(len(bindings))]
+
+
+def _execute_network_command(model_name: str, network: Network) -> str:
+    command = ["ExecuteNetwork", "-c", "CpuAcc", "-c", "CpuRef", "-m", model_name]
     lists = {
         "-i": [layer.name for layer in network.inputs],
-        "-d": [f"input_{position}.txt" for position in range(len(given))],
+        "-d": _file_names("input", network.inputs),
         "-o": [layer.name for layer in network.outputs],
-        "-w": [f"output_{position}.txt" for position in range(len(wanted))],
+        "-w": _file_names("output", network.outputs),
     }
-    flags = [word for flag, words in lists.items() if words for word in (flag, ",".join(words))]
-    command = shlex.join(["ExecuteNetwork", "-c", "CpuAcc", "-c", "CpuRef", "-m", file.name, *flags])
-    index = {"model": file.name, "inputs": given, "outputs": wanted, "command": command}
-    write_file(folder / "case.json", json.dumps(index, indent=2).encode() + b"\n")
+    for flag, words in lists.items():
+        if words:
+            command += [flag, ",".join(words)]
+    return shlex.join(command)
 
 
-def _save(folder: Path, name: str, layer: Layer, values: Array) -> dict[str, object]:
+def _save_tensors(folder: Path, prefix: str, bindings: Sequence[Layer], values: Feeds) -> list[dict[str, object]]:
+    """Write a file for each binding, and return their entries for the index."""
+    entries: list[dict[str, object]] = []
+    for name, layer in zip(_file_names(prefix, bindings), bindings, strict=True):
+        write_file(folder / name, _as_text(values[layer.name]).encode())
+        info = layer.bound_info
+        entries.append(
+            {
+                "file": name,
+                "name": layer.name,
+                "binding_id": layer.binding_id,
+                "shape": info.shape,
+                "type": info.dtype.name,
+            }
+        )
+    return entries
+
+
+def _as_text(values: Array) -> str:
     # Nine digits give back the same float32.
-    form = "{:.9g}\n" if values.dtype.kind == "f" else "{:d}\n"
-    write_file(folder / name, "".join(map(form.format, np.ravel(values).tolist())).encode())
-    info = layer.bound_info
-    return {
-        "file": name,
-        "name": layer.name,
-        "binding_id": layer.binding_id,
-        "shape": info.shape,
-        "type": info.dtype.name,
-    }
+    line = "{:.9g}\n" if values.dtype.kind == "f" else "{:d}\n"
+    return "".join(map(line.format, np.ravel(values).tolist()))

@@ -1,20 +1,22 @@
-"""The tensors that a file and the graph it came from both hold, found by the names of their layers."""
+"""Pairs the tensors that a file and its original both hold, by the names of their layers.
+
+Such a tensor is a *checkpoint*. The layers that lead to one from the checkpoints before it are its *segment*.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from armconv import layers
 from armconv.graph import Array, Layer, Network, OutputSlot, Shape, TensorInfo, names
-from armconv.verification.limits import Precision, coarsest
 
 
 @dataclass(frozen=True, eq=False)
-class Place:
+class Location:
     """Where one network holds a tensor. `axes` transpose it into the source's layout."""
 
     layer: Layer
@@ -22,6 +24,7 @@ class Place:
 
     @property
     def slot(self) -> OutputSlot:
+        """The slot that holds the tensor: the layer's output or, for an Output layer, what it reads."""
         return self.layer.output if self.layer.outputs else self.layer.inputs[0].source
 
     @property
@@ -30,21 +33,26 @@ class Place:
 
     @property
     def source_shape(self) -> Shape:
+        """The tensor's shape in the source's layout."""
         return tuple(self.info.shape[axis] for axis in self.axes) if self.axes else self.info.shape
 
     def to_source(self, values: Array) -> Array:
+        """Rearrange values from this network's layout into the source's."""
         return values.transpose(self.axes) if self.axes else np.atleast_1d(values)
 
     def from_source(self, values: Array) -> Array:
+        """Rearrange values from the source's layout into this network's."""
         shaped = values.reshape(self.source_shape)
         return shaped.transpose(np.argsort(self.axes)) if self.axes else shaped
 
 
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
+    """A tensor that both networks hold, and where each holds it."""
+
     name: str
-    written: Place
-    original: Place
+    written: Location
+    original: Location
 
     @property
     def is_output(self) -> bool:
@@ -52,49 +60,44 @@ class Checkpoint:
 
     @property
     def operator(self) -> str:
-        """The source's, if it is known. The results of a layer that has several are named only as outputs."""
+        """The type of the source's operator that gives the tensor, or else the kind of its layer."""
         producer = self.original.slot.owner
+        # The results of a layer that has several are checkpoints only as outputs of the network.
         layer = producer if len(producer.outputs) > 1 else self.original.layer
         return layer.source.type if layer.source else layer.kind.name
 
 
 def pair_outputs(original: Network, written: Network) -> list[Checkpoint]:
-    twins = {layer.name: layer for layer in original.outputs}
-    return [Checkpoint(layer.name, Place(layer), Place(twins[layer.name])) for layer in written.outputs]
+    """A checkpoint for each output of the file."""
+    originals = {layer.name: layer for layer in original.outputs}
+    return [Checkpoint(layer.name, Location(layer), Location(originals[layer.name])) for layer in written.outputs]
 
 
 def pair_tensors(original: Network, written: Network, trusted: Callable[[Layer], bool]) -> list[Checkpoint]:
-    """In the order in which the file computes them. `trusted` says of the original's layers whose names count."""
-    twins = {name: place for name, place in reversed(_named_places(original)) if trusted(place.layer)}
+    """The inner checkpoints, in the order in which the file computes them.
+
+    `trusted` says whether the name of one of the original's layers may be relied on.
+    """
+    originals = {name: location for name, location in reversed(_named_locations(original)) if trusted(location.layer)}
     return [
-        Checkpoint(name, place, twins[name])
-        for name, place in _named_places(written)
-        if name in twins and twins[name].info.size == place.info.size
+        Checkpoint(name, location, originals[name])
+        for name, location in _named_locations(written)
+        if name in originals and originals[name].info.size == location.info.size
     ]
 
 
-def _named_places(network: Network) -> list[tuple[str, Place]]:
-    """Of the tensors that depend on an input. A name that two layers bear, as a person may give them, is no use."""
+def _named_locations(network: Network) -> list[tuple[str, Location]]:
+    """The tensors that depend on an input, with their names. A name that two layers share is left out."""
     computed = dict.fromkeys(network.inputs)
     for layer in network.topological_order():
         if layer.outputs and any(producer in computed for producer in layer.producers):
             computed[layer] = None
     candidates = [layer for layer in computed if len(layer.outputs) == 1 and not isinstance(layer.kind, layers.Input)]
-    bearers = Counter(layer.name for layer in candidates)
-    places = []
+    name_counts = Counter(layer.name for layer in candidates)
+    locations = []
     for layer in candidates:
         name, axes = names.split_transposed(layer.name)
-        if bearers[layer.name] == 1 and (axes is None or sorted(axes) == list(range(layer.output.info.rank))):
-            places.append((name, Place(layer, axes)))
-    return places
-
-
-def stretch_precisions(
-    checkpoints: list[Checkpoint],
-    original: tuple[Network, Callable[[Layer], Precision]],
-    written: tuple[Network, Callable[[Layer], Precision]],
-) -> Mapping[Checkpoint, Precision]:
-    """For each checkpoint, the coarsest precision that either side has since the checkpoints before it."""
-    before = coarsest(*original, {point.original.layer for point in checkpoints})
-    after = coarsest(*written, {point.written.layer for point in checkpoints})
-    return {point: max(before[point.original.layer], after[point.written.layer]) for point in checkpoints}
+        axes_fit = axes is None or sorted(axes) == list(range(layer.output.info.rank))
+        if name_counts[layer.name] == 1 and axes_fit:
+            locations.append((name, Location(layer, axes)))
+    return locations

@@ -1,4 +1,4 @@
-"""Tells a tie between detections from a fault."""
+"""Tells a tie between equally good detections from a real difference."""
 
 from __future__ import annotations
 
@@ -10,6 +10,9 @@ from armconv.graph import Array
 from armconv.kernels.detection import decode_boxes
 from armconv.layers import DetectionPostProcess
 
+# The column of the scores in `_valid_rows`.
+_SCORE = -1
+
 
 def differ_only_by_ties(
     kind: DetectionPostProcess,
@@ -18,31 +21,34 @@ def differ_only_by_ties(
     theirs: Sequence[Array],
     tolerance: float,
 ) -> bool:
-    """Whether the lists agree up to a row where each chose another of two equally good boxes.
+    """Whether two lists of detections agree up to a row where each chose another of two equally good boxes.
 
-    From there on they may suppress different boxes. Rows beyond the count hold whatever was in memory.
+    From there on they may suppress different boxes, so later rows are not compared.
     """
 
     def near(a: Array, b: Array | float) -> Array:
         return np.isclose(a, b, tolerance, tolerance)
 
-    (our_rows, our_count), (their_rows, their_count) = _table(ours), _table(theirs)
-    both = min(our_count, their_count)
-    differing = np.flatnonzero(~near(our_rows[:both], their_rows[:both]).all(1))
+    our_rows = _valid_rows(ours)
+    their_rows = _valid_rows(theirs)
+    common = min(len(our_rows), len(their_rows))
+    differing = np.flatnonzero(~near(our_rows[:common], their_rows[:common]).all(1))
     if not differing.size:
-        extra = (our_rows if our_count > their_count else their_rows)[both : max(our_count, their_count), 5]
-        return bool(near(extra, kind.score_threshold).all())
-    (*_, our_score), (*box, label, score) = our_rows[differing[0]], their_rows[differing[0]]
-    encodings, scores, anchors = inputs
-    if label not in range(kind.class_count) or not near(our_score, score):
+        extra_rows = max(our_rows, their_rows, key=len)[common:]
+        return bool(near(extra_rows[:, _SCORE], kind.score_threshold).all())
+    *box, label, score = their_rows[differing[0]]
+    if label not in range(kind.class_count) or not near(our_rows[differing[0], _SCORE], score):
         return False
+    encodings, scores, anchors = inputs
     with np.errstate(all="ignore"):
         candidates = decode_boxes(encodings[0], anchors, kind.scales)
-    return bool((near(candidates, np.array(box)).all(1) & near(scores[0, :, int(label) + 1], score)).any())
+    # The first column of the scores is the background's.
+    class_scores = scores[0, :, int(label) + 1]
+    return bool((near(candidates, np.array(box)).all(1) & near(class_scores, score)).any())
 
 
-def _table(outputs: Sequence[Array]) -> tuple[Array, int]:
-    """Rows of a box, its class and its score, and how many count."""
+def _valid_rows(outputs: Sequence[Array]) -> Array:
+    """A row of a box, its class and its score for each detection. Those beyond the count hold leftover memory."""
     boxes, classes, scores, count = outputs
     rows = np.column_stack([boxes.reshape(-1, 4), classes.ravel(), scores.ravel()])
-    return rows, int(np.clip(np.nan_to_num(count).item(), 0, len(rows)))
+    return rows[: int(np.clip(np.nan_to_num(count).item(), 0, len(rows)))]

@@ -2,33 +2,35 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Mapping
+import functools
 from dataclasses import dataclass
 
 import numpy as np
 
 from armconv import layers
-from armconv.errors import ConversionError, MismatchError, UsageError
-from armconv.graph import Layer, Network, names
-from armconv.runtime import run
+from armconv.errors import ConversionError, MismatchError
+from armconv.graph import Layer, Network
 from armconv.runtime.cost import check_affordable
-from armconv.samples import Feeds, SampleOptions, load_samples
-from armconv.samples.random_inputs import TAMER_RANGES, Range
+from armconv.samples import SampleOptions, Samples, load_samples
 from armconv.verification.bindings import binding_differences
-from armconv.verification.checkpoints import pair_outputs, pair_tensors, stretch_precisions
+from armconv.verification.comparator import Comparator, retry_on_tamer_ranges
 from armconv.verification.limits import Precision, float_precision
-from armconv.verification.tracing import NetworkReference, Step, Tracer, recode
+from armconv.verification.references import ParsedGraphReference
+from armconv.verification.tracing import SegmentResult
 from armconv.wording import counted
 
 _WAY_OUT = "To write the file without running it, pass --no-check."
 # A small network gets a second sample, which reaches the bounds of activations such as ReLU6.
 _WIDE_RANGE = (-16.0, 16.0)
-_SMALL_LAYERS, _SMALL_VALUES = 2000, 10**7
+_SMALL_NETWORK_LAYERS = 2000
+_SMALL_NETWORK_VALUES = 10**7
+_LARGEST_EXACT_FLOAT32_INTEGER = 2**24
 
 
 @dataclass(frozen=True)
 class ReadBackCheck:
+    """What convert's own check compared: in words, and in numbers."""
+
     compared: str
     samples: int = 0
     # Tensors inside the network, besides the outputs.
@@ -39,85 +41,67 @@ def check_read_back(original: Network, written: Network, *, float16: bool = Fals
     """Raise MismatchError, naming the layer, unless the two compute the same. With `float16`, the file may round."""
     if differences := binding_differences(original, written):
         raise MismatchError(f"the file, read back, is not the graph as parsed: {'; '.join(differences)}")
-    if idle := next((layer for layer in original if _has_no_kernel(layer)), None):
-        return ReadBackCheck(f"only the file's inputs and outputs, as nothing runs the {idle}")
+    for layer in original:
+        if _has_no_kernel(layer):
+            return ReadBackCheck(f"only the file's inputs and outputs, as nothing runs the {layer}")
     cost = check_affordable(original, _WAY_OUT)
     check_affordable(written, _WAY_OUT)
-    comparison = _Comparison(original, written, float16)
-    floats = [layer.name for layer in original.inputs if layer.bound_info.dtype.is_float]
+    precision_in_file = float_precision if float16 else lambda _: Precision.FLOAT32
+    comparator = Comparator(ParsedGraphReference(original), written, precision_in_file)
+    attempt = functools.partial(_check_sample, comparator)
     try:
-        comparison.run_on_any([{}, *({"": limits} for limits in TAMER_RANGES)])
+        _, failure = retry_on_tamer_ranges(original, SampleOptions(), 1, attempt)
     except MemoryError as error:
-        # The budget is for one inference, and comparing holds several copies of a tensor.
+        # The limit on memory is for one inference, and comparing holds several copies of a tensor.
         raise ConversionError("there is not enough memory to check the model", way_out=_WAY_OUT) from error
-    if floats and not float16 and len(original) <= _SMALL_LAYERS and cost.values <= _SMALL_VALUES:
-        comparison.run(dict.fromkeys(floats, _WIDE_RANGE))
-    tensors = len(comparison.checkpoints) - len(written.outputs)
+    if failure:
+        raise ConversionError(f"the model does not run on random inputs: {failure}", way_out=_WAY_OUT)
+
+    sample_count = 1
+    floats = [layer.name for layer in original.inputs if layer.bound_info.dtype.is_float]
+    is_small = len(original) <= _SMALL_NETWORK_LAYERS and cost.values <= _SMALL_NETWORK_VALUES
+    if floats and is_small and not float16:
+        wide = load_samples(original, SampleOptions(seed=1, ranges=dict.fromkeys(floats, _WIDE_RANGE)))
+        if attempt(wide) is None:
+            sample_count += 1
+    tensor_count = len(comparator.inner_tensors)
     compared = (
         f"the file, read back, agrees with the graph as parsed at {counted(len(written.outputs), 'output')} and "
-        f"{counted(tensors, 'inner tensor')}, on {counted(comparison.samples, 'random sample')}; "
+        f"{counted(tensor_count, 'inner tensor')}, on {counted(sample_count, 'random sample')}; "
         "both ran on armconv's reference runtime"
     )
-    return ReadBackCheck(compared, comparison.samples, tensors)
+    return ReadBackCheck(compared, sample_count, tensor_count)
 
 
 def _has_no_kernel(layer: Layer) -> bool:
     return not layer.kind.has_kernel and not isinstance(layer.kind, layers.Input | layers.Output)
 
 
-def _has_lasting_name(layer: Layer) -> bool:
-    """The steps of a network that was read from a file were numbered by an earlier run, so new ones may clash."""
-    return layer.source is not None or not names.is_step(layer.name)
+def _check_sample(comparator: Comparator, samples: Samples) -> ConversionError | None:
+    """Raise if the two differ on the first sample. If the original itself does not run on it, return why."""
+    feeds = samples[0]
+    original = comparator.reference.network
+    try:
+        mismatch = next((result for result in comparator.compare(feeds, original) if not result.agrees), None)
+    except ConversionError as error:
+        if failure := comparator.reference_failure(feeds, original):
+            return failure
+        raise MismatchError(f"the file, read back, fails where the graph as parsed runs: {error}") from error
+    if mismatch:
+        raise _error_for(mismatch)
+    return None
 
 
-class _Comparison:
-    def __init__(self, original: Network, written: Network, float16: bool) -> None:
-        self._original, self._written = original, written
-        self.checkpoints = [*pair_tensors(original, written, _has_lasting_name), *pair_outputs(original, written)]
-        allowed = float_precision if float16 else lambda _: Precision.FLOAT32
-        precisions = stretch_precisions(self.checkpoints, (original, float_precision), (written, allowed))
-        self._tracer = Tracer(written, precisions)
-        self.samples = 0
-
-    def run_on_any(self, choices: list[dict[str, Range]]) -> None:
-        failures = []
-        for ranges in choices:
-            # A quantized input may have no value in the range.
-            with contextlib.suppress(UsageError):
-                if (failure := self.run(ranges)) is None:
-                    return
-                failures.append(failure)
-        raise ConversionError(f"the model does not run on random inputs: {failures[0]}", way_out=_WAY_OUT)
-
-    def run(self, ranges: Mapping[str, Range]) -> ConversionError | None:
-        """Returns why the original itself does not run on these inputs, if so."""
-        feeds = load_samples(self._original, SampleOptions(seed=self.samples, ranges=ranges))[0]
-        try:
-            fault = self._first_fault(feeds)
-        except ConversionError as error:
-            try:
-                run(self._original, feeds)
-            except ConversionError as original_error:
-                return original_error
-            raise MismatchError(f"the file, read back, fails where the graph as parsed runs: {error}") from error
-        if fault and fault.checkpoint.written.info.dtype.is_integer and np.abs(fault.expected * 1.0).max() > 2**24:
-            problem = (
-                "holds integers above 2**24, and Arm NN can only compute it in float32, which loses their last bits"
-            )
-            raise ConversionError(f"{fault.checkpoint.name!r} {problem}")
-        if fault:
-            raise MismatchError(self._describe(fault), way_out="This is a fault in armconv. Try --no-optimize.")
-        self.samples += 1
-        return None
-
-    def _first_fault(self, feeds: Feeds) -> Step | None:
-        infos = {layer.name: layer.bound_info for layer in self._original.inputs}
-        bound = {x.name: recode(feeds[x.name], infos[x.name], x.bound_info) for x in self._written.inputs}
-        steps = self._tracer.run(bound, NetworkReference(self._original, feeds, self.checkpoints))
-        return next((step for step in steps if not step.agrees), None)
-
-    def _describe(self, fault: Step) -> str:
-        point = fault.checkpoint
-        limit = self._tracer.limit(point).describe(point.written.info)
-        where = f"first at {point.name!r} ({point.operator}): {fault.describe()} (limit: {limit})"
-        return f"the file, read back, differs from the graph as parsed, {where}"
+def _error_for(mismatch: SegmentResult) -> ConversionError:
+    point = mismatch.checkpoint
+    peak = np.abs(mismatch.expected.astype(np.float64)).max(initial=0)
+    if point.written.info.dtype.is_integer and peak > _LARGEST_EXACT_FLOAT32_INTEGER:
+        return ConversionError(
+            f"{point.name!r} holds integers above 2**24, and Arm NN can only compute it in float32, "
+            "which loses their last bits"
+        )
+    return MismatchError(
+        f"the file, read back, differs from the graph as parsed, first at {point.name!r} ({point.operator}): "
+        f"{mismatch.describe()}",
+        way_out="This is a bug in armconv. Try --no-optimize.",
+    )

@@ -1,7 +1,8 @@
-"""What a file is verified against: the source on its own framework, or another .armnn file on the runtime."""
+"""What a file is compared with: a network on the reference runtime, or the source model on its own framework."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -10,43 +11,88 @@ from armconv.errors import ConversionError
 from armconv.graph import Array, Layer, Network, Shape, names
 from armconv.parsers.cutting import needed_nodes
 from armconv.parsers.source import ParseOptions, SourceModel
-from armconv.runtime import decode
-from armconv.verification.checkpoints import Checkpoint
+from armconv.runtime import Execution, decode
+from armconv.samples import Feeds
+from armconv.verification.checkpoints import Checkpoint, Location
 from armconv.verification.frameworks.base import Framework
 from armconv.verification.limits import Precision, float_precision
-from armconv.verification.tracing import NetworkReference, Reference
+from armconv.verification.tracing import ReferenceValues
 
 # The framework is run once for each this many bytes of inner tensors, so that memory does not grow with depth.
 WINDOW_BYTES = 256 << 20
+_LONGEST_FRAMEWORK_MESSAGE = 600
 
 
-class Original:
-    """A .armnn file as the source."""
+class Reference:
+    """A network on the reference runtime, as the side of a comparison that is taken to be right."""
 
+    # What runs it, for messages.
     title = "armconv's reference runtime"
 
     def __init__(self, network: Network) -> None:
         self.network = network
-        self.doubts: Mapping[str, str] = {}
+        # By operator, where what runs it is known to depart from the format's definition.
+        self.known_differences: Mapping[str, str] = {}
 
     def offers(self, layer: Layer) -> bool:
+        """Whether it can give the tensor of this layer, and the layer's name means the same in the file."""
         return not names.is_step(layer.name)
 
     def precision(self, layer: Layer) -> Precision:
+        """How finely it computes this layer."""
         quantized = any(info.is_scaled for info in layer.output_infos)
         return Precision.QUANTIZED if quantized else float_precision(layer)
 
-    def run(self, feeds: Mapping[str, Array], checkpoints: list[Checkpoint]) -> Reference:
-        return NetworkReference(self.network, feeds, checkpoints)
+    def run(self, feeds: Feeds, checkpoints: Sequence[Checkpoint]) -> ReferenceValues:
+        """Start on one sample, and return the function that gives its values at these checkpoints."""
+        return _LazyExecution(self.network, feeds, checkpoints)
 
 
-class OriginalOnFramework(Original):
-    """`network` is the source as parsed, which says how the framework's tensors are bound and quantized."""
+class ParsedGraphReference(Reference):
+    """The graph that a file is being made from, whose quantized layers the file must follow to the step."""
+
+    def offers(self, layer: Layer) -> bool:
+        # The unnamed layers of a network read from a file were numbered by an earlier run, so new ones may clash.
+        return layer.source is not None or not names.is_step(layer.name)
+
+    def precision(self, layer: Layer) -> Precision:
+        return float_precision(layer)
+
+
+class _LazyExecution:
+    """Runs a network only as far as it is asked, and frees each inner tensor once it has given it."""
+
+    def __init__(self, network: Network, feeds: Feeds, checkpoints: Sequence[Checkpoint]) -> None:
+        self._execution = Execution(network, feeds)
+        self._remaining_layers = iter(self._execution)
+        self._requests_left = Counter(point.original.layer for point in checkpoints)
+        self._ready: dict[Layer, Array] = {}
+
+    def __call__(self, point: Checkpoint) -> Array:
+        location = point.original
+        while location.layer not in self._ready:
+            layer = next(self._remaining_layers)
+            if layer in self._requests_left:
+                self._ready[layer] = self._execution.values[Location(layer).slot]
+        stored = self._ready[location.layer]
+        self._requests_left[location.layer] -= 1
+        if not self._requests_left[location.layer] and not point.is_output:
+            del self._ready[location.layer]
+        return location.to_source(decode(stored, location.info))
+
+
+class FrameworkReference(Reference):
+    """A source model on its own framework.
+
+    `network` is the source as parsed, which says how the framework's tensors are bound and quantized.
+    """
 
     def __init__(self, network: Network, model: SourceModel, options: ParseOptions, engine: type[Framework]) -> None:
         super().__init__(network)
         self._framework = engine(model)
-        self.title, self.doubts = self._framework.title, engine.doubts
+        self.title = self._framework.title
+        self.known_differences = engine.known_differences
+        # Both map the name of a binding to the framework's name for the tensor.
         cuts = {model.binding_name(name, True): model.resolve(name) for name in options.input_names}
         self._inputs = {model.binding_name(name, True): name for name in model.inputs} | cuts
         chosen = {name: model.resolve_output(name) for name in options.output_names}
@@ -74,31 +120,32 @@ class OriginalOnFramework(Original):
     def precision(self, layer: Layer) -> Precision:
         return self._framework.precision(layer)
 
-    def run(self, feeds: Mapping[str, Array], checkpoints: list[Checkpoint]) -> Reference:
+    def run(self, feeds: Feeds, checkpoints: Sequence[Checkpoint]) -> ReferenceValues:
         fed = self._dropped | {self._inputs[name]: values for name, values in feeds.items()}
         windows = _windows([point for point in checkpoints if not point.is_output])
         outputs = [point for point in checkpoints if point.is_output]
         ready = self._fetch(fed, [*outputs, *next(windows)])
 
-        def reference(point: Checkpoint) -> Array:
+        def values_at(point: Checkpoint) -> Array:
             if point not in ready:
                 ready.update(self._fetch(fed, next(windows)))
             return self._as_real(point, ready[point] if point.is_output else ready.pop(point))
 
-        return reference
+        return values_at
 
-    def _fetch(self, feeds: Mapping[str, Array], points: Sequence[Checkpoint]) -> dict[Checkpoint, Array]:
+    def _fetch(self, feeds: Feeds, points: Sequence[Checkpoint]) -> dict[Checkpoint, Array]:
         tensors = {point: self._outputs[point.name] if point.is_output else point.name for point in points}
         wanted = [name for name in dict.fromkeys(tensors.values()) if name not in feeds]
         try:
             results = dict(zip(wanted, self._framework.run(feeds, wanted) if wanted else (), strict=True))
         except self._framework.errors as error:
-            reason = " ".join(str(error).split())[:600]
+            reason = " ".join(str(error).split())[:_LONGEST_FRAMEWORK_MESSAGE]
             raise ConversionError(f"{self.title} cannot run the source, so nothing was verified: {reason}") from error
         return {point: results[name] if name in results else feeds[name] for point, name in tensors.items()}
 
     def _as_real(self, point: Checkpoint, stored: Array) -> Array:
-        info, shape = point.original.info, point.original.source_shape
+        info = point.original.info
+        shape = point.original.source_shape
         if not self._framework.keeps_rank and _without_ones(stored.shape) == _without_ones(shape):
             stored = stored.reshape(shape)
         stored = np.atleast_1d(stored)
@@ -113,12 +160,14 @@ def _without_ones(shape: Shape) -> list[int]:
 
 
 def _windows(points: Sequence[Checkpoint]) -> Iterator[list[Checkpoint]]:
+    """Split the checkpoints, in their order, into groups of at most WINDOW_BYTES."""
     window: list[Checkpoint] = []
     size = 0
     for point in points:
         if window and size + point.original.info.nbytes > WINDOW_BYTES:
             yield window
-            window, size = [], 0
+            window = []
+            size = 0
         window.append(point)
         size += point.original.info.nbytes
     yield window

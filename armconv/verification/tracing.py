@@ -1,56 +1,65 @@
-"""Runs a file's network against a reference, one stretch of layers at a time.
+"""Runs a file's network against a reference's values, one segment at a time.
 
-At each checkpoint the file's tensor is compared with the reference's and then replaced by it. So no error reaches
-beyond the stretch that made it, and the first stretch that disagrees holds the fault.
+At each checkpoint the file's tensor is compared with the reference's and then replaced by it (teacher forcing). So no
+error reaches beyond the segment that made it, and the first segment that disagrees is the wrong one.
 """
 
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from operator import attrgetter
 
 import numpy as np
 
 from armconv import layers
-from armconv.graph import Array, Layer, Network, TensorInfo
+from armconv.graph import Array, Layer, Network
 from armconv.runtime import Execution, decode, encode
 from armconv.runtime.encoding import saturate
-from armconv.verification.checkpoints import Checkpoint, Place
+from armconv.samples import Feeds
+from armconv.verification.checkpoints import Checkpoint, Location
 from armconv.verification.detections import differ_only_by_ties
-from armconv.verification.limits import EXACT, ONE_STRETCH, Limit, Precision, is_discrete
+from armconv.verification.limits import EXACT, PER_SEGMENT, Limit, Precision, is_discrete
 from armconv.verification.metrics import absolute_error
-from armconv.verification.rounding import Stretch
+from armconv.verification.perturbation import Segment
 
-# The real values of a checkpoint, in the source's layout. Asked once for each tensor, in order, and freely for outputs.
-Reference = Callable[[Checkpoint], Array]
+# Gives the real values of a checkpoint, in the source's layout.
+# Each inner tensor is asked for once, in order. Outputs may be asked for at any time.
+ReferenceValues = Callable[[Checkpoint], Array]
 
 
 @dataclass(frozen=True)
-class Step:
+class SegmentResult:
+    """The comparison at one checkpoint, for one sample."""
+
     checkpoint: Checkpoint
+    limit: Limit
+    # Real values as the reference gave them.
+    reference: Array
     # Real values in the file's layout. Where the reference has another number of them, it keeps its own shape.
     expected: Array
     actual: Array
     # The error as a share of the limit: as it is, and without what rounding explains.
     share: float
-    unexplained: float
+    unexplained_share: float
 
     @property
     def agrees(self) -> bool:
-        return self.unexplained <= 1
+        """Whether the error is within the limit, once what rounding explains is left out."""
+        return self.unexplained_share <= 1
 
     def describe(self) -> str:
-        """The worst element, at its index in the source's layout."""
-        place = self.checkpoint.written
-        fits = self.expected.size == self.actual.size
-        return describe_difference(
-            place.to_source(self.expected) if fits else self.expected, place.to_source(self.actual)
-        )
+        """Name the worst element, by its index in the source's layout, and the limit."""
+        location = self.checkpoint.written
+        expected = location.to_source(self.expected) if self.expected.size == self.actual.size else self.expected
+        difference = describe_difference(expected, location.to_source(self.actual))
+        return f"{difference} (limit: {self.limit.describe(location.info)})"
 
 
 def describe_difference(expected: Array, actual: Array) -> str:
+    """Say how two tensors differ: in their shapes, or else at the element with the largest error."""
     if expected.shape != actual.shape:
         return f"its shape is {list(actual.shape)}, but should be {list(expected.shape)}"
     index = np.unravel_index(absolute_error(expected, actual).argmax(), expected.shape)
@@ -58,41 +67,41 @@ def describe_difference(expected: Array, actual: Array) -> str:
     return f"element {list(map(int, index))} is {found}, but should be {wanted}"
 
 
-def recode(stored: Array, source: TensorInfo, target: TensorInfo) -> Array:
-    """The same real values, stored and shaped as `target` says."""
-    if not source.same_encoding(target):
-        stored = encode(np.atleast_1d(decode(stored, source)), target)
-    return stored.reshape(target.shape)
-
-
 class Tracer:
+    """Runs a network, and compares it at the checkpoints of `precisions`, each with the limit for its precision."""
+
     def __init__(
         self,
         network: Network,
         precisions: Mapping[Checkpoint, Precision],
-        limits: Mapping[Precision, Limit] = ONE_STRETCH,
+        limits: Mapping[Precision, Limit] = PER_SEGMENT,
     ) -> None:
         self._network = network
         self._precisions = precisions
         self._limits = limits
-        self._written = {point.written.layer: point for point in precisions}
-        self._original = {point.original.layer: point for point in precisions}
+        self._by_written_layer = {point.written.layer: point for point in precisions}
+        self._by_original_layer = {point.original.layer: point for point in precisions}
         self._released_after = self._plan_releases()
-        # The reference's values that a stretch yet to come starts from.
+        # The reference's values that a later segment starts from, by the checkpoint's name.
         self._held: dict[str, Array] = {}
         self._inputs: dict[str, Array] = {}
 
-    def limit(self, point: Checkpoint) -> Limit:
+    def _limit(self, point: Checkpoint) -> Limit:
         return EXACT if is_discrete(point.written.info) else self._limits[self._precisions[point]]
 
     def _plan_releases(self) -> dict[Layer, list[str]]:
+        """For each layer, the checkpoints whose values are no longer needed once it has run.
+
+        They outlive their readers: measuring a segment's slack needs its starts when its end is reached.
+        """
         order = self._network.topological_order()
-        stretch_end = {layer: position for position, layer in enumerate(order)}
+        segment_end = {layer: position for position, layer in enumerate(order)}
         last_use: dict[str, int] = {}
         for layer in reversed(order):
-            needed_until = max([stretch_end[layer], *(stretch_end[reader] for reader in layer.consumers)])
-            if (point := self._written.get(layer)) is None:
-                stretch_end[layer] = needed_until
+            needed_until = max(segment_end[user] for user in (layer, *layer.consumers))
+            point = self._by_written_layer.get(layer)
+            if point is None:
+                segment_end[layer] = needed_until
             elif not point.is_output:
                 last_use[point.name] = max(needed_until, last_use.get(point.name, 0))
         released_after = defaultdict(list)
@@ -100,98 +109,82 @@ class Tracer:
             released_after[order[position]].append(name)
         return released_after
 
-    def run(self, feeds: Mapping[str, Array], reference: Reference) -> Iterator[Step]:
+    def run(self, feeds: Feeds, reference: ReferenceValues) -> Iterator[SegmentResult]:
+        """Run one sample, and yield the comparison at each checkpoint as it is reached."""
         execution = Execution(self._network, feeds)
         self._inputs = {layer.name: decode(feeds[layer.name], layer.bound_info) for layer in self._network.inputs}
         for layer in execution:
             if isinstance(layer.kind, layers.DetectionPostProcess):
                 self._settle_ties(layer, layer.kind, execution, reference)
-            if point := self._written.get(layer):
-                yield self._visit(point, execution, reference(point))
+            if point := self._by_written_layer.get(layer):
+                yield self._compare_and_replace(point, execution, reference(point))
             for name in self._released_after.get(layer, ()):
                 self._held.pop(name, None)
 
-    def _visit(self, point: Checkpoint, execution: Execution, values: Array) -> Step:
-        place = point.written
-        actual = np.atleast_1d(decode(execution.values[place.slot], place.info))
-        if values.size != actual.size:
-            return Step(point, values, actual, math.inf, math.inf)
-        expected = saturate(np.atleast_1d(place.from_source(values)), place.info)
-        step = self._compare(point, expected, actual)
+    def _compare_and_replace(self, point: Checkpoint, execution: Execution, reference: Array) -> SegmentResult:
+        location = point.written
+        limit = self._limit(point)
+        actual = np.atleast_1d(decode(execution.values[location.slot], location.info))
+        if reference.size != actual.size:
+            return SegmentResult(point, limit, reference, reference, actual, math.inf, math.inf)
+        expected = saturate(np.atleast_1d(location.from_source(reference)), location.info)
+        share, unexplained_share = self._shares_of_limit(point, expected, actual)
         if not point.is_output:
-            self._held[point.name] = values
-            if step.share:
-                with np.errstate(all="ignore"):
-                    execution.values[place.slot] = encode(expected, place.info).reshape(place.info.shape)
-        return step
+            self._held[point.name] = reference
+            if share:
+                execution.values[location.slot] = encode(expected, location.info).reshape(location.info.shape)
+        return SegmentResult(point, limit, reference, expected, actual, share, unexplained_share)
 
-    def _compare(self, point: Checkpoint, expected: Array, actual: Array) -> Step:
-        limit, info = self.limit(point), point.written.info
+    def _shares_of_limit(self, point: Checkpoint, expected: Array, actual: Array) -> tuple[float, float]:
+        """The error as a share of the limit: as it is, and without what rounding explains."""
+        limit = self._limit(point)
         error = absolute_error(expected, actual)
-        share = unexplained = limit.share(expected, error, info)
-        if share > 1:
-            # Engines differ in how they pass on what is already undefined.
-            undefined = np.isnan(expected) | ~(np.isfinite(expected) | np.isfinite(actual))
-            leeway = self._leeway(point)
-            with np.errstate(invalid="ignore"):
-                unexplained = limit.share(expected, np.where(undefined | (error <= leeway), 0, error - leeway), info)
-        return Step(point, expected, actual, share, unexplained)
+        share = limit.share(expected, error, point.written.info)
+        if share <= 1:
+            return share, share
+        # Engines differ in how they pass on what is already undefined.
+        undefined = np.isnan(expected) | ~(np.isfinite(expected) | np.isfinite(actual))
+        slack = self._slack(point)
+        with np.errstate(invalid="ignore"):
+            unexplained = np.where(undefined | (error <= slack), 0, error - slack)
+            return share, limit.share(expected, unexplained, point.written.info)
 
-    def _leeway(self, point: Checkpoint) -> Array:
-        """In the file's layout. Either side may be the one that rounds more."""
-        coarse = self._precisions[point] is Precision.APPROXIMATE
-        ours = self._leeway_at(point.written, self._written, lambda start: start.written, coarse)
-        theirs = self._leeway_at(point.original, self._original, lambda start: start.original, coarse)
-        return np.asarray(np.maximum(ours, point.written.from_source(point.original.to_source(theirs))))
+    def _slack(self, point: Checkpoint) -> Array:
+        """The error that rounding explains, in the file's layout. Either side may be the one that rounds more."""
+        in_file = self._slack_on_side(point, self._by_written_layer, attrgetter("written"))
+        in_original = self._slack_on_side(point, self._by_original_layer, attrgetter("original"))
+        return np.asarray(np.maximum(in_file, point.written.from_source(point.original.to_source(in_original))))
 
-    def _leeway_at(
-        self, end: Place, points: Mapping[Layer, Checkpoint], side: Callable[[Checkpoint], Place], coarse: bool
+    def _slack_on_side(
+        self, point: Checkpoint, by_layer: Mapping[Layer, Checkpoint], side: Callable[[Checkpoint], Location]
     ) -> Array:
         def known(layer: Layer) -> Array | None:
-            if layer not in points:
-                values = self._inputs.get(layer.name)
-                return None if values is None else values.reshape(layer.bound_info.shape)
-            if (values := self._held.get(points[layer].name)) is None:
+            if layer not in by_layer:
+                fed = self._inputs.get(layer.name)
+                return None if fed is None else fed.reshape(layer.bound_info.shape)
+            start = by_layer[layer]
+            if start.name not in self._held:
                 return None
-            with np.errstate(all="ignore"):
-                stored = encode(np.atleast_1d(side(points[layer]).from_source(values)), layer.output.info)
-            return decode(stored, layer.output.info).reshape(layer.output.info.shape)
+            info = layer.output.info
+            stored = encode(np.atleast_1d(side(start).from_source(self._held[start.name])), info)
+            return decode(stored, info).reshape(info.shape)
 
-        return np.broadcast_to(Stretch(end, points, known, coarse).leeway(), end.info.shape or (1,))
+        end = side(point)
+        segment = Segment(end, by_layer, known, coarse=self._precisions[point] is Precision.APPROXIMATE)
+        return np.broadcast_to(segment.slack(), end.info.shape or (1,))
 
     def _settle_ties(
-        self, layer: Layer, kind: layers.DetectionPostProcess, execution: Execution, reference: Reference
+        self, layer: Layer, kind: layers.DetectionPostProcess, execution: Execution, reference: ReferenceValues
     ) -> None:
         """Take the reference's detections if they are as good as the file's."""
-        bound = {point.written.slot: point for point in map(self._written.get, layer.consumers) if point}
-        bound = {slot: point for slot, point in bound.items() if slot.owner is layer}
+        points = filter(None, map(self._by_written_layer.get, layer.consumers))
+        bound = {point.written.slot: point for point in points if point.written.slot.owner is layer}
         ours = [execution.values[slot] for slot in layer.outputs]
         theirs = [reference(bound[slot]) if slot in bound else execution.values[slot] for slot in layer.outputs]
         if not bound or [values.size for values in ours] != [values.size for values in theirs]:
             return
-        limit = self.limit(next(iter(bound.values())))
+        limit = self._limit(next(iter(bound.values())))
         inputs = [decode(execution.values[slot.source], slot.source.info) for slot in layer.inputs]
         if differ_only_by_ties(kind, inputs, ours, theirs, limit.of_peak or limit.of_rms):
             for slot, values in zip(layer.outputs, theirs, strict=True):
                 execution.values[slot] = values.reshape(slot.info.shape)
-
-
-class NetworkReference:
-    """The original network as a reference. It runs only as far as it is asked, and lets go of what it has given."""
-
-    def __init__(self, network: Network, feeds: Mapping[str, Array], checkpoints: list[Checkpoint]) -> None:
-        self._execution = Execution(network, feeds)
-        self._steps = iter(self._execution)
-        self._asks = Counter(point.original.layer for point in checkpoints)
-        self._ready: dict[Layer, Array] = {}
-
-    def __call__(self, point: Checkpoint) -> Array:
-        place = point.original
-        while place.layer not in self._ready:
-            if (layer := next(self._steps)) in self._asks:
-                self._ready[layer] = self._execution.values[Place(layer).slot]
-        stored = self._ready[place.layer]
-        self._asks[place.layer] -= 1
-        if not self._asks[place.layer] and not point.is_output:
-            del self._ready[place.layer]
-        return place.to_source(decode(stored, place.info))

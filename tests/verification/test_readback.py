@@ -108,7 +108,7 @@ def test_cancellation_is_no_fault_on_either_side(order):
 
 def test_steps_of_rounding_do_not_add_up():
     def network(nudge):
-        def layers(x):
+        def sines(x):
             for position in range(12):
                 real = arithmetic.dequantize(x)
                 x = named(
@@ -116,7 +116,7 @@ def test_steps_of_rounding_do_not_add_up():
                 )
             return x
 
-        return build(layers, int8([256]))
+        return build(sines, int8([256]))
 
     assert check_read_back(network(0.0), network(0.01)).tensors == 12
     with pytest.raises(MismatchError, match="'q0'"):

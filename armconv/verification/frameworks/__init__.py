@@ -1,4 +1,4 @@
-"""The engines that the source formats belong to. Each is imported only when it is used."""
+"""The frameworks that run the source formats. Each is imported only when it is used."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from armconv.verification.frameworks.base import Framework
 
 
 class _Engine(NamedTuple):
+    # The module of this package and its class.
     adapter: str
     title: str
     module: str
@@ -26,7 +27,7 @@ _ENGINES = {
 
 
 def find_framework(source_format: str) -> type[Framework]:
-    """Raises UsageError, with the command that installs it, if it is missing."""
+    """The adapter for a format's framework. Raises UsageError, with the command to install it, if it is missing."""
     engine = _ENGINES[source_format]
     module, _, name = engine.adapter.partition(".")
     try:

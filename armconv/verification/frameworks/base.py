@@ -13,23 +13,23 @@ from armconv.verification.limits import Precision, precision_in_framework
 
 
 class Framework(ABC):
-    """Tensors go by the names that the source model's parser gives them."""
+    """Runs a source model on its own framework. Tensors go by the names that the model's parser gives them."""
 
-    # With its version.
+    # Its name and version.
     title: str
     # What the framework raises for a model that it cannot run.
     errors: ClassVar[tuple[type[Exception], ...]]
     # Whether it gives tensors with their true rank, rather than padded or stripped of axes of size 1.
     keeps_rank: ClassVar[bool] = True
     # By operator, where it is known to depart from the format's definition.
-    doubts: ClassVar[Mapping[str, str]] = {}
+    known_differences: ClassVar[Mapping[str, str]] = {}
 
     def __init__(self, model: SourceModel) -> None:
         self.producers = producers_of(model.nodes)
 
     @abstractmethod
     def run(self, feeds: Mapping[str, Array], names: Sequence[str]) -> Sequence[Array]:
-        """The stored values of any tensors, from a fresh state. Only what lies between the feeds and them is run."""
+        """Compute the stored values of these tensors, from a fresh state. Only the operators needed for them run."""
 
     def offers(self, name: str) -> bool:
         """Whether it can give this inner tensor, with the meaning that it has in the parsed graph."""

@@ -23,6 +23,8 @@ _CARRY_INTEGERS = ("Cast", "ConvInteger", "MatMulInteger", "Mul")
 
 
 class OnnxRuntime(Framework):
+    """ONNX Runtime's CPU provider, on a copy of the model that is cut down to the tensors asked for."""
+
     title = f"ONNX Runtime {onnxruntime.__version__}"
     errors = (
         RuntimeError,
@@ -47,6 +49,7 @@ class OnnxRuntime(Framework):
         casts = (field.i for node in graph.node if node.op_type == "Cast" for field in node.attribute)
         self._is_half = onnx.TensorProto.FLOAT16 in (*self._types.values(), *casts)
         self._unscaled, self._rounding = self._find_dynamic_quantization()
+        # The latest session, with the names of its outputs.
         self._last: tuple[Sequence[str], Any] | None = None
 
     def _find_dynamic_quantization(self) -> tuple[set[str], set[str]]:
@@ -54,11 +57,11 @@ class OnnxRuntime(Framework):
         unscaled: set[str] = set()
         rounding: set[str] = set()
         for node in self._nodes:
-            count = sum(name in unscaled for name in node.inputs)
-            if count or node.operator.startswith("DynamicQuantize"):
+            unscaled_inputs = sum(name in unscaled for name in node.inputs)
+            if unscaled_inputs or node.operator.startswith("DynamicQuantize"):
                 rounding.add(node.name)
-            applies_scale = node.operator == "Mul" and count == 2
-            carries = count and node.operator in _CARRY_INTEGERS and not applies_scale
+            applies_scale = node.operator == "Mul" and unscaled_inputs == 2
+            carries = unscaled_inputs and node.operator in _CARRY_INTEGERS and not applies_scale
             if carries or node.operator == "DynamicQuantizeLinear":
                 unscaled.update(node.outputs)
         return unscaled, rounding
@@ -78,6 +81,7 @@ class OnnxRuntime(Framework):
             self._types = _element_types(onnx.shape_inference.infer_shapes(self._model).graph)
         typed = {name: self._as_declared(name, values) for name, values in feeds.items()}
         if self._last is None or self._last[0] != names:
+            # Free the earlier session's memory before the next is made.
             self._last = None
             self._last = names, self._session(typed, names)
         results = self._last[1].run(list(names), typed)
@@ -101,7 +105,8 @@ class OnnxRuntime(Framework):
     def _cut(self, feeds: Mapping[str, Array], names: Sequence[str]) -> onnx.ModelProto:
         model = onnx.ModelProto()
         model.CopyFrom(self._model)
-        graph, whole = model.graph, self._model.graph
+        graph = model.graph
+        whole = self._model.graph
         for field in ("node", "input", "output", "value_info"):
             graph.ClearField(field)
         graph.node.extend(node.record for node in needed_nodes(self._own_producers, names, feeds))

@@ -22,10 +22,12 @@ if not hasattr(cv2.dnn, "readNetFromCaffe"):
 
 
 class OpenCv(Framework):
+    """OpenCV's dnn module, on a definition that is written anew for the tensors asked for."""
+
     title = f"OpenCV {cv2.__version__}"
     errors = (cv2.error,)
     keeps_rank = False
-    doubts: ClassVar[Mapping[str, str]] = {
+    known_differences: ClassVar[Mapping[str, str]] = {
         "Axpy": "OpenCV scales the third bottom, and the layer's authors the second",
         "Deconvolution": "OpenCV differs from Caffe where there is a dilation",
         "InnerProduct": "OpenCV differs from Caffe where transpose is set",
@@ -66,9 +68,11 @@ class OpenCv(Framework):
 
 
 def _add_layer(net: Any, node: Node, tops: Sequence[str]) -> None:
+    """Copy a layer into the definition, spelled in a way that OpenCV reads correctly."""
     layer = net.layer.add()
     layer.MergeFromString(node.record.params.SerializeToString())
-    layer.bottom[:], layer.top[:] = node.inputs, tops
+    layer.bottom[:] = node.inputs
+    layer.top[:] = tops
     # OpenCV ignores the spellings that it does not know.
     if layer.pooling_param.HasField("round_mode"):
         layer.pooling_param.ceil_mode = enum_name(layer.pooling_param, "round_mode") == "CEIL"
@@ -79,7 +83,8 @@ def _add_layer(net: Any, node: Node, tops: Sequence[str]) -> None:
     # It ignores k, which can be taken out: (k + a s) ^ -b = k ^ -b (1 + a s / k) ^ -b.
     lrn = layer.lrn_param
     if layer.type == "LRN" and lrn.k not in (0, 1) and enum_name(lrn, "norm_region") == "ACROSS_CHANNELS":
-        lrn.alpha, layer.top[0] = lrn.alpha / lrn.k, f"{tops[0]}/unscaled"
+        lrn.alpha /= lrn.k
+        layer.top[0] = f"{tops[0]}/unscaled"
         scaling = net.layer.add(name=layer.top[0], type="Power", bottom=layer.top, top=tops)
         scaling.power_param.scale = lrn.k**-lrn.beta
         lrn.ClearField("k")

@@ -16,6 +16,8 @@ from armconv.verification.frameworks.base import Framework
 
 
 class TensorFlow(Framework):
+    """A TensorFlow 1 session, on the part of the graph that the tensors asked for need."""
+
     title = f"TensorFlow {tf.__version__}"
     errors = (tf.errors.OpError, KeyError, TypeError, ValueError)
 
@@ -23,7 +25,8 @@ class TensorFlow(Framework):
         super().__init__(model)
         # It would warn that sessions are deprecated.
         tf.get_logger().setLevel("ERROR")
-        path, self._graph = model.files[0], tf.compat.v1.GraphDef()
+        path = model.files[0]
+        self._graph = tf.compat.v1.GraphDef()
         if is_text(path):
             text_format.Parse(read_file(path).decode("utf-8-sig"), self._graph, allow_unknown_field=True)
         else:
@@ -31,8 +34,10 @@ class TensorFlow(Framework):
         for node in self._graph.node:
             node.device = ""
             # The shapes that are fed replace those that were recorded.
-            for key in ("_output_shapes", "_class", *(["shape"] if node.op == "Placeholder" else [])):
-                node.attr.pop(key, None)
+            node.attr.pop("_output_shapes", None)
+            node.attr.pop("_class", None)
+            if node.op == "Placeholder":
+                node.attr.pop("shape", None)
 
     def run(self, feeds: Mapping[str, Array], names: Sequence[str]) -> Sequence[Array]:
         nodes = [_tensor(name).rpartition(":")[0] for name in (*names, *feeds)]

@@ -1,0 +1,147 @@
+"""Decides whether a file passes, from measurements and a policy alone. Nothing here runs a network."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from armconv.verification.limits import Limit
+from armconv.verification.measurements import Cause, Measurements, OutputMeasurement
+from armconv.verification.results import Findings, OutputResult
+from armconv.wording import counted, quoted
+
+# Float outputs this close to the source's show that a differing inner tensor only has a misleading name.
+_NEAR_EXACT = 1e-5
+_WAIVERS = {
+    Cause.TIE: "it differs only where values are tied or at a threshold",
+    Cause.SOURCE_NAN: "only where the source has NaN",
+}
+# In a lossy file, rounding that adds up is the very loss in question.
+_WAIVERS_UNLESS_LOSSY = {
+    Cause.ACCUMULATED_ROUNDING: (
+        "every layer agrees when it is fed the source's values, so the difference is rounding that adds up"
+    ),
+    Cause.FOLLOWS_FILE: "it is within the limit of what the file gives on the reference runtime",
+}
+
+
+@dataclass(frozen=True)
+class Policy:
+    """How closely a file is expected to follow its source."""
+
+    # Whether the file computes in 8 or 16 bit integers, or in float16, where the source does not.
+    was_quantized: bool = False
+    was_made_float16: bool = False
+    # The user's own limit for the outputs.
+    stated_limit: Limit | None = None
+
+    @property
+    def is_lossy(self) -> bool:
+        """Whether the file may differ by more than the order of roundings. The outputs' limits then decide alone."""
+        return self.was_quantized or self.was_made_float16 or self.stated_limit is not None
+
+    def waiver(self, cause: Cause) -> str | None:
+        """Why an output that deviates for this cause passes all the same, or None if it fails."""
+        waivers = _WAIVERS if self.is_lossy else _WAIVERS | _WAIVERS_UNLESS_LOSSY
+        return waivers.get(cause)
+
+    def ignores(self, cause: Cause) -> bool:
+        """Whether such a deviation does not count at all: what is within the user's own limit is right."""
+        return cause is Cause.BLANK and self.stated_limit is not None
+
+
+def judge(measured: Measurements, policy: Policy) -> Findings:
+    """Reach the verdict on a file, and on what a device returned for it."""
+    results = [_judge_output(output, policy) for output in measured.outputs]
+    device_results = [_judge_output(output, policy) for output in measured.device_outputs]
+    file_passed = all(result.passed for result in results) and not _divergence_is_fatal(measured, policy)
+    if file_passed:
+        summary = _summarize_agreement(measured, device_results)
+    else:
+        summary = _summarize_mismatch(measured, results, policy)
+    return Findings(
+        passed=file_passed and all(result.passed for result in device_results),
+        summary=summary,
+        framework=measured.framework,
+        samples=measured.samples,
+        results=results,
+        device_results=device_results,
+        first_divergence=None if file_passed else measured.first_divergence,
+        layers=list(measured.layers),
+        warnings=_warnings(measured, file_passed),
+    )
+
+
+def _judge_output(output: OutputMeasurement, policy: Policy) -> OutputResult:
+    passed = True
+    remark = ""
+    for deviation in output.deviations:
+        if policy.ignores(deviation.cause):
+            continue
+        waiver = policy.waiver(deviation.cause)
+        if waiver is None:
+            passed = False
+            remark = deviation.description
+            break
+        remark = waiver
+    return OutputResult(output.name, passed, output.metrics, output.limit, output.share_of_limit, remark)
+
+
+def _divergence_is_fatal(measured: Measurements, policy: Policy) -> bool:
+    """A diverging layer fails the file, unless informative float outputs match almost exactly."""
+    if measured.first_divergence is None or policy.is_lossy:
+        return False
+    return bool(measured.degenerate_outputs) or not all(map(_is_near_exact, measured.outputs))
+
+
+def _is_near_exact(output: OutputMeasurement) -> bool:
+    is_quantized = output.metrics.steps is not None
+    return not is_quantized and output.metrics.max_rel_error <= _NEAR_EXACT
+
+
+def _warnings(measured: Measurements, file_passed: bool) -> list[str]:
+    warnings = [
+        f"The source's output {name!r} {finding} on these inputs, so its match proves little. "
+        "Pass real inputs with --input, or another --input-range."
+        for name, finding in measured.degenerate_outputs.items()
+    ]
+    first = measured.first_divergence
+    if first and file_passed:
+        warnings.append(f"The outputs agree, but {first.name!r} ({first.operator}) does not: {first.detail}.")
+    return warnings
+
+
+def _describe_source(measured: Measurements) -> str:
+    return f"the source run by {measured.framework}, on {measured.samples}"
+
+
+def _describe_failures(results: Sequence[OutputResult]) -> str:
+    """Such as "output 'y' differs", or "" if all passed."""
+    names = [result.name for result in results if not result.passed]
+    if not names:
+        return ""
+    return f"output {quoted(names)} differs" if len(names) == 1 else f"outputs {quoted(names)} differ"
+
+
+def _summarize_agreement(measured: Measurements, device_results: Sequence[OutputResult]) -> str:
+    source = _describe_source(measured)
+    if failures := _describe_failures(device_results):
+        return f"the device's {failures} from {source}, although the file agrees with it"
+    compared = f"{counted(len(measured.outputs), 'output')} and {counted(measured.inner_tensor_count, 'inner tensor')}"
+    device = "; so do the device's outputs" if device_results else ""
+    return f"the file agrees with {source}, at {compared}{device}"
+
+
+def _summarize_mismatch(measured: Measurements, results: Sequence[OutputResult], policy: Policy) -> str:
+    subject = _describe_failures(results) or "file differs"
+    sentences = [f"the {subject} from {_describe_source(measured)}"]
+    if first := measured.first_divergence:
+        sentences.append(f"The first layer that diverges is {first.name!r} ({first.operator}): {first.detail}")
+        if difference := measured.known_differences.get(first.operator):
+            sentences.append(f"The framework may be the one that is wrong: {difference}")
+    elif measured.layers:
+        worst = max(measured.layers, key=lambda layer: layer.own.max_rel_error)
+        sentences.append(f"No single layer diverges; {worst.name!r} ({worst.operator}) adds the largest error")
+    if policy.was_quantized:
+        sentences.append("A quantized file suits only inputs like its calibration's: pass those with --input")
+    return ". ".join(sentences)

@@ -1,0 +1,298 @@
+"""Measures a file, and what a device returned for it, against a reference over any number of samples."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from armconv import layers
+from armconv.errors import ConversionError, MismatchError
+from armconv.graph import Array, DataType, Layer, Network
+from armconv.runtime import Execution, decode, encode
+from armconv.runtime.cost import check_affordable
+from armconv.runtime.encoding import saturate
+from armconv.samples import Feeds, SampleOptions, Samples, by_name, load_samples
+from armconv.verification import limits
+from armconv.verification.bindings import binding_differences
+from armconv.verification.checkpoints import Checkpoint
+from armconv.verification.comparator import Comparator, retry_on_tamer_ranges, untamed_integer_inputs
+from armconv.verification.degenerate import DegenerateOutputCheck, is_constant
+from armconv.verification.limits import END_TO_END, EXACT, Limit, is_discrete, step_size
+from armconv.verification.measurements import Cause, Deviation, Measurements, OutputMeasurement
+from armconv.verification.metrics import Tally, absolute_error, finite
+from armconv.verification.references import Reference
+from armconv.verification.results import Divergence, Findings, LayerResult
+from armconv.verification.tracing import SegmentResult, Tracer, describe_difference
+from armconv.verification.verdict import Policy, judge
+
+# The real values of each output in one sample.
+_Outputs = Mapping[Checkpoint, Array]
+# Values count as more than rounding noise once they are this many times the file's own error.
+_NOISE_MARGIN = 4
+
+
+class Verifier:
+    """Gathers measurements with `add`, a sample at a time, and gives the verdict with `findings`.
+
+    `stated_limit` is the user's own limit for the outputs. Raises MismatchError if the file and the reference have
+    different inputs or outputs.
+    """
+
+    def __init__(self, reference: Reference, written: Network, stated_limit: Limit | None = None) -> None:
+        original = reference.network
+        if differences := binding_differences(original, written):
+            raise MismatchError(f"the file does not fit the source: {'; '.join(differences)}")
+        for network in (written, original):
+            check_affordable(network, "Verify a part of the model, or smaller input shapes.")
+        self._policy = Policy(
+            was_quantized=_has_quantized_layers(written) and not _has_quantized_layers(original),
+            was_made_float16=_has_float16_layers(written) and not _has_float16_layers(original),
+            stated_limit=stated_limit,
+        )
+        precision_in_file = limits.precision_after_quantizing if self._policy.was_quantized else limits.float_precision
+        self._comparator = Comparator(reference, written, precision_in_file)
+        precisions = self._comparator.precisions(self._comparator.outputs)
+        self._device_tracer = Tracer(written, precisions, END_TO_END)
+        self._outputs = {
+            point: _OutputTally(
+                point, stated_limit or (EXACT if is_discrete(point.written.info) else END_TO_END[level])
+            )
+            for point, level in precisions.items()
+        }
+        self._layers = {point: _LayerTally(point) for point in self._comparator.checkpoints}
+        self._sample_count = 0
+
+    def load_samples(self, options: SampleOptions, default_count: int) -> Samples:
+        """Load samples for the file. Random integers are made smaller until the reference accepts them.
+
+        A framework may check more of its indices than the file does.
+        """
+        written = self._comparator.written
+        if by_name(options.inputs) or not untamed_integer_inputs(written, options):
+            return load_samples(written, options, default_count)
+
+        def first_failure(samples: Samples) -> ConversionError | None:
+            failures = (self._comparator.reference_failure(feeds, written) for feeds in samples)
+            return next(filter(None, failures), None)
+
+        # If none work, `add` reports the reference's error.
+        samples, _ = retry_on_tamer_ranges(written, options, default_count, first_failure)
+        return samples
+
+    def add(self, feeds: Feeds, device_outputs: Feeds | None = None) -> Feeds:
+        """Measure one sample, and what a device returned for it.
+
+        Returns the source's outputs, stored as the file stores them.
+        """
+        expected, actual, segments_agree = self._compare_segments(feeds)
+        for point, tally in self._outputs.items():
+            tally.degeneracy.add(expected[point])
+            if not tally.file.add(expected[point], actual[point]):
+                cause = self._cause(point, expected[point], actual[point]) if segments_agree else Cause.UNKNOWN
+                tally.file.deviations.append(Deviation(cause, self._describe(point, expected, actual[point])))
+        if device_outputs is not None:
+            self._add_device(feeds, device_outputs, expected, actual)
+        self._sample_count += 1
+        return {point.name: encode(values, point.written.info) for point, values in expected.items()}
+
+    def findings(self, samples: str) -> Findings:
+        """The verdict on all the samples so far, which `samples` describes in words."""
+        reference = self._comparator.reference
+        tallies = self._outputs.values()
+        degeneracies = {point.name: tally.degeneracy.finding() for point, tally in self._outputs.items()}
+        divergences = (tally.divergence for tally in self._layers.values())
+        measured = Measurements(
+            framework=reference.title,
+            samples=samples,
+            outputs=[tally.file.measurement() for tally in tallies],
+            device_outputs=[tally.device.measurement() for tally in tallies if tally.device.has_samples],
+            layers=self._layer_results(),
+            inner_tensor_count=len(self._comparator.inner_tensors),
+            first_divergence=next(filter(None, divergences), None),
+            degenerate_outputs={name: finding for name, finding in degeneracies.items() if finding},
+            known_differences=reference.known_differences,
+        )
+        return judge(measured, self._policy)
+
+    def _compare_segments(self, feeds: Feeds) -> tuple[_Outputs, _Outputs, bool]:
+        """Return the source's outputs, the file's when it runs by itself, and whether every segment agrees."""
+        written = self._comparator.written
+        free_run = Execution(written, feeds)
+        remaining_layers = iter(free_run)
+        expected = {}
+        actual = {}
+        segments_agree = True
+        for result in self._comparator.compare(feeds, written):
+            point = result.checkpoint
+            location = point.written
+            _advance(remaining_layers, location.layer)
+            free_values = np.atleast_1d(decode(free_run.values[location.slot], location.info))
+            self._layers[point].add(result, free_values, self._sample_count)
+            segments_agree &= result.agrees
+            if point.is_output:
+                expected[point] = saturate(result.reference, location.info)
+                actual[point] = free_values
+        return expected, actual, segments_agree
+
+    def _cause(self, point: Checkpoint, expected: Array, actual: Array) -> Cause:
+        """Why an output is beyond its limit, given that every segment agrees."""
+        if expected.shape != actual.shape:
+            return Cause.UNKNOWN
+        if _is_discontinuous(point):
+            return Cause.TIE
+        undefined = np.isnan(expected)
+        if self._outputs[point].file.share(expected, np.where(undefined, expected, actual)) <= 1:
+            return Cause.SOURCE_NAN
+        is_bounded = (np.isfinite(absolute_error(expected, actual)) | undefined).all()
+        return Cause.ACCUMULATED_ROUNDING if is_bounded else Cause.UNKNOWN
+
+    def _describe(self, point: Checkpoint, expected: _Outputs, actual: Array) -> str:
+        for other, values in expected.items():
+            if other is not point and self._outputs[point].file.share(values, actual) <= 1:
+                return f"it holds the values of the source's output {other.name!r}"
+        return f"in sample {self._sample_count}, {describe_difference(expected[point], actual)}"
+
+    def _add_device(self, feeds: Feeds, stored: Feeds, expected: _Outputs, in_file: _Outputs) -> None:
+        returned = {point: np.atleast_1d(decode(stored[point.name], point.written.info)) for point in expected}
+        beyond_limit = []
+        for point, values in returned.items():
+            tally = self._outputs[point].device
+            if not tally.add(expected[point], values):
+                beyond_limit.append(point)
+            elif _is_blank(point, expected[point], in_file[point], values):
+                difference = describe_difference(expected[point], values)
+                description = f"in sample {self._sample_count}, it holds only {values.flat[0]:.6g}: {difference}"
+                tally.deviations.append(Deviation(Cause.BLANK, description))
+        if not beyond_limit:
+            return
+        against_file = {result.checkpoint: result for result in self._device_tracer.run(feeds, returned.__getitem__)}
+        for point in beyond_limit:
+            cause = _cause_on_device(against_file[point], expected[point], in_file[point])
+            description = self._describe(point, expected, returned[point])
+            self._outputs[point].device.deviations.append(Deviation(cause, description))
+
+    def _layer_results(self) -> list[LayerResult]:
+        """An output that only passes on a compared tensor is left out, unless it diverges."""
+        compared = {point.written.slot for point in self._comparator.inner_tensors}
+        return [
+            tally.result()
+            for point, tally in self._layers.items()
+            if not point.is_output or point.written.slot not in compared or tally.divergence
+        ]
+
+
+class _LayerTally:
+    """The errors at one checkpoint, over the samples."""
+
+    def __init__(self, point: Checkpoint) -> None:
+        self._point = point
+        self._own = Tally(point.written.info)
+        self._accumulated = Tally(point.written.info)
+        self._worst_share = 0.0
+        self.divergence: Divergence | None = None
+
+    def add(self, result: SegmentResult, free_values: Array, sample: int) -> None:
+        """`free_values` is the tensor when the file runs by itself from its inputs."""
+        self._worst_share = max(self._worst_share, result.unexplained_share)
+        if result.expected.size == free_values.size:
+            self._own.add(result.expected, result.actual)
+            self._accumulated.add(result.expected, free_values)
+        if not result.agrees and self.divergence is None:
+            self.divergence = Divergence(self._point.name, self._point.operator, sample, result.describe())
+
+    def result(self) -> LayerResult:
+        return LayerResult(
+            name=self._point.name,
+            operator=self._point.operator,
+            agrees=self._worst_share <= 1,
+            own=self._own.metrics(),
+            share_of_limit=self._worst_share,
+            accumulated=self._accumulated.metrics(),
+        )
+
+
+class _ErrorTally:
+    """The errors in one output of the file, or of a device, over the samples."""
+
+    def __init__(self, point: Checkpoint, limit: Limit) -> None:
+        self._point = point
+        self._limit = limit
+        self._tally = Tally(point.written.info)
+        self._worst_share = 0.0
+        self.has_samples = False
+        self.deviations: list[Deviation] = []
+
+    def share(self, expected: Array, actual: Array) -> float:
+        return self._limit.share_between(expected, actual, self._point.written.info)
+
+    def add(self, expected: Array, actual: Array) -> bool:
+        """Count one sample, and return whether it is within the limit."""
+        self.has_samples = True
+        if expected.size == actual.size:
+            self._tally.add(expected, actual)
+        share = self.share(expected, actual)
+        self._worst_share = max(self._worst_share, share)
+        return share <= 1
+
+    def measurement(self) -> OutputMeasurement:
+        limit = self._limit.describe(self._point.written.info)
+        return OutputMeasurement(self._point.name, self._tally.metrics(), limit, self._worst_share, self.deviations)
+
+
+class _OutputTally:
+    """All that is gathered about one output."""
+
+    def __init__(self, point: Checkpoint, limit: Limit) -> None:
+        self.file = _ErrorTally(point, limit)
+        self.device = _ErrorTally(point, limit)
+        self.degeneracy = DegenerateOutputCheck(point.written.info, limit)
+
+
+def _advance(remaining_layers: Iterator[Layer], last: Layer) -> None:
+    """Run the layers of an execution up to and including `last`."""
+    for layer in remaining_layers:
+        if layer is last:
+            return
+
+
+def _cause_on_device(against_file: SegmentResult, expected: Array, in_file: Array) -> Cause:
+    """Why a device's output is beyond its limit, given how it compares with the file on the reference runtime."""
+    point = against_file.checkpoint
+    if _is_discontinuous(point) and against_file.agrees:
+        return Cause.TIE
+    if against_file.share <= 1 and not _is_blank(point, expected, in_file, against_file.reference):
+        return Cause.FOLLOWS_FILE
+    return Cause.UNKNOWN
+
+
+def _is_blank(point: Checkpoint, expected: Array, in_file: Array, returned: Array) -> bool:
+    """Whether a device returned one value throughout (zero, for a single element) where there is more to return.
+
+    A limit cannot show that for an output that is tiny or nearly flat. The file's own error tells such values from
+    rounding noise, which a device may well not reproduce.
+    """
+    if _is_discontinuous(point) or expected.shape != returned.shape or not is_constant(returned):
+        return False
+    if returned.size == 1 and returned.item() != 0:
+        return False
+    noise = max(step_size(point.written.info), _NOISE_MARGIN * float(absolute_error(expected, in_file).max()))
+    values = finite(expected).astype(np.float64)
+    signal = np.ptp(values) if returned.any() else np.abs(values).max()
+    return bool(signal > noise)
+
+
+def _is_discontinuous(point: Checkpoint) -> bool:
+    """Whether the output jumps when its inputs move a little, as an index or a list of detections does."""
+    return is_discrete(point.written.info) or isinstance(point.written.slot.owner.kind, layers.DetectionPostProcess)
+
+
+def _has_quantized_layers(network: Network) -> bool:
+    """Layers that only hold, move or convert bytes do not count, as a float model with a uint8 input has those."""
+    computing = (x for x in network if x.inputs and not x.kind.copies_bytes and not x.kind.reads_stored_values)
+    return any(info.is_scaled for layer in computing for info in layer.output_infos)
+
+
+def _has_float16_layers(network: Network) -> bool:
+    computing = (layer for layer in network if layer.inputs and not isinstance(layer.kind, layers.Cast))
+    return any(info.dtype is DataType.Float16 for layer in computing for info in layer.output_infos)
