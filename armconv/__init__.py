@@ -8,32 +8,61 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING
 
-from armconv.errors import ArmconvError, ConversionError, MismatchError, OutputError, UsageError, ValidationError
+from armconv.errors import (
+    ArmconvError,
+    Blocker,
+    ConversionError,
+    MismatchError,
+    OutputError,
+    UsageError,
+    ValidationError,
+)
 
 if TYPE_CHECKING:
     from armconv import graph, layers
-    from armconv.api.conversion import convert
-    from armconv.api.networks import load, run, save
-    from armconv.api.quantization import quantize
-    from armconv.api.verification import verify
+    from armconv.api.batches import batch
+    from armconv.api.checking import SupportReport, check
+    from armconv.api.conversion import ConversionReport, convert
+    from armconv.api.inspection import BlockedInspectionReport, InspectionReport, inspect
+    from armconv.api.networks import load, save
+    from armconv.api.profiling import ProfileReport, profile
+    from armconv.api.quantization import QuantizationReport, quantize
+    from armconv.api.running import run
+    from armconv.api.verification import VerificationReport, verify
+    from armconv.batching.results import BatchReport
     from armconv.graph import DataType, Network, Quantization, TensorInfo
+    from armconv.report.tensors import Binding
 
 __version__ = "0.1.0"
 __all__ = [
     "ArmconvError",
+    "BatchReport",
+    "Binding",
+    "BlockedInspectionReport",
+    "Blocker",
     "ConversionError",
+    "ConversionReport",
     "DataType",
+    "InspectionReport",
     "MismatchError",
     "Network",
     "OutputError",
+    "ProfileReport",
     "Quantization",
+    "QuantizationReport",
+    "SupportReport",
     "TensorInfo",
     "UsageError",
     "ValidationError",
+    "VerificationReport",
+    "batch",
+    "check",
     "convert",
     "graph",
+    "inspect",
     "layers",
     "load",
+    "profile",
     "quantize",
     "run",
     "save",
@@ -41,18 +70,31 @@ __all__ = [
 ]
 
 # Imported on first use, so that `armconv --help` does not wait for NumPy.
-_HOMES = {
-    **dict.fromkeys(("DataType", "Network", "Quantization", "TensorInfo"), "graph"),
-    **dict.fromkeys(("load", "run", "save"), "api.networks"),
-    "convert": "api.conversion",
-    "quantize": "api.quantization",
-    "verify": "api.verification",
+# No module of this package may have a function's name: importing the module would replace the function.
+_LAZY_NAMES = {
+    "api.batches": ("batch",),
+    "api.checking": ("SupportReport", "check"),
+    "api.conversion": ("ConversionReport", "convert"),
+    "api.inspection": ("BlockedInspectionReport", "InspectionReport", "inspect"),
+    "api.networks": ("load", "save"),
+    "api.profiling": ("ProfileReport", "profile"),
+    "api.quantization": ("QuantizationReport", "quantize"),
+    "api.running": ("run",),
+    "api.verification": ("VerificationReport", "verify"),
+    "batching.results": ("BatchReport",),
+    "graph": ("DataType", "Network", "Quantization", "TensorInfo"),
+    "report.tensors": ("Binding",),
 }
 
 
 def __getattr__(name: str) -> object:
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"armconv.{_HOMES[name]}"), name)
+    for module, names in _LAZY_NAMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"armconv.{module}"), name)
     if name in __all__:
         return importlib.import_module(f"armconv.{name}")
     raise AttributeError(f"module 'armconv' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *(name for name in globals() if name.startswith("__"))]

@@ -39,7 +39,10 @@ class OutputError(ArmconvError):
 
 
 class ConversionError(ArmconvError):
-    """The model cannot be read or converted."""
+    """The model cannot be read or converted.
+
+    `blockers` lists the operators that stand in the way, and `way_out` says what the user can do about it.
+    """
 
     def __init__(self, message: str, blockers: Iterable[Blocker] = (), way_out: str = "") -> None:
         super().__init__(message)
@@ -57,12 +60,29 @@ class ValidationError(ConversionError):
 
 
 class MismatchError(ConversionError):
-    """The converted network computes something else than its source, so no file was written."""
+    """The converted network does not compute what its source does, so no file was written."""
 
     exit_status = 1
 
 
+@dataclass(frozen=True)
+class ErrorDescription:
+    """An error as plain data, for a report. `type` is the name of its class."""
+
+    type: str
+    message: str
+    blockers: tuple[Blocker, ...] = ()
+    way_out: str = ""
+
+    @staticmethod
+    def of(error: ArmconvError) -> ErrorDescription:
+        """Describe any of the package's errors."""
+        if isinstance(error, ConversionError):
+            return ErrorDescription(type(error).__name__, error.message, error.blockers, error.way_out)
+        return ErrorDescription(type(error).__name__, str(error))
+
+
 def require(condition: object, reason: str) -> None:
-    """Refuse the model, for this reason, unless the condition holds."""
+    """Raise ConversionError with this reason unless the condition holds."""
     if not condition:
         raise ConversionError(reason)

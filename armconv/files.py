@@ -1,10 +1,10 @@
-"""Reading a model's files, and writing results so that none is ever half there."""
+"""Reads a model's files, guards them against being overwritten, and writes results atomically."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from armconv.errors import ConversionError, OutputError, UsageError
@@ -15,29 +15,74 @@ _TEMPORARY = ".armconv-{pid}-{unique}.tmp"
 
 
 def read_file(path: Path, limit: int = -1) -> bytes:
-    """The file, or its first `limit` bytes."""
+    """Read a file, or its first `limit` bytes. Raises ConversionError if it cannot be read or is too large."""
     try:
         if path.exists() and not path.is_file():
-            raise ConversionError(f"{path} is {'a folder' if path.is_dir() else 'a device or a pipe'}, not a file")
+            raise ConversionError(f"{path} is {_what_it_is(path)}, not a file")
         if limit < 0 and path.stat().st_size > MAX_SOURCE_BYTES:
-            raise ConversionError(f"{path} is larger than the limit of 4 GiB")
+            raise ConversionError(f"{path} is larger than the limit of {MAX_SOURCE_BYTES >> 30} GiB")
         with path.open("rb") as file:
             return file.read(limit)
     except OSError as error:
         raise ConversionError(f"cannot read {path}: {error.strerror}") from error
 
 
-def check_destination(path: Path, sources: Iterable[Path] = ()) -> None:
-    """Refuse at once what could only fail, or do harm, after the work."""
-    if path.exists() and not path.is_file():
-        raise UsageError(f"the output {path} is {'a folder' if path.is_dir() else 'a device or a pipe'}; name a file")
-    if path.exists() and any(source.exists() and path.samefile(source) for source in sources):
-        raise UsageError(f"the output {path} would overwrite the source; name another file")
+def check_outputs(
+    outputs: Iterable[PathLike | None], inputs: Iterable[Path], *, other_outputs: Iterable[Path] = ()
+) -> None:
+    """Raise UsageError if an output would overwrite an input or another output, or is not a regular file.
+
+    Every command calls this before it writes, with all the files that it reads and writes. An output of None was not
+    asked for. `other_outputs` are written by the same command, but are checked elsewhere.
+    """
+    paths = [Path(output) for output in outputs if output is not None]
+    for path in paths:
+        _check_is_file_or_absent(path)
+    existing = {_identity(path): path for path in paths if path.exists()}
+    for source in inputs:
+        if overwriter := existing.get(_identity(source)):
+            raise UsageError(f"the output {overwriter} would overwrite the source {source}; name another file")
+    _check_are_distinct(paths, other_outputs)
+
+
+def _check_are_distinct(outputs: Sequence[Path], other_outputs: Iterable[Path]) -> None:
+    taken = set(map(_resolved, other_outputs))
+    for path in outputs:
+        if _resolved(path) in taken:
+            raise UsageError(f"{path} would be written twice; name another file")
+        taken.add(_resolved(path))
+    folders = {folder for path in taken for folder in path.parents}
+    for path in outputs:
+        if _resolved(path) in folders:
+            raise UsageError(f"the output {path} is also the folder of another output; name another file")
+
+
+def _resolved(path: Path) -> Path:
+    """Unlike Path.resolve, this does not raise for a loop of links."""
+    return Path(os.path.realpath(path))
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    """The same for every name and link of one file, and None if there is no such file."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def _check_is_file_or_absent(output: Path) -> None:
+    if output.exists() and not output.is_file():
+        raise UsageError(f"the output {output} is {_what_it_is(output)}; name a file")
+
+
+def _what_it_is(path: Path) -> str:
+    return "a folder" if path.is_dir() else "a device or a pipe"
 
 
 def write_file(path: Path, data: bytes | memoryview) -> None:
-    """Write under another name and rename, so that a failure leaves an earlier file as it was."""
-    check_destination(path)
+    """Write under a temporary name and rename, so that a failure leaves an earlier file as it was."""
+    _check_is_file_or_absent(path)
     temporary = path.with_name(_TEMPORARY.format(pid=os.getpid(), unique=os.urandom(4).hex()))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -51,7 +96,7 @@ def write_file(path: Path, data: bytes | memoryview) -> None:
 
 
 def remove_temporaries(folder: Path, pid: int) -> None:
-    """Clear away what `write_file` left in a process that was killed."""
+    """Remove the temporary files that `write_file` left in a process that was killed."""
     with contextlib.suppress(OSError):
         for path in folder.glob(_TEMPORARY.format(pid=pid, unique="*")):
             path.unlink()

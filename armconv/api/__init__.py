@@ -1,1 +1,1 @@
-"""The operations behind the commands and the public functions. Nothing here prints."""
+"""The public functions and their reports, one module for each command. Nothing here prints."""

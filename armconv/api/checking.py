@@ -1,19 +1,16 @@
-"""Whether a backend runs a model and computes it correctly, answered layer by layer without Arm NN."""
+"""armconv.check."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import Literal, Unpack
 
-from armconv.api.pipeline import prepare
-from armconv.api.sources import Source, SourceOptions, open_source, read_armnn
 from armconv.backends.constraints.lookup import Violation, describe_tensors
 from armconv.backends.constraints.registry import oldest_release, violations
-from armconv.files import PathLike
 from armconv.graph import Layer, Network
+from armconv.pipeline.contents import legalized
+from armconv.pipeline.sources import ModelLike, SourceOptions, open_source
 from armconv.serializer.quirks import Quirks
-from armconv.serializer.reader import StoredNetwork
-from armconv.serializer.writer import Conventions, written_layers
 from armconv.targets import DEFAULT_RELEASE, Platform, Target
 
 # The rules were compared with these builds of Arm NN, and with no others.
@@ -22,7 +19,10 @@ _BUILDS_RUN = {("CpuRef", "20.08"), ("CpuRef", "23.08"), ("CpuAcc", "23.08"), ("
 
 @dataclass(frozen=True)
 class Problem:
-    """Arm NN turns down an "unsupported" layer. One with a "fault" may pass, and then give wrong results or crash."""
+    """A rule that a layer breaks, and what the layer has instead (`actual`).
+
+    Arm NN turns down an "unsupported" layer. It may accept one with a "fault", and then give wrong results or crash.
+    """
 
     type: Literal["unsupported", "fault"]
     rule: str
@@ -32,7 +32,7 @@ class Problem:
 
 @dataclass(frozen=True)
 class LayerVerdict:
-    """`operator` and `node` are the type and the name of the source model's operator, where that is known."""
+    """A layer with its problems. `operator` and `node` are the type and name of its source operator, if known."""
 
     name: str
     kind: str
@@ -43,6 +43,8 @@ class LayerVerdict:
 
 @dataclass(frozen=True)
 class SupportReport:
+    """What `check` found. `oldest_release` is the first Arm NN release that has all the layers."""
+
     source: str
     format: str
     backend: str
@@ -54,16 +56,20 @@ class SupportReport:
 
 
 def check(
-    path: PathLike, backend: str, *, target: str = DEFAULT_RELEASE, **options: Unpack[SourceOptions]
+    model: ModelLike, backend: str, *, target: str = DEFAULT_RELEASE, **options: Unpack[SourceOptions]
 ) -> SupportReport:
-    """Judge a .armnn file as it is, or a source model as `convert` would write it if no backend were named."""
+    """Tell, layer by layer and without Arm NN, whether a backend runs a model and computes it correctly.
+
+    A .armnn file is judged as it is, and any other model as `convert` would write it if no backend were named. The
+    verdict is the report's `supported`.
+    """
     goal = Target(target, backend)
-    source = open_source(path, **options)
-    network, listed, quirks = _as_written(source, target)
+    source = open_source(model, **options)
+    network, listed, quirks = legalized(source, Target(target))
     problems = _problems(network, quirks, Platform.exactly(backend, goal.release))
     shown = set(listed)
     return SupportReport(
-        source=str(source.path),
+        source=source.name,
         format=source.format,
         backend=backend,
         target=target,
@@ -72,14 +78,6 @@ def check(
         layers=[_verdict(layer, found) for layer, found in problems.items() if found or layer in shown],
         notes=_caveats(backend, target),
     )
-
-
-def _as_written(source: Source, release: str) -> StoredNetwork:
-    if source.model is not None:
-        network = source.build()
-        prepare(network, Target(release))
-        return StoredNetwork(network, written_layers(network, Conventions.choose(network, release)), [])
-    return read_armnn(source.path)
 
 
 def _problems(network: Network, quirks: Quirks, platform: Platform) -> dict[Layer, list[Problem]]:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
-from armconv.api.bindings import Binding, describe_bindings
-from armconv.api.pipeline import Progress, compile_network, silent
-from armconv.api.sources import SourceOptions, open_source
-from armconv.api.verification import VerificationReport, prepare_original, verify_conversion
-from armconv.files import PathLike, check_destination, write_file
+from armconv.api.verification import VerificationReport, reference_for, verify_conversion
+from armconv.errors import UsageError
+from armconv.files import PathLike, check_outputs, write_file
+from armconv.pipeline.compiling import compile_network
+from armconv.pipeline.sources import ModelLike, SourceOptions, open_source
+from armconv.progress import silent, without_counts
+from armconv.report.tensors import Binding, describe_bindings
 from armconv.serializer import deserialize
 from armconv.targets import DEFAULT_RELEASE, Target
 from armconv.verification.readback import ReadBackCheck
@@ -18,6 +21,8 @@ from armconv.verification.readback import ReadBackCheck
 
 @dataclass(frozen=True)
 class ConversionReport:
+    """What `convert` wrote. `rewrites` counts how often each fired; `check` and `verification` are None if not run."""
+
     source: str
     format: str
     output: str
@@ -34,7 +39,7 @@ class ConversionReport:
 
 
 def convert(
-    source: PathLike,
+    source: ModelLike,
     output: PathLike | None = None,
     *,
     target: str = DEFAULT_RELEASE,
@@ -43,28 +48,36 @@ def convert(
     fp16: bool = False,
     check: bool = True,
     verify: bool = False,
-    progress: Progress = silent,
+    progress: Callable[[str], None] = silent,
     **options: Unpack[SourceOptions],
 ) -> ConversionReport:
     """Convert a model to a .armnn file, by default beside it, or raise ConversionError and write nothing.
 
     `check` compares the file with the graph as parsed, and `verify` with the source run by its own framework.
+    `progress` is called with the name of each stage.
     """
     goal = Target(target, backend)
     progress("reading")
     opened = open_source(source, **options)
-    destination = opened.path.with_suffix(".armnn") if output is None else Path(output)
-    check_destination(destination, opened.files)
+    if output is not None:
+        destination = Path(output)
+    elif opened.path is not None:
+        destination = opened.path.with_suffix(".armnn")
+    else:
+        raise UsageError("the model is a Network, which has no path to write beside; pass an output")
+    check_outputs([destination], opened.files_read)
     network = opened.build()
-    original = prepare_original(opened, network.copy()) if verify else None
-    compiled = compile_network(network, goal, optimize=optimize, check=check, fp16=fp16, progress=progress)
+    reference = reference_for(opened, network.copy()) if verify else None
+    compiled = compile_network(
+        network, goal, optimize=optimize, check=check, fp16=fp16, progress=without_counts(progress)
+    )
     verification = None
-    if original:
+    if reference:
         progress("verifying")
-        verification = verify_conversion(opened, original, destination, deserialize(compiled.data))
+        verification = verify_conversion(opened, reference, destination, deserialize(compiled.data))
     write_file(destination, compiled.data)
     return ConversionReport(
-        source=str(opened.path),
+        source=opened.name,
         format=opened.format,
         output=str(destination),
         target=target,

@@ -1,4 +1,4 @@
-"""Describes a .armnn file, or a source model as `convert` would write it."""
+"""armconv.inspect."""
 
 from __future__ import annotations
 
@@ -11,54 +11,51 @@ from pathlib import Path
 from typing import Unpack
 
 from armconv import layers
-from armconv.api import drawing
-from armconv.api.bindings import Binding, describe_bindings
-from armconv.api.contents import Contents, read_contents
-from armconv.api.declarations import DeclaredBinding, declared_bindings
-from armconv.api.sources import Source, SourceOptions, open_source
 from armconv.backends.constraints.registry import oldest_release
-from armconv.errors import Blocker, ConversionError
-from armconv.files import check_destination, write_file
+from armconv.errors import ConversionError, ErrorDescription
+from armconv.files import PathLike, check_outputs, write_file
 from armconv.graph import InputSlot, Kind, Layer, TensorInfo
 from armconv.parsers.source import SourceModel
+from armconv.pipeline.contents import Contents, read_contents
+from armconv.pipeline.sources import ModelLike, Source, SourceOptions, open_source
+from armconv.report import drawing
+from armconv.report.tensors import (
+    Binding,
+    DeclaredBinding,
+    TensorDescription,
+    describe_bindings,
+    describe_declared,
+    describe_tensor,
+)
 from armconv.runtime.cost import producing_slot, weight_bytes
-from armconv.targets import Target
-
-
-@dataclass(frozen=True)
-class TensorSummary:
-    """`scales` is empty unless the type is quantized, and `axis` None unless there is a scale for each index."""
-
-    shape: tuple[int, ...]
-    type: str
-    scales: tuple[float, ...]
-    offset: int
-    axis: int | None
+from armconv.targets import DEFAULT_RELEASE, Target
 
 
 @dataclass(frozen=True)
 class LayerInput:
-    """`layer` and `slot` tell where it comes from, and are None for a tensor that is stored inside the layer."""
+    """A tensor that a layer reads. `layer` and `slot` say where it comes from, and are None if the layer stores it."""
 
     role: str
     layer: int | None
     slot: int | None
-    tensor: TensorSummary
+    tensor: TensorDescription
 
 
 @dataclass(frozen=True)
 class LayerSummary:
+    """One layer of the file. `index` is its position there."""
+
     index: int
     name: str
     type: str
     parameters: dict[str, object]
     inputs: list[LayerInput]
-    outputs: list[TensorSummary]
+    outputs: list[TensorDescription]
 
 
 @dataclass(frozen=True)
-class Inspection:
-    """`target` and `source_operators` are None for a .armnn file."""
+class InspectionReport:
+    """What a file holds. `target` is None for a .armnn file, and `source_operators` for all but a source model."""
 
     file: str
     format: str
@@ -76,16 +73,8 @@ class Inspection:
 
 
 @dataclass(frozen=True)
-class Refusal:
-    type: str
-    message: str
-    blockers: tuple[Blocker, ...]
-    way_out: str
-
-
-@dataclass(frozen=True)
-class BlockedInspection:
-    """A source model that cannot be converted, as it describes itself."""
+class BlockedInspectionReport:
+    """A source model that cannot be converted, as it describes itself, with the `error` that says why."""
 
     file: str
     format: str
@@ -93,27 +82,35 @@ class BlockedInspection:
     outputs: list[DeclaredBinding]
     source_operators: dict[str, int]
     exit_status: int
-    error: Refusal
+    error: ErrorDescription
 
 
 def inspect(
-    path: Path, target: Target, dot: Path | None = None, **options: Unpack[SourceOptions]
-) -> Inspection | BlockedInspection:
-    source = open_source(path, **options)
-    if dot:
-        check_destination(dot, source.files)
+    model: ModelLike,
+    *,
+    target: str = DEFAULT_RELEASE,
+    backend: str | None = None,
+    dot: PathLike | None = None,
+    **options: Unpack[SourceOptions],
+) -> InspectionReport | BlockedInspectionReport:
+    """Describe a .armnn file, or any other model as `convert` would write it, and draw its graph in the file `dot`.
+
+    A source model that can be read but not converted gives a BlockedInspectionReport instead of an exception.
+    """
+    goal = Target(target, backend)
+    source = open_source(model, **options)
+    check_outputs([dot], source.files_read)
     try:
-        contents = read_contents(source, target)
+        contents = read_contents(source, goal)
     except ConversionError as error:
         if source.model is None:
             raise
-        blocked = _describe_blocked(source, source.model, error)
-        if dot:
-            write_file(dot, drawing.draw_source(source.model, error.blockers).encode())
-        return blocked
-    if dot:
-        write_file(dot, drawing.draw_layers(contents.layers).encode())
-    return _describe(source, contents, target)
+        if dot is not None:
+            write_file(Path(dot), drawing.draw_source(source.model, error.blockers).encode())
+        return _describe_blocked(source, source.model, error)
+    if dot is not None:
+        write_file(Path(dot), drawing.draw_layers(contents.layers).encode())
+    return _describe(source, contents, goal)
 
 
 def _histogram(names: Iterable[str]) -> dict[str, int]:
@@ -124,30 +121,30 @@ def _source_operators(model: SourceModel) -> dict[str, int]:
     return _histogram(node.operator for node in model.nodes)
 
 
-def _describe_blocked(source: Source, model: SourceModel, error: ConversionError) -> BlockedInspection:
-    return BlockedInspection(
-        file=str(source.path),
+def _describe_blocked(source: Source, model: SourceModel, error: ConversionError) -> BlockedInspectionReport:
+    return BlockedInspectionReport(
+        file=source.name,
         format=source.format,
-        inputs=declared_bindings(model, source.options.input_names or model.inputs),
-        outputs=declared_bindings(model, source.options.output_names or model.outputs),
+        inputs=[describe_declared(model, name) for name in source.options.input_names or model.inputs],
+        outputs=[describe_declared(model, name) for name in source.options.output_names or model.outputs],
         source_operators=_source_operators(model),
         exit_status=error.exit_status,
-        error=Refusal(type(error).__name__, error.message, error.blockers, error.way_out),
+        error=ErrorDescription.of(error),
     )
 
 
-def _describe(source: Source, contents: Contents, target: Target) -> Inspection:
+def _describe(source: Source, contents: Contents, target: Target) -> InspectionReport:
     indexes = {layer: index for index, layer in enumerate(contents.layers)}
-    return Inspection(
-        file=str(source.path),
+    return InspectionReport(
+        file=source.name,
         format=source.format,
-        target=target.release if source.model else None,
+        target=None if source.armnn_file else target.release,
         inputs=describe_bindings(contents.network.inputs),
         outputs=describe_bindings(contents.network.outputs),
         layer_count=len(contents.layers),
         size_bytes=contents.size_bytes,
         weight_bytes=weight_bytes(contents.layers),
-        oldest_release=max([oldest_release(contents.network), *(quirk.fixed_in or "" for _, quirk in contents.quirks)]),
+        oldest_release=_oldest_release(contents),
         operators=_histogram(layer.kind.name for layer in contents.layers),
         source_operators=_source_operators(source.model) if source.model else None,
         notes=contents.network.notes + _quirk_notes(contents),
@@ -155,8 +152,14 @@ def _describe(source: Source, contents: Contents, target: Target) -> Inspection:
     )
 
 
+def _oldest_release(contents: Contents) -> str:
+    """The first release that has all the layers, and reads the file's way of storing them."""
+    fixes = [quirk.fixed_in for _, quirk in contents.quirks if quirk.fixed_in]
+    return max([oldest_release(contents.network), *fixes])
+
+
 def _quirk_notes(contents: Contents) -> list[str]:
-    """What no newer release cures, told once for each kind."""
+    """A note for each way in which every release from some point on misreads the file."""
     examples = {quirk: layer for layer, quirk in reversed(contents.quirks) if quirk.fixed_in is None}
     return [
         f"From Arm NN {quirk.since} on, {layer} goes wrong. {quirk.sentence} See `armconv check`."
@@ -164,15 +167,10 @@ def _quirk_notes(contents: Contents) -> list[str]:
     ]
 
 
-def _tensor(info: TensorInfo) -> TensorSummary:
-    scales = info.quantization.scales if info.is_scaled else ()
-    return TensorSummary(info.shape, info.dtype.name, scales, info.quantization.offset, info.quantization.axis)
-
-
 def _input(slot: InputSlot, role: str, indexes: Mapping[Layer, int]) -> LayerInput:
     source = producing_slot(slot)
     index = indexes.get(source.owner)
-    return LayerInput(role, index, None if index is None else source.index, _tensor(slot.source.info))
+    return LayerInput(role, index, None if index is None else source.index, describe_tensor(slot.source.info))
 
 
 def _plain(value: object) -> object:
@@ -190,5 +188,5 @@ def _parameters(kind: Kind) -> dict[str, object]:
 
 def _summarize(layer: Layer, indexes: Mapping[Layer, int]) -> LayerSummary:
     inputs = [_input(slot, role, indexes) for slot, role in zip(layer.inputs, layer.kind.input_names, strict=True)]
-    outputs = list(map(_tensor, layer.output_infos))
+    outputs = list(map(describe_tensor, layer.output_infos))
     return LayerSummary(indexes[layer], layer.name, layer.kind.name, _parameters(layer.kind), inputs, outputs)

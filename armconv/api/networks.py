@@ -1,45 +1,40 @@
-"""armconv.load, save and run."""
+"""armconv.load and armconv.save."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Unpack
 
-from numpy.typing import ArrayLike
-
-from armconv import runtime
-from armconv.api.pipeline import compile_network
-from armconv.api.sources import SourceOptions, open_source
-from armconv.files import PathLike, write_file
-from armconv.graph import Array, Network
+from armconv.files import PathLike, check_outputs, write_file
+from armconv.graph import Network
+from armconv.pipeline.compiling import compile_network
+from armconv.pipeline.sources import ModelLike, SourceOptions, open_source
 from armconv.targets import DEFAULT_RELEASE, Target
 
 
-def load(path: PathLike, **options: Unpack[SourceOptions]) -> Network:
-    """The network in a .armnn file, or a source model as it is parsed, before any rewrite."""
+def load(path: ModelLike, **options: Unpack[SourceOptions]) -> Network:
+    """Read the network in a .armnn file, or parse a source model without any rewrite. A Network is copied."""
     return open_source(path, **options).build()
 
 
 def save(
-    network: Network,
+    network: ModelLike,
     path: PathLike,
     target: str = DEFAULT_RELEASE,
     *,
     backend: str | None = None,
     optimize: bool = False,
+    fp16: bool = False,
     check: bool = True,
+    **options: Unpack[SourceOptions],
 ) -> list[str]:
-    """Write a file that the target runs correctly, leaving the network as it is. Returns notes on what changed."""
+    """Write a file that the target runs correctly, and return notes on what had to change.
+
+    The network itself stays as it is. Unlike `convert`, this does not optimize unless it is asked to.
+    """
     goal = Target(target, backend)
-    network.infer_tensor_infos()
-    network.validate()
-    compiled = compile_network(network.copy(), goal, optimize=optimize, check=check)
+    source = open_source(network, **options)
+    check_outputs([path], source.files_read)
+    compiled = compile_network(source.build(), goal, optimize=optimize, check=check, fp16=fp16)
     write_file(Path(path), compiled.data)
     return compiled.network.notes
-
-
-def run(network: Network, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
-    """One inference on the reference runtime. Quantized tensors go in and come out as their stored integers."""
-    network.infer_tensor_infos()
-    return runtime.run(network, inputs)

@@ -1,43 +1,62 @@
-"""Profiles a .armnn file, or a source model as `convert` would write it."""
+"""armconv.profile."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
-from armconv.api.contents import read_contents
-from armconv.api.sources import SourceOptions, open_source
-from armconv.files import check_destination, write_file
+from armconv.files import PathLike, check_outputs, write_file
+from armconv.pipeline.contents import read_contents
+from armconv.pipeline.sources import ModelLike, SourceOptions, open_source
 from armconv.profiler.profile import Profile, profile_network
 from armconv.profiler.trace import chrome_trace
 from armconv.runtime.cost import check_affordable
-from armconv.samples import SampleOptions, load_samples
-from armconv.targets import Target
+from armconv.samples import Range, SampleOptions, SampleSources, load_samples
+from armconv.targets import DEFAULT_RELEASE, Target
 
 _DEFAULT_INFERENCES = 3
-_WHOSE_TIMES = "Times are those of armconv's reference runtime (NumPy) on this machine, not of Arm NN on a device."
+_TIMES_NOTE = "Times are those of armconv's reference runtime (NumPy) on this machine, not of Arm NN on a device."
 
 
 @dataclass(frozen=True)
 class ProfileReport(Profile):
+    """A model's profile. `samples` says in words which inputs were timed."""
+
     file: str
     samples: str
     notes: list[str]
 
 
 def profile(
-    path: Path, target: Target, samples: SampleOptions, trace: Path | None = None, **options: Unpack[SourceOptions]
+    model: ModelLike,
+    *,
+    inputs: SampleSources | None = None,
+    samples: int | None = None,
+    seed: int = 0,
+    input_ranges: Mapping[str, Range] | None = None,
+    mean: Sequence[float] = (),
+    std: Sequence[float] = (),
+    bgr: bool = False,
+    target: str = DEFAULT_RELEASE,
+    backend: str | None = None,
+    trace: PathLike | None = None,
+    **options: Unpack[SourceOptions],
 ) -> ProfileReport:
-    """Each sample is one timed inference."""
-    source = open_source(path, **options)
-    if trace:
-        check_destination(trace, source.files)
-    contents = read_contents(source, target)
+    """Count and time each layer of a .armnn file, or of any other model as `convert` would write it.
+
+    Each sample is one timed inference on the reference runtime. `trace` is a file for a Chrome trace.
+    """
+    goal = Target(target, backend)
+    sample_options = SampleOptions(inputs, samples, seed, input_ranges or {}, mean, std, bgr)
+    source = open_source(model, **options)
+    contents = read_contents(source, goal)
     check_affordable(contents.network, "`armconv inspect` describes it without running it.")
-    runs = load_samples(contents.network, samples, _DEFAULT_INFERENCES)
-    measured = profile_network(contents.network, contents.layers, runs)
-    if trace:
-        write_file(trace, chrome_trace(measured).encode())
-    notes = [*contents.network.notes, _WHOSE_TIMES]
-    return ProfileReport(**vars(measured), file=str(source.path), samples=runs.description, notes=notes)
+    loaded = load_samples(contents.network, sample_options, _DEFAULT_INFERENCES)
+    check_outputs([trace], [*source.files_read, *loaded.files])
+    measured = profile_network(contents.network, contents.layers, loaded)
+    if trace is not None:
+        write_file(Path(trace), chrome_trace(measured).encode())
+    notes = [*contents.network.notes, _TIMES_NOTE]
+    return ProfileReport(**vars(measured), file=source.name, samples=loaded.description, notes=notes)

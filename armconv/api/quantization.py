@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
-from armconv.api.bindings import Binding, describe_bindings
-from armconv.api.pipeline import compile_network, prepare
-from armconv.api.sources import Source, SourceOptions, open_source
 from armconv.errors import UsageError
-from armconv.files import PathLike, check_destination, write_file
+from armconv.files import PathLike, check_outputs, write_file
 from armconv.graph import Network
+from armconv.pipeline.compiling import compile_network, prepare
+from armconv.pipeline.sources import ModelLike, Source, SourceOptions, open_source
 from armconv.progress import Progress, silent, track
 from armconv.quantizer.histogram import METHODS
 from armconv.quantizer.losses import compare, rank_losses, with_results
@@ -22,7 +22,9 @@ from armconv.quantizer.quantization import Quantizer, Settings
 from armconv.quantizer.schemes import SCHEMES
 from armconv.quantizer.search import count_losses_to_keep_float, layers_of
 from armconv.quantizer.static_ranges import FIXED_RANGES_WARNING, read_ranges
-from armconv.samples import SampleOptions, Samples, SampleSource, by_name, load_samples
+from armconv.report.tensors import Binding, describe_bindings
+from armconv.runtime.cost import weight_bytes
+from armconv.samples import Range, SampleOptions, Samples, SampleSources, by_name, load_samples
 from armconv.samples.sample_table import read_sample_table
 from armconv.serializer import deserialize
 from armconv.targets import DEFAULT_RELEASE, Target
@@ -34,7 +36,7 @@ _POOR_SNR_DB = 10
 
 @dataclass(frozen=True)
 class OutputQuality:
-    """Against the float model, on the calibration samples."""
+    """How close one output is to the float model's, on the calibration samples."""
 
     name: str
     snr_db: float
@@ -52,6 +54,8 @@ class LayerLoss:
 
 @dataclass(frozen=True)
 class QuantizationReport:
+    """What `quantize` wrote, and what quantizing lost. For a Network, `source_bytes` is the size of its weights."""
+
     source: str
     output: str
     target: str
@@ -72,10 +76,16 @@ class QuantizationReport:
 
 
 def quantize(
-    source: PathLike,
+    source: ModelLike,
     output: PathLike,
     *,
-    calibration: SampleOptions | Mapping[str, SampleSource] | SampleSource | None = None,
+    calibration: SampleSources | None = None,
+    samples: int | None = None,
+    seed: int = 0,
+    input_ranges: Mapping[str, Range] | None = None,
+    mean: Sequence[float] = (),
+    std: Sequence[float] = (),
+    bgr: bool = False,
     scheme: str = "int8",
     method: str = "mse",
     ranges: PathLike | Mapping[str, Sequence[float]] | None = None,
@@ -88,45 +98,46 @@ def quantize(
     progress: Progress = silent,
     **options: Unpack[SourceOptions],
 ) -> QuantizationReport:
-    """Quantize a float model, source or .armnn, to a .armnn file, or raise ArmconvError and write nothing.
+    """Quantize a float model to a .armnn file, or raise ArmconvError and write nothing.
 
-    `calibration` is a file, a folder or an array of samples, or one of those for each input, by its name.
+    `calibration` is a file, a folder or an array of samples, or one of those for each input, by its name. `samples`
+    limits their number. `progress` is called with a stage's name, how many of its steps are done, and how many it has.
     """
-    given = calibration if isinstance(calibration, SampleOptions) else SampleOptions(calibration)
-    has_samples = bool(by_name(given.inputs))
+    sample_options = SampleOptions(calibration, samples, seed, input_ranges or {}, mean, std, bgr)
+    has_samples = bool(by_name(calibration))
     _check_sources_of_ranges(has_samples, ranges is not None, fixed_ranges, min_snr)
     settings = Settings(
-        _chosen(scheme, SCHEMES, "scheme"),
-        Target(target, backend),
-        _chosen(method, METHODS, "method"),
-        quantized_io,
-        [keep_float] if isinstance(keep_float, str) else keep_float,
-        {} if ranges is None else read_ranges(ranges),
-        fixed_ranges,
+        scheme=_check_choice(scheme, SCHEMES, "scheme"),
+        target=Target(target, backend),
+        method=_check_choice(method, METHODS, "method"),
+        quantized_io=quantized_io,
+        keep_float=[keep_float] if isinstance(keep_float, str) else keep_float,
+        ranges={} if ranges is None else read_ranges(ranges),
+        fixed_ranges=fixed_ranges,
     )
     opened = open_source(source, **options)
-    read = [Path(path) for path in (ranges, *by_name(given.inputs).values()) if isinstance(path, str | Path)]
-    check_destination(Path(output), [*opened.files, *read])
     parsed = opened.build()
-    samples = _load(parsed, given) if has_samples else None
-    return _quantize(opened, parsed, Path(output), settings, samples, progress, min_snr)
+    loaded = _load_calibration(parsed, sample_options) if has_samples else None
+    ranges_file = [Path(ranges)] if isinstance(ranges, str | os.PathLike) else []
+    check_outputs([output], [*opened.files_read, *ranges_file, *(loaded.files if loaded else ())])
+    return _quantize(opened, parsed, Path(output), settings, loaded, progress, min_snr)
 
 
 def quantize_from_table(
     source: Path, output: Path, table: Path | None, scheme: str, quantized_io: bool, target: str, progress: Progress
 ) -> QuantizationReport:
-    """As the old ArmnnQuantizer did: on the samples that its CSV lists or, without one, with fixed ranges."""
+    """Quantize as the old ArmnnQuantizer did: on the samples that its CSV lists or, without one, with fixed ranges."""
     settings = Settings(scheme, Target(target), quantized_io=quantized_io, fixed_ranges=table is None)
     opened = open_source(source)
-    check_destination(output, [*opened.files, *filter(None, [table])])
     parsed = opened.build()
     samples = read_sample_table(table, parsed) if table else None
+    check_outputs([output], [*opened.files_read, *(samples.files if samples else ())])
     return _quantize(opened, parsed, output, settings, samples, progress)
 
 
-def _chosen(name: str, choices: Mapping[str, object], what: str) -> str:
+def _check_choice(name: str, choices: Mapping[str, object], what: str) -> str:
     if name not in choices:
-        raise UsageError(f"{name!r} is no {what}; choose from {', '.join(choices)}")
+        raise UsageError(f"{name!r} is not a {what}; choose from {', '.join(choices)}")
     return name
 
 
@@ -142,7 +153,7 @@ def _check_sources_of_ranges(samples: bool, ranges: bool, fixed: bool, min_snr: 
         raise UsageError("--min-snr takes a finite number of decibels, and needs --calibration to measure them")
 
 
-def _load(network: Network, options: SampleOptions) -> Samples:
+def _load_calibration(network: Network, options: SampleOptions) -> Samples:
     samples = load_samples(network, options)
     if samples.random_inputs:
         raise UsageError(
@@ -162,12 +173,12 @@ def _quantize(
 ) -> QuantizationReport:
     quantizer = Quantizer(parsed, settings, samples, progress)
     losses = rank_losses(quantizer.plan(), samples, progress) if samples else []
-    kept = (
+    float_count = (
         0
         if samples is None or min_snr is None
         else count_losses_to_keep_float(quantizer, losses, samples, min_snr, prepare, progress)
     )
-    compiled = compile_network(quantizer.build(layers_of(losses[:kept])), quantizer.target)
+    compiled = compile_network(quantizer.build(layers_of(losses[:float_count])), quantizer.target)
     quality = (
         compare(deserialize(compiled.data), with_results(parsed, track(progress, "measuring", samples)))
         if samples
@@ -175,7 +186,7 @@ def _quantize(
     )
     write_file(output, compiled.data)
     return QuantizationReport(
-        source=str(source.path),
+        source=source.name,
         output=str(output),
         target=settings.target.release,
         backend=settings.target.backend,
@@ -186,15 +197,21 @@ def _quantize(
         outputs=describe_bindings(compiled.network.outputs),
         layer_count=compiled.layer_count,
         size_bytes=len(compiled.data),
-        source_bytes=sum(file.stat().st_size for file in set(source.files)),
+        source_bytes=_source_bytes(source, parsed),
         quality=[OutputQuality(name, metrics.snr_db, metrics.cosine) for name, metrics in quality.items()],
         worst_layers=[
-            LayerLoss(list(dict.fromkeys(map(label, loss.layers))), loss.snr_db, rank < kept)
-            for rank, loss in enumerate(losses[: kept + _LOSSES_REPORTED])
+            LayerLoss(list(dict.fromkeys(map(label, loss.layers))), loss.snr_db, rank < float_count)
+            for rank, loss in enumerate(losses[: float_count + _LOSSES_REPORTED])
         ],
         notes=compiled.network.notes,
         warnings=[FIXED_RANGES_WARNING] if settings.fixed_ranges else _warnings(quality),
     )
+
+
+def _source_bytes(source: Source, parsed: Network) -> int:
+    if source.network is not None:
+        return weight_bytes(parsed)
+    return sum(file.stat().st_size for file in set(source.model_files))
 
 
 def _warnings(quality: Mapping[str, Metrics]) -> list[str]:

@@ -1,27 +1,27 @@
-"""armconv run: a model's outputs on the reference runtime, summed up or saved."""
+"""armconv.run, and the summary of its outputs that the command prints."""
 
 from __future__ import annotations
 
-import io
 import math
-import re
-import zipfile
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Unpack
+from typing import Unpack, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from armconv import runtime
-from armconv.api.bindings import Binding, describe_bindings
-from armconv.api.pipeline import Progress, silent
-from armconv.api.sources import SourceOptions, open_source
 from armconv.errors import UsageError
-from armconv.files import PathLike, check_destination, write_file
-from armconv.graph import Array, Layer
+from armconv.files import PathLike, check_outputs, write_file
+from armconv.graph import Array, Layer, Network
+from armconv.pipeline.sources import ModelLike, Source, SourceOptions, copy_with_tensor_infos, open_source
+from armconv.progress import Progress, begin_stage, silent, track
+from armconv.report.tensors import Binding, describe_bindings
 from armconv.runtime.cost import MAX_LIVE_BYTES, check_affordable
-from armconv.samples import SampleOptions, load_samples
+from armconv.samples import Feeds, Range, SampleOptions, Samples, SampleSource, SampleSources, load_samples
+from armconv.samples.tensor_files import archive_bytes
 from armconv.verification.metrics import class_count
 
 _FIRST_VALUES = 8
@@ -30,7 +30,7 @@ _TOP_CLASSES = 5
 
 @dataclass(frozen=True)
 class OutputSummary:
-    """In real values. The statistics are of the finite ones, and NaN if there are none."""
+    """One output in one sample, in real values. The statistics are of the finite ones, and NaN if there are none."""
 
     name: str
     sample: int
@@ -45,6 +45,8 @@ class OutputSummary:
 
 @dataclass(frozen=True)
 class RunReport:
+    """What the command `run` prints."""
+
     file: str
     samples: str
     inputs: list[Binding]
@@ -54,59 +56,121 @@ class RunReport:
     notes: list[str]
 
 
-def run_model(
-    path: PathLike,
-    samples: SampleOptions,
+def run(
+    network: ModelLike,
+    inputs: Mapping[str, ArrayLike | PathLike] | SampleSource | None = None,
+    *,
+    samples: int | None = None,
+    seed: int = 0,
+    input_ranges: Mapping[str, Range] | None = None,
+    mean: Sequence[float] = (),
+    std: Sequence[float] = (),
+    bgr: bool = False,
+    save: PathLike | None = None,
+    **options: Unpack[SourceOptions],
+) -> dict[str, Array]:
+    """Run a model on the reference runtime, and return its outputs by name.
+
+    Arrays by name are the inputs of exactly one inference, unless `samples` is given. Anything else is read as by
+    `verify`, with random values for the inputs that are missing; several samples give outputs with an axis in front.
+    Quantized tensors go in and come out as their stored integers. `save` is an .npz file for the outputs.
+    """
+    source = open_source(network, **options)
+    if isinstance(inputs, Mapping) and samples is None and not any(map(_is_path, inputs.values())):
+        check_outputs([save], source.files_read)
+        outputs = runtime.run(_runnable(source), cast(Mapping[str, ArrayLike], inputs))
+    else:
+        sources = cast(SampleSources | None, inputs)
+        built = source.build()
+        loaded = _load(source, built, SampleOptions(sources, samples, seed, input_ranges or {}, mean, std, bgr), save)
+        _check_outputs_fit_memory(built, loaded)
+        outputs = _stack(list(_run_each(built, loaded, silent)))
+    if save is not None:
+        write_file(Path(save), archive_bytes(outputs))
+    return outputs
+
+
+def run_and_summarize(
+    model: ModelLike,
+    sample_options: SampleOptions,
     save: PathLike | None = None,
     progress: Progress = silent,
     **options: Unpack[SourceOptions],
 ) -> RunReport:
-    """`save` gets the stored values of each output, with an axis in front if there are several samples."""
-    progress("reading")
-    source = open_source(path, **options)
+    """Run a model as `run` does, but keep only a summary of each output, unless they are to be saved."""
+    begin_stage(progress, "reading")
+    source = open_source(model, **options)
     network = source.build()
-    check_affordable(network, "Run a part of the model, or smaller input shapes.")
-    feeds = load_samples(network, samples)
+    samples = _load(source, network, sample_options, save)
     if save is not None:
-        given = samples.inputs.values() if isinstance(samples.inputs, Mapping) else ()
-        check_destination(Path(save), [*source.files, *(file for file in given if isinstance(file, Path))])
-        if len(feeds) * sum(layer.bound_info.nbytes for layer in network.outputs) > MAX_LIVE_BYTES:
-            raise UsageError(f"the outputs to save take more than {MAX_LIVE_BYTES >> 30} GiB; pass fewer --samples")
-    results, kept = [], []
-    for index, sample in enumerate(feeds):
-        progress(f"running sample {index + 1} of {len(feeds)}")
-        outputs = runtime.run(network, sample)
+        _check_outputs_fit_memory(network, samples)
+    results = []
+    to_save = []
+    for index, outputs in enumerate(_run_each(network, samples, progress)):
         results += [_summarize(layer, index, outputs[layer.name]) for layer in network.outputs]
-        kept += [outputs] if save is not None else []
+        if save is not None:
+            to_save.append(outputs)
     if save is not None:
-        write_file(Path(save), _archive(kept))
-    bindings = describe_bindings(network.inputs), describe_bindings(network.outputs)
+        write_file(Path(save), archive_bytes(_stack(to_save)))
     return RunReport(
-        str(path), feeds.description, *bindings, results, None if save is None else str(save), network.notes
+        file=source.name,
+        samples=samples.description,
+        inputs=describe_bindings(network.inputs),
+        outputs=describe_bindings(network.outputs),
+        results=results,
+        saved=None if save is None else str(save),
+        notes=network.notes,
     )
+
+
+def _is_path(value: object) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def _runnable(source: Source) -> Network:
+    """A caller's network is copied only if it lacks tensor infos, since `run` is often called in a loop."""
+    if source.network is None:
+        return source.build()
+    if all(slot.is_info_set for layer in source.network for slot in layer.outputs):
+        return source.network
+    return copy_with_tensor_infos(source.network)
+
+
+def _load(source: Source, network: Network, sample_options: SampleOptions, save: PathLike | None) -> Samples:
+    check_affordable(network, "Run a part of the model, or smaller input shapes.")
+    samples = load_samples(network, sample_options)
+    check_outputs([save], [*source.files_read, *samples.files])
+    return samples
+
+
+def _check_outputs_fit_memory(network: Network, samples: Samples) -> None:
+    if len(samples) * sum(layer.bound_info.nbytes for layer in network.outputs) > MAX_LIVE_BYTES:
+        raise UsageError(f"the outputs to save take more than {MAX_LIVE_BYTES >> 30} GiB; pass fewer --samples")
+
+
+def _run_each(network: Network, samples: Samples, progress: Progress) -> Iterator[Feeds]:
+    return (runtime.run(network, feeds) for feeds in track(progress, "running", samples))
+
+
+def _stack(samples: Sequence[Feeds]) -> dict[str, Array]:
+    """The outputs of one sample as they are, or those of several along a new first axis."""
+    if len(samples) == 1:
+        return dict(samples[0])
+    return {name: np.stack([sample[name] for sample in samples]) for name in samples[0]}
 
 
 def _summarize(layer: Layer, sample: int, stored: Array) -> OutputSummary:
     info = layer.bound_info
     real = runtime.decode(np.atleast_1d(stored), info).ravel()
-    usable = real[np.isfinite(real)]
-    statistics = (usable.min(), usable.max(), usable.mean(dtype=np.float64)) if usable.size else (math.nan,) * 3
-    minimum, maximum, mean = map(float, statistics)
+    finite = real[np.isfinite(real)]
     best = np.argsort(-real, kind="stable")[:_TOP_CLASSES] if class_count(info) == real.size else ()
-    top = [(int(index), float(real[index])) for index in best]
-    first = list(map(float, real[:_FIRST_VALUES]))
-    return OutputSummary(layer.name, sample, minimum, maximum, mean, real.size - usable.size, first, top)
-
-
-def _archive(samples: Sequence[Mapping[str, Array]]) -> memoryview:
-    """An .npz file. numpy.savez would take an output named "file" for its own argument."""
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for name, first in samples[0].items():
-            # A name such as ../x or /x must not unpack outside its folder.
-            key = re.sub(r"(?<![^/\\])\.\.(?![^/\\])|^[/\\]", "_", name)
-            while key != name and (key in samples[0] or f"{key}.npy" in archive.NameToInfo):
-                key += "_"
-            with archive.open(zipfile.ZipInfo(f"{key}.npy"), "w") as member:
-                np.save(member, np.stack([sample[name] for sample in samples]) if len(samples) > 1 else first)
-    return buffer.getbuffer()
+    return OutputSummary(
+        name=layer.name,
+        sample=sample,
+        minimum=float(finite.min()) if finite.size else math.nan,
+        maximum=float(finite.max()) if finite.size else math.nan,
+        mean=float(finite.mean(dtype=np.float64)) if finite.size else math.nan,
+        not_finite=real.size - finite.size,
+        first_values=list(map(float, real[:_FIRST_VALUES])),
+        top=[(int(index), float(real[index])) for index in best],
+    )

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
-from armconv.api.bindings import Binding, describe_bindings
-from armconv.api.pipeline import Progress, silent
-from armconv.api.sources import Source, SourceOptions, open_source
 from armconv.errors import MismatchError, UsageError
-from armconv.files import PathLike, check_destination, write_file
+from armconv.files import PathLike, check_outputs, write_file
 from armconv.graph import Network
 from armconv.parsers.formats import detect_format
-from armconv.parsers.source import SourceModel
+from armconv.pipeline.implied_options import parse_like
+from armconv.pipeline.sources import ModelLike, Source, SourceOptions, open_source
+from armconv.progress import silent
+from armconv.report.tensors import Binding, describe_bindings
 from armconv.report.verification import verification_junit, verification_page
-from armconv.samples import Range, SampleOptions, SampleSource, by_name
-from armconv.samples.finding import SampleFinder, SampleReaders
+from armconv.samples import Range, SampleOptions, SampleSources, by_name, load_outputs
 from armconv.verification import cases
 from armconv.verification.frameworks import find_framework
 from armconv.verification.limits import Limit
@@ -28,11 +26,13 @@ from armconv.verification.results import Findings
 from armconv.verification.verifier import Verifier
 from armconv.wording import counted
 
-DEFAULT_SAMPLES = 3
+_DEFAULT_SAMPLES = 3
 
 
 @dataclass(frozen=True)
 class VerificationReport(Findings):
+    """What `verify` found, with the two models that it compared and the file's bindings."""
+
     source: str
     file: str
     inputs: list[Binding]
@@ -40,10 +40,10 @@ class VerificationReport(Findings):
 
 
 def verify(
-    source: PathLike,
-    file: PathLike,
+    source: ModelLike,
+    file: ModelLike,
     *,
-    inputs: Mapping[str, SampleSource] | SampleSource | None = None,
+    inputs: SampleSources | None = None,
     samples: int | None = None,
     seed: int = 0,
     input_ranges: Mapping[str, Range] | None = None,
@@ -52,132 +52,90 @@ def verify(
     bgr: bool = False,
     rtol: float | None = None,
     atol: float | None = None,
-    actual: Mapping[str, SampleSource] | SampleSource | None = None,
+    actual: SampleSources | None = None,
     save_case: PathLike | None = None,
     report: PathLike | None = None,
     junit: PathLike | None = None,
-    progress: Progress = silent,
+    progress: Callable[[str], None] = silent,
     **options: Unpack[SourceOptions],
 ) -> VerificationReport:
     """Compare a .armnn file with its source, run by the source's own framework. The verdict is the report's `passed`.
 
+    Either may be a Network, which runs on the reference runtime. `progress` is called with the name of each stage.
     Raises MismatchError if the two cannot be compared, because they have different inputs or outputs.
     """
     limit = _stated_limit(rtol, atol)
-    sampling = SampleOptions(inputs, samples, seed, input_ranges or {}, mean, std, bgr)
+    sample_options = SampleOptions(inputs, samples, seed, input_ranges or {}, mean, std, bgr)
     progress("reading")
-    written = _read_converted(Path(file))
-    opened, parsed = _parse_like(written, source, options)
-    documents = {Path(path): make for path, make in ((report, _page), (junit, verification_junit)) if path is not None}
-    for destination in documents:
-        check_destination(destination, [*opened.files, Path(file)])
-    returned = _find_device_outputs(written, actual)
-    folder = None if save_case is None else Path(save_case)
-    comparison = Verifier(prepare_original(opened, parsed), written, limit)
-    feeds = comparison.load_samples(sampling, len(returned) or (1 if folder else DEFAULT_SAMPLES))
-    if returned and len(returned) != len(feeds):
-        raise UsageError(f"--actual holds {counted(len(returned), 'sample')}, but the inputs are {feeds.description}")
-    for index, sample in enumerate(feeds):
-        progress(f"comparing sample {index + 1} of {len(feeds)}")
-        expected = comparison.add(
-            sample, {name: read() for name, read in returned[index].items()} if returned else None
-        )
-        if folder:
-            place = folder / f"sample_{index}" if len(feeds) > 1 else folder
-            cases.save_case(place, Path(file).name, written, sample, expected)
-    result = _report(comparison.findings(feeds.description), opened, Path(file), written)
-    for destination, make in documents.items():
-        write_file(destination, make(result))
+    converted = _open_converted(file)
+    written = converted.build()
+    opened, parsed = parse_like(written, source, options)
+    on_device = load_outputs(written, actual) if by_name(actual) else None
+    verifier = Verifier(reference_for(opened, parsed), written, limit)
+
+    default_count = _DEFAULT_SAMPLES if save_case is None else 1
+    loaded = verifier.load_samples(sample_options, len(on_device) if on_device else default_count)
+    if on_device and len(on_device) != len(loaded):
+        raise UsageError(f"--actual holds {counted(len(on_device), 'sample')}, but the inputs are {loaded.description}")
+    case_folders = [] if save_case is None else cases.case_folders(Path(save_case), len(loaded))
+    case_files = [path for folder in case_folders for path in cases.case_files(folder, written)]
+    files_read = [*opened.files_read, *converted.files_read, *loaded.files, *(on_device.files if on_device else ())]
+    check_outputs([report, junit, *case_files], files_read)
+
+    for index, feeds in enumerate(loaded):
+        progress(f"comparing sample {index + 1} of {len(loaded)}")
+        expected = verifier.add(feeds, on_device[index] if on_device else None)
+        if case_folders:
+            model_name = converted.path.name if converted.path else "model.armnn"
+            cases.save_case(case_folders[index], model_name, written, feeds, expected)
+    result = _report(verifier.findings(loaded.description), opened.name, converted.name, written)
+    if report is not None:
+        write_file(Path(report), verification_page(result, result.source, result.file, result.inputs, result.outputs))
+    if junit is not None:
+        write_file(Path(junit), verification_junit(result))
     return result
 
 
-def prepare_original(source: Source, parsed: Network) -> Reference:
+def reference_for(source: Source, parsed: Network) -> Reference:
+    """What runs a source: its own framework, or the reference runtime for a .armnn file or a Network."""
     if source.model is None:
         return Reference(parsed)
     return FrameworkReference(parsed, source.model, source.options, find_framework(source.format))
 
 
-def verify_conversion(source: Source, original: Reference, file: Path, written: Network) -> VerificationReport:
-    """For a file that is not yet in its place. Raises MismatchError if it fails."""
-    comparison = Verifier(original, written)
-    feeds = comparison.load_samples(SampleOptions(), DEFAULT_SAMPLES)
-    for sample in feeds:
-        comparison.add(sample)
-    findings = comparison.findings(feeds.description)
+def verify_conversion(source: Source, reference: Reference, file: Path, written: Network) -> VerificationReport:
+    """Verify for `convert`, before the file is put in its place. Raises MismatchError if it fails."""
+    verifier = Verifier(reference, written)
+    samples = verifier.load_samples(SampleOptions(), _DEFAULT_SAMPLES)
+    for feeds in samples:
+        verifier.add(feeds)
+    findings = verifier.findings(samples.description)
     if not findings.passed:
         way_out = "No file was written. To look closer, convert without --verify, then run: armconv verify --layers"
         raise MismatchError(findings.summary, way_out=way_out)
-    return _report(findings, source, file, written)
+    return _report(findings, source.name, str(file), written)
 
 
-def _report(findings: Findings, source: Source, file: Path, written: Network) -> VerificationReport:
-    inputs, outputs = describe_bindings(written.inputs), describe_bindings(written.outputs)
-    return VerificationReport(**vars(findings), source=str(source.path), file=str(file), inputs=inputs, outputs=outputs)
-
-
-def _page(report: VerificationReport) -> bytes:
-    sides = (("input", report.inputs), ("output", report.outputs))
-    rows = [{"side": side, **dataclasses.asdict(binding)} for side, bindings in sides for binding in bindings]
-    return verification_page(report, report.source, report.file, rows)
+def _report(findings: Findings, source: str, file: str, written: Network) -> VerificationReport:
+    return VerificationReport(
+        **vars(findings),
+        source=source,
+        file=file,
+        inputs=describe_bindings(written.inputs),
+        outputs=describe_bindings(written.outputs),
+    )
 
 
 def _stated_limit(rtol: float | None, atol: float | None) -> Limit | None:
-    if rtol is None and atol is None:
-        return None
-    if not all(0 <= (number or 0) < math.inf for number in (rtol, atol)):
-        raise UsageError("--rtol and --atol take finite numbers that are not negative")
-    return Limit(of_value=rtol or 0) if atol is None else Limit(of_value=rtol or 0, absolute=atol)
+    for flag, number in (("--rtol", rtol), ("--atol", atol)):
+        if number is not None and not 0 <= number < math.inf:
+            raise UsageError(f"{flag} is {number:g}, but takes a finite number that is not negative")
+    if atol is not None:
+        return Limit(of_value=rtol or 0, absolute=atol)
+    return None if rtol is None else Limit(of_value=rtol)
 
 
-def _read_converted(path: Path) -> Network:
-    if detect_format(path) != "armnn":
-        raise UsageError(f"{path} is no .armnn file; give the source model first, and the converted file last")
-    return open_source(path).build()
-
-
-def _parse_like(written: Network, path: PathLike, options: SourceOptions) -> tuple[Source, Network]:
-    """The source, cut and shaped as the file is wherever the user does not say how."""
-    source = open_source(path, **options)
-    if source.model is None:
-        return source, source.build()
-    implied = _implied_options(written, source.model)
-    stated = {key for key, value in options.items() if value} | ({"input_shapes"} if options.get("dims") else set())
-    adopted = {key: value for key, value in implied.items() if key not in stated}
-    if adopted.keys() & {"input_names", "output_names"}:
-        source = open_source(path, **{**options, **adopted})  # type: ignore[arg-type]
-    else:
-        source = dataclasses.replace(source, options=dataclasses.replace(source.options, **adopted))  # type: ignore[arg-type]
-    try:
-        return source, source.build()
-    except UsageError as error:
-        if stated & {"input_names", "output_names", "input_shapes"}:
-            raise
-        way_out = "If it was converted with --signature or --expose-state, pass the same here."
-        raise MismatchError(f"the file does not fit the source: {error}", way_out=way_out) from error
-
-
-def _implied_options(written: Network, model: SourceModel) -> SourceOptions:
-    own_inputs = {model.binding_name(name, True): name for name in model.inputs}
-    own_outputs = {model.binding_name(name, False) for name in model.outputs}
-    shapes = {own_inputs.get(layer.name, layer.name): layer.bound_info.shape for layer in written.inputs}
-    # A file has no scalars, so a shape of [1] may stand for one.
-    declared = {name: model.declared(name) for name in model.inputs if shapes.get(name) == (1,)}
-    scalars = {name for name, tensor in declared.items() if tensor and tensor.shape is not None and not tensor.shape}
-    implied = SourceOptions(input_shapes={name: shape for name, shape in shapes.items() if name not in scalars})
-    if cuts := [layer.name for layer in written.inputs if layer.name not in own_inputs]:
-        implied["input_names"] = cuts
-    if (ends := [layer.name for layer in written.outputs]) and set(ends) != own_outputs:
-        implied["output_names"] = ends
-    return implied
-
-
-def _find_device_outputs(
-    written: Network, actual: Mapping[str, SampleSource] | SampleSource | None
-) -> list[SampleReaders]:
-    if not (sources := by_name(actual)):
-        return []
-    infos = {layer.name: layer.bound_info for layer in written.outputs}
-    returned = SampleFinder(infos, "output").find(sources)
-    if missing := infos.keys() - returned[0].keys():
-        raise UsageError(f"--actual needs every output, but lacks {', '.join(map(repr, sorted(missing)))}")
-    return returned
+def _open_converted(file: ModelLike) -> Source:
+    if not isinstance(file, Network) and detect_format(Path(file)) != "armnn":
+        raise UsageError(f"{file} is not a .armnn file; give the source model first, and the converted file last")
+    return open_source(file)

@@ -18,20 +18,24 @@ _FORMATS = ("caffe", "onnx", "tensorflow", "tflite")
 
 
 class _ListsBySpace(OldCommand):
-    """Takes what 20.08 took: several values after one flag, and any unambiguous start of a long flag."""
+    """Parses flags as 20.08 did: several values after one flag, and any unambiguous start of a long flag."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         options = {flag: option for option in self.get_params(ctx) for flag in option.opts}
         spelled: list[str] = []
-        flag, has_value = "", False
+        # The latest flag, and whether it has had a value.
+        flag = ""
+        has_value = False
         for argument in args:
             if argument.startswith("--"):
                 name, equals, value = argument.partition("=")
                 matches = [known for known in options if known.startswith(name)]
-                flag, has_value = matches[0] if len(matches) == 1 else name, bool(equals)
+                flag = matches[0] if len(matches) == 1 else name
+                has_value = bool(equals)
                 spelled.append(flag + equals + value)
             elif argument[:2] in options:
-                flag, has_value = argument[:2], len(argument) > 2
+                flag = argument[:2]
+                has_value = argument != flag
                 spelled.append(argument)
             else:
                 repeats = has_value and flag in options and options[flag].multiple
@@ -48,13 +52,13 @@ def _format(_context: click.Context, _parameter: click.Parameter, value: str) ->
 
 
 def _split_at_dots(values: Sequence[str], is_whole: Callable[[str], bool] = lambda _: False) -> list[str]:
-    """Releases after 20.08 join a list with dots."""
+    """Split lists that are joined with dots, as releases after 20.08 took them. A value that `is_whole` stays."""
     return [part for value in values for part in ([value] if is_whole(value) else value.split(".")) if part]
 
 
 def _cut(model_path: Path, model_format: str, shapes: dict[str, str], outputs: Sequence[str]) -> dict[str, Any]:
     """What -s and -o mean for Caffe and TensorFlow, as arguments of `convert`."""
-    from armconv.api.sources import open_source
+    from armconv.pipeline.sources import open_source
 
     model = open_source(model_path, format=model_format, legacy_bindings=True).model
     assert model is not None
@@ -107,7 +111,7 @@ def main(
         raise click.UsageError(f"-s needs one shape for each -i, and there are {len(shapes)} for {len(inputs)}")
     cuts = model_format in ("caffe", "tensorflow")
     options = _cut(model_path, model_format, dict(zip(names, shapes, strict=False)), outputs) if cuts else {}
-    with text.stages() as progress:
+    with text.progress_display() as progress:
         report = convert(
             model_path,
             output_path,

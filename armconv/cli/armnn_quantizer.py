@@ -6,9 +6,10 @@ from pathlib import Path
 
 import click
 
+from armconv.cli import text
 from armconv.cli.command import OldCommand
 from armconv.cli.options import PATH, ExactCaseChoice, target_option
-from armconv.cli.quantize import progress_bar, show_quantization, show_warnings
+from armconv.cli.quantize import show_quantization, show_warnings
 
 _SCHEMES = {"QAsymmU8": "uint8", "QAsymmS8": "int8", "QSymm16": "int16"}
 
@@ -40,7 +41,7 @@ def main(
     from armconv.api.quantization import quantize_from_table
 
     table = Path(csvfile) if csvfile else None
-    with progress_bar() as progress:
+    with text.progress_display() as progress:
         report = quantize_from_table(
             infile, outdir / outfile, table, _SCHEMES[scheme], not preserve_data_type, target, progress
         )

@@ -21,10 +21,10 @@ if TYPE_CHECKING:
 @click.argument("weights", type=PATH, required=False)
 @click.option("--backend", type=BACKEND, required=True, help="The backend that must run every layer.")
 @target_option("The Arm NN release on the device")
-@click.option("--layers", "every_layer", is_flag=True, help="List the layers that pass, too.")
+@click.option("--layers", "all_layers", is_flag=True, help="List the layers that pass, too.")
 @source_options
 @json_option
-def check(model: Path, every_layer: bool, as_json: bool, **options: Any) -> None:
+def check(model: Path, all_layers: bool, as_json: bool, **options: Any) -> None:
     """Tell whether a backend runs every layer, and computes it correctly.
 
     MODEL is a .armnn file from any converter, or a source model, which is judged as convert would write it.
@@ -38,19 +38,19 @@ def check(model: Path, every_layer: bool, as_json: bool, **options: Any) -> None
     from armconv.api import checking
 
     report = checking.check(model, **options)
-    finish(report, as_json, functools.partial(_show, every_layer=every_layer), 0 if report.supported else 1)
+    finish(report, as_json, functools.partial(_show, all_layers=all_layers), 0 if report.supported else 1)
 
 
-def _show(report: SupportReport, every_layer: bool) -> None:
+def _show(report: SupportReport, all_layers: bool) -> None:
     failing = [layer for layer in report.layers if layer.problems]
-    for layer in report.layers if every_layer else failing:
+    for layer in report.layers if all_layers else failing:
         _show_layer(layer)
-    if failing or every_layer:
+    if failing or all_layers:
         text.say()
     text.show_notes(report.notes)
     where = f"{report.backend} of Arm NN {report.target}"
     if not failing:
-        text.say(f"Supported: {where} takes all {len(report.layers)} layers, and none meets a known fault.")
+        text.say(f"Supported: {where} takes all {len(report.layers)} layers, and none meets a known bug.")
         return
     text.say(f"Not supported: {len(failing)} of {len(report.layers)} layers have a problem on {where}.")
     text.say(f"armconv convert --backend {report.backend} --target {report.target} rewrites those that it can.")

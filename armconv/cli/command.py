@@ -16,11 +16,12 @@ from typing import Any, NoReturn
 import click
 
 from armconv.cli.text import printable
-from armconv.errors import ArmconvError, ConversionError, UsageError
+from armconv.errors import ArmconvError, Blocker, ConversionError, ErrorDescription, UsageError
 
-INTERRUPTED = 130
 # Each is the function of that name in the module of that name.
 _COMMANDS = ("convert", "verify", "run", "inspect", "check", "quantize", "profile", "batch")
+# Layers and slots live long and point at each other, so frequent collections only rescan them.
+_GC_THRESHOLDS = (100_000, 50, 100)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document, for failures too.")
 
@@ -39,7 +40,7 @@ def _print_json(document: dict[str, Any]) -> None:
 
 
 def _with_finite_numbers(value: Any) -> Any:
-    """JSON has no infinity and no NaN."""
+    """Replace infinity and NaN, which JSON does not have, by None."""
     if isinstance(value, dict):
         return {key: _with_finite_numbers(entry) for key, entry in value.items()}
     if isinstance(value, list | tuple):
@@ -47,35 +48,28 @@ def _with_finite_numbers(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def print_error(error: ArmconvError) -> None:
-    lines = str(error).split("\n")
-    if isinstance(error, ConversionError):
-        lines = [*error.message.split("\n"), *_blocker_lines(error), error.way_out]
+def print_error(error: ErrorDescription) -> None:
+    """Print an error on standard error, with its blockers and its way out."""
+    lines = [*error.message.split("\n"), *_blocker_lines(error.blockers), error.way_out]
     click.echo("Error: " + "\n".join(printable(line) for line in lines if line), err=True)
 
 
-def _blocker_lines(error: ConversionError) -> list[str]:
+def _blocker_lines(blockers: Sequence[Blocker]) -> list[str]:
     """One line for each operator and reason, with the nodes that share them."""
     nodes: dict[tuple[str, str], list[str]] = {}
-    for blocker in error.blockers:
+    for blocker in blockers:
         nodes.setdefault((blocker.operator, blocker.reason), []).append(repr(blocker.node))
     return [f"  - {operator} {', '.join(names)}: {reason}" for (operator, reason), names in nodes.items()]
 
 
 def _print_error_document(error: ArmconvError) -> None:
-    refusal = error if isinstance(error, ConversionError) else ConversionError(str(error))
-    blockers = [dataclasses.asdict(blocker) for blocker in refusal.blockers]
-    details = {
-        "type": type(error).__name__,
-        "message": refusal.message,
-        "blockers": blockers,
-        "way_out": refusal.way_out,
-    }
+    details = dataclasses.asdict(ErrorDescription.of(error))
     _print_json({"ok": False, "exit_status": error.exit_status, "error": details})
 
 
 class _Interrupted(ArmconvError):
-    exit_status = INTERRUPTED
+    # As a shell reports a process that SIGINT ended.
+    exit_status = 130
 
 
 class Commands(click.Group):
@@ -89,7 +83,7 @@ class Commands(click.Group):
 
     def main(self, args: Sequence[str] | None = None, *rest: Any, **settings: Any) -> NoReturn:
         arguments = sys.argv[1:] if args is None else list(args)
-        error = _failure_of(functools.partial(super().main, arguments, *rest, **settings))
+        error = _run_or_fail(functools.partial(super().main, arguments, *rest, **settings))
         if "--json" in arguments:
             try:
                 _print_error_document(error)
@@ -102,14 +96,13 @@ class OldCommand(click.Command):
     """One of Arm NN's own tools, whose every failure has the exit status 1."""
 
     def main(self, *arguments: Any, **settings: Any) -> NoReturn:
-        _failure_of(functools.partial(super().main, *arguments, **settings))
+        _run_or_fail(functools.partial(super().main, *arguments, **settings))
         sys.exit(1)
 
 
-def _failure_of(main: Callable[..., int | None]) -> ArmconvError:
+def _run_or_fail(main: Callable[..., int | None]) -> ArmconvError:
     """Run a command. If it ends by itself, exit; otherwise print why it failed, and return that."""
-    # Layers and slots live long and point at each other, so frequent collections only rescan them.
-    gc.set_threshold(100_000, 50, 100)
+    gc.set_threshold(*_GC_THRESHOLDS)
     error: ArmconvError
     try:
         sys.exit(main(standalone_mode=False))
@@ -126,10 +119,10 @@ def _failure_of(main: Callable[..., int | None]) -> ArmconvError:
         error = ArmconvError(f"{failure.filename or 'standard output'}: {failure.strerror}")
         if failure.filename is None:
             _discard_output()
-    print_error(error)
+    print_error(ErrorDescription.of(error))
     return error
 
 
 def _discard_output() -> None:
-    """Python flushes standard output as it exits, which would fail again."""
+    """Point standard output at nothing, since Python flushes it as it exits, which would fail again."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

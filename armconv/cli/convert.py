@@ -12,10 +12,11 @@ from armconv.cli import text
 from armconv.cli.command import finish, json_option
 from armconv.cli.options import PATH, source_options, target_options
 from armconv.cli.verify import show_verdict
+from armconv.targets import Target
+from armconv.wording import size_in_units
 
 if TYPE_CHECKING:
     from armconv.api.conversion import ConversionReport
-from armconv.targets import Target
 
 
 @click.command()
@@ -43,13 +44,14 @@ def convert(model: Path, output: Path | None, verbose: bool, as_json: bool, **op
     """
     from armconv.api import conversion
 
-    with text.stages() as progress:
+    with text.progress_display() as progress:
         report = conversion.convert(model, output, progress=progress, **options)
     finish(report, as_json, functools.partial(show_conversion, verbose=verbose))
 
 
 def show_conversion(report: ConversionReport, verbose: bool = False) -> None:
-    size = text.size_in_units(report.size_bytes)
+    """Print what was written, its bindings and notes, and what was compared."""
+    size = size_in_units(report.size_bytes)
     where = Target(report.target, report.backend)
     text.say(f"Wrote {report.output}: {report.layer_count} layers, {size}, for {where}")
     text.say()

@@ -12,25 +12,21 @@ import click
 from armconv.cli import text
 from armconv.cli.command import finish, json_option, print_error
 from armconv.cli.options import PATH, source_options, target_options
-from armconv.errors import ConversionError
-from armconv.targets import Target
+from armconv.wording import size_in_units
 
 if TYPE_CHECKING:
-    from armconv.api.declarations import DeclaredBinding
-    from armconv.api.inspection import BlockedInspection, Inspection, LayerInput, LayerSummary, TensorSummary
+    from armconv.api.inspection import BlockedInspectionReport, InspectionReport, LayerInput, LayerSummary
 
 
 @click.command()
 @click.argument("file", type=PATH)
 @click.argument("weights", type=PATH, required=False)
-@click.option("--layers", is_flag=True, help="List every layer, with its tensors and parameters.")
+@click.option("--layers", "all_layers", is_flag=True, help="List every layer, with its tensors and parameters.")
 @click.option("--dot", type=PATH, metavar="OUT.dot", help="Draw the graph, for Graphviz.")
 @source_options
 @target_options
 @json_option
-def inspect(
-    file: Path, layers: bool, dot: Path | None, target: str, backend: str | None, as_json: bool, **options: Any
-) -> None:
+def inspect(file: Path, all_layers: bool, as_json: bool, **options: Any) -> None:
     """Show a model's bindings, its layers, and the oldest Arm NN release that loads it.
 
     FILE is a .armnn file, or a source model, which is shown as convert would write it. If it cannot be converted,
@@ -43,15 +39,15 @@ def inspect(
     """
     from armconv.api import inspection
 
-    report = inspection.inspect(file, Target(target, backend), dot, **options)
-    if isinstance(report, inspection.BlockedInspection):
+    report = inspection.inspect(file, **options)
+    if isinstance(report, inspection.BlockedInspectionReport):
         finish(report, as_json, _show_blocked, report.exit_status)
-    finish(report, as_json, functools.partial(_show, layers=layers))
+    finish(report, as_json, functools.partial(_show, all_layers=all_layers))
 
 
-def _show(report: Inspection, layers: bool) -> None:
+def _show(report: InspectionReport, all_layers: bool) -> None:
     subject = f"{report.file} ({report.format}), converted for Arm NN {report.target}" if report.target else report.file
-    sizes = f"{text.size_in_units(report.size_bytes)} ({text.size_in_units(report.weight_bytes)} of weights)"
+    sizes = f"{size_in_units(report.size_bytes)} ({size_in_units(report.weight_bytes)} of weights)"
     text.say(f"{subject}: {report.layer_count} layers, {sizes}")
     text.say(f"Oldest Arm NN release that loads it: {report.oldest_release}")
     text.say()
@@ -59,7 +55,7 @@ def _show(report: Inspection, layers: bool) -> None:
     if report.source_operators:
         _show_histogram("source operator", report.source_operators)
     _show_histogram("layer", report.operators)
-    if layers:
+    if all_layers:
         text.say()
         text.show_table(["#", "layer", "reads", "gives", "name and parameters"], map(_layer_row, report.layers))
     if report.notes:
@@ -72,40 +68,28 @@ def _show_histogram(heading: str, counts: Mapping[str, int]) -> None:
     text.show_table([heading, "count"], counts.items())
 
 
-def _tensor(tensor: TensorSummary) -> str:
-    plain = f"{tensor.type}{list(tensor.shape)}"
-    if tensor.axis is not None:
-        return f"{plain} ({len(tensor.scales)} scales on axis {tensor.axis})"
-    return f"{plain} (scale {tensor.scales[0]:.6g}, offset {tensor.offset})" if tensor.scales else plain
-
-
 def _origin(read: LayerInput) -> str:
     return f"#{read.layer}.{read.slot}" if read.slot else f"#{read.layer}"
 
 
 def _layer_row(layer: LayerSummary) -> list[object]:
     reads = " ".join(_origin(read) for read in layer.inputs if read.layer is not None)
-    embedded = [f"{read.role}={_tensor(read.tensor)}" for read in layer.inputs if read.layer is None]
+    embedded = [f"{read.role}={read.tensor}" for read in layer.inputs if read.layer is None]
     parameters = [
         f"{name}={value:.6g}" if isinstance(value, float) else f"{name}={value}".replace(" ", "")
         for name, value in layer.parameters.items()
     ]
-    gives = ", ".join(map(_tensor, layer.outputs))
+    gives = ", ".join(map(str, layer.outputs))
     # One column, since a single name can be wider than the screen.
     return [layer.index, layer.type, reads or "-", gives or "-", " ".join([f"{layer.name} ", *parameters, *embedded])]
 
 
-def _show_blocked(report: BlockedInspection) -> None:
-    from armconv.parsers.shapes import describe_shape
-
-    def row(side: str, bound: DeclaredBinding) -> list[object]:
-        quantization = "-" if bound.scale is None else f"scale {bound.scale:.6g}, offset {bound.offset}"
-        return [side, bound.name, describe_shape(bound.shape), bound.type or "unknown", quantization]
+def _show_blocked(report: BlockedInspectionReport) -> None:
+    from armconv.report.tensors import DECLARED_BINDING_HEADINGS, declared_binding_rows
 
     text.say(f"{report.file} ({report.format}) cannot be converted as it is. It declares:")
     text.say()
-    rows = [*(row("input", bound) for bound in report.inputs), *(row("output", bound) for bound in report.outputs)]
-    text.show_table(["", "name", "shape", "type", "quantization"], rows)
+    text.show_table(DECLARED_BINDING_HEADINGS, declared_binding_rows(report.inputs, report.outputs))
     _show_histogram("source operator", report.source_operators)
     text.say()
-    print_error(ConversionError(report.error.message, report.error.blockers, report.error.way_out))
+    print_error(report.error)

@@ -17,7 +17,7 @@ PATH = click.Path(path_type=Path, readable=False)
 
 
 class ExactCaseChoice(click.Choice[str]):
-    """Takes any letter case, but shows the choices as Arm NN spells them."""
+    """A choice that takes any letter case, but shows the choices as Arm NN spells them."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
         spelled = next((choice for choice in self.choices if choice.lower() == str(value).lower()), value)
@@ -28,9 +28,10 @@ BACKEND = ExactCaseChoice(BACKENDS)
 
 
 def parse_shape(text: str) -> tuple[int, ...]:
+    """Parse a shape such as 1,3,224,224, 1x3x224x224 or [1, 3, 224, 224]."""
     sizes = re.split(r"\s*[,xX\N{MULTIPLICATION SIGN}]\s*|\s+", text.strip().strip("[]()").strip().rstrip(","))
     if not all(re.fullmatch(r"0*[1-9][0-9]{0,9}", size) for size in sizes):
-        raise click.BadParameter(f"{text!r} is no shape; write positive sizes, as in 1,3,224,224")
+        raise click.BadParameter(f"{text!r} is not a shape; write positive sizes, as in 1,3,224,224")
     return tuple(map(int, sizes))
 
 
@@ -49,6 +50,8 @@ def _dims(_context: click.Context, _parameter: click.Parameter, values: Sequence
 
 
 def together(*options: Callable[[F], F]) -> Callable[[F], F]:
+    """Combine options into one decorator, which lists them in this order."""
+
     def decorate(command: F) -> F:
         for option in reversed(options):
             command = option(command)
@@ -58,7 +61,7 @@ def together(*options: Callable[[F], F]) -> Callable[[F], F]:
 
 
 def source_options(command: F) -> F:
-    """They reach the command as the keyword arguments of `api.sources.SourceOptions`."""
+    """Add the options that say how a model is read. They reach the command as those of `SourceOptions`."""
     return together(
         click.option(
             "--input-shape",
@@ -82,6 +85,7 @@ def source_options(command: F) -> F:
 
 
 def target_option(help: str = "The oldest Arm NN release that must load the file") -> Callable[[F], F]:
+    """The --target option, with this start of its help text."""
     return click.option(
         "--target",
         type=click.Choice(RELEASES),
@@ -93,5 +97,6 @@ def target_option(help: str = "The oldest Arm NN release that must load the file
 
 
 def target_options(command: F) -> F:
+    """Add --target and --backend."""
     backend = click.option("--backend", type=BACKEND, help="Refuse unless this backend runs every layer.")
     return together(target_option(), backend)(command)

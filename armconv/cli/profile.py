@@ -11,7 +11,7 @@ from armconv.cli import text
 from armconv.cli.command import finish, json_option
 from armconv.cli.options import PATH, source_options, target_options
 from armconv.cli.sample_options import sample_options
-from armconv.targets import Target
+from armconv.wording import size_in_units
 
 if TYPE_CHECKING:
     from armconv.api.profiling import ProfileReport
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 @source_options
 @target_options
 @json_option
-def profile(file: Path, target: str, backend: str | None, as_json: bool, **options: Any) -> None:
+def profile(file: Path, as_json: bool, **options: Any) -> None:
     """Show each layer's time, multiply-accumulates, weights and live memory, the slowest first.
 
     FILE is a .armnn file, or a source model, which is profiled as convert would write it. Each sample is one timed
@@ -39,9 +39,9 @@ def profile(file: Path, target: str, backend: str | None, as_json: bool, **optio
     """
     from armconv.api import profiling
 
-    with text.stages() as progress:
+    with text.progress_display() as progress:
         progress("profiling")
-        report = profiling.profile(file, Target(target, backend), **options)
+        report = profiling.profile(file, **options)
     finish(report, as_json, _show)
 
 
@@ -51,18 +51,19 @@ def _show(report: ProfileReport) -> None:
     def cells(cost: Cost) -> list[str]:
         share = cost.time_ms / (total.time_ms or 1)
         macs = f"{cost.multiply_accumulates:,}" if cost.multiply_accumulates else "-"
-        weights = text.size_in_units(cost.weight_bytes) if cost.weight_bytes else "-"
-        return [f"{cost.time_ms:.3f}", f"{share:.1%}", macs, weights, text.size_in_units(cost.live_bytes)]
+        weights = size_in_units(cost.weight_bytes) if cost.weight_bytes else "-"
+        return [f"{cost.time_ms:.3f}", f"{share:.1%}", macs, weights, size_in_units(cost.live_bytes)]
 
     numbers = [["ms", "share", "MACs", "weights", "live memory"], *map(cells, report.layers), cells(total)]
     names = [["layer", "name"], *([layer.type, layer.name] for layer in report.layers), ["total", ""]]
+    # Numbers are aligned on the right, and show_table aligns on the left.
     widths = [max(map(len, column)) for column in zip(*numbers, strict=True)]
     headings, *rows = ([*map(str.rjust, row, widths), *name] for row, name in zip(numbers, names, strict=True))
     text.show_table(headings, rows)
     text.say()
     text.say(
         f"{report.file}: {total.time_ms:.3f} ms an inference, {total.multiply_accumulates:,} multiply-accumulates, "
-        f"{text.size_in_units(total.weight_bytes)} of weights, at most {text.size_in_units(total.live_bytes)} live"
+        f"{size_in_units(total.weight_bytes)} of weights, at most {size_in_units(total.live_bytes)} live"
     )
     text.say(f"Times are medians over {report.samples}.")
     text.show_notes(report.notes)

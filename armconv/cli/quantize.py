@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import sys
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,17 +12,17 @@ from armconv.cli.command import finish, json_option
 from armconv.cli.options import PATH, ExactCaseChoice, source_options, target_options
 from armconv.cli.sample_options import sample_options
 from armconv.targets import Target
+from armconv.wording import size_in_units
 
 if TYPE_CHECKING:
     from armconv.api.quantization import LayerLoss, QuantizationReport
-    from armconv.samples import SampleOptions
 
 
 @click.command()
 @click.argument("model", type=PATH)
 @click.argument("weights", type=PATH, required=False)
 @click.option("-o", "--output", type=PATH, metavar="OUT.armnn", required=True, help="The file to write.")
-@sample_options("--calibration")
+@sample_options("--calibration", "calibration")
 @click.option("--scheme", type=ExactCaseChoice(["int8", "uint8", "int16"]), default="int8", show_default=True)
 @click.option(
     "--method",
@@ -34,7 +31,7 @@ if TYPE_CHECKING:
     show_default=True,
     help="How a range is drawn from the samples; mse is the least squared error.",
 )
-@click.option("--ranges", "static_ranges", type=PATH, metavar="FILE", help='JSON such as {"input": [0, 255]}.')
+@click.option("--ranges", type=PATH, metavar="FILE", help='JSON such as {"input": [0, 255]}.')
 @click.option("--fixed-ranges", is_flag=True, help="Without samples: the old quantizer's guesses, mostly -15 to 15.")
 @click.option("--quantized-io", is_flag=True, help="Quantize the inputs and outputs too.")
 @click.option("--keep-float", multiple=True, metavar="NAME", help="A layer that stays float. Repeatable.")
@@ -42,9 +39,7 @@ if TYPE_CHECKING:
 @source_options
 @target_options
 @json_option
-def quantize(
-    model: Path, output: Path, samples: SampleOptions, static_ranges: Path | None, as_json: bool, **options: Any
-) -> None:
+def quantize(model: Path, output: Path, as_json: bool, **options: Any) -> None:
     """Quantize a float model, with ranges from typical inputs, and report what that loses.
 
     MODEL is a float .armnn file or any source model.
@@ -56,32 +51,21 @@ def quantize(
     """
     from armconv.api import quantization
 
-    with progress_bar() as progress:
-        report = quantization.quantize(
-            model, output, calibration=samples, ranges=static_ranges, progress=progress, **options
-        )
+    with text.progress_display() as progress:
+        report = quantization.quantize(model, output, progress=progress, **options)
     show_warnings(report)
     finish(report, as_json, show_quantization)
 
 
-@contextlib.contextmanager
-def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
-    """On a terminal, a bar for the stage at hand."""
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
-        task = bar.add_task("reading", total=None)
-        yield lambda stage, done, total: bar.update(task, description=stage, completed=done, total=total)
-
-
 def show_warnings(report: QuantizationReport) -> None:
+    """Print a quantization's warnings on standard error."""
     for warning in report.warnings:
         text.warn(f"Warning: {warning}")
 
 
 def show_quantization(report: QuantizationReport) -> None:
-    size = f"{text.size_in_units(report.size_bytes)} ({report.size_bytes / report.source_bytes:.0%} of the source)"
+    """Print what was written, its bindings, and what quantizing lost."""
+    size = f"{size_in_units(report.size_bytes)} ({report.size_bytes / report.source_bytes:.0%} of the source)"
     where = Target(report.target, report.backend)
     text.say(f"Wrote {report.output}: {report.scheme}, {report.layer_count} layers, {size}, for {where}")
     text.say()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,7 +24,18 @@ if TYPE_CHECKING:
 @click.option("--save", type=PATH, metavar="OUT.npz", help="Write the outputs, by name, as they are stored.")
 @source_options
 @json_option
-def run(file: Path, as_json: bool, **options: Any) -> None:
+def run(
+    file: Path,
+    inputs: Mapping[str, Path],
+    samples: int | None,
+    seed: int,
+    input_ranges: Mapping[str, tuple[float, float]],
+    mean: Sequence[float],
+    std: Sequence[float],
+    bgr: bool,
+    as_json: bool,
+    **options: Any,
+) -> None:
     """Run a .armnn file or a source model on the reference runtime.
 
     Inputs that you do not give are seeded random values.
@@ -34,10 +46,12 @@ def run(file: Path, as_json: bool, **options: Any) -> None:
       armconv run model.armnn --input data=x.npy --save out.npz
       armconv run model.armnn --input cat.jpg --mean 127.5 --std 127.5
     """
-    from armconv.api.running import run_model
+    from armconv.api.running import run_and_summarize
+    from armconv.samples import SampleOptions
 
-    with text.stages() as progress:
-        report = run_model(file, progress=progress, **options)
+    sample_options = SampleOptions(inputs, samples, seed, input_ranges, mean, std, bgr)
+    with text.progress_display() as progress:
+        report = run_and_summarize(file, sample_options, progress=progress, **options)
     finish(report, as_json, _show)
 
 

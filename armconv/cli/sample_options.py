@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import click
 
-from armconv.cli.options import together
-
-Command = Callable[..., Any]
+from armconv.cli.options import F, together
 
 
 def named_paths(_context: click.Context, _parameter: click.Parameter, values: Sequence[str]) -> dict[str, Path]:
-    """From [NAME=]PATH, with "" for no name."""
+    """Parse the values of a [NAME=]PATH option. A path without a name goes under the empty name."""
     paths = dict(map(_split_name, values))
     if len(paths) < len(values):
         raise click.BadParameter("write NAME=PATH, once for each name; put several samples in a folder")
@@ -25,11 +21,13 @@ def named_paths(_context: click.Context, _parameter: click.Parameter, values: Se
 
 
 def _split_name(value: str) -> tuple[str, Path]:
-    """A name or a path may have = in it, so the split is where the rest exists."""
-    cuts = [-1, *(match.start() for match in re.finditer("=", value))]
+    """A name or a path may have = in it, so the split is where the rest exists, and otherwise at the first =."""
     # The shell does not expand ~ after NAME=.
-    splits = [(value[: max(cut, 0)].strip(), os.path.expanduser(value[cut + 1 :])) for cut in cuts]
-    name, path = next((split for split in splits if os.path.exists(split[1])), splits[:2][-1])
+    splits = [("", os.path.expanduser(value))]
+    for match in re.finditer("=", value):
+        splits.append((value[: match.start()].strip(), os.path.expanduser(value[match.end() :])))
+    fallback = splits[1] if "=" in value else splits[0]
+    name, path = next((split for split in splits if os.path.exists(split[1])), fallback)
     if not path:
         raise click.BadParameter(f"{value!r} names no file")
     return name, Path(path)
@@ -53,22 +51,22 @@ def _ranges(_context: click.Context, _parameter: click.Parameter, values: Sequen
     return dict(ranges)
 
 
-def sample_options(flag: str = "--input") -> Callable[[Command], Command]:
-    """They reach the command as `samples`, a SampleOptions. `flag` is the option that takes the user's files."""
-    options = together(
+def sample_options(flag: str = "--input", parameter: str = "inputs") -> Callable[[F], F]:
+    """The options for samples, named as the API's parameters are. `flag` takes the user's files, for `parameter`."""
+    return together(
         click.option(
             flag,
-            "inputs",
+            parameter,
             multiple=True,
             metavar="[NAME=]PATH",
             callback=named_paths,
             help="Your own inputs: .npy, .npz, ONNX .pb, text, raw .bin, a picture, or a folder of them. Repeatable.",
         ),
-        click.option("--samples", "count", type=int, metavar="N", help="How many random samples, or of yours at most."),
-        click.option("--seed", type=int, default=0, metavar="N", help="Of the random inputs.  [default: 0]"),
+        click.option("--samples", type=int, metavar="N", help="How many random samples, or of yours at most."),
+        click.option("--seed", type=int, default=0, metavar="N", help="The seed of the random inputs.  [default: 0]"),
         click.option(
             "--input-range",
-            "ranges",
+            "input_ranges",
             multiple=True,
             metavar="[NAME=]LOW,HIGH",
             callback=_ranges,
@@ -78,16 +76,3 @@ def sample_options(flag: str = "--input") -> Callable[[Command], Command]:
         click.option("--std", metavar="S[,S,S]", callback=_numbers, help="Pictures: what pixels are then divided by."),
         click.option("--bgr", is_flag=True, help="Pictures: blue first, as Caffe and OpenCV have it."),
     )
-
-    def decorate(command: Command) -> Command:
-        @functools.wraps(command)
-        def with_samples(**arguments: Any) -> Any:
-            from armconv.samples import SampleOptions
-
-            fields = {name: arguments.pop(name) for name in SampleOptions.__dataclass_fields__}
-            return command(samples=SampleOptions(**fields), **arguments)
-
-        decorated: Command = options(with_samples)
-        return decorated
-
-    return decorate

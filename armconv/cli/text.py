@@ -9,30 +9,37 @@ from typing import TYPE_CHECKING
 
 import click
 
+from armconv.progress import silent
+
 if TYPE_CHECKING:
-    from armconv.api.bindings import Binding
+    from armconv.report.tensors import Binding
+
+_BAR_WIDTH = 30
 
 
 def printable(text: str) -> str:
-    """With control characters spelled out, so that a name cannot drive the terminal."""
+    """Spell out control characters, so that a name cannot drive the terminal."""
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
 def say(line: str = "") -> None:
+    """Print a line on standard output."""
     click.echo(printable(line))
 
 
 def warn(line: str) -> None:
+    """Print a line on standard error."""
     click.echo(printable(line), err=True)
 
 
 def show_notes(notes: Iterable[str]) -> None:
+    """Print each note on a line of its own."""
     for note in notes:
         say(f"Note: {note}")
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Columns that are never wrapped or cut, so that a name can be copied and a line searched."""
+    """Print a table whose columns are never wrapped or cut, so that a name can be copied and a line searched."""
     cells = [list(headings), *([printable(str(cell)) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for number, row in enumerate(cells):
@@ -40,29 +47,33 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 
 
 def show_bindings(inputs: Sequence[Binding], outputs: Sequence[Binding]) -> None:
-    def row(side: str, bound: Binding) -> list[object]:
-        quantization = "-" if bound.scale is None else f"scale {bound.scale:.6g}, offset {bound.offset}"
-        return [side, bound.name, bound.binding_id, list(bound.shape), bound.type, quantization]
+    """Print the table of a network's inputs and outputs."""
+    from armconv.report.tensors import BINDING_HEADINGS, binding_rows
 
-    rows = [*(row("input", bound) for bound in inputs), *(row("output", bound) for bound in outputs)]
-    show_table(["", "name", "binding id", "shape", "type", "quantization"], rows)
-
-
-def size_in_units(size: float) -> str:
-    for unit, factor in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if size >= factor:
-            return f"{size / factor:.1f} {unit}"
-    return f"{size:.0f} bytes"
+    show_table(BINDING_HEADINGS, binding_rows(inputs, outputs))
 
 
 @contextlib.contextmanager
-def stages() -> Iterator[Callable[[str], None]]:
-    """On a terminal, a spinner that names the stage at hand."""
+def progress_display() -> Iterator[Callable[..., None]]:
+    """Give a progress callback, which on a terminal shows the stage and, if its steps are counted, a bar."""
     if not sys.stderr.isatty():
-        yield lambda _: None
+        yield silent
         return
+    from rich import progress
     from rich.console import Console
-    from rich.text import Text
+    from rich.table import Column
 
-    with Console(stderr=True).status("starting") as status:
-        yield lambda stage: status.update(Text(printable(stage)))
+    columns = (
+        progress.BarColumn(_BAR_WIDTH),
+        progress.TextColumn("{task.fields[count]}"),
+        progress.TimeElapsedColumn(),
+        progress.TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1)),
+    )
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True, expand=True) as bar:
+        task = bar.add_task("starting", total=None, count="")
+
+        def show(stage: str, done: int = 0, total: int = 0) -> None:
+            count = f"{done}/{total}" if total else ""
+            bar.update(task, description=printable(stage), completed=done, total=total or None, count=count)
+
+        yield show

@@ -15,7 +15,6 @@ from armconv.cli.sample_options import named_paths, sample_options
 
 if TYPE_CHECKING:
     from armconv.api.verification import VerificationReport
-    from armconv.samples import SampleOptions
 
 
 @click.command()
@@ -36,7 +35,7 @@ if TYPE_CHECKING:
 )
 @source_options
 @json_option
-def verify(files: tuple[Path, ...], samples: SampleOptions, all_layers: bool, as_json: bool, **options: Any) -> None:
+def verify(files: tuple[Path, ...], all_layers: bool, as_json: bool, **options: Any) -> None:
     """Compare a .armnn file with its source, run by the source's own framework.
 
     On a mismatch it names the first layer that diverges, and exits with status 1. Input shapes and cuts are taken
@@ -52,21 +51,9 @@ def verify(files: tuple[Path, ...], samples: SampleOptions, all_layers: bool, as
         raise click.UsageError("give the source model, its weights if it is Caffe's, and the .armnn file")
     from armconv.api import verification
 
-    with text.stages() as progress:
-        report = verification.verify(
-            files[0],
-            files[-1],
-            weights=files[1] if len(files) == 3 else None,
-            inputs=samples.inputs,
-            samples=samples.count,
-            seed=samples.seed,
-            input_ranges=samples.ranges,
-            mean=samples.mean,
-            std=samples.std,
-            bgr=samples.bgr,
-            progress=progress,
-            **options,
-        )
+    weights = files[1] if len(files) == 3 else None
+    with text.progress_display() as progress:
+        report = verification.verify(files[0], files[-1], weights=weights, progress=progress, **options)
     finish(report, as_json, functools.partial(_show, all_layers=all_layers), 0 if report.passed else 1)
 
 
@@ -85,8 +72,9 @@ def _show(report: VerificationReport, all_layers: bool) -> None:
 
 
 def show_verdict(report: VerificationReport) -> None:
-    from armconv.report.verification import verdict
+    """Print a verification's warnings and its verdict."""
+    from armconv.report.verification import verdict_sentence
 
     for warning in report.warnings:
         text.warn(f"Warning: {warning}")
-    text.say(verdict(report))
+    text.say(verdict_sentence(report))

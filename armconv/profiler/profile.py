@@ -6,14 +6,18 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from armconv.graph import Constant, Layer, Network
+from armconv.graph import Layer, Network
 from armconv.profiler.timeline import Inference, Recorder, Structure
 from armconv.runtime import cost, run
 from armconv.samples import Samples
 
+_NANOSECONDS_PER_MILLISECOND = 1e6
+
 
 @dataclass(frozen=True)
 class Cost:
+    """What a layer, or a whole inference, takes in time, arithmetic and memory."""
+
     time_ms: float
     multiply_accumulates: int
     weight_bytes: int
@@ -22,6 +26,8 @@ class Cost:
 
 @dataclass(frozen=True)
 class LayerCost(Cost):
+    """The cost of one layer, with its identity in the profile's `network`."""
+
     guid: int
     name: str
     type: str
@@ -29,9 +35,10 @@ class LayerCost(Cost):
 
 @dataclass(frozen=True)
 class Profile:
-    """`total` sums the layers, but counts shared weights once and has the peak of live memory.
+    """The costs of a network, and the timeline that its times come from.
 
-    `layers` starts with the slowest. It leaves out Constant layers, whose bytes are their readers' weights.
+    `total` sums the layers, but counts shared weights once and has the peak of live memory. `layers` starts with the
+    slowest. It leaves out Constant layers, whose bytes are their readers' weights.
     """
 
     total: Cost
@@ -40,25 +47,29 @@ class Profile:
     inferences: list[Inference]
 
 
-def profile_network(network: Network, listed: Sequence[Layer], runs: Samples) -> Profile:
-    """Times are medians over the runs. One more goes first, untimed, to load the weights and warm the caches."""
-    run(network, runs[0])
+def profile_network(network: Network, listed: Sequence[Layer], samples: Samples) -> Profile:
+    """Profile the `listed` layers, with median times over the samples.
+
+    One more inference goes first, untimed, to load the weights and warm the caches.
+    """
+    run(network, samples[0])
     recorder = Recorder(network, listed)
-    inferences = [recorder.record_inference(feeds) for feeds in runs]
+    inferences = [recorder.record_inference(feeds) for feeds in samples]
     times: dict[int, list[int]] = {}
-    for execution in (execution for inference in inferences for execution in inference.executions):
-        times.setdefault(execution.workload_guid, []).append(execution.nanoseconds)
+    for inference in inferences:
+        for execution in inference.executions:
+            times.setdefault(execution.workload_guid, []).append(execution.nanoseconds)
     live = cost.live_bytes(network)
     layers = [
         LayerCost(
-            time_ms=statistics.median(times[recorder.workloads[layer].guid]) / 1e6,
+            time_ms=statistics.median(times[recorder.workloads[layer].guid]) / _NANOSECONDS_PER_MILLISECOND,
             multiply_accumulates=cost.multiply_accumulates(layer),
             weight_bytes=cost.weight_bytes([layer]),
             live_bytes=live[layer],
             **vars(recorder.entities[layer]),
         )
         for layer in listed
-        if not isinstance(layer.kind, Constant)
+        if not layer.is_constant
     ]
     total = Cost(
         time_ms=sum(layer.time_ms for layer in layers),

@@ -16,6 +16,8 @@ BACKEND = "armconv reference runtime"
 
 @dataclass(frozen=True)
 class LayerEntity:
+    """A layer of the network."""
+
     guid: int
     name: str
     type: str
@@ -23,6 +25,8 @@ class LayerEntity:
 
 @dataclass(frozen=True)
 class Connection:
+    """A link from one layer's output slot to another's input slot."""
+
     guid: int
     source_layer_guid: int
     output_slot: int
@@ -32,6 +36,8 @@ class Connection:
 
 @dataclass(frozen=True)
 class Workload:
+    """The unit of work that a backend runs for a layer."""
+
     guid: int
     layer_guid: int
     backend: str
@@ -39,6 +45,8 @@ class Workload:
 
 @dataclass(frozen=True)
 class Structure:
+    """The network: all that stays the same from one inference to the next."""
+
     guid: int
     layers: list[LayerEntity]
     connections: list[Connection]
@@ -47,7 +55,7 @@ class Structure:
 
 @dataclass(frozen=True)
 class Event:
-    """Time counts from the moment that the structure was recorded."""
+    """A moment, counted from when the structure was recorded."""
 
     guid: int
     time_ns: int
@@ -55,22 +63,29 @@ class Event:
 
 @dataclass(frozen=True)
 class Span:
+    """Something that lasts from one event to another."""
+
     guid: int
     start: Event
     end: Event
 
     @property
     def nanoseconds(self) -> int:
+        """How long it lasts."""
         return self.end.time_ns - self.start.time_ns
 
 
 @dataclass(frozen=True)
 class WorkloadExecution(Span):
+    """One run of one workload."""
+
     workload_guid: int
 
 
 @dataclass(frozen=True)
 class Inference(Span):
+    """One run of the network, with those of its workloads."""
+
     network_guid: int
     executions: list[WorkloadExecution]
 
@@ -100,6 +115,7 @@ class Recorder:
         return Event(next(self._guids), clock - self._origin)
 
     def record_inference(self, feeds: Mapping[str, Array]) -> Inference:
+        """Run the network once, and time each layer."""
         execution = Execution(self._network, feeds)
         # Only the clock is read between layers; the events are made afterwards.
         start = time.perf_counter_ns()

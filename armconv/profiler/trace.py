@@ -11,16 +11,20 @@ from armconv.profiler.profile import Profile
 from armconv.profiler.timeline import BACKEND, Span
 
 _TRACK = {"pid": 1, "tid": 1}
+_NANOSECONDS_PER_MICROSECOND = 1e3
 
 
 def chrome_trace(profile: Profile) -> str:
-    """The structure, which has no place on a timeline, goes under `metadata`."""
+    """The JSON text of a trace. The structure, which has no place on a timeline, goes under `metadata`."""
     metadata = {"network": dataclasses.asdict(profile.network)}
     return json.dumps({"traceEvents": list(_events(profile)), "displayTimeUnit": "ms", "metadata": metadata})
 
 
 def _slice(span: Span, name: str, category: str, details: Mapping[str, object]) -> dict[str, Any]:
-    times = {"ts": span.start.time_ns / 1e3, "dur": span.nanoseconds / 1e3}
+    times = {
+        "ts": span.start.time_ns / _NANOSECONDS_PER_MICROSECOND,
+        "dur": span.nanoseconds / _NANOSECONDS_PER_MICROSECOND,
+    }
     return {"ph": "X", "name": name, "cat": category, **times, **_TRACK, "args": {"guid": span.guid, **details}}
 
 
@@ -37,6 +41,6 @@ def _events(profile: Profile) -> Iterator[dict[str, Any]]:
             details = {"workload_guid": execution.workload_guid, "layer_guid": layer.guid}
             if cost := costs.get(layer.guid):
                 details |= {"multiply_accumulates": cost.multiply_accumulates, "weight_bytes": cost.weight_bytes}
-                moment = execution.start.time_ns / 1e3
+                moment = execution.start.time_ns / _NANOSECONDS_PER_MICROSECOND
                 yield {"ph": "C", "name": "live memory", "ts": moment, **_TRACK, "args": {"bytes": cost.live_bytes}}
             yield _slice(execution, layer.name, layer.type, details)

@@ -1,1 +1,1 @@
-"""Reports as files: self-contained HTML pages, and JUnit XML for CI."""
+"""How results are presented: descriptions of tensors, rows of tables, HTML pages, JUnit XML and DOT drawings."""

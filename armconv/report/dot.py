@@ -20,13 +20,15 @@ _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
 
 @dataclass(frozen=True)
 class Box:
+    """A vertex: its lines of text, and the role that sets its style."""
+
     lines: Sequence[str]
     role: Role
 
 
 @dataclass(frozen=True)
 class Arrow:
-    """Its ends are positions in the list of boxes."""
+    """An edge. Its ends are positions in the list of boxes."""
 
     tail: int
     head: int
@@ -50,6 +52,7 @@ def _edge(arrow: Arrow, tail: Box) -> str:
 
 
 def dot_graph(boxes: Sequence[Box], arrows: Iterable[Arrow]) -> str:
+    """The text of a .dot file."""
     statements = [
         "graph [ranksep=0.3, nodesep=0.3]",
         'node [shape=box, style="rounded,filled", fontname=Helvetica, fontsize=11]',

@@ -11,7 +11,9 @@ from armconv.report.markup import Markup, element
 
 
 @dataclass(frozen=True)
-class Case:
+class JUnitCase:
+    """One test case of the report."""
+
     name: str
     # A failure is a wrong result; an error is no result.
     outcome: Literal["passed", "failure", "error", "skipped"] = "passed"
@@ -19,7 +21,8 @@ class Case:
     seconds: float = 0.0
 
 
-def junit(suite: str, cases: Sequence[Case]) -> bytes:
+def junit(suite: str, cases: Sequence[JUnitCase]) -> bytes:
+    """The bytes of a JUnit XML file with one test suite."""
     outcomes = Counter(case.outcome for case in cases)
     totals = {
         "tests": len(cases),
@@ -33,7 +36,7 @@ def junit(suite: str, cases: Sequence[Case]) -> bytes:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{element("testsuites", tests, **totals)}\n'.encode()
 
 
-def _case(suite: str, case: Case) -> Markup:
+def _case(suite: str, case: JUnitCase) -> Markup:
     if case.outcome == "passed":
         details = element("system-out", case.message)
     else:

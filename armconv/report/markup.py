@@ -10,7 +10,7 @@ class Markup(str):
 
 
 def escape(content: object) -> Markup:
-    """Control characters, which XML cannot hold at all, are spelled out."""
+    """Turn anything but Markup into markup. Control characters, which XML cannot hold, are spelled out."""
     if isinstance(content, Markup):
         return content
     spelled = (letter if letter.isprintable() or letter == "\n" else ascii(letter)[1:-1] for letter in str(content))
@@ -18,6 +18,6 @@ def escape(content: object) -> Markup:
 
 
 def element(tag: str, /, *children: object, **attributes: object) -> Markup:
-    """Write the attribute `class` as `class_`, and `text-anchor` as `text_anchor`."""
+    """Make an element. Write the attribute `class` as `class_`, and `text-anchor` as `text_anchor`."""
     pairs = "".join(f' {key.rstrip("_").replace("_", "-")}="{escape(value)}"' for key, value in attributes.items())
     return Markup(f"<{tag}{pairs}>{''.join(map(escape, children))}</{tag}>")

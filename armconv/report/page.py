@@ -32,12 +32,14 @@ _HEAD = Markup(
 
 
 def page(title: str, *parts: Markup) -> bytes:
+    """The bytes of a whole HTML page."""
     head = element("head", _HEAD, element("title", title), element("style", _STYLE))
     body = element("body", element("h1", title), *parts)
     return f"<!doctype html>\n{element('html', head, body, lang='en')}\n".encode()
 
 
-def verdict(passed: bool, text: str) -> Markup:
+def banner(passed: bool, text: str) -> Markup:
+    """The page's verdict, in green or red."""
     return element("p", text, class_=f"verdict {'good' if passed else 'bad'}")
 
 
@@ -47,14 +49,17 @@ def status(passed: bool, text: str) -> Markup:
 
 
 def section(heading: str, *parts: Markup) -> Markup:
+    """Parts under a heading."""
     return element("section", element("h2", heading), *parts)
 
 
 def bullets(lines: Iterable[object]) -> Markup:
+    """An unordered list."""
     return element("ul", *(element("li", line) for line in lines))
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Markup:
+    """A table that scrolls sideways where it is too wide."""
     head = element("thead", element("tr", *(element("th", heading) for heading in headings)))
     body = element("tbody", *(element("tr", *(element("td", cell) for cell in row)) for row in rows))
     return element("div", element("table", head, body), class_="scroll")

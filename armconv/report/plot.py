@@ -8,20 +8,26 @@ from collections.abc import Sequence
 from armconv.report.markup import Markup, element
 from armconv.verification.results import LayerResult
 
+# The size of the drawing, and the edges of the plot inside it.
 _WIDTH, _HEIGHT = 1000, 340
-_LEFT, _RIGHT, _TOP, _BOTTOM = 64, 985, 44, 300
+_LEFT, _RIGHT = 64, 985
+_TOP, _BOTTOM = 44, 300
 # Powers of ten. Smaller errors, and none at all, lie on the lowest line; larger ones on the highest.
 _LOWEST, _HIGHEST = -8, 1
+_BOUND_SIGNS = {_LOWEST: "\N{LESS-THAN OR EQUAL TO} ", _HIGHEST: "\N{GREATER-THAN OR EQUAL TO} "}
+_MOST_TICKS = 10
 _MOST_DOTS = 1000
 _LONGEST_LABEL = 60
 
 
 def error_plot(layers: Sequence[LayerResult]) -> Markup:
+    """Plot each tensor's own error as a dot, and the accumulated error as a line. The first divergence is marked."""
+
     def x(position: int) -> float:
         return round(_LEFT + (_RIGHT - _LEFT) * (position + 0.5) / len(layers), 1)
 
     line = " ".join(f"{x(position)},{_y(layer.accumulated.max_rel_error)}" for position, layer in enumerate(layers))
-    numbered = range(0, len(layers), max(1, math.ceil(len(layers) / 10)))
+    numbered = range(0, len(layers), max(1, math.ceil(len(layers) / _MOST_TICKS)))
     first = next((position for position, layer in enumerate(layers) if not layer.agrees), None)
     drawing = element(
         "svg",
@@ -52,8 +58,8 @@ def _grid() -> list[Markup]:
         element("text", "accumulated", x=890, y=14),
     ]
     for power in range(_LOWEST, _HIGHEST + 1):
-        y, bound = _y(10.0**power), {_LOWEST: "\N{LESS-THAN OR EQUAL TO} ", _HIGHEST: "\N{GREATER-THAN OR EQUAL TO} "}
-        label = bound.get(power, "") + (f"1e{power}" if power < -2 else f"{10.0**power:g}")
+        y = _y(10.0**power)
+        label = _BOUND_SIGNS.get(power, "") + (f"1e{power}" if power < -2 else f"{10.0**power:g}")
         parts.append(element("line", x1=_LEFT, x2=_RIGHT, y1=y, y2=y, stroke="var(--line)"))
         parts.append(element("text", label, x=_LEFT - 8, y=y + 4, text_anchor="end"))
     return parts
@@ -68,7 +74,8 @@ def _worst_of_each_group(layers: Sequence[LayerResult]) -> list[int]:
 
 def _dot(x: float, layer: LayerResult) -> Markup:
     tip = element("title", f"{layer.name} ({layer.operator}): {layer.own.max_rel_error:.2g}")
-    colour, radius = ("var(--mark)", 3) if layer.agrees else ("var(--bad)", 5)
+    colour = "var(--mark)" if layer.agrees else "var(--bad)"
+    radius = 3 if layer.agrees else 5
     return element("circle", tip, cx=x, cy=_y(layer.own.max_rel_error), r=radius, fill=colour)
 
 

@@ -1,7 +1,17 @@
 """The inputs that a network is run on: seeded random ones, or the user's files, folders and arrays."""
 
 from armconv.samples.finding import SampleSource
-from armconv.samples.loading import Feeds, SampleOptions, Samples, SampleSources, by_name, load_samples
+from armconv.samples.loading import Feeds, SampleOptions, Samples, SampleSources, by_name, load_outputs, load_samples
 from armconv.samples.random_inputs import Range
 
-__all__ = ["Feeds", "Range", "SampleOptions", "SampleSource", "SampleSources", "Samples", "by_name", "load_samples"]
+__all__ = [
+    "Feeds",
+    "Range",
+    "SampleOptions",
+    "SampleSource",
+    "SampleSources",
+    "Samples",
+    "by_name",
+    "load_outputs",
+    "load_samples",
+]

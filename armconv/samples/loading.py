@@ -104,6 +104,22 @@ def load_samples(network: Network, options: SampleOptions, default_count: int = 
     return Samples(len(given), read, description, missing, finder.files)
 
 
+def load_outputs(network: Network, sources: SampleSources | None) -> Samples:
+    """Find the outputs that a device returned for a network. None may be missing."""
+    infos = {layer.name: layer.bound_info for layer in network.outputs}
+    finder = SampleFinder(infos, "output")
+    given = finder.find(by_name(sources))
+    missing = sorted(infos.keys() - given[0].keys())
+    if missing:
+        raise UsageError(f"--actual needs every output, but lacks {quoted(missing)}")
+    return Samples(
+        count=len(given),
+        read=lambda index: {name: read() for name, read in given[index].items()},
+        description=counted(len(given), "sample"),
+        files=finder.files,
+    )
+
+
 def by_name(sources: SampleSources | None) -> Mapping[str, SampleSource]:
     """The sources as a mapping, in which one that was given without a name is under ""."""
     if sources is None:

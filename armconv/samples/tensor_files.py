@@ -1,14 +1,15 @@
-"""Reads tensors from the user's files: NumPy's, ONNX's, raw bytes and text."""
+"""Reads tensors from the user's files (NumPy's, ONNX's, raw bytes and text), and writes .npz files."""
 
 from __future__ import annotations
 
 import contextlib
+import io
 import math
 import re
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,8 @@ _MAX_STACKED = 1_000_000
 # ExecuteNetwork starts an output file with "name, Float32 : ", Excel with "sep=;" and NumPy with "# comment".
 _HEADING = re.compile(r"\A.*, (Float|Signed|QAsymm|QSymm|Boolean)\w* : |\Asep=.$|^# .*", re.MULTILINE)
 _TOKEN = re.compile(r"[^\s,;:\[\]\"]+")
+# A leading slash, or .. as a whole part of a path.
+_LEAVES_FOLDER = re.compile(r"(?<![^/\\])\.\.(?![^/\\])|^[/\\]")
 
 
 @dataclass
@@ -193,3 +196,17 @@ def _open_member(path: Path, archive: zipfile.ZipFile, member: str) -> LazyTenso
     if math.prod(shape) * dtype.itemsize > _MAX_BYTES:
         raise UsageError(f"{origin} is larger than the limit of 2 GiB; .npy files have no limit")
     return LazyTensor(origin, shape, dtype, load)
+
+
+def archive_bytes(tensors: Mapping[str, Array]) -> memoryview:
+    """The bytes of an .npz file. numpy.savez would take a tensor named "file" for its own argument."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, values in tensors.items():
+            # A name such as ../x or /x must not unpack outside its folder.
+            key = _LEAVES_FOLDER.sub("_", name)
+            while key != name and (key in tensors or f"{key}.npy" in archive.NameToInfo):
+                key += "_"
+            with archive.open(zipfile.ZipInfo(f"{key}.npy"), "w") as member:
+                np.save(member, values)
+    return buffer.getbuffer()

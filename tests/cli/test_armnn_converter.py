@@ -5,8 +5,8 @@ from click.testing import CliRunner
 from onnx import TensorProto, helper, numpy_helper, save
 
 import armconv
-from armconv.api.sources import open_source
 from armconv.cli.armnn_converter import main
+from armconv.pipeline.sources import open_source
 from tests.caffe import models as caffe
 from tests.oracle import armnn_oracle
 from tests.support.comparing import assert_all_close

@@ -25,13 +25,13 @@ def test_fp16_computes_in_float16(tmp_path):
 
 
 def test_a_fault_in_writing_leaves_the_earlier_file(tmp_path, monkeypatch):
-    from armconv.api import pipeline
+    from armconv.pipeline import compiling
 
-    def faulty(network, *arguments, serialize=pipeline.serialize):
+    def faulty(network, *arguments, serialize=compiling.serialize):
         change_weight(network, "conv2")
         return serialize(network, *arguments)
 
-    monkeypatch.setattr(pipeline, "serialize", faulty)
+    monkeypatch.setattr(compiling, "serialize", faulty)
     (tmp_path / "model.armnn").write_text("earlier")
     assert "first at 'conv2' (Conv)" in invoke_json("convert", two_heads(tmp_path), status=1)["error"]["message"]
     assert (tmp_path / "model.armnn").read_text() == "earlier"

@@ -3,7 +3,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from armconv import layers
-from armconv.api.pipeline import prepare
+from armconv.pipeline.compiling import prepare
 from armconv.targets import Target
 from tests.onnx.models import booleans, check_model, floats, make_model, merge, node, parse, run_converted, single
 from tests.support.comparing import assert_close

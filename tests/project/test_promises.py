@@ -11,8 +11,8 @@ import pytest
 from click.testing import CliRunner
 
 import armconv
-from armconv.api.sources import SourceOptions
 from armconv.cli import armnn_converter, armnn_quantizer, main
+from armconv.pipeline.sources import SourceOptions
 from tests.support.comparing import assert_all_close
 
 ROOT = Path(__file__).resolve().parents[2]

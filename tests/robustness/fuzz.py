@@ -36,7 +36,7 @@ def keep(corpus, data):
 
 def pytest_configure():
     """As a plugin of the reader's tests, keeps each model that they open, and the parts of those that they merge."""
-    from armconv.api import sources
+    from armconv.pipeline import sources
     from tests.onnx import models
 
     corpus, read_source, merge = os.environ["FUZZ_CORPUS"], sources.read_source, models.merge

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import armconv
-from armconv.api.pipeline import prepare
 from armconv.backends.composites import functions
 from armconv.layers import MathOperation
 from armconv.lowering import arithmetic
+from armconv.pipeline.compiling import prepare
 from armconv.targets import Target
 from tests.onnx.models import (
     booleans,

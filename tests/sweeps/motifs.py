@@ -9,8 +9,8 @@ import numpy as np
 
 import armconv
 from armconv import DataType, Quantization, TensorInfo
-from armconv.api.pipeline import compile_network
 from armconv.lowering import Builder, arithmetic
+from armconv.pipeline.compiling import compile_network
 from armconv.runtime import encode
 from armconv.targets import Target
 from tests.support.engines import Engine

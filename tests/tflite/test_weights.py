@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 import pytest
 
-from armconv.api.sources import open_source
 from armconv.graph import Constant
+from armconv.pipeline.sources import open_source
 from tests.support.comparing import assert_all_close
 from tests.tflite.case import Draw, case, fed
 from tests.tflite.checking import assert_like_litert, convert, refusal

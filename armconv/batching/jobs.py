@@ -8,10 +8,12 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from armconv.errors import ArmconvError, Blocker, ConversionError, MismatchError
+from armconv.errors import ArmconvError, Blocker, ErrorDescription, MismatchError
 
 
 class Status(StrEnum):
+    """What became of a model."""
+
     CONVERTED = "converted"
     UP_TO_DATE = "up to date"
     MISMATCH = "mismatch"
@@ -21,7 +23,7 @@ class Status(StrEnum):
 
 
 @dataclass(frozen=True)
-class Model:
+class BatchModel:
     """A model to convert. `output` is relative to the batch's folder; `problem` is why it cannot be tried."""
 
     source: Path
@@ -33,37 +35,48 @@ class Model:
 
     @property
     def files(self) -> list[Path]:
+        """The model's file and, for Caffe, its weights."""
         return [self.source, self.weights] if self.weights else [self.source]
 
 
 @dataclass(frozen=True)
-class Record:
-    """How an output was made. `sources` has each file's hash, by its path from the model's folder."""
+class JournalRecord:
+    """How an output was made, so that a later run can tell whether it is up to date."""
 
+    # armconv's version, the model's files and the options, as JSON.
     recipe: str
+    # The hash of each file that was read, by its path from the model's folder.
     sources: dict[str, str]
+    # The hash of the output.
     output: str
+    # What `convert` reported.
     conversion: dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Job:
-    model: Model
+    """A request to a worker. `earlier` is the journal's record of the last run, if it has one."""
+
+    model: BatchModel
     destination: Path
-    earlier: Record | None
+    earlier: JournalRecord | None
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """A worker's answer: a `record` if the output is there, and otherwise why not."""
+
     status: Status
     exit_status: int = 0
-    record: Record | None = None
+    record: JournalRecord | None = None
     message: str = ""
     blockers: tuple[Blocker, ...] = ()
     way_out: str = ""
 
     @staticmethod
     def of_error(error: ArmconvError, status: Status = Status.FAILED) -> Outcome:
-        refusal = error if isinstance(error, ConversionError) else ConversionError(str(error))
-        status = Status.MISMATCH if isinstance(error, MismatchError) else status
-        return Outcome(status, error.exit_status, None, refusal.message, refusal.blockers, refusal.way_out)
+        """The outcome of a job that ended with this error."""
+        if isinstance(error, MismatchError):
+            status = Status.MISMATCH
+        described = ErrorDescription.of(error)
+        return Outcome(status, error.exit_status, None, described.message, described.blockers, described.way_out)

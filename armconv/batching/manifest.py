@@ -17,7 +17,9 @@ _BACKSLASH_HINT = "In a path, write / or use single quotes: between double quote
 
 
 @dataclass(frozen=True)
-class Entry:
+class ManifestEntry:
+    """One `[[model]]` table. `options` are keyword arguments of `convert`."""
+
     path: Path
     weights: Path | None
     output: Path | None
@@ -27,13 +29,15 @@ class Entry:
 
 @dataclass(frozen=True)
 class Manifest:
+    """A manifest file, read and checked."""
+
     path: Path
     defaults: Mapping[str, Any]
-    entries: list[Entry]
+    entries: list[ManifestEntry]
 
 
 class _WrongValueError(Exception):
-    """Its text says what the value must be."""
+    """A value of the wrong form. The text says what it must be."""
 
 
 def _expect(condition: object, expected: str) -> None:
@@ -56,7 +60,7 @@ def _names(value: Any) -> list[str]:
 
 
 def _path(value: Any) -> Path:
-    _expect(all(character >= " " for character in _text(value)), f"a path. {_BACKSLASH_HINT[:-1]}")
+    _expect(all(character >= " " for character in _text(value)), f"a path. {_BACKSLASH_HINT.removesuffix('.')}")
     return Path(value.replace("\\", "/"))
 
 
@@ -107,10 +111,12 @@ _MODEL_KEYS = {"path": _path, "weights": _path, "output": _output, "skip": _flag
 
 
 def read_manifest(path: Path) -> Manifest:
+    """Read a manifest. Raises UsageError, naming the place, for an unknown key or a wrong value."""
     document = _parse(path)
     for key in document:
         _check_key(key, ("defaults", "model"), str(path))
-    defaults, models = document.get("defaults", {}), document.get("model", [])
+    defaults = document.get("defaults", {})
+    models = document.get("model", [])
     if not isinstance(defaults, dict):
         raise UsageError(f"{path}: write [defaults] once, in single brackets")
     if not isinstance(models, list) or not all(isinstance(model, dict) for model in models):
@@ -150,9 +156,14 @@ def _read_table(table: Mapping[str, Any], readers: Mapping[str, Callable[[Any], 
     return values
 
 
-def _entry(table: Mapping[str, Any], folder: Path, where: str) -> Entry:
+def _entry(table: Mapping[str, Any], folder: Path, where: str) -> ManifestEntry:
     values = _read_table(table, _MODEL_KEYS, where)
     if "path" not in values:
         raise UsageError(f"{where}: it has no path")
-    weights = folder / values.pop("weights") if "weights" in values else None
-    return Entry(folder / values.pop("path"), weights, values.pop("output", None), values.pop("skip", False), values)
+    return ManifestEntry(
+        path=folder / values["path"],
+        weights=folder / values["weights"] if "weights" in values else None,
+        output=values.get("output"),
+        skip=values.get("skip", False),
+        options={key: value for key, value in values.items() if key in _OPTIONS},
+    )

@@ -11,12 +11,14 @@ import sys
 import threading
 from typing import BinaryIO
 
-from armconv.api.batch.jobs import Job
+from armconv.batching.jobs import Job
 from armconv.files import remove_temporaries
+
+_STDIN, _STDOUT, _STDERR = 0, 1, 2
 
 
 def kill_worker(pid: int) -> None:
-    """Together with any process that it started."""
+    """Kill a worker, together with any process that it started."""
     with contextlib.suppress(ProcessLookupError, PermissionError):
         if sys.platform == "win32":
             os.kill(pid, signal.SIGTERM)
@@ -25,7 +27,7 @@ def kill_worker(pid: int) -> None:
 
 
 def _receive(requests: BinaryIO, jobs: queue.SimpleQueue[Job]) -> None:
-    """The pipe closes however the batch ends, so even a killed batch takes its workers with it."""
+    """Queue the jobs as they arrive, and end the worker when the pipe closes, even if the batch was killed."""
     job = None
     with contextlib.suppress(EOFError, OSError, pickle.UnpicklingError):
         while True:
@@ -37,16 +39,18 @@ def _receive(requests: BinaryIO, jobs: queue.SimpleQueue[Job]) -> None:
 
 
 def _serve() -> None:
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    requests = os.fdopen(os.dup(_STDIN), "rb")
+    replies = os.fdopen(os.dup(_STDOUT), "wb")
     # What a library reads or prints must not mix with the jobs and their answers.
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), _STDIN)
+    os.dup2(_STDERR, _STDOUT)
     jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
     threading.Thread(target=_receive, args=(requests, jobs), daemon=True).start()
-    from armconv.api.batch.converting import attempt
+    # Imported only now, so that a worker whose batch dies during this slow import still ends.
+    from armconv.batching.converting import run_job
 
     while True:
-        pickle.dump(attempt(jobs.get()), replies)
+        pickle.dump(run_job(jobs.get()), replies)
         replies.flush()
 
 

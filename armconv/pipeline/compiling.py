@@ -1,9 +1,8 @@
-"""From a valid network to a checked file: optimize, legalize, serialize, read back, compare, write."""
+"""From a valid network to the bytes of a checked file: optimize, legalize, serialize, read back and compare."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +13,7 @@ from armconv.backends.composites import expand_composites
 from armconv.backends.composites.differences import note_differences
 from armconv.errors import MismatchError
 from armconv.graph import Network
+from armconv.progress import Progress, begin_stage, silent
 from armconv.quantizer import half
 from armconv.rewrite import blocker
 from armconv.serializer import serialize
@@ -23,16 +23,11 @@ from armconv.serializer.writer import Conventions, written_layers
 from armconv.targets import Target
 from armconv.verification.readback import ReadBackCheck, check_read_back
 
-# Told the name of each stage as it starts.
-Progress = Callable[[str], None]
-
-
-def silent(_: str) -> None:
-    pass
-
 
 @dataclass(frozen=True)
 class Compiled:
+    """A network as it was written, its bytes, how often each rewrite fired, and what the check compared."""
+
     network: Network
     data: memoryview
     layer_count: int
@@ -68,18 +63,18 @@ def compile_network(
     fp16: bool = False,
     progress: Progress = silent,
 ) -> Compiled:
-    """The network is rewritten in place."""
+    """Rewrite a network in place for the target, serialize it and, with `check`, compare the result with it."""
     if fp16:
         half.check_target(target)
     original = network.copy() if check else None
-    progress("optimizing")
+    begin_stage(progress, "optimizing")
     fired = prepare(network, target, optimize, fp16)
-    progress("serializing")
+    begin_stage(progress, "serializing")
     data = serialize(network, target.release)
     layer_count = len(written_layers(network, Conventions.choose(network, target.release)))
     if original is None:
         return Compiled(network, data, layer_count, fired, None)
-    progress("checking")
+    begin_stage(progress, "checking")
     written, _, quirks = read_stored(data)
     written.validate()
     _refuse_quirks(quirks, target)
@@ -87,7 +82,7 @@ def compile_network(
 
 
 def _refuse_quirks(quirks: Quirks, target: Target) -> None:
-    """Legalization cannot see how a file is written, so what `check` says of that is asked of the bytes."""
+    """Raise MismatchError if the target would misread the bytes, which legalization cannot see."""
     blockers = [blocker(layer, quirk.sentence) for layer, quirk in quirks if any(map(quirk.concerns, target.platforms))]
     if blockers:
         raise MismatchError(f"{target} would misread the file, which is a bug in armconv:", blockers)

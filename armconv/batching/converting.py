@@ -1,4 +1,7 @@
-"""One model's turn in a worker: find that it is up to date, or convert it."""
+"""What a worker does with one job: find that the model is up to date, or convert it.
+
+A worker is a program of its own, and calls the public `armconv.convert` as any other program would.
+"""
 
 from __future__ import annotations
 
@@ -8,14 +11,14 @@ import json
 import os
 from pathlib import Path
 
-from armconv import __version__
-from armconv.api.batch.jobs import Job, Model, Outcome, Record, Status
-from armconv.api.conversion import convert
-from armconv.api.sources import SourceOptions, open_source
+import armconv
+from armconv.batching.jobs import BatchModel, Job, JournalRecord, Outcome, Status
 from armconv.errors import ArmconvError, ConversionError
+from armconv.pipeline.sources import SourceOptions, open_source
 
 
-def attempt(job: Job) -> Outcome:
+def run_job(job: Job) -> Outcome:
+    """Convert the job's model unless it is up to date. A refusal is an outcome, not an exception."""
     try:
         if job.earlier and _is_up_to_date(job, job.earlier):
             return Outcome(Status.UP_TO_DATE, record=job.earlier)
@@ -27,7 +30,7 @@ def attempt(job: Job) -> Outcome:
 
 
 def _digest(file: Path) -> str:
-    """Empty for what cannot be read."""
+    """The SHA-256 of a file, or "" if it cannot be read."""
     try:
         if not file.is_file():
             return ""
@@ -37,17 +40,19 @@ def _digest(file: Path) -> str:
         return ""
 
 
-def _from_model(file: Path, model: Model) -> str:
-    """Relative, so that models and outputs stay up to date when they are moved or checked out elsewhere."""
+def _relative_to_model(file: Path, model: BatchModel) -> str:
+    """A path from the model's folder, so that outputs stay up to date when everything is moved elsewhere."""
     same_drive = file.absolute().drive == model.source.absolute().drive
     return os.path.relpath(file.resolve(), model.source.parent.resolve()) if same_drive else str(file.absolute())
 
 
-def _recipe(model: Model) -> str:
-    return json.dumps([__version__, [_from_model(file, model) for file in model.files], model.options], sort_keys=True)
+def _recipe(model: BatchModel) -> str:
+    return json.dumps(
+        [armconv.__version__, [_relative_to_model(file, model) for file in model.files], model.options], sort_keys=True
+    )
 
 
-def _is_up_to_date(job: Job, earlier: Record) -> bool:
+def _is_up_to_date(job: Job, earlier: JournalRecord) -> bool:
     return (
         earlier.recipe == _recipe(job.model)
         and earlier.output == _digest(job.destination)
@@ -55,15 +60,15 @@ def _is_up_to_date(job: Job, earlier: Record) -> bool:
     )
 
 
-def _convert(job: Job) -> Record:
+def _convert(job: Job) -> JournalRecord:
     model = job.model
     reading = {key: value for key, value in model.options.items() if key in SourceOptions.__annotations__}
-    files = open_source(model.source, weights=model.weights, **reading).files
+    files = open_source(model.source, weights=model.weights, **reading).files_read
     # Hashed first: a file that changes during the conversion must count as changed afterwards.
-    sources = {_from_model(file, model): _digest(file) for file in files}
-    report = dataclasses.asdict(convert(model.source, job.destination, weights=model.weights, **model.options))
+    sources = {_relative_to_model(file, model): _digest(file) for file in files}
+    report = dataclasses.asdict(armconv.convert(model.source, job.destination, weights=model.weights, **model.options))
     conversion = {key: value for key, value in report.items() if key not in ("source", "output")}
     if conversion["verification"]:
         # An entry for every layer of every model would swamp the journal and the batch's own report.
         del conversion["verification"]["layers"]
-    return Record(_recipe(model), sources, _digest(job.destination), conversion)
+    return JournalRecord(_recipe(model), sources, _digest(job.destination), conversion)

@@ -14,11 +14,12 @@ def _words(path: Path) -> list[str]:
 
 
 def is_for_training(definition: Path) -> bool:
+    """Whether a definition's name marks it as one for training or testing, such as train_val.prototxt."""
     return not _TRAINING_WORDS.isdisjoint(_words(definition)) and "deploy" not in _words(definition)
 
 
 def _network_name(path: Path) -> str:
-    """lenet, for lenet_deploy.prototxt and lenet_iter_10000.caffemodel."""
+    """The name without its usual additions: lenet, for lenet_deploy.prototxt and lenet_iter_10000.caffemodel."""
     return " ".join(re.sub(r"\b(deploy|iter \d+)\b", "", " ".join(_words(path))).split())
 
 

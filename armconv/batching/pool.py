@@ -1,6 +1,6 @@
 """Worker processes that are reused from job to job, and replaced when one hangs or dies.
 
-Unlike in the standard library's pools, a death costs only the job at hand, and a single job can be stopped.
+Unlike in the standard library's pools, a worker that dies loses only its current job, and a single job can be stopped.
 """
 
 from __future__ import annotations
@@ -18,8 +18,8 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from armconv.api.batch import worker
-from armconv.api.batch.jobs import Job, Outcome, Status
+from armconv.batching import worker
+from armconv.batching.jobs import Job, Outcome, Status
 from armconv.errors import ArmconvError
 from armconv.files import remove_temporaries
 
@@ -28,11 +28,13 @@ _ONE_THREAD = dict.fromkeys(
     ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
 )
 _POLL_SECONDS = 0.1
-_LAST_WORDS_BYTES = 2000
+_LOG_TAIL_BYTES = 2000
+# What the kernel kills a process with when memory runs out. Windows has no signal.SIGKILL.
+_SIGKILL = 9
 
 
 class _Worker:
-    """Puts each of its outcomes in `replies`, and None when its process has ended."""
+    """One worker process. It puts each of its outcomes in `replies`, and None when the process has ended."""
 
     def __init__(self, replies: queue.SimpleQueue[tuple[_Worker, Outcome | None]]) -> None:
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
@@ -62,16 +64,16 @@ class _Worker:
             self._process.stdin.write(pickle.dumps(job))
             self._process.stdin.flush()
 
-    def explain_death(self) -> str:
+    def describe_exit(self) -> str:
         # Python closes the pipe a moment before it exits.
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(1)
         code = self._process.returncode or 0
         ending = f"was ended by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with {code}"
-        hint = "; if memory ran out, try fewer --jobs" if code == -9 else ""
-        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LAST_WORDS_BYTES))
-        last_words = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
-        return "\n".join([f"the process that was converting it {ending}{hint}", *last_words])
+        hint = "; if memory ran out, try fewer --jobs" if code == -_SIGKILL else ""
+        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
+        last_line = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
+        return "\n".join([f"the process that was converting it {ending}{hint}", *last_line])
 
     def stop(self, unfinished: Job | None) -> None:
         assert self._process.stdin
@@ -85,7 +87,10 @@ class _Worker:
 
 
 class Pool:
-    """`started` and `finished` are called in the thread that calls `run`; the latter is also told the seconds."""
+    """Runs jobs in at most `size` workers, each job for at most `timeout` seconds.
+
+    `started` and `finished` are called in the thread that calls `run`. `finished` is also told the job's seconds.
+    """
 
     def __init__(
         self,
@@ -94,9 +99,13 @@ class Pool:
         started: Callable[[Job], None],
         finished: Callable[[Job, Outcome, float], None],
     ) -> None:
-        self._size, self._timeout, self._started, self._finished = size, timeout, started, finished
+        self._size = size
+        self._timeout = timeout
+        self._started = started
+        self._finished = finished
         self._replies: queue.SimpleQueue[tuple[_Worker, Outcome | None]] = queue.SimpleQueue()
         self._idle: list[_Worker] = []
+        # Each with its job, and the time at which that started.
         self._busy: dict[_Worker, tuple[Job, float]] = {}
 
     def run(self, jobs: Sequence[Job]) -> None:
@@ -128,7 +137,7 @@ class Pool:
         if member not in self._busy:
             return
         if outcome is None:
-            self._give_up(member, Status.CRASHED, member.explain_death())
+            self._give_up(member, Status.CRASHED, member.describe_exit())
         else:
             self._idle.append(member)
             self._finish(member, outcome)

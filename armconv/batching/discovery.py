@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from armconv.api.batch.jobs import Model
-from armconv.api.batch.pairing import definitions_for, is_for_training
+from armconv.batching.jobs import BatchModel
+from armconv.batching.pairing import definitions_for, is_for_training
 from armconv.errors import ConversionError
 from armconv.parsers.formats import EXTENSIONS, format_of_content
 
@@ -16,7 +16,7 @@ _SHARED_EXTENSIONS = (".pb", ".pbtxt", ".prototxt")
 
 
 def output_name(file: Path) -> Path:
-    """A file without a known extension keeps its whole name, since the 0 of net_1.0 is none."""
+    """The name of a model's .armnn file. An unknown extension stays, since the 0 of net_1.0 is not one."""
     return Path(f"{file.stem if file.suffix.lower() in EXTENSIONS else file.name}.armnn")
 
 
@@ -29,7 +29,7 @@ def _is_caffe(file: Path) -> bool:
 
 
 def _is_source_model(file: Path) -> bool:
-    """A damaged model counts, so that it fails and is not passed over. A .armnn file is a result."""
+    """Whether a file in a folder is to be converted. A damaged model counts, so that it fails visibly."""
     extension = file.suffix.lower()
     if extension not in _SHARED_EXTENSIONS:
         return EXTENSIONS.get(extension, "armnn") != "armnn"
@@ -39,35 +39,41 @@ def _is_source_model(file: Path) -> bool:
         return True
 
 
-def _caffe_models(files: Sequence[Path], place: Path) -> list[Model]:
-    """The models in one folder's Caffe files. A pair is named after its weights, as many a definition is `deploy`."""
+def _caffe_models(files: Sequence[Path], place: Path) -> list[BatchModel]:
+    """The models in one folder's Caffe files.
+
+    A pair is named after its weights, since many definitions are just called `deploy`.
+    """
     definitions = _with_extension(files, ".prototxt")
     chosen = definitions_for(_with_extension(files, ".caffemodel"), definitions)
     models = [_caffe_model(weights, found, place) for weights, found in chosen.items()]
     taken = {definition for found in chosen.values() for definition in found}
     alone = [file for file in definitions if file not in taken and not (chosen and is_for_training(file))]
-    return models + [Model(file, place / output_name(file)) for file in alone]
+    return models + [BatchModel(file, place / output_name(file)) for file in alone]
 
 
-def _caffe_model(weights: Path, definitions: Sequence[Path], place: Path) -> Model:
+def _caffe_model(weights: Path, definitions: Sequence[Path], place: Path) -> BatchModel:
     output = place / output_name(weights)
     if len(definitions) == 1:
-        return Model(definitions[0], output, weights)
-    tie = " or ".join(definition.name for definition in definitions)
-    problem = tie and f"{weights} could belong to {tie}; give the pair as `path` and `weights` in a manifest"
-    return Model(weights, output, problem=problem)
+        return BatchModel(definitions[0], output, weights)
+    if not definitions:
+        return BatchModel(weights, output)
+    candidates = " or ".join(definition.name for definition in definitions)
+    problem = f"{weights} could belong to {candidates}; give the pair as `path` and `weights` in a manifest"
+    return BatchModel(weights, output, problem=problem)
 
 
 def _listing(folder: Path) -> tuple[list[Path], list[Path]]:
-    """Its files and its folders, without hidden ones such as .git and macOS's ._model.onnx."""
+    """A folder's files and its folders, without hidden ones such as .git and macOS's ._model.onnx."""
     with os.scandir(folder) as entries:
         visible = sorted((entry.is_dir(), folder / entry.name) for entry in entries if not entry.name.startswith("."))
     return [path for is_folder, path in visible if not is_folder], [path for is_folder, path in visible if is_folder]
 
 
-def in_folder(root: Path) -> Iterator[Model | Path]:
-    """The models at any depth, and as bare paths the files that are part of none."""
-    pending, seen = [root], set()
+def in_folder(root: Path) -> Iterator[BatchModel | Path]:
+    """Yield the models in a folder at any depth, and as bare paths the files that are part of none."""
+    pending = [root]
+    seen = set()
     while pending:
         folder = pending.pop()
         if folder.resolve() in seen:
@@ -77,20 +83,23 @@ def in_folder(root: Path) -> Iterator[Model | Path]:
         try:
             files, folders = _listing(folder)
         except OSError as error:
-            yield Model(folder, place, problem=f"cannot read {folder}: {error.strerror}")
+            yield BatchModel(folder, place, problem=f"cannot read {folder}: {error.strerror}")
             continue
         pending += reversed(folders)
         sources = list(filter(_is_source_model, files))
-        models = [Model(file, place / output_name(file)) for file in sources if not _is_caffe(file)]
+        models = [BatchModel(file, place / output_name(file)) for file in sources if not _is_caffe(file)]
         models += _caffe_models(sources, place)
         used = {file for model in models for file in model.files}
         yield from sorted(models, key=lambda model: model.output)
         yield from (file for file in files if file not in used)
 
 
-def among_files(files: Sequence[Path]) -> list[Model]:
-    """A named file is always tried. A Caffe file finds its other half among the named ones, or else beside it."""
-    models = [Model(file, output_name(file)) for file in files if not _is_caffe(file)]
+def among_files(files: Sequence[Path]) -> list[BatchModel]:
+    """The models in files that the user named, each of which is tried.
+
+    A Caffe file finds its other half among the named ones, or else beside it.
+    """
+    models = [BatchModel(file, output_name(file)) for file in files if not _is_caffe(file)]
     by_folder: dict[Path, list[Path]] = {}
     for file in filter(_is_caffe, files):
         by_folder.setdefault(file.parent, []).append(file)
@@ -99,10 +108,10 @@ def among_files(files: Sequence[Path]) -> list[Model]:
     return models
 
 
-def _named_caffe_models(folder: Path, named: Sequence[Path]) -> list[Model]:
+def _named_caffe_models(folder: Path, named: Sequence[Path]) -> list[BatchModel]:
     both_halves = len({file.suffix.lower() for file in named}) > 1
     candidates = named if both_halves or not folder.is_dir() else _listing(folder)[0]
     paired = _caffe_models([file for file in candidates if _is_caffe(file) and _is_source_model(file)], Path())
     models = [model for model in paired if any(file in named for file in model.files)]
     used = {file for model in models for file in model.files}
-    return models + [Model(file, output_name(file)) for file in named if file not in used]
+    return models + [BatchModel(file, output_name(file)) for file in named if file not in used]

@@ -1,0 +1,78 @@
+"""armconv.batch."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Unpack
+
+from armconv.batching.journal import JOURNAL_NAME
+from armconv.batching.planning import plan_batch
+from armconv.batching.results import BatchReport
+from armconv.batching.running import BatchRun
+from armconv.errors import UsageError
+from armconv.files import PathLike, check_outputs, write_file
+from armconv.pipeline.sources import ReadingOptions, check_keywords
+from armconv.progress import Progress, silent
+from armconv.report.batch import batch_junit, batch_page
+from armconv.targets import DEFAULT_RELEASE, Target
+
+
+class BatchOptions(ReadingOptions, total=False):
+    """The keyword arguments that `batch` passes on to `convert`. Only those that are given override a manifest."""
+
+    target: str
+    backend: str | None
+    optimize: bool
+    fp16: bool
+    check: bool
+    verify: bool
+
+
+def batch(
+    paths: PathLike | Sequence[PathLike],
+    output: PathLike,
+    *,
+    manifest: PathLike | None = None,
+    jobs: int | None = None,
+    timeout: float | None = None,
+    junit: PathLike | None = None,
+    report: PathLike | None = None,
+    progress: Progress = silent,
+    **options: Unpack[BatchOptions],
+) -> BatchReport:
+    """Convert many models into the folder `output`, in worker processes, skipping those that are up to date.
+
+    Each path is a model, a folder of models or a manifest. The `options` are those of `convert`, and override a
+    manifest's defaults. A model that fails raises nothing: see the report's `exit_status` and `models`.
+    `progress` is called with the names of the models being converted, how many are done, and how many there are.
+    """
+    _check_options(options, jobs, timeout)
+    folder = Path(output)
+    named = [Path(paths)] if isinstance(paths, str | os.PathLike) else list(map(Path, paths))
+    manifest_path = None if manifest is None else Path(manifest)
+    plan = plan_batch(named, folder, manifest_path, options)
+    files_read = [*named, *filter(None, [manifest_path]), *(file for model in plan.models for file in model.files)]
+    batch_outputs = [folder / JOURNAL_NAME, *(folder / model.output for model in plan.models)]
+    check_outputs([junit, report], files_read, other_outputs=batch_outputs)
+
+    run = BatchRun(plan, folder, progress)
+    result = run.convert_all(jobs, timeout)
+    # Only reading a model shows which other files hold its weights.
+    check_outputs([junit, report], run.files_read)
+    if junit is not None:
+        write_file(Path(junit), batch_junit(result))
+    if report is not None:
+        write_file(Path(report), batch_page(result))
+    return result
+
+
+def _check_options(options: BatchOptions, jobs: int | None, timeout: float | None) -> None:
+    """Refuse at once what would otherwise fail for every model."""
+    check_keywords(options, BatchOptions.__annotations__)
+    Target(options.get("target", DEFAULT_RELEASE), options.get("backend"))
+    if jobs is not None and jobs < 1:
+        raise UsageError(f"the number of jobs must be at least 1, but is {jobs}")
+    if timeout is not None and timeout <= 0:
+        raise UsageError(f"the timeout must be above 0 seconds, but is {timeout:g}")

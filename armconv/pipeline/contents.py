@@ -1,0 +1,48 @@
+"""What a .armnn file holds or, for any other model, what the file that `convert` writes would hold."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from armconv.files import read_file
+from armconv.graph import Layer, Network
+from armconv.pipeline.compiling import compile_network, prepare
+from armconv.pipeline.sources import Source, read_armnn
+from armconv.serializer.quirks import Quirks
+from armconv.serializer.reader import StoredNetwork
+from armconv.serializer.writer import Conventions, written_layers
+from armconv.targets import Target
+
+
+@dataclass(frozen=True)
+class Contents:
+    """A file, read. `layers` are those that it lists, in its order: no embedded weights, and no Reinterpret."""
+
+    network: Network
+    layers: list[Layer]
+    quirks: Quirks
+    size_bytes: int
+
+
+def read_contents(source: Source, target: Target) -> Contents:
+    """Read a .armnn file, or convert any other model in memory and read the result, with the conversion's notes."""
+    if source.armnn_file:
+        data = memoryview(read_file(source.armnn_file))
+        notes = []
+    else:
+        compiled = compile_network(source.build(), target, check=False)
+        data = compiled.data
+        notes = compiled.network.notes
+    network, listed, quirks = read_armnn(source.name, data)
+    for note in notes:
+        network.note(note)
+    return Contents(network, listed, quirks, len(data))
+
+
+def legalized(source: Source, target: Target) -> StoredNetwork:
+    """Read a .armnn file, or rewrite any other model for the target without writing it."""
+    if source.armnn_file:
+        return read_armnn(source.armnn_file)
+    network = source.build()
+    prepare(network, target)
+    return StoredNetwork(network, written_layers(network, Conventions.choose(network, target.release)), [])

@@ -1,0 +1,68 @@
+"""Works out from a converted file how its source was cut and shaped, so that verify need not be told again."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from armconv.errors import MismatchError, UsageError
+from armconv.graph import Network
+from armconv.parsers.source import SourceModel
+from armconv.pipeline.sources import ModelLike, Source, SourceOptions, open_source
+
+
+def parse_like(written: Network, model: ModelLike, options: SourceOptions) -> tuple[Source, Network]:
+    """Open and parse a model, cut and shaped as `written` is wherever the options do not say how."""
+    source = open_source(model, **options)
+    if source.model is None:
+        return source, source.build()
+    has_shapes = bool(options.get("input_shapes") or options.get("dims"))
+    shapes = source.options.input_shapes if has_shapes else _input_shapes(written, source.model)
+    cuts = SourceOptions()
+    if not options.get("input_names") and (starts := _input_cuts(written, source.model)):
+        cuts["input_names"] = starts
+    if not options.get("output_names") and (ends := _output_cuts(written, source.model)):
+        cuts["output_names"] = ends
+    if cuts:
+        # A reader may depend on the cuts, so the model is opened again.
+        source = open_source(model, **(options | cuts | {"input_shapes": shapes}))
+    else:
+        source = dataclasses.replace(source, options=dataclasses.replace(source.options, input_shapes=shapes))
+    try:
+        return source, source.build()
+    except UsageError as error:
+        if has_shapes or options.get("input_names") or options.get("output_names"):
+            raise
+        way_out = "If it was converted with --signature or --expose-state, pass the same here."
+        raise MismatchError(f"the file does not fit the source: {error}", way_out=way_out) from error
+
+
+def _own_inputs(model: SourceModel) -> dict[str, str]:
+    """The model's inputs, by the names that a file binds them under."""
+    return {model.binding_name(name, True): name for name in model.inputs}
+
+
+def _input_shapes(written: Network, model: SourceModel) -> dict[str, tuple[int, ...]]:
+    own_inputs = _own_inputs(model)
+    shapes = {own_inputs.get(layer.name, layer.name): layer.bound_info.shape for layer in written.inputs}
+    for name in model.inputs:
+        # A file has no scalars, so a shape of [1] may stand for one.
+        if shapes.get(name) == (1,) and _is_declared_scalar(model, name):
+            del shapes[name]
+    return shapes
+
+
+def _is_declared_scalar(model: SourceModel, name: str) -> bool:
+    declared = model.declared(name)
+    return declared is not None and declared.shape is not None and len(declared.shape) == 0
+
+
+def _input_cuts(written: Network, model: SourceModel) -> list[str]:
+    own_inputs = _own_inputs(model)
+    return [layer.name for layer in written.inputs if layer.name not in own_inputs]
+
+
+def _output_cuts(written: Network, model: SourceModel) -> list[str]:
+    """The file's outputs, unless they are just the model's own."""
+    names = [layer.name for layer in written.outputs]
+    own_outputs = {model.binding_name(name, False) for name in model.outputs}
+    return [] if set(names) == own_outputs else names

@@ -1,0 +1,130 @@
+"""Tensors as every report describes them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from armconv.errors import MALFORMED, ConversionError
+from armconv.graph import Layer, Quantization, TensorInfo
+from armconv.parsers.shapes import describe_shape
+from armconv.parsers.source import Dimension, SourceModel
+
+BINDING_HEADINGS = ("", "name", "binding id", "shape", "type", "quantization")
+DECLARED_BINDING_HEADINGS = ("", "name", "shape", "type", "quantization")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TensorDescription:
+    """A tensor's shape, type and quantization, as plain data."""
+
+    shape: tuple[int, ...]
+    type: str
+    # The first of the `scales`, or None unless the type is quantized.
+    scale: float | None = None
+    # Without a scale, this is None in a binding and 0 in a layer's tensor.
+    offset: int | None = None
+    scales: tuple[float, ...] = ()
+    # The axis that has a scale for each index, if there is one.
+    axis: int | None = None
+
+    @property
+    def quantization(self) -> Quantization | None:
+        """The scales, the offset and the axis together, or None unless the type is quantized."""
+        return Quantization(self.scales, self.offset or 0, self.axis) if self.scales else None
+
+    def __str__(self) -> str:
+        plain = f"{self.type}{list(self.shape)}"
+        return f"{plain} ({self.quantization})" if self.quantization else plain
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Named:
+    """As the last base of a dataclass, it puts the name before all other fields."""
+
+    name: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Binding(TensorDescription, _Named):
+    """An input or an output of a network."""
+
+    binding_id: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeclaredBinding(TensorDescription, _Named):
+    """An input or an output as a source model declares it.
+
+    None stands for what the model does not say, and for a type that Arm NN lacks. A size may be a name.
+    """
+
+    shape: Sequence[Dimension] | None = None  # type: ignore[assignment]
+    type: str | None = None  # type: ignore[assignment]
+
+
+def _quantization_fields(info: TensorInfo) -> dict[str, Any]:
+    if not info.is_scaled:
+        return {}
+    quantization = info.quantization
+    return {
+        "scale": quantization.scale,
+        "offset": quantization.offset,
+        "scales": quantization.scales,
+        "axis": quantization.axis,
+    }
+
+
+def describe_tensor(info: TensorInfo) -> TensorDescription:
+    """Describe a tensor that a layer reads or gives."""
+    fields = {"offset": info.quantization.offset, "axis": info.quantization.axis, **_quantization_fields(info)}
+    return TensorDescription(shape=info.shape, type=info.dtype.name, **fields)
+
+
+def describe_bindings(layers: Iterable[Layer]) -> list[Binding]:
+    """Describe Input or Output layers."""
+    return [
+        Binding(
+            name=layer.name,
+            binding_id=layer.binding_id,
+            shape=layer.bound_info.shape,
+            type=layer.bound_info.dtype.name,
+            **_quantization_fields(layer.bound_info),
+        )
+        for layer in layers
+    ]
+
+
+def describe_declared(model: SourceModel, name: str) -> DeclaredBinding:
+    """Describe a tensor of a source model, which need not be convertible, or even well formed."""
+    try:
+        declared = model.declared(model.resolve(name))
+    except (ConversionError, *MALFORMED):
+        declared = None
+    if declared is None:
+        return DeclaredBinding(name=name)
+    return DeclaredBinding(
+        name=name,
+        shape=declared.shape,
+        type=declared.replaced_type or declared.encoding.dtype.name,
+        **_quantization_fields(declared.encoding),
+    )
+
+
+def binding_rows(inputs: Sequence[Binding], outputs: Sequence[Binding]) -> list[list[object]]:
+    """The rows of a table under BINDING_HEADINGS."""
+    return [
+        [side, binding.name, binding.binding_id, list(binding.shape), binding.type, binding.quantization or "-"]
+        for side, bindings in (("input", inputs), ("output", outputs))
+        for binding in bindings
+    ]
+
+
+def declared_binding_rows(inputs: Sequence[DeclaredBinding], outputs: Sequence[DeclaredBinding]) -> list[list[object]]:
+    """The rows of a table under DECLARED_BINDING_HEADINGS."""
+    return [
+        [side, binding.name, describe_shape(binding.shape), binding.type or "unknown", binding.quantization or "-"]
+        for side, bindings in (("input", inputs), ("output", outputs))
+        for binding in bindings
+    ]
