@@ -28,6 +28,7 @@ def _save_onnx(path: Path, nodes: list[onnx.NodeProto], weights: dict[str, np.nd
 
 
 def dense_tflite(path: Path) -> None:
+    """Write a chain of fully connected layers, 420 MB in all, as TFLite."""
     model = tflite.Model()
     x = model.tensor(tflite.Value(np.zeros((1, WIDTH), np.float32), fed=True))
     for weights in _dense_weights():
@@ -37,12 +38,14 @@ def dense_tflite(path: Path) -> None:
 
 
 def dense_onnx(path: Path) -> None:
+    """Write the same chain as ONNX."""
     nodes = [helper.make_node("Gemm", [f"t{i}", f"w{i}", f"b{i}"], [f"t{i + 1}"], transB=1) for i in range(DEPTH)]
     weights = {name: value for i, w in enumerate(_dense_weights()) for name, value in ((f"w{i}", w), (f"b{i}", w[0]))}
     _save_onnx(path, nodes, weights, [1, WIDTH])
 
 
 def dense_caffe(path: Path) -> None:
+    """Write the same chain as a caffemodel, with its prototxt beside it."""
     parameters = f"inner_product_param {{ num_output: {WIDTH} }}"
     layers = [caffe.layer("InnerProduct", parameters, [f"t{i}"], [f"t{i + 1}"]) for i in range(DEPTH)]
     path.with_suffix(".prototxt").write_text(caffe.input_layer("t0", [1, WIDTH]) + "".join(layers))
@@ -55,8 +58,10 @@ def dense_caffe(path: Path) -> None:
 
 
 def residual_onnx(path: Path, node_count: int) -> None:
-    """Blocks of Conv, BatchNormalization, Relu and Add."""
-    generator, nodes, weights = np.random.default_rng(0), [], {}
+    """Write a chain of small blocks of Conv, BatchNormalization, Relu and Add."""
+    generator = np.random.default_rng(0)
+    nodes = []
+    weights = {}
     for i in range(node_count // 4):
         statistics = [f"{role}{i}" for role in ("gamma", "beta", "mean", "variance")]
         weights[f"w{i}"] = generator.normal(0, 0.01, (8, 8, 3, 3)).astype(np.float32)

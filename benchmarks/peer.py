@@ -15,19 +15,21 @@ from tests.oracle import armnn_oracle
 
 
 def compare(source: Path, scratch: Path) -> list[float] | None:
-    """Our layer count and theirs, then our seconds and theirs."""
+    """Our layer count and theirs, then our seconds and theirs. None if either file fails, or they disagree."""
     ours, theirs = scratch / "ours.armnn", scratch / "theirs.armnn"
     try:
         armnn_oracle.convert(source, theirs)
         armconv.convert(source, ours, check=False)
         feeds = load_samples(armconv.load(ours), SampleOptions())[0]
-        runs = [armnn_oracle.run(file, feeds, repeats=2) for file in (theirs, ours)][::-1]
+        their_run = armnn_oracle.run(theirs, feeds, repeats=2)
+        our_run = armnn_oracle.run(ours, feeds, repeats=2)
     except armnn_oracle.ArmnnError:
         return None
-    for name, value in runs[0].outputs.items():
-        if value.dtype.kind == "f" and not np.allclose(runs[1].outputs[name], value, 0, 1e-3 * np.abs(value).max()):
+    for name, value in our_run.outputs.items():
+        if value.dtype.kind == "f" and not np.allclose(their_run.outputs[name], value, 0, 1e-3 * np.abs(value).max()):
             return None
-    return [len(armnn_oracle.layer_tags(file)) for file in (ours, theirs)] + [run.infer_seconds for run in runs]
+    layer_counts = [len(armnn_oracle.layer_tags(file)) for file in (ours, theirs)]
+    return [*layer_counts, our_run.infer_seconds, their_run.infer_seconds]
 
 
 def main() -> None:

@@ -31,7 +31,7 @@ LARGEST_SHARE = 0.6
 
 
 def crops(photos, count, shape, bounds, seed):
-    """Of 40% to 100% of each side, resized to the NCHW shape and scaled to the bounds."""
+    """Random crops of 40% to 100% of each side, resized to the NCHW shape and scaled to the bounds."""
     generator = np.random.default_rng(seed)
     pictures = [Image.open(Path(skimage.data.data_dir, photo)).convert("RGB") for photo in photos]
     samples = []
@@ -45,7 +45,7 @@ def crops(photos, count, shape, bounds, seed):
 
 
 def worst_snr(expected, actual):
-    """Each is a list of outputs by name, one for each sample."""
+    """The lowest signal-to-noise ratio of any output. Each argument lists the outputs by name, for each sample."""
 
     def snr(name):
         want, got = (np.stack([case[name].ravel() for case in side]).astype(float) for side in (expected, actual))
@@ -55,7 +55,10 @@ def worst_snr(expected, actual):
 
 
 def run_onnx(path, feeds):
-    """Without its fused int8 kernels, whose sums saturate on some x86 processors and would flatter armconv."""
+    """Run on ONNX Runtime without its fused int8 kernels, whose sums saturate on some x86 processors.
+
+    That would make armconv look better than it is.
+    """
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
@@ -64,6 +67,8 @@ def run_onnx(path, feeds):
 
 
 class Reader(CalibrationDataReader):
+    """Gives the calibration samples to ONNX Runtime's quantizer."""
+
     def __init__(self, feeds):
         self._feeds = iter(feeds)
 
@@ -72,6 +77,7 @@ class Reader(CalibrationDataReader):
 
 
 def quantize_with_onnxruntime(source, output, feeds):
+    """Write ONNX Runtime's per-channel int8 form of a model."""
     model = onnx.load(source)
     # Weights that are also listed as inputs would not count as constant, and per-channel scales need opset 13.
     weights = {tensor.name for tensor in model.graph.initializer}
@@ -90,7 +96,9 @@ def quantize_with_onnxruntime(source, output, feeds):
 
 def measure(entry, folder, scratch, arguments):
     """armconv's and ONNX Runtime's worst-output ratios, and the file's share of the source's size."""
-    source, ours, theirs = folder / entry["file"], scratch / "int8.armnn", scratch / "int8.onnx"
+    source = folder / entry["file"]
+    ours = scratch / "int8.armnn"
+    theirs = scratch / "int8.onnx"
     ((name, shape),) = entry["inputs"].items()
     calibration = crops(CALIBRATION_PHOTOS, CALIBRATION_CROPS, shape, entry["input_range"], seed=0)
     feeds = [{name: crop} for crop in crops(TEST_PHOTOS, TEST_CROPS, shape, entry["input_range"], seed=1)]

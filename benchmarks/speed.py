@@ -23,12 +23,16 @@ ARMCONV = str(Path(sys.executable).with_name("armconv"))
 SHARED = Path(__file__).resolve().parents[2] / "shared/models"
 
 
-class Cost(NamedTuple):
+class ProcessCost(NamedTuple):
+    """What one run of a command took."""
+
     seconds: float
     peak_bytes: int
 
 
 class Row(NamedTuple):
+    """One measurement beside its yardstick. The target is a ratio that is a ceiling, or with `at_least` a speed-up."""
+
     work: str
     ours: float
     theirs: float
@@ -44,22 +48,26 @@ class Row(NamedTuple):
         return f"| {self.work} | {figures} | {target} | {'yes' if met else 'NO'} |"
 
 
-def cost_of(*command: object) -> Cost:
+def cost_of(*command: object) -> ProcessCost:
+    """Run a command, and measure its time and its peak memory."""
     start = time.perf_counter()
     process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = status
     if status:
         sys.exit(f"failed: {command}")
-    return Cost(time.perf_counter() - start, usage.ru_maxrss * 1024)
+    return ProcessCost(time.perf_counter() - start, usage.ru_maxrss * 1024)
 
 
-def best_of(repeats: int, *commands: list[object]) -> list[Cost]:
+def best_of(repeats: int, *commands: list[object]) -> list[ProcessCost]:
     """Each command's quickest run. They take turns, so that a slow moment hits them alike."""
-    return list(map(min, zip(*([cost_of(*command) for command in commands] for _ in range(repeats)), strict=True)))
+    rounds = [[cost_of(*command) for command in commands] for _ in range(repeats)]
+    return [min(costs) for costs in zip(*rounds, strict=True)]
 
 
 def quickest(work: Callable[[], object], repeats: int) -> float:
+    """The seconds of the quickest of several calls."""
+
     def once() -> float:
         start = time.perf_counter()
         work()
@@ -75,7 +83,10 @@ def _make(builder: str, *arguments: object) -> None:
 
 
 def made(path: Path, builder: str, *arguments: object) -> Path:
-    """In a process of its own, since a child's peak memory starts from its parent's."""
+    """Make a model unless it is there.
+
+    That happens in a process of its own, since a child's peak memory starts from its parent's.
+    """
     if not path.exists():
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             pool.apply(_make, (builder, path, *arguments))
@@ -83,7 +94,9 @@ def made(path: Path, builder: str, *arguments: object) -> Path:
 
 
 def large(options: argparse.Namespace) -> Iterator[Row]:
-    convert, out = [ARMCONV, "convert", "--no-check", "-o"], options.scratch / "large.armnn"
+    """Time and memory for models of 420 MB."""
+    convert = [ARMCONV, "convert", "--no-check", "-o"]
+    out = options.scratch / "large.armnn"
     model = made(options.scratch / "dense.tflite", "dense_tflite")
     ours, theirs = best_of(3, [*convert, out, model], [armnn_oracle.HOME / "23.08/run", "convert", model, out])
     yield Row("420 MB TFLite: time, against Arm NN's converter", ours.seconds, theirs.seconds, "s", 0.5)
@@ -95,6 +108,7 @@ def large(options: argparse.Namespace) -> Iterator[Row]:
 
 
 def start(options: argparse.Namespace) -> Iterator[Row]:
+    """The time to start up."""
     convert = [
         ARMCONV,
         "convert",
@@ -111,17 +125,21 @@ def start(options: argparse.Namespace) -> Iterator[Row]:
 
 
 def scaling(options: argparse.Namespace) -> Iterator[Row]:
+    """How the time grows with the number of nodes."""
     files = [made(options.scratch / f"{count}.onnx", "residual_onnx", count) for count in (20_000, 2_000)]
     many, few = best_of(2, *([ARMCONV, "convert", file] for file in files))
     yield Row("convert 20,000 ONNX nodes, against 2,000", many.seconds, few.seconds, "s", 11)
 
 
 def batch(options: argparse.Namespace) -> Iterator[Row]:
+    """What a second worker gains."""
+
     def seconds(jobs: int) -> float:
         shutil.rmtree(options.scratch / "batch", ignore_errors=True)
         return cost_of(ARMCONV, "batch", SHARED / "tflite", "-o", options.scratch / "batch", "--jobs", jobs).seconds
 
-    two, one = map(min, zip(*((seconds(2), seconds(1)) for _ in range(2)), strict=True))
+    rounds = [(seconds(2), seconds(1)) for _ in range(2)]
+    two, one = (min(times) for times in zip(*rounds, strict=True))
     yield Row("`batch --jobs 2` on the 25 TFLite models: speed-up over `--jobs 1`", two, one, "s", 1.6, at_least=True)
 
 
@@ -137,7 +155,10 @@ def _converted(source: Path, out: Path, **settings: object) -> tuple[Callable[[]
 
 
 def cpuref(options: argparse.Namespace) -> Iterator[Row]:
-    out, ours, theirs = options.scratch / "model.armnn", [], []
+    """The reference runtime against Arm NN's CpuRef."""
+    out = options.scratch / "model.armnn"
+    ours = []
+    theirs = []
     for name in ("deeplabv3_float", "slimnet_float", "prisma_int8", "mobilenet_v2_torch_int8"):
         infer, feeds = _converted(SHARED / f"tflite/{name}.tflite", out)
         ours.append(quickest(infer, 5))
@@ -147,6 +168,7 @@ def cpuref(options: argparse.Namespace) -> Iterator[Row]:
 
 
 def onnx_runtime(options: argparse.Namespace) -> Iterator[Row]:
+    """The reference runtime against ONNX Runtime."""
     import onnxruntime
 
     for name, path, dims in (

@@ -22,7 +22,7 @@ from armconv.report import drawing
 from armconv.report.tensors import (
     Binding,
     DeclaredBinding,
-    TensorDescription,
+    LayerTensor,
     describe_bindings,
     describe_declared,
     describe_tensor,
@@ -38,7 +38,7 @@ class LayerInput:
     role: str
     layer: int | None
     slot: int | None
-    tensor: TensorDescription
+    tensor: LayerTensor
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class LayerSummary:
     type: str
     parameters: dict[str, object]
     inputs: list[LayerInput]
-    outputs: list[TensorDescription]
+    outputs: list[LayerTensor]
 
 
 @dataclass(frozen=True)

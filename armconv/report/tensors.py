@@ -17,26 +17,37 @@ DECLARED_BINDING_HEADINGS = ("", "name", "shape", "type", "quantization")
 
 @dataclass(frozen=True, kw_only=True)
 class TensorDescription:
-    """A tensor's shape, type and quantization, as plain data."""
+    """A tensor's shape, type and quantization, as plain data. `scale` is None unless the type is quantized."""
 
     shape: tuple[int, ...]
     type: str
-    # The first of the `scales`, or None unless the type is quantized.
     scale: float | None = None
-    # Without a scale, this is None in a binding and 0 in a layer's tensor.
     offset: int | None = None
-    scales: tuple[float, ...] = ()
-    # The axis that has a scale for each index, if there is one.
-    axis: int | None = None
+
+    @property
+    def quantization(self) -> Quantization | None:
+        """The scale and the offset together, or None unless the type is quantized."""
+        return None if self.scale is None else Quantization(self.scale, self.offset or 0)
+
+    def __str__(self) -> str:
+        plain = f"{self.type}{list(self.shape)}"
+        return f"{plain} ({self.quantization})" if self.quantization else plain
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerTensor(TensorDescription):
+    """A tensor that a layer reads or gives.
+
+    It may have a scale for each index along `axis`, of which `scale` is the first. Without any, `offset` is 0.
+    """
+
+    scales: tuple[float, ...]
+    axis: int | None
 
     @property
     def quantization(self) -> Quantization | None:
         """The scales, the offset and the axis together, or None unless the type is quantized."""
         return Quantization(self.scales, self.offset or 0, self.axis) if self.scales else None
-
-    def __str__(self) -> str:
-        plain = f"{self.type}{list(self.shape)}"
-        return f"{plain} ({self.quantization})" if self.quantization else plain
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,21 +76,20 @@ class DeclaredBinding(TensorDescription, _Named):
 
 
 def _quantization_fields(info: TensorInfo) -> dict[str, Any]:
-    if not info.is_scaled:
-        return {}
-    quantization = info.quantization
-    return {
-        "scale": quantization.scale,
-        "offset": quantization.offset,
-        "scales": quantization.scales,
-        "axis": quantization.axis,
-    }
+    return {"scale": info.quantization.scale, "offset": info.quantization.offset} if info.is_scaled else {}
 
 
-def describe_tensor(info: TensorInfo) -> TensorDescription:
+def describe_tensor(info: TensorInfo) -> LayerTensor:
     """Describe a tensor that a layer reads or gives."""
-    fields = {"offset": info.quantization.offset, "axis": info.quantization.axis, **_quantization_fields(info)}
-    return TensorDescription(shape=info.shape, type=info.dtype.name, **fields)
+    quantization = info.quantization
+    return LayerTensor(
+        shape=info.shape,
+        type=info.dtype.name,
+        scale=quantization.scale if info.is_scaled else None,
+        offset=quantization.offset,
+        scales=quantization.scales if info.is_scaled else (),
+        axis=quantization.axis,
+    )
 
 
 def describe_bindings(layers: Iterable[Layer]) -> list[Binding]:

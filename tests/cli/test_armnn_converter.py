@@ -105,7 +105,7 @@ def test_onnx_ids_count_listed_initializers_and_placeholders_are_ignored(tmp_pat
         ("-f tensorflow -m MODEL -i a -o y -p OUT", "binary or text"),
         ("-f torch-binary -m MODEL -i a -o y -p OUT", "must name one of"),
         ("-f tensorflow-binary -m MODEL -i a b -s 1,3 -o y -p OUT", "one shape for each"),
-        ("-f tensorflow-binary -m MODEL -i a b -s 1,3 1,n -o y -p OUT", "is no shape"),
+        ("-f tensorflow-binary -m MODEL -i a b -s 1,3 1,n -o y -p OUT", "is not a shape"),
         ("-f tensorflow-binary -m MODEL -i a b -s 1,3 1,3 -o z -p OUT", "no tensor named 'z'"),
         ("-f tensorflow-binary -m MODEL -i a b -s 1,3 1,4 -o y -p OUT", "Sub 'x'"),
         ("-f tensorflow-binary -m MODEL.gone -i a -o y -p OUT", "cannot read"),

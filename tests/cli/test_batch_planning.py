@@ -162,7 +162,7 @@ def test_a_flag_beats_the_defaults_but_not_a_model():
         ('[model]\npath = "a.onnx"', "double brackets"),
         ('[defaults]\npath = "a.onnx"', "[defaults]: unknown key 'path'"),
         ('[[model]]\noutput = "a"', "it has no path"),
-        ('[[model]]\npath = "typo.onnx"', "typo.onnx is no file"),
+        ('[[model]]\npath = "typo.onnx"', "typo.onnx is not a file"),
         ('[[model]]\npath = "sub\\model.onnx"', "single quotes"),
         ('[[model]]\npath = "sub\\net.onnx"', "single quotes"),
         ('[[model]]\npath = "a.onnx"\noutput = "../a"', "inside the output folder"),

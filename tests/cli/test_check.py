@@ -50,6 +50,11 @@ def test_a_supported_file(save):
     assert "Abs 'layer': ok" in check(path, "--backend", "CpuAcc", "--layers").stdout
 
 
+def test_a_softmax_axis_that_an_old_release_ignores_is_reported_once(save):
+    path = save(serialize(network_of(layers.Softmax(axis=1)), "20.08"))
+    assert [name for name, _, _ in problems(path, "--backend", "CpuRef", "--target", "20.08")] == ["layer"]
+
+
 def test_names_the_layer_the_rule_and_the_values(save):
     path = save(network_of(layers.ElementwiseUnary(UnaryOperation.Ceil), name="up\x1b[2J"))
     result = check(path, "--backend", "CpuAcc")

@@ -1,8 +1,13 @@
 """What a release gave its users stays: the public names, flags and JSON fields, and the files that it wrote."""
 
 import dataclasses
+import enum
 import inspect
 import json
+import os
+import subprocess
+import sys
+import typing
 from pathlib import Path
 
 import click
@@ -11,6 +16,7 @@ import pytest
 from click.testing import CliRunner
 
 import armconv
+from armconv.api.batches import BatchOptions
 from armconv.cli import armnn_converter, armnn_quantizer, main
 from armconv.pipeline.sources import SourceOptions
 from tests.support.comparing import assert_all_close
@@ -33,19 +39,83 @@ COMMANDS = [
 OPEN_ENDED = ("rewrites", "parameters", "histogram", "operators")
 
 
+# Members of public classes that only the package itself uses.
+INTERNAL_MEMBERS = ("analyses", "folded_bytes", "kept_float", "note_unread_input", "step_name")
+
+
+def parameters_of(function, path):
+    """Each name and, where it may be given without its name, its position."""
+    parameters = [
+        parameter for parameter in inspect.signature(function).parameters.values() if parameter.name != "self"
+    ]
+    for position, parameter in enumerate(parameters):
+        yield f"{path}({parameter.name})"
+        if parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
+            yield f"{path}({parameter.name}) at {position}"
+
+
+def members_of(cls, path):
+    """Attributes, properties and methods with their parameters, without those of Python's own base classes."""
+    members = {}
+    for base in reversed(cls.__mro__):
+        if base.__module__.startswith("armconv"):
+            members.update(dict.fromkeys(vars(base).get("__annotations__", ())), **vars(base))
+    if issubclass(cls, Exception):
+        members.update(vars(cls("message")))
+    for name in members:
+        if name.startswith("_") or name in INTERNAL_MEMBERS:
+            continue
+        yield f"{path}.{name}"
+        if inspect.isfunction(getattr(cls, name, None)):
+            yield from parameters_of(getattr(cls, name), f"{path}.{name}")
+    if inspect.isfunction(members.get("__init__")) and not is_report(cls):
+        yield from parameters_of(members["__init__"], f"{path}.__init__")
+
+
+def is_report(cls):
+    return cls.__name__.endswith("Report") or cls is armconv.Binding
+
+
+def dataclasses_in(annotation):
+    if dataclasses.is_dataclass(annotation):
+        yield annotation
+    for argument in typing.get_args(annotation):
+        yield from dataclasses_in(argument)
+
+
+def nested_fields(report, path):
+    """The fields of the dataclasses inside a report, whose own names are internal."""
+    for name, annotation in typing.get_type_hints(report).items():
+        yield f"{path}.{name}"
+        for inner in dataclasses_in(annotation):
+            yield from nested_fields(inner, f"{path}.{name}")
+
+
 def python_names():
     yield from (f"keyword {name}" for name in SourceOptions.__annotations__)
+    yield from (f"keyword {name} of batch" for name in BatchOptions.__annotations__)
     for module in (armconv, armconv.graph, armconv.layers):
         for name in module.__all__:
             value = getattr(module, name)
-            members = []
+            path = f"{module.__name__}.{name}"
+            yield path
             if inspect.isfunction(value):
-                members = list(inspect.signature(value).parameters)
+                yield from parameters_of(value, path)
+            if not isinstance(value, type):
+                continue
+            if is_report(value):
+                yield from nested_fields(value, path)
             elif dataclasses.is_dataclass(value):
-                members = [field.name for field in dataclasses.fields(value) if field.init]
-            yield f"{module.__name__}.{name}"
-            yield from (f"{module.__name__}.{name}({member})" for member in members)
-            yield from (f"{module.__name__}.{name}.{member}" for member in getattr(value, "__members__", ()))
+                yield from (f"{path}({field.name})" for field in dataclasses.fields(value) if field.init)
+            if issubclass(value, enum.Enum):
+                yield from (f"{path}.{member}" for member in value.__members__)
+            # A layer kind promises its fields. A class that two modules export is listed once.
+            if module is armconv or (module is armconv.graph and not is_listed_elsewhere(name, value)):
+                yield from members_of(value, path)
+
+
+def is_listed_elsewhere(name, cls):
+    return name in armconv.__all__ or issubclass(cls, armconv.graph.Kind)
 
 
 def flags():
@@ -98,6 +168,20 @@ def test_a_released_file_still_opens_and_runs(path):
     assert_all_close(armconv.run(armconv.load(path), feeds), expected, 2e-3 if "fp16" in path.stem else 1e-5, steps=1)
 
 
-def test_the_same_model_gives_the_same_bytes(tmp_path):
-    first, second = (Path(armconv.convert(EXAMPLE, tmp_path / name).output).read_bytes() for name in ("a", "b"))
-    assert first == second
+def test_the_same_model_gives_the_same_bytes_whatever_the_hash_seed(tmp_path):
+    np.save(tmp_path / "samples.npy", np.random.default_rng(0).random((4, 1, 16, 16), np.float32))
+    program = (
+        "import sys, armconv\n"
+        "model, folder = sys.argv[1:]\n"
+        "armconv.convert(model, f'{folder}/float32.armnn')\n"
+        "armconv.convert(model, f'{folder}/float16.armnn', fp16=True)\n"
+        "armconv.quantize(model, f'{folder}/int8.armnn', calibration=f'{folder}/../samples.npy')\n"
+    )
+    written = []
+    for seed in ("1", "2"):
+        folder = tmp_path / seed
+        environment = {**os.environ, "PYTHONHASHSEED": seed}
+        subprocess.run([sys.executable, "-c", program, EXAMPLE, folder], env=environment, check=True)
+        written.append({path.name: path.read_bytes() for path in folder.iterdir()})
+    assert len(written[0]) == 3
+    assert written[0] == written[1]

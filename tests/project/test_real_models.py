@@ -12,6 +12,7 @@ MODELS = [
     *("kws_int8", "resnet8_float", "resnet8_int8", "mobilenet_v1_uint8", "face_landmark", "blazeface_fp16"),
     *("mnist_cntk", "cifar_torch", "ultraface_rfb320", "yunet_dynamic", "fastestdet"),
     *("lenet", "mtcnn_det1", "mtcnn_det2", "rfb320"),
+    *("mnist_softmax", "deeplab_mnv2", "espcn_x3", "fsrcnn_x2"),
 ]
 
 
@@ -20,6 +21,10 @@ def sample(entry, shape, dtype):
     if np.dtype(dtype).kind == "f":
         return generator.uniform(*entry["input_range"], shape).astype(dtype)
     return generator.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype)
+
+
+def rms(values):
+    return np.sqrt(np.mean(values**2))
 
 
 def run_tflite(entry):
@@ -53,10 +58,17 @@ def test_matches_its_framework_on_both_backends(name, tmp_path):
     (entry,) = [entry for entry in json.loads(shared_path("models/manifest.json").read_text()) if entry["name"] == name]
     weights = shared_path(f"models/{entry['prototxt']}") if "prototxt" in entry else None
     path = tmp_path / "model.armnn"
-    armconv.convert(
-        shared_path(f"models/{entry['file']}"), path, weights=weights, input_shapes=entry["inputs"], verify=True
+    report = armconv.convert(
+        shared_path(f"models/{entry['file']}"),
+        path,
+        weights=weights,
+        input_shapes=entry["inputs"],
+        output_names=entry["outputs"] if entry.get("cut") else None,
+        # TensorFlow is not a dependency, so its outputs are stored.
+        verify=entry["format"] != "tensorflow",
     )
-    feeds, expected = {"tflite": run_tflite, "onnx": run_onnx, "caffe": stored_run}[entry["format"]](entry)
+    zero_points = {output.name: output.offset or 0 for output in report.outputs}
+    feeds, expected = {"tflite": run_tflite, "onnx": run_onnx}.get(entry["format"], stored_run)(entry)
     for engine in (CPUREF, CPUACC):
         actual = engine.installed().run(path, feeds)
         assert actual.keys() == expected.keys()
@@ -65,6 +77,6 @@ def test_matches_its_framework_on_both_backends(name, tmp_path):
             assert error.shape == value.shape
             if entry["quantized"]:
                 # Each engine rounds each layer in its own way.
-                assert np.sqrt(np.mean(error**2)) <= 0.06 * np.sqrt(np.mean(value.astype(float) ** 2)) + 1
+                assert rms(error) <= 0.06 * rms(value.astype(float) - zero_points[output]) + 1
             else:
                 assert np.abs(error).max() <= 1e-4 * np.abs(value).max()
