@@ -5,8 +5,8 @@ from click.testing import CliRunner
 from onnx import TensorProto, helper, numpy_helper, save
 
 import armconv
-from armconv.api.sources import open_source
 from armconv.cli.armnn_converter import main
+from armconv.pipeline.sources import open_source
 from tests.caffe import models as caffe
 from tests.oracle import armnn_oracle
 from tests.support.comparing import assert_all_close
@@ -105,7 +105,7 @@ def test_onnx_ids_count_listed_initializers_and_placeholders_are_ignored(tmp_pat
         ("-f tensorflow -m MODEL -i a -o y -p OUT", "binary or text"),
         ("-f torch-binary -m MODEL -i a -o y -p OUT", "must name one of"),
         ("-f tensorflow-binary -m MODEL -i a b -s 1,3 -o y -p OUT", "one shape for each"),
-        ("-f tensorflow-binary -m MODEL -i a b -s 1,3 1,n -o y -p OUT", "is no shape"),
+        ("-f tensorflow-binary -m MODEL -i a b -s 1,3 1,n -o y -p OUT", "is not a shape"),
         ("-f tensorflow-binary -m MODEL -i a b -s 1,3 1,3 -o z -p OUT", "no tensor named 'z'"),
         ("-f tensorflow-binary -m MODEL -i a b -s 1,3 1,4 -o y -p OUT", "Sub 'x'"),
         ("-f tensorflow-binary -m MODEL.gone -i a -o y -p OUT", "cannot read"),
