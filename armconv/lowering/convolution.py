@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -18,7 +18,23 @@ from armconv.lowering.tensor import Tensor, check_size
 
 
 def spatial_shape(x: Tensor, channels_first: bool) -> Shape:
+    """The sizes of x's axes other than the batch and the channels."""
     return x.shape[2:] if channels_first else x.shape[1:-1]
+
+
+def first_spatial_axis(channels_first: bool) -> int:
+    """The axis at which the spatial axes begin."""
+    return 2 if channels_first else 1
+
+
+def window_span(taps: int, dilation: int) -> int:
+    """How many cells a dilated window reaches across."""
+    return (taps - 1) * dilation + 1
+
+
+def transposed_size(size: int, taps: int, stride: int, dilation: int) -> int:
+    """The size of a transposed convolution's output along one axis, before any padding is cropped."""
+    return (size - 1) * stride + window_span(taps, dilation)
 
 
 def layout_of(rank: int, channels_first: bool) -> DataLayout:
@@ -39,8 +55,9 @@ def same_pads(
     """The pads that give ceil(size / stride) outputs. An odd cell goes last, as in TensorFlow, unless `extra_first`."""
     pads = []
     for size, taps, stride, dilation in zip(sizes, kernel, strides, dilations or [1] * len(sizes), strict=True):
-        needed = max(0, (-(-size // stride) - 1) * stride + (taps - 1) * dilation + 1 - size)
-        before = (needed + extra_first) // 2
+        outputs = shaping.ceil_div(size, stride)
+        needed = max(0, transposed_size(outputs, taps, stride, dilation) - size)
+        before = shaping.ceil_div(needed, 2) if extra_first else needed // 2
         pads.append((int(before), int(needed - before)))
     return tuple(pads)
 
@@ -49,11 +66,14 @@ def geometry(
     count: int, strides: Sequence[int] | None, pads: Sequence[Sequence[int]] | None, dilations: Sequence[int] | None
 ) -> tuple[Shape, Pads, Shape]:
     """Strides, pads and dilations as tuples for this many spatial axes, with their defaults."""
-    steps, gaps = (tuple(map(int, values or [1] * count)) for values in (strides, dilations))
+    strides = tuple(map(int, strides or [1] * count))
+    dilations = tuple(map(int, dilations or [1] * count))
     pairs = tuple((int(before), int(after)) for before, after in pads or [(0, 0)] * count)
-    require(len(steps) == len(pairs) == len(gaps) == count, f"its strides, pads or dilations do not fit {count} axes")
-    require(min(*steps, *gaps) > 0, "its strides and dilations must be positive")
-    return steps, pairs, gaps
+    found = f"its strides {list(strides)} and dilations {list(dilations)}"
+    fits = len(strides) == len(pairs) == len(dilations) == count
+    require(fits, f"{found}, or its {len(pairs)} pairs of pads, do not fit {count} axes")
+    require(min(*strides, *dilations) > 0, f"{found} must be positive")
+    return strides, pairs, dilations
 
 
 def convolve(
@@ -66,15 +86,34 @@ def convolve(
     dilations: Sequence[int] | None = None,
     channels_first: bool = False,
 ) -> Tensor:
-    """Weights are [O, I, *kernel] with channels first, otherwise [O, *kernel, I]. There are channels / I groups."""
+    """Convolve x with weights of [O, I, *kernel] if channels are first, and otherwise of [O, *kernel, I].
+
+    The number of groups is the number of x's channels divided by I.
+    """
+    return _in_two_or_three_axes(_convolve, x, weights, bias, strides, pads, dilations, channels_first)
+
+
+def _in_two_or_three_axes(
+    function: Callable[[Tensor, Tensor, Tensor | None, Shape, Pads, Shape, DataLayout], Tensor],
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None,
+    strides: Sequence[int] | None,
+    pads: Sequence[Sequence[int]] | None,
+    dilations: Sequence[int] | None,
+    channels_first: bool,
+) -> Tensor:
+    """Fill in the defaults and call the function. Arm NN has no 1-D convolutions, so those get a height of 1."""
     layout = layout_of(x.rank, channels_first)
     require(weights.rank == x.rank, f"weights of {list(weights.shape)} do not fit an input of {list(x.shape)}")
-    steps, pairs, gaps = geometry(x.rank - 2, strides, pads, dilations)
-    if x.rank == 3:
-        row = 1 + channels_first
-        x, weights = shaping.unsqueeze(x, [row]), shaping.unsqueeze(weights, [row])
-        return shaping.squeeze(_convolve(x, weights, bias, (1, *steps), ((0, 0), *pairs), (1, *gaps), layout), [row])
-    return _convolve(x, weights, bias, steps, pairs, gaps, layout)
+    strides, pairs, dilations = geometry(x.rank - 2, strides, pads, dilations)
+    if x.rank > 3:
+        return function(x, weights, bias, strides, pairs, dilations, layout)
+    height_axis = first_spatial_axis(channels_first)
+    x = shaping.unsqueeze(x, [height_axis])
+    weights = shaping.unsqueeze(weights, [height_axis])
+    result = function(x, weights, bias, (1, *strides), ((0, 0), *pairs), (1, *dilations), layout)
+    return shaping.squeeze(result, [height_axis])
 
 
 def _convolve(
@@ -87,14 +126,16 @@ def _convolve(
     biases = [] if bias is None else [bias.reshape([-1])]
     kind: type[layers.Convolution2d | layers.DepthwiseConvolution2d | layers.Convolution3d] = layers.Convolution2d
     if groups > 1 and weights.shape[axis] == 1 and x.rank == 4:
-        kind, weights = layers.DepthwiseConvolution2d, weights.move_axis(axis, 1).move_axis(0, -1)
+        kind = layers.DepthwiseConvolution2d
+        weights = weights.move_axis(axis, 1).move_axis(0, -1)
     elif groups > 1:
         parts = [
             _convolve(*group, strides, pads, dilations, layout) for group in _groups(x, axis, weights, bias, groups)
         ]
         return shaping.concat(parts, axis)
     elif x.rank == 5:
-        kind, weights = layers.Convolution3d, weights.move_axis(axis, -1).move_axis(0, -1)
+        kind = layers.Convolution3d
+        weights = weights.move_axis(axis, -1).move_axis(0, -1)
     return x.apply(kind(bias is not None, strides, pads, dilations, layout), weights, *biases)
 
 
@@ -122,23 +163,15 @@ def convolve_transposed(
     dilations: Sequence[int] | None = None,
     channels_first: bool = False,
 ) -> Tensor:
-    """Weights and groups as for `convolve`; see `iohw_to_oihw`.
+    """The transposed convolution of x, with weights and groups as for `convolve`; see `iohw_to_oihw`.
 
-    The output has (size - 1) * stride + (kernel - 1) * dilation + 1 - pads cells. A negative pad extends it.
+    Along each axis the output has `transposed_size` cells less the pads. A negative pad extends it.
     """
-    layout = layout_of(x.rank, channels_first)
-    require(weights.rank == x.rank, f"weights of {list(weights.shape)} do not fit an input of {list(x.shape)}")
-    steps, pairs, gaps = geometry(x.rank - 2, strides, pads, dilations)
-    first = 1 + channels_first
-    if x.rank == 3:
-        x, weights = shaping.unsqueeze(x, [first]), shaping.unsqueeze(weights, [first])
-        lifted = _convolve_transposed(x, weights, bias, (1, *steps), ((0, 0), *pairs), (1, *gaps), layout)
-        return shaping.squeeze(lifted, [first])
-    return _convolve_transposed(x, weights, bias, steps, pairs, gaps, layout)
+    return _in_two_or_three_axes(_convolve_transposed, x, weights, bias, strides, pads, dilations, channels_first)
 
 
 def iohw_to_oihw(weights: Tensor, groups: int) -> Tensor:
-    """From the [I, O / groups, *kernel] of ONNX's and Caffe's transposed convolutions to [O, I / groups, *kernel]."""
+    """Reorder ONNX's and Caffe's transposed-convolution weights, [I, O / groups, ...], to [O, I / groups, ...]."""
     if groups == 1:
         return weights.move_axis(0, 1)
     grouped = weights.reshape([groups, -1, *weights.shape[1:]]).move_axis(1, 2)
@@ -148,11 +181,12 @@ def iohw_to_oihw(weights: Tensor, groups: int) -> Tensor:
 def dilate(x: Tensor, steps: Sequence[int]) -> Tensor:
     """Put step - 1 zeros between neighbours, on each axis."""
     for axis, step in enumerate(steps):
-        if step > 1 and (size := x.shape[axis]) > 1:
-            cells = shaping.pad(
-                shaping.unsqueeze(x, [axis + 1]), replace_at([(0, 0)] * (x.rank + 1), axis + 1, (0, step - 1))
-            )
-            x = shaping.along(cells.reshape(replace_at(x.shape, axis, size * step)), axis, slice(1 - step))
+        if step > 1 and x.shape[axis] > 1:
+            # Each element is followed by its zeros on a new axis, which is then merged in.
+            pads = replace_at([(0, 0)] * (x.rank + 1), axis + 1, (0, step - 1))
+            padded = shaping.pad(shaping.unsqueeze(x, [axis + 1]), pads)
+            merged = padded.reshape(replace_at(x.shape, axis, x.shape[axis] * step))
+            x = shaping.along(merged, axis, slice(1 - step))
     return x
 
 
@@ -160,44 +194,47 @@ def _convolve_transposed(
     x: Tensor, weights: Tensor, bias: Tensor | None, strides: Shape, pads: Pads, dilations: Shape, layout: DataLayout
 ) -> Tensor:
     groups = _group_count(x, weights, layout.channel_axis)
-    embeddable = x.rank == 4 and weights.is_constant and (bias is None or bias.is_constant)
+    suits_layer = x.rank == 4 and weights.is_constant and (bias is None or bias.is_constant)
     # Either way zeros are multiplied: between the groups' weights, or between the input's cells.
-    if not embeddable or groups > math.prod(strides):
-        return _convolve_spread_input(x, weights, bias, strides, pads, dilations, layout)
+    if not suits_layer or groups > math.prod(strides):
+        return _convolve_dilated_input(x, weights, bias, strides, pads, dilations, layout)
     crops, extensions = _signed_parts(pads)
     if groups > 1 or max(dilations) > 1 or any(map(any, extensions)):
-        weights = _among_zeros(weights, groups, dilations, extensions, layout)
+        weights = _expand_with_zeros(weights, groups, dilations, extensions, layout)
     biases = [] if bias is None else [bias.reshape([-1])]
     return x.apply(layers.TransposeConvolution2d(bias is not None, strides, crops, layout=layout), weights, *biases)
 
 
 def _signed_parts(pads: Sequence[tuple[int, int]]) -> tuple[Pads, Pads]:
     """The positive pads, and the sizes of the negative ones."""
-    return tuple((max(a, 0), max(b, 0)) for a, b in pads), tuple((max(-a, 0), max(-b, 0)) for a, b in pads)
+    positive = tuple((max(before, 0), max(after, 0)) for before, after in pads)
+    negative = tuple((max(-before, 0), max(-after, 0)) for before, after in pads)
+    return positive, negative
 
 
-def _among_zeros(weights: Tensor, groups: int, dilations: Shape, extensions: Pads, layout: DataLayout) -> Tensor:
-    """Taps of zero stand in for groups, for dilation, and for cells that no input reaches. Quantized stays so."""
+def _expand_with_zeros(weights: Tensor, groups: int, dilations: Shape, extensions: Pads, layout: DataLayout) -> Tensor:
+    """Ungrouped, undilated weights that compute the same, by taps of zero. Quantized weights stay quantized."""
     stored = weights.quantized_constant
     source = stored if stored and stored.info.quantization.axis in (None, 0) else weights
     outputs, kernel, inputs = layout.split(source.info)
-    spans = [(taps - 1) * gap + 1 for taps, gap in zip(kernel, dilations, strict=True)]
+    spans = [window_span(taps, dilation) for taps, dilation in zip(kernel, dilations, strict=True)]
     sizes = [span + sum(pair) for span, pair in zip(spans, extensions, strict=True)]
     places = [slice(at, at + span, gap) for (at, _), span, gap in zip(extensions, spans, dilations, strict=True)]
     shape = layout.join(outputs, sizes, inputs * groups)
     check_size(shape)
     values = np.full(shape, source.info.quantization.offset, source.dtype.numpy)
     for group, block in enumerate(np.split(source.value, groups)):
-        rows, columns = (slice(group * count, (group + 1) * count) for count in (len(block), inputs))
+        rows = slice(group * len(block), (group + 1) * len(block))
+        columns = slice(group * inputs, (group + 1) * inputs)
         values[layout.join(rows, places, columns)] = block
     filled = weights.builder.constant(values, source.info.with_shape(shape))
     return filled if source is weights else arithmetic.dequantize(filled)
 
 
-def _convolve_spread_input(
+def _convolve_dilated_input(
     x: Tensor, weights: Tensor, bias: Tensor | None, strides: Shape, pads: Pads, dilations: Shape, layout: DataLayout
 ) -> Tensor:
-    """A transposed convolution is an ordinary one, with the kernel flipped, of the input spread out by the strides."""
+    """A transposed convolution is an ordinary one, with the kernel flipped, of the input dilated by the strides."""
     kernel = spatial_shape(weights, layout.channels_first)
     reaches = [(taps - 1) * dilation for taps, dilation in zip(kernel, dilations, strict=True)]
     margins, crops = _signed_parts([(reach - a, reach - b) for reach, (a, b) in zip(reaches, pads, strict=True)])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -29,15 +30,22 @@ def wrap_negative(indices: Tensor, size: int | Array) -> Tensor:
 
 
 def gather(x: Tensor, indices: Tensor, axis: int = 0, batch_dims: int = 0) -> Tensor:
-    """np.take, for each index into the first `batch_dims` axes by itself. Computed indices must not be negative."""
+    """Take slices of x along an axis, as np.take. Computed indices must not be negative.
+
+    The first `batch_dims` axes are shared by x and the indices, and each batch has its own indices.
+    """
     axis = x.axis(axis)
     length = x.shape[axis]
     shape = replace_at(x.shape, axis, *indices.shape[batch_dims:])
     if indices.is_constant:
         indices = wrap_negative(indices, length)
     if batch_dims:
-        require(batch_dims <= axis and x.shape[:batch_dims] == indices.shape[:batch_dims], "the batch axes differ")
-        batch, between = math.prod(x.shape[:batch_dims]), math.prod(x.shape[batch_dims:axis])
+        fits = batch_dims <= axis and x.shape[:batch_dims] == indices.shape[:batch_dims]
+        require(
+            fits, f"{list(x.shape)} and {list(indices.shape)} do not share {batch_dims} batch axes before axis {axis}"
+        )
+        batch = math.prod(x.shape[:batch_dims])
+        between = math.prod(x.shape[batch_dims:axis])
         starts = np.arange(batch * between).reshape(batch, between, 1) * length
         rows = x.reshape([batch * between * length, -1])
         return gather(rows, indices.reshape([batch, 1, -1]) + starts).reshape(shape)
@@ -45,19 +53,25 @@ def gather(x: Tensor, indices: Tensor, axis: int = 0, batch_dims: int = 0) -> Te
         flat = indices.value.ravel()
         step = int(flat[1] - flat[0]) if flat.size > 1 else 1
         if step and (np.diff(flat) == step).all():
+            # Evenly spaced indices are a slice.
             kept = range(int(flat[0]), int(flat[-1]) + (1 if step > 0 else -1), step)
             return shaping.slice_ranges(x, replace_at(list(map(range, x.shape)), axis, kept)).reshape(shape)
     return x.apply(layers.Gather(axis), indices.reshape([indices.size])).reshape(shape)
 
 
-def _flat_indices(indices: Tensor, sizes: tuple[int, ...]) -> Tensor:
-    """From tuples along the last axis, which may be negative, to positions in the flattened axes of these sizes."""
-    indices = wrap_negative(indices, np.array(sizes))
+def ravel_indices(indices: Tensor, sizes: Sequence[int]) -> Tensor:
+    """Turn index tuples along the last axis into positions in the flattened axes, as np.ravel_multi_index."""
     terms = [column * math.prod(sizes[axis + 1 :]) for axis, column in enumerate(shaping.unstack(indices, -1))]
     return sum(terms[1:], terms[0])
 
 
+def _flat_indices(indices: Tensor, sizes: tuple[int, ...]) -> Tensor:
+    """As `ravel_indices`, for indices that may be negative."""
+    return ravel_indices(wrap_negative(indices, np.array(sizes)), sizes)
+
+
 def gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
+    """Take the slices of x that the index tuples along the last axis of `indices` point to."""
     end = batch_dims + indices.shape[-1]
     require(batch_dims < end <= x.rank, f"indices of shape {list(indices.shape)} do not fit {list(x.shape)}")
     flat = x.reshape([*x.shape[:batch_dims], math.prod(x.shape[batch_dims:end]), *x.shape[end:]])
@@ -65,7 +79,7 @@ def gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
 
 
 def element_positions(x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    """Where in flattened x each index along the axis points, its other coordinates being its own."""
+    """The position in flattened x of each element that `gather_elements` reads."""
     axis = x.axis(axis)
     fits = indices.rank == x.rank and all(i == axis or indices.shape[i] <= x.shape[i] for i in range(x.rank))
     require(fits, f"indices of shape {list(indices.shape)} do not fit {list(x.shape)}")
@@ -76,12 +90,15 @@ def element_positions(x: Tensor, indices: Tensor, axis: int) -> Tensor:
 
 
 def gather_elements(x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    """np.take_along_axis."""
+    """Take one element of x for each index along an axis, as np.take_along_axis."""
     return gather(x.reshape([-1]), element_positions(x, indices, axis))
 
 
 def one_hot(indices: Tensor, depth: int, on: Tensor, off: Tensor, axis: int = -1) -> Tensor:
-    """An index outside [0, depth) gives a row of `off`."""
+    """A new axis of `depth` values for each index: `on` at that index, and `off` elsewhere.
+
+    An index outside [0, depth) gives a row of `off`.
+    """
     column = shaping.unsqueeze(indices, [axis])
     check_size([indices.size, depth])
     positions = np.arange(depth).reshape(replace_at((1,) * column.rank, column.axis(axis), depth))
@@ -91,11 +108,12 @@ def one_hot(indices: Tensor, depth: int, on: Tensor, off: Tensor, axis: int = -1
 def scatter_nd(
     x: Tensor, indices: Tensor, updates: Tensor, function: ScatterNdFunction = ScatterNdFunction.Update
 ) -> Tensor:
+    """Write the updates into x at the index tuples, or combine them with what is there."""
     return x.apply(layers.ScatterNd(function), indices, updates.reshape(updates.shape or [1])) if updates.size else x
 
 
 def spelled_out_scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, function: ScatterNdFunction | None) -> Tensor:
-    """ScatterNd made of other layers. A function of None multiplies."""
+    """Compute `scatter_nd` without a ScatterNd layer. A function of None multiplies."""
     sizes = x.shape[: indices.shape[-1]]
     flat_indices = _flat_indices(indices, sizes).reshape([-1])
     rows = x.reshape([math.prod(sizes), -1])
@@ -106,10 +124,16 @@ def spelled_out_scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, function
     if function is ScatterNdFunction.Update:
         return _replace_rows(rows, positions, changes).reshape(x.shape)
     pending = np.arange(len(positions))
-    require(np.bincount(positions).max() <= _MAX_SCATTER_REPEATS, "it updates one place too many times")
+    repeats = np.bincount(positions).max()
+    require(
+        repeats <= _MAX_SCATTER_REPEATS,
+        f"it updates one place too many times: {repeats}, and the limit is {_MAX_SCATTER_REPEATS}",
+    )
+    # Each round applies the first pending update of every place.
     while pending.size:
         places, firsts = np.unique(positions[pending], return_index=True)
-        old, new = gather(rows, x.builder.constant(places)), gather(changes, x.builder.constant(pending[firsts]))
+        old = gather(rows, x.builder.constant(places))
+        new = gather(changes, x.builder.constant(pending[firsts]))
         rows = _replace_rows(rows, places, old.combine(_SCATTER_KINDS[function], new))
         pending = np.delete(pending, firsts)
     return rows.reshape(x.shape)
@@ -137,7 +161,7 @@ _SCATTER_REDUCTIONS = {
 def _scatter_at_computed_rows(
     rows: Tensor, positions: Tensor, changes: Tensor, function: ScatterNdFunction | None
 ) -> Tensor:
-    """Compares every position with every row, so that repeated positions all count."""
+    """Scatter by comparing every position with every row, so that repeated positions all count."""
     row_count, width = rows.shape
     is_update = function is ScatterNdFunction.Update
     pairs = row_count * positions.size * (1 if is_update else width)
@@ -157,9 +181,10 @@ def _scatter_at_computed_rows(
     operation = _SCATTER_REDUCTIONS[function]
     is_extreme = operation in (ReduceOperation.Max, ReduceOperation.Min)
     # The old value changes no extreme. The limits of Signed32 would not survive the way through float32.
-    neutral = (
-        shaping.unsqueeze(rows, [1]) if is_extreme else changes.constant_like(int(operation is ReduceOperation.Prod))
-    )
+    if is_extreme:
+        neutral = shaping.unsqueeze(rows, [1])
+    else:
+        neutral = changes.constant_like(1 if operation is ReduceOperation.Prod else 0)
     hits = logic.compare(positions.reshape([1, -1, 1]), ComparisonOperation.Equal, every_row.reshape(-1, 1, 1))
     terms = logic.select(hits, changes, neutral)
     updated = rows.combine(_SCATTER_KINDS[function], reduction.reduce(terms, operation, [1]))
@@ -172,15 +197,19 @@ def _scatter_at_computed_rows(
 
 def _replace_rows(rows: Tensor, positions: Array, changes: Tensor) -> Tensor:
     if (np.diff(positions) == 1).all():
-        before, after = slice(int(positions[0])), slice(int(positions[-1]) + 1, None)
-        return shaping.concat([shaping.index(rows, before), changes, shaping.index(rows, after)], 0)
+        before = shaping.index(rows, slice(int(positions[0])))
+        after = shaping.index(rows, slice(int(positions[-1]) + 1, None))
+        return shaping.concat([before, changes, after], 0)
     sources = np.arange(rows.shape[0])
     sources[positions] = rows.shape[0] + np.arange(len(positions))
     return gather(shaping.concat([rows, changes], 0), rows.builder.constant(sources))
 
 
 def top_k(x: Tensor, count: int, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
-    """The values and their indices, best first and ties in order, by one round of masking for each."""
+    """The `count` largest or smallest values along an axis, and their indices: best first, and ties in order.
+
+    Arm NN cannot sort, so each round finds the best value and masks it.
+    """
     axis = x.axis(axis)
     require(0 < count <= x.shape[axis], f"k must be from 1 to {x.shape[axis]}, not {count}")
     if x.is_constant:
@@ -193,8 +222,10 @@ def top_k(x: Tensor, count: int, axis: int = -1, largest: bool = True) -> tuple[
     positions = np.arange(x.shape[axis]).reshape(replace_at((1,) * x.rank, axis, -1))
     found = [reduction.arg_extreme(keys, ArgMinMaxFunction.Max, axis, keep_dims=True)]
     while len(found) < count:
-        elsewhere = arithmetic.clip(arithmetic.absolute(arithmetic.cast(found[-1], DataType.Float32) - positions), 0, 1)
-        keys = arithmetic.minimum(keys, arithmetic.linear(elsewhere, 2, -1) * math.inf)
+        distance = arithmetic.absolute(arithmetic.cast(found[-1], DataType.Float32) - positions)
+        # -inf at the position just found, and +inf elsewhere.
+        ceiling = arithmetic.linear(arithmetic.clip(distance, 0, 1), 2, -1) * math.inf
+        keys = arithmetic.minimum(keys, ceiling)
         found.append(reduction.arg_extreme(keys, ArgMinMaxFunction.Max, axis, keep_dims=True))
     indices = shaping.concat(found, axis)
     if count == 1:

@@ -14,22 +14,23 @@ from armconv.lowering.tensor import Tensor
 def fully_connected(x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
     """x [..., I] times weights [O, I], plus bias [O]."""
     require(x.rank and weights.rank == 2, f"{list(x.shape)} cannot be multiplied by weights of {list(weights.shape)}")
-    if not (weights.is_constant and weights.size and (bias is None or bias.is_constant) and x.dtype.is_float):
-        if weights.is_constant and weights.size and x.dtype.is_float:
-            product = fully_connected(x, weights)
-        else:
-            product = _batch_matmul(x.reshape([math.prod(x.shape[:-1]), x.shape[-1]]), weights.transpose([1, 0]))
-        product = product.reshape([*x.shape[:-1], weights.shape[0]])
+    rows_shape = [math.prod(x.shape[:-1]), x.shape[-1]]
+    result_shape = [*x.shape[:-1], weights.shape[0]]
+    # The FullyConnected layer takes floats, and only constant weights and biases.
+    if not (x.dtype.is_float and weights.is_constant and weights.size):
+        product = _batch_matmul(x.reshape(rows_shape), weights.transpose([1, 0])).reshape(result_shape)
         return product if bias is None else product + bias.reshape([-1])
+    if bias is not None and not bias.is_constant:
+        return fully_connected(x, weights) + bias.reshape([-1])
     kind = layers.FullyConnected(bias_enabled=bias is not None, transpose_weights=True)
-    rows = x.reshape([math.prod(x.shape[:-1]), x.shape[-1]])
+    rows = x.reshape(rows_shape)
     biases = [] if bias is None else [bias.reshape([-1])]
-    return rows.apply(kind, weights, *biases).reshape([*x.shape[:-1], weights.shape[0]])
+    return rows.apply(kind, weights, *biases).reshape(result_shape)
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
-    """np.matmul: any ranks, with broadcasting."""
-    require(a.rank and b.rank, "a matrix product takes no scalars")
+    """The matrix product, as np.matmul: any ranks, with broadcasting."""
+    require(a.rank and b.rank, f"a matrix product takes no scalars, but has {list(a.shape)} and {list(b.shape)}")
     if b.rank == 1:
         return shaping.squeeze(matmul(a, b.reshape([*b.shape, 1])), [-1])
     if a.rank == 1:

@@ -6,17 +6,19 @@ import numpy as np
 
 from armconv import layers
 from armconv.graph import DataType, Quantization, TensorInfo
+from armconv.lowering import arithmetic
 from armconv.lowering.tensor import Tensor
 from armconv.runtime import decode
 
 
 def with_signedness_of(info: TensorInfo, dtype: DataType) -> TensorInfo:
-    """The same real values in another type of the same width."""
+    """The encoding that holds the same real values in another type of the same width."""
     shift = int(np.iinfo(dtype.numpy).min) - int(np.iinfo(info.dtype.numpy).min)
     return info.with_type(dtype, Quantization(info.quantization.scale, info.quantization.offset + shift))
 
 
 def as_type(x: Tensor, dtype: DataType) -> Tensor:
+    """Store the same real values in another quantized type of the same width."""
     if x.dtype is dtype:
         return x
     info = with_signedness_of(x.info, dtype)
@@ -25,7 +27,15 @@ def as_type(x: Tensor, dtype: DataType) -> Tensor:
     return x.apply(layers.Quantize(), output=info)
 
 
+def dequantize_as(x: Tensor, quantization: Quantization) -> Tensor:
+    """The real values that x's stored values stand for under another per-tensor quantization than its own."""
+    own = x.info.quantization
+    shift = (own.offset - quantization.offset) * quantization.scale
+    return arithmetic.linear(arithmetic.dequantize(x), quantization.scale / own.scale, shift)
+
+
 def bias_quantization(x: TensorInfo, weights: TensorInfo) -> Quantization:
+    """The quantization that backends assume of a bias: the input's scale times the weights'."""
     scales = np.float32(x.quantization.scale) * np.array(weights.quantization.scales, np.float32)
     return Quantization(scales, axis=0 if weights.is_per_axis else None)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -25,43 +25,66 @@ _IDENTITIES = {
 
 
 def reduce(x: Tensor, operation: ReduceOperation, axes: Iterable[int] | None, keep_dims: bool = False) -> Tensor:
-    """As NumPy: None means every axis, and no axes means none. Max and Min of Booleans are any and all."""
+    """Reduce x over the axes, as NumPy does: None means every axis, and no axes means none.
+
+    Max and Min of Booleans are any and all.
+    """
     reduced = set(range(x.rank) if axes is None else map(x.axis, axes))
     shape = [1 if axis in reduced else size for axis, size in enumerate(x.shape) if keep_dims or axis not in reduced]
     if not x.size:
         identity = np.array(_IDENTITIES[operation])
         return shaping.broadcast_to(x.constant_like(identity > 0 if x.dtype is DataType.Boolean else identity), shape)
-    if long_axes := tuple(sorted(axis for axis in reduced if x.shape[axis] > 1)):
-        mean = operation is ReduceOperation.Mean
-        x = x.apply(layers.Mean(long_axes, True) if mean else layers.Reduce(operation, long_axes, True))
+    long_axes = tuple(sorted(axis for axis in reduced if x.shape[axis] > 1))
+    if long_axes:
+        is_mean = operation is ReduceOperation.Mean
+        x = x.apply(layers.Mean(long_axes, True) if is_mean else layers.Reduce(operation, long_axes, True))
     return x.reshape(shape)
 
 
 def mean(x: Tensor, axes: Iterable[int] | None, keep_dims: bool = True) -> Tensor:
+    """The mean of floats over the axes."""
     return reduce(x, ReduceOperation.Mean, axes, keep_dims)
 
 
 def reduce_sum(x: Tensor, axes: Iterable[int] | None, keep_dims: bool = True) -> Tensor:
+    """The sum over the axes."""
     return reduce(x, ReduceOperation.Sum, axes, keep_dims)
 
 
+def integer_mean(x: Tensor, axes: Iterable[int], keep_dims: bool = True) -> Tensor:
+    """The mean of integers over the axes, rounded toward zero."""
+    reduced = set(map(x.axis, axes))
+    return reduce_sum(x, reduced, keep_dims) / math.prod(x.shape[axis] for axis in reduced)
+
+
 def arg_extreme(x: Tensor, function: ArgMinMaxFunction, axis: int, keep_dims: bool = False) -> Tensor:
-    """The index of the first extreme."""
+    """The index of the first maximum or minimum along an axis."""
     axis = x.axis(axis)
-    return x.apply(layers.ArgMinMax(function, axis)).reshape(replace_at(x.shape, axis, *[1] * keep_dims))
+    shape = replace_at(x.shape, axis, 1) if keep_dims else replace_at(x.shape, axis)
+    return x.apply(layers.ArgMinMax(function, axis)).reshape(shape)
 
 
 def softmax(x: Tensor, axis: int = -1, beta: float = 1.0) -> Tensor:
+    """The softmax of beta * x along an axis."""
     return x.apply(layers.Softmax(x.axis(axis), beta))
 
 
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
+    """The logarithm of the softmax along an axis."""
     return x.apply(layers.LogSoftmax(x.axis(axis)))
 
 
 def standardize(x: Tensor, axes: Iterable[int], epsilon: float, centred: bool = True) -> Tensor:
     """(x - mean) / sqrt(variance + epsilon). Unless `centred`, the mean counts as 0."""
     return x.apply(layers.Standardize(tuple(sorted(set(map(x.axis, axes)))), float(epsilon), centred))
+
+
+def layer_norm(
+    x: Tensor, axes: Iterable[int], epsilon: float, scale: Tensor, bias: Tensor | None, centred: bool = True
+) -> Tensor:
+    """Standardize x over the axes, then scale and shift it. Unless `centred`, this is RMS normalization."""
+    scaled = standardize(x, axes, epsilon, centred) * scale
+    return scaled if bias is None else scaled + bias
 
 
 def inverse_rms(x: Tensor, axes: Iterable[int], epsilon: float) -> Tensor:
@@ -79,6 +102,7 @@ def scale_channels(x: Tensor, axis: int, scale: Tensor | None, shift: Tensor | N
 def batch_norm(
     x: Tensor, axis: int, average: Tensor, variance: Tensor, gamma: Tensor, beta: Tensor, epsilon: float
 ) -> Tensor:
+    """Batch normalization with stored statistics, folded into one scale and one shift for each channel."""
     scale = gamma / arithmetic.sqrt(variance + epsilon)
     return scale_channels(x, axis, scale, beta - average * scale)
 
@@ -87,3 +111,23 @@ def cumsum(x: Tensor, axis: int, exclusive: bool = False, reverse: bool = False)
     """Running sums along the axis."""
     require(x.dtype is not DataType.Boolean, "a cumulative sum takes numbers")
     return x.apply(layers.CumSum(x.axis(axis), bool(exclusive), bool(reverse)))
+
+
+def scan(
+    x: Tensor,
+    axis: int,
+    combine: Callable[[Tensor, Tensor], Tensor],
+    identity: float,
+    exclusive: bool = False,
+    reverse: bool = False,
+) -> Tensor:
+    """The running results of an associative operation along the axis, in log2(length) rounds."""
+    axis = x.axis(axis)
+    if exclusive:
+        x = shaping.shift(x, axis, 1, identity, reverse)
+    # Each round doubles how many elements a position has combined.
+    covered = 1
+    while covered < x.shape[axis]:
+        x = combine(x, shaping.shift(x, axis, covered, identity, reverse))
+        covered *= 2
+    return x

@@ -14,7 +14,7 @@ from armconv import layers
 from armconv.graph import Array
 from armconv.layers import DataLayout, ResizeMethod
 from armconv.layers.rules import replace_at
-from armconv.lowering import indexing, matrices
+from armconv.lowering import convolution, indexing, matrices
 from armconv.lowering.tensor import Tensor, check_size
 
 # With more than a few taps, one matrix product is cheaper than a gather for each, unless the matrix is large.
@@ -27,16 +27,18 @@ _POSITION_TOLERANCE = 4 * float(np.finfo(np.float32).eps)
 
 @dataclass(frozen=True)
 class Taps:
-    """Output i along an axis is the sum over k of weights[i, k] * x[indices[i, k]]."""
+    """How to resample one axis. Output i along an axis is the sum over k of weights[i, k] * x[indices[i, k]]."""
 
     indices: Array
     weights: Array
 
     @property
     def count(self) -> int:
+        """The number of taps of each output."""
         return int(self.indices.shape[1])
 
     def is_identity(self, length: int) -> bool:
+        """Whether resampling leaves an axis of this length as it is."""
         if len(self.indices) != length:
             return False
         itself = self.indices == np.arange(length)[:, None]
@@ -44,15 +46,17 @@ class Taps:
 
 
 def nearest_taps(indices: Array, length: int) -> Taps:
+    """One tap for each output, at its index or at the nearer end of the axis."""
     return Taps(np.clip(indices, 0, length - 1).astype(np.int32)[:, None], np.ones((len(indices), 1)))
 
 
 def triangle(distance: Array) -> Array:
+    """The kernel of linear interpolation."""
     return np.asarray(np.maximum(1 - distance, 0))
 
 
 def cubic(distance: Array, a: float) -> Array:
-    """Keys' kernel, whose slope at a distance of 1 is `a`."""
+    """Keys' kernel of cubic interpolation, whose slope at a distance of 1 is `a`."""
     near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
     far = (((distance - 5) * distance + 8) * distance - 4) * a
     return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
@@ -64,15 +68,18 @@ def filter_taps(
     kernel: Callable[[Array], Array] = triangle,
     radius: int = 1,
     *,
-    stretch: float = 1.0,
+    filter_scale: float = 1.0,
     exclude_outside: bool = False,
 ) -> Taps:
-    """Weights by distance, which sum to 1. Taps beyond the ends read the end, unless they are excluded."""
-    reach = math.ceil(radius * stretch)
+    """The taps that interpolate at these positions, with weights from the kernel that sum to 1.
+
+    `filter_scale` widens the kernel, for antialiasing. Taps beyond an end read that end, unless `exclude_outside`.
+    """
+    reach = math.ceil(radius * filter_scale)
     check_size([len(positions), 2 * reach], 8)
     positions = positions.astype(np.float64)[:, None]
     indices = np.floor(positions) + np.arange(1 - reach, reach + 1)
-    weights = kernel(np.abs(indices - positions) / stretch)
+    weights = kernel(np.abs(indices - positions) / filter_scale)
     inside = np.clip(indices, 0, length - 1)
     if exclude_outside:
         weights = weights * (inside == indices)
@@ -81,9 +88,10 @@ def filter_taps(
 
 
 def resample(x: Tensor, taps: Mapping[int, Taps]) -> Tensor:
-    """By Arm NN's Resize where it samples the same positions, and otherwise an axis at a time."""
+    """Resample x along each axis by its taps. A Resize layer does it where that samples the same positions."""
     pending = {axis: along for axis, along in taps.items() if not along.is_identity(x.shape[axis])}
-    if pending and (resized := _resize_by_layer(x, pending)):
+    resized = _resize_by_layer(x, pending) if pending else None
+    if resized is not None:
         return resized
     # Axes that shrink go first, which leaves less to do for the others.
     for axis in sorted(pending, key=lambda axis: len(pending[axis].indices) / x.shape[axis]):
@@ -112,27 +120,34 @@ def _resample_axis(x: Tensor, axis: int, taps: Taps) -> Tensor:
 
 
 def _resize_by_layer(x: Tensor, taps: Mapping[int, Taps]) -> Tensor | None:
-    """The layer takes two neighbouring axes; those before and after them become its batch and channels."""
+    """Resample with one Resize layer, or return None if none samples these positions.
+
+    The layer takes two neighbouring axes; those before and after them become its batch and channels.
+    """
     first, last = min(taps), max(taps)
     if last - first > 1 or not x.dtype.is_float or not all(along.indices.size for along in taps.values()):
         return None
     if x.rank == 4 and first > 0:
         layout = DataLayout.NCHW if first > 1 else DataLayout.NHWC
-        image, first = x, 1 + layout.channels_first
+        image = x
+        first = convolution.first_spatial_axis(layout.channels_first)
     else:
         height, width = (*x.shape, 1)[first : first + 2]
-        layout, image = DataLayout.NHWC, x.reshape([math.prod(x.shape[:first]), height, width, -1])
+        layout = DataLayout.NHWC
+        image = x.reshape([math.prod(x.shape[:first]), height, width, -1])
     old = layout.split(image.info)[1]
     wanted = [taps.get(first + i) or nearest_taps(np.arange(old[i]), old[i]) for i in range(2)]
     size = tuple(len(along.indices) for along in wanted)
-    for method, flags in itertools.product(ResizeMethod, [(False, False), (False, True), (True, False)]):
-        kind = layers.Resize(size, method, *flags, layout)
+    conventions = [(False, False), (False, True), (True, False)]
+    for method, (align_corners, half_pixel_centers) in itertools.product(ResizeMethod, conventions):
+        kind = layers.Resize(size, method, align_corners, half_pixel_centers, layout)
         if all(_samples_alike(kind, length, along) for length, along in zip(old, wanted, strict=True)):
             return image.apply(kind).reshape(len(taps[i].indices) if i in taps else n for i, n in enumerate(x.shape))
     return None
 
 
 def _samples_alike(kind: layers.Resize, length: int, taps: Taps) -> bool:
+    """Whether the layer computes along an axis of this length what the taps do."""
     neighbours = taps.count <= 2 and np.ptp(taps.indices, axis=1).max() <= 1
     if not neighbours or not np.allclose(taps.weights.sum(1), 1, rtol=0, atol=1e-7):
         return False

@@ -5,8 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from armconv import layers
-from armconv.layers.rules import replace_at
-from armconv.lowering import Tensor, matrices, reduction, shaping
+from armconv.lowering import Tensor, matrices, reduction
 from armconv.lowering.value_ranges import value_range
 from armconv.rewrite import MatchContext, Replacement, rule
 
@@ -24,22 +23,7 @@ def expand_cumsum(context: MatchContext[layers.CumSum]) -> Replacement:
         triangle = np.tri(length, k=-1 if kind.exclusive else 0, dtype=np.float32)
         weights = x.constant_like(triangle.T if kind.reverse else triangle)
         return matrices.fully_connected(x.move_axis(axis, -1), weights).move_axis(-1, axis)
-    if kind.exclusive:
-        x = _shifted(x, axis, 1, kind.reverse)
-    # Each round doubles how many elements a position has summed.
-    for power in range((length - 1).bit_length()):
-        x = x + _shifted(x, axis, 2**power, kind.reverse)
-    return x
-
-
-def _shifted(x: Tensor, axis: int, steps: int, reverse: bool) -> Tensor:
-    """x moved along the axis, with zeros coming in."""
-    if steps == x.shape[axis]:
-        # Cropping first would leave nothing, and the file would lose its input.
-        padded = shaping.pad(x, replace_at([(0, 0)] * x.rank, axis, (steps, 0)))
-        return shaping.along(padded, axis, slice(steps))
-    pads = (-steps, steps) if reverse else (steps, -steps)
-    return shaping.pad(x, replace_at([(0, 0)] * x.rank, axis, pads))
+    return reduction.scan(x, axis, Tensor.__add__, 0, kind.exclusive, kind.reverse)
 
 
 @rule(layers.Standardize)

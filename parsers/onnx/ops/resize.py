@@ -97,7 +97,7 @@ def _taps(
     kernel, radius = (resampling.triangle, 1) if mode == "linear" else (functools.partial(resampling.cubic, a=a), 2)
     widening = max(1 / float(stretch.scale), 1) if antialias and stretch.new else 1
     return resampling.filter_taps(
-        positions, stretch.old, kernel, radius, stretch=widening, exclude_outside=exclude_outside
+        positions, stretch.old, kernel, radius, filter_scale=widening, exclude_outside=exclude_outside
     )
 
 
