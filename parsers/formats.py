@@ -1,4 +1,4 @@
-"""Tells a file's format, or which usual accident it is instead."""
+"""Detects a file's format, and recognises the files that are often mistaken for a model."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _FAILED_DOWNLOADS = (
     (rb"version https://git-lfs", "a Git LFS pointer, not the model. Run `git lfs pull` in its repository"),
     (_TEXT_START + rb"(?i:<!doctype html|<html|<head|<\?xml)", "a web page, not the model. Download the raw file"),
 )
-_ACCIDENTS = (
+_NOT_MODELS = (
     (rb"\Z", "empty"),
     *_FAILED_DOWNLOADS,
     (rb"PK\x03\x04.{26}[^/]{0,200}/(data\.pkl|data/|code/|archive_format)|\x80[\x02-\x05]", _PYTORCH),
@@ -56,15 +56,18 @@ _TEXT_SIGNATURES = (
 )
 
 
-def _refuse_any(accidents: Iterable[tuple[bytes, str]], path: Path, head: bytes) -> None:
-    for pattern, what in accidents:
+def _refuse_any(patterns: Iterable[tuple[bytes, str]], path: Path, head: bytes) -> None:
+    for pattern, what in patterns:
         if re.match(pattern, head, re.DOTALL):
             raise ConversionError(f"{path} is {what}.")
 
 
 def check_downloaded(path: Path) -> None:
-    """For a file that goes with a model. Raw weights can start with any bytes, so nothing else is judged."""
-    _refuse_any(_FAILED_DOWNLOADS, path, read_file(path, 256))
+    """Refuse a file that is what a failed download leaves.
+
+    This is for the files that go with a model. Raw weights can start with any bytes, so nothing else is judged.
+    """
+    _refuse_any(_FAILED_DOWNLOADS, path, read_file(path, _HEAD_BYTES))
 
 
 def format_of_content(path: Path) -> str | None:
@@ -74,18 +77,18 @@ def format_of_content(path: Path) -> str | None:
     head = read_file(path, _HEAD_BYTES)
     found = next((name for pattern, name in _SIGNATURES if re.match(pattern, head, re.DOTALL)), None)
     if found not in ("tflite", "armnn"):
-        _refuse_any(_ACCIDENTS, path, head)
+        _refuse_any(_NOT_MODELS, path, head)
     if found is None and b"\0" not in head:
         found = next((name for pattern, name in _TEXT_SIGNATURES if re.search(pattern, head, re.MULTILINE)), None)
     return found
 
 
 def detect_format(path: Path, stated: str | None = None) -> str:
-    """By content where that is telling, since models are often misnamed, and otherwise by extension."""
+    """The format that the user stated, or else that the content shows, or else that the extension shows."""
     if stated is not None and stated.lower() not in SOURCE_FORMATS:
         raise UsageError(f"{stated!r} is no format; choose from {', '.join(SOURCE_FORMATS)}")
     shown = format_of_content(path)
-    found = (stated and stated.lower()) or shown or EXTENSIONS.get(path.suffix.lower())
+    found = stated.lower() if stated else shown or EXTENSIONS.get(path.suffix.lower())
     if found is None:
         raise ConversionError(f"{path} is in no format that armconv knows. If it is a model, name its --format.")
     return found

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import io
 import re
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -22,16 +21,18 @@ OPAQUE = "Opaque"
 _Field = descriptor_pb2.FieldDescriptorProto
 _FIELD = re.compile(r"(\d+|-) (\w+) (\w+)(\*?)(?:=([^\s,]+))?")
 _FIRST_TEXT_ONLY_NUMBER = 500_000_000
-_TEXT_TOKEN = re.compile(r"""#.*|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|[\w.+-]+|[:{}<>]""")
+_HEAD_BYTES = 1 << 16
+_MAX_REASON_LENGTH = 200
 
 
 def is_text(path: Path) -> bool:
-    return not re.search(rb"[\x00-\x08\x0e-\x19]", read_file(path, 1 << 16))
+    """Whether a protobuf file is in the text format, judged by the control characters at its start."""
+    return not re.search(rb"[\x00-\x08\x0e-\x19]", read_file(path, _HEAD_BYTES))
 
 
 @dataclass(frozen=True)
 class Schema:
-    """The first message is the one that a file holds.
+    """The messages and enums of a protobuf format. The first message is the one that a file holds.
 
     A field is `NUMBER NAME TYPE`, then `*` if it repeats or `=DEFAULT`. A number of `-` is known in text only.
     `floats` and `doubles` are numbers in text, and their packed bytes in binary, which NumPy takes as they are.
@@ -42,7 +43,7 @@ class Schema:
     enums: Mapping[str, str] = field(default_factory=dict)
 
     def root(self, text: bool) -> Any:
-        """An empty message for a file."""
+        """An empty message of the type that a file holds, for reading text or for reading binary."""
         file = descriptor_pb2.FileDescriptorProto(name="model", syntax="editions", edition=descriptor_pb2.EDITION_2023)
         for name, values in self.enums.items():
             # The names of values belong to the scope around their enum, so each enum needs one of its own.
@@ -63,28 +64,33 @@ class Schema:
         declared = _Field(name=name, label=label, default_value=default or None)
         declared.number = _FIRST_TEXT_ONLY_NUMBER + position if number == "-" else int(number)
         if kind in ("floats", "doubles"):
-            kind = kind[:-1] if text else "bytes"
+            kind = kind.removesuffix("s") if text else "bytes"
         if kind in self.enums:
-            declared.type, declared.type_name = _Field.TYPE_ENUM, f".{kind}.Value"
+            declared.type = _Field.TYPE_ENUM
+            declared.type_name = f".{kind}.Value"
         elif kind[0].isupper():
-            declared.type, declared.type_name = _Field.TYPE_MESSAGE, f".{kind}"
+            declared.type = _Field.TYPE_MESSAGE
+            declared.type_name = f".{kind}"
         else:
             declared.type = _Field.Type.Value(f"TYPE_{kind.upper()}")
         return declared
 
     def read(self, path: Path, what: str) -> Any:
-        """Unknown fields are skipped; see `unknown_in_text` and `unknown_in_binary`."""
+        """Read a file, which messages call a `what`.
+
+        Unknown fields are skipped; `unknown_in_binary` and `text_fields.unknown_in_text` list them.
+        """
         check_downloaded(path)
         text = is_text(path)
         root = self.root(text)
         try:
             if text:
-                text_format.Parse(_read_text(path), root, allow_unknown_field=True)
+                text_format.Parse(read_text(path), root, allow_unknown_field=True)
             else:
                 root.ParseFromString(read_file(path))
         except text_format.ParseError as error:
             # The library quotes the whole line, which can hold a tensor.
-            reason = re.sub(r"\A\d+:\d+ : ('.*': )?", "", str(error), flags=re.DOTALL)[:200]
+            reason = re.sub(r"\A\d+:\d+ : ('.*': )?", "", str(error), flags=re.DOTALL)[:_MAX_REASON_LENGTH]
             where = f" on line {error.GetLine()}" if error.GetLine() else ""
             raise ConversionError(f"{path} has a syntax error{where}: {reason}") from error
         except (DecodeError, RecursionError) as error:
@@ -92,7 +98,8 @@ class Schema:
         return root
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
+    """A file as text, without a byte order mark and with plain line ends."""
     return io.TextIOWrapper(io.BytesIO(read_file(path)), "utf-8-sig", "replace").read()
 
 
@@ -115,26 +122,3 @@ def unknown_in_binary(message: Any, prefix: str = "") -> list[str]:
         if hasattr(value, "DESCRIPTOR"):
             found += unknown_in_binary(value, f"{declared.name}'s ")
     return list(dict.fromkeys(found))
-
-
-def unknown_in_text(path: Path, root: Any) -> Iterator[tuple[tuple[str, int] | None, str]]:
-    """Each field that the schema lacks, after the name and index of the top-level entry that it is in."""
-    # The open messages, each with its field's name; an opaque or unknown one has no fields to check.
-    scopes: list[tuple[str, Any]] = [("", root.DESCRIPTOR)]
-    entries: Counter[str] = Counter()
-    name, previous = "", ":"
-    for number, line in enumerate(_read_text(path).split("\n"), 1):
-        for token in (token for token in _TEXT_TOKEN.findall(line) if token[0] != "#"):
-            known = scopes[-1][1] and scopes[-1][1].fields_by_name
-            if token in ":{<" and previous not in ":{}<>":
-                name = previous
-                if known and name not in known:
-                    entry = (scopes[1][0], entries[scopes[1][0]] - 1) if len(scopes) > 1 else None
-                    yield entry, f"{name} (line {number})"
-            if token in "{<":
-                entries[name] += len(scopes) == 1
-                scopes.append((name, known[name].message_type if known and name in known else None))
-            elif token in "}>":
-                # The next message of a list, as in `shape: [{}, {}]`, has no name in front.
-                name, _ = scopes.pop()
-            previous = token

@@ -11,17 +11,27 @@ from armconv.parsers.source import Dimension, ParseOptions
 
 
 def describe_shape(shape: Sequence[Dimension] | None) -> str:
+    """A declared shape as text, with "?" for a size that has no name either."""
     return "unknown" if shape is None else f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
 
 
 def pin_shape(
-    name: str, declared: Sequence[Dimension] | None, given: Sequence[int] | None, dims: dict[str, int], notes: Network
+    name: str,
+    declared: Sequence[Dimension] | None,
+    given: Sequence[int] | None,
+    dims: dict[str, int],
+    network: Network,
 ) -> Shape:
-    """`dims` holds the named dimensions that are known."""
+    """The static shape of an input: the one that the user gave, or else the declared one with `dims` filled in.
+
+    An unknown batch size becomes 1, with a note in `network`. Any other unknown size is refused.
+    """
     if given is not None:
         if declared and len(declared) != len(given):
             raise UsageError(f"the input {name!r} has the shape {describe_shape(declared)}, unlike {list(given)}")
-        return () if declared is not None and not declared and tuple(given) == (1,) else tuple(given)
+        # The command line cannot spell the shape of a scalar, so [1] stands for it.
+        is_scalar = declared is not None and len(declared) == 0
+        return () if is_scalar and tuple(given) == (1,) else tuple(given)
     if declared is None:
         flag = shlex.quote(f"{name}=N,N,...")
         raise ConversionError(
@@ -29,17 +39,30 @@ def pin_shape(
         )
     sizes = [dims.get(size, size) if isinstance(size, str) else size for size in declared]
     if len(sizes) > 1 and not isinstance(sizes[0], int):
-        notes.note(f"The unknown batch size of {name!r} was set to 1; --input-shape chooses another.")
-        sizes = [1 if axis == 0 or (size == sizes[0] and size is not None) else size for axis, size in enumerate(sizes)]
+        network.note(f"The unknown batch size of {name!r} was set to 1; --input-shape chooses another.")
+        batch, *rest = sizes
+        sizes = [1, *(1 if size is not None and size == batch else size for size in rest)]
     if not all(isinstance(size, int) for size in sizes):
-        template = ",".join(str(size) if isinstance(size, int) else "N" for size in sizes)
-        flags = f"--input-shape {shlex.quote(f'{name}={template}')}"
-        if None not in sizes:
-            named = dict.fromkeys(size for size in sizes if isinstance(size, str))
-            flags += " or " + " ".join(f"--dim {shlex.quote(f'{size}=N')}" for size in named)
         problem = f"the input {name!r} has the shape {describe_shape(declared)}, and Arm NN needs every size"
-        raise ConversionError(f"{problem}; pass {flags}, with a size for each N")
+        raise ConversionError(f"{problem}; pass {_flags_that_pin(name, sizes)}, with a size for each N")
     return tuple(size for size in sizes if isinstance(size, int))
+
+
+def _flags_that_pin(name: str, sizes: Sequence[Dimension]) -> str:
+    template = ",".join(str(size) if isinstance(size, int) else "N" for size in sizes)
+    flags = f"--input-shape {shlex.quote(f'{name}={template}')}"
+    if None not in sizes:
+        named = dict.fromkeys(size for size in sizes if isinstance(size, str))
+        flags += " or " + " ".join(f"--dim {shlex.quote(f'{size}=N')}" for size in named)
+    return flags
+
+
+def fits_declared(shape: Shape, declared: Sequence[Dimension] | None) -> bool:
+    """Whether a shape has the declared rank, and every size that is declared as a number."""
+    if declared is None:
+        return True
+    pairs = zip(shape, declared, strict=False)
+    return len(shape) == len(declared) and all(size == stated for size, stated in pairs if isinstance(stated, int))
 
 
 def given_shapes(options: ParseOptions, inputs: Sequence[str]) -> dict[str, Sequence[int]]:

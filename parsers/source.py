@@ -10,6 +10,7 @@ from typing import Any
 
 from armconv.graph import DataType, TensorInfo
 from armconv.lowering import Builder, Tensor, arithmetic
+from armconv.parsers.custom_operators import CustomOperator
 
 # A size, the name of a dynamic dimension, or None for an unnamed one.
 Dimension = int | str | None
@@ -17,6 +18,8 @@ Dimension = int | str | None
 
 @dataclass(frozen=True)
 class ParseOptions:
+    """The user's choices of inputs, outputs and shapes."""
+
     # The key "" stands for the only input.
     input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     dims: Mapping[str, int] = field(default_factory=dict)
@@ -51,6 +54,8 @@ class Node:
 
 
 class SourceModel(ABC):
+    """A model in its own format, as a list of nodes that `walk.build_network` lowers one by one."""
+
     # Every file that was read.
     files: Sequence[Path]
     nodes: Sequence[Node]
@@ -59,26 +64,35 @@ class SourceModel(ABC):
 
     @abstractmethod
     def declared(self, name: str) -> Declared | None:
-        """Raises ConversionError for a type that Arm NN cannot bind."""
+        """What the model says of this tensor, if anything. Refuses a type that Arm NN cannot bind."""
 
     @abstractmethod
     def constant(self, name: str, builder: Builder) -> Tensor | None:
         """The stored tensor of this name, if there is one."""
 
     @abstractmethod
-    def obstacle(self, node: Node) -> str | None:
+    def unsupported_reason(self, node: Node) -> str | None:
         """Why this operator can never be converted, if that shows without its inputs."""
 
     @abstractmethod
     def lower(self, node: Node, inputs: Sequence[Tensor | None], builder: Builder) -> Sequence[Tensor | None]:
-        """The operator's outputs; those that it does not give are None or left off. Refuses with ConversionError."""
+        """Build the operator's outputs, or raise ConversionError. Those that it lacks are None or left off."""
+
+    @abstractmethod
+    def custom_operator(self, node: Node) -> CustomOperator | None:
+        """The user's function that `lower` calls for this node, if there is one."""
+
+    def declared_result(self, name: str) -> tuple[Sequence[Dimension] | None, DataType | None]:
+        """The shape and the type that a custom operator's output must have. Each is None unless the model states it."""
+        declared = self.declared(name)
+        return (None, None) if declared is None else (declared.shape, declared.encoding.dtype)
 
     def resolve(self, name: str) -> str:
         """The tensor that a user means by this name, where a format has several spellings."""
         return name
 
     def resolve_output(self, name: str) -> str:
-        """The same for an output, which differs where a tensor is overwritten in place."""
+        """The tensor that a user means by an output's name. It differs where a tensor is overwritten in place."""
         return self.resolve(name)
 
     def binding_name(self, name: str, is_input: bool) -> str:
@@ -86,17 +100,18 @@ class SourceModel(ABC):
         return name
 
     def legacy_binding_id(self, name: str, position: int, is_input: bool) -> int:
+        """The binding id that ArmnnConverter gave the input or output at this position."""
         return position
 
-    def enter(self, name: str, bound: Tensor) -> Tensor:
-        """From an input as it is bound to what operators read."""
+    def adapt_input(self, name: str, bound: Tensor) -> Tensor:
+        """Turn an input, as the file binds it, into the tensor that operators read."""
         if bound.dtype is DataType.Float16:
             bound.builder.note("The model is float16. Without --fp16, it is computed in float32.")
             return arithmetic.to_float(bound)
         return bound
 
-    def leave(self, name: str, result: Tensor) -> Tensor:
-        """From what an operator gives to the output as it is bound."""
+    def adapt_output(self, name: str, result: Tensor) -> Tensor:
+        """Turn an operator's result into the output as the file binds it."""
         declared = self.declared(name)
-        half = declared is not None and declared.encoding.dtype is DataType.Float16
-        return arithmetic.cast(result, DataType.Float16) if half else result
+        is_half = declared is not None and declared.encoding.dtype is DataType.Float16
+        return arithmetic.cast(result, DataType.Float16) if is_half else result

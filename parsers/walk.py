@@ -13,13 +13,14 @@ from armconv.graph import DataType, Network, SourceOperator, TensorInfo, names
 from armconv.lowering import Builder, Tensor
 from armconv.lowering.tensor import narrow
 from armconv.parsers.cutting import check_name, needed_nodes, producers_of
-from armconv.parsers.shapes import given_shapes, pin_shape
+from armconv.parsers.shapes import describe_shape, fits_declared, given_shapes, pin_shape
 from armconv.parsers.source import Node, ParseOptions, SourceModel
 
 
 # A model may hold infinities and NaNs, and computing with them is no cause for a warning.
 @np.errstate(all="ignore")
 def build_network(model: SourceModel, options: ParseOptions) -> Network:
+    """Lower the part of the model that the options choose. Raises ConversionError with every blocker."""
     try:
         return _Walk(model, options).build()
     except MALFORMED as error:
@@ -27,6 +28,8 @@ def build_network(model: SourceModel, options: ParseOptions) -> Network:
 
 
 class _Walk:
+    """One pass over a model's nodes, in an order in which they can run."""
+
     def __init__(self, model: SourceModel, options: ParseOptions) -> None:
         self._model = model
         self._options = options
@@ -36,6 +39,8 @@ class _Walk:
         self._blockers: list[Blocker] = []
         # Tensors that a blocker, or something after it, would have made.
         self._lost: set[str] = set()
+        # The shapes that the model declares inside the graph are out of date once an input has another shape.
+        self._declared_shapes_hold = True
         for name in (*options.input_names, *options.output_names):
             check_name(model.resolve(name), self._producers.keys() | model.inputs, "tensor")
         chosen = {name: model.resolve_output(name) for name in options.output_names}
@@ -44,9 +49,11 @@ class _Walk:
         cuts = {model.resolve(name): name for name in options.input_names}
         self._nodes = needed_nodes(self._producers, list(self._outputs.values()), cuts.keys() | model.inputs)
         read = {*self._outputs.values(), *(name for node in self._nodes for name in node.inputs)}
+        # From each possible input's tensor to the name that the user or the model gave it.
         offered = cuts | {name: name for name in model.inputs if name not in cuts}
         self._inputs = {tensor: name for tensor, name in offered.items() if tensor in read}
-        self._unread = [name for tensor, name in offered.items() if tensor not in read and (tensor in cuts or not cuts)]
+        # A cut is meant to drop the model's own inputs, so those get no note.
+        self._unread = [name for tensor, name in (cuts or offered).items() if tensor not in read]
         given = given_shapes(options, list(self._inputs))
         self._shapes = {model.resolve(name): shape for name, shape in given.items()}
         for name in self._shapes:
@@ -58,7 +65,7 @@ class _Walk:
         for node in self._nodes:
             self._visit(node)
         if self._blockers:
-            count = f"{len(self._blockers)} operator{'s' * (len(self._blockers) > 1)}"
+            count = "1 operator" if len(self._blockers) == 1 else f"{len(self._blockers)} operators"
             raise ConversionError(f"{count} cannot be converted:", self._blockers, self._way_out())
         self._add_outputs()
         network.remove_unread()
@@ -66,21 +73,24 @@ class _Walk:
         return network
 
     def _named_dimensions(self) -> dict[str, int]:
-        """From --dim, and from --input-shape for another input that has the same dimension."""
+        """The sizes of named dimensions, from --dim and from the --input-shape of an input that has them."""
         dims: dict[str, int] = {}
         known: set[str] = set()
         for name in self._model.inputs:
             declared = self._model.declared(name) if name in self._inputs else None
-            sizes = declared.shape or () if declared else ()
-            known |= {size for size in sizes if isinstance(size, str)}
-            pairs = zip(sizes, self._shapes.get(name, ()), strict=False)
+            if declared is None or declared.shape is None:
+                continue
+            known |= {size for size in declared.shape if isinstance(size, str)}
+            pairs = zip(declared.shape, self._shapes.get(name, ()), strict=False)
             dims |= {size: given for size, given in pairs if isinstance(size, str)}
-        for name in self._options.dims if not self._options.input_names else ():
-            check_name(name, known, "dynamic dimension")
+        if not self._options.input_names:
+            for name in self._options.dims:
+                check_name(name, known, "dynamic dimension")
         return dims | dict(self._options.dims)
 
     def _add_inputs(self) -> None:
-        dims, problems = self._named_dimensions(), []
+        dims = self._named_dimensions()
+        problems = []
         for position, (tensor, name) in enumerate(self._inputs.items()):
             self._builder.source = SourceOperator("Input", name)
             try:
@@ -89,15 +99,20 @@ class _Walk:
             except ConversionError as error:
                 problems.append(Blocker("Input", name, str(error)))
             else:
-                self._tensors[tensor] = self._model.enter(tensor, bound)
+                self._tensors[tensor] = self._model.adapt_input(tensor, bound)
+                declared_shape, _ = self._model.declared_result(tensor)
+                if tensor in self._shapes and (declared_shape is None or not fits_declared(info.shape, declared_shape)):
+                    self._declared_shapes_hold = False
         if problems:
-            obstacles = [(node, self._model.obstacle(node)) for node in self._nodes]
-            problems += [Blocker(node.operator, node.name, reason) for node, reason in obstacles if reason]
+            reasons = [(node, self._model.unsupported_reason(node)) for node in self._nodes]
+            problems += [Blocker(node.operator, node.name, reason) for node, reason in reasons if reason]
             raise ConversionError("the model cannot be converted:", problems)
 
     def _input_info(self, name: str, dims: dict[str, int]) -> TensorInfo:
-        declared, given = self._model.declared(name), self._shapes.get(name)
-        if name not in self._model.inputs and (inferred := self._infer_by_lowering(name)):
+        declared = self._model.declared(name)
+        given = self._shapes.get(name)
+        inferred = None if name in self._model.inputs else self._infer_by_lowering(name)
+        if inferred is not None:
             return inferred.with_shape(given or inferred.shape)
         shape = pin_shape(name, declared.shape if declared else None, given, dims, self._builder.network)
         if declared is None:
@@ -123,53 +138,80 @@ class _Walk:
         if name not in self._tensors:
             constant = self._model.constant(name, self._builder)
             if constant is None:
-                maker = self._producers.get(name)
-                reason = f"is an output of {maker.operator} that Arm NN cannot give" if maker else "is not defined"
+                producer = self._producers.get(name)
+                reason = (
+                    f"is an output of {producer.operator} that Arm NN cannot give" if producer else "is not defined"
+                )
                 raise ConversionError(f"the tensor {name!r} {reason}")
             self._keep(name, constant)
         return self._tensors[name]
 
     def _keep(self, name: str, tensor: Tensor) -> None:
+        """Remember a tensor of the source, and name its layer after it unless that already holds another."""
         self._tensors[name] = tensor
         layer = tensor.layer
         if len(layer.outputs) == 1 and names.is_step(layer.name) and not isinstance(layer.kind, layers.Input):
             layer.name = name
 
     def _visit(self, node: Node) -> None:
-        self._builder.source, self._builder.created = SourceOperator(node.operator, node.name), []
+        self._builder.source = SourceOperator(node.operator, node.name)
+        self._builder.created = []
+        reason = None
         try:
-            if reason := self._model.obstacle(node):
-                raise ConversionError(reason)
-            if self._lost.isdisjoint(node.inputs):
-                inputs = [self._tensor(name) if name else None for name in node.inputs]
-                for name, result in zip(node.outputs, self._model.lower(node, inputs, self._builder), strict=False):
-                    if name and result is not None and name not in self._inputs:
-                        self._keep(name, result)
+            reason = self._model.unsupported_reason(node)
+            if reason is None and self._lost.isdisjoint(node.inputs):
+                self._lower(node)
                 return
         except ConversionError as error:
-            self._blockers.append(Blocker(node.operator, node.name, str(error)))
+            reason = str(error)
         except MALFORMED as error:
             reason = f"its inputs or attributes are malformed ({type(error).__name__}: {error})"
+        if reason is not None:
             self._blockers.append(Blocker(node.operator, node.name, reason))
         self._lost.update(filter(None, node.outputs))
 
+    def _lower(self, node: Node) -> None:
+        inputs = [self._tensor(name) if name else None for name in node.inputs]
+        pairs = zip(node.outputs, self._model.lower(node, inputs, self._builder), strict=False)
+        results = {name: result for name, result in pairs if name and result is not None}
+        custom = self._model.custom_operator(node)
+        if custom is not None:
+            for name, result in results.items():
+                self._check_custom_result(name, result, custom.location)
+        for name, result in results.items():
+            if name not in self._inputs:
+                self._keep(name, result)
+
+    def _check_custom_result(self, name: str, result: Tensor, location: str) -> None:
+        """Refuse what a user's function returned if it contradicts the model."""
+        shape, dtype = self._model.declared_result(name)
+        gave = f"the plugin function at {location} gave {name!r}"
+        if self._declared_shapes_hold and not fits_declared(result.shape, shape):
+            declared = describe_shape(shape)
+            raise ConversionError(f"{gave} the shape {list(result.shape)}, but the model declares {declared}")
+        if dtype is not None and _type_family(result.dtype) != _type_family(dtype):
+            found = _type_family(result.dtype)
+            raise ConversionError(f"{gave} {found} values, but the model declares {_type_family(dtype)} values")
+
     def _way_out(self) -> str:
-        """The flags that keep everything before the blockers."""
+        """The flags that convert the part before the blockers, or else the part after the only one."""
         stuck = [node for node in self._nodes if not self._lost.isdisjoint(node.outputs)]
         wanted = [*self._outputs.values(), *(name for node in stuck for name in node.inputs)]
-        computed = (name for name in dict.fromkeys(wanted) if name in self._tensors and name not in self._inputs)
-        if cut := [name for name in computed if not self._tensors[name].is_constant]:
-            flags = " ".join(f"--output-name {shlex.quote(name)}" for name in cut)
+        built = (name for name in dict.fromkeys(wanted) if name in self._tensors and name not in self._inputs)
+        before = [name for name in built if not self._tensors[name].is_constant]
+        if before:
+            flags = " ".join(f"--output-name {shlex.quote(name)}" for name in before)
             return f"To convert the part before, and do the rest in your application, pass: {flags}"
+        if len(self._blockers) != 1:
+            return ""
         read = {name for node in stuck for name in node.inputs}
-        if len(self._blockers) == 1 and (after := [name for name in stuck[0].outputs if name in read]):
-            return "To convert the part after, pass: " + " ".join(f"--input-name {shlex.quote(name)}" for name in after)
-        return ""
+        flags = " ".join(f"--input-name {shlex.quote(name)}" for name in stuck[0].outputs if name in read)
+        return f"To convert the part after, pass: {flags}" if flags else ""
 
     def _add_outputs(self) -> None:
         for position, (name, tensor) in enumerate(self._outputs.items()):
             self._builder.source = SourceOperator("Output", name)
-            result = narrow(self._model.leave(tensor, self._tensor(tensor)))
+            result = narrow(self._model.adapt_output(tensor, self._tensor(tensor)))
             require(
                 result.size, f"the output {name!r} has the shape {list(result.shape)}, and Arm NN has no empty tensors"
             )
@@ -179,7 +221,9 @@ class _Walk:
             self._builder.network.add_output(self._model.binding_name(name, False), result.slot, binding_id)
 
     def _number_inputs(self) -> None:
-        network, position = self._builder.network, 0
+        """Give the inputs their binding ids, and drop those that nothing reads."""
+        network = self._builder.network
+        position = 0
         for (tensor, name), layer in zip(self._inputs.items(), network.inputs, strict=True):
             if layer.consumers:
                 layer.kind = layers.Input(self._binding_id(tensor, position, True))
@@ -192,3 +236,10 @@ class _Walk:
 
     def _binding_id(self, tensor: str, position: int, is_input: bool) -> int:
         return self._model.legacy_binding_id(tensor, position, is_input) if self._options.legacy_bindings else position
+
+
+def _type_family(dtype: DataType) -> str:
+    """The type's name, without the width of floats and of plain integers, which lowering does not keep."""
+    if dtype.is_float:
+        return "float"
+    return "integer" if dtype.is_integer else dtype.numpy.name

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 # Importing a family registers its layers.
-from armconv.parsers.caffe import convolution, elementwise, normalization, priors, recurrent, shaping  # noqa: F401
-from armconv.parsers.caffe.layer import LAYERS
+from armconv.parsers.caffe import convolution, elementwise, matrices, normalization, pooling, priors, recurrent, shaping  # noqa: F401
 from armconv.parsers.caffe.model import read
+from armconv.parsers.caffe.op import OPERATORS
 
 __all__ = ["read", "supported_operators"]
 
 
 def supported_operators() -> list[str]:
-    return sorted(LAYERS)
+    """The types of layer that convert, spelled as in a prototxt."""
+    return sorted(name for _, name in OPERATORS.operators())

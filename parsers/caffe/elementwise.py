@@ -10,7 +10,7 @@ from typing import Any
 from armconv.errors import require
 from armconv.layers import ActivationFunction
 from armconv.lowering import Tensor, arithmetic
-from armconv.parsers.caffe.layer import Layer, converts
+from armconv.parsers.caffe.op import CaffeOp, check_same_shapes, operator
 from armconv.parsers.messages import enum_name
 
 _PLAIN: dict[str, Callable[[Tensor], Tensor]] = {
@@ -21,100 +21,119 @@ _PLAIN: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-@converts(*_PLAIN)
-def plain_activation(layer: Layer, x: Tensor) -> Tensor:
-    return _PLAIN[layer.params.type](x)
+@operator(*_PLAIN)
+def plain_activation(op: CaffeOp, x: Tensor) -> Tensor:
+    """An activation that has no parameters."""
+    return _PLAIN[op.type](x)
 
 
-def _leak(x: Tensor, slope: float) -> Tensor:
+def _leaky_relu(x: Tensor, slope: float) -> Tensor:
     return arithmetic.activation(x, ActivationFunction.LeakyReLu, slope) if slope else arithmetic.relu(x)
 
 
-@converts("ReLU")
-def relu(layer: Layer, x: Tensor) -> Tensor:
-    return _leak(x, layer.params.relu_param.negative_slope)
+@operator("ReLU")
+def relu(op: CaffeOp, x: Tensor) -> Tensor:
+    """ReLU, which is leaky if it has a negative_slope."""
+    return _leaky_relu(x, op.message.relu_param.negative_slope)
 
 
-@converts("ReLU6")
-def relu6(layer: Layer, x: Tensor) -> Tensor:
-    slope = layer.params.relu6_param.negative_slope or layer.params.relu_param.negative_slope
-    return arithmetic.clip(_leak(x, slope), high=6) if slope else arithmetic.clip(x, 0, 6)
+@operator("ReLU6")
+def relu6(op: CaffeOp, x: Tensor) -> Tensor:
+    """ReLU, limited to 6. Forks put its negative_slope in either message."""
+    slope = op.message.relu6_param.negative_slope or op.message.relu_param.negative_slope
+    return arithmetic.clip(_leaky_relu(x, slope), high=6) if slope else arithmetic.clip(x, 0, 6)
 
 
-@converts("PReLU")
-def prelu(layer: Layer, x: Tensor) -> Tensor:
-    require(x.rank >= 2, "its bottom must have channels")
-    (slopes,) = layer.weights([] if layer.params.prelu_param.channel_shared else [x.shape[1]])
+@operator("PReLU")
+def prelu(op: CaffeOp, x: Tensor) -> Tensor:
+    """ReLU with a learned negative slope, for each channel or for all."""
+    require(x.rank >= 2, f"its bottom must have channels, but has the shape {list(x.shape)}")
+    (slopes,) = op.weights([] if op.message.prelu_param.channel_shared else [x.shape[1]])
     return arithmetic.prelu(x, slopes.reshape([-1] + [1] * (x.rank - 2)))
 
 
-@converts("ELU")
-def elu(layer: Layer, x: Tensor) -> Tensor:
-    return arithmetic.activation(x, ActivationFunction.Elu, layer.params.elu_param.alpha)
+@operator("ELU")
+def elu(op: CaffeOp, x: Tensor) -> Tensor:
+    """The exponential linear unit."""
+    return arithmetic.activation(x, ActivationFunction.Elu, op.message.elu_param.alpha)
 
 
-@converts("Swish")
-def swish(layer: Layer, x: Tensor) -> Tensor:
-    return x * arithmetic.sigmoid(arithmetic.linear(x, layer.params.swish_param.beta))
+@operator("Swish")
+def swish(op: CaffeOp, x: Tensor) -> Tensor:
+    """x * sigmoid(beta * x)."""
+    return x * arithmetic.sigmoid(arithmetic.linear(x, op.message.swish_param.beta))
 
 
-@converts("Clip")
-def clip(layer: Layer, x: Tensor) -> Tensor:
-    p = layer.params.clip_param
-    require(p.HasField("min") and p.HasField("max") and p.min <= p.max, "it needs a min, and a max that is no less")
-    return arithmetic.clip(x, p.min, p.max)
+@operator("Clip")
+def clip(op: CaffeOp, x: Tensor) -> Tensor:
+    """Limit x to a range."""
+    params = op.message.clip_param
+    require(params.HasField("min") and params.HasField("max"), "it needs a min and a max")
+    require(params.min <= params.max, f"its min {params.min:g} is above its max {params.max:g}")
+    return arithmetic.clip(x, params.min, params.max)
 
 
-@converts("Threshold")
-def threshold(layer: Layer, x: Tensor) -> Tensor:
-    return arithmetic.is_positive(arithmetic.linear(x, 1, -layer.params.threshold_param.threshold))
+@operator("Threshold")
+def threshold(op: CaffeOp, x: Tensor) -> Tensor:
+    """1 where x is above the threshold, and 0 elsewhere."""
+    return arithmetic.is_positive(arithmetic.linear(x, 1, -op.message.threshold_param.threshold))
 
 
-@converts("Dropout")
-def dropout(layer: Layer, x: Tensor) -> Tensor:
-    """Faster R-CNN's fork can leave the scaling to inference."""
-    p = layer.params.dropout_param
-    return x if p.scale_train else arithmetic.linear(x, 1 - p.dropout_ratio)
+@operator("Dropout")
+def dropout(op: CaffeOp, x: Tensor) -> Tensor:
+    """x itself, unless Faster R-CNN's fork has left the scaling to inference."""
+    params = op.message.dropout_param
+    return x if params.scale_train else arithmetic.linear(x, 1 - params.dropout_ratio)
 
 
-@converts("Power")
-def power(layer: Layer, x: Tensor) -> Tensor:
-    p = layer.params.power_param
-    return arithmetic.power(arithmetic.linear(x, p.scale, p.shift), p.power)
+@operator("Power")
+def power(op: CaffeOp, x: Tensor) -> Tensor:
+    """(scale * x + shift) ** power."""
+    params = op.message.power_param
+    return arithmetic.power(arithmetic.linear(x, params.scale, params.shift), params.power)
 
 
-def _log_of_base(p: Any) -> float:
-    require(p.base == -1 or (p.base > 0 and p.base != 1), f"its base must be positive and not 1, but is {p.base:g}")
-    return 1.0 if p.base == -1 else math.log(p.base)
+def _log_of_base(params: Any) -> float:
+    """The natural logarithm of the layer's base, for which -1 means e."""
+    require(
+        params.base == -1 or (params.base > 0 and params.base != 1),
+        f"its base must be positive and not 1, but is {params.base:g}",
+    )
+    return 1.0 if params.base == -1 else math.log(params.base)
 
 
-@converts("Exp")
-def exp(layer: Layer, x: Tensor) -> Tensor:
-    p = layer.params.exp_param
-    return arithmetic.exp(arithmetic.linear(x, p.scale * _log_of_base(p), p.shift * _log_of_base(p)))
+@operator("Exp")
+def exp(op: CaffeOp, x: Tensor) -> Tensor:
+    """base ** (scale * x + shift)."""
+    params = op.message.exp_param
+    return arithmetic.exp(
+        arithmetic.linear(x, params.scale * _log_of_base(params), params.shift * _log_of_base(params))
+    )
 
 
-@converts("Log")
-def log(layer: Layer, x: Tensor) -> Tensor:
-    p = layer.params.log_param
-    return arithmetic.linear(arithmetic.log(arithmetic.linear(x, p.scale, p.shift)), 1 / _log_of_base(p))
+@operator("Log")
+def log(op: CaffeOp, x: Tensor) -> Tensor:
+    """The logarithm of scale * x + shift, to the layer's base."""
+    params = op.message.log_param
+    return arithmetic.linear(arithmetic.log(arithmetic.linear(x, params.scale, params.shift)), 1 / _log_of_base(params))
 
 
-@converts("Eltwise")
-def eltwise(layer: Layer, first: Tensor, second: Tensor, *others: Tensor) -> Tensor:
-    p, terms = layer.params.eltwise_param, [first, second, *others]
-    shapes = [list(term.shape) for term in terms]
-    require(shapes.count(shapes[0]) == len(shapes), f"its bottoms must have one shape, not {shapes}")
-    operation = enum_name(p, "operation")
+@operator("Eltwise")
+def eltwise(op: CaffeOp, first: Tensor, second: Tensor, *others: Tensor) -> Tensor:
+    """The weighted sum, the product or the maximum of the bottoms."""
+    params = op.message.eltwise_param
+    terms = [first, second, *others]
+    check_same_shapes(*terms)
+    operation = enum_name(params, "operation")
     if operation != "SUM":
-        require(operation == "MAX" or not p.coeff, "a product takes no coeff")
+        require(operation == "MAX" or not params.coeff, f"a product takes no coeff, but it has {list(params.coeff)}")
         return functools.reduce(arithmetic.maximum if operation == "MAX" else Tensor.__mul__, terms)
-    require(len(p.coeff) in (0, len(terms)), f"it has {len(p.coeff)} of coeff for {len(terms)} bottoms")
-    return functools.reduce(Tensor.__add__, map(arithmetic.linear, terms, p.coeff or [1] * len(terms)))
+    require(len(params.coeff) in (0, len(terms)), f"it has {len(params.coeff)} of coeff for {len(terms)} bottoms")
+    return functools.reduce(Tensor.__add__, map(arithmetic.linear, terms, params.coeff or [1] * len(terms)))
 
 
 def _aligned(operand: Tensor, x: Tensor, axis: int) -> Tensor:
-    """Shaped to broadcast against x, with its own first axis at `axis`."""
+    """The operand, reshaped to broadcast against x with its own first axis at `axis`."""
     if not operand.rank:
         return operand
     shape = (1,) * x.axis(axis) + operand.shape + (1,) * (x.rank - x.axis(axis) - operand.rank)
@@ -123,29 +142,40 @@ def _aligned(operand: Tensor, x: Tensor, axis: int) -> Tensor:
     return operand.reshape(shape)
 
 
-def _learned_shape(p: Any, x: Tensor) -> Sequence[int]:
-    shape = x.shape[x.axis(p.axis) :]
-    require(-1 <= p.num_axes <= len(shape), f"num_axes {p.num_axes} does not fit {list(x.shape)} from axis {p.axis}")
-    return shape if p.num_axes == -1 else shape[: p.num_axes]
+def _learned_shape(params: Any, x: Tensor) -> Sequence[int]:
+    """The shape of the weights of a Scale or a Bias: `num_axes` of x's axes from `axis` on, or -1 for all."""
+    shape = x.shape[x.axis(params.axis) :]
+    require(
+        -1 <= params.num_axes <= len(shape),
+        f"num_axes {params.num_axes} does not fit {list(x.shape)} from axis {params.axis}",
+    )
+    return shape if params.num_axes == -1 else shape[: params.num_axes]
 
 
-@converts("Scale")
-def scale(layer: Layer, x: Tensor, factor: Tensor | None = None) -> Tensor:
-    p = layer.params.scale_param
+@operator("Scale")
+def scale(op: CaffeOp, x: Tensor, factor: Tensor | None = None) -> Tensor:
+    """Multiply x by the second bottom or by learned weights, and add any learned bias."""
+    params = op.message.scale_param
+    bias_count = 1 if params.bias_term else 0
     if factor is None:
-        factor, *bias = layer.weights(*[_learned_shape(p, x)] * (1 + p.bias_term))
+        factor, *biases = op.weights(*[_learned_shape(params, x)] * (bias_count + 1))
     else:
-        bias = layer.weights(*[factor.shape] * p.bias_term)
-    return sum((_aligned(term, x, p.axis) for term in bias), x * _aligned(factor, x, p.axis))
+        biases = op.weights(*[factor.shape] * bias_count)
+    scaled = x * _aligned(factor, x, params.axis)
+    return scaled + _aligned(biases[0], x, params.axis) if biases else scaled
 
 
-@converts("Bias")
-def bias(layer: Layer, x: Tensor, term: Tensor | None = None) -> Tensor:
-    p = layer.params.bias_param
-    return x + _aligned(term or layer.weights(_learned_shape(p, x))[0], x, p.axis)
+@operator("Bias")
+def bias(op: CaffeOp, x: Tensor, term: Tensor | None = None) -> Tensor:
+    """Add the second bottom, or learned weights, to x."""
+    params = op.message.bias_param
+    if term is None:
+        (term,) = op.weights(_learned_shape(params, x))
+    return x + _aligned(term, x, params.axis)
 
 
-@converts("Axpy")
-def axpy(_: Layer, factor: Tensor, x: Tensor, y: Tensor) -> Tensor:
+@operator("Axpy")
+def axpy(op: CaffeOp, factor: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    """SENet's factor * x + y, with a factor for each channel."""
     require(x.shape == y.shape, f"its last two bottoms must have one shape, not {list(x.shape)} and {list(y.shape)}")
     return x * _aligned(factor, x, 0) + y

@@ -10,43 +10,56 @@ import numpy as np
 from armconv.errors import require
 from armconv.lowering import Tensor
 from armconv.lowering.tensor import check_size
-from armconv.parsers.caffe.layer import Layer, converts
+from armconv.parsers.caffe.op import CaffeOp, operator
 
 _MAX_SIZES = 256
+# SSD counts aspect ratios that are closer than this as one.
+_SAME_RATIO = 1e-6
+_DEFAULT_VARIANCE = 0.1
 
 
-def _box_sizes(p: Any) -> list[tuple[float, float]]:
+def _box_sizes(params: Any) -> list[tuple[float, float]]:
     """The width and height of each prior of a cell."""
-    require(p.min_size and len(p.max_size) in (0, len(p.min_size)), "it needs min_size, and as many or no max_size")
-    require(max(len(p.min_size), len(p.aspect_ratio)) <= _MAX_SIZES, f"it may have {_MAX_SIZES} sizes and ratios")
-    positive = all(0 < number < math.inf for number in (*p.min_size, *p.max_size, *p.aspect_ratio))
+    count = len(params.min_size)
+    fits = count and len(params.max_size) in (0, count)
+    require(fits, f"it needs min_size, and as many or no max_size, but has {count} and {len(params.max_size)}")
+    most = max(count, len(params.aspect_ratio))
+    require(most <= _MAX_SIZES, f"it may have {_MAX_SIZES} sizes and ratios, not {most}")
+    positive = all(0 < number < math.inf for number in (*params.min_size, *params.max_size, *params.aspect_ratio))
     require(positive, "its sizes and ratios must be positive and finite")
     ratios = [1.0]
-    for ratio in p.aspect_ratio:
-        if all(abs(ratio - known) >= 1e-6 for known in ratios):
-            ratios += [ratio, 1 / ratio] if p.flip else [ratio]
+    for ratio in params.aspect_ratio:
+        if all(abs(ratio - known) >= _SAME_RATIO for known in ratios):
+            ratios += [ratio, 1 / ratio] if params.flip else [ratio]
     sizes: list[tuple[float, float]] = []
     # SSD cuts the fraction off a size.
-    for position, low in enumerate(map(int, p.min_size)):
-        sides = [low, *(math.sqrt(low * int(high)) for high in p.max_size[position : position + 1])]
-        sizes += [(side, side) for side in sides]
+    for position, low in enumerate(map(int, params.min_size)):
+        sizes.append((low, low))
+        if params.max_size:
+            side = math.sqrt(low * int(params.max_size[position]))
+            sizes.append((side, side))
         sizes += [(low * math.sqrt(ratio), low / math.sqrt(ratio)) for ratio in ratios[1:]]
     return sizes
 
 
-@converts("PriorBox")
-def prior_box(layer: Layer, features: Tensor, image: Tensor) -> Tensor:
-    """[1, 2, 4 * boxes]: the corners as fractions of the image, then the variances."""
-    p = layer.params.prior_box_param
-    require(features.rank == image.rank == 4, "its bottoms must have four axes")
-    require(len(p.variance) in (0, 1, 4), f"it needs one or four of variance, not {len(p.variance)}")
-    finite = all(map(math.isfinite, (p.step, p.step_w, p.step_h, p.offset)))
+@operator("PriorBox")
+def prior_box(op: CaffeOp, features: Tensor, image: Tensor) -> Tensor:
+    """The prior boxes, as [1, 2, 4 * boxes]: the corners as fractions of the image, then the variances."""
+    params = op.message.prior_box_param
+    require(features.rank == image.rank == 4, f"its bottoms must have four axes, not {features.rank} and {image.rank}")
+    require(len(params.variance) in (0, 1, 4), f"it needs one or four of variance, not {len(params.variance)}")
+    finite = all(map(math.isfinite, (params.step, params.step_w, params.step_h, params.offset)))
     require(finite and features.size and image.size, "its steps and offset must be finite, and its bottoms not empty")
-    (rows, columns), halves = features.shape[2:], np.array(_box_sizes(p)) / 2
+    rows, columns = features.shape[2:]
+    halves = np.array(_box_sizes(params)) / 2
     check_size([rows, columns, len(halves), 8], itemsize=8)
-    extent = np.array([p.img_w or p.img_size or image.shape[3], p.img_h or p.img_size or image.shape[2]])
-    steps = [p.step_w or p.step or extent[0] / columns, p.step_h or p.step or extent[1] / rows]
-    centres = (np.stack(np.meshgrid(np.arange(columns), np.arange(rows)), -1)[:, :, None] + p.offset) * steps
+    extent = np.array(
+        [params.img_w or params.img_size or image.shape[3], params.img_h or params.img_size or image.shape[2]]
+    )
+    steps = [params.step_w or params.step or extent[0] / columns, params.step_h or params.step or extent[1] / rows]
+    centres = (np.stack(np.meshgrid(np.arange(columns), np.arange(rows)), -1)[:, :, None] + params.offset) * steps
     corners = np.concatenate([(centres - halves) / extent, (centres + halves) / extent], -1)
-    variances = np.broadcast_to(list(p.variance) or 0.1, corners.shape)
-    return layer.builder.constant(np.stack([corners.clip(0, 1) if p.clip else corners, variances]).reshape(1, 2, -1))
+    variances = np.broadcast_to(list(params.variance) or _DEFAULT_VARIANCE, corners.shape)
+    if params.clip:
+        corners = corners.clip(0, 1)
+    return op.builder.constant(np.stack([corners, variances]).reshape(1, 2, -1))

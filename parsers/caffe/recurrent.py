@@ -7,11 +7,13 @@ from dataclasses import dataclass
 
 from armconv.errors import require
 from armconv.lowering import Tensor, arithmetic, matrices, recurrent, shaping
-from armconv.parsers.caffe.layer import Layer, converts, flatten_from
+from armconv.parsers.caffe.op import CaffeOp, flatten_from, operator
 
 
 @dataclass(frozen=True)
 class _Sequence:
+    """A recurrent layer's bottoms and blobs, ready to be unrolled."""
+
     # For each step: what the inputs add to the gates, and cont, which is 0 where a sequence starts afresh.
     steps: list[tuple[Tensor, Tensor]]
     states: list[Tensor]
@@ -19,49 +21,75 @@ class _Sequence:
     weights: list[Tensor]
 
 
-def _prepare(layer: Layer, bottoms: Sequence[Tensor], gates: int, states: int, *shapes: Sequence[int]) -> _Sequence:
-    p = layer.params.recurrent_param
+def _prepare(
+    op: CaffeOp, bottoms: Sequence[Tensor], gate_count: int, state_count: int, own_shapes: Sequence[Sequence[int]]
+) -> _Sequence:
+    """Multiply the inputs by their weights for all steps. `own_shapes` are those of the blobs after the inputs'."""
+    params = op.message.recurrent_param
     x, cont, *rest = bottoms
-    require(x.rank >= 2 and cont.shape == x.shape[:2], f"cont must have the first two axes of {list(x.shape)}")
-    static_count = len(rest) - states * p.expose_hidden
+    fits = x.rank >= 2 and cont.shape == x.shape[:2]
+    require(fits, f"cont must have the first two axes of {list(x.shape)}, not {list(cont.shape)}")
+    static_count = len(rest) - (state_count if params.expose_hidden else 0)
     require(static_count in (0, 1), f"it cannot have {len(bottoms)} bottoms")
-    x, static = flatten_from(x, 2), [flatten_from(bottom, 1) for bottom in rest[:static_count]]
-    width, state_shape = gates * p.num_output, (x.shape[1], p.num_output)
-    weights = layer.weights([width, x.shape[2]], [width], *([width, part.shape[1]] for part in static), *shapes)
-    sums = sum(map(matrices.fully_connected, static, weights[2:]), matrices.fully_connected(x, *weights[:2]))
-    first = [state.reshape(state_shape) for state in rest[static_count:]]
-    if not first:
-        layer.builder.note("Recurrent state starts from zero on every run; expose_hidden makes it inputs and outputs.")
-    steps = zip(recurrent.time_steps(sums), recurrent.time_steps(shaping.unsqueeze(cont, [2])), strict=True)
-    return _Sequence(list(steps), first or [layer.builder.full(state_shape, 0.0)] * states, weights[2 + len(static) :])
+    x = flatten_from(x, 2)
+    static = flatten_from(rest[0], 1) if static_count else None
+    width = gate_count * params.num_output
+    static_shapes = [] if static is None else [[width, static.shape[1]]]
+    input_weights, bias, *weights = op.weights([width, x.shape[2]], [width], *static_shapes, *own_shapes)
+    sums = matrices.fully_connected(x, input_weights, bias)
+    if static is not None:
+        sums = sums + matrices.fully_connected(static, weights.pop(0))
+    state_shape = (x.shape[1], params.num_output)
+    states = [state.reshape(state_shape) for state in rest[static_count:]]
+    steps = list(zip(recurrent.time_steps(sums), recurrent.time_steps(shaping.unsqueeze(cont, [2])), strict=True))
+    if not states:
+        op.builder.note("Recurrent state starts from zero on every run; expose_hidden makes it inputs and outputs.")
+        states = [op.builder.full(state_shape, 0.0)] * state_count
+    return _Sequence(steps, states, weights)
 
 
-def _tops(layer: Layer, outputs: Tensor, *states: Tensor) -> list[Tensor]:
-    return [outputs, *(state.with_rank(3) for state in states if layer.params.recurrent_param.expose_hidden)]
+def _tops(op: CaffeOp, outputs: Tensor, *states: Tensor) -> list[Tensor]:
+    return [outputs, *(state.with_rank(3) for state in states if op.message.recurrent_param.expose_hidden)]
 
 
-@converts("LSTM")
-def lstm(layer: Layer, x: Tensor, cont: Tensor, *rest: Tensor) -> list[Tensor]:
-    size = layer.params.recurrent_param.num_output
-    sequence = _prepare(layer, [x, cont, *rest], 4, 2, [4 * size, size])
-    (hidden, cell), outputs = sequence.states, []
+@operator("LSTM")
+def lstm(op: CaffeOp, x: Tensor, cont: Tensor, *rest: Tensor) -> list[Tensor]:
+    """An LSTM, unrolled. Its gates are in the order input, forget, output, cell."""
+    size = op.message.recurrent_param.num_output
+    sequence = _prepare(op, [x, cont, *rest], gate_count=4, state_count=2, own_shapes=[[4 * size, size]])
+    hidden, cell = sequence.states
+    (feedback,) = sequence.weights
+    outputs = []
     for sums, keep in sequence.steps:
-        gates, candidate = shaping.split(
-            sums + matrices.fully_connected(hidden * keep, *sequence.weights), 1, [3 * size, size]
-        )
-        admit, forget, emit = shaping.split(arithmetic.sigmoid(gates), 1, 3)
-        cell = forget * keep * cell + admit * arithmetic.tanh(candidate)
-        hidden = emit * arithmetic.tanh(cell)
+        hidden, cell = _lstm_step(sums + matrices.fully_connected(hidden * keep, feedback), keep, cell)
         outputs.append(hidden)
-    return _tops(layer, shaping.stack(outputs, 0), hidden, cell)
+    return _tops(op, shaping.stack(outputs, 0), hidden, cell)
 
 
-@converts("RNN")
-def rnn(layer: Layer, x: Tensor, cont: Tensor, *rest: Tensor) -> list[Tensor]:
-    size = layer.params.recurrent_param.num_output
-    sequence = _prepare(layer, [x, cont, *rest], 1, 1, [size, size], [size, size], [size])
-    (hidden,), (feedback, *to_output), history = sequence.states, sequence.weights, []
+def _lstm_step(sums: Tensor, keep: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+    size = cell.shape[1]
+    gates, candidate = shaping.split(sums, 1, [3 * size, size])
+    input_gate, forget_gate, output_gate = shaping.split(arithmetic.sigmoid(gates), 1, 3)
+    return recurrent.lstm_cell(
+        cell,
+        input_gate,
+        forget_gate * keep,
+        candidate=lambda: arithmetic.tanh(candidate),
+        output_gate=lambda _: output_gate,
+    )
+
+
+@operator("RNN")
+def rnn(op: CaffeOp, x: Tensor, cont: Tensor, *rest: Tensor) -> list[Tensor]:
+    """A tanh RNN, unrolled, followed by a fully connected layer and another tanh."""
+    size = op.message.recurrent_param.num_output
+    own_shapes = [[size, size], [size, size], [size]]
+    sequence = _prepare(op, [x, cont, *rest], gate_count=1, state_count=1, own_shapes=own_shapes)
+    (hidden,) = sequence.states
+    feedback, output_weights, output_bias = sequence.weights
+    history = []
     for sums, keep in sequence.steps:
         hidden = arithmetic.tanh(sums + matrices.fully_connected(hidden * keep, feedback))
         history.append(hidden)
-    return _tops(layer, arithmetic.tanh(matrices.fully_connected(shaping.stack(history, 0), *to_output)), hidden)
+    outputs = matrices.fully_connected(shaping.stack(history, 0), output_weights, output_bias)
+    return _tops(op, arithmetic.tanh(outputs), hidden)

@@ -11,120 +11,140 @@ from armconv.graph import DataType, Shape
 from armconv.layers import DataLayout, ResizeMethod
 from armconv.layers.rules import replace_at
 from armconv.lowering import Tensor, arithmetic, indexing, shaping
-from armconv.parsers.caffe.layer import Layer, converts
+from armconv.parsers.caffe.op import CaffeOp, operator
 
 
-@converts("Split")
-def split(layer: Layer, x: Tensor) -> list[Tensor]:
-    return [x] * len(layer.params.top)
+@operator("Split")
+def split(op: CaffeOp, x: Tensor) -> list[Tensor]:
+    """The bottom itself, once for each top."""
+    return [x] * len(op.message.top)
 
 
-@converts("Silence")
-def silence(_: Layer, *_bottoms: Tensor) -> list[Tensor]:
+@operator("Silence")
+def silence(op: CaffeOp, *_bottoms: Tensor) -> list[Tensor]:
+    """No tops: the layer only keeps its bottoms from being outputs."""
     return []
 
 
-@converts("Concat")
-def concat(layer: Layer, first: Tensor, *others: Tensor) -> Tensor:
-    p = layer.params.concat_param
-    return shaping.concat([first, *others], p.concat_dim if p.HasField("concat_dim") else p.axis)
+@operator("Concat")
+def concat(op: CaffeOp, first: Tensor, *others: Tensor) -> Tensor:
+    """Join the bottoms along an axis."""
+    params = op.message.concat_param
+    return shaping.concat([first, *others], params.concat_dim if params.HasField("concat_dim") else params.axis)
 
 
-@converts("Slice")
-def slice_blob(layer: Layer, x: Tensor) -> list[Tensor]:
-    p, count = layer.params.slice_param, len(layer.params.top)
-    axis = x.axis(p.slice_dim if p.HasField("slice_dim") else p.axis)
-    if not p.slice_point:
+@operator("Slice")
+def slice_blob(op: CaffeOp, x: Tensor) -> list[Tensor]:
+    """Split x along an axis, at the slice points or into equal parts."""
+    params = op.message.slice_param
+    count = len(op.message.top)
+    axis = x.axis(params.slice_dim if params.HasField("slice_dim") else params.axis)
+    if not params.slice_point:
         return shaping.split(x, axis, count)
-    sizes = [stop - start for start, stop in itertools.pairwise([0, *p.slice_point, x.shape[axis]])]
+    sizes = [stop - start for start, stop in itertools.pairwise([0, *params.slice_point, x.shape[axis]])]
     fits = len(sizes) == count and min(sizes) > 0
-    require(fits, f"slice points {list(p.slice_point)} do not cut an axis of {x.shape[axis]} into {count} tops")
+    require(fits, f"slice points {list(params.slice_point)} do not cut an axis of {x.shape[axis]} into {count} tops")
     return shaping.split(x, axis, sizes)
 
 
-@converts("Crop")
-def crop(layer: Layer, x: Tensor, reference: Tensor) -> Tensor:
-    p = layer.params.crop_param
-    axis = x.axis(p.axis)
+@operator("Crop")
+def crop(op: CaffeOp, x: Tensor, reference: Tensor) -> Tensor:
+    """Crop x, from `axis` on, to the shape of the second bottom."""
+    params = op.message.crop_param
+    axis = x.axis(params.axis)
     count = x.rank - axis
-    require(reference.rank == x.rank and len(p.offset) in (0, 1, count), "its bottoms or offsets differ in axes")
-    offsets = p.offset if len(p.offset) == count else (list(p.offset) or [0]) * count
+    require(reference.rank == x.rank, f"its bottoms {list(x.shape)} and {list(reference.shape)} differ in axes")
+    require(len(params.offset) in (0, 1, count), f"it has {len(params.offset)} offsets for {count} axes")
+    offsets = params.offset if len(params.offset) == count else (list(params.offset) or [0]) * count
     kept = [range(offset, offset + size) for offset, size in zip(offsets, reference.shape[axis:], strict=True)]
     fits = all(cells.stop <= size for cells, size in zip(kept, x.shape[axis:], strict=True))
     require(fits, f"{list(reference.shape)} at the offsets {list(offsets)} lies outside {list(x.shape)}")
     return shaping.slice_ranges(x, [*map(range, x.shape[:axis]), *kept])
 
 
-@converts("Reshape")
-def reshape(layer: Layer, x: Tensor) -> Tensor:
-    """A size of 0 is copied from the bottom."""
-    p = layer.params.reshape_param
-    start = p.axis if p.axis >= 0 else x.rank + p.axis + 1
-    stop = x.rank if p.num_axes == -1 else start + p.num_axes
-    require(0 <= start <= stop <= x.rank, f"axis {p.axis} and num_axes {p.num_axes} do not fit {list(x.shape)}")
-    sizes = [size or x.shape[axis] for axis, size in enumerate(p.shape.dim, start)]
+@operator("Reshape")
+def reshape(op: CaffeOp, x: Tensor) -> Tensor:
+    """Reshape `num_axes` axes from `axis` on. A size of 0 is copied from the bottom."""
+    params = op.message.reshape_param
+    start = params.axis if params.axis >= 0 else x.rank + params.axis + 1
+    stop = x.rank if params.num_axes == -1 else start + params.num_axes
+    require(
+        0 <= start <= stop <= x.rank, f"axis {params.axis} and num_axes {params.num_axes} do not fit {list(x.shape)}"
+    )
+    sizes = [size or x.shape[axis] for axis, size in enumerate(params.shape.dim, start)]
     return x.reshape([*x.shape[:start], *sizes, *x.shape[stop:]])
 
 
-@converts("Flatten")
-def flatten(layer: Layer, x: Tensor) -> Tensor:
-    p = layer.params.flatten_param
-    start, stop = x.axis(p.axis), x.axis(p.end_axis) + 1
-    require(start <= stop, "its end_axis is before its axis")
+@operator("Flatten")
+def flatten(op: CaffeOp, x: Tensor) -> Tensor:
+    """Merge the axes from `axis` to `end_axis` into one."""
+    params = op.message.flatten_param
+    start = x.axis(params.axis)
+    stop = x.axis(params.end_axis) + 1
+    require(start <= stop, f"its end_axis {params.end_axis} is before its axis {params.axis}")
     return x.reshape([*x.shape[:start], -1, *x.shape[stop:]])
 
 
-@converts("Tile")
-def tile(layer: Layer, x: Tensor) -> Tensor:
-    p = layer.params.tile_param
-    require(p.tiles > 0, "its tiles must be positive")
-    return shaping.tile(x, replace_at([1] * x.rank, x.axis(p.axis), p.tiles))
+@operator("Tile")
+def tile(op: CaffeOp, x: Tensor) -> Tensor:
+    """Repeat x along an axis."""
+    params = op.message.tile_param
+    require(params.tiles > 0, f"its tiles must be positive, not {params.tiles}")
+    return shaping.tile(x, replace_at([1] * x.rank, x.axis(params.axis), params.tiles))
 
 
-@converts("BatchReindex")
-def batch_reindex(_: Layer, x: Tensor, indices: Tensor) -> Tensor:
+@operator("BatchReindex")
+def batch_reindex(op: CaffeOp, x: Tensor, indices: Tensor) -> Tensor:
+    """Take the items of the batch that the second bottom lists."""
     require(indices.rank == 1, f"its indices must be a vector, not {list(indices.shape)}")
     return indexing.gather(x, arithmetic.cast(indices, DataType.Signed32))
 
 
-@converts("Permute")
-def permute(layer: Layer, x: Tensor) -> Tensor:
-    """Axes that the order leaves out follow it."""
-    order = list(layer.params.permute_param.order)
+@operator("Permute")
+def permute(op: CaffeOp, x: Tensor) -> Tensor:
+    """Reorder the axes. Axes that the order leaves out follow it."""
+    order = list(op.message.permute_param.order)
     return x.transpose(order + [axis for axis in range(x.rank) if axis not in order])
 
 
-@converts("ShuffleChannel")
-def shuffle_channels(layer: Layer, x: Tensor) -> Tensor:
-    group = layer.params.shuffle_channel_param.group
+@operator("ShuffleChannel")
+def shuffle_channels(op: CaffeOp, x: Tensor) -> Tensor:
+    """ShuffleNet's interleaving of the channels of `group` groups."""
+    group = op.message.shuffle_channel_param.group
     require(group and x.shape[1] % group == 0, f"{x.shape[1]} channels do not make {group} groups")
     return x.reshape([x.shape[0], group, x.shape[1] // group, -1]).move_axis(1, 2).reshape(x.shape)
 
 
-@converts("Upsample")
-def upsample(layer: Layer, x: Tensor, mask: Tensor | None = None) -> Tensor:
-    """The nearest-neighbour layer of the Darknet ports. Their defaults for the scale differ."""
-    scale = layer.params.upsample_param.scale
+@operator("Upsample")
+def upsample(op: CaffeOp, x: Tensor, mask: Tensor | None = None) -> Tensor:
+    """The nearest-neighbour resize of the Darknet ports. Their default scales differ, so one must be given."""
+    scale = op.message.upsample_param.scale
     require(mask is None, "SegNet's unpooling by a mask is not supported")
-    require(scale >= 1 and scale.is_integer(), "it needs an upsample_param with a whole scale")
+    require(scale >= 1 and scale.is_integer(), f"it needs an upsample_param with a whole scale, not {scale:g}")
     return x.apply(layers.Resize(tuple(size * int(scale) for size in x.shape[2:]), layout=DataLayout.NCHW))
 
 
-@converts("Interp")
-def interp(layer: Layer, x: Tensor, reference: Tensor | None = None) -> Tensor:
+@operator("Interp")
+def interp(op: CaffeOp, x: Tensor, reference: Tensor | None = None) -> Tensor:
     """DeepLab's and PSPNet's bilinear resize, which aligns corners."""
-    p = layer.params.interp_param
-    require(x.rank == 4 and max(p.pad_beg, p.pad_end) <= 0, "it needs four axes, and pads that are not positive")
-    x = shaping.pad(x, [(0, 0), (0, 0), *[(p.pad_beg, p.pad_end)] * 2])
-    stated: list[Shape] = [(p.height, p.width)] * (p.HasField("height") or p.HasField("width"))
-    stated += [tuple(_zoomed(p, size) for size in x.shape[2:])] * (
-        p.HasField("zoom_factor") or p.HasField("shrink_factor")
-    )
-    sizes = {*stated, *([reference.shape[2:]] if reference else [])}
-    require(len(sizes) == 1, "it needs just one size: from factors, from height and width, or from a second bottom")
+    params = op.message.interp_param
+    pads = (params.pad_beg, params.pad_end)
+    require(x.rank == 4, f"its bottom must have four axes, not the shape {list(x.shape)}")
+    require(max(pads) <= 0, f"its pads may only crop, but are {list(pads)}")
+    x = shaping.pad(x, [(0, 0), (0, 0), pads, pads])
+    sizes: set[Shape] = set()
+    if params.HasField("height") or params.HasField("width"):
+        sizes.add((params.height, params.width))
+    if params.HasField("zoom_factor") or params.HasField("shrink_factor"):
+        sizes.add(tuple(_zoomed(params, size) for size in x.shape[2:]))
+    if reference is not None:
+        sizes.add(reference.shape[2:])
+    ways = "from factors, from height and width, or from a second bottom"
+    require(len(sizes) == 1, f"it needs just one size, {ways}, but has {sorted(map(list, sizes))}")
     return x.apply(layers.Resize(sizes.pop(), ResizeMethod.Bilinear, align_corners=True, layout=DataLayout.NCHW))
 
 
-def _zoomed(p: Any, size: int) -> int:
-    require(min(p.zoom_factor, p.shrink_factor) >= 1, "its factors must be at least 1")
-    return int((size - 1) // p.shrink_factor * p.zoom_factor + 1)
+def _zoomed(params: Any, size: int) -> int:
+    factors = [params.zoom_factor, params.shrink_factor]
+    require(min(factors) >= 1, f"its factors must be at least 1, not {factors}")
+    return int((size - 1) // params.shrink_factor * params.zoom_factor + 1)

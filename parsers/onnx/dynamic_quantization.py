@@ -12,25 +12,31 @@ from collections.abc import Collection
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, numpy_helper
 
-from armconv.parsers.onnx.files import subgraphs
-from armconv.parsers.onnx.graphs import captured_names, domain_of
+from armconv.parsers.onnx.op import MICROSOFT
+from armconv.parsers.onnx.structure import captured_names, domain_of, subgraphs
 
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16)
 
 
 def remove_dynamic_quantization(graph: GraphProto, kept: Collection[str] = ()) -> None:
-    """In place, and in subgraphs too. The tensors in `kept` keep their values."""
+    """Replace each DynamicQuantizeLinear whose scale cancels, in place and in subgraphs too.
+
+    The tensors in `kept` keep their values.
+    """
     for node in graph.node:
         for inner in subgraphs(node):
             remove_dynamic_quantization(inner)
-    if quantizers := [node for node in graph.node if _is(node, "DynamicQuantizeLinear") and len(node.output) == 3]:
-        uses = _Uses(graph, kept)
-        for node in [node for node in quantizers if not node.attribute and uses.scale_cancels(*node.output)]:
-            _, scale, zero_point = node.output
-            graph.initializer.append(numpy_helper.from_array(np.ones((), np.float32), scale))
-            graph.initializer.append(numpy_helper.from_array(np.zeros((), np.uint8), zero_point))
-            node.op_type = "Identity"
-            del node.output[1:]
+    quantizers = [node for node in graph.node if _is(node, "DynamicQuantizeLinear") and len(node.output) == 3]
+    if not quantizers:
+        return
+    uses = _Uses(graph, kept)
+    removable = [node for node in quantizers if not node.attribute and uses.scale_cancels(*node.output)]
+    for node in removable:
+        _, scale, zero_point = node.output
+        graph.initializer.append(numpy_helper.from_array(np.ones((), np.float32), scale))
+        graph.initializer.append(numpy_helper.from_array(np.zeros((), np.uint8), zero_point))
+        node.op_type = "Identity"
+        del node.output[1:]
 
 
 def _is(node: NodeProto, *names: str, domain: str = "") -> bool:
@@ -38,6 +44,8 @@ def _is(node: NodeProto, *names: str, domain: str = "") -> bool:
 
 
 class _Uses:
+    """Who reads each tensor of a graph, and which tensors are seen from outside it."""
+
     def __init__(self, graph: GraphProto, kept: Collection[str]) -> None:
         # A node is listed once for each time that it reads the tensor.
         self._readers: defaultdict[str, list[NodeProto]] = defaultdict(list)
@@ -48,6 +56,7 @@ class _Uses:
                 self._readers[name].append(node)
 
     def scale_cancels(self, stored: str, scale: str, zero_point: str) -> bool:
+        """Whether a DynamicQuantizeLinear's outputs feed only products that are multiplied by the scale again."""
         products = self._readers[stored]
         integer = [node for node in products if _is_integer_product(node, stored, zero_point)]
         scaled = [node for node in products if _is_scaled_product(node, stored, scale, zero_point)]
@@ -66,7 +75,7 @@ class _Uses:
             for node in self._readers[name]
             if not _multiplies(node, results, factors)
         ]
-        # Besides, only the scaled products and the factors' own makers may read the scale, once each.
+        # Only the scaled products, and the nodes that make the factors, may also read the scale, once each.
         return self._visible.isdisjoint(changed) and len(others) == len(scaled) + len(factors) - 1
 
 
@@ -79,7 +88,7 @@ def _is_integer_product(node: NodeProto, stored: str, zero_point: str) -> bool:
 def _is_scaled_product(node: NodeProto, stored: str, scale: str, zero_point: str) -> bool:
     inputs = list(node.input)
     paired = [stored, scale, zero_point] in (inputs[0:6:2], inputs[1:6:2])
-    return _is(node, "MatMulIntegerToFloat", domain="com.microsoft") and inputs.count(stored) == 1 and paired
+    return _is(node, "MatMulIntegerToFloat", domain=MICROSOFT) and inputs.count(stored) == 1 and paired
 
 
 def _casts_to_float(node: NodeProto) -> bool:

@@ -14,13 +14,18 @@ from armconv.errors import ConversionError, require
 from armconv.files import read_file
 from armconv.graph import Array
 from armconv.parsers.formats import check_downloaded
+from armconv.parsers.onnx.structure import subgraphs
 from armconv.parsers.onnx.tensors import external_file, read_tensor
 
 _MAX_TEXT_NESTING = 100
+_MAX_REASON_LENGTH = 300
+# A file whose first bytes hold no control character but white space is text.
+_TEXT = re.compile(rb"[^\x00-\x08\x0e-\x1f]+")
+_HEAD_BYTES = 256
 
 
 def load_model(path: Path) -> tuple[onnx.ModelProto, dict[str, Array]]:
-    """The model without the weights that its main graph embeds, and those weights."""
+    """Read a model. Returns it without the weights that its main graph embeds, and those weights by name."""
     model = parse_model(path)
     require(model.HasField("graph"), f"{path} is no ONNX model: it has no graph")
     weights = {tensor.name: read_tensor(tensor, path) for tensor in model.graph.initializer if _is_inline(tensor)}
@@ -45,14 +50,16 @@ def _decoding(path: Path) -> Iterator[None]:
     try:
         yield
     except (message.Error, text_format.Error, json_format.Error, onnx.parser.ParseError, RuntimeError) as error:
-        raise ConversionError(f"{path} is damaged, cut short, or no ONNX model ({str(error)[:300]!r})") from error
+        raise ConversionError(
+            f"{path} is damaged, cut short, or no ONNX model ({str(error)[:_MAX_REASON_LENGTH]!r})"
+        ) from error
 
 
 def parse_model(path: Path) -> onnx.ModelProto:
-    """As it is stored, without external data."""
+    """Read a model as it is stored, without its external data."""
     data = read_file(path)
     with _decoding(path):
-        if not re.fullmatch(rb"[^\x00-\x08\x0e-\x1f]+", data[:256]):
+        if not _TEXT.fullmatch(data[:_HEAD_BYTES]):
             return onnx.ModelProto.FromString(data)
         return _parse_text(data.decode("utf-8-sig"))
 
@@ -64,24 +71,24 @@ def _parse_text(text: str) -> onnx.ModelProto:
         return text_format.Parse(text, onnx.ModelProto())
     # ONNX's own parser recurses without a limit.
     depth = 0
-    for bracket in re.finditer(r'"(?:[^"\\]|\\.)*+"|#.*|([({])|([)}])', text):
-        depth += bool(bracket[1]) - bool(bracket[2])
+    # Strings and comments are matched too, so that the brackets inside them do not count.
+    for token in re.finditer(r'"(?:[^"\\]|\\.)*+"|#.*|[(){}]', text):
+        if token[0] in ("(", "{"):
+            depth += 1
+        elif token[0] in (")", "}"):
+            depth -= 1
         require(depth <= _MAX_TEXT_NESTING, f"the model's text nests more than {_MAX_TEXT_NESTING} brackets deep")
     return onnx.parser.parse_model(text)
 
 
-def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
-    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
-
-
 def external_files(model: onnx.ModelProto, path: Path) -> list[Path]:
-    """Each is checked to exist, and to be no failed download."""
+    """The files that hold the model's external data. Refuses one that is missing or is a failed download."""
     tensors = [*model.graph.initializer, *_tensors_in(model.graph.node)]
     tensors += [tensor for function in model.functions for tensor in _tensors_in(function.node)]
     by_location = {
         entry.value: tensor for tensor in tensors for entry in tensor.external_data if entry.key == "location"
     }
-    files = [file for tensor in by_location.values() if (file := external_file(tensor, path))]
+    files = list(filter(None, (external_file(tensor, path) for tensor in by_location.values())))
     for file in files:
         check_downloaded(file)
     return files

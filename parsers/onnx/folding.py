@@ -9,7 +9,7 @@ from onnx import NodeProto
 
 from armconv.errors import ConversionError, require
 from armconv.lowering import Tensor
-from armconv.parsers.onnx.registry import Op, Value
+from armconv.parsers.onnx.op import OnnxOp, Value
 from armconv.parsers.onnx.tensors import to_constant
 
 # The reference is slow, and some of these take time or space quadratic in their input.
@@ -19,12 +19,14 @@ MAX_FOLDED_ELEMENTS = {
 }
 
 
-def fold(op: Op, node: NodeProto, inputs: Sequence[Value]) -> list[Value]:
+def fold(op: OnnxOp, node: NodeProto, inputs: Sequence[Value]) -> list[Value]:
+    """Compute a node whose inputs are all constant, with ONNX's reference implementation."""
     from onnx.reference import ReferenceEvaluator
 
     feeds = {name: x.value for name, x in zip(node.input, inputs, strict=True) if isinstance(x, Tensor)}
     limit = MAX_FOLDED_ELEMENTS[op.type]
-    require(sum(value.size for value in feeds.values()) <= limit, f"it is only computed for up to {limit:,} elements")
+    size = sum(value.size for value in feeds.values())
+    require(size <= limit, f"it is only computed for up to {limit:,} elements, and has {size:,}")
     try:
         results = ReferenceEvaluator(node, opsets={"": op.opset}).run(None, feeds)
     except (AssertionError, AttributeError, RuntimeError) as error:

@@ -1,4 +1,4 @@
-"""Lowers one node: by its registered function, by expanding its definition, or by computing it."""
+"""Lowers one node: by a plugin, by its registered function, by expanding its definition, or by computing it."""
 
 from __future__ import annotations
 
@@ -17,10 +17,14 @@ import armconv.parsers.onnx.ops  # noqa: F401
 from armconv.errors import ConversionError, require
 from armconv.graph import Array, Layer
 from armconv.lowering import Builder, Tensor
-from armconv.parsers.onnx.files import subgraphs
+from armconv.parsers.custom_operators import PLUGIN_HINT, CustomCall, CustomOperator, find_custom_operator
 from armconv.parsers.onnx.folding import MAX_FOLDED_ELEMENTS, fold
-from armconv.parsers.onnx.registry import HANDLERS, Op, Value, find_handler
-from armconv.parsers.onnx.tensors import PACKED_TYPES, SHORT_INTEGERS, StoredTensor, read_tensor, to_constant, type_name
+from armconv.parsers.onnx.integers import widen
+from armconv.parsers.onnx.op import OPERATORS, OnnxOp, Value, call_handler, only_tensors
+from armconv.parsers.onnx.schemas import RANDOM_OPERATORS, find_schema, function_body, is_expandable
+from armconv.parsers.onnx.structure import domain_of, initializers, opsets_of, qualified_name
+from armconv.parsers.onnx.tensors import PACKED_TYPES, SHORT_INTEGERS, Initializer, read_tensor, to_constant, type_name
+from armconv.parsers.registry import unknown_attribute
 
 MAX_DEPTH = 32
 MAX_EXPANDED_NODES = 200_000
@@ -33,50 +37,25 @@ _DECODED: dict[int, type] = {
     AttributeProto.GRAPH: functools.partial,
     **dict.fromkeys((AttributeProto.INTS, AttributeProto.FLOATS, AttributeProto.STRINGS), tuple),
 }
+_PLAIN_ATTRIBUTES = _DECODED.keys() - {AttributeProto.GRAPH}
 _DATA_DEPENDENT = ("NonMaxSuppression", "NonZero", "Unique")
 _TAKE_PACKED = ("DequantizeLinear", "Identity", "QuantizeLinear")
-_RANDOM = ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
-
-
-def domain_of(item: NodeProto | FunctionProto | onnx.OperatorSetIdProto) -> str:
-    return "" if item.domain == "ai.onnx" else item.domain
-
-
-def opsets_of(owner: onnx.ModelProto | FunctionProto) -> dict[str, int]:
-    return {domain_of(entry): entry.version for entry in owner.opset_import}
-
-
-def captured_names(node: NodeProto) -> list[str]:
-    """What the node's subgraphs read from around it. Protobuf limits how deep they nest."""
-    captured: dict[str, None] = {}
-    for graph in subgraphs(node):
-        own = {"", *initializers(graph), *(value.name for value in graph.input)}
-        own.update(name for inner in graph.node for name in inner.output)
-        read = [name for inner in graph.node for name in (*inner.input, *captured_names(inner))]
-        captured |= dict.fromkeys(name for name in (*read, *(value.name for value in graph.output)) if name not in own)
-    return list(captured)
-
-
-def initializers(graph: GraphProto) -> dict[str, StoredTensor]:
-    return {t.name: t for t in graph.initializer if t.name} | {t.values.name: t for t in graph.sparse_initializer}
-
-
-@functools.lru_cache(1024)
-def _schema(domain: str, name: str, opset: int) -> defs.OpSchema | None:
-    try:
-        return defs.get_schema(name, opset, domain)
-    except (defs.SchemaError, TypeError):
-        return None
-
-
-def _is_function(schema: defs.OpSchema) -> bool:
-    return bool(schema.has_function or schema.has_context_dependent_function) and schema.name not in _RANDOM  # type: ignore[attr-defined]
 
 
 def supported_operators() -> list[str]:
-    """Those with a lowering, and those that ONNX defines as functions. Other domains go before the name."""
-    registered = {f"{domain}.{name}".lstrip(".") for domain, name in HANDLERS}
-    return sorted(registered | {s.name for s in defs.get_all_schemas() if not s.domain and _is_function(s)})
+    """The operators that have a lowering, and those that ONNX defines as functions."""
+    registered = {qualified_name(domain, name) for domain, name in OPERATORS.operators()}
+    functions = {schema.name for schema in defs.get_all_schemas() if not schema.domain and is_expandable(schema)}
+    return sorted(registered | functions)
+
+
+def custom_operator_for(node: NodeProto) -> CustomOperator | None:
+    """The user's function for this node, if there is one."""
+    return find_custom_operator("onnx", node.op_type, domain_of(node))
+
+
+class _NestedError(ConversionError):
+    """A refusal from inside a function or a subgraph, which already names the innermost operator."""
 
 
 @dataclass(frozen=True)
@@ -94,12 +73,17 @@ class Scope:
         return self.values[name] if name else None
 
     def attributes(self, node: NodeProto) -> dict[str, AttributeProto]:
-        found = {a.name: self.arguments.get(a.ref_attr_name) if a.ref_attr_name else a for a in node.attribute}
-        return {name: attribute for name, attribute in found.items() if attribute is not None}
+        """The node's attributes, with each reference to an argument replaced by it, or dropped if there is none."""
+        found = {}
+        for attribute in node.attribute:
+            reference = attribute.ref_attr_name
+            if not reference or reference in self.arguments:
+                found[attribute.name] = self.arguments[reference] if reference else attribute
+        return found
 
 
-class Operators:
-    """The operators that one model can use."""
+class NodeLowerer:
+    """Lowers the nodes of one model, and with them the functions and subgraphs that they call."""
 
     def __init__(self, functions: Iterable[FunctionProto], model_file: Path) -> None:
         self._functions = {(domain_of(function), function.name, function.overload): function for function in functions}
@@ -108,25 +92,30 @@ class Operators:
         self.reset()
 
     def reset(self) -> None:
-        """Before each network."""
+        """Forget what belongs to the network that was built before."""
         self._expanded_nodes = 0
-        self._constants: dict[int, tuple[StoredTensor, Tensor]] = {}
+        self._constants: dict[int, tuple[Initializer, Tensor]] = {}
         self._stored_types: dict[Layer, int] = {}
 
     def constant(self, values: Array, builder: Builder) -> Tensor:
-        """Remembers the element type, where a quantization needs it and the constant does not show it."""
-        tensor, element_type = to_constant(builder, values), helper.np_dtype_to_tensor_dtype(values.dtype)
+        """A constant for stored values. Its element type is remembered where the constant's own does not show it."""
+        tensor = to_constant(builder, values)
+        element_type = helper.np_dtype_to_tensor_dtype(values.dtype)
         if element_type in PACKED_TYPES or element_type in SHORT_INTEGERS:
             self._stored_types[tensor.layer] = element_type
         return tensor
 
-    def _read(self, tensor: StoredTensor, builder: Builder) -> Tensor:
-        """Read once, however often a loop passes it. Keeping the message keeps its id."""
+    def _read(self, tensor: Initializer, builder: Builder) -> Tensor:
+        """A constant for a stored tensor, which is read once however often a loop passes it."""
         if id(tensor) not in self._constants:
+            # The message is kept, so that no other gets its id.
             self._constants[id(tensor)] = (tensor, self.constant(read_tensor(tensor, self._model_file), builder))
         return self._constants[id(tensor)][1]
 
     def local_function(self, node: NodeProto) -> FunctionProto | None:
+        """The model's own function that the node calls, unless a plugin takes its place."""
+        if not self._functions or custom_operator_for(node):
+            return None
         return self._functions.get((domain_of(node), node.op_type, node.overload))
 
     def _expansion(self, function: FunctionProto, depth: int = 0) -> int:
@@ -137,36 +126,38 @@ class Operators:
             self._expansions[id(function)] = len(function.node) + sum(self._expansion(f, depth + 1) for f in called)
         return self._expansions.get(id(function), 0)
 
-    def obstacle(self, node: NodeProto, scope: Scope, may_be_constant: bool) -> str | None:
-        domain, name = domain_of(node), node.op_type
+    def unsupported_reason(self, node: NodeProto, scope: Scope, may_be_constant: bool) -> str | None:
+        """Why the node cannot be converted, if that shows without its inputs."""
+        domain = domain_of(node)
         if self.local_function(node):
             return None
         if domain not in scope.opsets:
             return f"the model imports no opset for the domain {domain!r}"
-        schema, attributes = _schema(domain, name, scope.opsets[domain]), scope.attributes(node)
+        attributes = scope.attributes(node)
+        if custom_operator_for(node):
+            return _attribute_that_no_plugin_takes(attributes)
+        opset = scope.opsets[domain]
+        schema = find_schema(domain, node.op_type, opset)
         known: dict[str, Any] = schema.attributes if schema and attributes else {}
         for key, attribute in attributes.items():
             if key in known and attribute.type != int(known[key].type):
-                return f"the attribute {key!r} must be of the type {known[key].type.name}"
-        if handler := find_handler(domain, name, scope.opsets[domain]):
+                found = AttributeProto.AttributeType.Name(attribute.type)
+                return f"its attribute {key} must be of the type {known[key].type.name}, not {found}"
+        if handler := OPERATORS.find(node.op_type, domain, opset):
             unchecked = {key: _DECODED.get(value.type, object) for key, value in attributes.items() if key not in known}
             return handler.attribute_problem(attributes) or handler.type_problem(unchecked)
         if schema is None:
-            return f"armconv knows no such operator in opset {scope.opsets[domain]} of {domain or 'ai.onnx'!r}"
-        if _is_function(schema) or (may_be_constant and name in MAX_FOLDED_ELEMENTS):
+            return f"armconv knows no such operator in opset {opset} of {domain or 'ai.onnx'!r}; {PLUGIN_HINT}"
+        if is_expandable(schema) or (may_be_constant and node.op_type in MAX_FOLDED_ELEMENTS):
             unknown = attributes.keys() - known.keys()
-            return f"the attribute {min(unknown)!r} is not supported" if unknown else None
-        if versions := HANDLERS.get((domain, name)):
-            return f"it is supported from opset {min(versions)}, and the model has opset {scope.opsets[domain]}"
-        if name in _DATA_DEPENDENT:
-            return "the shape of its result depends on the data, and Arm NN's shapes are fixed"
-        return (
-            "Arm NN has no random numbers" if name in _RANDOM else "armconv has no lowering to Arm NN's layers for it"
-        )
+            return unknown_attribute(min(unknown)) if unknown else None
+        return _why_no_lowering(domain, node.op_type, opset)
 
     def lower(self, node: NodeProto, scope: Scope, builder: Builder) -> Sequence[Value]:
+        """Build the node's outputs from the values in the scope."""
         inputs = [scope[name] for name in node.input]
-        if reason := self.obstacle(node, scope, all(x.is_constant for x in inputs if isinstance(x, Tensor))):
+        are_constant = all(x.is_constant for x in inputs if isinstance(x, Tensor))
+        if reason := self.unsupported_reason(node, scope, are_constant):
             raise ConversionError(reason)
         attributes = scope.attributes(node)
         if function := self.local_function(node):
@@ -174,23 +165,30 @@ class Operators:
             arguments = {default.name: default for default in function.attribute_proto} | attributes
             return self._call(function, inputs, arguments, scope, builder)
         domain = domain_of(node)
-        op = Op(builder, node.op_type, scope.opsets[domain], list(node.output), self._types_of(node, inputs))
-        if handler := find_handler(domain, op.type, op.opset):
-            return handler(op, inputs, {key: self._decode(value, scope, builder) for key, value in attributes.items()})
+        op = OnnxOp(builder, node.op_type, scope.opsets[domain], list(node.output), self._types_of(node, inputs))
+        if custom := custom_operator_for(node):
+            return custom.lower(_custom_call(op, node, inputs, self._decode_all(attributes, scope, builder)))
+        if handler := OPERATORS.find(op.type, domain, op.opset):
+            return call_handler(handler, op, inputs, self._decode_all(attributes, scope, builder))
         bound = _with_attributes(node, attributes)
-        schema = _schema(domain, op.type, op.opset)
-        if schema is None or not _is_function(schema):
+        schema = find_schema(domain, op.type, op.opset)
+        if schema is None or not is_expandable(schema):
             return fold(op, bound, inputs)
         defaults = {key: known.default_value for key, known in schema.attributes.items() if known.default_value.type}
-        return self._call(_definition(schema, op.opset, bound, inputs), inputs, defaults | attributes, scope, builder)
+        return self._call(function_body(schema, op.opset, bound, inputs), inputs, defaults | attributes, scope, builder)
+
+    def _decode_all(self, attributes: Mapping[str, AttributeProto], scope: Scope, builder: Builder) -> dict[str, Any]:
+        return {name: self._decode(attribute, scope, builder) for name, attribute in attributes.items()}
 
     def _types_of(self, node: NodeProto, inputs: Sequence[Value]) -> list[int]:
+        """The remembered element type of each input, or 0. Refuses a packed type that the operator does not take."""
         types = [self._stored_types.get(x.layer, 0) if isinstance(x, Tensor) else 0 for x in inputs]
         for packed in PACKED_TYPES.keys() & types:
             require(node.op_type in _TAKE_PACKED, f"{type_name(packed)} is only supported in quantized weights")
         return types
 
     def _decode(self, attribute: AttributeProto, scope: Scope, builder: Builder) -> Any:
+        """An attribute as the value that an operator's function is given."""
         match helper.get_attribute_value(attribute):
             case GraphProto() as graph:
                 stored = {name: self._read(tensor, builder) for name, tensor in initializers(graph).items()}
@@ -220,7 +218,10 @@ class Operators:
         scope: Scope,
         builder: Builder,
     ) -> list[Value]:
-        require(len(inputs) <= len(function.input), f"it has {len(inputs)} inputs, which is too many")
+        """Lower a function's body on these inputs and attributes."""
+        require(
+            len(inputs) <= len(function.input), f"it cannot have {len(inputs)} inputs: it takes {len(function.input)}"
+        )
         values: dict[str, Value] = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
         inner = Scope({**scope.opsets, **opsets_of(function)}, ChainMap(values), arguments, scope.depth + 1)
         self._run(function.node, inner, builder)
@@ -233,10 +234,10 @@ class Operators:
         for node in nodes:
             try:
                 scope.values.update(zip(node.output, self.lower(node, scope, builder), strict=False))
+            except _NestedError:
+                raise
             except ConversionError as error:
-                if error.message.startswith("inside it"):
-                    raise
-                raise ConversionError(f"inside it, {node.op_type!r}: {error}") from error
+                raise _NestedError(f"inside it, {node.op_type!r}: {error}") from error
 
 
 def _check_expansion(count: int) -> None:
@@ -244,33 +245,46 @@ def _check_expansion(count: int) -> None:
     require(count <= MAX_EXPANDED_NODES, too_many)
 
 
+def _why_no_lowering(domain: str, op_type: str, opset: int) -> str:
+    """The reason for refusing an operator that ONNX has, and that is neither registered nor a function."""
+    first = OPERATORS.first_version(op_type, domain)
+    if first is not None:
+        return f"it is supported from opset {first}, and the model has opset {opset}"
+    if op_type in _DATA_DEPENDENT:
+        return "the shape of its result depends on the data, and Arm NN's shapes are fixed"
+    if op_type in RANDOM_OPERATORS:
+        return "Arm NN has no random numbers"
+    return f"armconv has no lowering to Arm NN's layers for it; {PLUGIN_HINT}"
+
+
+def _attribute_that_no_plugin_takes(attributes: Mapping[str, AttributeProto]) -> str | None:
+    for name, attribute in attributes.items():
+        if attribute.type not in _PLAIN_ATTRIBUTES:
+            found = AttributeProto.AttributeType.Name(attribute.type)
+            return f"its attribute {name} is of the type {found}, which a plugin cannot be given"
+    return None
+
+
+def _custom_call(op: OnnxOp, node: NodeProto, inputs: Sequence[Value], attributes: Mapping[str, Any]) -> CustomCall:
+    domain = domain_of(node)
+    schema = find_schema(domain, op.type, op.opset)
+    is_builtin = OPERATORS.find(op.type, domain, op.opset) is not None or (schema is not None and is_expandable(schema))
+    named_outputs = [position for position, name in enumerate(op.outputs, 1) if name]
+    return CustomCall(
+        op.builder,
+        op.type,
+        node.name or "".join(op.outputs[:1]),
+        inputs=[None if x is None else widen(x) for x in only_tensors(inputs)],
+        attributes=attributes,
+        output_count=max(named_outputs, default=0),
+        replaces_builtin=is_builtin,
+        opset=op.opset,
+    )
+
+
 def _with_attributes(node: NodeProto, attributes: Mapping[str, AttributeProto]) -> NodeProto:
+    """A copy of the node with these attributes, for the onnx package, which knows nothing of the scope."""
     bound = NodeProto(op_type=node.op_type, input=node.input, output=node.output, attribute=attributes.values())
     for attribute, name in zip(bound.attribute, attributes, strict=True):
         attribute.name = name
     return bound
-
-
-def _definition(schema: Any, opset: int, node: NodeProto, inputs: Sequence[Value]) -> FunctionProto:
-    """The body that ONNX gives the operator, in the nearest opset that has one."""
-    versions = schema.function_opset_versions or schema.context_dependent_function_opset_versions
-    version = min(versions, key=lambda candidate: (candidate > opset, abs(candidate - opset)))
-    if schema.has_function:
-        body = schema.get_function_with_opset_version(version)
-    else:
-        types = [_type_of(value).SerializeToString() for value in inputs]
-        try:
-            body = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
-        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError) as error:
-            raise ConversionError(f"ONNX rejects it ({error})") from error
-    require(body, "ONNX gives no definition of it for these inputs and attributes")
-    function = FunctionProto.FromString(body)
-    if schema.domain not in opsets_of(function):
-        function.opset_import.add(domain=schema.domain, version=version)
-    return function
-
-
-def _type_of(value: Value) -> onnx.TypeProto:
-    if isinstance(value, Tensor):
-        return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype.numpy), value.shape)
-    return helper.make_sequence_type_proto(_type_of(value[0])) if value else onnx.TypeProto()

@@ -12,11 +12,13 @@ import onnx
 from armconv.errors import require
 from armconv.graph import Array, DataType, TensorInfo
 from armconv.lowering import Builder, Tensor
+from armconv.parsers.custom_operators import CustomOperator
 from armconv.parsers.onnx.dynamic_quantization import remove_dynamic_quantization
-from armconv.parsers.onnx.files import external_files, load_model, subgraphs
-from armconv.parsers.onnx.graphs import Operators, Scope, captured_names, domain_of, initializers, opsets_of
-from armconv.parsers.onnx.ops.quantized import input_encoding
-from armconv.parsers.onnx.registry import Value
+from armconv.parsers.onnx.files import external_files, load_model
+from armconv.parsers.onnx.graphs import NodeLowerer, Scope, custom_operator_for
+from armconv.parsers.onnx.input_quantization import input_encoding
+from armconv.parsers.onnx.op import Value
+from armconv.parsers.onnx.structure import captured_names, domain_of, initializers, opsets_of, qualified_name, subgraphs
 from armconv.parsers.onnx.tensors import computed_type, read_tensor, type_name
 from armconv.parsers.source import Declared, Dimension, Node, ParseOptions, SourceModel
 
@@ -44,20 +46,24 @@ class _Container(Tensor):
 
 
 class OnnxModel(SourceModel):
+    """The main graph of an ONNX file."""
+
     def __init__(self, path: Path, options: ParseOptions) -> None:
         model, self._weights = load_model(path)
         graph = model.graph
         remove_dynamic_quantization(graph, {*options.input_names, *options.output_names})
         self.files = [path, *external_files(model, path)]
-        self._unread = initializers(graph)
+        # Those that are external or sparse, and so were not read with the weights.
+        self._initializers = initializers(graph)
         self._opsets = opsets_of(model) or {"": 1}
-        self._operators = Operators(model.functions, path)
+        self._lowerer = NodeLowerer(model.functions, path)
         self._types = {value.name: value.type for value in (*graph.value_info, *graph.output, *graph.input)}
         self._positions = {value.name: position for position, value in enumerate(graph.input)}
-        self.inputs = [name for name in self._positions if name not in self._weights and name not in self._unread]
+        self.inputs = [name for name in self._positions if name not in self._weights and name not in self._initializers]
         self.outputs = [value.name for value in graph.output]
         self.nodes = [_describe(node) for node in graph.node if node.output]
-        names = (*self.inputs, *self.outputs, *(n for node in self.nodes for n in (node.name, *node.outputs)))
+        names = [*self.inputs, *self.outputs]
+        names += [name for node in self.nodes for name in (node.name, *node.outputs)]
         require(all(isinstance(name, str) for name in names), f"{path} is damaged: a name in it is not UTF-8 text")
         self._computed = self._find_computed()
         self._builder: Builder | None = None
@@ -66,21 +72,28 @@ class OnnxModel(SourceModel):
         """Tensors that certainly depend on the values of the inputs."""
         computed = set(self.inputs)
         for node in self.nodes:
-            opaque = subgraphs(node.record) or self._operators.local_function(node.record)
+            opaque = subgraphs(node.record) or self._lowerer.local_function(node.record) or self.custom_operator(node)
             if not (opaque or node.operator in _READ_NO_VALUES or computed.isdisjoint(node.inputs)):
                 computed.update(filter(None, node.outputs))
         return computed
 
     def stored(self, name: str) -> Array | None:
         """The value of an initializer or of a Constant node's tensor, in its own type."""
-        return read_tensor(self._unread[name], self.files[0]) if name in self._unread else self._weights.get(name)
+        return (
+            read_tensor(self._initializers[name], self.files[0])
+            if name in self._initializers
+            else self._weights.get(name)
+        )
 
     def declared(self, name: str) -> Declared | None:
         kind = self._types[name].WhichOneof("value") if name in self._types else None
         require(
             kind in ("tensor_type", None), f"{name!r} is a sequence, map or optional, and Arm NN binds only tensors"
         )
-        if kind is None or not (tensor := self._types[name].tensor_type).elem_type:
+        if kind is None:
+            return None
+        tensor = self._types[name].tensor_type
+        if not tensor.elem_type:
             return None
         dtype = DataType.Float16 if tensor.elem_type == onnx.TensorProto.FLOAT16 else computed_type(tensor.elem_type)
         encoding = TensorInfo((), DataType.Signed32 if dtype.is_integer else dtype)
@@ -93,27 +106,36 @@ class OnnxModel(SourceModel):
     def constant(self, name: str, builder: Builder) -> Tensor | None:
         self._use(builder)
         values = self.stored(name)
-        return None if values is None else self._operators.constant(values, builder)
+        return None if values is None else self._lowerer.constant(values, builder)
 
-    def obstacle(self, node: Node) -> str | None:
-        return self._operators.obstacle(node.record, Scope(self._opsets), self._computed.isdisjoint(node.inputs))
+    def custom_operator(self, node: Node) -> CustomOperator | None:
+        return custom_operator_for(node.record)
+
+    def unsupported_reason(self, node: Node) -> str | None:
+        return self._lowerer.unsupported_reason(
+            node.record, Scope(self._opsets), self._computed.isdisjoint(node.inputs)
+        )
 
     def lower(self, node: Node, inputs: Sequence[Tensor | None], builder: Builder) -> Sequence[Tensor | None]:
         self._use(builder)
         values = [x.content if isinstance(x, _Container) else x for x in inputs]
         scope = Scope(self._opsets, ChainMap(dict(zip(node.inputs, values, strict=True))))
-        optional = node.operator in ("Identity", "If", "Loop", "Optional")
+        # From these, None is an empty optional, and not an output that is left out.
+        gives_optionals = node.operator in ("Identity", "If", "Loop", "Optional")
         return [
-            _Container(builder, result) if isinstance(result, list) or (optional and result is None) else result
-            for result in self._operators.lower(node.record, scope, builder)
+            _Container(builder, result) if isinstance(result, list) or (gives_optionals and result is None) else result
+            for result in self._lowerer.lower(node.record, scope, builder)
         ]
 
     def _use(self, builder: Builder) -> None:
+        """Start afresh when the walk builds another network."""
         if builder is self._builder:
             return
         self._builder = builder
-        self._operators.reset()
-        if (opset := self._opsets.get("", 0)) > (newest := onnx.defs.onnx_opset_version()):
+        self._lowerer.reset()
+        opset = self._opsets.get("", 0)
+        newest = onnx.defs.onnx_opset_version()
+        if opset > newest:
             builder.note(f"The model's opset {opset} is newer than the onnx package, so it was read as opset {newest}.")
 
     def legacy_binding_id(self, name: str, position: int, is_input: bool) -> int:
@@ -121,22 +143,23 @@ class OnnxModel(SourceModel):
             return self.outputs.index(name) if name in self.outputs else len(self.outputs) + position
         return self._positions.get(name, len(self._positions) + position)
 
-    def leave(self, name: str, result: Tensor) -> Tensor:
+    def adapt_output(self, name: str, result: Tensor) -> Tensor:
         require(
             not isinstance(result, _Container), f"{name!r} is a sequence or optional, and Arm NN binds only tensors"
         )
-        return super().leave(name, result)
+        return super().adapt_output(name, result)
 
 
 def _describe(node: onnx.NodeProto) -> Node:
-    operator = f"{domain_of(node)}.{node.op_type}".lstrip(".")
+    operator = qualified_name(domain_of(node), node.op_type)
     return Node(operator, node.name or node.output[0], [*node.input, *captured_names(node)], list(node.output), node)
 
 
 def _dimension(size: onnx.TensorShapeProto.Dimension) -> Dimension:
-    """Exporters also write an unknown size as -1, 0 or "?"."""
+    """A declared size. Exporters also write an unknown one as -1, 0 or "?", which give None."""
     return size.dim_value if size.dim_value > 0 else size.dim_param.strip("?") or None
 
 
 def read(files: Sequence[Path], options: ParseOptions) -> OnnxModel:
+    """Read an ONNX model in its binary form or any of its text forms."""
     return OnnxModel(files[0], options)

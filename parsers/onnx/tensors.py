@@ -15,41 +15,48 @@ from armconv.graph import Array, DataType
 from armconv.lowering import Builder, Tensor
 from armconv.lowering.tensor import check_size
 
-StoredTensor = TensorProto | SparseTensorProto
-_T = TensorProto
+Initializer = TensorProto | SparseTensorProto
 # What each type is computed as.
 _COMPUTED: dict[int, DataType] = {
-    **dict.fromkeys((_T.FLOAT, _T.FLOAT16, _T.BFLOAT16, _T.DOUBLE), DataType.Float32),
-    **dict.fromkeys((_T.INT64, _T.UINT64, _T.UINT32), DataType.Signed64),
-    **dict.fromkeys((_T.INT32, _T.INT16, _T.UINT16), DataType.Signed32),
-    _T.INT8: DataType.QAsymmS8,
-    _T.UINT8: DataType.QAsymmU8,
-    _T.BOOL: DataType.Boolean,
+    **dict.fromkeys(
+        (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE), DataType.Float32
+    ),
+    **dict.fromkeys((TensorProto.INT64, TensorProto.UINT64, TensorProto.UINT32), DataType.Signed64),
+    **dict.fromkeys((TensorProto.INT32, TensorProto.INT16, TensorProto.UINT16), DataType.Signed32),
+    TensorProto.INT8: DataType.QAsymmS8,
+    TensorProto.UINT8: DataType.QAsymmU8,
+    TensorProto.BOOL: DataType.Boolean,
 }
-# These hold only quantized weights and zero points, and are widened as they are read.
+# The packed types, by a pattern for their names, and what each is widened to as it is read.
+_WIDENED = {r"INT[24]$": np.int8, r"UINT[24]$": np.uint8, r"FLOAT\dE": np.float32}
+# These hold only quantized weights and zero points.
 PACKED_TYPES: dict[int, type] = {
-    number: np.float32 if name.startswith("FLOAT") else np.uint8 if name.startswith("U") else np.int8
-    for name, number in _T.DataType.items()
-    if re.match(r"U?INT[24]$|FLOAT\dE", name)
+    number: widened
+    for name, number in TensorProto.DataType.items()
+    for pattern, widened in _WIDENED.items()
+    if re.match(pattern, name)
 }
-SHORT_INTEGERS = (_T.INT16, _T.UINT16)
-_SPELLINGS: dict[int, str] = {_T.FLOAT: "float32", _T.DOUBLE: "float64"}
+SHORT_INTEGERS = (TensorProto.INT16, TensorProto.UINT16)
+_SPELLINGS: dict[int, str] = {TensorProto.FLOAT: "float32", TensorProto.DOUBLE: "float64"}
 
 
 def type_name(element_type: int) -> str:
-    return _SPELLINGS.get(element_type) or _T.DataType.Name(element_type).lower()
+    """An element type's name, as NumPy spells it."""
+    return _SPELLINGS.get(element_type) or TensorProto.DataType.Name(element_type).lower()
 
 
 def computed_type(element_type: int) -> DataType:
+    """The type that tensors of an element type are computed in. Refuses one that Arm NN lacks."""
     require(element_type in _COMPUTED, f"Arm NN has no {type_name(element_type)} tensors")
     return _COMPUTED[element_type]
 
 
 def to_constant(builder: Builder, values: Array) -> Tensor:
+    """A constant for stored values of any element type that Arm NN can hold."""
     element_type = helper.np_dtype_to_tensor_dtype(values.dtype)
     if element_type in PACKED_TYPES:
         return builder.constant(values.astype(PACKED_TYPES[element_type]))
-    computed_type(element_type)
+    require(element_type in _COMPUTED, f"Arm NN has no {type_name(element_type)} tensors")
     if values.dtype == np.float64:
         # The lowest double, as a mask, must not become -inf.
         limit = np.finfo(np.float32).max
@@ -59,8 +66,8 @@ def to_constant(builder: Builder, values: Array) -> Tensor:
 
 
 def external_file(tensor: TensorProto, model_file: Path) -> Path | None:
-    """Where the tensor's bytes are, if not in the model."""
-    if tensor.data_location != _T.EXTERNAL:
+    """The file that holds the tensor's bytes, unless the model does. It must be inside the model's folder."""
+    if tensor.data_location != TensorProto.EXTERNAL:
         return None
     location = _external_fields(tensor).get("location", "").replace("\\", "/")
     path = model_file.parent / location
@@ -76,7 +83,8 @@ def _external_fields(tensor: TensorProto) -> dict[str, str]:
     return {entry.key: entry.value for entry in tensor.external_data}
 
 
-def read_tensor(tensor: StoredTensor, model_file: Path) -> Array:
+def read_tensor(tensor: Initializer, model_file: Path) -> Array:
+    """The values of a stored tensor, whether it is embedded, external or sparse."""
     require(min(tensor.dims, default=0) >= 0, f"a stored tensor has the shape {list(tensor.dims)}")
     check_size(tensor.dims, 1)
     if isinstance(tensor, SparseTensorProto):
@@ -92,7 +100,8 @@ def read_tensor(tensor: StoredTensor, model_file: Path) -> Array:
 def _read_external(tensor: TensorProto, path: Path) -> bytes:
     fields = _external_fields(tensor)
     unpacked = math.prod(tensor.dims) * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
-    offset, length = int(fields.get("offset", 0)), min(int(fields.get("length", unpacked)), unpacked)
+    offset = int(fields.get("offset", 0))
+    length = min(int(fields.get("length", unpacked)), unpacked)
     try:
         fits = min(offset, length) >= 0 and offset + length <= path.stat().st_size
         require(fits, f"{str(path)!r} is cut short: it does not hold the tensor {tensor.name!r}")
@@ -104,7 +113,8 @@ def _read_external(tensor: TensorProto, path: Path) -> bytes:
 
 
 def _densify(tensor: SparseTensorProto, model_file: Path) -> Array:
-    values, indices = read_tensor(tensor.values, model_file), read_tensor(tensor.indices, model_file)
+    values = read_tensor(tensor.values, model_file)
+    indices = read_tensor(tensor.indices, model_file)
     check_size(tensor.dims, max(values.itemsize, 4))
     dense = np.zeros(tuple(tensor.dims), values.dtype)
     dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values

@@ -11,4 +11,5 @@ __all__ = ["read", "supported_operators"]
 
 
 def supported_operators() -> list[str]:
-    return sorted([*OPERATORS, "Placeholder"])
+    """The ops that convert, spelled as in a graph."""
+    return sorted(["Placeholder", *(name for _, name in OPERATORS.operators())])

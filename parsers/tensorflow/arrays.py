@@ -7,188 +7,229 @@ import math
 import numpy as np
 
 from armconv.errors import require
-from armconv.graph import Array
+from armconv.graph import Array, Shape
 from armconv.lowering import Tensor, indexing, shaping
 from armconv.lowering.tensor import check_size
-from armconv.parsers.tensorflow.graph_def import StoredTensor
-from armconv.parsers.tensorflow.op import Op, converts, converts_any_type
-
-_MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
+from armconv.parsers.tensorflow.op import TensorflowOp, check_choice, operator
 
 
-@converts("Const")
-def constant(op: Op) -> Tensor:
-    require(isinstance(op.get("value"), StoredTensor), "its value is no tensor")
-    return op.builder.constant(op.get("value").decode())
+@operator("Const")
+def constant(op: TensorflowOp, *, value: Tensor) -> Tensor:
+    """The tensor that the node stores."""
+    return value
 
 
-@converts_any_type("Identity", "StopGradient", "PreventGradient", "Snapshot", "CheckNumerics", "EnsureShape")
-def identity(_: Op, x: Tensor) -> Tensor:
+@operator("Identity", "StopGradient", "PreventGradient", "Snapshot", "CheckNumerics", "EnsureShape", takes_8_bit=True)
+def identity(op: TensorflowOp, x: Tensor) -> Tensor:
+    """The input itself. Checks and gradients mean nothing in inference."""
     return x
 
 
-@converts_any_type("IdentityN")
-def identities(_: Op, *tensors: Tensor) -> tuple[Tensor, ...]:
+@operator("IdentityN", takes_8_bit=True)
+def identities(op: TensorflowOp, *tensors: Tensor) -> tuple[Tensor, ...]:
+    """The inputs themselves."""
     return tensors
 
 
-@converts_any_type("PlaceholderWithDefault")
-def default(op: Op, x: Tensor) -> Tensor:
+@operator("PlaceholderWithDefault", takes_8_bit=True)
+def default(op: TensorflowOp, x: Tensor) -> Tensor:
+    """The default of a placeholder that the user has not made an input."""
     op.builder.note(f"The placeholder {op.name!r} takes its default; --input-name makes it an input.")
     return x
 
 
-@converts_any_type("Switch")
-def switch(_: Op, x: Tensor, predicate: Tensor) -> list[Tensor | None]:
+@operator("Switch", takes_8_bit=True)
+def switch(op: TensorflowOp, x: Tensor, predicate: Tensor) -> list[Tensor | None]:
+    """Pass x to output 1 if the constant predicate is true, and otherwise to output 0."""
     require(predicate.is_constant, "Arm NN has no branches; freeze the graph with a constant for this predicate")
     return [None, x] if predicate.item() else [x, None]
 
 
-@converts_any_type("Merge")
-def merge(_: Op, *live: Tensor) -> Tensor:
+@operator("Merge", takes_8_bit=True)
+def merge(op: TensorflowOp, *live: Tensor) -> Tensor:
+    """The one input that is left after dead branches were removed."""
     require(len(live) == 1, "more than one of its branches can run, and Arm NN has no branches")
     return live[0]
 
 
-def _integers(op: Op, values: int | tuple[int, ...]) -> Tensor:
-    return op.builder.constant(np.array(values, np.int64 if op.get("out_type", "int32") == "int64" else np.int32))
+@operator("Shape", "ShapeN", takes_8_bit=True)
+def shapes(op: TensorflowOp, *tensors: Tensor, out_type: str = "int32") -> list[Tensor]:
+    """The shape of each input, as a constant."""
+    return [_integers(op, x.shape, out_type) for x in tensors]
 
 
-@converts_any_type("Shape", "ShapeN")
-def shapes(op: Op, *tensors: Tensor) -> list[Tensor]:
-    return [_integers(op, x.shape) for x in tensors]
+@operator("Size", "Rank", takes_8_bit=True)
+def count(op: TensorflowOp, x: Tensor, *, out_type: str = "int32") -> Tensor:
+    """The number of elements or of axes, as a constant."""
+    return _integers(op, x.size if op.type == "Size" else x.rank, out_type)
 
 
-@converts_any_type("Size", "Rank")
-def count(op: Op, x: Tensor) -> Tensor:
-    return _integers(op, x.size if op.type == "Size" else x.rank)
+def _integers(op: TensorflowOp, values: int | Shape, out_type: str) -> Tensor:
+    return op.builder.constant(np.array(values, np.int64 if out_type == "int64" else np.int32))
 
 
-@converts_any_type("Fill")
-def fill(op: Op, shape: Tensor, value: Tensor) -> Tensor:
+@operator("Fill", takes_8_bit=True)
+def fill(op: TensorflowOp, shape: Tensor, value: Tensor) -> Tensor:
+    """A tensor of this shape, filled with one value."""
     require(min(shape.ints(), default=0) >= 0, f"{shape.ints()} is no shape")
     return op.builder.full(shape.ints(), value.value) if value.is_constant else broadcast_to(op, value, shape)
 
 
-@converts_any_type("ZerosLike", "OnesLike")
-def fill_like(op: Op, x: Tensor) -> Tensor:
-    return op.builder.full(x.shape, np.array(op.type == "OnesLike", x.dtype.numpy))
+@operator("ZerosLike", "OnesLike", takes_8_bit=True)
+def fill_like(op: TensorflowOp, x: Tensor) -> Tensor:
+    """Zeros or ones of x's shape and type."""
+    return op.builder.full(x.shape, np.array(1 if op.type == "OnesLike" else 0, x.dtype.numpy))
 
 
-@converts("Range")
-def number_range(op: Op, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
+@operator("Range")
+def number_range(op: TensorflowOp, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
+    """The numbers from start up to limit, as a constant."""
     length = math.ceil((limit.value - start.value).item() / delta.item())
-    require(length >= 0, "its delta leads away from its limit")
+    require(length >= 0, f"its delta {delta.item()} leads away from its limit {limit.item()}")
     check_size([length], itemsize=8)
     values: Array = start.value + np.arange(length, dtype=start.dtype.numpy) * delta.value
     return op.builder.constant(values)
 
 
-@converts_any_type("Reshape")
-def reshape(_: Op, x: Tensor, shape: Tensor) -> Tensor:
+@operator("Reshape", takes_8_bit=True)
+def reshape(op: TensorflowOp, x: Tensor, shape: Tensor) -> Tensor:
+    """Give x a constant shape."""
     return x.reshape(shape.ints())
 
 
-@converts_any_type("Squeeze")
-def squeeze(op: Op, x: Tensor) -> Tensor:
-    return shaping.squeeze(x, op.get("squeeze_dims", []) or None)
+@operator("Squeeze", takes_8_bit=True)
+def squeeze(op: TensorflowOp, x: Tensor, *, squeeze_dims: Shape = ()) -> Tensor:
+    """Drop the listed axes, or all of size 1."""
+    return shaping.squeeze(x, squeeze_dims or None)
 
 
-@converts_any_type("ExpandDims")
-def expand_dims(_: Op, x: Tensor, axis: Tensor) -> Tensor:
+@operator("ExpandDims", takes_8_bit=True)
+def expand_dims(op: TensorflowOp, x: Tensor, axis: Tensor) -> Tensor:
+    """Insert an axis of size 1."""
     return shaping.unsqueeze(x, [int(axis.item())])
 
 
-@converts_any_type("Transpose")
-def transpose(_: Op, x: Tensor, order: Tensor) -> Tensor:
+@operator("Transpose", takes_8_bit=True)
+def transpose(op: TensorflowOp, x: Tensor, order: Tensor) -> Tensor:
+    """Reorder the axes."""
     return x.transpose(order.ints())
 
 
-@converts_any_type("Concat", "ConcatV2")
-def concat(op: Op, first: Tensor, second: Tensor, *others: Tensor) -> Tensor:
+@operator("Concat", "ConcatV2", takes_8_bit=True)
+def concat(op: TensorflowOp, first: Tensor, second: Tensor, *others: Tensor) -> Tensor:
+    """Join tensors. The axis is the first input of Concat, and the last of ConcatV2."""
     parts = [first, second, *others]
     axis = parts.pop(0 if op.type == "Concat" else -1)
     return shaping.concat(parts, int(axis.item()))
 
 
-@converts_any_type("Pack", "Stack")
-def pack(op: Op, first: Tensor, *others: Tensor) -> Tensor:
-    """Stack is the name that Arm NN's own parser also took."""
-    return shaping.stack([first, *others], op.get("axis", 0))
+@operator("Pack", "Stack", takes_8_bit=True)
+def pack(op: TensorflowOp, first: Tensor, *others: Tensor, axis: int = 0) -> Tensor:
+    """Join tensors along a new axis. Stack is the name that Arm NN's own parser also took."""
+    return shaping.stack([first, *others], axis)
 
 
-@converts_any_type("Unpack")
-def unpack(op: Op, x: Tensor) -> list[Tensor]:
-    axis = x.axis(op.get("axis", 0))
-    require(x.shape[axis] == op.get("num"), f"axis {axis} of {list(x.shape)} does not have {op.get('num')} entries")
+@operator("Unpack", takes_8_bit=True)
+def unpack(op: TensorflowOp, x: Tensor, *, num: int, axis: int = 0) -> list[Tensor]:
+    """The slices of x along an axis."""
+    require(x.shape[x.axis(axis)] == num, f"axis {axis} of {list(x.shape)} does not have {num} entries")
     return shaping.unstack(x, axis)
 
 
-@converts_any_type("Split")
-def split(op: Op, axis: Tensor, x: Tensor) -> list[Tensor]:
-    return shaping.split(x, int(axis.item()), op.get("num_split"))
+@operator("Split", takes_8_bit=True)
+def split(op: TensorflowOp, axis: Tensor, x: Tensor, *, num_split: int) -> list[Tensor]:
+    """Split x into equal parts."""
+    return shaping.split(x, int(axis.item()), num_split)
 
 
-@converts_any_type("SplitV")
-def split_by_sizes(op: Op, x: Tensor, sizes: Tensor, axis: Tensor) -> list[Tensor]:
-    require(sizes.size == op.get("num_split"), f"it has {sizes.size} sizes for {op.get('num_split')} parts")
+@operator("SplitV", takes_8_bit=True)
+def split_by_sizes(op: TensorflowOp, x: Tensor, sizes: Tensor, axis: Tensor, *, num_split: int) -> list[Tensor]:
+    """Split x into parts of these sizes."""
+    require(sizes.size == num_split, f"it has {sizes.size} sizes for {num_split} parts")
     return shaping.split(x, int(axis.item()), sizes.ints())
 
 
-@converts_any_type("Slice")
-def slice_tensor(_: Op, x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
-    axes = zip(begin.ints(), size.ints(), x.shape, strict=True)
-    kept = [range(start, full if length == -1 else start + length) for start, length, full in axes]
-    inside = all(0 <= cells.start <= cells.stop <= full for cells, full in zip(kept, x.shape, strict=True))
-    require(inside, f"a slice of {size.ints()} at {begin.ints()} lies outside {list(x.shape)}")
-    return shaping.slice_ranges(x, kept)
+@operator("Slice", takes_8_bit=True)
+def slice_tensor(op: TensorflowOp, x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
+    """Slice x by a start and a size for each axis."""
+    return shaping.slice_by_size(x, begin.ints(), size.ints())
 
 
-@converts_any_type("StridedSlice")
-def strided_slice(op: Op, x: Tensor, begin: Tensor, end: Tensor, strides: Tensor) -> Tensor:
-    masks = {name: op.get(name, 0) for name in _MASKS}
-    # TensorFlow takes a shrunk axis at its begin, masked or not.
-    masks["begin_mask"] &= ~masks["shrink_axis_mask"]
-    return shaping.masked_slice(x, begin.ints(), end.ints(), strides.ints(), **masks)
+@operator("StridedSlice", takes_8_bit=True)
+def strided_slice(
+    op: TensorflowOp,
+    x: Tensor,
+    begin: Tensor,
+    end: Tensor,
+    strides: Tensor,
+    *,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+) -> Tensor:
+    """Slice x as Python's indexing does."""
+    return shaping.masked_slice(
+        x,
+        begin.ints(),
+        end.ints(),
+        strides.ints(),
+        # TensorFlow takes a shrunk axis at its begin, masked or not.
+        begin_mask=begin_mask & ~shrink_axis_mask,
+        end_mask=end_mask,
+        ellipsis_mask=ellipsis_mask,
+        new_axis_mask=new_axis_mask,
+        shrink_axis_mask=shrink_axis_mask,
+    )
 
 
-@converts_any_type("ReverseV2")
-def reverse(_: Op, x: Tensor, axes: Tensor) -> Tensor:
+@operator("ReverseV2", takes_8_bit=True)
+def reverse(op: TensorflowOp, x: Tensor, axes: Tensor) -> Tensor:
+    """Reverse x along the axes."""
     return shaping.flip(x, axes.ints())
 
 
-@converts_any_type("Gather", "GatherV2")
-def gather(op: Op, x: Tensor, indices: Tensor, axis: Tensor | None = None) -> Tensor:
-    batch_dims = op.get("batch_dims", 0)
-    batch_dims += indices.rank * (batch_dims < 0)
+@operator("Gather", "GatherV2", takes_8_bit=True)
+def gather(op: TensorflowOp, x: Tensor, indices: Tensor, axis: Tensor | None = None, *, batch_dims: int = 0) -> Tensor:
+    """Take slices of x along an axis."""
+    if batch_dims < 0:
+        batch_dims += indices.rank
     return indexing.gather(x, indices, int(axis.item()) if axis else 0, batch_dims)
 
 
-@converts_any_type("GatherNd")
-def gather_nd(_: Op, x: Tensor, indices: Tensor) -> Tensor:
+@operator("GatherNd", takes_8_bit=True)
+def gather_nd(op: TensorflowOp, x: Tensor, indices: Tensor) -> Tensor:
+    """Take the slices of x that index tuples point to."""
     return indexing.gather_nd(x, indices)
 
 
-@converts("OneHot")
-def one_hot(op: Op, indices: Tensor, depth: Tensor, on: Tensor, off: Tensor) -> Tensor:
-    return indexing.one_hot(indices, int(depth.item()), on, off, op.get("axis", -1))
+@operator("OneHot")
+def one_hot(op: TensorflowOp, indices: Tensor, depth: Tensor, on: Tensor, off: Tensor, *, axis: int = -1) -> Tensor:
+    """A new axis with `on` at each index, and `off` elsewhere."""
+    return indexing.one_hot(indices, int(depth.item()), on, off, axis)
 
 
-@converts_any_type("Pad", "PadV2")
-def pad(_: Op, x: Tensor, pads: Tensor, value: Tensor | None = None) -> Tensor:
+@operator("Pad", "PadV2", takes_8_bit=True)
+def pad(op: TensorflowOp, x: Tensor, pads: Tensor, value: Tensor | None = None) -> Tensor:
+    """Pad x with a constant value."""
     return shaping.pad(x, pads.value.tolist(), value.item() if value else 0)
 
 
-@converts_any_type("MirrorPad")
-def mirror_pad(op: Op, x: Tensor, pads: Tensor) -> Tensor:
-    return shaping.pad(x, pads.value.tolist(), mode=op.choice("mode", "REFLECT", "SYMMETRIC").lower())
+@operator("MirrorPad", takes_8_bit=True)
+def mirror_pad(op: TensorflowOp, x: Tensor, pads: Tensor, *, mode: str = "REFLECT") -> Tensor:
+    """Pad x with its mirror image."""
+    check_choice("mode", mode, "REFLECT", "SYMMETRIC")
+    return shaping.pad(x, pads.value.tolist(), mode=mode.lower())
 
 
-@converts_any_type("Tile")
-def tile(_: Op, x: Tensor, multiples: Tensor) -> Tensor:
+@operator("Tile", takes_8_bit=True)
+def tile(op: TensorflowOp, x: Tensor, multiples: Tensor) -> Tensor:
+    """Repeat x along each axis."""
     return shaping.tile(x, multiples.ints())
 
 
-@converts_any_type("BroadcastTo")
-def broadcast_to(_: Op, x: Tensor, shape: Tensor) -> Tensor:
+@operator("BroadcastTo", takes_8_bit=True)
+def broadcast_to(op: TensorflowOp, x: Tensor, shape: Tensor) -> Tensor:
+    """Broadcast x to a constant shape."""
     return shaping.broadcast_to(x, shape.ints())

@@ -6,24 +6,23 @@ import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
-from armconv.parsers.tensorflow.graph_def import NodeDef, StoredTensor, split_name
+from armconv.parsers.tensorflow.graph_def import ConstantValue, NodeDef, split_name
 
 _PASS_ON = ("Identity", "PlaceholderWithDefault", "Squeeze", "Switch")
 _MAX_PREDICATE_STEPS = 64
 
 
 def without_dead_branches(nodes: Sequence[NodeDef], fed: Collection[str]) -> list[NodeDef]:
-    """A Merge is left with its live inputs. `fed` are the tensors that the user makes inputs."""
+    """The nodes that can run, with each Merge left with its live inputs. `fed` are the user's own inputs."""
     by_name = {node.name: node for node in nodes}
-    dead = []
+    untaken = set()
     for node in nodes:
-        if (
-            node.op == "Switch"
-            and len(node.inputs) == 2
-            and (taken := _truth(node.inputs[1], by_name, fed)) is not None
-        ):
-            dead.append(node.name if taken else f"{node.name}:1")
-    untaken, dead_nodes = set(dead), _spread(dead, nodes)
+        if node.op == "Switch" and len(node.inputs) == 2:
+            predicate = _constant_predicate(node.inputs[1], by_name, fed)
+            if predicate is not None:
+                # A Switch gives its input as output 1 if the predicate is true, and otherwise as output 0.
+                untaken.add(node.name if predicate else f"{node.name}:1")
+    dead_nodes = _dead_nodes(untaken, nodes)
 
     def live(name: str) -> bool:
         return name not in untaken and split_name(name)[0] not in dead_nodes
@@ -35,12 +34,14 @@ def without_dead_branches(nodes: Sequence[NodeDef], fed: Collection[str]) -> lis
     ]
 
 
-def _truth(name: str, by_name: dict[str, NodeDef], fed: Collection[str]) -> bool | None:
+def _constant_predicate(name: str, by_name: dict[str, NodeDef], fed: Collection[str]) -> bool | None:
+    """The value of a Boolean tensor, if it is a constant that is only passed on."""
     for _ in range(_MAX_PREDICATE_STEPS):
         node = by_name.get(split_name(name)[0])
         if node is None or name in fed:
             return None
-        if isinstance(value := node.attributes.get("value"), StoredTensor) and value.type == "bool":
+        value = node.attributes.get("value")
+        if isinstance(value, ConstantValue) and value.type == "bool":
             return bool(value.decode().all())
         if node.op not in _PASS_ON or not node.inputs:
             return None
@@ -48,8 +49,8 @@ def _truth(name: str, by_name: dict[str, NodeDef], fed: Collection[str]) -> bool
     return None
 
 
-def _spread(untaken: Sequence[str], nodes: Sequence[NodeDef]) -> set[str]:
-    """A node is dead if any input is, control inputs too. A Merge is dead only if all its data inputs are."""
+def _dead_nodes(untaken: Collection[str], nodes: Sequence[NodeDef]) -> set[str]:
+    """The nodes that never run: those with a dead data or control input, and each Merge with only dead data inputs."""
     readers: dict[str, list[NodeDef]] = defaultdict(list)
     outputs: dict[str, set[str]] = defaultdict(set)
     for node in nodes:

@@ -12,7 +12,7 @@ from armconv.graph import DataType
 from armconv.kernels.special import round_half_away
 from armconv.layers import ActivationFunction, ComparisonOperation, MathOperation
 from armconv.lowering import Tensor, arithmetic, logic, reduction
-from armconv.parsers.tensorflow.op import Op, converts, converts_any_type, data_type
+from armconv.parsers.tensorflow.op import TensorflowOp, check_choice, data_type, is_channels_first, operator
 
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "Abs": arithmetic.absolute,
@@ -35,7 +35,7 @@ _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "Rint": arithmetic.round_half_even,
     "Round": arithmetic.round_half_even,
     "Rsqrt": arithmetic.rsqrt,
-    "Selu": lambda x: arithmetic.selu(x, 1.6732632423543772, 1.0507009873554805),
+    "Selu": lambda x: arithmetic.selu(x, arithmetic.SELU_ALPHA, arithmetic.SELU_SCALE),
     "Sigmoid": arithmetic.sigmoid,
     "Sign": arithmetic.sign,
     "Sin": arithmetic.sin,
@@ -74,95 +74,123 @@ _COMPARISONS = {
 PREDICATES = (*_COMPARISONS, "IsNan", "LogicalAnd", "LogicalNot", "LogicalOr", "All", "Any")
 
 
-@converts(*_UNARY)
-def unary(op: Op, x: Tensor) -> Tensor:
+@operator(*_UNARY)
+def unary(op: TensorflowOp, x: Tensor) -> Tensor:
+    """A function of one tensor that has no attributes."""
     return _UNARY[op.type](x)
 
 
-@converts(*_BINARY)
-def binary(op: Op, a: Tensor, b: Tensor) -> Tensor:
+@operator(*_BINARY)
+def binary(op: TensorflowOp, a: Tensor, b: Tensor) -> Tensor:
+    """A function of two tensors, with broadcasting."""
     return _BINARY[op.type](a, b)
 
 
-@converts_any_type(*_COMPARISONS)
-def compare(op: Op, a: Tensor, b: Tensor) -> Tensor:
+@operator(*_COMPARISONS, takes_8_bit=True)
+def compare(op: TensorflowOp, a: Tensor, b: Tensor) -> Tensor:
+    """Compare each pair of elements."""
     return logic.compare(a, _COMPARISONS[op.type], b)
 
 
-@converts("LeakyRelu")
-def leaky_relu(op: Op, x: Tensor) -> Tensor:
-    return arithmetic.activation(x, ActivationFunction.LeakyReLu, op.get("alpha", 0.2))
+@operator("LeakyRelu")
+def leaky_relu(op: TensorflowOp, x: Tensor, *, alpha: float = 0.2) -> Tensor:
+    """x where it is positive, and alpha * x elsewhere."""
+    return arithmetic.activation(x, ActivationFunction.LeakyReLu, alpha)
 
 
-@converts("AddN")
-def add_n(_: Op, first: Tensor, *others: Tensor) -> Tensor:
+@operator("AddN")
+def add_n(op: TensorflowOp, first: Tensor, *others: Tensor) -> Tensor:
+    """The sum of all inputs."""
     return functools.reduce(Tensor.__add__, others, first)
 
 
-@converts("BiasAdd", "BiasAddV1")
-def bias_add(op: Op, x: Tensor, bias: Tensor) -> Tensor:
-    return reduction.scale_channels(x, 1 if op.channels_first() else -1, None, bias)
+@operator("BiasAdd", "BiasAddV1")
+def bias_add(op: TensorflowOp, x: Tensor, bias: Tensor, *, data_format: str = "NHWC") -> Tensor:
+    """Add a value to each channel."""
+    return reduction.scale_channels(x, 1 if is_channels_first(data_format) else -1, None, bias)
 
 
-@converts("ClipByValue")
-def clip(_: Op, x: Tensor, low: Tensor, high: Tensor) -> Tensor:
-    """If the bounds cross, `low` wins."""
+@operator("ClipByValue")
+def clip(op: TensorflowOp, x: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """Limit x to a range. If the bounds cross, `low` wins."""
     if all(bound.is_constant and not bound.rank for bound in (low, high)):
         return arithmetic.clip(x, low.item(), max(low.item(), high.item()))
     return arithmetic.maximum(arithmetic.minimum(x, high), low)
 
 
-@converts("Select", "SelectV2")
-def select(op: Op, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    """In the first version, a vector chooses along the first axis."""
-    if op.type == "Select":
-        condition = condition.reshape(condition.shape + (1,) * (a.rank - condition.rank))
-    return logic.select(condition, a, b)
+@operator("Select", "SelectV2")
+def select(op: TensorflowOp, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """`a` where the condition holds and `b` elsewhere. In the first version, a vector chooses along the first axis."""
+    return logic.select_rows(condition, a, b) if op.type == "Select" else logic.select(condition, a, b)
 
 
-@converts_any_type("Cast")
-def cast(op: Op, x: Tensor) -> Tensor:
-    target, truncates = op.get("DstT"), op.get("Truncate", False)
-    dtype = data_type(target)
-    if target in ("half", "bfloat16"):
-        require(not truncates, "Truncate is not supported")
-        op.builder.note(f"What the model casts to {target} is computed in float32.")
-    if dtype is DataType.Boolean and x.dtype is not dtype:
+@operator("Cast", takes_8_bit=True)
+def cast(op: TensorflowOp, x: Tensor, *, DstT: str, Truncate: bool = False) -> Tensor:
+    """Convert x to another type. Integers wrap around into 8 bits."""
+    dtype = data_type(DstT)
+    if DstT in ("half", "bfloat16"):
+        require(not Truncate, f"it truncates to {DstT}, and Truncate is not supported")
+        op.builder.note(f"What the model casts to {DstT} is computed in float32.")
+    if x.dtype is dtype:
+        return x
+    if dtype is DataType.Boolean:
         return logic.compare(x, ComparisonOperation.NotEqual, 0)
-    if dtype.numpy.itemsize == 1 and x.dtype is not dtype and x.dtype.numpy.kind in "iu":
-        low = np.iinfo(dtype.numpy).min
-        x = arithmetic.floor_mod(arithmetic.cast(x, DataType.Signed32) - low, 256) + low
+    if dtype.is_quantized and x.dtype.numpy.kind in "iu":
+        x = arithmetic.wrap_around(arithmetic.cast(x, DataType.Signed32), dtype.numpy)
     return arithmetic.cast(x, dtype)
 
 
-@converts("FakeQuantWithMinMaxArgs")
-def fake_quantize_by_attributes(op: Op, x: Tensor) -> Tensor:
-    return fake_quantize(op, x, x.constant_like(op.get("min", -6.0)), x.constant_like(op.get("max", 6.0)))
+@operator("FakeQuantWithMinMaxArgs")
+def fake_quantize_by_attributes(
+    op: TensorflowOp, x: Tensor, *, min: float = -6.0, max: float = 6.0, num_bits: int = 8, narrow_range: bool = False
+) -> Tensor:
+    """As `fake_quantize`, with the range in attributes."""
+    return fake_quantize(
+        op, x, x.constant_like(min), x.constant_like(max), num_bits=num_bits, narrow_range=narrow_range
+    )
 
 
-@converts("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
-def fake_quantize(op: Op, x: Tensor, minimum: Tensor, maximum: Tensor) -> Tensor:
-    """Rounds in float, on a grid that is nudged to hold zero."""
-    bits, low, high = op.get("num_bits", 8), minimum.value, maximum.value
-    require(2 <= bits <= 16, f"its num_bits must be from 2 to 16, not {bits}")
+@operator("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
+def fake_quantize(
+    op: TensorflowOp, x: Tensor, minimum: Tensor, maximum: Tensor, *, num_bits: int = 8, narrow_range: bool = False
+) -> Tensor:
+    """Round x, in float, to a grid over the range that is nudged to hold zero."""
+    low = minimum.value
+    high = maximum.value
+    require(2 <= num_bits <= 16, f"its num_bits must be from 2 to 16, not {num_bits}")
     if op.type == "FakeQuantWithMinMaxVars" and low == high == 0:
         return x * 0
-    require((low < high).all(), "its min must be less than its max")
-    steps = np.float32(2**bits - 1 - op.get("narrow_range", False))
+    require((low < high).all(), f"its min {low} must be less than its max {high}")
+    steps = np.float32(2**num_bits - (2 if narrow_range else 1))
     with np.errstate(all="ignore"):
-        scale, inverse = (high - low) / steps, steps / (high - low)
+        scale = (high - low) / steps
+        inverse = steps / (high - low)
     require(np.isfinite([scale, inverse]).all(), "its range is too wide or too narrow for float32")
     zero = np.clip(np.floor(-low / scale + np.float32(0.5)), 0, steps)
     bounded = arithmetic.minimum(arithmetic.maximum(x, -zero * scale), (steps - zero) * scale)
     return arithmetic.floor(bounded * inverse + 0.5) * x.constant_like(scale)
 
 
-@converts_any_type("Dequantize")
-def dequantize(op: Op, x: Tensor, minimum: Tensor, maximum: Tensor) -> Tensor:
-    """As the graph transform quantize_weights writes it. MIN_FIRST nudges the grid to hold zero."""
-    op.choice("T", "quint8")
-    require(op.get("axis", -1) == -1 and not op.get("narrow_range", False), "it may have no axis or narrow_range")
-    low, step = minimum.item(), (maximum.item() - minimum.item()) / 255
-    if op.choice("mode", "MIN_COMBINED", "MIN_FIRST") == "MIN_FIRST" and step:
+@operator("Dequantize", takes_8_bit=True)
+def dequantize(
+    op: TensorflowOp,
+    x: Tensor,
+    minimum: Tensor,
+    maximum: Tensor,
+    *,
+    T: str = "quint8",
+    axis: int = -1,
+    mode: str = "MIN_COMBINED",
+    narrow_range: bool = False,
+) -> Tensor:
+    """The real values of 8-bit weights, as the graph transform quantize_weights writes them."""
+    check_choice("T", T, "quint8")
+    check_choice("mode", mode, "MIN_COMBINED", "MIN_FIRST")
+    require(axis == -1, f"it is quantized along axis {axis}, which is not supported")
+    require(not narrow_range, "it has narrow_range set, which is not supported")
+    low = minimum.item()
+    step = (maximum.item() - low) / np.iinfo(np.uint8).max
+    if mode == "MIN_FIRST" and step:
+        # This mode nudges the grid to hold zero.
         low = float(round_half_away(np.array(np.float32(low) / np.float32(step)))) * step
     return arithmetic.linear(arithmetic.to_float(x), step, low)

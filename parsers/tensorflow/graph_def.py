@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,8 @@ import numpy as np
 from armconv.errors import ConversionError, require
 from armconv.graph import Array, Shape
 from armconv.lowering.tensor import MAX_LAYERS, check_size
-from armconv.parsers.messages import Schema, is_text, unknown_in_text
+from armconv.parsers.messages import Schema, is_text
+from armconv.parsers.text_fields import unknown_in_text
 
 # In the order of their numbers. A reference to a type, which only variables give, is 100 more.
 _TYPES = """invalid float double int32 uint8 int16 int8 string complex64 int64 bool qint8 quint8 qint32 bfloat16 qint16
@@ -34,6 +36,7 @@ _STORAGE = {
 }
 # Up to this version of a graph, a placeholder with no dimensions has an unknown shape and is no scalar.
 _LAST_VERSION_WITHOUT_SCALARS = 21
+_OUTPUT_NAME = re.compile(r"(.+):([0-9]{1,6})", re.DOTALL)
 
 GRAPH = Schema(
     {
@@ -59,7 +62,10 @@ GRAPH = Schema(
 
 @dataclass(frozen=True)
 class NodeDef:
-    """A type is its name, such as "float"; a shape is a list with None for what is unknown, or None."""
+    """A node, with its attributes as plain values.
+
+    A type is its name, such as "float". A shape is a list with None for an unknown size, or None for an unknown rank.
+    """
 
     name: str
     op: str
@@ -69,48 +75,65 @@ class NodeDef:
 
 
 @dataclass(frozen=True)
-class StoredTensor:
+class ConstantValue:
+    """A tensor that an attribute stores, still encoded."""
+
     type: str
     shape: Shape
     # The bytes, or a list of values whose last one repeats to the end.
     content: bytes | Array
 
     def decode(self) -> Array:
+        """The values. One repeated value takes no memory."""
         require(self.type in _STORAGE, f"Arm NN has no tensors of the type {self.type}")
         require(min(self.shape, default=0) >= 0, f"a constant has the shape {list(self.shape)}")
         check_size(self.shape)
-        size, content = math.prod(self.shape), self.content
-        values = np.frombuffer(content, _STORAGE[self.type][0]) if isinstance(content, bytes) else content
-        fits = values.size == size if isinstance(content, bytes) else values.size <= size
+        size = math.prod(self.shape)
+        if isinstance(self.content, bytes):
+            storage, _ = _STORAGE[self.type]
+            values = np.frombuffer(self.content, storage)
+            fits = values.size == size
+        else:
+            values = self.content
+            fits = values.size <= size
         require(fits, f"{values.size} values do not fit the shape {list(self.shape)}")
-        if self.type in ("half", "bfloat16"):
-            values = values.view("<f2") if self.type == "half" else (values.astype("<u4") << 16).view("<f4")
+        if self.type == "half":
+            values = values.view("<f2")
+        elif self.type == "bfloat16":
+            # It is the upper half of a float32.
+            values = (values.astype("<u4") << 16).view("<f4")
         if values.size <= 1:
             dtype = np.float32 if values.dtype.kind == "f" else values.dtype
             return np.broadcast_to(np.array(values[0] if values.size else 0, dtype), self.shape)
-        return (values if values.size == size else np.pad(values, (0, size - values.size), "edge")).reshape(self.shape)
+        if values.size < size:
+            values = np.pad(values, (0, size - values.size), "edge")
+        return values.reshape(self.shape)
 
 
 def tensor_name(name: str) -> str:
-    """Output 0 goes by its node's name."""
+    """The one spelling of a tensor's name, in which output 0 has just its node's name."""
     return name.removesuffix(":0")
 
 
 def split_name(name: str) -> tuple[str, int]:
-    node, _, index = name.rpartition(":")
-    return (node, int(index)) if node and index.isascii() and index.isdigit() and len(index) < 7 else (name, 0)
+    """The node that a tensor's name refers to, and which of its outputs."""
+    match = _OUTPUT_NAME.fullmatch(name)
+    return (match[1], int(match[2])) if match else (name, 0)
 
 
 def read_nodes(path: Path) -> list[NodeDef]:
+    """Read the nodes of a GraphDef file, binary or text."""
     graph = GRAPH.read(path, "frozen TensorFlow graph")
     require(graph.node, f"{path} has no nodes, so it is no frozen TensorFlow graph")
     require(len(graph.node) <= MAX_LAYERS, f"{path} has more than {MAX_LAYERS:,} nodes")
-    if is_text(path) and (unknown := next(unknown_in_text(path, graph), None)):
-        raise ConversionError(f"{path} has the field {unknown[1]}, which is unknown in a TensorFlow graph")
+    unknown = next(unknown_in_text(path, graph), None) if is_text(path) else None
+    if unknown is not None:
+        raise ConversionError(f"{path} has the field {unknown}, which is unknown in a TensorFlow graph")
     nodes = list(map(_node, graph.node))
-    for node in nodes if graph.versions.producer <= _LAST_VERSION_WITHOUT_SCALARS else ():
-        if node.op == "Placeholder" and node.attributes.get("shape") == []:
-            node.attributes["shape"] = None
+    if graph.versions.producer <= _LAST_VERSION_WITHOUT_SCALARS:
+        for node in nodes:
+            if node.op == "Placeholder" and node.attributes.get("shape") == []:
+                node.attributes["shape"] = None
     return nodes
 
 
@@ -129,6 +152,7 @@ def _attribute(message: Any) -> Any:
 
 
 def _plain(kind: str, value: Any) -> Any:
+    """A Python value for one field of an attribute. A function or a listed tensor gives just the field's name."""
     match kind:
         case "s":
             return value.decode(errors="replace")
@@ -139,12 +163,12 @@ def _plain(kind: str, value: Any) -> Any:
     return value if kind in ("i", "f", "b") else kind
 
 
-def _stored_tensor(tensor: Any) -> StoredTensor:
-    name, content = _plain("type", tensor.dtype), tensor.tensor_content
+def _stored_tensor(tensor: Any) -> ConstantValue:
+    name = _plain("type", tensor.dtype)
+    content = tensor.tensor_content
     if not content and name in _STORAGE:
         dtype, field = _STORAGE[name]
         values = getattr(tensor, field)
-        content = np.fromiter(values, np.int32 if field in ("int_val", "half_val") else dtype, len(values)).astype(
-            dtype
-        )
-    return StoredTensor(name, tuple(dim.size for dim in tensor.tensor_shape.dim), content)
+        listed_as = np.int32 if field in ("int_val", "half_val") else dtype
+        content = np.fromiter(values, listed_as, len(values)).astype(dtype)
+    return ConstantValue(name, tuple(dim.size for dim in tensor.tensor_shape.dim), content)

@@ -5,22 +5,32 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from armconv.errors import require
 from armconv.graph import DataType, TensorInfo
-from armconv.lowering import Builder, Tensor
+from armconv.lowering import Builder, Tensor, arithmetic
+from armconv.parsers.custom_operators import PLUGIN_HINT, CustomCall, CustomOperator, find_custom_operator
 from armconv.parsers.cutting import needed_nodes, producers_of
-from armconv.parsers.source import Declared, Node, ParseOptions, SourceModel
+from armconv.parsers.source import Declared, Dimension, Node, ParseOptions, SourceModel
 from armconv.parsers.tensorflow.branches import without_dead_branches
 from armconv.parsers.tensorflow.elementwise import PREDICATES
-from armconv.parsers.tensorflow.graph_def import NodeDef, read_nodes, split_name, tensor_name
-from armconv.parsers.tensorflow.op import OPERATORS, TAKE_BYTES, Op, data_type
+from armconv.parsers.tensorflow.graph_def import ConstantValue, NodeDef, read_nodes, split_name, tensor_name
+from armconv.parsers.tensorflow.op import OPERATORS, TensorflowOp, attributes_for, data_type
 
 _MAX_TENSORS = 2_000_000
 _NEVER_OUTPUTS = ("NoOp", "Assert", "Const", "Placeholder", "PlaceholderWithDefault", "Switch")
 _NOT_FROZEN = "the graph is not frozen; turn its variables into constants first"
 _NOT_INLINED = "functions are not read; freeze the graph with convert_variables_to_constants_v2, which inlines them"
 _LOOP = "Arm NN has no loops; export the model unrolled"
+# The type of an op's output, where no attribute states it and it is not T.
+_OUTPUT_TYPES = {
+    **dict.fromkeys(("ArgMax", "ArgMin"), "int64"),
+    **dict.fromkeys(("Dequantize", "ResizeBilinear"), "float"),
+    **dict.fromkeys(("Rank", "Shape", "ShapeN", "Size"), "int32"),
+}
+# The types that are bound as another than they are computed in.
+_BOUND_TYPES = {"half": DataType.Float16, "int64": DataType.Signed32}
 _REASONS = {
     **dict.fromkeys(("Variable", "VariableV2", "VarHandleOp", "ReadVariableOp", "ResourceGather"), _NOT_FROZEN),
     **dict.fromkeys(("PartitionedCall", "StatefulPartitionedCall"), _NOT_INLINED),
@@ -29,7 +39,8 @@ _REASONS = {
 
 
 def read(files: Sequence[Path], options: ParseOptions) -> SourceModel:
-    return FrozenGraph(files, read_nodes(files[0]), options)
+    """Read a frozen graph, binary or text."""
+    return TensorflowModel(files, read_nodes(files[0]), options)
 
 
 def _result_count(node: NodeDef) -> int:
@@ -52,17 +63,44 @@ def _as_node(node: NodeDef, output_count: int) -> Node:
 
 
 def _output_type(node: NodeDef, index: int) -> str:
+    """The name of the type of one of the node's outputs."""
     if node.op in PREDICATES:
         return "bool"
-    default = {"ArgMax": "int64", "ArgMin": "int64", "ResizeBilinear": "float", "Dequantize": "float"}.get(node.op)
-    if node.op in ("Shape", "ShapeN", "Size", "Rank") or (node.op == "TopKV2" and index):
-        default = "int32"
-    stated = [node.attributes.get(name) for name in ("DstT", "out_type", "output_type", "output_types", "dtype")]
-    found = next(filter(None, [*stated, default, node.attributes.get("Tparams"), node.attributes.get("T"), "float"]))
+    is_top_k_indices = node.op == "TopKV2" and index > 0
+    candidates = [
+        *(node.attributes.get(name) for name in ("DstT", "out_type", "output_type", "output_types", "dtype")),
+        "int32" if is_top_k_indices else _OUTPUT_TYPES.get(node.op),
+        node.attributes.get("Tparams"),
+        node.attributes.get("T"),
+    ]
+    found = next(filter(None, candidates), "float")
     return str(found[index] if isinstance(found, list) else found)
 
 
-class FrozenGraph(SourceModel):
+def _output_shape(node: NodeDef, index: int) -> Sequence[Dimension] | None:
+    """The shape of one of the node's outputs, if the graph records it."""
+    shape: Sequence[Dimension] | None = node.attributes.get("shape") if node.op.startswith("Placeholder") else None
+    recorded = node.attributes.get("_output_shapes") or []
+    if shape is None and index < len(recorded):
+        shape = recorded[index]
+    return shape
+
+
+def _is_8_bit(x: Tensor) -> bool:
+    return x.dtype in (DataType.QAsymmU8, DataType.QAsymmS8)
+
+
+def _with_constants(attributes: dict[str, Any], builder: Builder) -> dict[str, Any]:
+    """The attributes, with each stored tensor as a constant."""
+    return {
+        name: builder.constant(value.decode()) if isinstance(value, ConstantValue) else value
+        for name, value in attributes.items()
+    }
+
+
+class TensorflowModel(SourceModel):
+    """A frozen graph, without the branches that are never taken."""
+
     def __init__(self, files: Sequence[Path], definitions: Sequence[NodeDef], options: ParseOptions) -> None:
         self.files = files
         self._options = options
@@ -88,32 +126,60 @@ class FrozenGraph(SourceModel):
 
     def declared(self, name: str) -> Declared | None:
         owner, index = split_name(name)
-        if (node := self._definitions.get(owner)) is None:
+        node = self._definitions.get(owner)
+        if node is None:
             return None
-        shapes = node.attributes.get("_output_shapes") or []
-        shape = node.attributes.get("shape") if node.op.startswith("Placeholder") else None
-        if shape is None and index < len(shapes):
-            shape = shapes[index]
         stated = _output_type(node, index)
-        dtype = DataType.Float16 if stated == "half" else DataType.Signed32 if stated == "int64" else data_type(stated)
-        return Declared(shape, TensorInfo((), dtype), stated if stated in ("int64", "double", "bfloat16") else "")
+        dtype = _BOUND_TYPES[stated] if stated in _BOUND_TYPES else data_type(stated)
+        replaced_type = stated if stated in ("int64", "double", "bfloat16") else ""
+        return Declared(_output_shape(node, index), TensorInfo((), dtype), replaced_type)
+
+    def declared_result(self, name: str) -> tuple[Sequence[Dimension] | None, DataType | None]:
+        # A graph does not say which attribute holds the output type of an op that armconv does not know.
+        owner, index = split_name(name)
+        node = self._definitions.get(owner)
+        return None if node is None else _output_shape(node, index), None
 
     def constant(self, name: str, builder: Builder) -> Tensor | None:
         return None
 
-    def obstacle(self, node: Node) -> str | None:
-        if node.operator not in OPERATORS:
-            return _REASONS.get(node.operator, "armconv cannot express this operator in Arm NN's layers")
-        return None
+    def custom_operator(self, node: Node) -> CustomOperator | None:
+        return find_custom_operator("tensorflow", node.operator)
+
+    def unsupported_reason(self, node: Node) -> str | None:
+        if self.custom_operator(node):
+            return None
+        handler = OPERATORS.find(node.operator)
+        if handler is None:
+            return _REASONS.get(
+                node.operator, f"armconv cannot express this operator in Arm NN's layers; {PLUGIN_HINT}"
+            )
+        attributes = attributes_for(handler, node.record)
+        classes = {
+            name: Tensor if isinstance(value, ConstantValue) else type(value) for name, value in attributes.items()
+        }
+        return handler.attribute_problem(attributes) or handler.type_problem(classes)
 
     def lower(self, node: Node, inputs: Sequence[Tensor | None], builder: Builder) -> Sequence[Tensor | None]:
-        require(None not in inputs, "one of its inputs has no name")
-        has_bytes = any(x and x.dtype in (DataType.QAsymmU8, DataType.QAsymmS8) for x in inputs)
-        require(node.operator in TAKE_BYTES or not has_bytes, "it computes with 8-bit integers; cast them first")
-        op = Op(node.record, builder)
-        results = OPERATORS.lower(node.operator, op, inputs)
-        op.check_all_read()
-        return results
+        tensors = [x for x in inputs if x is not None]
+        require(len(tensors) == len(inputs), "one of its inputs has no name")
+        handler = OPERATORS.find(node.operator)
+        if custom := self.custom_operator(node):
+            call = CustomCall(
+                builder,
+                node.operator,
+                node.name,
+                inputs=[arithmetic.cast(x, DataType.Signed32) if _is_8_bit(x) else x for x in tensors],
+                attributes=_with_constants(attributes_for(custom.handler, node.record), builder),
+                output_count=len(node.outputs),
+                replaces_builtin=handler is not None,
+            )
+            return custom.lower(call)
+        assert handler is not None
+        has_8_bit = any(map(_is_8_bit, tensors))
+        require(handler.traits.takes_8_bit or not has_8_bit, "it computes with 8-bit integers; cast them first")
+        attributes = _with_constants(attributes_for(handler, node.record), builder)
+        return handler(TensorflowOp(builder, node.operator, node.name), tensors, attributes)
 
     def resolve(self, name: str) -> str:
         return tensor_name(name)
@@ -126,7 +192,7 @@ class FrozenGraph(SourceModel):
 
     @functools.cached_property
     def _legacy_ids(self) -> dict[bool, dict[str, int]]:
-        """ArmnnConverter numbered inputs and outputs as it met them, depth first from each output."""
+        """The ids of the inputs (True) and outputs (False), in the order of ArmnnConverter's depth-first walk."""
         inputs = dict.fromkeys([*self.inputs, *map(tensor_name, self._options.input_names)])
         outputs = dict.fromkeys(map(tensor_name, self._options.output_names or self.outputs))
         producers = producers_of(self.nodes) | {name: Node("Placeholder", name, [], [name]) for name in inputs}

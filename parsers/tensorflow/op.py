@@ -1,20 +1,15 @@
-"""What an operator's function is given, and the table that it is registered in."""
+"""TensorFlow's registry, and what its functions are given. `parsers.registry` explains their signatures."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from armconv.errors import require
 from armconv.graph import DataType
-from armconv.lowering import Builder
-from armconv.parsers.operator_table import F, OperatorTable
+from armconv.parsers.registry import Function, Handler, Op, Registry
 from armconv.parsers.tensorflow.graph_def import NodeDef
-
-OPERATORS = OperatorTable()
-converts = OPERATORS.register
-# Arithmetic on 8-bit integers wraps round in TensorFlow and saturates in Arm NN, so only these operators take them.
-TAKE_BYTES: set[str] = set()
 
 # What stands for each type inside the network.
 _DATA_TYPES = {
@@ -34,43 +29,55 @@ _WITHOUT_EFFECT = frozenset(
 )
 
 
-def converts_any_type(*names: str) -> Callable[[F], F]:
-    TAKE_BYTES.update(names)
-    return converts(*names)
+@dataclass(frozen=True)
+class TensorflowOp(Op):
+    """The TensorFlow node that is being lowered."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class TensorflowTraits:
+    """What the parser needs to know of an operator besides its signature."""
+
+    # Arithmetic on 8-bit integers wraps around in TensorFlow and saturates in Arm NN, so most operators refuse them.
+    takes_8_bit: bool
+
+
+OPERATORS: Registry[TensorflowTraits] = Registry()
+
+
+def operator(*types: str, takes_8_bit: bool = False) -> Callable[[Function], Function]:
+    """Register the decorated function for these ops."""
+    return OPERATORS.register(types, TensorflowTraits(takes_8_bit))
+
+
+def attributes_for(handler: Handler[Any], node: NodeDef) -> dict[str, Any]:
+    """The node's attributes, without TensorFlow's internal ones and those without effect that the function omits."""
+    attributes = {}
+    for name, value in node.attributes.items():
+        is_ignored = name.startswith("_") or (name in _WITHOUT_EFFECT and not handler.takes_attribute(name))
+        if not is_ignored:
+            attributes[name] = _as_tuples(value)
+    return attributes
+
+
+def _as_tuples(value: Any) -> Any:
+    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
 
 
 def data_type(name: str) -> DataType:
+    """The type that stands for one of TensorFlow's inside the network."""
     require(name in _DATA_TYPES, f"Arm NN has no tensors of the type {name}")
     return _DATA_TYPES[name]
 
 
-class Op:
-    """A node that remembers which attributes were asked for, so that none is ignored."""
+def check_choice(name: str, value: str, *allowed: str) -> None:
+    """Refuse an attribute whose value is none of those allowed."""
+    require(value in allowed, f"its {name} must be {' or '.join(allowed)}, not {value}")
 
-    def __init__(self, node: NodeDef, builder: Builder) -> None:
-        self.type = node.op
-        self.name = node.name
-        self.builder = builder
-        self._attributes = node.attributes
-        self._read: set[str] = set()
 
-    def get(self, name: str, default: Any = None) -> Any:
-        """Without a default, the attribute is required."""
-        self._read.add(name)
-        value = self._attributes.get(name, default)
-        require(value is not None, f"its attribute {name} is missing")
-        require(default is None or type(value) is type(default), f"its attribute {name} has the wrong type")
-        return value
-
-    def choice(self, name: str, *allowed: str) -> str:
-        """The first is the default."""
-        value: str = self.get(name, allowed[0])
-        require(value in allowed, f"its {name} must be {' or '.join(allowed)}, not {value}")
-        return value
-
-    def channels_first(self) -> bool:
-        return self.choice("data_format", "NHWC", "NCHW", "NDHWC", "NCDHW").startswith("NC")
-
-    def check_all_read(self) -> None:
-        unread = [name for name in self._attributes.keys() - self._read - _WITHOUT_EFFECT if not name.startswith("_")]
-        require(not unread, f"its attribute {', '.join(sorted(unread))} is unknown, and may change what it computes")
+def is_channels_first(data_format: str) -> bool:
+    """Whether a `data_format` attribute puts the channels before the spatial axes."""
+    check_choice("data_format", data_format, "NHWC", "NCHW", "NDHWC", "NCDHW")
+    return data_format.startswith("NC")

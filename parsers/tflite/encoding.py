@@ -7,10 +7,12 @@ import numpy as np
 from armconv.graph import Array, DataType, Quantization, TensorInfo
 from armconv.graph.tensor_info import UNSCALED
 from armconv.lowering import Builder, Tensor, arithmetic
+from armconv.lowering.quantized import dequantize_as
 from armconv.parsers.tflite.records import TensorRecord
 
 
 def stored_constant(record: TensorRecord, builder: Builder) -> Tensor:
+    """A constant for a stored tensor. It stays quantized wherever Arm NN has its encoding."""
     values = record.values()
     if record.is_complex:
         return builder.constant(np.stack([values.real, values.imag]))
@@ -29,7 +31,9 @@ def stored_constant(record: TensorRecord, builder: Builder) -> Tensor:
             # A channel that was all zeros may have a scale of 0, which Arm NN refuses.
             values = values * _along(scales > 0, axis, values.ndim)
             scales = np.where(scales > 0, scales, scales.max())
-        dtype, quantization = DataType.QSymmS8 if dtype is DataType.QAsymmS8 else dtype, Quantization(scales, axis=axis)
+        quantization = Quantization(scales, axis=axis)
+        if dtype is DataType.QAsymmS8:
+            dtype = DataType.QSymmS8
     info = TensorInfo(values.shape, dtype, quantization)
     info.check()
     return builder.constant(values, info)
@@ -40,6 +44,7 @@ def _along(vector: Array, axis: int, rank: int) -> Array:
 
 
 def real_values(record: TensorRecord, values: Array) -> Array:
+    """Dequantize stored values in NumPy, by the tensor's scales and zero points."""
     if record.scaling is None:
         return values.astype(np.float32)
     scales, zero_points, axis = record.scaling
@@ -56,21 +61,19 @@ def initial_state(record: TensorRecord, builder: Builder) -> Tensor:
 
 
 def decode(x: Tensor) -> Tensor:
-    """Quantized and half-precision tensors become Float32; integers and Booleans stay as they are."""
+    """The real values of a quantized or half-precision tensor. Integers and Booleans stay as they are."""
     return arithmetic.to_float(x) if x.dtype.is_quantized or x.dtype is DataType.Float16 else x
 
 
 def decode_as(x: Tensor, quantization: Quantization) -> Tensor:
     """What the stored numbers would stand for under another quantization."""
-    own = x.info.quantization
-    if not x.dtype.is_quantized or own == quantization:
+    if not x.dtype.is_quantized or x.info.quantization == quantization:
         return decode(x)
     if x.is_constant:
         return decode(x.builder.constant(x.value, x.info.with_type(DataType.of(x.dtype.numpy), quantization)))
     if quantization == UNSCALED:
         return arithmetic.cast(x, DataType.Float32)
-    shift = (own.offset - quantization.offset) * quantization.scale
-    return arithmetic.linear(decode(x), quantization.scale / own.scale, shift)
+    return dequantize_as(x, quantization)
 
 
 def as_symmetric(x: Tensor) -> Tensor:
@@ -85,9 +88,3 @@ def as_symmetric(x: Tensor) -> Tensor:
 def relabel(x: Tensor, info: TensorInfo) -> Tensor:
     """The same stored numbers, under this quantization."""
     return x if x.info.same_encoding(info) else arithmetic.convert_to(decode_as(x, info.quantization), info)
-
-
-def wrap_round(whole: Tensor, dtype: DataType) -> Tensor:
-    """What is left of Signed32 numbers in a narrower integer type."""
-    limits = np.iinfo(dtype.numpy)
-    return arithmetic.floor_mod(whole - limits.min, 1 << limits.bits) + limits.min

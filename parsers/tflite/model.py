@@ -7,18 +7,23 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from armconv.files import read_file
+from armconv.graph import DataType
 from armconv.lowering import Builder, Tensor
+from armconv.parsers.custom_operators import CustomOperator
 from armconv.parsers.cutting import check_name
-from armconv.parsers.source import Declared, Node, ParseOptions, SourceModel
+from armconv.parsers.source import Declared, Dimension, Node, ParseOptions, SourceModel
 from armconv.parsers.tflite.encoding import initial_state, stored_constant
-from armconv.parsers.tflite.flow import Flow
-from armconv.parsers.tflite.obstacles import obstacle
+from armconv.parsers.tflite.op import custom_operator_for
 from armconv.parsers.tflite.reader import Signature, TfliteFile
+from armconv.parsers.tflite.ssa import SsaGraph
 from armconv.parsers.tflite.state import Resources, check_called_subgraphs
 from armconv.parsers.tflite.subgraphs import Inliner
+from armconv.parsers.tflite.unsupported import unsupported_reason
 
 
 class TfliteModel(SourceModel):
+    """The subgraph of one signature, with its state either reset on every call or exposed."""
+
     def __init__(self, path: Path, options: ParseOptions) -> None:
         self.files = [path]
         self._file = TfliteFile(read_file(path))
@@ -26,17 +31,19 @@ class TfliteModel(SourceModel):
         signature = self._choose_signature(options.signature)
         self.subgraph = self._file.subgraph(signature.subgraph)
         check_called_subgraphs(self._file, self.subgraph)
-        self._flow = flow = Flow(self.subgraph)
-        self._aliases = {alias: flow.names[self.subgraph.tensors[index]] for alias, index in signature.aliases.items()}
+        graph = SsaGraph(self.subgraph)
+        self._graph = graph
+        self._aliases = {alias: graph.names[self.subgraph.tensors[index]] for alias, index in signature.aliases.items()}
         self._resources = Resources(self._file, self.subgraph)
-        self._states = {state.first: state for state in flow.states.values()}
+        self._states = {state.first: state for state in graph.states.values()}
         self._inliner: Inliner | None = None
-        self.inputs, self.outputs = list(flow.inputs), list(flow.outputs)
-        self._bindings = {True: self._own_names(flow.inputs), False: self._own_names(flow.outputs)}
+        self.inputs = list(graph.inputs)
+        self.outputs = list(graph.outputs)
+        self._bindings = {True: self._own_names(graph.inputs), False: self._own_names(graph.outputs)}
         if options.expose_state:
             self._expose_state()
-        flow.drop_unread_states({*self.outputs, *options.output_names})
-        self.nodes = flow.nodes
+        graph.drop_unread_states({*self.outputs, *options.output_names})
+        self.nodes = graph.nodes
 
     def _choose_signature(self, key: str | None) -> Signature:
         signatures = self._file.signatures
@@ -44,17 +51,19 @@ class TfliteModel(SourceModel):
             check_name(key, signatures, "signature")
             return signatures[key]
         key = next((key for key, signature in signatures.items() if signature.subgraph == 0), None)
-        if others := ", ".join(repr(other) for other in signatures if other != key):
+        others = ", ".join(repr(other) for other in signatures if other != key)
+        if others:
             converted = "The first subgraph" if key is None else f"The signature {key!r}"
             self._notes.append(f"{converted} was converted; --signature chooses another: {others}.")
         return Signature(0, {}) if key is None else signatures[key]
 
     def _own_names(self, tensors: Sequence[str]) -> dict[str, str]:
-        """An input and an output may share a name, so each keeps the file's wherever that tells it apart."""
-        names = {tensor: self._flow.records[tensor].name for tensor in tensors}
+        """The file's name for each input, or each output, where that tells it apart. An input may share an output's."""
+        names = {tensor: self._graph.records[tensor].name for tensor in tensors}
         counts = Counter(names.values())
         own = {tensor: name for tensor, name in names.items() if name and counts[name] == 1}
-        if renamed := [tensor for tensor in names if own.get(tensor, tensor) != names[tensor]]:
+        renamed = [tensor for tensor in names if own.get(tensor, tensor) != names[tensor]]
+        if renamed:
             listed = ", ".join(map(repr, renamed))
             self._notes.append(f"Tensors with an empty or repeated name were named by their index: {listed}.")
         return own
@@ -75,14 +84,15 @@ class TfliteModel(SourceModel):
 
     def tensor_index(self, name: str) -> int:
         """Where the tensor is in `subgraph`."""
-        return self._flow.records[name].index
+        return self._graph.records[name].index
 
     def declared(self, name: str) -> Declared | None:
-        record = self._flow.records.get(name)
+        record = self._graph.records.get(name)
         return record.declared() if record else None
 
     def constant(self, name: str, builder: Builder) -> Tensor | None:
-        record, state = self._flow.records[name], self._states.get(name)
+        record = self._graph.records[name]
+        state = self._states.get(name)
         if state is None:
             return stored_constant(record, builder) if record.is_stored else None
         if self._resources.is_changed(state):
@@ -94,14 +104,22 @@ class TfliteModel(SourceModel):
             return initial_state(record, builder)
         return self._resources.initial_value(state, self._inliner_for(builder))
 
-    def obstacle(self, node: Node) -> str | None:
-        return obstacle(node.record.operator)
+    def declared_result(self, name: str) -> tuple[Sequence[Dimension] | None, DataType | None]:
+        shape, dtype = super().declared_result(name)
+        # Converters write no sizes both for a scalar and for a shape that they do not know.
+        return shape or None, dtype
+
+    def custom_operator(self, node: Node) -> CustomOperator | None:
+        return custom_operator_for(node.record.operator)
+
+    def unsupported_reason(self, node: Node) -> str | None:
+        return unsupported_reason(node.record.operator)
 
     def lower(self, node: Node, inputs: Sequence[Tensor | None], builder: Builder) -> Sequence[Tensor | None]:
         return self._inliner_for(builder).lower(node, inputs)
 
     def resolve(self, name: str) -> str:
-        return name if name in self._flow.records else self._aliases.get(name, name)
+        return name if name in self._graph.records else self._aliases.get(name, name)
 
     def binding_name(self, name: str, is_input: bool) -> str:
         return self._bindings[is_input].get(name, name)
@@ -109,7 +127,7 @@ class TfliteModel(SourceModel):
     def legacy_binding_id(self, name: str, position: int, is_input: bool) -> int:
         return (self.tensor_index(name) << 8) + self.subgraph.index
 
-    def leave(self, name: str, result: Tensor) -> Tensor:
+    def adapt_output(self, name: str, result: Tensor) -> Tensor:
         for note in self._notes:
             result.builder.note(note)
-        return super().leave(name, result)
+        return super().adapt_output(name, result)

@@ -19,10 +19,13 @@ _BUILTIN_CODE_FIELD = 10
 _OPERATOR_NAMES = enum_names(tflite.BuiltinOperator) | {209: "STABLEHLO_CASE"}
 # A vtable without fields, and at byte 4 a table that uses it.
 _EMPTY_TABLE = b"\x04\x00\x04\x00\x04\x00\x00\x00"
+_EMPTY_TABLE_POSITION = 4
 
 
 @dataclass(frozen=True, eq=False)
 class OperatorRecord:
+    """An operator as the file describes it."""
+
     name: str
     is_custom: bool
     # None is an optional input that is left out.
@@ -33,16 +36,22 @@ class OperatorRecord:
 
     def options(self, schema: Any) -> Any:
         """The options of this class of the `tflite` package, or its defaults if the operator has none."""
-        options, name, table = schema(), schema.__name__, None
+        name = schema.__name__
+        table = None
         if getattr(tflite.BuiltinOptions, name, None) == self.table.BuiltinOptionsType():
             table = self.table.BuiltinOptions()
         elif getattr(tflite.BuiltinOptions2, name, None) == self.table.BuiltinOptions2Type():
             table = self.table.BuiltinOptions2()
-        options.Init(*((table.Bytes, table.Pos) if table else (_EMPTY_TABLE, 4)))
+        options = schema()
+        if table:
+            options.Init(table.Bytes, table.Pos)
+        else:
+            options.Init(_EMPTY_TABLE, _EMPTY_TABLE_POSITION)
         return options
 
     @property
     def custom_options(self) -> bytes:
+        """The bytes of a custom operator's options, which a large model stores after the FlatBuffer."""
         if self.table.LargeCustomOptionsOffset() > 1:
             return self.file.part(self.table.LargeCustomOptionsOffset(), self.table.LargeCustomOptionsSize()).tobytes()
         return vector(self.table.CustomOptionsAsNumpy()).tobytes()
@@ -50,6 +59,8 @@ class OperatorRecord:
 
 @dataclass(frozen=True, eq=False)
 class Subgraph:
+    """One subgraph of the file, with its operators in the order in which LiteRT runs them."""
+
     index: int
     tensors: list[TensorRecord]
     inputs: list[TensorRecord]
@@ -59,12 +70,16 @@ class Subgraph:
 
 @dataclass(frozen=True)
 class Signature:
+    """A named entry point of the file."""
+
     subgraph: int
     # The signature's own names for its inputs and outputs, with their tensors' indexes.
     aliases: dict[str, int]
 
 
 class TfliteFile:
+    """A .tflite file. `subgraph(index)` reads a subgraph the first time that it is asked for."""
+
     def __init__(self, data: bytes) -> None:
         self._root = tflite.Model.GetRootAs(data, 0)
         version = self._root.Version()
@@ -85,6 +100,7 @@ class TfliteFile:
         return list(map(item, range(length())))
 
     def _read_code(self, table: Any) -> tuple[str, bool]:
+        """An operator's name, and whether it is a custom one."""
         # Writers fill in the old field, the new one or both; the package's accessor misses the new one alone.
         code = max(table.DeprecatedBuiltinCode(), table._tab.GetSlot(_BUILTIN_CODE_FIELD, 0, Int32Flags))
         if code == tflite.BuiltinOperator.CUSTOM:
@@ -107,16 +123,19 @@ class TfliteFile:
         operators = [
             self._read_operator(entry, tensors) for entry in self._tables(table.Operators, table.OperatorsLength)
         ]
-        inputs, outputs = (self._given(indexes, tensors) for indexes in (table.InputsAsNumpy(), table.OutputsAsNumpy()))
+        inputs = self._given(table.InputsAsNumpy(), tensors)
+        outputs = self._given(table.OutputsAsNumpy(), tensors)
         return Subgraph(index, tensors, inputs, outputs, operators)
 
     def _read_operator(self, table: Any, tensors: list[TensorRecord]) -> OperatorRecord:
         require(table.OpcodeIndex() < len(self._codes), "the model is damaged: an operator has no entry in its list")
-        inputs, outputs = self._optional(table.InputsAsNumpy(), tensors), self._given(table.OutputsAsNumpy(), tensors)
+        inputs = self._optional(table.InputsAsNumpy(), tensors)
+        outputs = self._given(table.OutputsAsNumpy(), tensors)
         name, is_custom = self._codes[table.OpcodeIndex()]
         return OperatorRecord(name, is_custom, inputs, outputs, table, self._file)
 
     def _optional(self, stored: Any, tensors: list[TensorRecord]) -> list[TensorRecord | None]:
+        """The tensors that a stored list of indexes refers to, with None for -1."""
         self._file.spend(vector(stored).nbytes)
         indexes = vector(stored).tolist()
         require(all(-1 <= index < len(tensors) for index in indexes), "the model is damaged: it uses a missing tensor")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tflite
@@ -18,6 +18,7 @@ from armconv.parsers.tflite.storage import STORAGE, densify, unpack, vector
 
 
 def enum_names(enum: Any) -> dict[int, str]:
+    """The name of each value of an enum class of the `tflite` package."""
     return {number: name for name, number in vars(enum).items() if not name.startswith("_")}
 
 
@@ -37,7 +38,17 @@ _EXTERNAL_BUFFER_FIELD = 24
 _MAX_STRUCTURE_BYTES = 64 << 20
 
 
+class Scaling(NamedTuple):
+    """A tensor's quantization as the file states it, with a zero point for each scale."""
+
+    scales: Array
+    zero_points: Array
+    axis: int
+
+
 class FileBytes:
+    """The bytes of a file, with a budget for how much structure may be read from them."""
+
     def __init__(self, data: bytes, root: Any) -> None:
         self._bytes = np.frombuffer(data, np.uint8)
         self._root = root
@@ -45,14 +56,17 @@ class FileBytes:
         self._allowance = min(4 * len(data) + (1 << 16), _MAX_STRUCTURE_BYTES)
 
     def spend(self, size: int) -> None:
+        """Count this many bytes of names or lists against the budget."""
         self._allowance -= size
         require(self._allowance >= 0, "the model is damaged, or its lists and names take more than 64 MiB")
 
     def text(self, stored: bytes | None) -> str:
+        """A stored string, which may be absent."""
         self.spend(len(stored or b""))
         return (stored or b"").decode(errors="replace")
 
     def part(self, offset: int, size: int) -> Array:
+        """A view of the bytes at an offset in the file."""
         require(offset + size <= self._bytes.size, "the file is cut short: its weights lie beyond its end")
         return self._bytes[offset : offset + size]
 
@@ -66,6 +80,8 @@ class FileBytes:
 
 
 class TensorRecord:
+    """A tensor as the file describes it. Its fields are read, and checked, when they are first asked for."""
+
     def __init__(self, index: int, table: Any, file: FileBytes) -> None:
         self.index = index
         self.name = file.text(table.Name())
@@ -79,10 +95,12 @@ class TensorRecord:
 
     @property
     def is_complex(self) -> bool:
+        """Whether its values are complex numbers."""
         return self.type == "COMPLEX64"
 
     @cached_property
     def shape(self) -> Shape:
+        """The stored shape, in which converters write 1 for a dynamic size."""
         sizes = vector(self._table.ShapeAsNumpy())
         require(sizes.size <= MAX_MODEL_RANK, f"{self} has {sizes.size} axes, and the limit is {MAX_MODEL_RANK}")
         return tuple(sizes.tolist())
@@ -95,15 +113,17 @@ class TensorRecord:
 
     @property
     def is_stored(self) -> bool:
+        """Whether the file holds its values."""
         return bool(self._bytes.size or self._table.Sparsity() or 0 in self.shape)
 
     def check_type(self) -> None:
+        """Refuse a type that can be neither computed nor, in a stored tensor, converted to one that can."""
         if self.type not in _COMPUTED_AS and not (self.type in STORAGE and self.is_stored):
             raise ConversionError(f"{self} is {self.type}, which Arm NN does not have")
 
     @cached_property
-    def scaling(self) -> tuple[Array, Array, int] | None:
-        """The scales, a zero point for each, and their axis, if the tensor is quantized."""
+    def scaling(self) -> Scaling | None:
+        """The quantization, if the tensor has one."""
         table = self._table.Quantization()
         if table is None or "INT" not in self.type:
             return None
@@ -111,13 +131,21 @@ class TensorRecord:
         scales, zero_points = vector(table.ScaleAsNumpy()), vector(table.ZeroPointAsNumpy())
         if not scales.any():
             return None
-        require(zero_points.size in (0, 1, scales.size), f"{self} has more or fewer zero points than scales")
-        require((np.isfinite(scales) & (scales >= 0)).all(), f"{self} has a negative or endless quantization scale")
+        require(
+            zero_points.size in (0, 1, scales.size),
+            f"{self} has {zero_points.size} zero points for {scales.size} scales",
+        )
+        require((np.isfinite(scales) & (scales >= 0)).all(), f"{self} has a negative or infinite quantization scale")
         # Older converters give a depthwise bias the axis of its weights.
         axis = table.QuantizedDimension() if len(self.shape) > 1 else 0
         fits = scales.size == 1 or (0 <= axis < len(self.shape) and self.shape[axis] == scales.size)
         require(fits, f"the {scales.size} quantization scales of {self} do not fit axis {axis} of {list(self.shape)}")
-        return scales, np.broadcast_to(zero_points if zero_points.size else 0, scales.shape), axis
+        return Scaling(scales, np.broadcast_to(zero_points if zero_points.size else 0, scales.shape), axis)
+
+    @property
+    def is_per_axis(self) -> bool:
+        """Whether it has more than one scale."""
+        return self.scaling is not None and self.scaling.scales.size > 1
 
     @cached_property
     def encoding(self) -> TensorInfo:
@@ -135,6 +163,7 @@ class TensorRecord:
         return info
 
     def declared(self) -> Declared:
+        """Its shape, with None for each dynamic size, and the encoding that it is bound in."""
         require(not self.is_complex, f"{self} is complex, and Arm NN cannot bind complex numbers")
         signature = vector(self._table.ShapeSignatureAsNumpy())
         sizes = signature.tolist() if signature.size == len(self.shape) else self.shape
@@ -146,7 +175,8 @@ class TensorRecord:
         self.check_type()
         require(min(self.shape, default=0) >= 0, f"{self} has the shape {list(self.shape)}")
         check_size(self.shape, 1)
-        flat, size = unpack(self._bytes, self.type), math.prod(self.shape)
+        flat = unpack(self._bytes, self.type)
+        size = math.prod(self.shape)
         if sparsity := self._table.Sparsity():
             return densify(flat, self.shape, sparsity)
         require(flat.size >= size, f"{self} has the shape {list(self.shape)}, but only {flat.size} values")

@@ -9,16 +9,17 @@ import tflite
 from armconv.errors import ConversionError
 from armconv.lowering import Tensor
 from armconv.parsers.cutting import needed_nodes, producers_of
-from armconv.parsers.tflite.flow import Flow, ResourceKey, State
 from armconv.parsers.tflite.reader import Subgraph, TfliteFile
+from armconv.parsers.tflite.ssa import ResourceKey, SsaGraph, State
 from armconv.parsers.tflite.subgraphs import Inliner, called_subgraphs
 
 _USE_STATE = ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE")
 
 
 def check_called_subgraphs(file: TfliteFile, main: Subgraph) -> None:
-    """State inside a loop or a branch would be lost, since nothing outside depends on it."""
-    pending, seen = [main], {main.index}
+    """Refuse state inside a loop or a branch. It would be lost, since nothing outside depends on it."""
+    pending = [main]
+    seen = {main.index}
     while pending:
         for record in pending.pop().operators:
             for index in set(called_subgraphs(record)) - seen:
@@ -34,6 +35,8 @@ def check_called_subgraphs(file: TfliteFile, main: Subgraph) -> None:
 
 
 class Resources:
+    """The resource variables of one subgraph, as the file's initializers and other signatures leave them."""
+
     def __init__(self, file: TfliteFile, main: Subgraph) -> None:
         self._file = file
         self._main = main
@@ -43,25 +46,28 @@ class Resources:
         return state.last != state.first or state.key in self._assigned_by_signatures
 
     def initial_value(self, state: State, inliner: Inliner) -> Tensor:
-        for flow in reversed(self._initializers):
-            known = flow.states.get(state.key) if state.key else None
+        """Lower what the last initializer that assigns the variable stores in it."""
+        for graph in reversed(self._initializers):
+            known = graph.states.get(state.key) if state.key else None
             if known and known.last != known.first:
-                return inliner.evaluate(
-                    flow, needed_nodes(producers_of(flow.nodes), [known.last], ()), {}, [known.last]
-                )[0]
+                nodes = needed_nodes(producers_of(graph.nodes), [known.last], ())
+                (value,) = inliner.evaluate(graph, nodes, {}, [known.last])
+                return value
         raise ConversionError(f"the variable {state.first!r} has no initial value; --expose-state makes it an input")
 
     @cached_property
-    def _initializers(self) -> list[Flow]:
+    def _initializers(self) -> list[SsaGraph]:
         calls = (
             record.options(tflite.CallOnceOptions) for record in self._main.operators if record.name == "CALL_ONCE"
         )
-        return [Flow(self._file.subgraph(index)) for index in dict.fromkeys(call.InitSubgraphIndex() for call in calls)]
+        return [
+            SsaGraph(self._file.subgraph(index)) for index in dict.fromkeys(call.InitSubgraphIndex() for call in calls)
+        ]
 
     @cached_property
     def _assigned_by_signatures(self) -> set[ResourceKey | None]:
         indexes = {signature.subgraph for signature in self._file.signatures.values()}
-        flows = (Flow(self._file.subgraph(index)) for index in indexes)
+        graphs = (SsaGraph(self._file.subgraph(index)) for index in indexes)
         return {
-            state.key for flow in flows for state in flow.states.values() if state.key and state.last != state.first
+            state.key for graph in graphs for state in graph.states.values() if state.key and state.last != state.first
         }

@@ -34,6 +34,7 @@ def vector(stored: Any) -> Array:
 
 
 def unpack(data: Array, type_name: str) -> Array:
+    """The flat values in a buffer's bytes. Packed integers are widened to 8 bits, and bfloat16 to float32."""
     dtype = np.dtype(STORAGE[type_name])
     values: Array = np.require(np.frombuffer(data, dtype, data.size // dtype.itemsize), requirements="A")
     if bits := _PACKED_BITS.get(type_name):
@@ -46,16 +47,18 @@ def unpack(data: Array, type_name: str) -> Array:
 
 
 def densify(values: Array, shape: Shape, sparsity: Any) -> Array:
-    """Each level of the traversal is an axis, or a block within one, and is either dense or compressed."""
+    """Expand a sparse tensor. Each level of its traversal is an axis or a block, and is dense or compressed."""
     check_size(shape, max(values.itemsize, 4))
-    order, blocked = vector(sparsity.TraversalOrderAsNumpy()), vector(sparsity.BlockMapAsNumpy())
+    order = vector(sparsity.TraversalOrderAsNumpy())
+    blocked = vector(sparsity.BlockMapAsNumpy())
     count = len(shape) + blocked.size
     require(
         count <= 2 * MAX_MODEL_RANK and sparsity.DimMetadataLength() == count, "a sparse tensor's levels do not fit it"
     )
     require(np.array_equal(np.sort(order), range(count)), "a sparse tensor's traversal order is no permutation")
     levels = {int(axis): sparsity.DimMetadata(level) for level, axis in enumerate(order)}
-    sizes, strides = list(shape), [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    sizes = list(shape)
+    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     for axis in blocked.tolist():
         block = levels[len(sizes)].DenseSize()
         require(0 <= axis < len(shape) and block > 0 and sizes[axis] % block == 0, "a sparse block does not fit")
@@ -66,14 +69,14 @@ def densify(values: Array, shape: Shape, sparsity: Any) -> Array:
     positions: Array = np.zeros(1, np.int32)
     for axis, level in levels.items():
         positions = _descend(positions, level, sizes[axis], strides[axis])
-    require(positions.size <= values.size, "a sparse tensor has fewer values than indices")
+    require(positions.size <= values.size, f"a sparse tensor has {values.size} values for {positions.size} indices")
     dense = np.zeros(shape, values.dtype)
     dense.reshape(-1)[positions] = values[: positions.size]
     return dense
 
 
 def _descend(positions: Array, level: Any, size: int, stride: int) -> Array:
-    """From where each stored row begins in the dense tensor to where its entries on this level do."""
+    """The dense positions of the entries on this level, given the positions at which their rows begin."""
     if level.Format() == tflite.DimensionType.DENSE:
         check_size([positions.size, size])
         return np.add.outer(positions, np.arange(size, dtype=np.int32) * stride).ravel()

@@ -11,18 +11,19 @@ from armconv.errors import ConversionError, require
 from armconv.lowering import Builder, Tensor
 from armconv.parsers.cutting import needed_nodes, producers_of
 from armconv.parsers.source import Node
-from armconv.parsers.tflite.call import Call
 from armconv.parsers.tflite.encoding import stored_constant
-from armconv.parsers.tflite.flow import Flow
-from armconv.parsers.tflite.obstacles import obstacle
+from armconv.parsers.tflite.op import TfliteOp, traits_of
 from armconv.parsers.tflite.reader import OperatorRecord, TfliteFile
 from armconv.parsers.tflite.records import TensorRecord
+from armconv.parsers.tflite.ssa import SsaGraph
+from armconv.parsers.tflite.unsupported import unsupported_reason
 
 MAX_DEPTH = 16
 MAX_INLINED_OPERATORS = 100_000
 
 
 def called_subgraphs(record: OperatorRecord) -> list[int]:
+    """The indexes of the subgraphs that a loop, a branch or a composite calls."""
     match record.name:
         case "WHILE":
             options = record.options(tflite.WhileOptions)
@@ -36,6 +37,8 @@ def called_subgraphs(record: OperatorRecord) -> list[int]:
 
 
 class Inliner:
+    """Lowers the operators of one file into one network, inlining the subgraphs that they call."""
+
     def __init__(self, file: TfliteFile, builder: Builder) -> None:
         self.builder = builder
         self._file = file
@@ -46,12 +49,17 @@ class Inliner:
         self._operators = 0
 
     def lower(self, node: Node, inputs: Sequence[Tensor | None]) -> list[Tensor | None]:
-        step = node.record
-        return Call(step.operator, inputs, self.builder, self._run, dict.fromkeys(step.state_positions)).lower()
+        """Build the outputs of a node that `unsupported_reason` has let pass."""
+        operator = node.record.operator
+        traits = traits_of(operator)
+        assert traits is not None
+        states = dict.fromkeys(node.record.state_positions)
+        return TfliteOp(self.builder, operator.name, operator, inputs, traits, self._run, states).lower()
 
     def evaluate(
-        self, flow: Flow, nodes: Sequence[Node], given: dict[str, Tensor], wanted: Sequence[str]
+        self, graph: SsaGraph, nodes: Sequence[Node], given: dict[str, Tensor], wanted: Sequence[str]
     ) -> list[Tensor]:
+        """Lower these nodes of a subgraph on the given tensors, and return the wanted ones."""
         self._operators += len(nodes) + 1
         require(
             self._operators <= MAX_INLINED_OPERATORS, f"it unrolls to more than {MAX_INLINED_OPERATORS:,} operators"
@@ -59,11 +67,11 @@ class Inliner:
         tensors = dict(given)
 
         def tensor(name: str) -> Tensor:
-            return tensors[name] if name in tensors else self._constant(flow.records[name])
+            return tensors[name] if name in tensors else self._constant(graph.records[name])
 
         for node in nodes:
             try:
-                if reason := obstacle(node.record.operator):
+                if reason := unsupported_reason(node.record.operator):
                     raise ConversionError(reason)
                 results = self.lower(node, [tensor(name) if name else None for name in node.inputs])
             except ConversionError as error:
@@ -75,16 +83,18 @@ class Inliner:
         require(record.is_stored, f"{record} is not defined")
         return stored_constant(record, self.builder)
 
-    def _make_plan(self, index: int) -> tuple[Flow, list[Node]]:
-        flow = Flow(self._file.subgraph(index))
-        return flow, needed_nodes(producers_of(flow.nodes), flow.outputs, set(flow.inputs))
+    def _make_plan(self, index: int) -> tuple[SsaGraph, list[Node]]:
+        graph = SsaGraph(self._file.subgraph(index))
+        return graph, needed_nodes(producers_of(graph.nodes), graph.outputs, set(graph.inputs))
 
     def _run(self, index: int, inputs: Sequence[Tensor]) -> list[Tensor]:
         require(self._depth < MAX_DEPTH, f"its subgraphs nest more than {MAX_DEPTH} deep")
-        flow, nodes = self._plan(index)
-        require(len(inputs) == len(flow.inputs), f"subgraph {index} takes {len(flow.inputs)} inputs, not {len(inputs)}")
+        graph, nodes = self._plan(index)
+        require(
+            len(inputs) == len(graph.inputs), f"subgraph {index} takes {len(graph.inputs)} inputs, not {len(inputs)}"
+        )
         self._depth += 1
         try:
-            return self.evaluate(flow, nodes, dict(zip(flow.inputs, inputs, strict=True)), flow.outputs)
+            return self.evaluate(graph, nodes, dict(zip(graph.inputs, inputs, strict=True)), graph.outputs)
         finally:
             self._depth -= 1

@@ -33,7 +33,7 @@ REFUSALS = {
             [node("Add", "x large", "sum"), node("Div", "sum three")], {"x": integers(9)}, {"large": 2**30, "three": 3}
         )
     ),
-    "'scale' has the wrong type": onnx(single("ImageScaler", floats(1, 1, 2, 2), scale="2")[0]),
+    "scale has the wrong type": onnx(single("ImageScaler", floats(1, 1, 2, 2), scale="2")[0]),
     "alpha has the wrong type": graph("LeakyRelu", alpha="0.5"),
     "too wide or too narrow": graph("FakeQuantWithMinMaxArgs", min=-3e38, max=3e38),
     "positive and finite": prior_box("min_size: 2 aspect_ratio: inf"),

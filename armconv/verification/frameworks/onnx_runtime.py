@@ -13,7 +13,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as states
 from armconv.graph import Array, Layer
 from armconv.parsers.cutting import needed_nodes, producers_of
 from armconv.parsers.onnx.files import parse_model
-from armconv.parsers.onnx.graphs import captured_names
+from armconv.parsers.onnx.structure import captured_names
 from armconv.parsers.source import Node, SourceModel
 from armconv.verification.frameworks.base import Framework
 from armconv.verification.limits import Precision

@@ -1,4 +1,4 @@
-"""Operators that cut an image into blocks, or put it together from them."""
+"""NodeLowerer that cut an image into blocks, or put it together from them."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from armconv.graph import Shape
 from armconv.layers import DataLayout
 from armconv.lowering import Tensor, convolution, pooling, shaping
 from armconv.lowering.tensor import check_size
+from armconv.parsers.onnx.op import OnnxOp, operator
 from armconv.parsers.onnx.ops.convolution import pad_pairs
-from armconv.parsers.onnx.registry import Op, operator
 
 
 def _reorder_channels(x: Tensor, mode: str, groups: int) -> Tensor:
-    """Arm NN has only the order DCR. For CRD, view the channels as [groups, n] and swap the two."""
+    """Reorder the channels for the mode. Arm NN has only DCR, so for CRD swap the axes of [groups, n]."""
     require(mode in ("DCR", "CRD"), f"the mode {mode!r} is not supported")
     if mode == "DCR" or groups in (1, x.shape[1]):
         return x
@@ -25,19 +25,21 @@ def _reorder_channels(x: Tensor, mode: str, groups: int) -> Tensor:
 
 
 @operator("DepthToSpace")
-def depth_to_space(op: Op, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+def depth_to_space(op: OnnxOp, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    """Move channels into square blocks of pixels."""
     kind = layers.DepthToSpace(blocksize, DataLayout.NCHW)
     return _reorder_channels(x, mode, kind.infer(x.info).shape[1]).apply(kind)
 
 
 @operator("SpaceToDepth")
-def space_to_depth(op: Op, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+def space_to_depth(op: OnnxOp, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    """Move square blocks of pixels into channels."""
     return _reorder_channels(x.apply(layers.SpaceToDepth(blocksize, DataLayout.NCHW)), mode, blocksize**2)
 
 
 @operator("Col2Im")
 def col2im(
-    op: Op,
+    op: OnnxOp,
     x: Tensor,
     image_shape: Tensor,
     block_shape: Tensor,
@@ -46,15 +48,20 @@ def col2im(
     pads: Shape = (),
     strides: Shape = (),
 ) -> Tensor:
-    """A transposed convolution in which each channel of a block has one tap."""
-    image, block = image_shape.ints(), block_shape.ints()
+    """Add up sliding blocks into an image, by a transposed convolution in which each channel has one tap."""
+    image = image_shape.ints()
+    block = block_shape.ints()
     axes = pooling.windows(image, block, strides, pad_pairs(pads, len(image)), dilations)
-    cells, counts = math.prod(block), [axis.count for axis in axes]
+    cells = math.prod(block)
+    counts = [axis.count for axis in axes]
     fits = x.rank == 3 and x.shape[1] % cells == 0 and x.shape[2] == math.prod(counts)
     require(fits, f"{list(x.shape)} does not hold {counts} blocks of {block}")
     check_size([cells, cells])
     weights = x.constant_like(np.eye(cells, dtype=np.float32).reshape(1, cells, *block))
-    crops = [(axis.before, axis.starts[-1] + (axis.taps - 1) * axis.dilation + 1 - axis.length) for axis in axes]
+    crops = [
+        (axis.before, axis.starts[-1] + convolution.window_span(axis.taps, axis.dilation) - axis.length)
+        for axis in axes
+    ]
     planes = convolution.convolve_transposed(
         x.reshape([-1, cells, *counts]), weights, strides=strides, pads=crops, dilations=dilations, channels_first=True
     )
@@ -62,9 +69,12 @@ def col2im(
 
 
 @operator("Crop")
-def crop(op: Op, x: Tensor, *, border: Shape, scale: Shape = ()) -> Tensor:
-    require(x.rank == len(border) == 4 and len(scale) in (0, 2), "it needs an image, 4 borders and 0 or 2 sizes")
-    (left, top, right, bottom), (height, width) = border, x.shape[2:]
+def crop(op: OnnxOp, x: Tensor, *, border: Shape, scale: Shape = ()) -> Tensor:
+    """Crop an image by its borders, or to the size in `scale`. Only early opsets have it."""
+    fits = x.rank == len(border) == 4 and len(scale) in (0, 2)
+    require(fits, f"it needs an image, 4 borders and 0 or 2 sizes, not {list(x.shape)}, {len(border)} and {len(scale)}")
+    left, top, right, bottom = border
+    height, width = x.shape[2:]
     rows, columns = scale or (height - top - bottom, width - left - right)
     inside = min(*border, rows, columns) >= 0 and top + rows <= height and left + columns <= width
     require(inside, f"the border {list(border)} does not fit an image of {list(x.shape)}")

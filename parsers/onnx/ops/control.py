@@ -10,39 +10,46 @@ import numpy as np
 
 from armconv.errors import require
 from armconv.lowering import Tensor, shaping
+from armconv.parsers.onnx.op import OnnxOp, SubgraphFunction, Value, operator
 from armconv.parsers.onnx.ops.sequences import as_tensor, check_steps, concat_from_sequence
-from armconv.parsers.onnx.registry import Op, Subgraph, Value, operator
 
 T = TypeVar("T")
 
 
-def _decided(value: Value, what: str) -> int:
+def _constant_int(value: Value, what: str) -> int:
     x = as_tensor(value)
     require(x.is_constant, f"its {what} depends on the model's input, and Arm NN has no control flow")
     return int(x.item())
 
 
-def _stack(op: Op, steps: Sequence[Value], axis: int) -> Tensor:
+def _stack(op: OnnxOp, steps: Sequence[Value], axis: int) -> Tensor:
     return concat_from_sequence(op, list(map(as_tensor, steps)), axis=axis, new_axis=1)
 
 
 @operator("If", sequences=True)
-def branch(op: Op, condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Value, ...]:
-    return tuple((then_branch if _decided(condition, "condition") else else_branch)([]))
+def branch(
+    op: OnnxOp, condition: Value, *, then_branch: SubgraphFunction, else_branch: SubgraphFunction
+) -> tuple[Value, ...]:
+    """Inline the branch that the constant condition chooses."""
+    return tuple((then_branch if _constant_int(condition, "condition") else else_branch)([]))
 
 
 @operator("Loop", sequences=True)
-def loop(op: Op, count: Value = None, condition: Value = None, *initial: Value, body: Subgraph) -> tuple[Value, ...]:
-    steps = itertools.count() if count is None else range(_decided(count, "trip count"))
-    going: Value = op.builder.constant(True) if condition is None else condition
-    states, rows = list(initial), []
+def loop(
+    op: OnnxOp, count: Value = None, condition: Value = None, *initial: Value, body: SubgraphFunction
+) -> tuple[Value, ...]:
+    """Unroll a loop. Returns the final states, and then each per-step output stacked."""
+    steps = itertools.count() if count is None else range(_constant_int(count, "trip count"))
+    keep_going: Value = op.builder.constant(True) if condition is None else condition
+    states = list(initial)
+    rows = []
     for step in steps:
         # ONNX Runtime heeds the body's condition even where the node has none.
-        if not _decided(going, "condition"):
+        if not _constant_int(keep_going, "condition"):
             break
         check_steps(step + 1)
-        going, *results = body([op.builder.constant(np.int64(step)), going, *states])
-        require(len(results) >= len(states), "its body has too few outputs")
+        keep_going, *results = body([op.builder.constant(np.int64(step)), keep_going, *states])
+        require(len(results) >= len(states), f"its body has too few outputs: {len(results)} for {len(states)} states")
         states = results[: len(states)]
         rows.append(results[len(states) :])
     return (*states, *(_stack(op, column, 0) for column in zip(*rows, strict=True)))
@@ -50,15 +57,16 @@ def loop(op: Op, count: Value = None, condition: Value = None, *initial: Value, 
 
 @operator("Scan", since=9)
 def scan(
-    op: Op,
+    op: OnnxOp,
     *inputs: Tensor,
-    body: Subgraph,
+    body: SubgraphFunction,
     num_scan_inputs: int,
     scan_input_axes: Sequence[int] = (),
     scan_input_directions: Sequence[int] = (),
     scan_output_axes: Sequence[int] = (),
     scan_output_directions: Sequence[int] = (),
 ) -> tuple[Value, ...]:
+    """Unroll the body over slices of the last inputs. Returns the final states, and each per-step output stacked."""
     require(0 < num_scan_inputs <= len(inputs), f"it has {len(inputs)} inputs, and scans {num_scan_inputs}")
     states: Sequence[Value] = inputs[:-num_scan_inputs]
     scanned = []
@@ -75,5 +83,6 @@ def scan(
 
 
 def _with_settings(items: Sequence[T], axes: Sequence[int], directions: Sequence[int]) -> list[tuple[T, int, int]]:
+    """Each item with its axis and its direction, which are 0 by default."""
     zeros = [0] * len(items)
     return list(zip(items, axes or zeros, directions or zeros, strict=True))

@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from armconv.errors import require
 from armconv.graph import Shape
 from armconv.kernels import Pads
-from armconv.lowering import Tensor, convolution
-from armconv.parsers.onnx.registry import Op, operator
+from armconv.lowering import Tensor, convolution, shaping
+from armconv.parsers.onnx.op import OnnxOp, operator
 
 _EXPLICIT = ("NOTSET", "")
 _SAME = ("SAME_UPPER", "SAME_LOWER")
 
 
 def pad_pairs(pads: Sequence[int], count: int) -> Pads:
-    """From ONNX's order, which has all the leading pads first."""
+    """A (before, after) pair for each axis, from ONNX's list, which has all the leading pads first."""
     require(len(pads) in (0, 2 * count), f"the pads {list(pads)} do not fit {count} spatial axes")
     require(min(pads, default=0) >= 0, f"the pads {list(pads)} cannot be negative")
     return tuple(zip(pads[:count], pads[count:], strict=True)) or ((0, 0),) * count
@@ -27,6 +27,7 @@ def _check_auto_pad(auto_pad: str, pads: Shape) -> None:
 
 
 def window_pads(x: Tensor, kernel: Shape, auto_pad: str, pads: Shape, strides: Shape, dilations: Shape) -> Pads:
+    """The pads of a convolution or a pool, from `auto_pad` or else from `pads`."""
     _check_auto_pad(auto_pad, pads)
     require(len(kernel) == x.rank - 2 > 0, f"a kernel of {list(kernel)} does not fit an input of {list(x.shape)}")
     if auto_pad not in _SAME:
@@ -36,19 +37,21 @@ def window_pads(x: Tensor, kernel: Shape, auto_pad: str, pads: Shape, strides: S
 
 
 def kernel_of(weights: Tensor, kernel_shape: Shape) -> Shape:
+    """The kernel's sizes, from the weights. Refuses a `kernel_shape` that differs."""
     kernel = weights.shape[2:]
     require(kernel_shape in ((), kernel), f"kernel_shape {list(kernel_shape)} is not the weights' {list(kernel)}")
     return kernel
 
 
 def check_groups(x: Tensor, weights: Tensor, group: int) -> None:
+    """Refuse weights that do not fit x's channels in this many groups."""
     fits = x.shape[1] == weights.shape[1] * group
     require(fits, f"weights of {list(weights.shape)} in {group} groups do not fit an input of {list(x.shape)}")
 
 
 @operator("Conv")
 def conv(
-    op: Op,
+    op: OnnxOp,
     x: Tensor,
     weights: Tensor,
     bias: Tensor | None = None,
@@ -60,6 +63,7 @@ def conv(
     pads: Shape = (),
     strides: Shape = (),
 ) -> Tensor:
+    """A convolution over one to three spatial axes."""
     pairs = window_pads(x, kernel_of(weights, kernel_shape), auto_pad, pads, strides, dilations)
     check_groups(x, weights, group)
     return convolution.convolve(x, weights, bias, strides=strides, pads=pairs, dilations=dilations, channels_first=True)
@@ -67,7 +71,7 @@ def conv(
 
 @operator("ConvTranspose")
 def conv_transpose(
-    op: Op,
+    op: OnnxOp,
     x: Tensor,
     weights: Tensor,
     bias: Tensor | None = None,
@@ -81,7 +85,9 @@ def conv_transpose(
     pads: Shape = (),
     strides: Shape = (),
 ) -> Tensor:
-    kernel, count = kernel_of(weights, kernel_shape), x.rank - 2
+    """A transposed convolution. With `output_shape` or a SAME `auto_pad`, the pads follow from the output's size."""
+    kernel = kernel_of(weights, kernel_shape)
+    count = x.rank - 2
     fits = len(kernel) == count > 0 and group > 0 and weights.shape[0] == x.shape[1] and x.shape[1] % group == 0
     require(fits, f"weights of {list(weights.shape)} in {group} groups do not fit an input of {list(x.shape)}")
     _check_auto_pad(auto_pad, pads)
@@ -93,7 +99,7 @@ def conv_transpose(
         wanted = output_shape[-count:] or [size * step for size, step in zip(x.shape[2:], steps, strict=True)]
         axes = zip(x.shape[2:], steps, kernel, gaps, extras, wanted, strict=True)
         pairs = tuple(
-            _split_excess((size - 1) * step + (taps - 1) * gap + 1 + extra - length, auto_pad)
+            _split_excess(convolution.transposed_size(size, taps, step, gap) + extra - length, auto_pad)
             for size, step, taps, gap, extra, length in axes
         )
     return convolution.convolve_transposed(
@@ -108,6 +114,7 @@ def conv_transpose(
 
 
 def _split_excess(excess: int, auto_pad: str) -> tuple[int, int]:
-    """An output that is too short grows at its end."""
-    before = max(excess + (auto_pad != "SAME_UPPER"), 0) // 2
+    """Split the cells to crop between the two ends. An output that is too short grows at its end."""
+    half = excess // 2 if auto_pad == "SAME_UPPER" else shaping.ceil_div(excess, 2)
+    before = max(half, 0)
     return before, excess - before

@@ -11,8 +11,8 @@ import numpy as np
 from armconv.errors import require
 from armconv.layers import ActivationFunction, MathOperation
 from armconv.lowering import Tensor, arithmetic
-from armconv.parsers.onnx.integers import on_numbers
-from armconv.parsers.onnx.registry import Op, operator
+from armconv.parsers.onnx.integers import apply_widened
+from armconv.parsers.onnx.op import OnnxOp, operator
 
 _OF_FLOATS: dict[str, Callable[[Tensor], Tensor]] = {
     "Ceil": arithmetic.ceil,
@@ -46,7 +46,8 @@ def _floats(x: Tensor) -> Tensor:
 
 
 @operator(*_OF_FLOATS)
-def function_of_floats(op: Op, x: Tensor) -> Tensor:
+def function_of_floats(op: OnnxOp, x: Tensor) -> Tensor:
+    """A function of floats that has no attributes."""
     return _OF_FLOATS[op.type](_floats(x))
 
 
@@ -68,44 +69,52 @@ def function_of_floats(op: Op, x: Tensor) -> Tensor:
     "Softsign",
     "Tan",
 )
-def math_function(op: Op, x: Tensor) -> Tensor:
+def math_function(op: OnnxOp, x: Tensor) -> Tensor:
+    """A function of floats that Arm NN has no layer for."""
     return arithmetic.math_function(_floats(x), MathOperation[op.type])
 
 
 @operator(*_OF_NUMBERS)
-def function_of_numbers(op: Op, x: Tensor) -> Tensor:
-    return on_numbers(_OF_NUMBERS[op.type], x, overflows=op.type in ("Abs", "Neg"))
+def function_of_numbers(op: OnnxOp, x: Tensor) -> Tensor:
+    """A function that takes integers too."""
+    return apply_widened(_OF_NUMBERS[op.type], x, overflows=op.type in ("Abs", "Neg"))
 
 
 @operator(*_BINARY)
-def binary(op: Op, a: Tensor, b: Tensor) -> Tensor:
-    return on_numbers(_BINARY[op.type], a, b, overflows=True)
+def binary(op: OnnxOp, a: Tensor, b: Tensor) -> Tensor:
+    """Arithmetic on two tensors, with broadcasting."""
+    return apply_widened(_BINARY[op.type], a, b, overflows=True)
 
 
 @operator("Max", "Min")
-def extreme(op: Op, first: Tensor, *others: Tensor) -> Tensor:
+def extreme(op: OnnxOp, first: Tensor, *others: Tensor) -> Tensor:
+    """The elementwise maximum or minimum of all inputs."""
     choose = arithmetic.maximum if op.type == "Max" else arithmetic.minimum
-    return on_numbers(lambda *operands: functools.reduce(choose, operands), first, *others)
+    return apply_widened(lambda *operands: functools.reduce(choose, operands), first, *others)
 
 
 @operator("Sum")
-def total(op: Op, first: Tensor, *others: Tensor) -> Tensor:
+def add_all(op: OnnxOp, first: Tensor, *others: Tensor) -> Tensor:
+    """The elementwise sum of all inputs."""
     return sum(others, _floats(first))
 
 
 @operator("Mean")
-def mean(op: Op, first: Tensor, *others: Tensor) -> Tensor:
-    return arithmetic.linear(total(op, first, *others), 1 / (1 + len(others)))
+def mean(op: OnnxOp, first: Tensor, *others: Tensor) -> Tensor:
+    """The elementwise mean of all inputs."""
+    return arithmetic.linear(add_all(op, first, *others), 1 / (1 + len(others)))
 
 
 @operator("Mod")
-def mod(op: Op, a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
+def mod(op: OnnxOp, a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
+    """The remainder, with the dividend's sign if `fmod` is set, and otherwise with the divisor's."""
     require(not b.is_constant or np.isfinite(b.value).all(), "the divisor must be finite")
-    return on_numbers(arithmetic.truncated_mod if fmod else arithmetic.floor_mod, a, b)
+    return apply_widened(arithmetic.truncated_mod if fmod else arithmetic.floor_mod, a, b)
 
 
 @operator("Pow")
-def power(op: Op, x: Tensor, exponent: Tensor) -> Tensor:
+def power(op: OnnxOp, x: Tensor, exponent: Tensor) -> Tensor:
+    """x ** exponent, in x's type."""
     if x.dtype.is_float:
         return arithmetic.power(x, arithmetic.cast(exponent, x.dtype))
     require(x.dtype.is_integer, f"it does not take {x.dtype.numpy}")
@@ -113,14 +122,18 @@ def power(op: Op, x: Tensor, exponent: Tensor) -> Tensor:
         return arithmetic.power(x, arithmetic.cast(exponent, x.dtype))
     values = exponent.value
     # Arm NN's Power works in floats, and its rounding would show after truncation.
-    is_small_and_whole = values.size == 1 and values.item() in range(65)
-    require(is_small_and_whole, "an integer can only be raised to one constant whole power from 0 to 64")
+    largest = arithmetic.MAX_WHOLE_EXPONENT
+    is_small_and_whole = values.size == 1 and values.item() in range(largest + 1)
+    require(
+        is_small_and_whole,
+        f"an integer can only be raised to one constant whole power from 0 to {largest}, not {values}",
+    )
     return arithmetic.power(x, values.astype(np.int32))
 
 
 @operator("Clip")
 def clip(
-    op: Op,
+    op: OnnxOp,
     x: Tensor,
     low: Tensor | None = None,
     high: Tensor | None = None,
@@ -128,40 +141,49 @@ def clip(
     min: float = -math.inf,
     max: float = math.inf,
 ) -> Tensor:
+    """Limit x to a range, which is in inputs from opset 11 and in attributes before."""
     if all(bound is None or bound.is_constant for bound in (low, high)):
         bounds = (min if low is None else low.item(), max if high is None else high.item())
-        return on_numbers(lambda numbers: arithmetic.clip(numbers, *bounds), x)
+        return apply_widened(lambda numbers: arithmetic.clip(numbers, *bounds), x)
     for choose, bound in ((arithmetic.maximum, low), (arithmetic.minimum, high)):
-        x = x if bound is None else on_numbers(choose, x, bound.reshape([]))
+        x = x if bound is None else apply_widened(choose, x, bound.reshape([]))
     return x
 
 
 @operator("PRelu", since=7)
-def prelu(op: Op, x: Tensor, slope: Tensor) -> Tensor:
+def prelu(op: OnnxOp, x: Tensor, slope: Tensor) -> Tensor:
+    """x where it is positive, and slope * x elsewhere."""
     return arithmetic.prelu(_floats(x), slope)
 
 
 @operator("LeakyRelu")
-def leaky_relu(op: Op, x: Tensor, *, alpha: float = 0.01) -> Tensor:
+def leaky_relu(op: OnnxOp, x: Tensor, *, alpha: float = 0.01) -> Tensor:
+    """x where it is positive, and alpha * x elsewhere."""
     return arithmetic.activation(_floats(x), ActivationFunction.LeakyReLu, alpha)
 
 
 @operator("Elu")
-def elu(op: Op, x: Tensor, *, alpha: float = 1.0) -> Tensor:
+def elu(op: OnnxOp, x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    """x where it is positive, and alpha * (exp(x) - 1) elsewhere."""
     return arithmetic.activation(_floats(x), ActivationFunction.Elu, alpha)
 
 
 @operator("Selu", since=6)
-def selu(op: Op, x: Tensor, *, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805) -> Tensor:
+def selu(
+    op: OnnxOp, x: Tensor, *, alpha: float = arithmetic.SELU_ALPHA, gamma: float = arithmetic.SELU_SCALE
+) -> Tensor:
+    """gamma * elu(x, alpha)."""
     return arithmetic.selu(_floats(x), alpha, gamma)
 
 
 @operator("HardSigmoid")
-def hard_sigmoid(op: Op, x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
+def hard_sigmoid(op: OnnxOp, x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
+    """alpha * x + beta, limited to the range from 0 to 1."""
     return arithmetic.hard_sigmoid(_floats(x), alpha, beta)
 
 
 @operator("Gelu")
-def gelu(op: Op, x: Tensor, *, approximate: str = "none") -> Tensor:
+def gelu(op: OnnxOp, x: Tensor, *, approximate: str = "none") -> Tensor:
+    """The Gaussian error linear unit, or its tanh approximation."""
     require(approximate in ("none", "tanh"), f"the approximation {approximate!r} is not supported")
     return arithmetic.gelu(_floats(x), approximate == "tanh")

@@ -5,11 +5,10 @@ from __future__ import annotations
 from armconv.errors import require
 from armconv.graph import Shape
 from armconv.lowering import Tensor, arithmetic, matrices
+from armconv.parsers.onnx.op import MICROSOFT, OnnxOp, operator
 from armconv.parsers.onnx.ops.convolution import conv
 from armconv.parsers.onnx.ops.named_activations import named_activations
 from armconv.parsers.onnx.ops.normalization import normalize_layer
-from armconv.parsers.onnx.ops.quantized import MICROSOFT
-from armconv.parsers.onnx.registry import Op, operator
 
 
 def _activated(x: Tensor, name: str, *parameters: float) -> Tensor:
@@ -19,7 +18,7 @@ def _activated(x: Tensor, name: str, *parameters: float) -> Tensor:
 
 @operator("FusedConv", domain=MICROSOFT)
 def fused_conv(
-    op: Op,
+    op: OnnxOp,
     x: Tensor,
     weights: Tensor,
     bias: Tensor | None = None,
@@ -34,6 +33,7 @@ def fused_conv(
     pads: Shape = (),
     strides: Shape = (),
 ) -> Tensor:
+    """A convolution, plus any residual, followed by a named activation."""
     result = conv(
         op,
         x,
@@ -49,16 +49,16 @@ def fused_conv(
     return _activated(result + residual if residual else result, activation, *activation_params)
 
 
-def _operand(x: Tensor, transposed: int, batch_second: int = 0) -> Tensor:
+def _transposed(x: Tensor, matrix_flag: int, batch_flag: int) -> Tensor:
     if x.rank == 1:
         return x
-    x = x.move_axis(0, -2) if batch_second else x
-    return x.move_axis(-1, -2) if transposed else x
+    x = x.move_axis(0, -2) if batch_flag else x
+    return x.move_axis(-1, -2) if matrix_flag else x
 
 
 @operator("FusedMatMul", domain=MICROSOFT)
 def fused_matmul(
-    op: Op,
+    op: OnnxOp,
     a: Tensor,
     b: Tensor,
     *,
@@ -68,12 +68,15 @@ def fused_matmul(
     transBatchA: int = 0,
     transBatchB: int = 0,
 ) -> Tensor:
-    return arithmetic.linear(matrices.matmul(_operand(a, transA, transBatchA), _operand(b, transB, transBatchB)), alpha)
+    """alpha times the product of two operands, either of which may be transposed first."""
+    return arithmetic.linear(
+        matrices.matmul(_transposed(a, transA, transBatchA), _transposed(b, transB, transBatchB)), alpha
+    )
 
 
 @operator("FusedGemm", domain=MICROSOFT)
 def fused_gemm(
-    op: Op,
+    op: OnnxOp,
     a: Tensor,
     b: Tensor,
     c: Tensor | None = None,
@@ -86,25 +89,29 @@ def fused_gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
+    """Gemm, followed by a named activation."""
     product = fused_matmul(op, a, b, alpha=alpha, transA=transA, transB=transB)
     result = product + arithmetic.linear(c, beta) if c else product
-    alphas, betas = ([] if value is None else [value] for value in (activation_alpha, activation_beta))
+    alphas = [] if activation_alpha is None else [activation_alpha]
+    betas = [] if activation_beta is None else [activation_beta]
     return named_activations([activation], alphas, betas)[0](result) if activation else result
 
 
 @operator("BiasGelu", "FastGelu", "Gelu", domain=MICROSOFT)
-def gelu(op: Op, x: Tensor, bias: Tensor | None = None) -> Tensor:
+def gelu(op: OnnxOp, x: Tensor, bias: Tensor | None = None) -> Tensor:
+    """GELU of x plus any bias. FastGelu is the tanh approximation."""
     return arithmetic.gelu(x + bias if bias else x, approximate=op.type == "FastGelu")
 
 
 @operator("QuickGelu", domain=MICROSOFT)
-def quick_gelu(op: Op, x: Tensor, *, alpha: float = 1.702) -> Tensor:
+def quick_gelu(op: OnnxOp, x: Tensor, *, alpha: float = 1.702) -> Tensor:
+    """x * sigmoid(alpha * x)."""
     return x * arithmetic.sigmoid(arithmetic.linear(x, alpha))
 
 
 @operator("SkipLayerNormalization", domain=MICROSOFT)
 def skip_layer_normalization(
-    op: Op,
+    op: OnnxOp,
     x: Tensor,
     skip: Tensor,
     gamma: Tensor,
@@ -113,12 +120,14 @@ def skip_layer_normalization(
     *,
     epsilon: float = 1e-12,
 ) -> list[Tensor]:
+    """Layer normalization of x + bias + skip. The last output is that sum."""
     total = (x + bias if bias else x) + skip
-    return [*normalize_layer(total, -1, epsilon, gamma, beta, centre=op.type == "SkipLayerNormalization"), total]
+    return [*normalize_layer(total, -1, epsilon, gamma, beta, centred=op.type == "SkipLayerNormalization"), total]
 
 
 @operator("SkipSimplifiedLayerNormalization", domain=MICROSOFT)
 def skip_simplified_layer_normalization(
-    op: Op, x: Tensor, skip: Tensor, gamma: Tensor, bias: Tensor | None = None, *, epsilon: float = 1e-12
+    op: OnnxOp, x: Tensor, skip: Tensor, gamma: Tensor, bias: Tensor | None = None, *, epsilon: float = 1e-12
 ) -> list[Tensor]:
+    """RMS normalization of x + bias + skip."""
     return skip_layer_normalization(op, x, skip, gamma, None, bias, epsilon=epsilon)

@@ -7,15 +7,14 @@ import numpy as np
 from armconv.errors import require
 from armconv.graph import DataType, Shape
 from armconv.lowering import Tensor, arithmetic, indexing, matrices, reduction, shaping
+from armconv.parsers.onnx.op import MICROSOFT, OnnxOp, operator
 from armconv.parsers.onnx.ops.normalization import normalize_layer
-from armconv.parsers.onnx.ops.qlinear import given
-from armconv.parsers.onnx.ops.quantized import MICROSOFT
-from armconv.parsers.onnx.registry import Op, operator
+from armconv.parsers.onnx.ops.qlinear import required
 
 
 @operator("EmbedLayerNormalization", domain=MICROSOFT)
 def embed_layer_normalization(
-    op: Op,
+    op: OnnxOp,
     ids: Tensor,
     segment_ids: Tensor | None = None,
     words: Tensor | None = None,
@@ -29,23 +28,24 @@ def embed_layer_normalization(
     epsilon: float = 1e-12,
     mask_index_type: int = 1,
 ) -> list[Tensor]:
-    """The second output counts the tokens of each sequence."""
+    """BERT's embeddings, summed and normalized. The other outputs are each sequence's token count, and the sum."""
     require(mask_index_type in (0, 1), f"the mask_index_type {mask_index_type} is not supported")
     require(ids.rank == 2, f"its ids must be [batch, sequence], not {list(ids.shape)}")
     position_ids = position_ids or op.builder.constant(np.arange(ids.shape[1]))
-    total = indexing.gather(given(words), ids) + indexing.gather(given(positions), position_ids)
+    total = indexing.gather(required(words), ids) + indexing.gather(required(positions), position_ids)
     if segment_ids:
-        total = total + indexing.gather(given(segments), segment_ids)
-    counts = (
-        reduction.reduce_sum(arithmetic.to_float(mask), [1], False) if mask else op.builder.full(ids.shape[:1], 0.0)
-    )
-    normalized, _, _ = normalize_layer(total, -1, epsilon, given(gamma), beta, centre=True)
+        total = total + indexing.gather(required(segments), segment_ids)
+    if mask:
+        counts = reduction.reduce_sum(arithmetic.to_float(mask), [1], keep_dims=False)
+    else:
+        counts = op.builder.full(ids.shape[:1], 0.0)
+    normalized, _, _ = normalize_layer(total, -1, epsilon, required(gamma), beta, centred=True)
     return [normalized, arithmetic.cast(counts, DataType.Signed32), total]
 
 
 @operator("Attention", domain=MICROSOFT)
 def attention(
-    op: Op,
+    op: OnnxOp,
     x: Tensor,
     weights: Tensor,
     bias: Tensor | None = None,
@@ -59,7 +59,8 @@ def attention(
     scale: float = 0.0,
     unidirectional: int = 0,
 ) -> Tensor:
-    require(past is None and not op.wants(1), "its cache of keys and values is not supported")
+    """Multi-head self-attention, with one matrix for the queries, the keys and the values."""
+    require(past is None and not op.has_output(1), "its cache of keys and values is not supported")
     require(x.rank == 3, f"its input must be [batch, sequence, features], not {list(x.shape)}")
     batch, length, _ = x.shape
     projections = shaping.split(matrices.fully_connected(x, weights.transpose([1, 0]), bias), 2, qkv_hidden_sizes or 3)
@@ -78,5 +79,7 @@ def _attended(mask: Tensor, batch: int, length: int) -> Tensor:
     """1 for each key that counts, from the sequences' lengths or from a mask of keys or of pairs."""
     known = mask.shape in ((batch,), (batch, length), (batch, length, length))
     require(known, f"a mask of {list(mask.shape)} is not supported")
-    real = arithmetic.to_float(mask).reshape([batch, 1, -1, length if mask.rank > 1 else 1])
-    return arithmetic.clip(real if mask.rank > 1 else real - np.arange(length), 0, 1)
+    real = arithmetic.to_float(mask)
+    if mask.rank == 1:
+        return arithmetic.clip(real.reshape([batch, 1, 1, 1]) - np.arange(length), 0, 1)
+    return arithmetic.clip(real.reshape([batch, 1, -1, length]), 0, 1)

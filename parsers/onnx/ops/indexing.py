@@ -8,9 +8,9 @@ from armconv.errors import require
 from armconv.graph import DataType
 from armconv.layers import ComparisonOperation, ScatterNdFunction
 from armconv.lowering import Tensor, arithmetic, indexing, logic, shaping
-from armconv.parsers.onnx.integers import on_numbers
+from armconv.parsers.onnx.integers import apply_widened
+from armconv.parsers.onnx.op import OnnxOp, operator
 from armconv.parsers.onnx.ops.shaping import concat
-from armconv.parsers.onnx.registry import Op, operator
 
 _SCATTER_FUNCTIONS = {
     "none": ScatterNdFunction.Update,
@@ -21,45 +21,58 @@ _SCATTER_FUNCTIONS = {
 
 
 @operator("Gather")
-def gather(op: Op, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+def gather(op: OnnxOp, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    """Take slices of x along an axis. Indices may be negative."""
     return indexing.gather(x, indexing.wrap_negative(indices, x.shape[x.axis(axis)]), axis)
 
 
 @operator("GatherElements")
-def gather_elements(op: Op, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+def gather_elements(op: OnnxOp, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    """Take one element of x for each index along an axis."""
     return indexing.gather_elements(x, indices, axis)
 
 
 @operator("GatherND")
-def gather_nd(op: Op, x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
+def gather_nd(op: OnnxOp, x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
+    """Take the slices of x that index tuples point to."""
     return indexing.gather_nd(x, indices, batch_dims)
 
 
 @operator("Compress")
-def compress(op: Op, x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
+def compress(op: OnnxOp, x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
+    """Keep the slices for which a constant condition is true."""
     require(condition.is_constant, "the shape of its result depends on the data, and Arm NN's shapes are fixed")
     chosen = op.builder.constant(np.flatnonzero(condition.value))
     return indexing.gather(x.reshape([x.size]) if axis is None else x, chosen, axis or 0)
 
 
 @operator("OneHot")
-def one_hot(op: Op, indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
-    count, whole = int(depth.item()), arithmetic.cast(indices, DataType.Signed32)
-    require(count > 0 and values.shape == (2,), "it needs a positive depth and two values")
+def one_hot(op: OnnxOp, indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
+    """A new axis with the second value at each index, and the first elsewhere. Indices may be negative."""
+    count = int(depth.item())
+    whole = arithmetic.cast(indices, DataType.Signed32)
+    require(
+        count > 0 and values.shape == (2,), f"it needs a positive depth and two values, not {count} and {values.size}"
+    )
     wrapped = whole - arithmetic.clip(whole, -1, 0) * count
-    return on_numbers(lambda off, on: indexing.one_hot(wrapped, count, on, off, axis), *shaping.unstack(values, 0))
+    return apply_widened(lambda off, on: indexing.one_hot(wrapped, count, on, off, axis), *shaping.unstack(values, 0))
 
 
 @operator("ReverseSequence")
-def reverse_sequence(op: Op, x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Tensor:
-    require({batch_axis, time_axis} == {0, 1}, "the batch and time axes must be 0 and 1")
-    times, ends = op.builder.constant(np.arange(x.shape[time_axis], dtype=np.int32)), lengths.reshape([-1, 1])
+def reverse_sequence(op: OnnxOp, x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Tensor:
+    """Reverse the first `length` steps of each sequence of the batch."""
+    require(
+        {batch_axis, time_axis} == {0, 1}, f"the batch and time axes must be 0 and 1, not {batch_axis} and {time_axis}"
+    )
+    times = op.builder.constant(np.arange(x.shape[time_axis], dtype=np.int32))
+    ends = lengths.reshape([-1, 1])
     sources = logic.select(logic.compare(times, ComparisonOperation.Less, ends), ends - 1 - times, times)
     return indexing.gather(x.move_axis(batch_axis, 0), sources, 1, batch_dims=1).move_axis(0, batch_axis)
 
 
 @operator("ScatterND")
-def scatter_nd(op: Op, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
+def scatter_nd(op: OnnxOp, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
+    """Write or combine slices into x at index tuples."""
     *listed, depth = indices.shape
     fits = depth <= x.rank and updates.shape == (*listed, *x.shape[depth:])
     require(fits, f"indices of {list(indices.shape)} and updates of {list(updates.shape)} do not fit {list(x.shape)}")
@@ -71,8 +84,9 @@ def scatter_nd(op: Op, x: Tensor, indices: Tensor, updates: Tensor, *, reduction
 
 @operator("Scatter", "ScatterElements")
 def scatter_elements(
-    op: Op, x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
+    op: OnnxOp, x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
 ) -> Tensor:
+    """Write or combine one element into x for each index along an axis."""
     require(indices.shape == updates.shape, f"indices of {list(indices.shape)} differ from {list(updates.shape)}")
     positions = indexing.element_positions(x, indices, axis).reshape([indices.size, 1])
     return _scatter(x.reshape([x.size]), positions, updates.reshape([updates.size]), reduction).reshape(x.shape)
@@ -83,7 +97,7 @@ def _scatter(x: Tensor, indices: Tensor, updates: Tensor, reduction: str) -> Ten
     if not updates.size:
         return x
     if reduction == "mean":
-        require(x.dtype.is_float, "a mean is only supported for floats")
+        require(x.dtype.is_float, f"a mean is only supported for floats, not {x.dtype.numpy}")
         counts = _scatter(x.builder.full(x.shape, 1.0), indices, x.builder.full(updates.shape, 1.0), "add")
         return _scatter(x, indices, updates, "add") / counts
 
@@ -92,17 +106,18 @@ def _scatter(x: Tensor, indices: Tensor, updates: Tensor, reduction: str) -> Ten
             return indexing.spelled_out_scatter_nd(old, indices, new, None)
         return indexing.scatter_nd(old, indices, new, _SCATTER_FUNCTIONS[reduction])
 
-    return on_numbers(write, x, updates, overflows=reduction in ("add", "mul"))
+    return apply_widened(write, x, updates, overflows=reduction in ("add", "mul"))
 
 
 @operator("TensorScatter")
 def tensor_scatter(
-    op: Op, cache: Tensor, update: Tensor, starts: Tensor | None = None, *, axis: int = -2, mode: str = "linear"
+    op: OnnxOp, cache: Tensor, update: Tensor, starts: Tensor | None = None, *, axis: int = -2, mode: str = "linear"
 ) -> Tensor:
-    """As a Gather from both, so that the write positions may be computed."""
+    """Write an update into a cache at each batch's start. It gathers from both, so the starts may be computed."""
     require(mode in ("linear", "circular"), f"the mode {mode!r} is not supported")
     require(cache.axis(axis), "the axis must not be the batch axis")
-    length, written = cache.shape[axis], update.shape[axis]
+    length = cache.shape[axis]
+    written = update.shape[axis]
     places = op.builder.constant(np.arange(length, dtype=np.int32))
     offsets = places - (starts or op.builder.full(cache.shape[:1], np.int32(0))).reshape([-1, 1])
     offsets = arithmetic.floor_mod(offsets, length) if mode == "circular" else offsets

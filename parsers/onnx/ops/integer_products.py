@@ -7,9 +7,9 @@ import numpy as np
 from armconv.errors import require
 from armconv.graph import Array, DataType, Shape
 from armconv.lowering import Tensor, arithmetic, matrices
+from armconv.parsers.onnx.op import MICROSOFT, OnnxOp, operator
 from armconv.parsers.onnx.ops.convolution import conv
-from armconv.parsers.onnx.ops.quantized import MICROSOFT, dequantized, stored_values
-from armconv.parsers.onnx.registry import Op, operator
+from armconv.parsers.onnx.ops.quantized import dequantized, stored_values
 
 DYNAMIC_NOTE = (
     "Arm NN has no dynamic quantization, so those layers compute in float, without rounding their inputs. "
@@ -18,11 +18,12 @@ DYNAMIC_NOTE = (
 
 
 def _centred(x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
+    """x - zero, as floats."""
     return dequantized(x, x.builder.constant(1.0), zero, axis)
 
 
 def _integer_result(product: Tensor, *operands: Tensor) -> Tensor:
-    """An operand is float where `remove_dynamic_quantization` found that the result may be."""
+    """The product as integers, unless `remove_dynamic_quantization` has left an operand float."""
     if any(operand.dtype.is_float for operand in operands):
         product.builder.note(DYNAMIC_NOTE)
         return product
@@ -32,13 +33,16 @@ def _integer_result(product: Tensor, *operands: Tensor) -> Tensor:
 
 
 @operator("MatMulInteger")
-def matmul_integer(op: Op, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None) -> Tensor:
+def matmul_integer(
+    op: OnnxOp, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
+) -> Tensor:
+    """The matrix product of two 8-bit tensors, less their zero points."""
     return _integer_result(matrices.matmul(_centred(a, a_zero, -2), _centred(b, b_zero, -1)), a, b)
 
 
 @operator("ConvInteger")
 def conv_integer(
-    op: Op,
+    op: OnnxOp,
     x: Tensor,
     weights: Tensor,
     x_zero: Tensor | None = None,
@@ -51,6 +55,7 @@ def conv_integer(
     pads: Shape = (),
     strides: Shape = (),
 ) -> Tensor:
+    """The convolution of two 8-bit tensors, less their zero points."""
     product = conv(
         op,
         _centred(x, x_zero, 1),
@@ -67,7 +72,7 @@ def conv_integer(
 
 @operator("MatMulIntegerToFloat", domain=MICROSOFT)
 def matmul_integer_to_float(
-    op: Op,
+    op: OnnxOp,
     a: Tensor,
     b: Tensor,
     a_scale: Tensor,
@@ -76,6 +81,7 @@ def matmul_integer_to_float(
     b_zero: Tensor | None = None,
     bias: Tensor | None = None,
 ) -> Tensor:
+    """The matrix product of two dequantized tensors, plus any bias."""
     if a.dtype.is_float or b.dtype.is_float:
         op.builder.note(DYNAMIC_NOTE)
     product = matrices.matmul(dequantized(a, a_scale, a_zero, -2), dequantized(b, b_scale, b_zero, -1))
@@ -84,14 +90,15 @@ def matmul_integer_to_float(
 
 @operator("DynamicQuantizeMatMul", domain=MICROSOFT)
 def dynamic_quantize_matmul(
-    op: Op, a: Tensor, b: Tensor, b_scale: Tensor, b_zero: Tensor | None = None, bias: Tensor | None = None
+    op: OnnxOp, a: Tensor, b: Tensor, b_scale: Tensor, b_zero: Tensor | None = None, bias: Tensor | None = None
 ) -> Tensor:
+    """The product of floats and quantized weights. The floats are not quantized on the way."""
     return matmul_integer_to_float(op, a, b, op.builder.constant(1.0), b_scale, None, b_zero, bias)
 
 
 @operator("MatMulNBits", domain=MICROSOFT)
 def matmul_n_bits(
-    op: Op,
+    op: OnnxOp,
     a: Tensor,
     packed: Tensor,
     scales: Tensor,
@@ -105,7 +112,7 @@ def matmul_n_bits(
     accuracy_level: int = 0,
     bits: int = 4,
 ) -> Tensor:
-    """`accuracy_level` only permits less accuracy than float32."""
+    """The product with weights of 2, 4 or 8 bits, in blocks. `accuracy_level` only permits less than float32."""
     require(bits in (2, 4, 8), f"weights of {bits} bits are not supported")
     require(groups is None, "reordered weights (g_idx) are not supported")
     scales = scales.reshape([N, -1])
@@ -119,6 +126,7 @@ def matmul_n_bits(
 
 
 def _unpack(rows: Array, bits: int) -> Array:
-    """The low bits of each byte come first."""
-    fields = rows[..., None] >> np.arange(0, 8, bits, dtype=np.uint8) & (2**bits - 1)
+    """Split each byte into fields of this many bits. The low bits come first."""
+    shifts = np.arange(0, 8, bits, dtype=np.uint8)
+    fields = (rows[..., None] >> shifts) & (2**bits - 1)
     return np.reshape(fields, (len(rows), -1))

@@ -28,9 +28,11 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
 
 
 def named_activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> list[Activation]:
-    """Each function that takes an alpha or a beta uses up the next one."""
+    """The functions for these names. Each that takes an alpha or a beta uses up the next one."""
     supplies = [list(alphas), list(betas)]
-    activations, taken = [], 0
+    activations = []
+    # The most parameters that any of the functions takes.
+    taken = 0
     for name in names:
         require(name.lower() in _FUNCTIONS, f"the activation {name!r} is not supported")
         function, defaults = _FUNCTIONS[name.lower()]

@@ -4,20 +4,16 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from armconv import layers
 from armconv.errors import require
 from armconv.layers import DataLayout, PoolingAlgorithm
 from armconv.lowering import Tensor, arithmetic, pooling, reduction
-from armconv.parsers.onnx.registry import Op, operator
-
-_SMALLEST_FLOAT = float(np.finfo(np.float32).tiny)
+from armconv.parsers.onnx.op import OnnxOp, operator
 
 
 @operator("BatchNormalization")
 def batch_normalization(
-    op: Op,
+    op: OnnxOp,
     x: Tensor,
     scale: Tensor,
     bias: Tensor,
@@ -30,7 +26,9 @@ def batch_normalization(
     spatial: int = 1,
     training_mode: int = 0,
 ) -> Tensor:
-    training = training_mode or not is_test or any(map(op.wants, range(1, 5)))
+    """Normalize each channel with stored statistics. Without `spatial`, each element has its own."""
+    # Every output after the first is a statistic of training.
+    training = training_mode or not is_test or any(op.outputs[1:])
     require(not training, "it is in training mode; export the model for inference")
     channels = x.reshape([x.shape[0], -1]) if not spatial or x.rank == 1 else x
     mean, variance, scale, bias = (_per_channel(channels, each) for each in (mean, variance, scale, bias))
@@ -43,27 +41,27 @@ def _per_channel(x: Tensor, values: Tensor) -> Tensor:
 
 
 @operator("InstanceNormalization")
-def instance_normalization(op: Op, x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
+def instance_normalization(op: OnnxOp, x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
+    """Normalize each channel of each image with its own statistics."""
     standard = reduction.standardize(x, range(2, x.rank), epsilon)
     return reduction.scale_channels(standard, 1, _per_channel(x, scale), _per_channel(x, bias))
 
 
 def normalize_layer(
-    x: Tensor, axis: int, epsilon: float, scale: Tensor, bias: Tensor | None, centre: bool
+    x: Tensor, axis: int, epsilon: float, scale: Tensor, bias: Tensor | None, centred: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Over the axes from `axis` on: the result, the mean, and the inverse of the deviation."""
+    """Layer normalization over the axes from `axis` on, with ONNX's other outputs: the mean and 1 / deviation."""
     axes = range(x.axis(axis), x.rank)
     mean = reduction.mean(x, axes)
-    inverse = reduction.inverse_rms(x - mean if centre else x, axes, epsilon)
-    scaled = reduction.standardize(x, axes, epsilon, centre) * scale
-    return scaled + bias if bias else scaled, mean, inverse
+    inverse_deviation = reduction.inverse_rms(x - mean if centred else x, axes, epsilon)
+    return reduction.layer_norm(x, axes, epsilon, scale, bias, centred), mean, inverse_deviation
 
 
 # ONNX Runtime has it before opset 17 too, where it is no function. The function also takes the variance as a
 # difference of squares, which in float32 loses all its digits when the mean is large.
 @operator("LayerNormalization")
 def layer_normalization(
-    op: Op,
+    op: OnnxOp,
     x: Tensor,
     scale: Tensor,
     bias: Tensor | None = None,
@@ -72,20 +70,24 @@ def layer_normalization(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> tuple[Tensor, ...]:
-    return normalize_layer(x, axis, epsilon, scale, bias, centre=True)
+    """Normalize over the axes from `axis` on, then scale and shift."""
+    return normalize_layer(x, axis, epsilon, scale, bias, centred=True)
 
 
 @operator("SimplifiedLayerNormalization")
 def simplified_layer_normalization(
-    op: Op, x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+    op: OnnxOp, x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> tuple[Tensor, ...]:
-    return normalize_layer(x, axis, epsilon, scale, None, centre=False)[::2]
+    """ONNX Runtime's RMS normalization, whose second output is 1 / RMS."""
+    normalized, _, inverse_rms = normalize_layer(x, axis, epsilon, scale, None, centred=False)
+    return normalized, inverse_rms
 
 
 @operator("LRN")
 def local_response_normalization(
-    op: Op, x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+    op: OnnxOp, x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Tensor:
+    """Normalize across neighbouring channels. Arm NN's layer takes only odd sizes, so an even one is a pool."""
     require(size > 0, f"its size must be positive, not {size}")
     image = x if x.rank == 4 else x.reshape([*x.shape[:2], 1, math.prod(x.shape[2:])])
     if size % 2:
@@ -99,19 +101,22 @@ def local_response_normalization(
 
 
 @operator("LpNormalization")
-def lp_normalization(op: Op, x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
+def lp_normalization(op: OnnxOp, x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
+    """Divide x by its L1 or L2 norm along an axis."""
     require(p in (1, 2), f"p must be 1 or 2, not {p}")
     total = reduction.reduce_sum(arithmetic.absolute(x) if p == 1 else arithmetic.square(x), [axis])
     # Where the norm is zero, so is the result.
-    return x / arithmetic.maximum(total if p == 1 else arithmetic.sqrt(total), _SMALLEST_FLOAT)
+    return x / arithmetic.maximum(total if p == 1 else arithmetic.sqrt(total), arithmetic.FLOAT_TINY)
 
 
 @operator("ImageScaler")
-def image_scaler(op: Op, x: Tensor, *, bias: tuple[float, ...] = (), scale: float = 1.0) -> Tensor:
+def image_scaler(op: OnnxOp, x: Tensor, *, bias: tuple[float, ...] = (), scale: float = 1.0) -> Tensor:
+    """scale * x, plus a bias for each channel. Only early opsets have it."""
     shift = _per_channel(x, op.builder.constant(bias)) if bias else None
     return reduction.scale_channels(arithmetic.linear(x, scale), 1, None, shift)
 
 
 @operator("Affine")
-def affine(op: Op, x: Tensor, *, alpha: float = 1.0, beta: float = 0.0) -> Tensor:
+def affine(op: OnnxOp, x: Tensor, *, alpha: float = 1.0, beta: float = 0.0) -> Tensor:
+    """alpha * x + beta. Only early opsets have it."""
     return arithmetic.linear(x, alpha, beta)

@@ -13,24 +13,23 @@ from armconv.graph import Shape
 from armconv.layers import ArgMinMaxFunction, PoolingAlgorithm, ReduceOperation
 from armconv.lowering import Tensor, arithmetic, convolution, indexing, pooling, reduction, shaping
 from armconv.lowering.tensor import check_size
+from armconv.parsers.onnx.op import OnnxOp, operator
 from armconv.parsers.onnx.ops.convolution import pad_pairs, window_pads
-from armconv.parsers.onnx.registry import Op, operator
 
-Axes = Sequence[pooling.Windows]
 # A table of indices is copied several times on its way into the file.
 _BYTES_PER_INDEX = 32
 
 
 def _windows(
     x: Tensor, kernel: Shape, auto_pad: str, pads: Shape, strides: Shape, dilations: Shape, ceil_mode: int
-) -> Axes:
+) -> Sequence[pooling.Windows]:
     pairs = window_pads(x, kernel, auto_pad, pads, strides, dilations)
     return pooling.windows(x.shape[2:], kernel, strides, pairs, dilations, bool(ceil_mode))
 
 
 @operator("MaxPool")
 def max_pool(
-    op: Op,
+    op: OnnxOp,
     x: Tensor,
     *,
     kernel_shape: Shape,
@@ -41,15 +40,20 @@ def max_pool(
     storage_order: int = 0,
     strides: Shape = (),
 ) -> list[Tensor]:
-    axes, real = _windows(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode), arithmetic.to_float(x)
+    """The maximum of each window, and if the node asks for it, where in x each maximum is."""
+    axes = _windows(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+    real = arithmetic.to_float(x)
     pooled = arithmetic.convert_to(pooling.pool_windows(real, PoolingAlgorithm.Max, axes, channels_first=True), x.info)
-    return [pooled, _places_of_maxima(real, axes, bool(storage_order))] if op.wants(1) else [pooled]
+    return [pooled, _indices_of_maxima(real, axes, bool(storage_order))] if op.has_output(1) else [pooled]
 
 
-def _places_of_maxima(x: Tensor, axes: Axes, column_major: bool) -> Tensor:
-    """Indices into flattened x; of equal values, the first."""
+def _indices_of_maxima(x: Tensor, axes: Sequence[pooling.Windows], column_major: bool) -> Tensor:
+    """The index in flattened x of each window's first maximum."""
     count = math.prod(axis.taps for axis in axes)
-    require(count <= pooling.MAX_TAPS, f"its indices are only computed for windows of up to {pooling.MAX_TAPS} cells")
+    require(
+        count <= pooling.MAX_TAPS,
+        f"its indices are only computed for windows of up to {pooling.MAX_TAPS} cells, not {count}",
+    )
     # Kept finite, so that the padding loses to every cell.
     finite = arithmetic.maximum(x, -arithmetic.FLOAT_MAX)
     taps = [shaping.pad(finite, [(0, 0), (0, 0), *((axis.before, axis.after) for axis in axes)], -math.inf)]
@@ -67,7 +71,7 @@ def _places_of_maxima(x: Tensor, axes: Axes, column_major: bool) -> Tensor:
 
 @operator("AveragePool")
 def average_pool(
-    op: Op,
+    op: OnnxOp,
     x: Tensor,
     *,
     kernel_shape: Shape,
@@ -78,6 +82,7 @@ def average_pool(
     pads: Shape = (),
     strides: Shape = (),
 ) -> Tensor:
+    """The average of each window."""
     axes = _windows(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
     # Without dilation the overhang never counts, as in PyTorch, where such models come from.
     disputed = any(axis.dilation > 1 for axis in axes) and any(axis.after > axis.pads[1] for axis in axes)
@@ -91,7 +96,7 @@ def average_pool(
 
 @operator("LpPool")
 def lp_pool(
-    op: Op,
+    op: OnnxOp,
     x: Tensor,
     *,
     kernel_shape: Shape,
@@ -102,10 +107,11 @@ def lp_pool(
     pads: Shape = (),
     strides: Shape = (),
 ) -> Tensor:
+    """The p-norm of each window."""
     axes = _windows(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
     # With the overhang as padding, every window has the same divisor.
     average = pooling.pool(
-        _magnitude_to_the(x, p),
+        _absolute_power(x, p),
         PoolingAlgorithm.Average,
         kernel_shape,
         strides=strides,
@@ -117,17 +123,19 @@ def lp_pool(
     return arithmetic.power(arithmetic.linear(average, math.prod(kernel_shape)), 1 / p)
 
 
-def _magnitude_to_the(x: Tensor, p: float) -> Tensor:
+def _absolute_power(x: Tensor, p: float) -> Tensor:
     require(p > 0, f"p must be positive, not {p}")
     return arithmetic.power(x if p % 2 == 0 else arithmetic.absolute(x), p)
 
 
 @operator("GlobalLpPool")
-def global_lp_pool(op: Op, x: Tensor, *, p: float = 2) -> Tensor:
-    return arithmetic.power(reduction.reduce_sum(_magnitude_to_the(x, p), range(2, x.rank)), 1 / p)
+def global_lp_pool(op: OnnxOp, x: Tensor, *, p: float = 2) -> Tensor:
+    """The p-norm of each channel."""
+    return arithmetic.power(reduction.reduce_sum(_absolute_power(x, p), range(2, x.rank)), 1 / p)
 
 
 def pool_globally(x: Tensor, algorithm: PoolingAlgorithm) -> Tensor:
+    """The maximum or the average of each channel, with the spatial axes kept."""
     if x.rank == 4:
         return pooling.pool(x, algorithm, x.shape[2:], channels_first=True)
     operation = ReduceOperation.Max if algorithm is PoolingAlgorithm.Max else ReduceOperation.Mean
@@ -135,18 +143,20 @@ def pool_globally(x: Tensor, algorithm: PoolingAlgorithm) -> Tensor:
 
 
 @operator("GlobalAveragePool")
-def global_average_pool(op: Op, x: Tensor) -> Tensor:
+def global_average_pool(op: OnnxOp, x: Tensor) -> Tensor:
+    """The average of each channel."""
     return pool_globally(x, PoolingAlgorithm.Average)
 
 
 @operator("GlobalMaxPool")
-def global_max_pool(op: Op, x: Tensor) -> Tensor:
+def global_max_pool(op: OnnxOp, x: Tensor) -> Tensor:
+    """The maximum of each channel."""
     return pool_globally(x, PoolingAlgorithm.Max)
 
 
 @operator("MaxUnpool")
 def max_unpool(
-    op: Op,
+    op: OnnxOp,
     x: Tensor,
     indices: Tensor,
     output_shape: Tensor | None = None,
@@ -155,13 +165,15 @@ def max_unpool(
     pads: Shape = (),
     strides: Shape = (),
 ) -> Tensor:
+    """Put each value at its constant index in a tensor of zeros."""
     require(indices.shape == x.shape, f"indices of {list(indices.shape)} do not fit an input of {list(x.shape)}")
     steps, pairs, _ = convolution.geometry(x.rank - 2, strides, pad_pairs(pads, x.rank - 2), None)
     axes = zip(x.shape[2:], steps, kernel_shape, pairs, strict=True)
     inferred = [*x.shape[:2], *((size - 1) * step + taps - sum(pair) for size, step, taps, pair in axes)]
     shape = output_shape.ints() if output_shape else inferred
     check_size(shape, _BYTES_PER_INDEX)
-    places, size = indices.value.ravel(), math.prod(shape)
+    places = indices.value.ravel()
+    size = math.prod(shape)
     require(((places >= 0) & (places < size)).all(), f"an index is outside an output of {shape}")
     # Every other place reads the zero that follows the input.
     sources = np.full(size, x.size, np.int32)

@@ -1,4 +1,4 @@
-"""Operators from quantized tensors to quantized tensors, ONNX Runtime's too. The optimizer fuses their steps."""
+"""NodeLowerer from quantized tensors to quantized tensors, ONNX Runtime's too. The optimizer fuses their steps."""
 
 from __future__ import annotations
 
@@ -6,19 +6,19 @@ from armconv.errors import ConversionError, require
 from armconv.graph import Shape
 from armconv.layers import ActivationFunction, PoolingAlgorithm
 from armconv.lowering import Tensor, arithmetic, logic, matrices, reduction, shaping
+from armconv.parsers.onnx.op import MICROSOFT, OnnxOp, operator
 from armconv.parsers.onnx.ops.convolution import conv
 from armconv.parsers.onnx.ops.pooling import average_pool, pool_globally
-from armconv.parsers.onnx.ops.quantized import MICROSOFT, byte_type, dequantized, quantized, stored_values
-from armconv.parsers.onnx.registry import Op, operator
+from armconv.parsers.onnx.ops.quantized import byte_type, dequantized, quantized, stored_values
 
 
-def _encoded(real: Tensor, scale: Tensor | None, zero: Tensor | None, like: Tensor, axis: int = 1) -> Tensor:
-    """Without a zero point, the result has the type of the input."""
-    return quantized(real, given(scale), zero, byte_type(zero or like), axis)
+def _requantized(real: Tensor, scale: Tensor | None, zero: Tensor | None, like: Tensor, axis: int = 1) -> Tensor:
+    """Quantize an operator's result. Without a zero point it gets the type of `like`."""
+    return quantized(real, required(scale), zero, byte_type(zero or like), axis)
 
 
-def given(x: Tensor | None) -> Tensor:
-    """For a required input that comes after an optional one."""
+def required(x: Tensor | None) -> Tensor:
+    """Refuse the absence of a required input, which the signature must give a default if it follows an optional one."""
     if x is None:
         raise ConversionError("an input is missing")
     return x
@@ -27,7 +27,7 @@ def given(x: Tensor | None) -> Tensor:
 @operator("QLinearConv")
 @operator("QLinearConv", domain=MICROSOFT)
 def qlinear_conv(
-    op: Op,
+    op: OnnxOp,
     x: Tensor,
     x_scale: Tensor,
     x_zero: Tensor,
@@ -46,6 +46,7 @@ def qlinear_conv(
     pads: Shape = (),
     strides: Shape = (),
 ) -> Tensor:
+    """A quantized convolution. Its bias counts in steps of the input's scale times the weights'."""
     channels = -1 if channels_last else 1
     real = conv(
         op,
@@ -59,12 +60,12 @@ def qlinear_conv(
         pads=pads,
         strides=strides,
     )
-    return _encoded(real, scale, zero, x).move_axis(1, channels)
+    return _requantized(real, scale, zero, x).move_axis(1, channels)
 
 
 @operator("QLinearMatMul")
 def qlinear_matmul(
-    op: Op,
+    op: OnnxOp,
     a: Tensor,
     a_scale: Tensor,
     a_zero: Tensor,
@@ -74,13 +75,14 @@ def qlinear_matmul(
     scale: Tensor,
     zero: Tensor,
 ) -> Tensor:
+    """A quantized matrix product."""
     product = matrices.matmul(dequantized(a, a_scale, a_zero, -2), dequantized(b, b_scale, b_zero, -1))
-    return _encoded(product, scale, zero, a, -2)
+    return _requantized(product, scale, zero, a, -2)
 
 
 @operator("QGemm", domain=MICROSOFT)
 def qgemm(
-    op: Op,
+    op: OnnxOp,
     a: Tensor,
     a_scale: Tensor,
     a_zero: Tensor,
@@ -95,6 +97,7 @@ def qgemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
+    """A quantized Gemm. Without an output scale it gives floats."""
     rows = dequantized(a.transpose([1, 0]) if transA else a, a_scale, a_zero, 0)
     weights = dequantized(b if transB else b.transpose([1, 0]), b_scale * alpha, b_zero, 0)
     bias = stored_values(c) * (a_scale * b_scale * alpha) if c else None
@@ -102,12 +105,12 @@ def qgemm(
         real = matrices.fully_connected(rows, weights, bias)
     else:
         real = matrices.fully_connected(rows, weights) + bias
-    return _encoded(real, scale, zero, a) if scale else real
+    return _requantized(real, scale, zero, a) if scale else real
 
 
 @operator("QLinearAdd", "QLinearMul", domain=MICROSOFT)
 def qlinear_binary(
-    op: Op,
+    op: OnnxOp,
     a: Tensor,
     a_scale: Tensor,
     a_zero: Tensor | None = None,
@@ -117,25 +120,28 @@ def qlinear_binary(
     scale: Tensor | None = None,
     zero: Tensor | None = None,
 ) -> Tensor:
-    left, right = dequantized(a, a_scale, a_zero), dequantized(given(b), given(b_scale), b_zero)
-    return _encoded(left + right if op.type == "QLinearAdd" else left * right, scale, zero, a)
+    """A quantized sum or product."""
+    left = dequantized(a, a_scale, a_zero)
+    right = dequantized(required(b), required(b_scale), b_zero)
+    return _requantized(left + right if op.type == "QLinearAdd" else left * right, scale, zero, a)
 
 
 @operator("QLinearSigmoid", domain=MICROSOFT)
 def qlinear_sigmoid(
-    op: Op,
+    op: OnnxOp,
     x: Tensor,
     x_scale: Tensor,
     x_zero: Tensor | None = None,
     scale: Tensor | None = None,
     zero: Tensor | None = None,
 ) -> Tensor:
-    return _encoded(arithmetic.sigmoid(dequantized(x, x_scale, x_zero)), scale, zero, x)
+    """A quantized Sigmoid."""
+    return _requantized(arithmetic.sigmoid(dequantized(x, x_scale, x_zero)), scale, zero, x)
 
 
 @operator("QLinearLeakyRelu", domain=MICROSOFT)
 def qlinear_leaky_relu(
-    op: Op,
+    op: OnnxOp,
     x: Tensor,
     x_scale: Tensor,
     x_zero: Tensor | None = None,
@@ -144,13 +150,14 @@ def qlinear_leaky_relu(
     *,
     alpha: float = 0.01,
 ) -> Tensor:
+    """A quantized LeakyRelu."""
     real = arithmetic.activation(dequantized(x, x_scale, x_zero), ActivationFunction.LeakyReLu, alpha)
-    return _encoded(real, scale, zero, x)
+    return _requantized(real, scale, zero, x)
 
 
 @operator("QLinearSoftmax", domain=MICROSOFT)
 def qlinear_softmax(
-    op: Op,
+    op: OnnxOp,
     x: Tensor,
     x_scale: Tensor,
     x_zero: Tensor | None = None,
@@ -160,15 +167,16 @@ def qlinear_softmax(
     opset: int,
     axis: int = -1,
 ) -> Tensor:
+    """A quantized Softmax, with the meaning that it has in the opset of its attribute."""
     # Before opset 13, Softmax runs over all axes from `axis` on.
     rows = x.reshape([*x.shape[: x.axis(axis)], -1]) if opset < 13 else x
     real = reduction.softmax(dequantized(rows, x_scale, x_zero), x.axis(axis))
-    return _encoded(real, scale, zero, x).reshape(x.shape)
+    return _requantized(real, scale, zero, x).reshape(x.shape)
 
 
 @operator("QLinearAveragePool", domain=MICROSOFT)
 def qlinear_average_pool(
-    op: Op,
+    op: OnnxOp,
     x: Tensor,
     x_scale: Tensor,
     x_zero: Tensor | None = None,
@@ -183,6 +191,7 @@ def qlinear_average_pool(
     pads: Shape = (),
     strides: Shape = (),
 ) -> Tensor:
+    """A quantized AveragePool."""
     channels = -1 if channels_last else 1
     real = average_pool(
         op,
@@ -194,28 +203,30 @@ def qlinear_average_pool(
         pads=pads,
         strides=strides,
     )
-    return _encoded(real, scale, zero, x).move_axis(1, channels)
+    return _requantized(real, scale, zero, x).move_axis(1, channels)
 
 
 @operator("QLinearGlobalAveragePool", domain=MICROSOFT)
 def qlinear_global_average_pool(
-    op: Op, x: Tensor, x_scale: Tensor, x_zero: Tensor, scale: Tensor, zero: Tensor, *, channels_last: int = 0
+    op: OnnxOp, x: Tensor, x_scale: Tensor, x_zero: Tensor, scale: Tensor, zero: Tensor, *, channels_last: int = 0
 ) -> Tensor:
+    """A quantized GlobalAveragePool."""
     channels = -1 if channels_last else 1
     real = pool_globally(dequantized(x.move_axis(channels, 1), x_scale, x_zero), PoolingAlgorithm.Average)
-    return _encoded(real, scale, zero, x).move_axis(1, channels)
+    return _requantized(real, scale, zero, x).move_axis(1, channels)
 
 
 @operator("QLinearConcat", domain=MICROSOFT)
-def qlinear_concat(op: Op, scale: Tensor, zero: Tensor, *triples: Tensor, axis: int) -> Tensor:
+def qlinear_concat(op: OnnxOp, scale: Tensor, zero: Tensor, *triples: Tensor, axis: int) -> Tensor:
+    """Join quantized tensors, each of which is followed by its scale and its zero point."""
     require(triples and len(triples) % 3 == 0, "each of its tensors needs a scale and a zero point")
     parts = list(map(dequantized, triples[0::3], triples[1::3], triples[2::3]))
-    return _encoded(shaping.concat(parts, axis), scale, zero, zero)
+    return _requantized(shaping.concat(parts, axis), scale, zero, zero)
 
 
 @operator("QLinearWhere", domain=MICROSOFT)
 def qlinear_where(
-    op: Op,
+    op: OnnxOp,
     condition: Tensor,
     a: Tensor,
     a_scale: Tensor,
@@ -226,5 +237,6 @@ def qlinear_where(
     scale: Tensor,
     zero: Tensor,
 ) -> Tensor:
+    """A quantized Where."""
     chosen = logic.select(condition, dequantized(a, a_scale, a_zero), dequantized(b, b_scale, b_zero))
-    return _encoded(chosen, scale, zero, a)
+    return _requantized(chosen, scale, zero, a)

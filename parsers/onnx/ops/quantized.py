@@ -2,71 +2,34 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from typing import TYPE_CHECKING
-
 import numpy as np
 from onnx import TensorProto
 
 from armconv.errors import require
 from armconv.graph import Array, DataType, Quantization, TensorInfo
 from armconv.layers.rules import replace_at
-from armconv.lowering import Tensor, arithmetic, indexing
-from armconv.parsers.onnx.registry import Op, operator
+from armconv.lowering import Tensor, arithmetic, indexing, shaping
+from armconv.lowering.quantized import dequantize_as
+from armconv.parsers.onnx.op import MICROSOFT, OnnxOp, operator
 from armconv.parsers.onnx.tensors import type_name
 
-if TYPE_CHECKING:
-    from armconv.parsers.onnx.model import OnnxModel
-    from armconv.parsers.source import Node
-
-MICROSOFT = "com.microsoft"
-_T = TensorProto
 # The type that holds each quantized type, and its range.
 _RANGES: dict[int, tuple[DataType, int, int]] = {
-    _T.UINT8: (DataType.QAsymmU8, 0, 255),
-    _T.INT8: (DataType.QAsymmS8, -128, 127),
-    _T.UINT16: (DataType.Signed32, 0, 65535),
-    _T.INT16: (DataType.Signed32, -32768, 32767),
-    _T.UINT4: (DataType.QAsymmU8, 0, 15),
-    _T.INT4: (DataType.QAsymmS8, -8, 7),
+    TensorProto.UINT8: (DataType.QAsymmU8, 0, 255),
+    TensorProto.INT8: (DataType.QAsymmS8, -128, 127),
+    TensorProto.UINT16: (DataType.Signed32, 0, 65535),
+    TensorProto.INT16: (DataType.Signed32, -32768, 32767),
+    TensorProto.UINT4: (DataType.QAsymmU8, 0, 15),
+    TensorProto.INT4: (DataType.QAsymmS8, -8, 7),
     # UINT2 and INT2, which older onnx packages have no names for.
     25: (DataType.QAsymmU8, 0, 3),
     26: (DataType.QAsymmS8, -2, 1),
 }
-_BYTES: dict[DataType, int] = {DataType.QAsymmU8: _T.UINT8, DataType.QAsymmS8: _T.INT8}
-_KEEP_STORED_VALUES = ("Flatten", "Identity", "MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
+_BYTES: dict[DataType, int] = {DataType.QAsymmU8: TensorProto.UINT8, DataType.QAsymmS8: TensorProto.INT8}
 
 
-def input_encoding(model: OnnxModel, name: str, encoding: TensorInfo) -> TensorInfo:
-    """An int8 or uint8 tensor's encoding, if all who read it agree on one scale and zero point."""
-    readers: defaultdict[str, list[Node]] = defaultdict(list)
-    for node in model.nodes:
-        for read in node.inputs:
-            readers[read].append(node)
-    pending, found = [name], set()
-    while pending:
-        tensor = pending.pop()
-        for node in readers.pop(tensor, []):
-            if node.operator in _KEEP_STORED_VALUES:
-                pending.append(node.outputs[0])
-            elif node.operator != "Shape":
-                found.add(_quantization_read_by(model, node, tensor, encoding.dtype))
-    quantization = found.pop() if len(found) == 1 else None
-    return encoding.with_type(encoding.dtype, quantization) if quantization else encoding
-
-
-def _quantization_read_by(model: OnnxModel, node: Node, name: str, dtype: DataType) -> Quantization | None:
-    """In each of these operators, a tensor's scale and zero point are the two inputs after it."""
-    if not node.record.op_type.startswith(("DequantizeLinear", "QGemm", "QLinear")):
-        return None
-    _, scale_name, zero_name, *_ = (*node.inputs[node.inputs.index(name) :], "", "")
-    scale, zero = model.stored(scale_name), model.stored(zero_name) if zero_name else np.zeros((), dtype.numpy)
-    if scale is None or zero is None or zero.dtype != dtype.numpy:
-        return None
-    return _per_tensor(scale.astype(np.float32), zero)
-
-
-def _per_tensor(scale: Array, zero: Array) -> Quantization | None:
+def per_tensor_quantization(scale: Array, zero: Array) -> Quantization | None:
+    """The one quantization that these scales and zero points amount to, if they are all the same and usable."""
     if scale.size and zero.size and np.ptp(scale) == 0 and (zero == zero.flat[0]).all() and _are_usable(scale):
         return Quantization(scale.flat[0], zero.flat[0])
     return None
@@ -88,8 +51,11 @@ def _aligned(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor
         return parameter.reshape(())
     axis = x.axis(axis) if x.rank > 1 else 0
     if block_size:
-        blocks = replace_at(x.shape, axis, -(-x.shape[axis] // block_size))
-        require(parameter.shape == blocks, f"blocks of {block_size} need scales of {list(blocks)}")
+        blocks = replace_at(x.shape, axis, shaping.ceil_div(x.shape[axis], block_size))
+        require(
+            parameter.shape == blocks,
+            f"blocks of {block_size} need scales of {list(blocks)}, not {list(parameter.shape)}",
+        )
         return indexing.gather(parameter, x.builder.constant(np.arange(x.shape[axis]) // block_size), axis)
     if parameter.rank == 1:
         parameter = parameter.reshape(replace_at((1,) * x.rank, axis, -1))
@@ -103,16 +69,14 @@ def _parameters(x: Tensor, scale: Tensor, zero: Tensor | None, axis: int, block_
 
 
 def dequantized(x: Tensor, scale: Tensor, zero: Tensor | None, axis: int = 1, block_size: int = 0) -> Tensor:
-    """Constants stay quantized wherever Arm NN has an encoding for them."""
+    """(x - zero) * scale, as floats. Constants stay quantized wherever Arm NN has an encoding for them."""
     scale, zero = _parameters(x, scale, zero, axis, block_size)
     if x.dtype.is_quantized and scale.is_constant and zero.is_constant:
-        quantization = _per_tensor(scale.value, zero.value)
+        quantization = per_tensor_quantization(scale.value, zero.value)
         if x.is_constant:
             return _dequantized_constant(x, scale, zero, quantization)
         if quantization:
-            own = x.info.quantization
-            shift = (own.offset - quantization.offset) * quantization.scale
-            return arithmetic.linear(arithmetic.dequantize(x), quantization.scale / own.scale, shift)
+            return dequantize_as(x, quantization)
     return _by_arithmetic(x, scale, zero)
 
 
@@ -138,13 +102,15 @@ def _dequantized_constant(x: Tensor, scale: Tensor, zero: Tensor, quantization: 
 def quantized(
     x: Tensor, scale: Tensor, zero: Tensor | None, element_type: int, axis: int = 1, block_size: int = 0
 ) -> Tensor:
+    """round(x / scale) + zero, saturated to the element type. It is a Quantize layer wherever one can do it."""
     require(element_type in _RANGES, f"Arm NN cannot quantize to {type_name(element_type)}")
     dtype, low, high = _RANGES[element_type]
     x = stored_values(x)
     scale, zero = _parameters(x, scale, zero, axis, block_size)
-    # A constant takes the long way, where halves round to even as ONNX says.
+    # A constant is quantized by arithmetic, where halves round to even as ONNX says.
     fixed = dtype.is_quantized and scale.is_constant and zero.is_constant and not x.is_constant
-    if fixed and (quantization := _per_tensor(scale.value, zero.value)):
+    quantization = per_tensor_quantization(scale.value, zero.value) if fixed else None
+    if quantization is not None:
         if element_type not in _BYTES.values():
             x = arithmetic.clip(x, *((end - quantization.offset) * quantization.scale for end in (low, high)))
         return arithmetic.quantize(x, dtype, quantization)
@@ -162,7 +128,7 @@ def byte_type(x: Tensor) -> int:
 @operator("QuantizeLinear")
 @operator("QuantizeLinear", domain=MICROSOFT)
 def quantize_linear(
-    op: Op,
+    op: OnnxOp,
     x: Tensor,
     scale: Tensor,
     zero: Tensor | None = None,
@@ -173,15 +139,15 @@ def quantize_linear(
     precision: int = 0,
     saturate: int = 1,
 ) -> Tensor:
-    """`saturate` is only for 8-bit floats, which are refused. The division is float32, like all arithmetic."""
-    element_type = output_dtype or op.stored_type(2) or (byte_type(zero) if zero else _T.UINT8)
+    """Quantize x. `saturate` is only for 8-bit floats, which are refused, and the division is always float32."""
+    element_type = output_dtype or op.stored_type(2) or (byte_type(zero) if zero else TensorProto.UINT8)
     return quantized(x, scale, zero, element_type, axis, block_size)
 
 
 @operator("DequantizeLinear")
 @operator("DequantizeLinear", domain=MICROSOFT)
 def dequantize_linear(
-    op: Op,
+    op: OnnxOp,
     x: Tensor,
     scale: Tensor,
     zero: Tensor | None = None,
@@ -190,5 +156,5 @@ def dequantize_linear(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Tensor:
-    """Whatever float `output_dtype` names is computed as float32."""
+    """Dequantize x. Whatever float `output_dtype` names is computed as float32."""
     return dequantized(x, scale, zero, axis, block_size)

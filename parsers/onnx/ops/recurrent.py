@@ -11,15 +11,15 @@ import numpy as np
 from armconv import layers
 from armconv.errors import require
 from armconv.lowering import Tensor, arithmetic, matrices, recurrent, shaping
+from armconv.parsers.onnx.op import MICROSOFT, OnnxOp, operator
 from armconv.parsers.onnx.ops.integer_products import DYNAMIC_NOTE
 from armconv.parsers.onnx.ops.named_activations import Activation, named_activations
-from armconv.parsers.onnx.ops.quantized import MICROSOFT, dequantized
-from armconv.parsers.onnx.registry import Op, operator
+from armconv.parsers.onnx.ops.quantized import dequantized
 
 # From the input's share of the gates and the states, hidden first, to the next states.
-Step = Callable[[Tensor, Sequence[Tensor]], Sequence[Tensor]]
+StepFunction = Callable[[Tensor, Sequence[Tensor]], Sequence[Tensor]]
 # The hidden state at every time, and the final states.
-Run = tuple[Tensor, Sequence[Tensor]]
+PassResult = tuple[Tensor, Sequence[Tensor]]
 Floats = tuple[float, ...]
 
 _BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
@@ -41,20 +41,21 @@ class _Pass:
     # [time, batch, 1], with 1 inside a sequence and 0 after its end. None if all have the full length.
     mask: Tensor | None
 
-    def unroll(self, step: Step, bias: Tensor | None = None) -> Run:
-        """By default both biases are added to the input's share."""
-        frames = recurrent.time_steps(
-            matrices.fully_connected(self.x, self.weights, bias or self.input_bias + self.recurrent_bias)
-        )
-        states, outputs = self.states, {}
+    def unroll(self, step: StepFunction, bias: Tensor | None = None) -> PassResult:
+        """Apply the step at each time. By default both biases are added to the input's share of the gates."""
+        bias = bias or self.input_bias + self.recurrent_bias
+        frames = recurrent.time_steps(matrices.fully_connected(self.x, self.weights, bias))
+        states = self.states
+        outputs = {}
         for time in sorted(range(len(frames)), reverse=self.backward):
             updated = step(frames[time], states)
-            if self.mask and not (live := shaping.along(self.mask, 0, time)).is_filled_with(1):
+            live = None if self.mask is None else shaping.along(self.mask, 0, time)
+            if live is not None and not live.is_filled_with(1):
                 updated = [new * live + old * (1 - live) for new, old in zip(updated, states, strict=True)]
-            states, outputs[time] = updated, updated[0]
-        sequence = shaping.concat([outputs[time] for time in range(len(frames))], 0).reshape(
-            [len(frames), *states[0].shape]
-        )
+            states = updated
+            outputs[time] = updated[0]
+        joined = shaping.concat([outputs[time] for time in range(len(frames))], 0)
+        sequence = joined.reshape([len(frames), *states[0].shape])
         if self.mask is None:
             return sequence, states
         # An empty sequence has final states of zero.
@@ -71,10 +72,13 @@ def _passes(
     hidden_size: int,
     layout: int,
 ) -> Iterator[_Pass]:
+    """Check the operator's tensors, and yield its share of them for each direction."""
     require(direction in _BACKWARDS, f"the direction {direction!r} is not supported")
     require(layout in (0, 1) and x.rank == 3, f"an input of {list(x.shape)} does not fit the layout {layout}")
-    x, (weights, recurrence, bias) = x.move_axis(layout, 0), parameters
-    count, units = len(_BACKWARDS[direction]), hidden_size or recurrence.shape[-1]
+    x = x.move_axis(layout, 0)
+    weights, recurrence, bias = parameters
+    count = len(_BACKWARDS[direction])
+    units = hidden_size or recurrence.shape[-1]
     _expect_shape(weights, (count, gates * units, x.shape[2]), "weights")
     _expect_shape(recurrence, (count, gates * units, units), "recurrent weights")
     bias = bias or x.builder.full((count, 2 * gates * units), 0.0)
@@ -85,11 +89,11 @@ def _passes(
         _expect_shape(state, shape, "initial states")
     mask = _mask(x, lengths) if lengths else None
     for index, backward in enumerate(_BACKWARDS[direction]):
-        own_weights, own_recurrence, own_bias, *own = (
+        own_weights, own_recurrence, own_bias, *own_states = (
             shaping.along(t, 0, index) for t in (weights, recurrence, bias, *initial)
         )
         input_bias, recurrent_bias = shaping.split(own_bias, 0, 2)
-        yield _Pass(x, own_weights, own_recurrence, input_bias, recurrent_bias, own, backward, mask)
+        yield _Pass(x, own_weights, own_recurrence, input_bias, recurrent_bias, own_states, backward, mask)
 
 
 def _expect_shape(x: Tensor, shape: tuple[int, ...], role: str) -> None:
@@ -103,7 +107,8 @@ def _mask(x: Tensor, lengths: Tensor) -> Tensor | None:
     return None if mask.is_filled_with(1) else mask
 
 
-def _outputs(runs: Sequence[Run], layout: int) -> list[Tensor]:
+def _outputs(runs: Sequence[PassResult], layout: int) -> list[Tensor]:
+    """The operator's outputs in its layout: the sequence of hidden states, then each final state."""
     sequences, states = zip(*runs, strict=True)
     finals = [shaping.stack(each, layout) for each in zip(*states, strict=True)]
     return [shaping.stack(sequences, 1).move_axis(2, 0 if layout else 2), *finals]
@@ -112,8 +117,9 @@ def _outputs(runs: Sequence[Run], layout: int) -> list[Tensor]:
 def _activations(
     names: Sequence[str], defaults: Sequence[str], alphas: Floats, betas: Floats, direction: str
 ) -> list[list[Activation]]:
-    """Those of each direction."""
-    count, each = len(_BACKWARDS.get(direction, [])), len(defaults)
+    """The activation functions of each direction."""
+    count = len(_BACKWARDS.get(direction, []))
+    each = len(defaults)
     require(not names or len(names) >= count * each, f"it needs {count * each} activations, not {len(names)}")
     functions = named_activations(names or [*defaults] * count, alphas, betas)
     return [functions[start : start + each] for start in range(0, count * each, each)]
@@ -126,7 +132,7 @@ def _clipped(x: Tensor, limit: float) -> Tensor:
 
 @operator("RNN")
 def rnn(
-    op: Op,
+    op: OnnxOp,
     x: Tensor,
     weights: Tensor,
     recurrence: Tensor,
@@ -142,12 +148,16 @@ def rnn(
     hidden_size: int = 0,
     layout: int = 0,
 ) -> list[Tensor]:
-    def run(own: _Pass, functions: Sequence[Activation]) -> Run:
-        return own.unroll(
-            lambda frame, states: [
-                functions[0](_clipped(frame + matrices.fully_connected(states[0], own.recurrence), clip))
-            ]
-        )
+    """A plain recurrent network, unrolled."""
+
+    def run(one_pass: _Pass, functions: Sequence[Activation]) -> PassResult:
+        (activation,) = functions
+
+        def step(frame: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
+            (hidden,) = states
+            return [activation(_clipped(frame + matrices.fully_connected(hidden, one_pass.recurrence), clip))]
+
+        return one_pass.unroll(step)
 
     passes = _passes(x, (weights, recurrence, bias), lengths, [hidden], 1, direction, hidden_size, layout)
     functions = _activations(activations, ["tanh"], activation_alpha, activation_beta, direction)
@@ -156,7 +166,7 @@ def rnn(
 
 @operator("GRU")
 def gru(
-    op: Op,
+    op: OnnxOp,
     x: Tensor,
     weights: Tensor,
     recurrence: Tensor,
@@ -173,36 +183,38 @@ def gru(
     layout: int = 0,
     linear_before_reset: int = 0,
 ) -> list[Tensor]:
+    """A gated recurrent unit, unrolled."""
     passes = _passes(x, (weights, recurrence, bias), lengths, [hidden], 3, direction, hidden_size, layout)
     functions = _activations(activations, ["sigmoid", "tanh"], activation_alpha, activation_beta, direction)
     runs = [_run_gru(*pair, clip, bool(linear_before_reset)) for pair in zip(passes, functions, strict=True)]
     return _outputs(runs, layout)
 
 
-def _run_gru(own: _Pass, functions: Sequence[Activation], clip: float, linear_before_reset: bool) -> Run:
-    gate, squash = functions
-    sizes = [2 * own.recurrence.shape[1], -1]
-    gate_weights, candidate_weights = shaping.split(own.recurrence, 0, sizes)
-    gate_bias, candidate_bias = shaping.split(own.recurrent_bias, 0, sizes)
+def _run_gru(one_pass: _Pass, functions: Sequence[Activation], clip: float, linear_before_reset: bool) -> PassResult:
+    activate_gate, activate_candidate = functions
+    sizes = [2 * one_pass.recurrence.shape[1], -1]
+    gate_weights, candidate_weights = shaping.split(one_pass.recurrence, 0, sizes)
+    gate_bias, candidate_bias = shaping.split(one_pass.recurrent_bias, 0, sizes)
 
     def step(frame: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
-        (hidden,), (to_gates, to_candidate) = states, shaping.split(frame, 1, sizes)
-        gates = gate(_clipped(to_gates + matrices.fully_connected(hidden, gate_weights, gate_bias), clip))
+        (hidden,) = states
+        to_gates, to_candidate = shaping.split(frame, 1, sizes)
+        gates = activate_gate(_clipped(to_gates + matrices.fully_connected(hidden, gate_weights, gate_bias), clip))
         update, reset = shaping.split(gates, 1, 2)
         if linear_before_reset:
             recalled = reset * matrices.fully_connected(hidden, candidate_weights, candidate_bias)
         else:
             recalled = matrices.fully_connected(reset * hidden, candidate_weights, candidate_bias)
-        candidate = squash(_clipped(to_candidate + recalled, clip))
+        candidate = activate_candidate(_clipped(to_candidate + recalled, clip))
         return [candidate + update * (hidden - candidate)]
 
-    return own.unroll(step, own.input_bias)
+    return one_pass.unroll(step, one_pass.input_bias)
 
 
 @operator("LSTM")
 @operator("DynamicQuantizeLSTM", domain=MICROSOFT)
 def lstm(
-    op: Op,
+    op: OnnxOp,
     x: Tensor,
     weights: Tensor,
     recurrence: Tensor,
@@ -221,72 +233,88 @@ def lstm(
     input_forget: int = 0,
     layout: int = 0,
 ) -> list[Tensor]:
-    require(len(quantization) == (0 if op.type == "LSTM" else 4), "it has the wrong number of inputs")
+    """An LSTM. Each direction is one layer where Arm NN's can compute it, and is otherwise unrolled."""
+    # DynamicQuantizeLSTM has a scale and a zero point for each of its two matrices.
+    expected = 0 if op.type == "LSTM" else 4
+    require(len(quantization) == expected, f"it has {len(quantization)} inputs after the peepholes, not {expected}")
     if quantization:
         op.builder.note(DYNAMIC_NOTE)
-        weights, recurrence = _float_weights(weights, *quantization[:2]), _float_weights(recurrence, *quantization[2:])
+        weights = _float_weights(weights, *quantization[:2])
+        recurrence = _float_weights(recurrence, *quantization[2:])
     passes = list(_passes(x, (weights, recurrence, bias), lengths, [hidden, cell], 4, direction, hidden_size, layout))
     usual = all(name.lower() == _LSTM_ACTIVATIONS[index % 3] for index, name in enumerate(activations))
     plain = usual and clip == math.inf and not input_forget and (peepholes is None or peepholes.is_filled_with(0))
     functions = _activations(activations, _LSTM_ACTIVATIONS, activation_alpha, activation_beta, direction)
     if peepholes:
         _expect_shape(peepholes, (len(passes), 3 * recurrence.shape[2]), "peepholes")
-    runs = [
-        _lstm_layer(own)
-        if plain and _fits_lstm_layer(own)
-        else _run_lstm(
-            own, functions[index], peepholes and shaping.along(peepholes, 0, index), clip, bool(input_forget)
-        )
-        for index, own in enumerate(passes)
-    ]
+    runs = []
+    for index, one_pass in enumerate(passes):
+        if plain and _fits_lstm_layer(one_pass):
+            runs.append(_lstm_layer(one_pass))
+        else:
+            own_peepholes = shaping.along(peepholes, 0, index) if peepholes else None
+            runs.append(_run_lstm(one_pass, functions[index], own_peepholes, clip, bool(input_forget)))
     return _outputs(runs, layout)
 
 
 def _float_weights(stored: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
-    """DynamicQuantizeLSTM keeps them transposed, with a scale for each direction or for each of its rows too."""
+    """Dequantize DynamicQuantizeLSTM's weights, which are transposed, with a scale per direction or per row."""
     shape = [stored.shape[0], -1, 1]
     return dequantized(stored.transpose([0, 2, 1]), scale.reshape(shape), zero.reshape(shape))
 
 
-def _fits_lstm_layer(own: _Pass) -> bool:
-    parameters = (own.weights, own.recurrence, own.input_bias, own.recurrent_bias)
-    return own.mask is None and own.x.shape[0] > 1 and all(each.is_constant for each in parameters)
+def _fits_lstm_layer(one_pass: _Pass) -> bool:
+    parameters = (one_pass.weights, one_pass.recurrence, one_pass.input_bias, one_pass.recurrent_bias)
+    return one_pass.mask is None and one_pass.x.shape[0] > 1 and all(each.is_constant for each in parameters)
 
 
-def _lstm_layer(own: _Pass) -> Run:
+def _lstm_layer(one_pass: _Pass) -> PassResult:
     kind = layers.UnidirectionalSequenceLstm(time_major=True)
     stacked = {
-        "input_to_{}": own.weights,
-        "recurrent_to_{}": own.recurrence,
-        "{}_bias": own.input_bias + own.recurrent_bias,
+        "input_to_{}": one_pass.weights,
+        "recurrent_to_{}": one_pass.recurrence,
+        "{}_bias": one_pass.input_bias + one_pass.recurrent_bias,
     }
     named = {
-        pattern.format(gate): own.x.constant_like(part)
+        pattern.format(gate): one_pass.x.constant_like(part)
         for pattern, tensor in stacked.items()
         for gate, part in zip(_LSTM_GATES, np.split(tensor.value, 4), strict=True)
     }
-    reversed_axes = [0] if own.backward else []
-    inputs = [shaping.flip(own.x, reversed_axes), *own.states, *(named[name] for name in kind.parameter_names)]
-    _, cell, sequence = own.x.builder.add_multiple(kind, *inputs)
+    reversed_axes = [0] if one_pass.backward else []
+    inputs = [
+        shaping.flip(one_pass.x, reversed_axes),
+        *one_pass.states,
+        *(named[name] for name in kind.parameter_names),
+    ]
+    _, cell, sequence = one_pass.x.builder.add_multiple(kind, *inputs)
     return shaping.flip(sequence, reversed_axes), [shaping.along(sequence, 0, -1), cell]
 
 
-def _run_lstm(own: _Pass, functions: Sequence[Activation], peepholes: Tensor | None, clip: float, coupled: bool) -> Run:
-    activate_gate, activate_input, activate_cell = functions
-    peepers = dict(zip(_LSTM_GATES, shaping.split(peepholes, 0, 3) if peepholes else [], strict=False))
+def _run_lstm(
+    one_pass: _Pass, functions: Sequence[Activation], peepholes: Tensor | None, clip: float, coupled: bool
+) -> PassResult:
+    activate_gate, activate_candidate, activate_cell = functions
+    # Every gate but the last has a peephole.
+    peephole_of = dict(zip(_LSTM_GATES[:-1], shaping.split(peepholes, 0, 3), strict=True)) if peepholes else {}
 
-    def step(frame: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
+    def step(frame: Tensor, states: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         hidden, cell = states
-        sums = dict(
-            zip(_LSTM_GATES, shaping.split(frame + matrices.fully_connected(hidden, own.recurrence), 1, 4), strict=True)
+        joined = frame + matrices.fully_connected(hidden, one_pass.recurrence)
+        sums = dict(zip(_LSTM_GATES, shaping.split(joined, 1, len(_LSTM_GATES)), strict=True))
+
+        def gate(name: str, cell: Tensor) -> Tensor:
+            total = sums[name] + cell * peephole_of[name] if peephole_of else sums[name]
+            return activate_gate(_clipped(total, clip))
+
+        input_gate = gate("input", cell)
+        forget_gate = arithmetic.linear(input_gate, -1, 1) if coupled else gate("forget", cell)
+        return recurrent.lstm_cell(
+            cell,
+            input_gate,
+            forget_gate,
+            candidate=lambda: activate_candidate(_clipped(sums["cell"], clip)),
+            output_gate=lambda new_cell: gate("output", new_cell),
+            activation=activate_cell,
         )
 
-        def gate(name: str, peeped: Tensor) -> Tensor:
-            return activate_gate(_clipped(sums[name] + peeped * peepers[name] if peepers else sums[name], clip))
-
-        admit = gate("input", cell)
-        forget = arithmetic.linear(admit, -1, 1) if coupled else gate("forget", cell)
-        cell = forget * cell + admit * activate_input(_clipped(sums["cell"], clip))
-        return [gate("output", cell) * activate_cell(cell), cell]
-
-    return own.unroll(step)
+    return one_pass.unroll(step)

@@ -8,18 +8,15 @@ from collections.abc import Callable, Sequence
 from armconv.errors import require
 from armconv.graph import DataType
 from armconv.layers import ArgMinMaxFunction, ReduceOperation
-from armconv.layers.rules import replace_at
 from armconv.lowering import Tensor, arithmetic, indexing, reduction, shaping
-from armconv.parsers.onnx.integers import on_numbers, widen
-from armconv.parsers.onnx.registry import Op, operator
+from armconv.parsers.onnx.integers import apply_widened, widen
+from armconv.parsers.onnx.op import OnnxOp, operator
 
 Axes = Sequence[int]
 
 
 def _mean(x: Tensor, axes: Axes) -> Tensor:
-    if x.dtype.is_float:
-        return reduction.mean(x, axes)
-    return reduction.reduce_sum(x, axes) / math.prod(x.shape[axis] for axis in axes)
+    return reduction.mean(x, axes) if x.dtype.is_float else reduction.integer_mean(x, axes)
 
 
 def _log_sum_exp(x: Tensor, axes: Axes) -> Tensor:
@@ -54,17 +51,25 @@ _REDUCTIONS: dict[str, Callable[[Tensor, Axes], Tensor]] = {
 
 @operator(*_REDUCTIONS)
 def reduce(
-    op: Op, x: Tensor, given: Tensor | None = None, *, axes: Axes = (), keepdims: int = 1, noop_with_empty_axes: int = 0
+    op: OnnxOp,
+    x: Tensor,
+    axes_input: Tensor | None = None,
+    *,
+    axes: Axes = (),
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
 ) -> Tensor:
-    listed = axes if given is None else given.ints()
+    """Reduce x over the axes, which are an input in newer opsets and an attribute in older ones."""
+    listed = axes if axes_input is None else axes_input.ints()
     reduced = sorted(set(map(x.axis, listed))) if listed or noop_with_empty_axes else range(x.rank)
     overflows = op.type not in ("ReduceMax", "ReduceMin")
-    result = on_numbers(lambda numbers: _REDUCTIONS[op.type](numbers, reduced), x, overflows=overflows)
+    result = apply_widened(lambda numbers: _REDUCTIONS[op.type](numbers, reduced), x, overflows=overflows)
     return result if keepdims else shaping.squeeze(result, reduced)
 
 
 @operator("ArgMax", "ArgMin")
-def arg_extreme(op: Op, x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
+def arg_extreme(op: OnnxOp, x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
+    """The index of the first or the last maximum or minimum along an axis."""
     function = ArgMinMaxFunction[op.type.removeprefix("Arg")]
     found = reduction.arg_extreme(shaping.flip(x, [axis]) if select_last_index else x, function, axis, bool(keepdims))
     return x.shape[axis] - 1 - found if select_last_index else found
@@ -72,30 +77,23 @@ def arg_extreme(op: Op, x: Tensor, *, axis: int = 0, keepdims: int = 1, select_l
 
 @operator("TopK")
 def top_k(
-    op: Op, x: Tensor, count: Tensor | None = None, *, k: int = 0, axis: int = -1, largest: int = 1, sorted: int = 1
+    op: OnnxOp, x: Tensor, count: Tensor | None = None, *, k: int = 0, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> tuple[Tensor, Tensor]:
-    """Unsorted results may come in any order, so they are sorted too."""
+    """The k largest or smallest values along an axis, and their indices. They are sorted even if they need not be."""
     values, indices = indexing.top_k(widen(x), k if count is None else int(count.item()), axis, bool(largest))
     return arithmetic.cast(values, x.dtype), indices
 
 
 @operator("CumSum")
-def cumsum(op: Op, x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
+def cumsum(op: OnnxOp, x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
+    """Running sums along an axis."""
     return reduction.cumsum(x, int(axis.item()), bool(exclusive), bool(reverse))
 
 
 @operator("CumProd")
-def cumprod(op: Op, x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
-    along = x.axis(int(axis.item()))
-
-    def shifted(values: Tensor, steps: int) -> Tensor:
-        pair = (-steps, steps) if reverse else (steps, -steps)
-        return shaping.pad(values, replace_at([(0, 0)] * x.rank, along, pair), 1)
-
-    result = shifted(x, 1) if exclusive else x
-    for power in range((x.shape[along] - 1).bit_length()):
-        result = result * shifted(result, 2**power)
-    return result
+def cumprod(op: OnnxOp, x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
+    """Running products along an axis."""
+    return reduction.scan(x, int(axis.item()), Tensor.__mul__, 1, bool(exclusive), bool(reverse))
 
 
 def _hardmax(x: Tensor, axis: int) -> Tensor:
@@ -112,11 +110,13 @@ _SOFTMAXES: dict[str, Callable[[Tensor, int], Tensor]] = {
 
 
 @operator(*_SOFTMAXES, since=13)
-def softmax(op: Op, x: Tensor, *, axis: int = -1) -> Tensor:
+def softmax(op: OnnxOp, x: Tensor, *, axis: int = -1) -> Tensor:
+    """Softmax, LogSoftmax or Hardmax along one axis."""
     return _SOFTMAXES[op.type](x, x.axis(axis))
 
 
 @operator(*_SOFTMAXES)
-def softmax_of_trailing_axes(op: Op, x: Tensor, *, axis: int = 1) -> Tensor:
+def softmax_of_trailing_axes(op: OnnxOp, x: Tensor, *, axis: int = 1) -> Tensor:
+    """The same before opset 13, where all axes from `axis` on count as one."""
     first = x.axis(axis)
     return softmax(op, x.reshape([*x.shape[:first], math.prod(x.shape[first:])])).reshape(x.shape)

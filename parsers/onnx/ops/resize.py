@@ -13,7 +13,7 @@ from armconv.graph import Array, Shape
 from armconv.layers.rules import replace_at
 from armconv.lowering import Tensor, arithmetic, indexing, resampling, shaping
 from armconv.lowering.tensor import check_size
-from armconv.parsers.onnx.registry import Op, operator
+from armconv.parsers.onnx.op import OnnxOp, operator
 
 _MAX_LENGTH = 1 << 22
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
@@ -25,8 +25,8 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 
 
 @dataclass(frozen=True)
-class _Stretch:
-    """What happens to one axis."""
+class _ResizedAxis:
+    """One axis, with its sizes before and after, and the scale between them."""
 
     axis: int
     old: int
@@ -35,7 +35,8 @@ class _Stretch:
 
     def positions(self, transformation: str, start: float = 0.0, end: float = 1.0) -> Array:
         """Where in the input each output lies. The region from `start` to `end` is only for cropping."""
-        index, last = np.arange(self.new, dtype=np.float32), self.old - 1
+        index = np.arange(self.new, dtype=np.float32)
+        last = self.old - 1
         match transformation:
             case "half_pixel" | "tf_half_pixel_for_nn" | "pytorch_half_pixel" if self.scale == 1:
                 return index
@@ -58,19 +59,24 @@ class _Stretch:
         raise ConversionError(f"the coordinate_transformation_mode {transformation!r} is not supported")
 
 
-def _stretches(x: Tensor, axes: Sequence[int], sizes: Sequence[int], scales: Array) -> list[_Stretch]:
-    require(min(sizes) >= 0 and max(sizes) <= _MAX_LENGTH, f"an axis may be resized to {_MAX_LENGTH:,} at most")
+def _resized_axes(x: Tensor, axes: Sequence[int], sizes: Sequence[int], scales: Array) -> list[_ResizedAxis]:
+    require(
+        min(sizes) >= 0 and max(sizes) <= _MAX_LENGTH,
+        f"an axis may be resized to {_MAX_LENGTH:,} at most, but the sizes are {list(sizes)}",
+    )
     check_size([*sizes, *(size for axis, size in enumerate(x.shape) if axis not in axes)])
-    return list(map(_Stretch, axes, [x.shape[axis] for axis in axes], sizes, scales))
+    return list(map(_ResizedAxis, axes, [x.shape[axis] for axis in axes], sizes, scales))
 
 
-def _by_scales(x: Tensor, axes: Sequence[int], scales: Array) -> list[_Stretch]:
+def _by_scales(x: Tensor, axes: Sequence[int], scales: Array) -> list[_ResizedAxis]:
     fits = scales.shape == (len(axes),) and (scales > 0).all() and np.isfinite(scales).all()
     require(fits, f"it needs a positive scale for each of {len(axes)} axes, not {scales.ravel()[:8].tolist()}")
-    return _stretches(x, axes, [int(x.shape[axis] * scale) for axis, scale in zip(axes, scales, strict=True)], scales)
+    return _resized_axes(
+        x, axes, [int(x.shape[axis] * scale) for axis, scale in zip(axes, scales, strict=True)], scales
+    )
 
 
-def _by_sizes(x: Tensor, axes: Sequence[int], sizes: Sequence[int], policy: str) -> list[_Stretch]:
+def _by_sizes(x: Tensor, axes: Sequence[int], sizes: Sequence[int], policy: str) -> list[_ResizedAxis]:
     require(len(sizes) == len(axes), f"it needs a size for each of {len(axes)} axes, but has {len(sizes)}")
     old = np.array([x.shape[axis] for axis in axes], np.float32)
     scales = np.array(sizes, np.float32) / np.maximum(old, 1)
@@ -78,11 +84,11 @@ def _by_sizes(x: Tensor, axes: Sequence[int], sizes: Sequence[int], policy: str)
         require(policy in ("not_larger", "not_smaller"), f"the keep_aspect_ratio_policy {policy!r} is not supported")
         scales[:] = scales.min() if policy == "not_larger" else scales.max()
         sizes = [int(size + 0.5) for size in old * scales]
-    return _stretches(x, axes, sizes, scales)
+    return _resized_axes(x, axes, sizes, scales)
 
 
 def _taps(
-    stretch: _Stretch,
+    resized: _ResizedAxis,
     positions: Array,
     mode: str,
     rounding: str,
@@ -92,12 +98,13 @@ def _taps(
 ) -> resampling.Taps:
     if mode == "nearest":
         require(rounding in _ROUNDINGS, f"the nearest_mode {rounding!r} is not supported")
-        return resampling.nearest_taps(_ROUNDINGS[rounding](positions.astype(np.float64)), stretch.old)
+        return resampling.nearest_taps(_ROUNDINGS[rounding](positions.astype(np.float64)), resized.old)
     require(mode in ("linear", "cubic"), f"the mode {mode!r} is not supported")
-    kernel, radius = (resampling.triangle, 1) if mode == "linear" else (functools.partial(resampling.cubic, a=a), 2)
-    widening = max(1 / float(stretch.scale), 1) if antialias and stretch.new else 1
+    kernel = resampling.triangle if mode == "linear" else functools.partial(resampling.cubic, a=a)
+    radius = 1 if mode == "linear" else 2
+    widening = max(1 / float(resized.scale), 1) if antialias and resized.new else 1
     return resampling.filter_taps(
-        positions, stretch.old, kernel, radius, filter_scale=widening, exclude_outside=exclude_outside
+        positions, resized.old, kernel, radius, filter_scale=widening, exclude_outside=exclude_outside
     )
 
 
@@ -109,8 +116,9 @@ def _resample(x: Tensor, taps: dict[int, resampling.Taps], mode: str) -> Tensor:
 @operator("Upsample")
 @operator("Resize", since=10)
 def upsample(
-    op: Op, x: Tensor, scales_input: Tensor | None = None, *, mode: str = "nearest", scales: tuple[float, ...] = ()
+    op: OnnxOp, x: Tensor, scales_input: Tensor | None = None, *, mode: str = "nearest", scales: tuple[float, ...] = ()
 ) -> Tensor:
+    """Resize by scales, as Upsample and the first Resize do."""
     factors = np.asarray(scales_input.value if scales_input else scales, np.float32)
     mode = "linear" if mode == "bilinear" else mode
     taps = {
@@ -122,7 +130,7 @@ def upsample(
 
 @operator("Resize", since=11)
 def resize(
-    op: Op,
+    op: OnnxOp,
     x: Tensor,
     roi: Tensor | None = None,
     scales: Tensor | None = None,
@@ -138,29 +146,37 @@ def resize(
     mode: str = "nearest",
     nearest_mode: str = "round_prefer_floor",
 ) -> Tensor:
-    stretches = _plan(x, [x.axis(axis) for axis in axes or range(x.rank)], scales, sizes, keep_aspect_ratio_policy)
+    """Resize any axes to constant sizes or by constant scales."""
+    resized_axes = _by_sizes_or_scales(
+        x, [x.axis(axis) for axis in axes or range(x.rank)], scales, sizes, keep_aspect_ratio_policy
+    )
     crops = coordinate_transformation_mode == "tf_crop_and_resize"
-    regions = _regions(roi if crops else None, len(stretches))
+    regions = _regions(roi if crops else None, len(resized_axes))
     positions = {
         each.axis: each.positions(coordinate_transformation_mode, *region)
-        for each, region in zip(stretches, regions, strict=True)
+        for each, region in zip(resized_axes, regions, strict=True)
     }
     filtering = (mode, nearest_mode, cubic_coeff_a, bool(antialias), bool(exclude_outside))
-    resized = _resample(x, {each.axis: _taps(each, positions[each.axis], *filtering) for each in stretches}, mode)
+    resized = _resample(x, {each.axis: _taps(each, positions[each.axis], *filtering) for each in resized_axes}, mode)
     if crops:
         resized = _extrapolate(x, resized, positions, extrapolation_value)
     return arithmetic.convert_to(resized, x.info)
 
 
-def _plan(x: Tensor, axes: Sequence[int], scales: Tensor | None, sizes: Tensor | None, policy: str) -> list[_Stretch]:
+def _by_sizes_or_scales(
+    x: Tensor, axes: Sequence[int], scales: Tensor | None, sizes: Tensor | None, policy: str
+) -> list[_ResizedAxis]:
     require(len(set(axes)) == len(axes), f"the axes {list(axes)} are not all different")
     factors = scales.value if scales else np.empty(0)
     wanted = sizes.ints() if sizes else []
-    require(bool(factors.size) != bool(wanted), "it needs either scales or sizes")
+    require(
+        bool(factors.size) != bool(wanted), f"it needs either scales or sizes, but has {factors.size} and {len(wanted)}"
+    )
     return _by_sizes(x, axes, wanted, policy) if wanted else _by_scales(x, axes, factors)
 
 
 def _regions(roi: Tensor | None, count: int) -> Array:
+    """The start and the end of the region of interest along each axis, as fractions."""
     if roi is None or not roi.size:
         return np.array([[0, 1]] * count, np.float32)
     require(roi.size == 2 * count and np.isfinite(roi.value).all(), f"its roi needs {2 * count} finite numbers")
@@ -168,10 +184,11 @@ def _regions(roi: Tensor | None, count: int) -> Array:
 
 
 def _extrapolate(x: Tensor, resized: Tensor, positions: dict[int, Array], stored_value: float) -> Tensor:
-    """Outputs that lie outside the input read one cell of padding."""
+    """Give the outputs that lie outside the input the extrapolation value, by gathering from a cell of padding."""
     value = (stored_value - x.info.quantization.offset) * x.info.quantization.scale
     for axis, along in positions.items():
-        if (outside := (along < 0) | (along > x.shape[axis] - 1)).any():
+        outside = (along < 0) | (along > x.shape[axis] - 1)
+        if outside.any():
             padded = shaping.pad(resized, replace_at([(0, 0)] * x.rank, axis, (0, 1)), value)
             sources = np.where(outside, len(along), np.arange(len(along)))
             resized = indexing.gather(padded, x.builder.constant(sources), axis)

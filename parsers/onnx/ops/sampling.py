@@ -1,4 +1,4 @@
-"""Operators that read an image between its pixels."""
+"""NodeLowerer that read an image between its pixels."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from armconv.errors import require
 from armconv.graph import Array, DataType, Shape
 from armconv.lowering import Tensor, arithmetic, convolution, indexing, pooling, resampling, shaping
 from armconv.lowering.tensor import check_size
+from armconv.parsers.onnx.op import OnnxOp, operator
 from armconv.parsers.onnx.ops.convolution import check_groups, kernel_of, pad_pairs
-from armconv.parsers.onnx.registry import Op, operator
 
 _CUBIC_SLOPE = -0.75
 _MAX_CORNERS = 64
@@ -45,7 +45,7 @@ def _neighbours(position: Tensor, mode: str) -> list[tuple[Tensor, Tensor]]:
 
 
 def _reflected(position: Tensor, length: int, margin: float) -> Tensor:
-    """Mirrored at the ends, which lie `margin` beyond the outermost cells' centres."""
+    """The position, mirrored at the ends of the axis, which lie `margin` beyond the outermost cells' centres."""
     span = length - 1 + 2 * margin
     if not span:
         return position
@@ -69,10 +69,11 @@ def _cells(position: Tensor, length: int, mode: str, padding: str, margin: float
 
 
 def _sample(x: Tensor, positions: Sequence[Tensor], mode: str, padding: str, margin: float = 0.0) -> Tensor:
-    """x [N, C, *spatial] at positions [N, P], one for each axis. Gives [N, P, C]."""
+    """Interpolate x [N, C, *spatial] at positions [N, P], one tensor for each spatial axis. Gives [N, P, C]."""
     rows = x.move_axis(1, -1).reshape([-1, x.shape[1]])
     axes = [_cells(at, length, mode, padding, margin) for at, length in zip(positions, x.shape[2:], strict=True)]
-    require(math.prod(map(len, axes)) <= _MAX_CORNERS, f"it interpolates between more than {_MAX_CORNERS} cells")
+    corners = math.prod(map(len, axes))
+    require(corners <= _MAX_CORNERS, f"it interpolates between {corners} cells, which is more than {_MAX_CORNERS}")
     terms = []
     for corner in itertools.product(*axes):
         row = x.builder.constant(np.arange(x.shape[0]).reshape(-1, 1))
@@ -85,8 +86,9 @@ def _sample(x: Tensor, positions: Sequence[Tensor], mode: str, padding: str, mar
 
 @operator("GridSample")
 def grid_sample(
-    op: Op, x: Tensor, grid: Tensor, *, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros"
+    op: OnnxOp, x: Tensor, grid: Tensor, *, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros"
 ) -> Tensor:
+    """Interpolate x at the positions of a grid, which may be computed."""
     mode = mode.removeprefix("bi")
     require(mode in ("nearest", "linear", "cubic"), f"the mode {mode!r} is not supported")
     require(padding_mode in ("zeros", "border", "reflection"), f"the padding_mode {padding_mode!r} is not supported")
@@ -104,7 +106,7 @@ def grid_sample(
 
 @operator("DeformConv")
 def deform_conv(
-    op: Op,
+    op: OnnxOp,
     x: Tensor,
     weights: Tensor,
     offsets: Tensor,
@@ -118,16 +120,20 @@ def deform_conv(
     pads: Shape = (),
     strides: Shape = (),
 ) -> Tensor:
-    """Samples what each tap reads, and leaves the rest to a convolution of size 1."""
+    """A deformable convolution: sample what each tap reads, and leave the rest to a convolution of size 1."""
     check_groups(x, weights, group)
-    kernel, count = kernel_of(weights, kernel_shape), x.rank - 2
+    kernel = kernel_of(weights, kernel_shape)
+    count = x.rank - 2
     axes = pooling.windows(x.shape[2:], kernel, strides, pad_pairs(pads, count), dilations)
-    sizes, taps, batch = [axis.count for axis in axes], math.prod(kernel), x.shape[0] * offset_group
+    sizes = [axis.count for axis in axes]
+    taps = math.prod(kernel)
+    batch = x.shape[0] * offset_group
     fits = offsets.shape == (x.shape[0], offset_group * taps * count, *sizes) and x.shape[1] % offset_group == 0
     require(fits, f"offsets of {list(offsets.shape)} do not fit an output of {sizes} in {offset_group} groups")
     positions = []
     for index, shift in enumerate(shaping.unstack(offsets.reshape([batch, taps, count, -1]), 2)):
-        tap, window = (np.indices(shape)[index].ravel() for shape in (kernel, sizes))
+        tap = np.indices(kernel)[index].ravel()
+        window = np.indices(sizes)[index].ravel()
         regular = np.add.outer(tap * axes[index].dilation, axes[index].starts[window])
         positions.append((shift + regular).reshape([batch, -1]))
     samples = _sample(x.reshape([batch, -1, *x.shape[2:]]), positions, "linear", "zeros")
@@ -140,7 +146,7 @@ def deform_conv(
 
 @operator("RoiAlign")
 def roi_align(
-    op: Op,
+    op: OnnxOp,
     x: Tensor,
     regions: Tensor,
     batch_indices: Tensor,
@@ -152,21 +158,26 @@ def roi_align(
     sampling_ratio: int = 0,
     spatial_scale: float = 1.0,
 ) -> Tensor:
+    """Pool each constant region of an image into bins, from samples between its pixels."""
     transformation = coordinate_transformation_mode or ("half_pixel" if op.opset >= 16 else "output_half_pixel")
     known = transformation in ("half_pixel", "output_half_pixel")
     require(known, f"the coordinate_transformation_mode {transformation!r} is not supported")
     require(mode in ("avg", "max"), f"the mode {mode!r} is not supported")
     fits = x.rank == 4 and regions.shape == (batch_indices.size, 4) and 0 < batch_indices.size <= _MAX_REGIONS
-    require(fits, f"it needs an image and 1 to {_MAX_REGIONS} regions, each with a batch index")
-    corners = regions.value * np.float32(spatial_scale) - np.float32(0.5 * (transformation == "half_pixel"))
-    starts, extents = corners[:, :2], corners[:, 2:] - corners[:, :2]
+    found = f"{list(x.shape)}, {list(regions.shape)} and {batch_indices.size} indices"
+    require(fits, f"it needs an image and 1 to {_MAX_REGIONS} regions, each with a batch index, but has {found}")
+    offset = 0.5 if transformation == "half_pixel" else 0.0
+    corners = regions.value * np.float32(spatial_scale) - np.float32(offset)
+    starts = corners[:, :2]
+    extents = corners[:, 2:] - starts
     if transformation == "output_half_pixel":
         extents = np.maximum(extents, 1)
     crops = []
     for index, start, extent in zip(batch_indices.ints(), starts, extents, strict=True):
         crop = shaping.along(x, 0, index)
-        for axis, bins in ((1, output_height), (2, output_width)):
-            taps = _bin_taps(start[2 - axis], extent[2 - axis], bins, sampling_ratio, crop.shape[axis])
+        # A region lists x before y.
+        for axis, coordinate, bins in ((1, 1, output_height), (2, 0, output_width)):
+            taps = _bin_taps(start[coordinate], extent[coordinate], bins, sampling_ratio, crop.shape[axis])
             if mode == "max":
                 crop = functools.reduce(arithmetic.maximum, resampling.weighted_taps(crop, axis, taps))
             else:
@@ -178,8 +189,9 @@ def roi_align(
 def _bin_taps(start: Array, extent: Array, bins: int, ratio: int, length: int) -> resampling.Taps:
     """Two taps for each sample in a bin. Samples more than a cell outside the image count as zero."""
     samples = ratio if ratio > 0 else math.ceil(extent / bins)
+    require(bins > 0, f"its output sizes must be positive, not {bins}")
     require(
-        bins > 0 and samples <= _MAX_SAMPLES_PER_BIN, f"a bin may have {_MAX_SAMPLES_PER_BIN} samples a side at most"
+        samples <= _MAX_SAMPLES_PER_BIN, f"a bin may have {_MAX_SAMPLES_PER_BIN} samples a side at most, not {samples}"
     )
     check_size([bins, samples, 2], 8)
     count = bins * max(samples, 1)

@@ -1,4 +1,4 @@
-"""Operators that move elements by a rule that does not depend on the data."""
+"""NodeLowerer that move elements by a rule that does not depend on the data."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ import numpy as np
 
 from armconv.errors import require
 from armconv.lowering import Tensor, logic, shaping
-from armconv.parsers.onnx.integers import on_numbers
-from armconv.parsers.onnx.registry import Op, operator
+from armconv.parsers.onnx.integers import apply_widened
+from armconv.parsers.onnx.op import OnnxOp, operator
 from armconv.runtime import decode
 
 Ints = Sequence[int]
@@ -19,71 +19,89 @@ _OPEN_ENDS = (2**31 - 1, 2**63 - 1)
 
 
 @operator("Reshape", since=5)
-def reshape(op: Op, x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
+def reshape(op: OnnxOp, x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
+    """Give x a constant shape. A size of 0 is copied from x, unless `allowzero` is set."""
     return x.reshape(size if size or allowzero else x.shape[axis] for axis, size in enumerate(shape.ints()))
 
 
 @operator("Flatten")
-def flatten(op: Op, x: Tensor, *, axis: int = 1) -> Tensor:
+def flatten(op: OnnxOp, x: Tensor, *, axis: int = 1) -> Tensor:
+    """A matrix with the axes before `axis` as its rows, and the others as its columns."""
     require(abs(axis) <= x.rank, f"the axis {axis} is outside the shape {list(x.shape)}")
     return x.reshape([math.prod(x.shape[:axis]), math.prod(x.shape[axis:])])
 
 
 @operator("Squeeze")
-def squeeze(op: Op, x: Tensor, given: Tensor | None = None, *, axes: Ints = ()) -> Tensor:
-    return shaping.squeeze(x, (axes if given is None else given.ints()) or None)
+def squeeze(op: OnnxOp, x: Tensor, axes_input: Tensor | None = None, *, axes: Ints = ()) -> Tensor:
+    """Drop the listed axes, or all of size 1."""
+    return shaping.squeeze(x, (axes if axes_input is None else axes_input.ints()) or None)
 
 
 @operator("Unsqueeze")
-def unsqueeze(op: Op, x: Tensor, given: Tensor | None = None, *, axes: Ints = ()) -> Tensor:
-    return shaping.unsqueeze(x, axes if given is None else given.ints())
+def unsqueeze(op: OnnxOp, x: Tensor, axes_input: Tensor | None = None, *, axes: Ints = ()) -> Tensor:
+    """Insert axes of size 1."""
+    return shaping.unsqueeze(x, axes if axes_input is None else axes_input.ints())
 
 
 @operator("Transpose")
-def transpose(op: Op, x: Tensor, *, perm: Ints = ()) -> Tensor:
+def transpose(op: OnnxOp, x: Tensor, *, perm: Ints = ()) -> Tensor:
+    """Reorder the axes, by default into the reverse order."""
     return x.transpose(perm or reversed(range(x.rank)))
 
 
 @operator("Expand")
-def expand(op: Op, x: Tensor, shape: Tensor) -> Tensor:
+def expand(op: OnnxOp, x: Tensor, shape: Tensor) -> Tensor:
+    """Broadcast x against a constant shape."""
     return shaping.broadcast_to(x, shape.ints())
 
 
 @operator("Tile", since=6)
-def tile(op: Op, x: Tensor, repeats: Tensor) -> Tensor:
+def tile(op: OnnxOp, x: Tensor, repeats: Tensor) -> Tensor:
+    """Repeat x along each axis."""
     return shaping.tile(x, repeats.ints())
 
 
 @operator("Concat")
-def concat(op: Op, *parts: Tensor, axis: int) -> Tensor:
+def concat(op: OnnxOp, *parts: Tensor, axis: int) -> Tensor:
+    """Join tensors along an axis."""
     if all(part.info.same_encoding(parts[0].info) for part in parts):
         return shaping.concat(parts, axis)
     # Arm NN would requantize.
-    return on_numbers(lambda *numbers: shaping.concat(numbers, axis), *parts)
+    return apply_widened(lambda *numbers: shaping.concat(numbers, axis), *parts)
 
 
 @operator("Split")
 def split_parts(
-    op: Op, x: Tensor, sizes: Tensor | None = None, *, axis: int = 0, split: Ints = (), num_outputs: int | None = None
+    op: OnnxOp,
+    x: Tensor,
+    sizes: Tensor | None = None,
+    *,
+    axis: int = 0,
+    split: Ints = (),
+    num_outputs: int | None = None,
 ) -> list[Tensor]:
-    count, listed = len(op.outputs), split if sizes is None else sizes.ints()
+    """Split x along an axis into the listed sizes, or else evenly among the outputs."""
+    count = len(op.outputs)
+    listed = split if sizes is None else sizes.ints()
     stated = len(listed) or num_outputs or count
     require(stated == count, f"it has {count} outputs for {stated} parts")
     if num_outputs and not listed:
-        step = -(-x.shape[x.axis(axis)] // count)
+        step = shaping.ceil_div(x.shape[x.axis(axis)], count)
         return [shaping.along(x, axis, slice(part * step, (part + 1) * step)) for part in range(count)]
     return shaping.split(x, axis, listed or count)
 
 
 @operator("Slice")
-def slice_by_attributes(op: Op, x: Tensor, *, starts: Ints, ends: Ints, axes: Ints = ()) -> Tensor:
+def slice_by_attributes(op: OnnxOp, x: Tensor, *, starts: Ints, ends: Ints, axes: Ints = ()) -> Tensor:
+    """Slice as before opset 10, where the bounds are attributes."""
     return _slice(x, starts, ends, axes, ())
 
 
 @operator("Slice", since=10)
 def slice_by_inputs(
-    op: Op, x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None = None, steps: Tensor | None = None
+    op: OnnxOp, x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None = None, steps: Tensor | None = None
 ) -> Tensor:
+    """Slice x by constant starts, ends and steps."""
     return _slice(x, starts.ints(), ends.ints(), axes.ints() if axes else (), steps.ints() if steps else ())
 
 
@@ -98,14 +116,22 @@ def _slice(x: Tensor, starts: Ints, ends: Ints, axes: Ints, steps: Ints) -> Tens
 
 
 @operator("Pad", since=2)
-def pad_by_attributes(op: Op, x: Tensor, *, pads: Ints, mode: str = "constant", value: float = 0.0) -> Tensor:
+def pad_by_attributes(op: OnnxOp, x: Tensor, *, pads: Ints, mode: str = "constant", value: float = 0.0) -> Tensor:
+    """Pad as before opset 11, where the pads are an attribute."""
     return _pad(x, pads, value, range(x.rank), mode)
 
 
 @operator("Pad", since=11)
 def pad_by_inputs(
-    op: Op, x: Tensor, pads: Tensor, value: Tensor | None = None, axes: Tensor | None = None, *, mode: str = "constant"
+    op: OnnxOp,
+    x: Tensor,
+    pads: Tensor,
+    value: Tensor | None = None,
+    axes: Tensor | None = None,
+    *,
+    mode: str = "constant",
 ) -> Tensor:
+    """Pad x by constant amounts. A negative one crops."""
     fill = value.item() if value and value.size and mode == "constant" else 0
     return _pad(x, pads.ints(), fill, axes.ints() if axes else range(x.rank), mode)
 
@@ -125,9 +151,10 @@ def _pad(x: Tensor, pads: Ints, stored: float, axes: Ints, mode: str) -> Tensor:
 
 
 @operator("Trilu")
-def trilu(op: Op, x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
+def trilu(op: OnnxOp, x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
+    """Keep the upper or the lower triangle of each matrix, from the k-th diagonal, and zero the rest."""
     require(x.rank >= 2, f"it takes matrices, not a tensor of shape {list(x.shape)}")
     rows, columns = x.shape[-2:]
     diagonal = min(max(int(k.item()) if k else 0, -rows - 1), columns + 1)
     kept = ~np.tri(rows, columns, diagonal - 1, bool) if upper else np.tri(rows, columns, diagonal, bool)
-    return on_numbers(lambda numbers: logic.select(op.builder.constant(kept), numbers, numbers.constant_like(0)), x)
+    return apply_widened(lambda numbers: logic.select(op.builder.constant(kept), numbers, numbers.constant_like(0)), x)

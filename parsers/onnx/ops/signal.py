@@ -6,22 +6,21 @@ import numpy as np
 
 from armconv.errors import require
 from armconv.graph import Array
-from armconv.lowering import Tensor, arithmetic, convolution, matrices, shaping
+from armconv.lowering import Tensor, arithmetic, convolution, fourier, matrices, shaping
 from armconv.lowering.tensor import check_size
-from armconv.parsers.onnx.registry import Op, operator
+from armconv.parsers.onnx.op import OnnxOp, operator
 from armconv.parsers.onnx.tensors import computed_type
 
 MAX_DFT_LENGTH = 4096
+# The mel scale is proportional to log(1 + hertz / this).
+_MEL_BREAK_HERTZ = 700
 
 
 def _basis(length: int, outputs: int, inputs: int, inverse: bool = False) -> Array:
-    """[outputs, 2, inputs, 2]: from the real and imaginary parts of each input to those of each output."""
+    """The matrix [outputs, 2, inputs, 2] from the real and imaginary parts of each input to those of each output."""
     require(0 < length <= MAX_DFT_LENGTH, f"a transform may have a length of 1 to {MAX_DFT_LENGTH}, not {length}")
-    angles = np.arange(length) * (2 * np.pi / length)
-    cosine, sine = np.cos(angles), np.sin(angles) * (1 if inverse else -1)
-    rotations = np.array([[cosine, -sine], [sine, cosine]]) / (length if inverse else 1)
-    turns = np.outer(np.arange(outputs), np.arange(inputs)) % length
-    return np.asarray(rotations.astype(np.float32)[:, :, turns].transpose(2, 0, 3, 1))
+    real, imaginary = fourier.dft_matrices(outputs, inputs, length, inverse)
+    return np.array([[real, -imaginary], [imaginary, real]]).transpose(2, 0, 3, 1)
 
 
 def _parts(x: Tensor) -> int:
@@ -31,7 +30,7 @@ def _parts(x: Tensor) -> int:
 
 @operator("DFT")
 def dft(
-    op: Op,
+    op: OnnxOp,
     x: Tensor,
     dft_length: Tensor | None = None,
     axis_input: Tensor | None = None,
@@ -40,11 +39,15 @@ def dft(
     inverse: int = 0,
     onesided: int = 0,
 ) -> Tensor:
+    """The discrete Fourier transform along an axis, or its inverse."""
     if op.opset >= 20:
         axis = int(axis_input.item()) if axis_input else -2
-    axis, parts, to_real = x.axis(axis), _parts(x), inverse and onesided
+    axis = x.axis(axis)
+    parts = _parts(x)
+    to_real = inverse and onesided
     require(axis < x.rank - 1, "it cannot transform the last axis, which holds the real and imaginary parts")
-    length = int(dft_length.item()) if dft_length else 2 * (x.shape[axis] - 1) if to_real else x.shape[axis]
+    default_length = 2 * (x.shape[axis] - 1) if to_real else x.shape[axis]
+    length = int(dft_length.item()) if dft_length else default_length
     half = length // 2 + 1
     inputs = min(x.shape[axis], half if to_real else length)
     basis = _basis(length, half if onesided and not inverse else length, inputs, bool(inverse))[..., :parts]
@@ -60,7 +63,7 @@ def dft(
 
 @operator("STFT")
 def stft(
-    op: Op,
+    op: OnnxOp,
     signal: Tensor,
     frame_step: Tensor,
     window: Tensor | None = None,
@@ -68,10 +71,12 @@ def stft(
     *,
     onesided: int = 1,
 ) -> Tensor:
+    """The short-time Fourier transform, as a convolution with the windowed basis."""
     # PyTorch leaves out the last axis of a real signal.
     signal = shaping.unsqueeze(signal, [2]) if signal.rank == 2 else signal
     parts = _parts(signal)
-    length = int(frame_length.item()) if frame_length else window.size if window else signal.shape[1]
+    default_length = window.size if window else signal.shape[1]
+    length = int(frame_length.item()) if frame_length else default_length
     basis = _basis(length, length // 2 + 1 if onesided else length, length)
     weights = signal.constant_like(basis[..., :parts].reshape(-1, length, parts))
     if window:
@@ -82,7 +87,7 @@ def stft(
 
 @operator("MelWeightMatrix")
 def mel_weight_matrix(
-    op: Op,
+    op: OnnxOp,
     bands: Tensor,
     dft_length: Tensor,
     sample_rate: Tensor,
@@ -91,13 +96,15 @@ def mel_weight_matrix(
     *,
     output_datatype: int = 1,
 ) -> Tensor:
-    """Triangles over whole frequency bins, evenly spaced in mel."""
-    count, length = int(bands.item()), int(dft_length.item())
+    """The constant mel filter bank: triangles over whole frequency bins, evenly spaced in mel."""
+    count = int(bands.item())
+    length = int(dft_length.item())
     check_size([length // 2 + 1, count + 2], 32)
-    ends = np.log1p(np.array([lowest.item(), highest.item()]) / 700)
-    hertz = 700 * np.expm1(np.linspace(ends[0], ends[1], count + 2, endpoint=False))
+    ends = np.log1p(np.array([lowest.item(), highest.item()]) / _MEL_BREAK_HERTZ)
+    hertz = _MEL_BREAK_HERTZ * np.expm1(np.linspace(ends[0], ends[1], count + 2, endpoint=False))
     edges = (length + 1) * hertz // sample_rate.item()
-    left, centre, right, bins = edges[:-2], edges[1:-1], edges[2:], np.arange(length // 2 + 1)[:, None]
+    left, centre, right = edges[:-2], edges[1:-1], edges[2:]
+    bins = np.arange(length // 2 + 1)[:, None]
     slopes = np.where(bins < centre, centre - left, right - centre)
     triangles = np.maximum(1 - np.abs(bins - centre) / np.maximum(slopes, 1), 0)
     return arithmetic.cast(op.builder.constant(triangles), computed_type(output_datatype))

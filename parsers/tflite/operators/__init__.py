@@ -1,37 +1,7 @@
-"""One short function for each operator, in one file for each family. Importing a file registers its operators."""
+"""One module for each family of operators. Importing this package registers them all."""
 
-from armconv.parsers.tflite.call import DEFINITIONS
-from armconv.parsers.tflite.operators import (
-    constants,
-    control,
-    conversion,
-    convolution,
-    detection,
-    elementwise,
-    indexing,
-    lstm,
-    matrices,
-    recurrent,
-    reduction,
-    shaping,
-    spatial,
-    spectral,
-)
+import importlib
+import pkgutil
 
-__all__ = [
-    "DEFINITIONS",
-    "constants",
-    "control",
-    "conversion",
-    "convolution",
-    "detection",
-    "elementwise",
-    "indexing",
-    "lstm",
-    "matrices",
-    "recurrent",
-    "reduction",
-    "shaping",
-    "spatial",
-    "spectral",
-]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -12,44 +12,53 @@ from armconv.graph import Array
 from armconv.layers.rules import broadcast_shapes
 from armconv.lowering import Tensor, shaping
 from armconv.lowering.tensor import check_size
-from armconv.parsers.tflite.call import Call, Reading, operator
+from armconv.parsers.tflite.op import Reading, TfliteOp, operator
 
 
-def _integers(op: Call, values: Sequence[int] | Array | int) -> Tensor:
+def _integers(op: TfliteOp, values: Sequence[int] | Array | int) -> Tensor:
     return op.builder.constant(np.asarray(values, np.int64 if op.record.outputs[0].type == "INT64" else np.int32))
 
 
 @operator("SHAPE", takes_complex=True)
-def shape(op: Call) -> Tensor:
-    return _integers(op, op.stored(0).shape[op.source(0).is_complex :])
+def shape(op: TfliteOp) -> Tensor:
+    """The input's shape."""
+    sizes = op.stored(0).shape
+    # The first axis of a complex tensor holds its two parts.
+    return _integers(op, sizes[1:] if op.input_record(0).is_complex else sizes)
 
 
 @operator("RANK")
-def rank(op: Call) -> Tensor:
+def rank(op: TfliteOp) -> Tensor:
+    """The number of the input's axes."""
     return _integers(op, op.stored(0).rank)
 
 
 @operator("BROADCAST_ARGS")
-def broadcast_args(op: Call) -> Tensor:
+def broadcast_args(op: TfliteOp) -> Tensor:
+    """The shape that two shapes broadcast to."""
     shapes = tuple(op.ints(0)), tuple(op.ints(1))
     return _integers(op, broadcast_shapes(*shapes))
 
 
 @operator("FILL", reading=Reading.COPIED)
-def fill(op: Call) -> Tensor:
-    sizes, value = op.ints(0), op[1].reshape([])
+def fill(op: TfliteOp) -> Tensor:
+    """A tensor of a constant shape, filled with one value."""
+    sizes = op.ints(0)
+    value = op[1].reshape([])
     require(min(sizes, default=0) >= 0, f"{sizes} is no shape")
     return op.builder.full(sizes, value.value) if value.is_constant else shaping.broadcast_to(value, sizes)
 
 
 @operator("ZEROS_LIKE", reading=Reading.STORED)
-def zeros_like(op: Call) -> Tensor:
+def zeros_like(op: TfliteOp) -> Tensor:
+    """Stored zeros of the input's shape."""
     x = op[0]
     return op.builder.full(x.shape, np.zeros((), x.dtype.numpy))
 
 
 @operator("RANGE")
-def range_(op: Call) -> Tensor:
+def range_(op: TfliteOp) -> Tensor:
+    """The numbers from start up to limit, in steps of delta."""
     start, limit, delta = (op[position].item() for position in range(3))
     require(delta and (limit - start) * delta >= 0, f"steps of {delta} do not lead from {start} to {limit}")
     dtype = op[0].dtype.numpy
@@ -61,7 +70,7 @@ def range_(op: Call) -> Tensor:
     return op.builder.constant(np.cumsum(steps, dtype=dtype))
 
 
-def _known(op: Call) -> Array:
+def _constant_input(op: TfliteOp) -> Array:
     x = op[0]
     require(x.is_constant, "the shape of its result depends on the model's input, and Arm NN's shapes are static")
     check_size([x.size, x.rank], 8)
@@ -69,13 +78,14 @@ def _known(op: Call) -> Array:
 
 
 @operator("WHERE", reading=Reading.STORED)
-def where(op: Call) -> Tensor:
-    return _integers(op, np.argwhere(_known(op)))
+def where(op: TfliteOp) -> Tensor:
+    """The coordinates of a constant's true elements."""
+    return _integers(op, np.argwhere(_constant_input(op)))
 
 
 @operator("UNIQUE", reading=Reading.COPIED)
-def unique(op: Call) -> Sequence[Tensor]:
-    """The values come in the order in which they first appear."""
-    values, firsts, inverse = np.unique(_known(op), return_index=True, return_inverse=True)
+def unique(op: TfliteOp) -> Sequence[Tensor]:
+    """A constant's different values, in the order in which they first appear, and each element's index among them."""
+    values, firsts, inverse = np.unique(_constant_input(op), return_index=True, return_inverse=True)
     order = np.argsort(firsts)
     return op.builder.constant(values[order]), op.builder.constant(np.argsort(order)[inverse].astype(np.int32))

@@ -9,10 +9,10 @@ import tflite
 from armconv.errors import ConversionError, require
 from armconv.lowering import Tensor
 from armconv.lowering.recurrent import MAX_STEPS
-from armconv.parsers.tflite.call import Call, Reading, operator
+from armconv.parsers.tflite.op import Reading, TfliteOp, operator
 
 
-def _arguments(op: Call, first: int = 0) -> list[Tensor]:
+def _arguments(op: TfliteOp, first: int = 0) -> list[Tensor]:
     return [op.stored(position) for position in range(first, len(op.inputs))]
 
 
@@ -22,14 +22,17 @@ def _holds(condition: Tensor) -> bool:
 
 
 @operator("IF", takes_complex=True)
-def if_(op: Call) -> Sequence[Tensor]:
+def if_(op: TfliteOp) -> Sequence[Tensor]:
+    """Inline the branch that the constant condition chooses."""
     options = op.options(tflite.IfOptions)
     return op.run(options.ThenSubgraphIndex() if _holds(op[0]) else options.ElseSubgraphIndex(), _arguments(op, 1))
 
 
 @operator("WHILE", takes_complex=True)
-def while_(op: Call) -> Sequence[Tensor]:
-    options, carried = op.options(tflite.WhileOptions), _arguments(op)
+def while_(op: TfliteOp) -> Sequence[Tensor]:
+    """Unroll a loop whose condition is constant at every step."""
+    options = op.options(tflite.WhileOptions)
+    carried = _arguments(op)
     for _ in range(MAX_STEPS + 1):
         if not _holds(op.run(options.CondSubgraphIndex(), carried)[0]):
             return carried
@@ -38,12 +41,12 @@ def while_(op: Call) -> Sequence[Tensor]:
 
 
 @operator("STABLEHLO_COMPOSITE", takes_complex=True)
-def composite(op: Call) -> Sequence[Tensor]:
-    """A named operator that carries its own definition."""
+def composite(op: TfliteOp) -> Sequence[Tensor]:
+    """Inline the subgraph that defines a composite operator."""
     return op.run(op.options(tflite.StableHLOCompositeOptions).DecompositionSubgraphIndex(), _arguments(op))
 
 
 @operator("VAR_HANDLE", "CALL_ONCE", "READ_VARIABLE", "ASSIGN_VARIABLE", reading=Reading.COPIED)
-def variable(op: Call) -> Tensor:
-    """Flow has resolved the handles and the initializer, which leaves copies of tensors."""
+def variable(op: TfliteOp) -> Tensor:
+    """A copy of a tensor, which is all that is left once SsaGraph has resolved the variables' handles."""
     return op.stored(0)

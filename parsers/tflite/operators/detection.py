@@ -9,7 +9,7 @@ from flatbuffers import flexbuffers
 from armconv import layers
 from armconv.errors import ConversionError, require
 from armconv.lowering import Tensor, shaping
-from armconv.parsers.tflite.call import Call, operator
+from armconv.parsers.tflite.op import TfliteOp, operator
 
 _REQUIRED = ("num_classes", "max_detections", "max_classes_per_detection", "nms_score_threshold", "nms_iou_threshold")
 _SCALES = ("y_scale", "x_scale", "h_scale", "w_scale")
@@ -17,7 +17,7 @@ _DEFAULTS = {"detections_per_class": 100.0, "use_regular_nms": 0.0}
 
 
 def _read_options(data: bytes) -> dict[str, float]:
-    """Only the known keys are read: a damaged FlexBuffer may nest without end."""
+    """The options as numbers. Only the known keys are read, since a damaged FlexBuffer may nest without end."""
     options = dict(_DEFAULTS)
     entries = flexbuffers.GetRoot(data).AsMap
     for key in (*_REQUIRED, *_SCALES, *_DEFAULTS):
@@ -32,7 +32,8 @@ def _read_options(data: bytes) -> dict[str, float]:
 
 
 @operator("TFLite_Detection_PostProcess", is_custom=True)
-def detection_post_process(op: Call) -> Sequence[Tensor]:
+def detection_post_process(op: TfliteOp) -> Sequence[Tensor]:
+    """Decode SSD's boxes against the anchors, and apply non-maximum suppression."""
     options = _read_options(op.record.custom_options)
     kind = layers.DetectionPostProcess(
         class_count=int(options["num_classes"]),

@@ -10,14 +10,15 @@ import tflite
 
 from armconv.errors import require
 from armconv.graph import DataType
-from armconv.layers import ActivationFunction, ComparisonOperation
+from armconv.layers import ActivationFunction, ComparisonOperation, MathOperation
 from armconv.lowering import Tensor, arithmetic, logic, reduction, shaping
 from armconv.lowering.value_ranges import ordinary_range
-from armconv.parsers.tflite.call import Call, Reading, operator
-from armconv.parsers.tflite.encoding import wrap_round
+from armconv.parsers.tflite.op import Reading, TfliteOp, operator
 
 # LiteRT's int16 LOGISTIC and TANH first rescale their input to this many steps for each unit.
 _TABLE_STEPS = 3 * 4096
+# The largest power of two that Signed32 holds.
+_MAX_SHIFT = 30
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "ABS": arithmetic.absolute,
     "CEIL": arithmetic.ceil,
@@ -66,13 +67,16 @@ _COMPARISONS = {
 
 
 @operator(*_UNARY)
-def unary(op: Call) -> Tensor:
-    return _UNARY[op.name](op[0])
+def unary(op: TfliteOp) -> Tensor:
+    """A function of one tensor that has no options."""
+    return _UNARY[op.type](op[0])
 
 
 @operator("LOGISTIC", "TANH")
-def squash(op: Call) -> Tensor:
-    x, stored = op[0], op.stored(0).info
+def sigmoid_or_tanh(op: TfliteOp) -> Tensor:
+    """The sigmoid or tanh. For int16 inputs with a huge scale, it overflows as LiteRT does."""
+    x = op[0]
+    stored = op.stored(0).info
     multiplier = int(stored.quantization.scale * _TABLE_STEPS)
     if stored.dtype is DataType.QSymmS16 and multiplier > 2**16:
         op.builder.note(
@@ -81,21 +85,23 @@ def squash(op: Call) -> Tensor:
         )
         turns = arithmetic.linear(x, multiplier / stored.quantization.scale / 2**32)
         x = arithmetic.linear(turns - arithmetic.floor(arithmetic.linear(turns, 1, 0.5)), 2**32 / _TABLE_STEPS)
-    return arithmetic.sigmoid(x) if op.name == "LOGISTIC" else arithmetic.tanh(x)
+    return arithmetic.sigmoid(x) if op.type == "LOGISTIC" else arithmetic.tanh(x)
 
 
 @operator(*_BINARY)
-def binary(op: Call) -> Tensor:
-    return _BINARY[op.name](op[0], op[1])
+def binary(op: TfliteOp) -> Tensor:
+    """A function of two tensors that has no options, with broadcasting."""
+    return _BINARY[op.type](op[0], op[1])
 
 
 @operator(*_WITH_ACTIVATION)
-def binary_with_activation(op: Call) -> Tensor:
-    function, schema = _WITH_ACTIVATION[op.name]
+def binary_with_activation(op: TfliteOp) -> Tensor:
+    """Arithmetic on two tensors, followed by the fused activation."""
+    function, schema = _WITH_ACTIVATION[op.type]
     output = op.record.outputs[0]
     if output.encoding.dtype.is_quantized and output.scaling is None:
         # Plain narrow integers overflow, where quantized ones saturate.
-        result = wrap_round(function(op.indices(0), op.indices(1)), output.encoding.dtype)
+        result = arithmetic.wrap_around(function(op.indices(0), op.indices(1)), output.encoding.dtype.numpy)
     else:
         result = function(op[0], op[1])
     return _clamp_constant_infinities(op.activate(result, op.options(schema)))
@@ -117,65 +123,92 @@ def _clamp_constant_infinities(x: Tensor) -> Tensor:
 
 
 @operator("MAXIMUM", "STABLEHLO_MAXIMUM", reading=Reading.COPIED)
-def maximum(op: Call) -> Tensor:
+def maximum(op: TfliteOp) -> Tensor:
+    """The larger of each pair of stored values."""
     return arithmetic.maximum(op[0], op[1])
 
 
 @operator("MINIMUM", "STABLEHLO_MINIMUM", reading=Reading.COPIED)
-def minimum(op: Call) -> Tensor:
+def minimum(op: TfliteOp) -> Tensor:
+    """The smaller of each pair of stored values."""
     return arithmetic.minimum(op[0], op[1])
 
 
 @operator("FLOOR_DIV", reading=Reading.STORED)
-def floor_div(op: Call) -> Tensor:
+def floor_div(op: TfliteOp) -> Tensor:
+    """a / b, rounded toward minus infinity."""
     return arithmetic.floor_divide(op[0], op[1])
 
 
 @operator("FLOOR_MOD", reading=Reading.STORED)
-def floor_mod(op: Call) -> Tensor:
+def floor_mod(op: TfliteOp) -> Tensor:
+    """The remainder with the divisor's sign."""
     return arithmetic.floor_mod(op[0], op[1])
 
 
 @operator("RIGHT_SHIFT", reading=Reading.STORED)
-def right_shift(op: Call) -> Tensor:
-    x, bits = op[0], op.indices(1).value
-    require(((bits >= 0) & (bits < 31)).all(), "it must shift by 0 to 30 bits")
+def right_shift(op: TfliteOp) -> Tensor:
+    """Shift integers right by a constant number of bits, as a division."""
+    x = op[0]
+    bits = op.indices(1).value
+    outside = bits[(bits < 0) | (bits > _MAX_SHIFT)]
+    require(not outside.size, f"it must shift by 0 to {_MAX_SHIFT} bits, not {outside[:1].tolist()}")
     return arithmetic.floor_divide(x, 1 << bits)
 
 
 @operator("ADD_N")
-def add_n(op: Call) -> Tensor:
+def add_n(op: TfliteOp) -> Tensor:
+    """The sum of all inputs."""
     return functools.reduce(Tensor.__add__, op.all())
 
 
 @operator("LEAKY_RELU")
-def leaky_relu(op: Call) -> Tensor:
+def leaky_relu(op: TfliteOp) -> Tensor:
+    """x where it is positive, and alpha * x elsewhere."""
     return arithmetic.activation(op[0], ActivationFunction.LeakyReLu, op.options(tflite.LeakyReluOptions).Alpha())
 
 
 @operator("GELU")
-def gelu(op: Call) -> Tensor:
+def gelu(op: TfliteOp) -> Tensor:
+    """The Gaussian error linear unit, or its tanh approximation."""
     return arithmetic.gelu(op[0], op.options(tflite.GeluOptions).Approximate())
 
 
 @operator(*_COMPARISONS)
-def compare(op: Call) -> Tensor:
-    return logic.compare(op[0], _COMPARISONS[op.name], op[1])
+def compare(op: TfliteOp) -> Tensor:
+    """Compare each pair of real values."""
+    return logic.compare(op[0], _COMPARISONS[op.type], op[1])
 
 
 @operator("SELECT", "SELECT_V2", reading=Reading.COPIED)
-def select(op: Call) -> Tensor:
+def select(op: TfliteOp) -> Tensor:
+    """`a` where the condition holds and `b` elsewhere. In the first version, a vector chooses whole rows."""
     condition, a, b = op[0], op[1], op[2]
-    if op.name == "SELECT" and condition.rank == 1:
-        # In the first version, a vector chooses whole rows.
-        condition = condition.reshape([-1, *[1] * (a.rank - 1)] if a.rank else [])
-    return logic.select(condition, a, b)
+    return logic.select_rows(condition, a, b) if op.type == "SELECT" else logic.select(condition, a, b)
 
 
 @operator("BUCKETIZE")
-def bucketize(op: Call) -> Tensor:
-    x, options = arithmetic.to_float(op[0]), op.options(tflite.BucketizeOptions)
+def bucketize(op: TfliteOp) -> Tensor:
+    """How many of the boundaries each value has reached."""
+    x = arithmetic.to_float(op[0])
+    options = op.options(tflite.BucketizeOptions)
     if not options.BoundariesLength():
         return op.builder.full(x.shape, 0)
     reached = logic.compare(shaping.unsqueeze(x, [-1]), ComparisonOperation.GreaterOrEqual, options.BoundariesAsNumpy())
     return arithmetic.cast(reduction.reduce_sum(arithmetic.to_float(reached), [-1], False), DataType.Signed32)
+
+
+@operator("ATAN2")
+def atan2(op: TfliteOp) -> Tensor:
+    """The angle of each point (x, y): its angle within the first eighth of the circle, mirrored into its own."""
+    y, x = op[0], op[1]
+    up = arithmetic.absolute(y)
+    across = arithmetic.absolute(x)
+    longer = arithmetic.maximum(arithmetic.maximum(up, across), arithmetic.FLOAT_TINY)
+    angle = arithmetic.math_function(arithmetic.minimum(up, across) / longer, MathOperation.Atan)
+    # Where the first is the larger, the angle becomes the third minus the angle.
+    mirrors = [(up, across, math.pi / 2), (x.constant_like(0), x, math.pi), (y.constant_like(0), y, 0)]
+    for larger, smaller, mirror in mirrors:
+        flipped = arithmetic.to_float(logic.compare(larger, ComparisonOperation.Greater, smaller))
+        angle = angle + flipped * arithmetic.linear(angle, -2, mirror)
+    return angle

@@ -12,7 +12,7 @@ from armconv.graph import DataType
 from armconv.layers import ComparisonOperation, ReduceOperation
 from armconv.lowering import Tensor, arithmetic, indexing, logic, matrices, reduction, shaping
 from armconv.lowering.tensor import check_size
-from armconv.parsers.tflite.call import Call, Reading, operator
+from armconv.parsers.tflite.op import Reading, TfliteOp, operator
 
 _SEGMENT_OPERATIONS = {
     "UNSORTED_SEGMENT_SUM": ReduceOperation.Sum,
@@ -23,36 +23,48 @@ _SEGMENT_OPERATIONS = {
 
 
 @operator("GATHER", reading=Reading.COPIED)
-def gather(op: Call) -> Tensor:
-    indices, options = op.indices(1), op.options(tflite.GatherOptions)
+def gather(op: TfliteOp) -> Tensor:
+    """Take slices of the input along an axis."""
+    indices = op.indices(1)
+    options = op.options(tflite.GatherOptions)
     batch_dims = options.BatchDims() + (indices.rank if options.BatchDims() < 0 else 0)
     require(0 <= batch_dims <= indices.rank, f"batch_dims of {options.BatchDims()} does not fit its indices")
     return indexing.gather(op[0], indices, options.Axis(), batch_dims)
 
 
 @operator("GATHER_ND", reading=Reading.COPIED)
-def gather_nd(op: Call) -> Tensor:
+def gather_nd(op: TfliteOp) -> Tensor:
+    """Take the slices of the input that index tuples point to."""
     return indexing.gather_nd(op[0], op.indices(1))
 
 
 @operator("EMBEDDING_LOOKUP", reading=Reading.COPIED)
-def embedding_lookup(op: Call) -> Tensor:
+def embedding_lookup(op: TfliteOp) -> Tensor:
+    """Take rows of a table, which may be quantized although the result is not."""
     return indexing.gather(op.weights(1), op.indices(0))
 
 
 @operator("ONE_HOT", reading=Reading.COPIED)
-def one_hot(op: Call) -> Tensor:
-    on, off, depth = op[2].reshape([]), op[3].reshape([]), op.integer(1)
+def one_hot(op: TfliteOp) -> Tensor:
+    """A new axis with the `on` value at each index, and the `off` value elsewhere."""
+    on = op[2].reshape([])
+    off = op[3].reshape([])
+    depth = op.integer(1)
     require(depth >= 0, f"its depth cannot be {depth}")
     return indexing.one_hot(op.indices(0), depth, on, off, op.options(tflite.OneHotOptions).Axis())
 
 
 @operator("REVERSE_SEQUENCE", reading=Reading.COPIED)
-def reverse_sequence(op: Call) -> Tensor:
-    x, options = op[0], op.options(tflite.ReverseSequenceOptions)
-    batch, time = x.axis(options.BatchDim()), x.axis(options.SeqDim())
+def reverse_sequence(op: TfliteOp) -> Tensor:
+    """Reverse the first `length` steps of each sequence of the batch."""
+    x = op[0]
+    options = op.options(tflite.ReverseSequenceOptions)
+    batch = x.axis(options.BatchDim())
+    time = x.axis(options.SeqDim())
     order = [batch, time, *(axis for axis in range(x.rank) if axis not in (batch, time))]
-    positions, lengths = np.arange(x.shape[time]), op.indices(1).reshape([x.shape[batch], 1])
+    positions = np.arange(x.shape[time])
+    lengths = op.indices(1).reshape([x.shape[batch], 1])
+    # 1 inside a sequence, where position p reads length - 1 - p, and 0 after it.
     reversing = arithmetic.clip(lengths - positions, 0, 1)
     sources = reversing * (lengths - (2 * positions + 1)) + positions
     return indexing.gather(x.transpose(order), sources, 1, 1).transpose(np.argsort(order).tolist())
@@ -61,8 +73,13 @@ def reverse_sequence(op: Call) -> Tensor:
 def _neutral(rows: Tensor, operation: ReduceOperation) -> Tensor:
     """What a segment without members holds."""
     limits = np.finfo(np.float32) if rows.dtype.is_float else np.iinfo(np.int32)
-    extremes = {ReduceOperation.Max: limits.min, ReduceOperation.Min: limits.max}
-    return rows.constant_like(np.asarray(extremes.get(operation, operation is ReduceOperation.Prod)))
+    neutrals = {
+        ReduceOperation.Sum: 0,
+        ReduceOperation.Prod: 1,
+        ReduceOperation.Max: limits.min,
+        ReduceOperation.Min: limits.max,
+    }
+    return rows.constant_like(np.asarray(neutrals[operation]))
 
 
 def _reduce_segments(data: Tensor, ids: Tensor, count: int, operation: ReduceOperation) -> Tensor:
@@ -98,27 +115,28 @@ def _members(ids: Tensor, count: int) -> Tensor:
 
 
 @operator(*_SEGMENT_OPERATIONS)
-def unsorted_segments(op: Call) -> Tensor:
-    return _reduce_segments(op[0], op.indices(1), op.integer(2), _SEGMENT_OPERATIONS[op.name])
+def unsorted_segments(op: TfliteOp) -> Tensor:
+    """Reduce the slices that have the same id, into a given number of segments."""
+    return _reduce_segments(op[0], op.indices(1), op.integer(2), _SEGMENT_OPERATIONS[op.type])
 
 
 @operator("SEGMENT_SUM")
-def segment_sum(op: Call) -> Tensor:
+def segment_sum(op: TfliteOp) -> Tensor:
+    """Sum the slices that have the same constant id."""
     return _reduce_segments(op[0], op.indices(1), max(op.ints(1), default=-1) + 1, ReduceOperation.Sum)
 
 
 def _positions(indices: Tensor, sizes: list[int]) -> Tensor:
-    """From tuples along the last axis to positions in the flattened axes of these sizes."""
-    columns = shaping.unstack(indices, -1)
-    require(0 < len(columns) == len(sizes), f"indices of shape {list(indices.shape)} do not fit {sizes}")
-    require(not indices.is_constant or ((indices.value >= 0) & (indices.value < sizes)).all(), "an index is outside")
-    terms = [column * math.prod(sizes[axis + 1 :]) for axis, column in enumerate(columns)]
-    return sum(terms[1:], terms[0])
+    """Turn index tuples along the last axis into positions in the flattened axes of these sizes."""
+    require(0 < indices.shape[-1] == len(sizes), f"indices of shape {list(indices.shape)} do not fit {sizes}")
+    if indices.is_constant:
+        require(((indices.value >= 0) & (indices.value < sizes)).all(), f"an index is outside the shape {sizes}")
+    return indexing.ravel_indices(indices, sizes)
 
 
 @operator("SCATTER_ND", reading=Reading.STORED)
-def scatter_nd(op: Call) -> Tensor:
-    """Updates of one place add up."""
+def scatter_nd(op: TfliteOp) -> Tensor:
+    """Put updates into a tensor of zeros at index tuples. Updates of one place add up."""
     indices, updates, shape = op.indices(0), op[1], op.ints(2)
     sizes = shape[: indices.shape[-1]]
     numbers = arithmetic.to_float(updates) if updates.dtype is DataType.Boolean else updates
@@ -127,10 +145,11 @@ def scatter_nd(op: Call) -> Tensor:
 
 
 @operator("SPARSE_TO_DENSE", reading=Reading.COPIED)
-def sparse_to_dense(op: Call) -> Tensor:
-    """Each place reads the last value that names it, and otherwise the default, which is put first."""
+def sparse_to_dense(op: TfliteOp) -> Tensor:
+    """Put values into a tensor of a default value. Where several name one place, the last wins."""
     shape = op.ints(1)
     positions = _positions(op.indices(0).reshape([-1, len(shape)]), shape)
+    # Each place finds the number of the last value that names it. Number 0 is the default.
     numbers = op.builder.constant(np.arange(1, positions.size + 1, dtype=np.float32))
     last = arithmetic.relu(_reduce_segments(numbers, positions, math.prod(shape), ReduceOperation.Max))
     choices = shaping.concat([op[3].reshape([1]), shaping.broadcast_to(op[2], positions.shape)], 0)

@@ -12,9 +12,9 @@ from armconv import layers
 from armconv.errors import require
 from armconv.layers import LstmActivation
 from armconv.lowering import Tensor, arithmetic, matrices, shaping
-from armconv.lowering.recurrent import unroll_lstm
+from armconv.lowering.recurrent import lstm_cell, unroll_lstm
 from armconv.lowering.tensor import check_size
-from armconv.parsers.tflite.call import Call, activation_name, operator
+from armconv.parsers.tflite.op import TfliteOp, activation_name, operator
 from armconv.parsers.tflite.operators.recurrent import (
     has_values,
     input_weights,
@@ -33,7 +33,11 @@ _PARAMETERS = (
     "projection",
     "projection_bias",
 )
-_STATE, _LAYER_NORM = 18, 20
+# The positions of a one-directional LSTM's hidden state, and of its first weights for layer normalization.
+_STATE = 18
+_LAYER_NORM = 20
+# The position of a bidirectional LSTM's auxiliary input.
+_AUXILIARY_INPUT = 39
 # Not NONE, for which LiteRT's output comes from stale scratch space.
 _ACTIVATIONS = {
     "RELU": LstmActivation.ReLu,
@@ -42,8 +46,12 @@ _ACTIVATIONS = {
 }
 
 
-def _parameters(op: Call, first: int = 1, auxiliary: int | None = None) -> dict[str, Tensor]:
-    """By Arm NN's names. A one-directional LSTM may have layer normalization after its states."""
+def _parameters(op: TfliteOp, first: int = 1, auxiliary: int | None = None) -> dict[str, Tensor]:
+    """One direction's weights and biases, by Arm NN's names.
+
+    `first` is the position of its first input weights, and `auxiliary` that of its first weights for the auxiliary
+    input. A one-directional LSTM has none of those, and may have layer normalization instead.
+    """
     positions = {name: position for position, name in enumerate(_PARAMETERS, first + len(_GATES))}
     if auxiliary is None:
         positions |= {f"{gate}_layer_norm": position for position, gate in enumerate(_GATES, _LAYER_NORM)}
@@ -51,8 +59,12 @@ def _parameters(op: Call, first: int = 1, auxiliary: int | None = None) -> dict[
     weights = {name: op.scaled(at) if name.endswith("bias") else op.weights(at) for name, at in given.items()}
     for offset, gate in enumerate(_GATES):
         if has_values(op, first + offset):
-            weights[f"input_to_{gate}"] = input_weights(op, first + offset, auxiliary and auxiliary + offset)
-        if (diagonal := weights.get(f"recurrent_to_{gate}")) is not None and diagonal.rank == 1:
+            weights[f"input_to_{gate}"] = input_weights(
+                op, first + offset, None if auxiliary is None else auxiliary + offset
+            )
+        # Recurrent weights may be just their diagonal.
+        diagonal = weights.get(f"recurrent_to_{gate}")
+        if diagonal is not None and diagonal.rank == 1:
             check_size([diagonal.size, diagonal.size])
             weights[f"recurrent_to_{gate}"] = diagonal * np.eye(diagonal.size, dtype=np.float32)
     if "projection" in weights:
@@ -60,7 +72,9 @@ def _parameters(op: Call, first: int = 1, auxiliary: int | None = None) -> dict[
     return weights
 
 
-def _kind(op: Call, weights: dict[str, Tensor], options: Any, time_major: bool) -> layers.UnidirectionalSequenceLstm:
+def _kind(
+    op: TfliteOp, weights: dict[str, Tensor], options: Any, time_major: bool
+) -> layers.UnidirectionalSequenceLstm:
     # The integer kernel knows only tanh.
     name = "TANH" if op.stored(0).dtype.is_quantized else activation_name(options)
     require(name in _ACTIVATIONS, f"its activation is {name}, and only {', '.join(_ACTIVATIONS)} are supported")
@@ -79,62 +93,78 @@ def _kind(op: Call, weights: dict[str, Tensor], options: Any, time_major: bool) 
     return kind
 
 
-def _lstm(op: Call, x: Tensor, weights: dict[str, Tensor], state: int, options: Any, time_major: bool = True) -> Tensor:
+def _lstm(
+    op: TfliteOp, x: Tensor, weights: dict[str, Tensor], state: int, options: Any, time_major: bool = True
+) -> Tensor:
     """The sequence of outputs. The input at `state` is the hidden state, and the next one the cell state."""
     kind = _kind(op, weights, options, time_major)
     require(x.rank == 3, f"a sequence must have rank 3, not the shape {list(x.shape)}")
-    batch, (units, width) = x.shape[time_major], weights["recurrent_to_output"].shape
-    hidden, cell = state_of(op, state, batch, width), state_of(op, state + 1, batch, units)
+    batch = x.shape[1 if time_major else 0]
+    units, width = weights["recurrent_to_output"].shape
+    hidden = state_of(op, state, batch, width)
+    cell = state_of(op, state + 1, batch, units)
     used = {name: weights[name] for name in kind.parameter_names}
     kind.check_shapes(batch, x.shape[2], hidden.info, cell.info, [tensor.info for tensor in used.values()])
     quantized = op.stored(0).dtype.is_quantized
-    embeddable = all(tensor.is_constant and tensor.quantized_constant is None for tensor in used.values())
-    if embeddable and op.name == "UNIDIRECTIONAL_SEQUENCE_LSTM" and not op.states and not quantized:
+    has_float_constants = all(tensor.is_constant and tensor.quantized_constant is None for tensor in used.values())
+    if has_float_constants and op.type == "UNIDIRECTIONAL_SEQUENCE_LSTM" and not op.states and not quantized:
         return op.builder.add_multiple(kind, x, hidden, cell, *used.values())[-1]
     if quantized:
         op.builder.note("Quantized LSTMs are unrolled and computed in float32, with the ranges of their states kept.")
 
     def keep(hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
-        return op.as_kept(state, hidden), op.as_kept(state + 1, cell)
+        return op.as_stored_by(state, hidden), op.as_stored_by(state + 1, cell)
 
     outputs, cell = unroll_lstm(kind, time_first(x, time_major), hidden, cell, used, keep)
     op.update(state, outputs[-1])
     op.update(state + 1, cell)
-    return shaping.stack(outputs, int(not time_major))
+    return shaping.stack(outputs, 0 if time_major else 1)
 
 
 @operator("UNIDIRECTIONAL_SEQUENCE_LSTM", has_state=True)
-def sequence_lstm(op: Call) -> Tensor:
+def sequence_lstm(op: TfliteOp) -> Tensor:
+    """An LSTM over a sequence. It is one layer if it is float and its final states are not wanted."""
     options = op.options(tflite.UnidirectionalSequenceLSTMOptions)
     return _lstm(op, op[0], _parameters(op), _STATE, options, options.TimeMajor())
 
 
 @operator("BIDIRECTIONAL_SEQUENCE_LSTM", has_state=True)
-def bidirectional_lstm(op: Call) -> Sequence[Tensor]:
+def bidirectional_lstm(op: TfliteOp) -> Sequence[Tensor]:
+    """Two LSTMs, one over the sequence and one over its reverse, unrolled."""
     options = op.options(tflite.BidirectionalSequenceLSTMOptions)
-    forward, backward = inputs_of_directions(op, 39, options.TimeMajor())
-    forward = _lstm(op, forward, _parameters(op, 1, 40), 35, options)
-    backward = _lstm(op, backward, _parameters(op, 18, 44), 37, options)
+    forward, backward = inputs_of_directions(op, _AUXILIARY_INPUT, options.TimeMajor())
+    forward = _lstm(op, forward, _parameters(op, first=1, auxiliary=40), state=35, options=options)
+    backward = _lstm(op, backward, _parameters(op, first=18, auxiliary=44), state=37, options=options)
     return join_directions(forward, backward, options)
 
 
 @operator("LSTM", has_state=True)
-def lstm(op: Call) -> Sequence[Tensor]:
-    x, options = op[0], op.options(tflite.LSTMOptions)
+def lstm(op: TfliteOp) -> Sequence[Tensor]:
+    """One step of an LSTM."""
+    x = op[0]
+    options = op.options(tflite.LSTMOptions)
     if options.KernelType() == tflite.LSTMKernelType.BASIC:
         return _basic_lstm(op)
-    require(options.KernelType() == tflite.LSTMKernelType.FULL, f"{options.KernelType()} is no kernel type")
+    require(
+        options.KernelType() == tflite.LSTMKernelType.FULL,
+        f"its kernel type has the unknown value {options.KernelType()}",
+    )
     sequence = _lstm(op, x.with_rank(3), _parameters(op), _STATE, options)
     return [sequence.reshape([*x.shape[:-1], -1])]
 
 
-def _basic_lstm(op: Call) -> Sequence[Tensor]:
-    """One matrix for all gates, and no options. The last two outputs are the kernel's scratch space."""
+def _basic_lstm(op: TfliteOp) -> Sequence[Tensor]:
+    """The kernel with one matrix for all gates, and no options. Its last two outputs are its scratch space."""
     joined = shaping.concat([op[0], op[1]], -1)
     sums = matrices.fully_connected(joined, op[2], op.scaled(3))
-    admit, candidate, forget, output = shaping.split(sums, -1, len(_GATES))
-    cell = arithmetic.sigmoid(admit) * arithmetic.tanh(candidate) + arithmetic.sigmoid(forget) * op[4]
-    hidden = arithmetic.sigmoid(output) * arithmetic.tanh(cell)
+    to_input, to_candidate, to_forget, to_output = shaping.split(sums, -1, len(_GATES))
+    hidden, cell = lstm_cell(
+        op[4],
+        arithmetic.sigmoid(to_input),
+        arithmetic.sigmoid(to_forget),
+        candidate=lambda: arithmetic.tanh(to_candidate),
+        output_gate=lambda _: arithmetic.sigmoid(to_output),
+    )
     op.update(1, hidden)
     op.update(4, cell)
     return hidden, cell, joined, sums

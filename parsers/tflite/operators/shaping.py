@@ -10,95 +10,116 @@ import tflite
 from armconv.errors import require
 from armconv.lowering import Tensor, arithmetic, convolution, indexing, logic, shaping
 from armconv.lowering.tensor import check_size
-from armconv.parsers.tflite.call import Call, Reading, operator
+from armconv.parsers.tflite.op import Reading, TfliteOp, operator
 from armconv.parsers.tflite.storage import vector
 
 _MIRROR_MODES = {tflite.MirrorPadMode.REFLECT: "reflect", tflite.MirrorPadMode.SYMMETRIC: "symmetric"}
 
 
 @operator("RESHAPE", reading=Reading.COPIED)
-def reshape(op: Call) -> Tensor:
+def reshape(op: TfliteOp) -> Tensor:
+    """Give the input the shape in its second input, or else that in its options."""
     x = op[0]
     if op.has(1) and op.stored(1).rank == 1:
         return x.reshape(op.ints(1))
     shape = vector(op.options(tflite.ReshapeOptions).NewShapeAsNumpy()).tolist()
-    # Old converters write a scalar as [0]; some others leave the shape to the output tensor.
-    return x.reshape([] if shape == [0] else shape if shape or x.size == 1 else op.record.outputs[0].shape)
+    if shape == [0]:
+        # Old converters write a scalar's shape so.
+        return x.reshape([])
+    if not shape and x.size != 1:
+        # Some converters leave the shape to the output tensor.
+        return x.reshape(op.record.outputs[0].shape)
+    return x.reshape(shape)
 
 
 @operator("SQUEEZE", reading=Reading.COPIED)
-def squeeze(op: Call) -> Tensor:
+def squeeze(op: TfliteOp) -> Tensor:
+    """Drop the listed axes, or all of size 1."""
     return shaping.squeeze(op[0], vector(op.options(tflite.SqueezeOptions).SqueezeDimsAsNumpy()).tolist() or None)
 
 
 @operator("EXPAND_DIMS", reading=Reading.COPIED)
-def expand_dims(op: Call) -> Tensor:
+def expand_dims(op: TfliteOp) -> Tensor:
+    """Insert an axis of size 1."""
     return shaping.unsqueeze(op[0], [op.integer(1)])
 
 
 @operator("TRANSPOSE", reading=Reading.COPIED)
-def transpose(op: Call) -> Tensor:
+def transpose(op: TfliteOp) -> Tensor:
+    """Reorder the axes."""
     return op[0].transpose(op.ints(1))
 
 
 @operator("REVERSE_V2", reading=Reading.COPIED)
-def reverse(op: Call) -> Tensor:
+def reverse(op: TfliteOp) -> Tensor:
+    """Reverse the input along the axes."""
     return shaping.flip(op[0], op.ints(1))
 
 
 @operator("TILE", reading=Reading.COPIED)
-def tile(op: Call) -> Tensor:
+def tile(op: TfliteOp) -> Tensor:
+    """Repeat the input along each axis."""
     return shaping.tile(op[0], op.ints(1))
 
 
 @operator("BROADCAST_TO", reading=Reading.COPIED)
-def broadcast_to(op: Call) -> Tensor:
-    x, shape = op[0], op.ints(1)
+def broadcast_to(op: TfliteOp) -> Tensor:
+    """Broadcast the input to a constant shape."""
+    x = op[0]
+    shape = op.ints(1)
     result = shaping.broadcast_to(x, shape)
     require(list(result.shape) == shape, f"{list(x.shape)} does not broadcast to {shape}")
     return result
 
 
 @operator("CONCATENATION")
-def concatenation(op: Call) -> Tensor:
+def concatenation(op: TfliteOp) -> Tensor:
+    """Join the inputs along an axis, and apply the fused activation."""
     options = op.options(tflite.ConcatenationOptions)
     parts = [part if part.rank else part.reshape([1]) for part in op.all()]
     return op.activate(shaping.concat(parts, options.Axis()), options)
 
 
 @operator("PACK", reading=Reading.COPIED)
-def pack(op: Call) -> Tensor:
+def pack(op: TfliteOp) -> Tensor:
+    """Join the inputs along a new axis."""
     return shaping.stack(op.all(), op.options(tflite.PackOptions).Axis())
 
 
 @operator("UNPACK", reading=Reading.COPIED)
-def unpack(op: Call) -> Sequence[Tensor]:
-    x, axis, count = op[0], op.options(tflite.UnpackOptions).Axis(), len(op.record.outputs)
+def unpack(op: TfliteOp) -> Sequence[Tensor]:
+    """The slices of the input along an axis."""
+    x = op[0]
+    axis = op.options(tflite.UnpackOptions).Axis()
+    count = len(op.record.outputs)
     require(x.shape[x.axis(axis)] == count, f"axis {axis} of {list(x.shape)} does not unpack into {count} outputs")
     return shaping.unstack(x, axis)
 
 
 @operator("SPLIT", reading=Reading.COPIED)
-def split(op: Call) -> Sequence[Tensor]:
+def split(op: TfliteOp) -> Sequence[Tensor]:
+    """Split input 1 into equal parts, along the axis in input 0."""
     return shaping.split(op[1], op.integer(0), len(op.record.outputs))
 
 
 @operator("SPLIT_V", reading=Reading.COPIED)
-def split_v(op: Call) -> Sequence[Tensor]:
-    require(op.stored(1).size == len(op.record.outputs), "it needs one size for each output")
+def split_v(op: TfliteOp) -> Sequence[Tensor]:
+    """Split the input into parts of constant sizes."""
+    size_count = op.stored(1).size
+    output_count = len(op.record.outputs)
+    require(size_count == output_count, f"it has {size_count} sizes for {output_count} outputs")
     return shaping.split(op[0], op.integer(2), op.ints(1))
 
 
 @operator("SLICE", reading=Reading.COPIED)
-def slice_(op: Call) -> Tensor:
-    x, begins, sizes = op[0], op.indices(1).reshape([-1]), op.ints(2)
+def slice_(op: TfliteOp) -> Tensor:
+    """Slice the input by a start and a constant size for each axis. Computed starts take a Gather."""
+    x = op[0]
+    begins = op.indices(1).reshape([-1])
+    sizes = op.ints(2)
     require(begins.size == len(sizes) == x.rank, f"it needs a begin and a size for each axis of {list(x.shape)}")
     if begins.is_constant:
-        bounds = list(zip(begins.ints(), sizes, x.shape, strict=True))
-        ranges = [range(begin, length if size == -1 else begin + size) for begin, size, length in bounds]
-        inside = all(0 <= kept.start <= kept.stop <= length for kept, length in zip(ranges, x.shape, strict=True))
-        require(inside, f"a slice of {sizes} from {begins.ints()} is not inside {list(x.shape)}")
-        return shaping.slice_ranges(x, ranges)
+        return shaping.slice_by_size(x, begins.ints(), sizes)
     for axis, (size, length) in enumerate(zip(sizes, x.shape, strict=True)):
         require(0 < size <= length, f"with a computed begin, a size must be from 1 to {length}, not {size}")
         if size < length:
@@ -107,8 +128,10 @@ def slice_(op: Call) -> Tensor:
 
 
 @operator("STRIDED_SLICE", reading=Reading.COPIED)
-def strided_slice(op: Call) -> Tensor:
-    begin, end, options = op.ints(1), op.ints(2), op.options(tflite.StridedSliceOptions)
+def strided_slice(op: TfliteOp) -> Tensor:
+    """Slice the input as Python's indexing does. With the option `offset`, each end counts from its begin."""
+    begin, end = op.ints(1), op.ints(2)
+    options = op.options(tflite.StridedSliceOptions)
     return shaping.masked_slice(
         op[0],
         begin,
@@ -123,7 +146,7 @@ def strided_slice(op: Call) -> Tensor:
 
 
 def _pad_with(x: Tensor, fill: Tensor, pads: Sequence[Sequence[int]], steps: Sequence[int] = ()) -> Tensor:
-    """Put `fill` round x, and step - 1 times between its neighbours."""
+    """Put `fill` around x, and step - 1 times between its neighbours."""
     spaced = max(steps, default=1) > 1
     if fill.is_constant and (not spaced or fill.item() == 0):
         return shaping.pad(convolution.dilate(x, steps), pads, fill.item())
@@ -132,44 +155,60 @@ def _pad_with(x: Tensor, fill: Tensor, pads: Sequence[Sequence[int]], steps: Seq
 
 
 @operator("PAD", "PADV2", reading=Reading.COPIED)
-def pad(op: Call) -> Tensor:
-    x, pads = op[0], op.pairs(1)
-    require(min(map(min, pads), default=0) >= 0, "its pads cannot be negative")
+def pad(op: TfliteOp) -> Tensor:
+    """Pad the input with zero, or with the value in input 2."""
+    x = op[0]
+    pads = op.pairs(1)
+    require(min(map(min, pads), default=0) >= 0, f"its pads {list(pads)} cannot be negative")
     return _pad_with(x, op[2], pads) if op.has(2) else shaping.pad(x, pads)
 
 
 @operator("MIRROR_PAD", reading=Reading.COPIED)
-def mirror_pad(op: Call) -> Tensor:
-    x, pads, mode = op[0], op.pairs(1), _MIRROR_MODES[op.options(tflite.MirrorPadOptions).Mode()]
-    limits = [size - (mode == "reflect") for size in x.shape]
-    fits = all(0 <= cells <= limit for pair, limit in zip(pads, limits, strict=False) for cells in pair)
-    require(fits, f"pads of {list(pads)} are more than {list(x.shape)} can mirror")
+def mirror_pad(op: TfliteOp) -> Tensor:
+    """Pad the input with its mirror image."""
+    x = op[0]
+    pads = op.pairs(1)
+    mode = _MIRROR_MODES[op.options(tflite.MirrorPadOptions).Mode()]
+    require(min(map(min, pads), default=0) >= 0, f"its pads {list(pads)} cannot be negative")
+    require(shaping.mirrors_once(x, pads, mode), f"pads of {list(pads)} are more than {list(x.shape)} can mirror")
     return shaping.pad(x, pads, mode=mode)
 
 
 @operator("DILATE", reading=Reading.COPIED)
-def dilate(op: Call) -> Tensor:
-    x, steps = op[0], op.ints(1)
-    require(len(steps) == x.rank and min(steps, default=1) > 0, "it needs a positive dilation for each axis")
+def dilate(op: TfliteOp) -> Tensor:
+    """Put a value between the neighbours along each axis."""
+    x = op[0]
+    steps = op.ints(1)
+    require(
+        len(steps) == x.rank and min(steps, default=1) > 0,
+        f"it needs a positive dilation for each of {x.rank} axes, not {steps}",
+    )
     return _pad_with(x, op[2], [(0, 0)] * x.rank, steps)
 
 
 @operator("STABLEHLO_PAD", reading=Reading.COPIED)
-def stablehlo_pad(op: Call) -> Tensor:
-    x, options = op[0], op.options(tflite.StablehloPadOptions)
-    before, after = vector(options.EdgePaddingLowAsNumpy()), vector(options.EdgePaddingHighAsNumpy())
+def stablehlo_pad(op: TfliteOp) -> Tensor:
+    """Put a value around the input, and between its neighbours."""
+    x = op[0]
+    options = op.options(tflite.StablehloPadOptions)
+    before = vector(options.EdgePaddingLowAsNumpy())
+    after = vector(options.EdgePaddingHighAsNumpy())
     steps = [gap + 1 for gap in vector(options.InteriorPaddingAsNumpy()).tolist()]
     require(len(steps) == x.rank and min(steps, default=1) > 0, "it needs an interior padding for each axis")
     return _pad_with(x, op[1], list(zip(before.tolist(), after.tolist(), strict=True)), steps)
 
 
 @operator("DYNAMIC_UPDATE_SLICE", reading=Reading.COPIED)
-def dynamic_update_slice(op: Call) -> Tensor:
-    """Starts are clamped so that the update fits. Each axis in turn widens the update with x's own elements."""
+def dynamic_update_slice(op: TfliteOp) -> Tensor:
+    """Overwrite a block of x with the update, at starts that are clamped so that it fits.
+
+    Along each axis in turn, the update is widened with x's own elements.
+    """
     x, update, starts = op[0], op[1], op.indices(2)
     fits = starts.size == update.rank == x.rank and all(map(int.__le__, update.shape, x.shape))
     require(fits, f"an update of {list(update.shape)} does not fit {list(x.shape)}")
-    windows, places = [x], []
+    windows = [x]
+    places = []
     for axis, (size, length) in enumerate(zip(update.shape, x.shape, strict=True)):
         if size < length:
             check_size([length], 8)
@@ -182,10 +221,13 @@ def dynamic_update_slice(op: Call) -> Tensor:
 
 
 def _overwrite(x: Tensor, update: Tensor, axis: int, start: Tensor) -> Tensor:
-    size, length = update.shape[axis], x.shape[axis]
+    """x with the update in place of its slices from `start` on, along one axis."""
+    size = update.shape[axis]
+    length = x.shape[axis]
     if start.is_constant:
         first = int(start.item())
-        before, after = shaping.along(x, axis, slice(first)), shaping.along(x, axis, slice(first + size, None))
+        before = shaping.along(x, axis, slice(first))
+        after = shaping.along(x, axis, slice(first + size, None))
         return shaping.concat([before, update, after], axis)
     offsets = np.arange(length) - start
     inside = arithmetic.clip(offsets + 1, 0, 1) * arithmetic.clip(size - offsets, 0, 1)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from armconv.errors import ConversionError
-from armconv.parsers.tflite.call import Reading
-from armconv.parsers.tflite.operators import DEFINITIONS
+from armconv.parsers.custom_operators import PLUGIN_HINT
+from armconv.parsers.tflite.op import Reading, traits_of
 from armconv.parsers.tflite.reader import OperatorRecord
 
 _BY_PREFIX = {
@@ -20,18 +20,27 @@ _BY_PREFIX = {
 }
 
 
-def obstacle(record: OperatorRecord) -> str | None:
-    definition = DEFINITIONS.get(record.name)
-    if definition is None or definition.is_custom != record.is_custom:
-        general = "it is a custom operator, whose meaning is not in the file" if record.is_custom else None
-        known = (reason for prefix, reason in _BY_PREFIX.items() if record.name.startswith(prefix))
-        return next(known, general or "Arm NN has no layer for it, and armconv no composition")
+def unsupported_reason(record: OperatorRecord) -> str | None:
+    """Why the operator can never be converted, or None if nothing shows that without its inputs."""
+    traits = traits_of(record)
+    if traits is None:
+        return _why_unknown(record)
     for tensor in filter(None, (*record.inputs, *record.outputs)):
-        if tensor.is_complex and not definition.takes_complex and definition.reading is not Reading.COPIED:
+        if tensor.is_complex and not traits.takes_complex and traits.reading is not Reading.COPIED:
             return f"{tensor} is complex, and Arm NN has no complex arithmetic"
         try:
+            # DENSIFY's output is a constant, which may have any type that can be stored.
             if not (record.name == "DENSIFY" and tensor in record.outputs):
                 tensor.check_type()
         except ConversionError as error:
             return str(error)
     return None
+
+
+def _why_unknown(record: OperatorRecord) -> str:
+    for prefix, reason in _BY_PREFIX.items():
+        if record.name.startswith(prefix):
+            return reason
+    if record.is_custom:
+        return f"it is a custom operator, whose meaning is not in the file; {PLUGIN_HINT}"
+    return "Arm NN has no layer for it, and armconv has no lowering to other layers"

@@ -1,4 +1,4 @@
-"""What an operator's function sees. Inputs are dequantized and outputs quantized here, and nowhere else."""
+"""TFLite's registry, and what its functions are given. Inputs are dequantized and outputs quantized only here."""
 
 from __future__ import annotations
 
@@ -6,20 +6,25 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import tflite
 
 from armconv.errors import ConversionError, require
-from armconv.graph import DataType, Quantization
+from armconv.graph import Array, DataType, Quantization
 from armconv.graph.tensor_info import UNSCALED
-from armconv.lowering import Builder, Tensor, arithmetic, shaping
+from armconv.lowering import Tensor, arithmetic, shaping
+from armconv.parsers.custom_operators import CustomCall, CustomOperator, find_custom_operator
+from armconv.parsers.registry import Function, Handler, Op, Registry
 from armconv.parsers.tflite import encoding
+from armconv.parsers.tflite.flex_options import read_attributes
 from armconv.parsers.tflite.reader import OperatorRecord
 from armconv.parsers.tflite.records import TensorRecord, enum_names
 
 _ACTIVATION_NAMES = enum_names(tflite.ActivationFunctionType)
+# Custom operators have names of their own, which may be those of built-in ones.
+_CUSTOM_DOMAIN = "custom"
 _CLAMPS = {"NONE": (-np.inf, np.inf), "RELU": (0, np.inf), "RELU_N1_TO_1": (-1, 1), "RELU6": (0, 6)}
 
 
@@ -34,60 +39,78 @@ class Reading(Enum):
     STORED = auto()
 
 
-Function = Callable[["Call"], Tensor | Sequence[Tensor]]
-F = TypeVar("F", bound=Function)
-
-
 @dataclass(frozen=True)
-class Definition:
-    function: Function
+class TfliteTraits:
+    """What the parser needs to know of an operator besides its function."""
+
     reading: Reading = Reading.REAL
-    is_custom: bool = False
     takes_complex: bool = False
     # It writes to those of its inputs that are variable tensors.
     has_state: bool = False
 
 
-DEFINITIONS: dict[str, Definition] = {}
+OPERATORS: Registry[TfliteTraits] = Registry()
 
 
-def operator(*names: str, reading: Reading = Reading.REAL, **traits: bool) -> Callable[[F], F]:
-    def register(function: F) -> F:
-        DEFINITIONS.update(dict.fromkeys(names, Definition(function, reading, **traits)))
-        return function
+def operator(
+    *types: str,
+    reading: Reading = Reading.REAL,
+    is_custom: bool = False,
+    takes_complex: bool = False,
+    has_state: bool = False,
+) -> Callable[[Function], Function]:
+    """Register the decorated function, which takes just a TfliteOp, for these built-in or custom operators."""
+    traits = TfliteTraits(reading, takes_complex, has_state)
+    return OPERATORS.register(types, traits, _CUSTOM_DOMAIN if is_custom else "")
 
-    return register
+
+def handler_for(record: OperatorRecord) -> Handler[TfliteTraits] | None:
+    """armconv's own function for the operator, if it has one."""
+    return OPERATORS.find(record.name, _CUSTOM_DOMAIN if record.is_custom else "")
 
 
-@dataclass
-class Call:
-    """One operator at work. Indexing gives an input's real values; asking for one that is absent is a refusal."""
+def custom_operator_for(record: OperatorRecord) -> CustomOperator | None:
+    """The user's function for a custom operator, if there is one."""
+    return find_custom_operator("tflite", record.name) if record.is_custom else None
+
+
+def traits_of(record: OperatorRecord) -> TfliteTraits | None:
+    """The traits of whichever function lowers the operator, or None if there is none."""
+    if custom_operator_for(record):
+        # A plugin cannot give new states. Counting it as a writer refuses a model that reads them.
+        return TfliteTraits(has_state=True)
+    handler = handler_for(record)
+    return None if handler is None else handler.traits
+
+
+@dataclass(frozen=True)
+class TfliteOp(Op):
+    """The TFLite operator that is being lowered. `op[i]` gives input i's real values, and refuses an absent input."""
 
     record: OperatorRecord
     inputs: Sequence[Tensor | None]
-    builder: Builder
+    traits: TfliteTraits
     # Lowers the subgraph of this index on stored tensors.
     run: Callable[[int, Sequence[Tensor]], list[Tensor]]
     # By input position: the variable tensors whose new values are wanted, and those values once they are set.
     states: dict[int, Tensor | None] = field(default_factory=dict)
 
-    @property
-    def name(self) -> str:
-        return self.record.name
-
     def has(self, position: int) -> bool:
+        """Whether the operator has this optional input."""
         return position < len(self.inputs) and self.inputs[position] is not None
 
     def stored(self, position: int) -> Tensor:
+        """An input as it is stored, which may be quantized."""
         tensor = self.inputs[position] if position < len(self.inputs) else None
         if tensor is None:
             raise ConversionError(f"its input {position} is missing")
         return tensor
 
-    def source(self, position: int) -> TensorRecord:
-        self.stored(position)
-        record = self.record.inputs[position]
-        assert record is not None
+    def input_record(self, position: int) -> TensorRecord:
+        """What the file says of an input."""
+        record = self.record.inputs[position] if self.has(position) else None
+        if record is None:
+            raise ConversionError(f"its input {position} is missing")
         return record
 
     def __getitem__(self, position: int) -> Tensor:
@@ -96,12 +119,14 @@ class Call:
         return encoding.decode(x) if assumed is None else encoding.decode_as(x, assumed)
 
     def all(self) -> list[Tensor]:
+        """The real values of every input."""
         require(self.inputs, "it has no inputs")
         return [self[position] for position in range(len(self.inputs))]
 
     def scaled(self, position: int) -> Tensor:
         """An input as Float32, for the few kernels that heed the scale of 32-bit integers too."""
-        x, record = self[position], self.source(position)
+        x = self[position]
+        record = self.input_record(position)
         if not x.dtype.is_integer or record.scaling is None:
             return arithmetic.to_float(x)
         if x.is_constant:
@@ -110,29 +135,34 @@ class Call:
         return arithmetic.linear(arithmetic.to_float(x), scale, -zero_point * scale)
 
     def indices(self, position: int) -> Tensor:
+        """An input as plain integers, whatever scale it states."""
         x = self.stored(position)
         require(not x.dtype.is_float, f"its input {position} must be integers, not {x.dtype.name}")
         return x if x.dtype.is_integer else arithmetic.cast(x, DataType.Signed32)
 
     def ints(self, position: int) -> list[int]:
+        """The values of a constant integer input."""
         return self.indices(position).ints()
 
     def integer(self, position: int) -> int:
+        """The one value of a constant integer input."""
         return int(self.indices(position).item())
 
     def pairs(self, position: int) -> tuple[tuple[int, int], ...]:
+        """The values of a constant integer input, in pairs such as pads."""
         numbers = self.ints(position)
         return tuple(zip(numbers[::2], numbers[1::2], strict=True))
 
     def options(self, schema: Any) -> Any:
+        """The operator's options, as this class of the `tflite` package."""
         return self.record.options(schema)
 
     def weights(self, position: int) -> Tensor:
-        """Weights, which may be quantized although the operator gives floats."""
+        """The real values of weights, which may be quantized although the operator gives floats."""
         stored = self.stored(position)
         if not (stored.dtype.is_quantized and self.record.outputs[0].encoding.dtype.is_float):
             return self[position]
-        if self.name != "EMBEDDING_LOOKUP":
+        if self.type != "EMBEDDING_LOOKUP":
             self.builder.note(
                 "Dynamic-range weights are computed in float32. LiteRT also rounds the activations that they "
                 "multiply to 8 bits, so its results differ a little."
@@ -140,15 +170,16 @@ class Call:
         return encoding.decode(encoding.as_symmetric(stored))
 
     def bias(self, position: int, x: int, weights: int) -> Tensor | None:
-        """An integer bias counts in steps of the input's scale times the weights', whatever scale it states."""
+        """The real values of an optional bias. `x` and `weights` are the positions of the inputs that are multiplied.
+
+        An integer bias counts in steps of the product of their scales, whatever scale it states.
+        """
         if not self.has(position) or not self.stored(position).size:
             return None
         bias = self[position].reshape([-1])
         if not bias.dtype.is_integer:
             return bias
-        scalings = [self.source(factor).scaling for factor in (x, weights)]
-        first, second = (np.ones(1) if scaling is None else scaling[0].astype(float) for scaling in scalings)
-        steps = first * second
+        steps = _scales(self.input_record(x)) * _scales(self.input_record(weights))
         return self.builder.constant(bias.value * steps) if bias.is_constant else arithmetic.to_float(bias) * steps
 
     def activate(self, x: Tensor, options: Any) -> Tensor:
@@ -160,35 +191,57 @@ class Call:
     def update(self, position: int, state: Tensor) -> None:
         """Set the new value of a variable tensor."""
         if position in self.states:
-            self.states[position] = self._encode(state.reshape(self.stored(position).shape), self.source(position))
+            self.states[position] = self._encode(
+                state.reshape(self.stored(position).shape), self.input_record(position)
+            )
 
-    def as_kept(self, position: int, real: Tensor) -> Tensor:
-        """Real values, as this input would store them."""
+    def as_stored_by(self, position: int, real: Tensor) -> Tensor:
+        """Real values, rounded and clamped as this input would store them."""
         info = self.stored(position).info
         if info.dtype is DataType.QSymmS16:
             # CpuAcc cannot quantize to 16 bits, and steps so fine hardly matter.
-            return arithmetic.clip(real, -(2**15) * info.quantization.scale, (2**15 - 1) * info.quantization.scale)
+            limits = np.iinfo(np.int16)
+            return arithmetic.clip(real, limits.min * info.quantization.scale, limits.max * info.quantization.scale)
         return encoding.decode(arithmetic.convert_to(real, info)) if info.dtype.is_quantized else real
 
     def lower(self) -> list[Tensor | None]:
-        """The outputs as they are stored, and after them the wanted states."""
+        """Build the outputs as they are stored, and after them the wanted states."""
         results = self._compute_by_parts() if self._moves_complex() else self._compute()
         outputs = self.record.outputs
         require(len(results) >= len(outputs), f"it gives {len(results)} outputs, but the model lists {len(outputs)}")
         return [*map(self._encode, results, outputs), *self.states.values()]
 
-    @property
-    def _definition(self) -> Definition:
-        return DEFINITIONS[self.name]
-
     def _compute(self) -> Sequence[Tensor]:
-        results = self._definition.function(self)
-        return [results] if isinstance(results, Tensor) else results
+        handler = handler_for(self.record)
+        if custom := custom_operator_for(self.record):
+            return custom.lower(self._custom_call(replaces_builtin=handler is not None))
+        assert handler is not None
+        return handler(self, (), {})
+
+    def _custom_call(self, replaces_builtin: bool) -> CustomCall:
+        options = self.record.custom_options
+        return CustomCall(
+            self.builder,
+            self.type,
+            self.record.outputs[0].name if self.record.outputs else self.type,
+            inputs=[self._real_or_absent(position) for position in range(len(self.inputs))],
+            attributes=read_attributes(options),
+            output_count=len(self.record.outputs),
+            replaces_builtin=replaces_builtin,
+            custom_options=options,
+        )
+
+    def _real_or_absent(self, position: int) -> Tensor | None:
+        if not self.has(position):
+            return None
+        return self[position] if self.input_record(position).scaling is None else self.scaled(position)
 
     def _moves_complex(self) -> bool:
-        return self._definition.reading is Reading.COPIED and any(record.is_complex for record in self.record.outputs)
+        return self.traits.reading is Reading.COPIED and any(record.is_complex for record in self.record.outputs)
 
     def _compute_by_parts(self) -> Sequence[Tensor]:
+        """Move the real and the imaginary part of complex tensors one after the other."""
+
         def part(index: int) -> Sequence[Tensor]:
             pairs = zip(self.inputs, self.record.inputs, strict=True)
             inputs = [shaping.along(x, 0, index) if x and record and record.is_complex else x for x, record in pairs]
@@ -198,18 +251,19 @@ class Call:
 
     def _assumed_quantization(self, dtype: DataType) -> Quantization | None:
         """The quantization under which the kernel sees tensors of this type, unless that is their own."""
-        reading = self._definition.reading
+        reading = self.traits.reading
         if reading is Reading.REAL or not dtype.is_quantized:
             return None
         if reading is Reading.STORED:
             return UNSCALED
         first = self.record.outputs[0]
-        if first.scaling is not None and first.scaling[0].size > 1:
+        if first.is_per_axis:
             return None
         return first.encoding.quantization if first.encoding.dtype.numpy == dtype.numpy else None
 
     def _encode(self, result: Tensor, record: TensorRecord) -> Tensor:
-        if result.is_constant and record.scaling is not None and record.scaling[0].size > 1:
+        """Store a function's result as the file says that this tensor is stored."""
+        if result.is_constant and record.is_per_axis:
             # Weights on their way to a layer.
             return result.quantized_constant or result
         if record.type in ("INT4", "INT2", "UINT4") and result.is_constant:
@@ -232,8 +286,13 @@ class Call:
 
 
 def activation_name(options: Any) -> str:
+    """The name of the fused activation in an operator's options."""
     number = options.FusedActivationFunction()
     return _ACTIVATION_NAMES.get(number, str(number))
+
+
+def _scales(record: TensorRecord) -> Array:
+    return np.ones(1) if record.scaling is None else record.scaling.scales.astype(float)
 
 
 def _one_scale(record: TensorRecord) -> tuple[float, int]:

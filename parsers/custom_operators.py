@@ -1,0 +1,51 @@
+"""The operators that users have registered through `armconv.plugins`, as the parsers see them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from armconv.graph import Array
+from armconv.lowering import Builder, Tensor
+from armconv.parsers.registry import Handler
+
+PLUGIN_HINT = "a plugin can define it (--plugin FILE.py, see docs/custom-operators.md)"
+
+
+@dataclass(frozen=True)
+class CustomCall:
+    """One node for a user's function, in a form that is the same for every format."""
+
+    builder: Builder
+    type: str
+    name: str
+    inputs: Sequence[Tensor | None]
+    attributes: Mapping[str, Any]
+    output_count: int
+    # Whether armconv has a lowering of its own for the type.
+    replaces_builtin: bool
+    opset: int | None = None
+    custom_options: bytes = b""
+    blobs: Sequence[Array] = field(default_factory=tuple)
+
+
+@dataclass(frozen=True)
+class CustomOperator:
+    """A user's function for one source operator."""
+
+    # The function's signature. Parsers ask it which attributes are taken.
+    handler: Handler[None]
+    # The file and line that define the function, for messages.
+    location: str
+    # Calls the function. Whatever goes wrong in it is a ConversionError.
+    lower: Callable[[CustomCall], list[Tensor]]
+
+
+# By format, domain and type. Only ONNX has domains.
+CUSTOM_OPERATORS: dict[tuple[str, str, str], CustomOperator] = {}
+
+
+def find_custom_operator(source_format: str, operator_type: str, domain: str = "") -> CustomOperator | None:
+    """The user's function for this operator, which takes the place of any built-in one."""
+    return CUSTOM_OPERATORS.get((source_format, domain, operator_type))
