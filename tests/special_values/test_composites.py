@@ -27,7 +27,7 @@ from tests.onnx.models import (
 from tests.support.engines import CPUACC, CPUREF, GPUACC, OLD_CPUREF
 from tests.support.networks import kinds_in
 from tests.tflite import models as tflite
-from tests.tflite.checking import assert_like_litert
+from tests.tflite.models import assert_like_litert
 
 X = floats(4, 4)
 CONDITION = booleans(4, 4)

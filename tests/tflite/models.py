@@ -1,4 +1,4 @@
-"""Builds TFLite models for tests, and runs them on LiteRT.
+"""Builds TFLite models for tests, and compares their conversions with LiteRT.
 
 model = Model()
 (y,) = model.add("ADD", Value(x, fed=True), np.float32([1, 2]), fusedActivationFunction=RELU)
@@ -12,6 +12,9 @@ from dataclasses import dataclass, field
 import flatbuffers
 import numpy as np
 import pytest
+
+import armconv
+from tests.support.comparing import assert_all_close
 
 schema = pytest.importorskip("ai_edge_litert.schema_py_generated")
 litert = pytest.importorskip("ai_edge_litert.interpreter")
@@ -130,6 +133,11 @@ class Model(Graph):
         maps = [[schema.TensorMapT(name, index) for name, index in side.items()] for side in (inputs, outputs)]
         self.file.table.signatureDefs.append(schema.SignatureDefT(*maps, signatureKey=key, subgraphIndex=graph.index))
 
+    def operators(self):
+        """The names of the operators in every subgraph."""
+        builtins = {number: name for name, number in vars(schema.BuiltinOperator).items()}
+        return {code.customCode or builtins[code.builtinCode] for code in self.file.table.operatorCodes}
+
     def pack(self):
         builder = flatbuffers.Builder()
         builder.Finish(self.file.table.Pack(builder), b"TFL3")
@@ -172,3 +180,26 @@ def invoke(interpreter, feeds):
 
 def run_litert(path, feeds):
     return invoke(open_litert(path), feeds)
+
+
+def convert(model, folder, **options):
+    return armconv.convert(model.save(folder / "model.tflite"), **options)
+
+
+def assert_like_litert(model, folder, engine, tolerance=1e-5, steps=0):
+    report = convert(model, folder)
+    expected = run_litert(folder / "model.tflite", model.feeds)
+    assert_all_close(engine.run(report.output, model.feeds), expected, tolerance, steps)
+    return report
+
+
+def refusal(model, folder, **options):
+    """The message, after checking that no file was written."""
+    with pytest.raises(armconv.ConversionError) as caught:
+        convert(model, folder, **options)
+    assert not list(folder.glob("*.armnn"))
+    return str(caught.value)
+
+
+def kinds_in(report):
+    return [layer.kind.name for layer in armconv.load(report.output)]

@@ -14,8 +14,7 @@ from tests.support.comparing import assert_all_close, assert_close
 from tests.support.engines import shared_path
 from tests.tflite.all_cases import CASES
 from tests.tflite.case import INT64, Draw, case, fed
-from tests.tflite.checking import assert_like_litert, convert, refusal
-from tests.tflite.models import Model, Result, litert, run_litert
+from tests.tflite.models import Model, Result, assert_like_litert, convert, litert, refusal, run_litert
 
 draw = Draw(9)
 

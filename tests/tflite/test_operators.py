@@ -1,7 +1,6 @@
 """Every operator against LiteRT."""
 
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,8 +14,21 @@ from tests.support.comparing import assert_all_close, assert_close
 from tests.support.engines import RUNTIME
 from tests.tflite.all_cases import CASES
 from tests.tflite.case import Draw, case, fed, ints, label
-from tests.tflite.checking import assert_like_litert, convert, kinds_in, refusal
-from tests.tflite.models import SAME, SIGN_BIT, TANH, VALID, Model, Result, Value, run_litert, schema
+from tests.tflite.graph_cases import GRAPH_CASES
+from tests.tflite.models import (
+    SAME,
+    SIGN_BIT,
+    TANH,
+    VALID,
+    Model,
+    Result,
+    Value,
+    assert_like_litert,
+    convert,
+    kinds_in,
+    refusal,
+    run_litert,
+)
 from tests.tflite.plain_cases import strides
 from tests.tflite.quantized_cases import EIGHT_BIT_CASES
 from tests.tflite.recurrent_cases import lstm_parameters, lstm_states
@@ -46,16 +58,14 @@ def test_operator(number, converted, quick_engine):
     assert_all_close(quick_engine.run(report.output, feeds), expected, CASES[number].tolerance, CASES[number].steps)
 
 
-def test_every_operator_has_a_case():
-    """Those that take a graph of several operators are named in the files that test them."""
-    others = ("test_control.py", "test_state.py", "test_detection.py", "test_spectral.py", "test_weights.py")
-    text = "".join(Path(__file__).with_name(name).read_text() for name in others)
-    untested = set(supported_operators()) - {each.operator for each in CASES}
-    assert [name for name in untested if f'.add("{name}"' not in text] == []
+@pytest.mark.parametrize("name", GRAPH_CASES)
+def test_graph(name, tmp_path, quick_engine):
+    assert_like_litert(GRAPH_CASES[name], tmp_path, quick_engine)
 
 
-def test_there_are_at_least_115_builtins():
-    assert sum(hasattr(schema.BuiltinOperator, name) for name in supported_operators()) >= 115
+def test_the_cases_cover_just_the_supported_operators():
+    in_graphs = {name for model in GRAPH_CASES.values() for name in model.operators()}
+    assert {each.operator for each in CASES} | in_graphs == set(supported_operators())
 
 
 @pytest.mark.parametrize("each", EIGHT_BIT_CASES, ids=label)

@@ -5,32 +5,12 @@ import pytest
 
 from tests.support.comparing import assert_close
 from tests.tflite.case import Draw, label, variable
-from tests.tflite.checking import assert_like_litert, convert, refusal
-from tests.tflite.models import TANH, Model, Result, invoke, open_litert
+from tests.tflite.graph_cases import accumulator, handle
+from tests.tflite.models import TANH, Model, assert_like_litert, convert, invoke, open_litert, refusal
 from tests.tflite.recurrent_cases import RECURRENT_CASES
 
 draw = Draw(7)
 ONE_OF_EACH = list({label(each): each for each in RECURRENT_CASES if each.tolerance <= 1e-5}.values())
-
-
-def handle(graph):
-    return graph.add("VAR_HANDLE", container="", sharedName="total", out=Result("RESOURCE", name="total"))[0]
-
-
-def accumulator(initial=True, assigns=True):
-    """Multiplies its input by a variable, and adds the input to that."""
-    model = Model()
-    if initial:
-        initializer = model.subgraph()
-        initializer.add("ASSIGN_VARIABLE", handle(initializer), np.float32([1, 2, 3]), out=[])
-        model.add("CALL_ONCE", initSubgraphIndex=initializer.index, out=[])
-    x, total = model.tensor(draw.floats(3)), handle(model)
-    (before,) = model.add("READ_VARIABLE", total, out=Result(shape=[3]))
-    if assigns:
-        model.add("ASSIGN_VARIABLE", total, *model.add("ADD", before, x), out=[])
-    (after,) = model.add("READ_VARIABLE", total, out=Result(shape=[3]))
-    model.expose(*model.add("MUL", before, x), *model.add("MUL", after, x))
-    return model
 
 
 def assert_carries_state(model, folder, engine, initial, steps=0):

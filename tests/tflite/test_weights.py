@@ -1,7 +1,5 @@
 """The ways in which a file stores weights."""
 
-import itertools
-
 import numpy as np
 import pytest
 
@@ -9,38 +7,11 @@ from armconv.api.sources import open_source
 from armconv.graph import Constant
 from tests.support.comparing import assert_all_close
 from tests.tflite.case import Draw, case, fed
-from tests.tflite.checking import assert_like_litert, convert, refusal
-from tests.tflite.models import Model, Result, Value, run_litert, schema
+from tests.tflite.graph_cases import adding_sparse, pruned, sparse
+from tests.tflite.models import Model, Result, Value, assert_like_litert, convert, refusal, run_litert, schema
 from tests.tflite.plain_cases import strides
 
 draw = Draw(8)
-
-
-def sparse(dense, order, compressed, block=(), index_type="Int32Vector", **quantization):
-    """`block` has a size for each of the last axes; `order` and `compressed` count the blocks as further axes."""
-    blocked = range(dense.ndim - len(block), dense.ndim)
-    sizes = dict(zip(blocked, block, strict=True))
-    cut = dense.reshape(
-        [n for axis, size in enumerate(dense.shape) for n in (size // sizes.get(axis, 1), sizes.get(axis, 1))]
-    )
-    cut = cut.transpose(*range(0, cut.ndim, 2), *range(1, cut.ndim, 2))
-    rows, levels = [cut.reshape(*cut.shape[: dense.ndim], *block).transpose(order)], []
-    for axis in order:
-        level = schema.DimensionMetadataT(format=int(axis in compressed), denseSize=len(rows[0]))
-        kept = [[at for at, part in enumerate(row) if axis not in compressed or part.any()] for row in rows]
-        if axis in compressed:
-            table = getattr(schema, f"{index_type}T")
-            level.arraySegmentsType = level.arrayIndicesType = getattr(schema.SparseIndexVector, index_type)
-            level.arraySegments = table(list(itertools.accumulate(map(len, kept), initial=0)))
-            level.arrayIndices = table(list(itertools.chain(*kept)))
-        rows = [row[at] for row, indexes in zip(rows, kept, strict=True) for at in indexes]
-        levels.append(level)
-    fields = {"shape": list(dense.shape), "sparsity": schema.SparsityParametersT(list(order), list(blocked), levels)}
-    return Value(np.array(rows), fields=fields, **quantization)
-
-
-def pruned(*shape):
-    return draw.weights(*shape) * (draw.rng.random(shape) < 0.25)
 
 
 @pytest.mark.parametrize(
@@ -54,9 +25,7 @@ def pruned(*shape):
     ],
 )
 def test_sparse_weights(weights, tmp_path, quick_engine):
-    model = Model()
-    model.expose(*model.add("ADD", draw.floats(4, 8), *model.add("DENSIFY", weights)))
-    assert_like_litert(model, tmp_path, quick_engine)
+    assert_like_litert(adding_sparse(weights), tmp_path, quick_engine)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.int8])

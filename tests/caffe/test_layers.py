@@ -8,7 +8,7 @@ from tests.caffe import cases, models
 from tests.caffe.cases import CASES
 from tests.support.comparing import assert_close
 
-# They have no tops of their own to compare; see test_caffe_files.py.
+# They have no tops of their own to compare; see test_files.py.
 TESTED_IN_NETS = {"DummyData", "Silence"}
 
 
