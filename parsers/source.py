@@ -83,7 +83,10 @@ class SourceModel(ABC):
         """The user's function that `lower` calls for this node, if there is one."""
 
     def declared_result(self, name: str) -> tuple[Sequence[Dimension] | None, DataType | None]:
-        """The shape and the type that a custom operator's output must have. Each is None unless the model states it."""
+        """The shape and the type that a custom operator's output must have. Each is None unless the model states it.
+
+        For an input, the shape is the one that those of the outputs were worked out for.
+        """
         declared = self.declared(name)
         return (None, None) if declared is None else (declared.shape, declared.encoding.dtype)
 

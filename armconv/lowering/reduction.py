@@ -109,7 +109,7 @@ def batch_norm(
 
 def cumsum(x: Tensor, axis: int, exclusive: bool = False, reverse: bool = False) -> Tensor:
     """Running sums along the axis."""
-    require(x.dtype is not DataType.Boolean, "a cumulative sum takes numbers")
+    require(x.dtype is not DataType.Boolean, "a cumulative sum takes numbers, not Booleans")
     return x.apply(layers.CumSum(x.axis(axis), bool(exclusive), bool(reverse)))
 
 

@@ -47,7 +47,7 @@ def dummy_data(op: CaffeOp) -> list[Tensor]:
     tops = []
     for top in range(len(op.message.top)):
         shape = top_shape(op.message, top) or [None]
-        require(None not in shape, "it needs a shape with positive sizes")
+        require(None not in shape, f"its top {top} has no shape, or a size that is not positive")
         value = _for_top(fillers, top).value if fillers else 0.0
         tops.append(op.builder.full([int(size or 0) for size in shape], value))
     return tops

@@ -25,8 +25,8 @@ def _box_sizes(params: Any) -> list[tuple[float, float]]:
     require(fits, f"it needs min_size, and as many or no max_size, but has {count} and {len(params.max_size)}")
     most = max(count, len(params.aspect_ratio))
     require(most <= _MAX_SIZES, f"it may have {_MAX_SIZES} sizes and ratios, not {most}")
-    positive = all(0 < number < math.inf for number in (*params.min_size, *params.max_size, *params.aspect_ratio))
-    require(positive, "its sizes and ratios must be positive and finite")
+    for number in (*params.min_size, *params.max_size, *params.aspect_ratio):
+        require(0 < number < math.inf, f"its sizes and ratios must be positive and finite, not {number:g}")
     ratios = [1.0]
     for ratio in params.aspect_ratio:
         if all(abs(ratio - known) >= _SAME_RATIO for known in ratios):
@@ -48,8 +48,11 @@ def prior_box(op: CaffeOp, features: Tensor, image: Tensor) -> Tensor:
     params = op.message.prior_box_param
     require(features.rank == image.rank == 4, f"its bottoms must have four axes, not {features.rank} and {image.rank}")
     require(len(params.variance) in (0, 1, 4), f"it needs one or four of variance, not {len(params.variance)}")
-    finite = all(map(math.isfinite, (params.step, params.step_w, params.step_h, params.offset)))
-    require(finite and features.size and image.size, "its steps and offset must be finite, and its bottoms not empty")
+    for number in (params.step, params.step_w, params.step_h, params.offset):
+        require(math.isfinite(number), f"its steps and offset must be finite, not {number:g}")
+    require(
+        features.size and image.size, f"one of its bottoms, {list(features.shape)} and {list(image.shape)}, is empty"
+    )
     rows, columns = features.shape[2:]
     halves = np.array(_box_sizes(params)) / 2
     check_size([rows, columns, len(halves), 8], itemsize=8)

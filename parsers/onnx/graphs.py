@@ -26,7 +26,7 @@ from armconv.parsers.onnx.structure import domain_of, initializers, opsets_of, q
 from armconv.parsers.onnx.tensors import PACKED_TYPES, SHORT_INTEGERS, Initializer, read_tensor, to_constant, type_name
 from armconv.parsers.registry import unknown_attribute
 
-MAX_DEPTH = 32
+MAX_NESTING = 32
 MAX_EXPANDED_NODES = 200_000
 # What an attribute of each type is decoded to. Those that ONNX has no schema for are checked by this.
 _DECODED: dict[int, type] = {
@@ -120,7 +120,7 @@ class NodeLowerer:
 
     def _expansion(self, function: FunctionProto, depth: int = 0) -> int:
         """The fewest operators that a call expands to, so that an endless one is refused before the work."""
-        if id(function) not in self._expansions and depth <= MAX_DEPTH:
+        if id(function) not in self._expansions and depth <= MAX_NESTING:
             self._expansions[id(function)] = 0
             called = filter(None, map(self.local_function, function.node))
             self._expansions[id(function)] = len(function.node) + sum(self._expansion(f, depth + 1) for f in called)
@@ -228,7 +228,7 @@ class NodeLowerer:
         return [values.get(name) for name in function.output]
 
     def _run(self, nodes: Sequence[NodeProto], scope: Scope, builder: Builder) -> None:
-        require(scope.depth <= MAX_DEPTH, f"functions and subgraphs nest more than {MAX_DEPTH} deep")
+        require(scope.depth <= MAX_NESTING, f"functions and subgraphs nest more than {MAX_NESTING} deep")
         self._expanded_nodes += len(nodes) + 1
         _check_expansion(self._expanded_nodes)
         for node in nodes:

@@ -101,14 +101,15 @@ def _with_constants(attributes: dict[str, Any], builder: Builder) -> dict[str, A
 class TensorflowModel(SourceModel):
     """A frozen graph, without the branches that are never taken."""
 
-    def __init__(self, files: Sequence[Path], definitions: Sequence[NodeDef], options: ParseOptions) -> None:
+    def __init__(self, files: Sequence[Path], node_defs: Sequence[NodeDef], options: ParseOptions) -> None:
         self.files = files
         self._options = options
         fed = set(map(tensor_name, (*options.input_names, *options.input_shapes)))
-        read = {split_name(name)[0] for node in definitions for name in (*node.inputs, *node.controls)}
-        live = without_dead_branches(definitions, fed)
-        self._definitions = {node.name: node for node in live}
-        require(len(self._definitions) == len(live), "two nodes of the graph have the same name")
+        read = {split_name(name)[0] for node in node_defs for name in (*node.inputs, *node.controls)}
+        live = without_dead_branches(node_defs, fed)
+        self._node_defs = {node.name: node for node in live}
+        for node in live:
+            require(self._node_defs[node.name] is node, f"two nodes of the graph have the same name, {node.name!r}")
         counts = {node.name: _result_count(node) for node in live}
         for name in (*fed, *options.output_names, *(name for node in live for name in node.inputs)):
             owner, index = split_name(name)
@@ -126,7 +127,7 @@ class TensorflowModel(SourceModel):
 
     def declared(self, name: str) -> Declared | None:
         owner, index = split_name(name)
-        node = self._definitions.get(owner)
+        node = self._node_defs.get(owner)
         if node is None:
             return None
         stated = _output_type(node, index)
@@ -137,7 +138,7 @@ class TensorflowModel(SourceModel):
     def declared_result(self, name: str) -> tuple[Sequence[Dimension] | None, DataType | None]:
         # A graph does not say which attribute holds the output type of an op that armconv does not know.
         owner, index = split_name(name)
-        node = self._definitions.get(owner)
+        node = self._node_defs.get(owner)
         return None if node is None else _output_shape(node, index), None
 
     def constant(self, name: str, builder: Builder) -> Tensor | None:

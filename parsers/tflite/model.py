@@ -106,6 +106,9 @@ class TfliteModel(SourceModel):
 
     def declared_result(self, name: str) -> tuple[Sequence[Dimension] | None, DataType | None]:
         shape, dtype = super().declared_result(name)
+        if name in self.inputs:
+            # A custom operator's output often has no dynamic sizes, and so goes with the inputs' stored shapes.
+            shape = self._graph.records[name].shape
         # Converters write no sizes both for a scalar and for a shape that they do not know.
         return shape or None, dtype
 

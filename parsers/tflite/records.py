@@ -128,7 +128,8 @@ class TensorRecord:
         if table is None or "INT" not in self.type:
             return None
         require(not table.DetailsType(), f"{self} has a blockwise or custom quantization, which is not supported")
-        scales, zero_points = vector(table.ScaleAsNumpy()), vector(table.ZeroPointAsNumpy())
+        scales = vector(table.ScaleAsNumpy())
+        zero_points = vector(table.ZeroPointAsNumpy())
         if not scales.any():
             return None
         require(

@@ -8,7 +8,10 @@ from armconv.parsers.tflite.op import Reading, traits_of
 from armconv.parsers.tflite.reader import OperatorRecord
 
 _BY_PREFIX = {
-    "Flex": "it is a Flex operator, which needs TensorFlow itself; export the model with TFLITE_BUILTINS only",
+    "Flex": (
+        "it is a Flex operator, which needs TensorFlow itself; export the model with TFLITE_BUILTINS only, or "
+        + PLUGIN_HINT
+    ),
     "edgetpu-custom-op": "the model is compiled for the Edge TPU; convert the file that edgetpu_compiler was given",
     "ethos-u": "the model is compiled for the Ethos-U; convert the file that Vela was given",
     "NON_MAX_SUPPRESSION": "Arm NN suppresses boxes only as part of TFLite_Detection_PostProcess",

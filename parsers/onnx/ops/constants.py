@@ -64,7 +64,7 @@ def size_of(op: OnnxOp, x: Tensor) -> Tensor:
 def arange(op: OnnxOp, start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
     """The numbers from start up to limit, in steps of delta."""
     first, last, step = start.item(), limit.item(), delta.item()
-    require(step, "the step must not be 0")
+    require(step, "its delta is 0")
     distance = last - first
     steps = math.ceil(distance / step) if start.dtype.is_float else shaping.ceil_div(int(distance), int(step))
     count = max(steps, 0)

@@ -108,7 +108,9 @@ def mean(op: OnnxOp, first: Tensor, *others: Tensor) -> Tensor:
 @operator("Mod")
 def mod(op: OnnxOp, a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
     """The remainder, with the dividend's sign if `fmod` is set, and otherwise with the divisor's."""
-    require(not b.is_constant or np.isfinite(b.value).all(), "the divisor must be finite")
+    require(
+        not b.is_constant or np.isfinite(b.value).all(), "its divisor holds an infinity or a NaN, and must be finite"
+    )
     return apply_widened(arithmetic.truncated_mod if fmod else arithmetic.floor_mod, a, b)
 
 

@@ -115,7 +115,7 @@ def tensor_scatter(
 ) -> Tensor:
     """Write an update into a cache at each batch's start. It gathers from both, so the starts may be computed."""
     require(mode in ("linear", "circular"), f"the mode {mode!r} is not supported")
-    require(cache.axis(axis), "the axis must not be the batch axis")
+    require(cache.axis(axis), f"its axis {axis} is the batch axis, which it cannot write along")
     length = cache.shape[axis]
     written = update.shape[axis]
     places = op.builder.constant(np.arange(length, dtype=np.int32))

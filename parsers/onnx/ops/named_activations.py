@@ -8,7 +8,8 @@ from armconv.errors import require
 from armconv.layers import ActivationFunction
 from armconv.lowering import Tensor, arithmetic
 
-Activation = Callable[[Tensor], Tensor]
+# Applies an activation, with its parameters already chosen.
+ActivationBuilder = Callable[[Tensor], Tensor]
 
 # Each function, with the defaults of the parameters that it takes.
 _FUNCTIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
@@ -27,7 +28,7 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
 }
 
 
-def named_activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> list[Activation]:
+def named_activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> list[ActivationBuilder]:
     """The functions for these names. Each that takes an alpha or a beta uses up the next one."""
     supplies = [list(alphas), list(betas)]
     activations = []
@@ -45,5 +46,5 @@ def named_activations(names: Sequence[str], alphas: Sequence[float], betas: Sequ
     return activations
 
 
-def _bound(function: Callable[..., Tensor], parameters: Sequence[float]) -> Activation:
+def _bound(function: Callable[..., Tensor], parameters: Sequence[float]) -> ActivationBuilder:
     return lambda x: function(x, *parameters)

@@ -219,7 +219,10 @@ def qlinear_global_average_pool(
 @operator("QLinearConcat", domain=MICROSOFT)
 def qlinear_concat(op: OnnxOp, scale: Tensor, zero: Tensor, *triples: Tensor, axis: int) -> Tensor:
     """Join quantized tensors, each of which is followed by its scale and its zero point."""
-    require(triples and len(triples) % 3 == 0, "each of its tensors needs a scale and a zero point")
+    require(
+        triples and len(triples) % 3 == 0,
+        f"each of its tensors needs a scale and a zero point, but it has {len(triples)} inputs for them",
+    )
     parts = list(map(dequantized, triples[0::3], triples[1::3], triples[2::3]))
     return _requantized(shaping.concat(parts, axis), scale, zero, zero)
 

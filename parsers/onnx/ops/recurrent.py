@@ -13,7 +13,7 @@ from armconv.errors import require
 from armconv.lowering import Tensor, arithmetic, matrices, recurrent, shaping
 from armconv.parsers.onnx.op import MICROSOFT, OnnxOp, operator
 from armconv.parsers.onnx.ops.integer_products import DYNAMIC_NOTE
-from armconv.parsers.onnx.ops.named_activations import Activation, named_activations
+from armconv.parsers.onnx.ops.named_activations import ActivationBuilder, named_activations
 from armconv.parsers.onnx.ops.quantized import dequantized
 
 # From the input's share of the gates and the states, hidden first, to the next states.
@@ -116,7 +116,7 @@ def _outputs(runs: Sequence[PassResult], layout: int) -> list[Tensor]:
 
 def _activations(
     names: Sequence[str], defaults: Sequence[str], alphas: Floats, betas: Floats, direction: str
-) -> list[list[Activation]]:
+) -> list[list[ActivationBuilder]]:
     """The activation functions of each direction."""
     count = len(_BACKWARDS.get(direction, []))
     each = len(defaults)
@@ -150,7 +150,7 @@ def rnn(
 ) -> list[Tensor]:
     """A plain recurrent network, unrolled."""
 
-    def run(one_pass: _Pass, functions: Sequence[Activation]) -> PassResult:
+    def run(one_pass: _Pass, functions: Sequence[ActivationBuilder]) -> PassResult:
         (activation,) = functions
 
         def step(frame: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
@@ -190,7 +190,9 @@ def gru(
     return _outputs(runs, layout)
 
 
-def _run_gru(one_pass: _Pass, functions: Sequence[Activation], clip: float, linear_before_reset: bool) -> PassResult:
+def _run_gru(
+    one_pass: _Pass, functions: Sequence[ActivationBuilder], clip: float, linear_before_reset: bool
+) -> PassResult:
     activate_gate, activate_candidate = functions
     sizes = [2 * one_pass.recurrence.shape[1], -1]
     gate_weights, candidate_weights = shaping.split(one_pass.recurrence, 0, sizes)
@@ -291,7 +293,7 @@ def _lstm_layer(one_pass: _Pass) -> PassResult:
 
 
 def _run_lstm(
-    one_pass: _Pass, functions: Sequence[Activation], peepholes: Tensor | None, clip: float, coupled: bool
+    one_pass: _Pass, functions: Sequence[ActivationBuilder], peepholes: Tensor | None, clip: float, coupled: bool
 ) -> PassResult:
     activate_gate, activate_candidate, activate_cell = functions
     # Every gate but the last has a peephole.

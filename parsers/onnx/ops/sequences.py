@@ -11,7 +11,7 @@ from armconv.lowering import Tensor, shaping
 from armconv.parsers.onnx.op import OnnxOp, Value, operator
 from armconv.parsers.onnx.ops.shaping import concat
 
-MAX_STEPS = 4096
+MAX_LOOP_STEPS = 4096
 
 
 def as_tensor(value: Value) -> Tensor:
@@ -29,7 +29,10 @@ def _as_sequence(value: Value) -> list[Tensor]:
 
 def check_steps(count: int) -> None:
     """Refuse a loop or a sequence that is too long to unroll."""
-    require(count <= MAX_STEPS, f"loops and sequences are unrolled up to {MAX_STEPS:,} steps, and it reaches {count:,}")
+    require(
+        count <= MAX_LOOP_STEPS,
+        f"loops and sequences are unrolled up to {MAX_LOOP_STEPS:,} steps, and it reaches {count:,}",
+    )
 
 
 def _position(value: Value, length: int, last: int) -> int:

@@ -193,8 +193,12 @@ def stablehlo_pad(op: TfliteOp) -> Tensor:
     options = op.options(tflite.StablehloPadOptions)
     before = vector(options.EdgePaddingLowAsNumpy())
     after = vector(options.EdgePaddingHighAsNumpy())
-    steps = [gap + 1 for gap in vector(options.InteriorPaddingAsNumpy()).tolist()]
-    require(len(steps) == x.rank and min(steps, default=1) > 0, "it needs an interior padding for each axis")
+    gaps = vector(options.InteriorPaddingAsNumpy()).tolist()
+    steps = [gap + 1 for gap in gaps]
+    require(
+        len(steps) == x.rank and min(steps, default=1) > 0,
+        f"it needs an interior padding for each of {x.rank} axes, not {gaps}",
+    )
     return _pad_with(x, op[1], list(zip(before.tolist(), after.tolist(), strict=True)), steps)
 
 
