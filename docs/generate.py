@@ -10,7 +10,10 @@ _FORMATS = {"tflite": "TFLite", "onnx": "ONNX", "caffe": "Caffe", "tensorflow": 
 
 
 def operators() -> str:
-    sections = ["# Source operators", "Each format's page says which options and forms are refused."]
+    introduction = (
+        "Each format's page says which options and forms are refused. A [plugin](custom-operators.md) can add others."
+    )
+    sections = ["# Source operators", introduction]
     for package, title in _FORMATS.items():
         names = importlib.import_module(f"armconv.parsers.{package}").supported_operators()
         sections += [f"## [{title}]({package}.md): {len(names)}", ", ".join(f"`{name}`" for name in names)]
