@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from armconv import layers, lowering
@@ -13,7 +14,7 @@ from armconv.errors import require
 from armconv.graph import Array, DataType, Kind, TensorInfo
 from armconv.layers import ReduceOperation
 from armconv.lowering import arithmetic, convolution, indexing, logic, reduction, shaping
-from armconv.plugins.tensor import Tensor, TensorLike, unwrap, unwrap_all, wrap
+from armconv.plugins.tensor import Tensor, TensorLike, check_representable, unwrap, unwrap_all, wrap
 
 _PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 
@@ -56,15 +57,17 @@ class Builder:
         self._lowering.note(str(text))
 
     def constant(self, value: ArrayLike) -> Tensor:
-        """A constant with a copy of these values. Every float type becomes Float32."""
+        """A constant with a copy of these values. Floats become Float32, and integers Signed32 or Signed64."""
         return wrap(unwrap(self._lowering, value))
 
     def cast(self, x: TensorLike, dtype: DataType) -> Tensor:
         """Convert to another type. Floats become integers by truncation, and every number but 0 is true."""
+        if not isinstance(dtype, DataType):
+            raise TypeError(f"cast needs an armconv.DataType, such as DataType.Float32, not {dtype!r}")
         lowered = unwrap(self._lowering, x)
         if dtype is DataType.Boolean and lowered.dtype is not dtype:
             return wrap(lowered) != 0
-        return wrap(arithmetic.cast(lowered, DataType(dtype)))
+        return wrap(arithmetic.cast(lowered, dtype))
 
     def add_layer(self, kind: Kind, *inputs: TensorLike, output: TensorInfo | None = None) -> tuple[Tensor, ...]:
         """Add a layer of any kind of `armconv.layers`, and return all its outputs.
@@ -131,7 +134,9 @@ class Builder:
 
     def clip(self, x: TensorLike, low: float = -math.inf, high: float = math.inf) -> Tensor:
         """Limit x to the range between two numbers."""
-        return wrap(arithmetic.clip(unwrap(self._lowering, x), low, high))
+        lowered = unwrap(self._lowering, x)
+        check_representable(lowered, [bound for bound in (low, high) if not math.isinf(bound)])
+        return wrap(arithmetic.clip(lowered, low, high))
 
     def maximum(self, a: TensorLike, b: TensorLike) -> Tensor:
         """The larger of each pair of elements."""
@@ -146,7 +151,9 @@ class Builder:
         return wrap(logic.select(unwrap(self._lowering, condition), *unwrap_all(self._lowering, a, b)))
 
     def reduce_sum(self, x: TensorLike, axes: int | Sequence[int] | None = None, keep_dims: bool = False) -> Tensor:
-        """The sum over the axes. None means all of them."""
+        """The sum over the axes, or for Booleans the count of true ones. None means all axes."""
+        if unwrap(self._lowering, x).dtype is DataType.Boolean:
+            x = self.cast(x, DataType.Signed32)
         return self._reduce(ReduceOperation.Sum, x, axes, keep_dims)
 
     def reduce_mean(self, x: TensorLike, axes: int | Sequence[int] | None = None, keep_dims: bool = False) -> Tensor:
@@ -200,7 +207,9 @@ class Builder:
     def pad(self, x: TensorLike, pads: Sequence[tuple[int, int]], mode: str = "constant", value: float = 0.0) -> Tensor:
         """Pad each axis by a (before, after) pair, in np.pad's mode constant, edge, reflect, symmetric or wrap."""
         require(mode in _PAD_MODES, f"the padding mode {mode!r} is none of {', '.join(_PAD_MODES)}")
-        return wrap(shaping.pad(unwrap(self._lowering, x), pads, value, mode))
+        lowered = unwrap(self._lowering, x)
+        check_representable(lowered, value)
+        return wrap(shaping.pad(lowered, pads, value, mode))
 
     def gather(self, x: TensorLike, indices: TensorLike, axis: int = 0) -> Tensor:
         """Take the slices of x at these indices along an axis, as np.take. Negative indices count from the end."""
@@ -216,7 +225,7 @@ class Builder:
     def _reduce(
         self, operation: ReduceOperation, x: TensorLike, axes: int | Sequence[int] | None, keep_dims: bool
     ) -> Tensor:
-        listed = [axes] if isinstance(axes, int) else axes
+        listed = None if axes is None else np.ravel(axes).tolist()
         return wrap(reduction.reduce(unwrap(self._lowering, x), operation, listed, keep_dims))
 
 

@@ -65,7 +65,7 @@ class Tensor:
     def __getitem__(self, key: _Key | tuple[_Key, ...]) -> Tensor:
         keys = key if isinstance(key, tuple) else (key,)
         for each in keys:
-            if not isinstance(each, int | np.integer | slice | EllipsisType | None):
+            if isinstance(each, bool) or not isinstance(each, int | np.integer | slice | EllipsisType | None):
                 raise TypeError(f"a Tensor cannot be indexed by a {type(each).__name__}; use builder.gather")
         return wrap(shaping.index(self._lowered, *keys))
 
@@ -97,10 +97,10 @@ class Tensor:
         return self._binary(lowering.Tensor.__truediv__, other, self)
 
     def __pow__(self, other: TensorLike) -> Tensor:
-        return self._binary(arithmetic.power, self, other)
+        return self._binary(_power, self, other)
 
     def __rpow__(self, other: TensorLike) -> Tensor:
-        return self._binary(arithmetic.power, other, self)
+        return self._binary(_power, other, self)
 
     def __matmul__(self, other: TensorLike) -> Tensor:
         return self._binary(matrices.matmul, self, other)
@@ -178,14 +178,30 @@ def _as_array(value: object) -> Array:
     array = np.array(value)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"a Tensor, a number or an array of numbers is needed, not {value!r:.80}")
-    return array
+    # In lowering, 8-bit integers are quantized values, whose arithmetic saturates.
+    return array.astype(np.int32) if array.dtype in (np.int8, np.uint8) else array
+
+
+def check_representable(x: lowering.Tensor, numbers: ArrayLike) -> None:
+    """Refuse numbers that would change on becoming x's integer type."""
+    if not x.dtype.is_integer:
+        return
+    array = np.asarray(numbers)
+    limits = np.iinfo(x.dtype.numpy)
+    misfits = array[(array != np.floor(array)) | (array < limits.min) | (array > limits.max)]
+    if misfits.size:
+        raise TypeError(f"a {x.dtype.name} Tensor cannot be combined with {misfits[0]}; cast it to Float32 first")
 
 
 def _constant_like(x: lowering.Tensor, array: Array) -> lowering.Tensor:
-    if x.dtype.is_integer and array.dtype.kind == "f":
-        is_whole = np.isfinite(array) & (array == np.floor(array))
-        if not is_whole.all():
-            raise TypeError(
-                f"an integer Tensor cannot be combined with {array[~is_whole][0]}; cast it to Float32 first"
-            )
+    check_representable(x, array)
     return x.constant_like(array)
+
+
+def _power(base: lowering.Tensor, exponent: lowering.Tensor) -> lowering.Tensor:
+    # Arm NN's Power works in floats, and its rounding would show after truncation.
+    largest = arithmetic.MAX_WHOLE_EXPONENT
+    is_small_and_whole = exponent.is_constant and exponent.size == 1 and exponent.item() in range(largest + 1)
+    if base.dtype.is_integer and not is_small_and_whole:
+        raise TypeError(f"an integer takes only one constant exponent from 0 to {largest}; cast it to Float32 first")
+    return arithmetic.power(base, exponent)
