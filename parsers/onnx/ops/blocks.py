@@ -1,4 +1,4 @@
-"""NodeLowerer that cut an image into blocks, or put it together from them."""
+"""Operators that cut an image into blocks, or put it together from them."""
 
 from __future__ import annotations
 

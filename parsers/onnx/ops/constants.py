@@ -1,4 +1,4 @@
-"""NodeLowerer whose results are known once every shape is."""
+"""Operators whose results are known once every shape is."""
 
 from __future__ import annotations
 

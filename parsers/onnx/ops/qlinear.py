@@ -1,4 +1,4 @@
-"""NodeLowerer from quantized tensors to quantized tensors, ONNX Runtime's too. The optimizer fuses their steps."""
+"""Operators from quantized tensors to quantized tensors, ONNX Runtime's too. The optimizer fuses their steps."""
 
 from __future__ import annotations
 

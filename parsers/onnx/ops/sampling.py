@@ -1,4 +1,4 @@
-"""NodeLowerer that read an image between its pixels."""
+"""Operators that read an image between its pixels."""
 
 from __future__ import annotations
 

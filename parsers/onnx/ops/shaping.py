@@ -1,4 +1,4 @@
-"""NodeLowerer that move elements by a rule that does not depend on the data."""
+"""Operators that move elements by a rule that does not depend on the data."""
 
 from __future__ import annotations
 
