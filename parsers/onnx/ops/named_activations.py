@@ -8,7 +8,8 @@ from armconv.errors import require
 from armconv.layers import ActivationFunction
 from armconv.lowering import Tensor, arithmetic
 
-Activation = Callable[[Tensor], Tensor]
+# Applies an activation, with its parameters already chosen.
+ActivationBuilder = Callable[[Tensor], Tensor]
 
 # Each function, with the defaults of the parameters that it takes.
 _FUNCTIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
@@ -27,10 +28,12 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
 }
 
 
-def named_activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> list[Activation]:
-    """Each function that takes an alpha or a beta uses up the next one."""
+def named_activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> list[ActivationBuilder]:
+    """The functions for these names. Each that takes an alpha or a beta uses up the next one."""
     supplies = [list(alphas), list(betas)]
-    activations, taken = [], 0
+    activations = []
+    # The most parameters that any of the functions takes.
+    taken = 0
     for name in names:
         require(name.lower() in _FUNCTIONS, f"the activation {name!r} is not supported")
         function, defaults = _FUNCTIONS[name.lower()]
@@ -43,5 +46,5 @@ def named_activations(names: Sequence[str], alphas: Sequence[float], betas: Sequ
     return activations
 
 
-def _bound(function: Callable[..., Tensor], parameters: Sequence[float]) -> Activation:
+def _bound(function: Callable[..., Tensor], parameters: Sequence[float]) -> ActivationBuilder:
     return lambda x: function(x, *parameters)

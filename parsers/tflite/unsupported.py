@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from armconv.errors import ConversionError
-from armconv.parsers.tflite.call import Reading
-from armconv.parsers.tflite.operators import DEFINITIONS
+from armconv.parsers.custom_operators import PLUGIN_HINT
+from armconv.parsers.tflite.op import Reading, traits_of
 from armconv.parsers.tflite.reader import OperatorRecord
 
 _BY_PREFIX = {
-    "Flex": "it is a Flex operator, which needs TensorFlow itself; export the model with TFLITE_BUILTINS only",
+    "Flex": (
+        "it is a Flex operator, which needs TensorFlow itself; export the model with TFLITE_BUILTINS only, or "
+        + PLUGIN_HINT
+    ),
     "edgetpu-custom-op": "the model is compiled for the Edge TPU; convert the file that edgetpu_compiler was given",
     "ethos-u": "the model is compiled for the Ethos-U; convert the file that Vela was given",
     "NON_MAX_SUPPRESSION": "Arm NN suppresses boxes only as part of TFLite_Detection_PostProcess",
@@ -20,18 +23,27 @@ _BY_PREFIX = {
 }
 
 
-def obstacle(record: OperatorRecord) -> str | None:
-    definition = DEFINITIONS.get(record.name)
-    if definition is None or definition.is_custom != record.is_custom:
-        general = "it is a custom operator, whose meaning is not in the file" if record.is_custom else None
-        known = (reason for prefix, reason in _BY_PREFIX.items() if record.name.startswith(prefix))
-        return next(known, general or "Arm NN has no layer for it, and armconv no composition")
+def unsupported_reason(record: OperatorRecord) -> str | None:
+    """Why the operator can never be converted, or None if nothing shows that without its inputs."""
+    traits = traits_of(record)
+    if traits is None:
+        return _why_unknown(record)
     for tensor in filter(None, (*record.inputs, *record.outputs)):
-        if tensor.is_complex and not definition.takes_complex and definition.reading is not Reading.COPIED:
+        if tensor.is_complex and not traits.takes_complex and traits.reading is not Reading.COPIED:
             return f"{tensor} is complex, and Arm NN has no complex arithmetic"
         try:
+            # DENSIFY's output is a constant, which may have any type that can be stored.
             if not (record.name == "DENSIFY" and tensor in record.outputs):
                 tensor.check_type()
         except ConversionError as error:
             return str(error)
     return None
+
+
+def _why_unknown(record: OperatorRecord) -> str:
+    for prefix, reason in _BY_PREFIX.items():
+        if record.name.startswith(prefix):
+            return reason
+    if record.is_custom:
+        return f"it is a custom operator, whose meaning is not in the file; {PLUGIN_HINT}"
+    return "Arm NN has no layer for it, and armconv has no lowering to other layers"
