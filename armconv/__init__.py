@@ -1,6 +1,6 @@
 """Converts TFLite, ONNX, Caffe and frozen TensorFlow models to Arm NN's .armnn format.
 
-What this module, `armconv.graph` and `armconv.layers` export is public. Everything else is internal.
+What this module, `armconv.graph`, `armconv.layers` and `armconv.plugins` export is public. All else is internal.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from armconv.errors import (
 )
 
 if TYPE_CHECKING:
-    from armconv import graph, layers
+    from armconv import graph, layers, plugins
     from armconv.api.batches import batch
     from armconv.api.checking import SupportReport, check
     from armconv.api.conversion import ConversionReport, convert
@@ -62,6 +62,7 @@ __all__ = [
     "inspect",
     "layers",
     "load",
+    "plugins",
     "profile",
     "quantize",
     "run",

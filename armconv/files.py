@@ -14,6 +14,13 @@ MAX_SOURCE_BYTES = 4 << 30
 _TEMPORARY = ".armconv-{pid}-{unique}.tmp"
 
 
+def as_paths(paths: PathLike | Iterable[PathLike] | None) -> list[Path]:
+    """Turn an argument that names no file, one file or several into a list."""
+    if isinstance(paths, str | os.PathLike):
+        return [Path(paths)]
+    return [Path(path) for path in paths or ()]
+
+
 def read_file(path: Path, limit: int = -1) -> bytes:
     """Read a file, or its first `limit` bytes. Raises ConversionError if it cannot be read or is too large."""
     try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
@@ -12,7 +11,7 @@ from armconv.batching.planning import plan_batch
 from armconv.batching.results import BatchReport
 from armconv.batching.running import BatchRun
 from armconv.errors import UsageError
-from armconv.files import PathLike, check_outputs, write_file
+from armconv.files import PathLike, as_paths, check_outputs, write_file
 from armconv.pipeline.sources import ReadingOptions, check_keywords
 from armconv.progress import Progress, silent
 from armconv.report.batch import batch_junit, batch_page
@@ -49,11 +48,14 @@ def batch(
     `progress` is called with the names of the models being converted, how many are done, and how many there are.
     """
     _check_options(options, jobs, timeout)
+    if "plugins" in options:
+        options["plugins"] = as_paths(options["plugins"])
     folder = Path(output)
-    named = [Path(paths)] if isinstance(paths, str | os.PathLike) else list(map(Path, paths))
+    named = as_paths(paths)
     manifest_path = None if manifest is None else Path(manifest)
     plan = plan_batch(named, folder, manifest_path, options)
-    files_read = [*named, *filter(None, [manifest_path]), *(file for model in plan.models for file in model.files)]
+    files_read = [*named, *as_paths(manifest)]
+    files_read += [file for model in plan.models for file in (*model.files, *model.plugins)]
     batch_outputs = [folder / JOURNAL_NAME, *(folder / model.output for model in plan.models)]
     check_outputs([junit, report], files_read, other_outputs=batch_outputs)
 

@@ -19,7 +19,6 @@ from armconv.report.tensors import Binding, describe_bindings
 from armconv.report.verification import verification_junit, verification_page
 from armconv.samples import Range, SampleOptions, SampleSources, by_name, load_outputs
 from armconv.verification import cases
-from armconv.verification.frameworks import find_framework
 from armconv.verification.limits import Limit
 from armconv.verification.references import FrameworkReference, Reference
 from armconv.verification.results import Findings
@@ -100,7 +99,7 @@ def reference_for(source: Source, parsed: Network) -> Reference:
     """What runs a source: its own framework, or the reference runtime for a .armnn file or a Network."""
     if source.model is None:
         return Reference(parsed)
-    return FrameworkReference(parsed, source.model, source.options, find_framework(source.format))
+    return FrameworkReference(parsed, source.model, source.options, source.format)
 
 
 def verify_conversion(source: Source, reference: Reference, file: Path, written: Network) -> VerificationReport:

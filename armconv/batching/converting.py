@@ -6,6 +6,7 @@ A worker is a program of its own, and calls the public `armconv.convert` as any 
 from __future__ import annotations
 
 import dataclasses
+import functools
 import hashlib
 import json
 import os
@@ -46,10 +47,18 @@ def _relative_to_model(file: Path, model: BatchModel) -> str:
     return os.path.relpath(file.resolve(), model.source.parent.resolve()) if same_drive else str(file.absolute())
 
 
+@functools.cache
+def _digest_as_loaded(plugin: Path) -> str:
+    """A worker runs a plugin only once, so its later jobs use the plugin as it was then."""
+    return _digest(plugin)
+
+
 def _recipe(model: BatchModel) -> str:
-    return json.dumps(
-        [armconv.__version__, [_relative_to_model(file, model) for file in model.files], model.options], sort_keys=True
-    )
+    options = {key: value for key, value in model.options.items() if key != "plugins"}
+    if model.plugins:
+        options["plugins"] = [_relative_to_model(plugin, model) for plugin in model.plugins]
+    files = [_relative_to_model(file, model) for file in model.files]
+    return json.dumps([armconv.__version__, files, options], sort_keys=True)
 
 
 def _is_up_to_date(job: Job, earlier: JournalRecord) -> bool:
@@ -63,9 +72,10 @@ def _is_up_to_date(job: Job, earlier: JournalRecord) -> bool:
 def _convert(job: Job) -> JournalRecord:
     model = job.model
     reading = {key: value for key, value in model.options.items() if key in SourceOptions.__annotations__}
-    files = open_source(model.source, weights=model.weights, **reading).files_read
     # Hashed first: a file that changes during the conversion must count as changed afterwards.
-    sources = {_relative_to_model(file, model): _digest(file) for file in files}
+    sources = {_relative_to_model(plugin, model): _digest_as_loaded(plugin) for plugin in model.plugins}
+    files = open_source(model.source, weights=model.weights, **reading).model_files
+    sources |= {_relative_to_model(file, model): _digest(file) for file in files}
     report = dataclasses.asdict(armconv.convert(model.source, job.destination, weights=model.weights, **model.options))
     conversion = {key: value for key, value in report.items() if key not in ("source", "output")}
     if conversion["verification"]:

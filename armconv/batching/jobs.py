@@ -38,6 +38,11 @@ class BatchModel:
         """The model's file and, for Caffe, its weights."""
         return [self.source, self.weights] if self.weights else [self.source]
 
+    @property
+    def plugins(self) -> list[Path]:
+        """The plugin files that it is converted with."""
+        return list(self.options.get("plugins", ()))
+
 
 @dataclass(frozen=True)
 class JournalRecord:

@@ -64,6 +64,10 @@ def _path(value: Any) -> Path:
     return Path(value.replace("\\", "/"))
 
 
+def _paths(value: Any) -> list[Path]:
+    return [_path(name) for name in _names(value)]
+
+
 def _output(value: Any) -> Path:
     path = _path(value)
     _expect(path.name and not path.anchor and ".." not in path.parts, "a file inside the output folder")
@@ -103,6 +107,7 @@ _OPTIONS: Mapping[str, Callable[[Any], Any]] = {
     "output_names": _names,
     "format": _one_of(SOURCE_FORMATS),
     "signature": _text,
+    "plugins": _paths,
     "target": _one_of(RELEASES),
     "backend": _one_of(BACKENDS),
     **dict.fromkeys(("expose_state", "optimize", "fp16", "check", "verify"), _flag),
@@ -122,7 +127,7 @@ def read_manifest(path: Path) -> Manifest:
     if not isinstance(models, list) or not all(isinstance(model, dict) for model in models):
         raise UsageError(f"{path}: start each model with [[model]], in double brackets")
     entries = [_entry(model, path.parent, f"{path}, model {number}") for number, model in enumerate(models, 1)]
-    return Manifest(path, _read_table(defaults, _OPTIONS, f"{path}, [defaults]"), entries)
+    return Manifest(path, _options(_read_table(defaults, _OPTIONS, f"{path}, [defaults]"), path.parent), entries)
 
 
 def _parse(path: Path) -> dict[str, Any]:
@@ -156,6 +161,14 @@ def _read_table(table: Mapping[str, Any], readers: Mapping[str, Callable[[Any], 
     return values
 
 
+def _options(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """The keyword arguments of `convert` among a table's values, with paths that start at the manifest's folder."""
+    options = {key: value for key, value in values.items() if key in _OPTIONS}
+    if "plugins" in options:
+        options["plugins"] = [folder / plugin for plugin in options["plugins"]]
+    return options
+
+
 def _entry(table: Mapping[str, Any], folder: Path, where: str) -> ManifestEntry:
     values = _read_table(table, _MODEL_KEYS, where)
     if "path" not in values:
@@ -165,5 +178,5 @@ def _entry(table: Mapping[str, Any], folder: Path, where: str) -> ManifestEntry:
         weights=folder / values["weights"] if "weights" in values else None,
         output=values.get("output"),
         skip=values.get("skip", False),
-        options={key: value for key, value in values.items() if key in _OPTIONS},
+        options=_options(values, folder),
     )

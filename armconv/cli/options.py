@@ -81,6 +81,14 @@ def source_options(command: F) -> F:
         click.option(
             "--expose-state", is_flag=True, help="TFLite: make state that lives across calls inputs and outputs."
         ),
+        click.option(
+            "--plugin",
+            "plugins",
+            type=PATH,
+            multiple=True,
+            metavar="FILE.py",
+            help="Run this Python file, which defines custom operators. Repeatable.",
+        ),
     )(command)
 
 

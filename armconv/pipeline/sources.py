@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypedDict, Unpack
 
 from armconv.errors import ConversionError, UsageError, ValidationError
-from armconv.files import PathLike, read_file
+from armconv.files import PathLike, as_paths, read_file
 from armconv.graph import Network
 from armconv.parsers import read_source
 from armconv.parsers.formats import detect_format
@@ -32,6 +32,8 @@ class ReadingOptions(TypedDict, total=False):
     signature: str | None
     expose_state: bool
     legacy_bindings: bool
+    # Python files that define custom operators.
+    plugins: PathLike | Sequence[PathLike] | None
 
 
 class SourceOptions(ReadingOptions, total=False):
@@ -50,6 +52,7 @@ class Source:
     options: ParseOptions
     model: SourceModel | None = None
     network: Network | None = None
+    plugins: Sequence[Path] = ()
 
     @property
     def name(self) -> str:
@@ -71,7 +74,7 @@ class Source:
     @property
     def files_read(self) -> Sequence[Path]:
         """Every file that opening it reads, none of which an output may overwrite."""
-        return self.model_files
+        return [*self.model_files, *self.plugins]
 
     def build(self) -> Network:
         """Make a valid network of it, before any rewrite. Each call gives a new one, which the caller may change."""
@@ -87,24 +90,32 @@ class Source:
 
 
 def open_source(model: ModelLike, **options: Unpack[SourceOptions]) -> Source:
-    """Find a model's format and read its structure. A Network is taken as it is, and is never changed."""
+    """Load the plugins, find the model's format and read its structure. A Network is never changed."""
     check_keywords(options, SourceOptions.__annotations__)
+    plugins = as_paths(options.get("plugins"))
+    if plugins:
+        # Imported only here, to keep the start of every other conversion quick.
+        from armconv.plugins import load_plugin
+
+        for plugin in plugins:
+            load_plugin(plugin)
     parse_options = _parse_options(options)
     weights = options.get("weights")
     has_source_options = weights is not None or parse_options != ParseOptions()
     if isinstance(model, Network):
         if has_source_options or options.get("format"):
             raise UsageError("the model is a Network, whose shapes, inputs and outputs are fixed; pass those to load")
-        return Source(None, "network", parse_options, network=model)
+        return Source(None, "network", parse_options, network=model, plugins=plugins)
     path = Path(model)
     files = [path] if weights is None else [path, Path(weights)]
     # The weights are looked at too, so that a file that is not a model is named for what it is.
     formats = [detect_format(file, options.get("format")) for file in files]
     if formats[0] != "armnn":
-        return Source(path, formats[0], parse_options, read_source(files, formats[0], parse_options))
+        source_model = read_source(files, formats[0], parse_options)
+        return Source(path, formats[0], parse_options, source_model, plugins=plugins)
     if has_source_options:
         raise UsageError(f"{model} is a .armnn file, whose shapes, inputs and outputs are fixed; convert its source")
-    return Source(path, "armnn", parse_options)
+    return Source(path, "armnn", parse_options, plugins=plugins)
 
 
 def check_keywords(given: Iterable[str], known: Collection[str]) -> None:

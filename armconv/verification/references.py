@@ -9,12 +9,13 @@ import numpy as np
 
 from armconv.errors import ConversionError
 from armconv.graph import Array, Layer, Network, Shape, names
+from armconv.parsers.custom_operators import CUSTOM_OPERATORS
 from armconv.parsers.cutting import needed_nodes
-from armconv.parsers.source import ParseOptions, SourceModel
+from armconv.parsers.source import Node, ParseOptions, SourceModel
 from armconv.runtime import Execution, decode
 from armconv.samples import Feeds
 from armconv.verification.checkpoints import Checkpoint, Location
-from armconv.verification.frameworks.base import Framework
+from armconv.verification.frameworks import find_framework
 from armconv.verification.limits import Precision, float_precision
 from armconv.verification.tracing import ReferenceValues
 
@@ -87,22 +88,23 @@ class FrameworkReference(Reference):
     `network` is the source as parsed, which says how the framework's tensors are bound and quantized.
     """
 
-    def __init__(self, network: Network, model: SourceModel, options: ParseOptions, engine: type[Framework]) -> None:
+    def __init__(self, network: Network, model: SourceModel, options: ParseOptions, source_format: str) -> None:
         super().__init__(network)
-        self._framework = engine(model)
+        self._framework = find_framework(source_format)(model)
         self.title = self._framework.title
-        self.known_differences = engine.known_differences
+        self.known_differences = self._framework.known_differences
         # Both map the name of a binding to the framework's name for the tensor.
         cuts = {model.binding_name(name, True): model.resolve(name) for name in options.input_names}
         self._inputs = {model.binding_name(name, True): name for name in model.inputs} | cuts
         chosen = {name: model.resolve_output(name) for name in options.output_names}
         ends = chosen or {name: model.resolve(name) for name in model.outputs}
         self._outputs = {model.binding_name(name, False): tensor for name, tensor in ends.items()}
-        self._dropped = self._dropped_inputs(model, options)
-
-    def _dropped_inputs(self, model: SourceModel, options: ParseOptions) -> dict[str, Array]:
-        """Zeros for the inputs that operators read, although no output depends on their values."""
         nodes = needed_nodes(self._framework.producers, list(self._outputs.values()), set(self._inputs.values()))
+        self._dropped = self._dropped_inputs(model, options, nodes)
+        self._way_out = _way_round_plugins(nodes, source_format)
+
+    def _dropped_inputs(self, model: SourceModel, options: ParseOptions, nodes: Sequence[Node]) -> dict[str, Array]:
+        """Zeros for the inputs that operators read, although no output depends on their values."""
         read = {name for node in nodes for name in node.inputs}.intersection(self._inputs.values())
         zeros = {}
         for name in read - {self._inputs[layer.name] for layer in self.network.inputs}:
@@ -140,7 +142,8 @@ class FrameworkReference(Reference):
             results = dict(zip(wanted, self._framework.run(feeds, wanted) if wanted else (), strict=True))
         except self._framework.errors as error:
             reason = " ".join(str(error).split())[:_LONGEST_FRAMEWORK_MESSAGE]
-            raise ConversionError(f"{self.title} cannot run the source, so nothing was verified: {reason}") from error
+            message = f"{self.title} cannot run the source, so nothing was verified: {reason}"
+            raise ConversionError(message, way_out=self._way_out) from error
         return {point: results[name] if name in results else feeds[name] for point, name in tensors.items()}
 
     def _as_real(self, point: Checkpoint, stored: Array) -> Array:
@@ -153,6 +156,22 @@ class FrameworkReference(Reference):
             return decode(stored, info)
         with np.errstate(over="ignore"):
             return stored if stored.dtype.kind in "iub" else stored.astype(np.float32, copy=False)
+
+
+def _way_round_plugins(nodes: Sequence[Node], source_format: str) -> str:
+    """What to do if the framework fails on these nodes, given that it may not know a plugin's operator."""
+    custom = {
+        f"{domain}.{name}" if domain else name
+        for format_name, domain, name in CUSTOM_OPERATORS
+        if format_name == source_format
+    }
+    used = dict.fromkeys(node.operator for node in nodes if node.operator in custom)
+    if not used:
+        return ""
+    return (
+        f"A plugin defines {', '.join(used)} for armconv, but not for the framework. Convert without --verify, and "
+        "verify the parts before and after, cut with --output-name and --input-name."
+    )
 
 
 def _without_ones(shape: Shape) -> list[int]:

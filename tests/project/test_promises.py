@@ -94,7 +94,7 @@ def nested_fields(report, path):
 def python_names():
     yield from (f"keyword {name}" for name in SourceOptions.__annotations__)
     yield from (f"keyword {name} of batch" for name in BatchOptions.__annotations__)
-    for module in (armconv, armconv.graph, armconv.layers):
+    for module in (armconv, armconv.graph, armconv.layers, armconv.plugins):
         for name in module.__all__:
             value = getattr(module, name)
             path = f"{module.__name__}.{name}"
@@ -110,12 +110,12 @@ def python_names():
             if issubclass(value, enum.Enum):
                 yield from (f"{path}.{member}" for member in value.__members__)
             # A layer kind promises its fields. A class that two modules export is listed once.
-            if module is armconv or (module is armconv.graph and not is_listed_elsewhere(name, value)):
+            if module is armconv or not is_listed_elsewhere(name, value):
                 yield from members_of(value, path)
 
 
 def is_listed_elsewhere(name, cls):
-    return name in armconv.__all__ or issubclass(cls, armconv.graph.Kind)
+    return name in armconv.__all__ or cls.__module__.startswith("armconv.layers") or issubclass(cls, armconv.graph.Kind)
 
 
 def flags():
