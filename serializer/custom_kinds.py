@@ -9,16 +9,18 @@ from armconv.graph import Kind, Network
 _EXPORTED = {getattr(layers, name) for name in layers.__all__}
 
 
-def refuse_custom_kinds(network: Network) -> None:
-    """Raise ConversionError if a layer's kind is not exactly one of `armconv.layers`.
+def is_custom(kind: Kind) -> bool:
+    """Whether the kind's class is not exactly one of `armconv.layers`."""
+    return type(kind) not in _EXPORTED
 
-    Call it before any rewrite. Rewrites take a subclass for its base class, and would drop what it overrides.
+
+def refuse_custom_kinds(network: Network) -> None:
+    """Raise ConversionError if a layer has a custom kind.
+
+    Call it before any rewrite but constant folding. Rewrites take a subclass for its base class,
+    and would drop what it overrides.
     """
-    blockers = [
-        Blocker(layer.kind.name, layer.name, _reason(layer.kind))
-        for layer in network
-        if type(layer.kind) not in _EXPORTED
-    ]
+    blockers = [Blocker(layer.kind.name, layer.name, _reason(layer.kind)) for layer in network if is_custom(layer.kind)]
     if blockers:
         way_out = "Build each from the kinds in armconv.layers, or use layers.StandIn if your own backend runs it."
         raise ConversionError("a .armnn file cannot hold a custom kind of layer:", blockers, way_out)

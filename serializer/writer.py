@@ -10,6 +10,7 @@ from armconv import layers
 from armconv.errors import MALFORMED, ConversionError, require
 from armconv.graph import InputSlot, Layer, Network
 from armconv.graph.validation import outputs_follow_slots
+from armconv.layers.conversion import producing_slot
 from armconv.serializer import descriptors, schema
 from armconv.serializer.codec import Encoder, Values
 from armconv.serializer.layer_table import WEIGHTS_MAY_BE_INPUTS, row_of
@@ -160,10 +161,9 @@ class _Writer:
 
     def _input_slot(self, slot: InputSlot) -> Values:
         values: Values = {"index": slot.index}
-        source = slot.source
-        while isinstance(source.owner.kind, layers.Reinterpret):
+        source = producing_slot(slot)
+        if source is not slot.source:
             values |= {"overridden": True, "info": describe_info(slot.source.info)}
-            source = source.owner.inputs[0].source
         return values | {"connection": (self._indexes[source.owner], source.index)}
 
     def _embedded(self, layer: Layer) -> dict[str, layers.Constant]:

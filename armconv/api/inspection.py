@@ -15,6 +15,7 @@ from armconv.backends.constraints.registry import oldest_release
 from armconv.errors import ConversionError, ErrorDescription
 from armconv.files import PathLike, check_outputs, write_file
 from armconv.graph import InputSlot, Kind, Layer, TensorInfo
+from armconv.layers.conversion import producing_slot
 from armconv.parsers.source import SourceModel
 from armconv.pipeline.contents import Contents, read_contents
 from armconv.pipeline.sources import ModelLike, Source, SourceOptions, open_source
@@ -27,7 +28,7 @@ from armconv.report.tensors import (
     describe_declared,
     describe_tensor,
 )
-from armconv.runtime.cost import producing_slot, weight_bytes
+from armconv.runtime.cost import weight_bytes
 from armconv.targets import DEFAULT_RELEASE, Target
 
 

@@ -10,12 +10,6 @@ from armconv.errors import ConversionError, ValidationError
 from armconv.graph.tensor_info import Array, Shape, TensorInfo
 
 
-def expect(condition: object, rule: str) -> None:
-    """Raise ValidationError with the rule unless the condition holds."""
-    if not condition:
-        raise ValidationError(rule)
-
-
 @dataclass(frozen=True)
 class Kind:
     """What a layer computes. A subclass's fields are its descriptor.

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from armconv.errors import ValidationError
-from armconv.graph import Array, DataType, Kind, TensorInfo
+from armconv.graph import Array, DataType, InputSlot, Kind, OutputSlot, TensorInfo
 from armconv.kernels.special import round_half_away
 from armconv.layers.elementwise import Elementwise
 
@@ -94,3 +94,11 @@ class Reinterpret(Kind):
     ) -> Sequence[Array]:
         flat = np.ascontiguousarray(values[0]).reshape(-1)
         return [flat.view(self.info.dtype.numpy).reshape(self.info.shape)]
+
+
+def producing_slot(slot: InputSlot) -> OutputSlot:
+    """The output slot that holds this input's bytes, looking through Reinterpret layers, which are only views."""
+    source = slot.source
+    while isinstance(source.owner.kind, Reinterpret):
+        source = source.owner.inputs[0].source
+    return source

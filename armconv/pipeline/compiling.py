@@ -13,11 +13,12 @@ from armconv.backends.composites import expand_composites
 from armconv.backends.composites.differences import note_differences
 from armconv.errors import MismatchError
 from armconv.graph import Network
+from armconv.passes.folding import fold_constants
 from armconv.progress import Progress, begin_stage, silent
 from armconv.quantizer import float16
-from armconv.rewrite import blocker
+from armconv.rewrite import blocker, rewrite
 from armconv.serializer import serialize
-from armconv.serializer.custom_kinds import refuse_custom_kinds
+from armconv.serializer.custom_kinds import is_custom, refuse_custom_kinds
 from armconv.serializer.quirks import Quirks
 from armconv.serializer.reader import read_stored
 from armconv.serializer.writer import Conventions, written_layers
@@ -38,7 +39,11 @@ class Compiled:
 
 def prepare(network: Network, target: Target, optimize: bool = True, fp16: bool = False) -> Counter[str]:
     """Rewrite the network in place into what the target runs correctly, or refuse. Returns what fired."""
-    refuse_custom_kinds(network)
+    if any(is_custom(layer.kind) for layer in network):
+        # One that reads only constants, or that nothing reads, never reaches the file.
+        network.remove_unread()
+        rewrite(network, [fold_constants])
+        refuse_custom_kinds(network)
     fired = passes.optimize(network) if optimize else passes.canonicalize(network)
     note_differences(network, target)
     expanded = expand_composites(network, target)

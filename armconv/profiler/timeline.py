@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from armconv.graph import Array, Layer, Network
+from armconv.layers.conversion import producing_slot
 from armconv.runtime import Execution
-from armconv.runtime.cost import producing_slot
 
 BACKEND = "armconv reference runtime"
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from armconv.errors import Blocker
 from armconv.graph import Input, Layer, Output, TensorInfo
+from armconv.layers.conversion import producing_slot
 from armconv.parsers.shapes import describe_shape
 from armconv.parsers.source import SourceModel
 from armconv.report.dot import Arrow, Box, Role, dot_graph
 from armconv.report.tensors import describe_declared
-from armconv.runtime.cost import producing_slot
 
 # An Activation's function, or a Comparison's operation, says more than its kind.
 _VARIANTS = ("function", "operation", "algorithm")

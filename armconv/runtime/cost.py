@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from armconv import layers
 from armconv.errors import ConversionError
-from armconv.graph import InputSlot, Layer, Network, OutputSlot, TensorInfo
+from armconv.graph import Layer, Network, OutputSlot, TensorInfo
+from armconv.layers.conversion import producing_slot
 from armconv.layers.convolution import Convolution
 from armconv.layers.pooling import Pooling
 from armconv.layers.recurrent import LstmFamily
@@ -26,14 +27,6 @@ _BYTES_PER_VALUE = 4
 _VALUES_PER_STEP = 10_000
 # Adding up this many cells of a window takes as long as one value.
 _WINDOW_CELLS_PER_VALUE = 4
-
-
-def producing_slot(slot: InputSlot) -> OutputSlot:
-    """The output slot that holds this input's bytes, looking through Reinterpret layers, which are only views."""
-    source = slot.source
-    while isinstance(source.owner.kind, layers.Reinterpret):
-        source = source.owner.inputs[0].source
-    return source
 
 
 def multiply_accumulates(layer: Layer) -> int:

@@ -49,6 +49,8 @@ def test_a_network_wired_by_hand_gets_its_shapes_and_runs_on_arm_nn(engine, tmp_
     network.add_constant(matrix).connect(dense.inputs[1])
     dense.output.connect(output.inputs[0])
     armconv.save(network, tmp_path / "dense.armnn")
+    assert not dense.output.is_info_set
+    network.infer_tensor_infos()
     assert dense.output.info == TensorInfo([1, 2])
     assert [layer.binding_id for layer in armconv.load(tmp_path / "dense.armnn").outputs] == [7]
     assert engine.run(tmp_path / "dense.armnn", {"x": [[1, 2, 3]]})["y"].tolist() == [[16, 22]]

@@ -73,3 +73,13 @@ def test_it_runs_but_saving_names_the_layer_and_a_way_out(kind, base, options, t
 def test_the_writer_refuses_a_kind_that_the_format_lacks(kind):
     with pytest.raises(ConversionError, match=f"{kind.name} layer 'mine' cannot be written"):
         serialize(network_with(kind))
+
+
+@pytest.mark.parametrize("kind", [Double(), DoublingFloor()], ids=lambda kind: kind.name)
+def test_one_that_reads_only_constants_is_folded(kind, cpuref, tmp_path):
+    network = Network()
+    x = network.add_input("x", TensorInfo([2]))
+    doubled = network.add(kind, network.add_constant([0.25, -3.0]))
+    network.add_output("y", network.add(layers.Addition(), x, doubled.output).output)
+    armconv.save(network, tmp_path / "out.armnn")
+    assert cpuref.run(tmp_path / "out.armnn", {"x": [1, 1]})["y"].tolist() == [1.5, -5]

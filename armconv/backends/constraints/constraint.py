@@ -8,7 +8,8 @@ from enum import Enum
 from typing import Any
 
 from armconv import layers
-from armconv.graph import DataType, Kind, Layer, OutputSlot
+from armconv.graph import DataType, Kind, Layer
+from armconv.layers.conversion import producing_slot
 from armconv.rewrite import MatchContext, Replacement
 from armconv.targets import BACKENDS, RELEASES, Platform
 
@@ -45,17 +46,10 @@ class LayerView:
 
     def are_constant_from(self, first: int) -> bool:
         """Whether the inputs from this slot on are all constants."""
-        return all(isinstance(stored_by(slot.source).kind, layers.Constant) for slot in self.layer.inputs[first:])
+        return all(producing_slot(slot).owner.is_constant for slot in self.layer.inputs[first:])
 
     def has_unconnected_output(self) -> bool:
         return not all(slot.connection_count for slot in self.layer.outputs)
-
-
-def stored_by(source: OutputSlot) -> Layer:
-    """The layer whose bytes these are, behind any overridden slots."""
-    while isinstance(source.owner.kind, layers.Reinterpret):
-        source = source.owner.inputs[0].source
-    return source.owner
 
 
 Predicate = Callable[[LayerView], object]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from armconv import layers
-from armconv.backends.constraints.constraint import Constraint, LayerView, stored_by
+from armconv.backends.constraints.constraint import Constraint, LayerView
 from armconv.backends.constraints.declaring import (
     ABSENT,
     FLOAT_OR_ASYMM8,
@@ -14,19 +14,20 @@ from armconv.backends.constraints.declaring import (
     one_of,
     takes,
 )
-from armconv.graph import Layer
+from armconv.graph import InputSlot
 from armconv.layers import (
     DataLayout,
     OutputShapeRounding,
     PaddingMethod,
     PoolingAlgorithm,
 )
+from armconv.layers.conversion import producing_slot
 
 CONSTANT_WEIGHTS = Constraint(
-    "constant-weights", "Its weights are not constants.", lambda view: not _are_folded(view.layer.producers[1:2])
+    "constant-weights", "Its weights are not constants.", lambda view: not _are_folded(view.layer.inputs[1:2])
 )
 CONSTANT_BIAS = Constraint(
-    "constant-bias", "Its bias is not a constant.", lambda view: not _are_folded(view.layer.producers[2:])
+    "constant-bias", "Its bias is not a constant.", lambda view: not _are_folded(view.layer.inputs[2:])
 )
 PADS_WITHIN_KERNEL = Constraint(
     "pads",
@@ -42,10 +43,14 @@ PADS_BELOW_WINDOW = Constraint(
 )
 
 
-def _are_folded(producers: Sequence[Layer]) -> bool:
+def _are_folded(slots: Sequence[InputSlot]) -> bool:
     """Optimize makes a Constant of a dequantized one."""
-    sources = (layer.producers[0] if isinstance(layer.kind, layers.Dequantize) else layer for layer in producers)
-    return all(isinstance(stored_by(layer.output).kind, layers.Constant) for layer in sources)
+    return all(producing_slot(_before_dequantize(slot)).owner.is_constant for slot in slots)
+
+
+def _before_dequantize(slot: InputSlot) -> InputSlot:
+    producer = slot.source.owner
+    return producer.inputs[0] if isinstance(producer.kind, layers.Dequantize) else slot
 
 
 def _drops_last_window(view: LayerView) -> bool:
