@@ -1,7 +1,7 @@
 """Cases of the LSTM layers."""
 
 from armconv import DataType, Quantization, TensorInfo, layers
-from armconv.graph.kind import expect
+from armconv.errors import ValidationError
 from tests.layers.drawing import Row
 
 FEATURES, UNITS = 3, 5
@@ -27,7 +27,8 @@ def add(case, made, infos):
 
 
 def lstm(case, kind, variant, activation=layers.LstmActivation.TanH, weights=None, **fields):
-    expect(weights is None or case.dtype is DataType.Float32, "only a float layer is hybrid")
+    if weights is not None and case.dtype is not DataType.Float32:
+        raise ValidationError("only a float layer is hybrid")
     made = kind(**flags(case, variant), activation=activation, **fields)
     batch, steps = case.integers(2, 1, 3)
     sizes = shapes(made.input_names, batch, 4 if made.projection else UNITS)
@@ -58,7 +59,8 @@ def q_lstm(case, kind, variant):
         "cell_state": (DataType.QSymmS16, 2**-11),
         "": (case.dtype, 2**-7, 3),
     }
-    expect(case.dtype is DataType.QAsymmS8, "it has one type")
+    if case.dtype is not DataType.QAsymmS8:
+        raise ValidationError("it has one type")
     add(case, made, encoded(shapes(made.input_names, case.randint(1, 3), 4 if made.projection else UNITS), encodings))
 
 
@@ -68,7 +70,8 @@ def quantized_lstm(case, kind):
         "cell_state": (DataType.QSymmS16, 2**-11),
         "": (case.dtype, 2**-7, 128),
     }
-    expect(case.dtype is DataType.QAsymmU8, "it has one type")
+    if case.dtype is not DataType.QAsymmU8:
+        raise ValidationError("it has one type")
     add(case, kind(), encoded(shapes(kind().input_names, case.randint(1, 3), UNITS), encodings))
 
 
