@@ -12,7 +12,7 @@ from armconv.errors import ConversionError, require
 from armconv.lowering import Builder, Tensor
 from armconv.parsers.caffe.inputs import INPUT_LAYERS, is_constant_data, top_shape
 from armconv.parsers.caffe.op import OPERATORS, CaffeOp
-from armconv.parsers.caffe.reader import LayerRecord, find_files, parameters_in_message, parameters_in_text, read_layers
+from armconv.parsers.caffe.reader import CaffeLayer, find_files, parameters_in_message, parameters_in_text, read_layers
 from armconv.parsers.custom_operators import PLUGIN_HINT, CustomCall, CustomOperator, find_custom_operator
 from armconv.parsers.messages import is_text
 from armconv.parsers.source import Declared, Node, ParseOptions, SourceModel
@@ -47,7 +47,7 @@ class CaffeModel(SourceModel):
     An input keeps its name even if it is overwritten; the last write is then `BLOB/after_LAYER`.
     """
 
-    def __init__(self, files: Sequence[Path], layers: Sequence[LayerRecord], legacy_names: bool) -> None:
+    def __init__(self, files: Sequence[Path], layers: Sequence[CaffeLayer], legacy_names: bool) -> None:
         self.files = files
         self._legacy_names = legacy_names
         has_input = any(layer.params.type == "Input" for layer in layers)
@@ -76,7 +76,7 @@ class CaffeModel(SourceModel):
         self._by_layer = {node.name: node.outputs[0] for node in self.nodes if len(node.outputs) == 1}
         self._by_layer |= {params.name: name for name, (params, top) in self._input_tops.items() if top == 0}
 
-    def _connect(self, layers: Sequence[LayerRecord]) -> None:
+    def _connect(self, layers: Sequence[CaffeLayer]) -> None:
         """Make the nodes, each reading the latest write to its bottoms, and find the outputs."""
         current: dict[str, str] = {}
         unread: set[str] = set()
@@ -93,7 +93,7 @@ class CaffeModel(SourceModel):
         # Caffe lists a net's outputs by name.
         self.outputs = [current[blob] for blob in sorted(unread)]
 
-    def _name_writes(self, layers: Sequence[LayerRecord]) -> list[list[str]]:
+    def _name_writes(self, layers: Sequence[CaffeLayer]) -> list[list[str]]:
         """For each layer, the names of the tensors that it writes to its tops."""
         taken = {*self.inputs, *(blob for layer in layers for blob in layer.params.top)}
         next_writer: dict[str, str] = {}
@@ -143,7 +143,7 @@ class CaffeModel(SourceModel):
 
     def lower(self, node: Node, inputs: Sequence[Tensor | None], builder: Builder) -> Sequence[Tensor | None]:
         require(None not in inputs, "one of its bottoms has no name")
-        record: LayerRecord = node.record
+        record: CaffeLayer = node.record
         handler = OPERATORS.find(node.operator)
         if custom := self.custom_operator(node):
             call = CustomCall(
@@ -160,7 +160,7 @@ class CaffeModel(SourceModel):
         assert handler is not None
         return handler(CaffeOp(builder, node.operator, record.params, record.blobs), inputs, {})
 
-    def _parameters_of(self, record: LayerRecord) -> dict[str, Any]:
+    def _parameters_of(self, record: CaffeLayer) -> dict[str, Any]:
         if not is_text(self.files[0]):
             return parameters_in_message(record.params)
         # A copy, since the user's function may change the dicts in it.

@@ -30,7 +30,7 @@ _LAYER_CLASS: Any = type(NET.root(text=True).layer.add())
 
 
 @dataclass
-class LayerRecord:
+class CaffeLayer:
     """A layer as the files state it. `params` is a LayerParameter message."""
 
     params: Any
@@ -63,7 +63,7 @@ def _files_beside(path: Path, suffix: str) -> list[Path]:
     return sorted((other for other in beside if other.suffix.lower() == suffix and other.is_file()), reverse=True)
 
 
-def read_layers(graph: Path, weights: Path | None) -> list[LayerRecord]:
+def read_layers(graph: Path, weights: Path | None) -> list[CaffeLayer]:
     """Read a net's layers, with their weights. Inputs that it declares at its top level come first, as Input layers."""
     net = NET.read(graph, "Caffe model")
     require(not (net.layer and net.layers), f"{graph} mixes `layer` with the older `layers`")
@@ -75,7 +75,7 @@ def read_layers(graph: Path, weights: Path | None) -> list[LayerRecord]:
     layers = []
     for position, (record, unknown) in enumerate(zip(records, _unknown_fields(graph, net), strict=True)):
         blobs = list(map(_blob, record.blobs))
-        layers.append(LayerRecord(_upgraded(record), blobs, unknown, _in_test_phase(record, net.state), position))
+        layers.append(CaffeLayer(_upgraded(record), blobs, unknown, _in_test_phase(record, net.state), position))
     running = [layer for layer in layers if layer.in_test_phase]
     if weights is not None:
         _copy_weights(weights, running)
@@ -162,7 +162,7 @@ def _in_test_phase(record: Any, state: Any) -> bool:
     return any(map(holds, record.include)) if record.include else not any(map(holds, record.exclude))
 
 
-def _copy_weights(path: Path, layers: Sequence[LayerRecord]) -> None:
+def _copy_weights(path: Path, layers: Sequence[CaffeLayer]) -> None:
     """Give each layer the blobs of its namesake in a caffemodel. Repeated names are matched by type, then in order."""
     net = WEIGHTS.read(path, "caffemodel")
     require(net.layer or net.layers, f"{path} has no layers, so it is no caffemodel")
@@ -180,7 +180,7 @@ def _copy_weights(path: Path, layers: Sequence[LayerRecord]) -> None:
             layer.blobs = list(map(_blob, found.pop()))
 
 
-def _share_weights(layers: Sequence[LayerRecord]) -> None:
+def _share_weights(layers: Sequence[CaffeLayer]) -> None:
     """Make the blobs that `param { name }` gives the same name one blob."""
     shared = {spec.name: blob for layer in layers for spec, blob in zip(layer.params.param, layer.blobs, strict=False)}
     for layer in layers:
@@ -189,7 +189,7 @@ def _share_weights(layers: Sequence[LayerRecord]) -> None:
                 layer.blobs[position : position + 1] = [shared[spec.name]]
 
 
-def _declared_inputs(net: Any) -> list[LayerRecord]:
+def _declared_inputs(net: Any) -> list[CaffeLayer]:
     require(not (net.input_dim and net.input_shape), "the net has both input_dim and input_shape")
     shapes: list[Shape] = [tuple(shape.dim) for shape in net.input_shape]
     if net.input_dim:
@@ -200,4 +200,4 @@ def _declared_inputs(net: Any) -> list[LayerRecord]:
     layers = [_new_layer(name=name, type="Input", top=[name]) for name in net.input]
     for layer, shape in zip(layers, shapes, strict=False):
         layer.input_param.shape.add(dim=shape)
-    return [LayerRecord(layer, []) for layer in layers]
+    return [CaffeLayer(layer, []) for layer in layers]

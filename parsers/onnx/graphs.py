@@ -13,7 +13,7 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, defs, helper
 
-import armconv.parsers.onnx.ops  # noqa: F401
+import armconv.parsers.onnx.operators  # noqa: F401
 from armconv.errors import ConversionError, require
 from armconv.graph import Array, Layer
 from armconv.lowering import Builder, Tensor

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from armconv.graph import DataType, Quantization, TensorInfo
-from armconv.parsers.onnx.ops.quantized import per_tensor_quantization
+from armconv.parsers.onnx.operators.quantized import per_tensor_quantization
 from armconv.parsers.source import Node
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from armconv.layers import DataLayout
 from armconv.lowering import Tensor, convolution, pooling, shaping
 from armconv.lowering.tensor import check_size
 from armconv.parsers.onnx.op import OnnxOp, operator
-from armconv.parsers.onnx.ops.convolution import pad_pairs
+from armconv.parsers.onnx.operators.convolution import pad_pairs
 
 
 def _reorder_channels(x: Tensor, mode: str, groups: int) -> Tensor:

@@ -11,7 +11,7 @@ import numpy as np
 from armconv.errors import require
 from armconv.lowering import Tensor, shaping
 from armconv.parsers.onnx.op import OnnxOp, SubgraphFunction, Value, operator
-from armconv.parsers.onnx.ops.sequences import as_tensor, check_steps, concat_from_sequence
+from armconv.parsers.onnx.operators.sequences import as_tensor, check_steps, concat_from_sequence
 
 T = TypeVar("T")
 

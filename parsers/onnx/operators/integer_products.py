@@ -8,8 +8,8 @@ from armconv.errors import require
 from armconv.graph import Array, DataType, Shape
 from armconv.lowering import Tensor, arithmetic, matrices
 from armconv.parsers.onnx.op import MICROSOFT, OnnxOp, operator
-from armconv.parsers.onnx.ops.convolution import conv
-from armconv.parsers.onnx.ops.quantized import dequantized, stored_values
+from armconv.parsers.onnx.operators.convolution import conv
+from armconv.parsers.onnx.operators.quantized import dequantized, stored_values
 
 DYNAMIC_NOTE = (
     "Arm NN has no dynamic quantization, so those layers compute in float, without rounding their inputs. "

@@ -14,7 +14,7 @@ from armconv.graph import Array, DataType, Shape
 from armconv.lowering import Tensor, arithmetic, convolution, indexing, pooling, resampling, shaping
 from armconv.lowering.tensor import check_size
 from armconv.parsers.onnx.op import OnnxOp, operator
-from armconv.parsers.onnx.ops.convolution import check_groups, kernel_of, pad_pairs
+from armconv.parsers.onnx.operators.convolution import check_groups, kernel_of, pad_pairs
 
 _CUBIC_SLOPE = -0.75
 _MAX_CORNERS = 64

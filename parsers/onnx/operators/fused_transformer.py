@@ -8,8 +8,8 @@ from armconv.errors import require
 from armconv.graph import DataType, Shape
 from armconv.lowering import Tensor, arithmetic, indexing, matrices, reduction, shaping
 from armconv.parsers.onnx.op import MICROSOFT, OnnxOp, operator
-from armconv.parsers.onnx.ops.normalization import normalize_layer
-from armconv.parsers.onnx.ops.qlinear import required
+from armconv.parsers.onnx.operators.normalization import normalize_layer
+from armconv.parsers.onnx.operators.qlinear import required
 
 
 @operator("EmbedLayerNormalization", domain=MICROSOFT)

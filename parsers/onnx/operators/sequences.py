@@ -9,7 +9,7 @@ import numpy as np
 from armconv.errors import ConversionError, require
 from armconv.lowering import Tensor, shaping
 from armconv.parsers.onnx.op import OnnxOp, Value, operator
-from armconv.parsers.onnx.ops.shaping import concat
+from armconv.parsers.onnx.operators.shaping import concat
 
 MAX_LOOP_STEPS = 4096
 

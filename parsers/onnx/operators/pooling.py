@@ -14,7 +14,7 @@ from armconv.layers import ArgMinMaxFunction, PoolingAlgorithm, ReduceOperation
 from armconv.lowering import Tensor, arithmetic, convolution, indexing, pooling, reduction, shaping
 from armconv.lowering.tensor import check_size
 from armconv.parsers.onnx.op import OnnxOp, operator
-from armconv.parsers.onnx.ops.convolution import pad_pairs, window_pads
+from armconv.parsers.onnx.operators.convolution import pad_pairs, window_pads
 
 # A table of indices is copied several times on its way into the file.
 _BYTES_PER_INDEX = 32

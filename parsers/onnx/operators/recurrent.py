@@ -12,9 +12,9 @@ from armconv import layers
 from armconv.errors import require
 from armconv.lowering import Tensor, arithmetic, matrices, recurrent, shaping
 from armconv.parsers.onnx.op import MICROSOFT, OnnxOp, operator
-from armconv.parsers.onnx.ops.integer_products import DYNAMIC_NOTE
-from armconv.parsers.onnx.ops.named_activations import ActivationBuilder, named_activations
-from armconv.parsers.onnx.ops.quantized import dequantized
+from armconv.parsers.onnx.operators.integer_products import DYNAMIC_NOTE
+from armconv.parsers.onnx.operators.named_activations import ActivationBuilder, named_activations
+from armconv.parsers.onnx.operators.quantized import dequantized
 
 # From the input's share of the gates and the states, hidden first, to the next states.
 StepFunction = Callable[[Tensor, Sequence[Tensor]], Sequence[Tensor]]

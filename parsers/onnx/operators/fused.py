@@ -6,9 +6,9 @@ from armconv.errors import require
 from armconv.graph import Shape
 from armconv.lowering import Tensor, arithmetic, matrices
 from armconv.parsers.onnx.op import MICROSOFT, OnnxOp, operator
-from armconv.parsers.onnx.ops.convolution import conv
-from armconv.parsers.onnx.ops.named_activations import named_activations
-from armconv.parsers.onnx.ops.normalization import normalize_layer
+from armconv.parsers.onnx.operators.convolution import conv
+from armconv.parsers.onnx.operators.named_activations import named_activations
+from armconv.parsers.onnx.operators.normalization import normalize_layer
 
 
 def _activated(x: Tensor, name: str, *parameters: float) -> Tensor:

@@ -7,9 +7,9 @@ from armconv.graph import Shape
 from armconv.layers import ActivationFunction, PoolingAlgorithm
 from armconv.lowering import Tensor, arithmetic, logic, matrices, reduction, shaping
 from armconv.parsers.onnx.op import MICROSOFT, OnnxOp, operator
-from armconv.parsers.onnx.ops.convolution import conv
-from armconv.parsers.onnx.ops.pooling import average_pool, pool_globally
-from armconv.parsers.onnx.ops.quantized import byte_type, dequantized, quantized, stored_values
+from armconv.parsers.onnx.operators.convolution import conv
+from armconv.parsers.onnx.operators.pooling import average_pool, pool_globally
+from armconv.parsers.onnx.operators.quantized import byte_type, dequantized, quantized, stored_values
 
 
 def _requantized(real: Tensor, scale: Tensor | None, zero: Tensor | None, like: Tensor, axis: int = 1) -> Tensor:

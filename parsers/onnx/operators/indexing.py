@@ -10,7 +10,7 @@ from armconv.layers import ComparisonOperation, ScatterNdFunction
 from armconv.lowering import Tensor, arithmetic, indexing, logic, shaping
 from armconv.parsers.onnx.integers import apply_widened
 from armconv.parsers.onnx.op import OnnxOp, operator
-from armconv.parsers.onnx.ops.shaping import concat
+from armconv.parsers.onnx.operators.shaping import concat
 
 _SCATTER_FUNCTIONS = {
     "none": ScatterNdFunction.Update,
