@@ -47,6 +47,8 @@ class Limit:
     of_rms: float = 0.0
     absolute: float = 1e-6
     steps: int = 0
+    # With `of_rms`: whether the errors must also be small beside the values, however many of those are zero.
+    guards_sparse_tensors: bool = True
 
     def share(self, expected: Array, error: Array, info: TensorInfo) -> float:
         """The absolute errors as a share of what is allowed: above 1 is too much."""
@@ -58,7 +60,7 @@ class Limit:
         allowed = self.absolute + self.steps * step_size(info) + self.of_peak * float(magnitude.max())
         if self.of_rms:
             share = _rms(error) / (allowed + self.of_rms * _rms(magnitude))
-            lost = _share_of_signal_lost(magnitude, error, allowed)
+            lost = _share_of_signal_lost(magnitude, error, allowed) if self.guards_sparse_tensors else 0
             return max(share, lost) if lost > 1 else share
         if not self.of_value:
             return largest / allowed if allowed else math.inf

@@ -23,6 +23,8 @@ class Cause(Enum):
     ACCUMULATED_ROUNDING = auto()
     # A device's output is beyond the limit of the source's, but within that of the file's on the reference runtime.
     FOLLOWS_FILE = auto()
+    # A device's output is beyond only the guard for sparse tensors, with an error of the size of the file's own.
+    AS_NOISY_AS_FILE = auto()
     # A device's output is within its limit, but is a constant where the source and the file agree on something else.
     BLANK = auto()
 

@@ -15,6 +15,7 @@ _NEAR_EXACT = 1e-5
 _WAIVERS = {
     Cause.TIE: "it differs only where values are tied or at a threshold",
     Cause.SOURCE_NAN: "only where the source has NaN",
+    Cause.AS_NOISY_AS_FILE: "its values are mostly rounding noise on these inputs, as the file's are",
 }
 # In a lossy file, rounding that adds up is the very loss in question.
 _WAIVERS_UNLESS_LOSSY = {

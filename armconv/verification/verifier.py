@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -30,6 +31,8 @@ from armconv.verification.verdict import Policy, judge
 _Outputs = Mapping[Checkpoint, Array]
 # Values count as more than rounding noise once they are this many times the file's own error.
 _NOISE_MARGIN = 4
+# A quantized output counts as more than a constant once it is this many steps from one, in the source and in the file.
+_SIGNAL_STEPS = 2
 
 
 class Verifier:
@@ -168,9 +171,9 @@ class Verifier:
             return
         against_file = {result.checkpoint: result for result in self._device_tracer.run(feeds, returned.__getitem__)}
         for point in beyond_limit:
-            cause = _cause_on_device(against_file[point], expected[point], in_file[point])
-            description = self._describe(point, expected, returned[point])
-            self._outputs[point].device.deviations.append(Deviation(cause, description))
+            tally = self._outputs[point].device
+            cause = _cause_on_device(against_file[point], tally.limit, expected[point], in_file[point])
+            tally.deviations.append(Deviation(cause, self._describe(point, expected, returned[point])))
 
     def _layer_results(self) -> list[LayerResult]:
         """An output that only passes on a compared tensor is left out, unless it diverges."""
@@ -217,14 +220,14 @@ class _ErrorTally:
 
     def __init__(self, point: Checkpoint, limit: Limit) -> None:
         self._point = point
-        self._limit = limit
+        self.limit = limit
         self._tally = Tally(point.written.info)
         self._worst_share = 0.0
         self.has_samples = False
         self.deviations: list[Deviation] = []
 
     def share(self, expected: Array, actual: Array) -> float:
-        return self._limit.share_between(expected, actual, self._point.written.info)
+        return self.limit.share_between(expected, actual, self._point.written.info)
 
     def add(self, expected: Array, actual: Array) -> bool:
         """Count one sample, and return whether it is within the limit."""
@@ -236,7 +239,7 @@ class _ErrorTally:
         return share <= 1
 
     def measurement(self) -> OutputMeasurement:
-        limit = self._limit.describe(self._point.written.info)
+        limit = self.limit.describe(self._point.written.info)
         return OutputMeasurement(self._point.name, self._tally.metrics(), limit, self._worst_share, self.deviations)
 
 
@@ -256,13 +259,21 @@ def _advance(remaining_layers: Iterator[Layer], last: Layer) -> None:
             return
 
 
-def _cause_on_device(against_file: SegmentResult, expected: Array, in_file: Array) -> Cause:
+def _cause_on_device(against_file: SegmentResult, limit: Limit, expected: Array, in_file: Array) -> Cause:
     """Why a device's output is beyond its limit, given how it compares with the file on the reference runtime."""
     point = against_file.checkpoint
+    returned = against_file.reference
     if _is_discontinuous(point) and against_file.agrees:
         return Cause.TIE
-    if against_file.share <= 1 and not _is_blank(point, expected, in_file, against_file.reference):
+    if _is_blank(point, expected, in_file, returned):
+        return Cause.UNKNOWN
+    if against_file.share <= 1:
         return Cause.FOLLOWS_FILE
+    unguarded = dataclasses.replace(limit, guards_sparse_tensors=False)
+    if expected.shape == in_file.shape and unguarded.share_between(expected, returned, point.written.info) <= 1:
+        file_error = np.linalg.norm(absolute_error(expected, in_file))
+        if np.linalg.norm(absolute_error(expected, returned)) <= _NOISE_MARGIN * file_error:
+            return Cause.AS_NOISY_AS_FILE
     return Cause.UNKNOWN
 
 
@@ -272,14 +283,19 @@ def _is_blank(point: Checkpoint, expected: Array, in_file: Array, returned: Arra
     A limit cannot show that for an output that is tiny or nearly flat. The file's own error tells such values from
     rounding noise, which a device may well not reproduce.
     """
-    if _is_discontinuous(point) or expected.shape != returned.shape or not is_constant(returned):
+    if _is_discontinuous(point) or not expected.shape == in_file.shape == returned.shape or not is_constant(returned):
         return False
     if returned.size == 1 and returned.item() != 0:
         return False
-    noise = max(step_size(point.written.info), _NOISE_MARGIN * float(absolute_error(expected, in_file).max()))
-    values = finite(expected).astype(np.float64)
-    signal = np.ptp(values) if returned.any() else np.abs(values).max()
-    return bool(signal > noise)
+
+    def signal(values: Array) -> float:
+        values = finite(values).astype(np.float64)
+        return float(np.ptp(values) if returned.any() else np.abs(values).max())
+
+    step = step_size(point.written.info)
+    if step and min(signal(expected), signal(in_file)) > _SIGNAL_STEPS * step:
+        return True
+    return signal(expected) > max(step, _NOISE_MARGIN * float(absolute_error(expected, in_file).max()))
 
 
 def _is_discontinuous(point: Checkpoint) -> bool:

@@ -14,6 +14,7 @@ MODELS = [
     *("lenet", "mtcnn_det1", "mtcnn_det2", "rfb320"),
     *("mnist_softmax", "deeplab_mnv2", "espcn_x3", "fsrcnn_x2"),
 ]
+SLOW_MODELS = ["deeplab_mnv2"]
 
 
 def sample(entry, shape, dtype):
@@ -54,7 +55,9 @@ def stored_run(entry):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_matches_its_framework_on_both_backends(name, tmp_path):
+def test_matches_its_framework_on_both_backends(name, tmp_path, long):
+    if name in SLOW_MODELS and not long:
+        pytest.skip("it takes minutes on the real backends; pass --long")
     (entry,) = [entry for entry in json.loads(shared_path("models/manifest.json").read_text()) if entry["name"] == name]
     weights = shared_path(f"models/{entry['prototxt']}") if "prototxt" in entry else None
     path = tmp_path / "model.armnn"

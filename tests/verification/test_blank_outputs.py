@@ -8,7 +8,7 @@ import armconv
 from armconv import DataType, Quantization, TensorInfo
 from armconv.verification.limits import END_TO_END, Precision
 from tests.support.engines import shared_path
-from tests.support.networks import build, noise, write_as_is
+from tests.support.networks import build, noise, to_int8, write_as_is
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +33,20 @@ def test_the_real_arm_nn_passes_and_its_scores_in_the_wrong_classes_fail(mobilen
     (scores,) = cpuacc.run(file, {image.name: np.full(image.bound_info.shape, 128, np.uint8)}).values()
     assert armconv.verify(source, file, inputs=grey, actual=scores).passed
     assert not armconv.verify(source, file, inputs=grey, actual=np.roll(scores, 1)).passed
+
+
+def test_a_sparse_output_of_amplified_rounding_passes_unless_it_is_blank():
+    def rounding_error_of_adding(large):
+        specks = np.float32(np.arange(4000) % 200 == 0) * 2500
+        return build(lambda x: to_int8(((x + large) - large - x) * x.builder.constant(specks), offset=0), [4000])
+
+    source, file = rounding_error_of_adding(3000), rounding_error_of_adding(5000)
+    feeds = {"x0": noise(4000)}
+    as_noisy = -armconv.run(source, feeds)["y0"]
+    report = armconv.verify(source, file, inputs=feeds, actual=as_noisy)
+    assert report.passed
+    assert "mostly rounding noise" in report.device_results[0].remark
+    assert not armconv.verify(source, file, inputs=feeds, actual=np.zeros_like(as_noisy)).passed
 
 
 @pytest.mark.parametrize("precision", [Precision.QUANTIZED, Precision.APPROXIMATE])

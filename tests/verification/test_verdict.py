@@ -30,6 +30,7 @@ def measured(*outputs, **details):
         (Cause.UNKNOWN, []),
         (Cause.TIE, [FAITHFUL, QUANTIZED, FLOAT16, STATED]),
         (Cause.SOURCE_NAN, [FAITHFUL, QUANTIZED, FLOAT16, STATED]),
+        (Cause.AS_NOISY_AS_FILE, [FAITHFUL, QUANTIZED, FLOAT16, STATED]),
         (Cause.ACCUMULATED_ROUNDING, [FAITHFUL]),
         (Cause.FOLLOWS_FILE, [FAITHFUL]),
         (Cause.BLANK, [STATED]),
