@@ -173,17 +173,14 @@ def _quantize(
 ) -> QuantizationReport:
     quantizer = Quantizer(parsed, settings, samples, progress)
     losses = rank_losses(quantizer.plan(), samples, progress) if samples else []
-    float_count = (
-        0
-        if samples is None or min_snr is None
-        else count_losses_to_keep_float(quantizer, losses, samples, min_snr, prepare, progress)
-    )
+    float_count = 0
+    if samples and min_snr is not None:
+        float_count = count_losses_to_keep_float(quantizer, losses, samples, min_snr, prepare, progress)
     compiled = compile_network(quantizer.build(layers_of(losses[:float_count])), quantizer.target)
-    quality = (
-        compare(deserialize(compiled.data), with_results(parsed, track(progress, "measuring", samples)))
-        if samples
-        else {}
-    )
+    quality = {}
+    if samples:
+        expected = with_results(parsed, track(progress, "measuring", samples))
+        quality = compare(deserialize(compiled.data), expected)
     write_file(output, compiled.data)
     return QuantizationReport(
         source=source.name,

@@ -58,7 +58,8 @@ def _recipe(model: BatchModel) -> str:
     if model.plugins:
         options["plugins"] = [_relative_to_model(plugin, model) for plugin in model.plugins]
     files = [_relative_to_model(file, model) for file in model.files]
-    return json.dumps([armconv.__version__, files, options], sort_keys=True)
+    # A caller in Python may give sizes as NumPy's numbers, which JSON does not take.
+    return json.dumps([armconv.__version__, files, options], sort_keys=True, default=repr)
 
 
 def _is_up_to_date(job: Job, earlier: JournalRecord) -> bool:

@@ -11,7 +11,7 @@ import click
 from armconv.cli import text
 from armconv.cli.command import OldCommand
 from armconv.cli.convert import show_conversion
-from armconv.cli.options import PATH, parse_shape, target_option
+from armconv.cli.options import PATH, parse_shape, plugin_option, target_option
 
 # In the order in which the old tool looked for them.
 _FORMATS = ("caffe", "onnx", "tensorflow", "tflite")
@@ -56,11 +56,13 @@ def _split_at_dots(values: Sequence[str], is_whole: Callable[[str], bool] = lamb
     return [part for value in values for part in ([value] if is_whole(value) else value.split(".")) if part]
 
 
-def _cut(model_path: Path, model_format: str, shapes: dict[str, str], outputs: Sequence[str]) -> dict[str, Any]:
+def _cut(
+    model_path: Path, model_format: str, shapes: dict[str, str], outputs: Sequence[str], plugins: Sequence[Path]
+) -> dict[str, Any]:
     """What -s and -o mean for Caffe and TensorFlow, as arguments of `convert`."""
     from armconv.pipeline.sources import open_source
 
-    model = open_source(model_path, format=model_format, legacy_bindings=True).model
+    model = open_source(model_path, format=model_format, legacy_bindings=True, plugins=plugins).model
     assert model is not None
     tensors = {*model.inputs, *(name for node in model.nodes for name in node.outputs)}
 
@@ -90,6 +92,7 @@ def _cut(model_path: Path, model_format: str, shapes: dict[str, str], outputs: S
 @click.option("-o", "--output-name", "outputs", multiple=True, required=True, help="The output tensors.")
 @click.option("-p", "--output-path", type=PATH, required=True, help="The .armnn file to write.")
 @target_option()
+@plugin_option
 def main(
     model_format: str,
     model_path: Path,
@@ -98,6 +101,7 @@ def main(
     outputs: Sequence[str],
     output_path: Path,
     target: str,
+    plugins: Sequence[Path],
 ) -> None:
     """Convert a model, with the old tool's flags, names and binding ids. `armconv convert` has more options.
 
@@ -109,8 +113,9 @@ def main(
     names = inputs if len(inputs) == len(shapes) else _split_at_dots(inputs)
     if shapes and len(shapes) != len(names):
         raise click.UsageError(f"-s needs one shape for each -i, and there are {len(shapes)} for {len(inputs)}")
-    cuts = model_format in ("caffe", "tensorflow")
-    options = _cut(model_path, model_format, dict(zip(names, shapes, strict=False)), outputs) if cuts else {}
+    options = {}
+    if model_format in ("caffe", "tensorflow"):
+        options = _cut(model_path, model_format, dict(zip(names, shapes, strict=False)), outputs, plugins)
     with text.progress_display() as progress:
         report = convert(
             model_path,
@@ -118,6 +123,7 @@ def main(
             format=model_format,
             target=target,
             legacy_bindings=True,
+            plugins=plugins,
             progress=progress,
             **options,
         )

@@ -60,6 +60,18 @@ def together(*options: Callable[[F], F]) -> Callable[[F], F]:
     return decorate
 
 
+def plugin_option(command: F) -> F:
+    """Add --plugin."""
+    return click.option(
+        "--plugin",
+        "plugins",
+        type=PATH,
+        multiple=True,
+        metavar="FILE.py",
+        help="Run this Python file, which defines custom operators. Repeatable.",
+    )(command)
+
+
 def source_options(command: F) -> F:
     """Add the options that say how a model is read. They reach the command as those of `SourceOptions`."""
     return together(
@@ -81,14 +93,7 @@ def source_options(command: F) -> F:
         click.option(
             "--expose-state", is_flag=True, help="TFLite: make state that lives across calls inputs and outputs."
         ),
-        click.option(
-            "--plugin",
-            "plugins",
-            type=PATH,
-            multiple=True,
-            metavar="FILE.py",
-            help="Run this Python file, which defines custom operators. Repeatable.",
-        ),
+        plugin_option,
     )(command)
 
 

@@ -56,6 +56,7 @@ class Checkpoint:
 
     @property
     def is_output(self) -> bool:
+        """Whether it is an output of the network, and not an inner tensor."""
         return not self.written.layer.outputs
 
     @property

@@ -62,7 +62,7 @@ def test_the_table_gives_each_input_its_range(table):
         (CLEAN + "2,4,a0.raw", "line 5: no input has the binding id 4"),
         (CLEAN + "1,3,a0.raw", "line 5: pass 1 has a file"),
         (CLEAN + "2,3,a0.raw", "pass 2 has no file for the binding id 7"),
-        (CLEAN + "2,3,gone.txt", "line 5: there is not a file 'gone.txt'"),
+        (CLEAN + "2,3,gone.txt", "line 5: there is no file 'gone.txt'"),
         (CLEAN + "#N/A,3,a0.raw", "line 5: a row is"),
         ("O,3,a0.raw\n" + CLEAN, "line 1: a row is"),
         (CLEAN + "2,3,table.csv\n2,7,a0.raw", "is not a number"),

@@ -6,8 +6,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from click.testing import CliRunner
 
 import armconv
+from armconv.cli import armnn_converter
 from armconv.parsers.custom_operators import CUSTOM_OPERATORS
 from tests.cli.small_models import invoke_json, write_onnx
 
@@ -59,6 +61,12 @@ def statuses(*arguments, status=0):
 def test_a_command_needs_and_takes_the_plugin(command):
     assert invoke_json(*command.split(), "m.onnx", status=3)["error"]["blockers"][0]["operator"] == "my.Scale"
     assert invoke_json(*command.split(), "m.onnx", "--plugin", "p.py")["ok"]
+
+
+def test_the_old_converter_takes_the_plugin():
+    arguments = "-f onnx-binary -m m.onnx -i x -o y -p old.armnn --plugin p.py"
+    assert CliRunner().invoke(armnn_converter.main, arguments).exit_code == 0
+    assert result_of("old.armnn") == 2
 
 
 def test_the_later_of_several_plugins_wins():
