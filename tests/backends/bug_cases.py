@@ -223,6 +223,11 @@ CASES = {
     ),
     "overwritten_lstm_states": Case(lambda x: sequence(x)[2], ((2, 3, 4),), ACCELERATED),
     "concat_in_place": Case(strided_concats, (IMAGE, IMAGE), ACCELERATED),
+    "pooling_taken_for_global": Case(
+        lambda x: x.apply(layers.Pooling2d(layers.PoolingAlgorithm.Max, (3, 3), pads=((0, 1), (0, 1)))),
+        ((1, 3, 3, 4),),
+        (GPUACC,),
+    ),
     "overridden_slot": Case(arithmetic_on_stored_values, (int8(IMAGE),), (GPUACC,)),
     "bounds_on_input_grid": Case(clamp_beyond_input_range, (int8(IMAGE, 0.001, 0),), (GPUACC,)),
     "pad_before_pointwise": Case(lambda x: conv(shaping.pad(x, SPATIAL_PADS), 1), shows_on=(CPUACC,)),

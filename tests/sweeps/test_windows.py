@@ -5,6 +5,7 @@ Winograd and FFT on GpuAcc; assembly or generic kernels for depthwise convolutio
 """
 
 import functools
+import itertools
 import math
 import random
 
@@ -117,3 +118,25 @@ def test_windows(deployment, long, tmp_path):
     motifs = runnable(deployment)
     count = 20 if deployment.engine.backend == "GpuAcc" else 80
     assert failures(motifs if long else sample_of(motifs, count, deployment), deployment, tmp_path) == {}
+
+
+def window_as_large_as_input(algorithm, count_padding, size, end_pads, stride):
+    def build(numbers):
+        x = numbers.input((1, *size, 4))
+        pads = [(0, pad) for pad in end_pads]
+        return [pooling.pool(x, algorithm, size, strides=[stride] * len(size), pads=pads, count_padding=count_padding)]
+
+    return Motif(f"{algorithm.name} {count_padding=} {size} {end_pads} {stride=}", DataType.Float32, build, steps=1)
+
+
+@pytest.mark.parametrize("deployment", DEPLOYMENTS[:2], ids=str)
+def test_a_pooling_window_as_large_as_its_input(deployment, long, tmp_path):
+    """The Compute Library has a short cut for global pooling, which pads at the end must not trigger."""
+    deployment.engine.installed()
+    algorithms = [(PoolingAlgorithm.Max, False), (PoolingAlgorithm.Average, False), (PoolingAlgorithm.Average, True)]
+    windows = [((1, 2), (0, 1)), ((2, 2), (1, 1)), ((3, 3), (2, 0)), ((3, 2, 3), (2, 1, 2))]
+    motifs = [
+        window_as_large_as_input(*algorithm, *window, stride)
+        for algorithm, window, stride in itertools.product(algorithms, windows, (1, 2))
+    ]
+    assert failures(motifs if long else sample_of(motifs, 5, deployment), deployment, tmp_path) == {}

@@ -14,7 +14,9 @@ from armconv.backends.equivalents import dequantize_by_multiplying, in_float
 from armconv.graph import DataType, Kind
 from armconv.layers import ActivationFunction as Function
 from armconv.layers import BinaryOperation, ReduceOperation
-from armconv.lowering import arithmetic, indexing, quantized
+from armconv.layers.pooling import Pooling
+from armconv.layers.rules import replace_at
+from armconv.lowering import arithmetic, indexing, quantized, shaping
 from armconv.lowering.value_ranges import value_range
 from armconv.rewrite import MatchContext, Replacement
 from armconv.runtime import decode, encode
@@ -141,6 +143,31 @@ def sum_with_negative_offset(context: MatchContext[layers.Reduce]) -> Replacemen
     return in_float(context)
 
 
+def _is_taken_for_global(view: LayerView) -> bool:
+    kind = view.kind
+    if kind.layout.channels_first or not view.input.dtype.is_float:
+        return False
+    _, input_sizes, _ = kind.layout.split(view.input)
+    _, output_sizes, _ = kind.layout.split(view.output)
+    has_leading_pads = any(before for before, _ in kind.pads)
+    return tuple(kind.size) == tuple(input_sizes) and not has_leading_pads and max(output_sizes) > 1
+
+
+@workaround_for(
+    "GpuAcc takes a window as large as the input for global pooling, although pads at the end give more windows.",
+    Pooling,
+    when=_is_taken_for_global,
+    backends=("GpuAcc",),
+)
+def pooling_taken_for_global(context: MatchContext[Pooling]) -> Replacement:
+    """Pool an input that is longer by one stride at its start, and drop the window that this adds."""
+    x = context.x
+    pads = replace_at([(0, 0)] * x.rank, 1, (context.kind.strides[0], 0))
+    # No window that is kept reads the value. Optimize would fold a Pad with zeros.
+    pooled = context.rebuild(shaping.pad(x, pads, 1.0))
+    return shaping.along(pooled, 1, slice(1, None))
+
+
 def _saturation_shows(view: LayerView) -> bool:
     """Whether values 127 steps below the largest can together reach half a step of the output."""
     if view.input.dtype is not DataType.QAsymmS8:
@@ -255,6 +282,7 @@ CONSTRAINTS = (
     reduction_axes,
     partial_means,
     sum_with_negative_offset,
+    pooling_taken_for_global,
     signed_softmax,
     integer_division,
     bounds_on_input_grid,
