@@ -68,7 +68,7 @@ class Motif:
     build: Callable
     # How many steps an 8-bit output may be off.
     steps: int
-    # It floors or compares, so that a rounding error before that flips a few elements.
+    # It floors or compares, so that a rounding error before that flips a tenth of the elements, or one.
     is_discontinuous: bool = False
 
 
@@ -133,9 +133,10 @@ class Bundle:
                 motif = self.motif_of_output[name]
                 errors = np.abs(actual[name].astype(float) - expected)
                 limit = tolerance * max(np.abs(expected).max(), 1) if motif.dtype.is_float else motif.steps
-                wrong_share = np.mean(~(errors <= limit))
-                if wrong_share > (0.1 if motif.is_discontinuous else 0):
-                    found[motif.name] = f"{wrong_share:.0%} of an output is off, by up to {errors.max():.3g}"
+                wrong = np.count_nonzero(~(errors <= limit))
+                may_flip = max(errors.size // 10, 1) if motif.is_discontinuous else 0
+                if wrong > may_flip:
+                    found[motif.name] = f"{wrong} of an output's {errors.size} are off, by up to {errors.max():.3g}"
         return found
 
 
