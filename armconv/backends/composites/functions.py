@@ -184,7 +184,18 @@ _EXPANSIONS: dict[MathOperation, Callable[[Tensor], Tensor]] = {
 @rule(layers.MathFunction)
 def expand_math_function(context: MatchContext[layers.MathFunction]) -> Replacement:
     """The function in terms of those that Arm NN has."""
-    return _EXPANSIONS[context.kind.operation](context.x)
+    x = context.x
+    result = _EXPANSIONS[context.kind.operation](x)
+    if context.kind.operation is MathOperation.Log1p and value_range(x.slot).low <= -1:
+        return result + _beyond_domain_of_log(linear(x, 1, 1))
+    return result
+
+
+def _beyond_domain_of_log(x: Tensor) -> Tensor:
+    """0 for a positive x, -inf for 0, and NaN for a negative x. CpuAcc's own Log is finite for those two."""
+    infinite_unless_positive = linear(1 / arithmetic.is_positive(x), -1, 1)
+    nan_if_negative = sqrt(clip(x, high=0))
+    return infinite_unless_positive + nan_if_negative
 
 
 @rule(layers.Remainder)
