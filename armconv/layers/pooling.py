@@ -74,6 +74,10 @@ class Pooling(Kind):
             counts.append(steps + 1)
         return counts
 
+    def pads_fill_window(self, pads: Pads) -> bool:
+        """Whether one of these pads is as wide as the window, so that a window can hold nothing but padding."""
+        return any(max(pair) >= size for pair, size in zip(pads, self.size, strict=True))
+
     def infer(self, x: TensorInfo) -> TensorInfo:
         expect_real(x)
         expect_layout_rank(self.layout, self.rank)

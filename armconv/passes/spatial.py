@@ -66,7 +66,7 @@ def fold_pad_into_pooling(context: MatchContext[Pooling]) -> Replacement:
     if padding is None or kind.rounding is not OutputShapeRounding.Floor or not all(kind.strides):
         return None
     # A window of nothing but a layer's own padding gives 0.
-    if any(max(pair) >= size for pair, size in zip(padding.pads, kind.size, strict=True)):
+    if kind.pads_fill_window(padding.pads):
         return None
     x = context.x.operands[0]
     padded = dataclasses.replace(kind, pads=padding.pads)

@@ -26,7 +26,6 @@ def onnx_notes(folder, nodes, **options):
     ("nodes", "words"),
     [
         ([node("Log", "x")], "Log of zero or a negative number"),
-        ([node("Atanh", "x")], "Atanh outside (-1, 1)"),
         ([node("Cos", "x")], "Cos of an angle beyond 4,096"),
         ([node("Pow", "x fraction")], "Pow of a negative number"),
         ([BOUNDED, node("Pow", "unit small")], "Pow of zero"),

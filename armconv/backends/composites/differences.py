@@ -43,8 +43,6 @@ def _difference(layer: Layer, target: Target) -> str | None:
             return "of zero or a negative number, which is finite on CpuAcc"
         case layers.ElementwiseUnary(UnaryOperation.Rsqrt) if on_cpu_acc and operand().includes(0):
             return "of zero, which is NaN on CpuAcc"
-        case layers.MathFunction(MathOperation.Atanh) if on_cpu_acc and operand().magnitude >= 1:
-            return "outside (-1, 1), which is finite on CpuAcc"
         case layers.ElementwiseUnary(UnaryOperation.Sin) | layers.MathFunction(MathOperation.Cos | MathOperation.Tan):
             if on_cpu_acc and operand().magnitude > _LARGE_ANGLE:
                 return f"of an angle beyond {_LARGE_ANGLE:,}, which loses digits on CpuAcc"

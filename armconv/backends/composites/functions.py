@@ -74,11 +74,24 @@ def _expm1(x: Tensor) -> Tensor:
     return tanh(linear(x, 0.5)) * linear(exp(x), 1, 1)
 
 
-def _log1p(x: Tensor) -> Tensor:
+def _log1p_in_domain(x: Tensor) -> Tensor:
     """For a small x the two logarithms cancel exactly, and leave the series."""
     small = clip(x, -_SMALL, _SMALL)
     series = _odd_polynomial(small / linear(small, 1, 2), (2, 2 / 3, 2 / 5))
     return log(linear(x, 1, 1)) - log(linear(small, 1, 1)) + series
+
+
+def _beyond_domain_of_log(x: Tensor) -> Tensor:
+    """0 for a positive x, -inf for 0, and NaN for a negative x. CpuAcc's own Log is finite for those two."""
+    infinite_unless_positive = linear(1 / arithmetic.is_positive(x), -1, 1)
+    nan_if_negative = sqrt(clip(x, high=0))
+    return infinite_unless_positive + nan_if_negative
+
+
+def _log1p(x: Tensor) -> Tensor:
+    if value_range(x.slot).low > -1:
+        return _log1p_in_domain(x)
+    return _log1p_in_domain(x) + _beyond_domain_of_log(linear(x, 1, 1))
 
 
 def _cosh(x: Tensor) -> Tensor:
@@ -91,12 +104,12 @@ def _sinh(x: Tensor) -> Tensor:
 
 def _asinh(x: Tensor) -> Tensor:
     size = absolute(x)
-    return _sign(x) * _log1p(size * linear(_half_tangent(size), 1, 1))
+    return _sign(x) * _log1p_in_domain(size * linear(_half_tangent(size), 1, 1))
 
 
 def _acosh(x: Tensor) -> Tensor:
     above = linear(x, 1, -1)
-    return _log1p(above + sqrt(above) * sqrt(linear(x, 1, 1)))
+    return _log1p_in_domain(above + sqrt(above) * sqrt(linear(x, 1, 1)))
 
 
 def _atanh(x: Tensor) -> Tensor:
@@ -184,18 +197,7 @@ _EXPANSIONS: dict[MathOperation, Callable[[Tensor], Tensor]] = {
 @rule(layers.MathFunction)
 def expand_math_function(context: MatchContext[layers.MathFunction]) -> Replacement:
     """The function in terms of those that Arm NN has."""
-    x = context.x
-    result = _EXPANSIONS[context.kind.operation](x)
-    if context.kind.operation is MathOperation.Log1p and value_range(x.slot).low <= -1:
-        return result + _beyond_domain_of_log(linear(x, 1, 1))
-    return result
-
-
-def _beyond_domain_of_log(x: Tensor) -> Tensor:
-    """0 for a positive x, -inf for 0, and NaN for a negative x. CpuAcc's own Log is finite for those two."""
-    infinite_unless_positive = linear(1 / arithmetic.is_positive(x), -1, 1)
-    nan_if_negative = sqrt(clip(x, high=0))
-    return infinite_unless_positive + nan_if_negative
+    return _EXPANSIONS[context.kind.operation](context.x)
 
 
 @rule(layers.Remainder)

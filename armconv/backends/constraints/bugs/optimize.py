@@ -49,9 +49,8 @@ def _is_unfit_to_pad_itself(view: LayerView) -> bool:
     if pads is None:
         return False
     kind = view.kind
-    fills_a_window = any(max(pair) >= size for pair, size in zip(pads, kind.size, strict=True))
     is_quantized_average = view.input.dtype.is_quantized and kind.algorithm is not PoolingAlgorithm.Max
-    return fills_a_window or is_quantized_average or kind.rounding is OutputShapeRounding.Ceiling
+    return kind.pads_fill_window(pads) or is_quantized_average or kind.rounding is OutputShapeRounding.Ceiling
 
 
 @workaround_for(

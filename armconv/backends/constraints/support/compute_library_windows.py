@@ -22,6 +22,7 @@ from armconv.layers import (
     PoolingAlgorithm,
 )
 from armconv.layers.conversion import producing_slot
+from armconv.lowering.shaping import ceil_div
 
 CONSTANT_WEIGHTS = Constraint(
     "constant-weights", "Its weights are not constants.", lambda view: not _are_folded(view.layer.inputs[1:2])
@@ -38,7 +39,7 @@ PADS_WITHIN_KERNEL = Constraint(
 PADS_BELOW_WINDOW = Constraint(
     "pads",
     "One of its pads is as large as its window.",
-    lambda view: any(max(pads) >= size for pads, size in zip(view.kind.pads, view.kind.size, strict=True)),
+    lambda view: view.kind.pads_fill_window(view.kind.pads),
     "size pads",
 )
 
@@ -59,7 +60,7 @@ def _drops_last_window(view: LayerView) -> bool:
     geometry = zip(kind.layout.split(view.input)[1], kind.size, kind.strides, kind.pads, strict=True)
     rooms = [(length + sum(pads) - size, stride) for length, size, stride, pads in geometry if stride]
     up = kind.rounding is OutputShapeRounding.Ceiling
-    counts = tuple((-(-room // stride) if up else room // stride) + 1 for room, stride in rooms)
+    counts = tuple((ceil_div(room, stride) if up else room // stride) + 1 for room, stride in rooms)
     return bool(rooms) and counts != kind.layout.split(view.output)[1]
 
 

@@ -96,8 +96,7 @@ def substitute_pooling(context: MatchContext[Pooling]) -> Replacement:
     if not x.dtype.is_float or not is_refused(context):
         return None
     # The layer gives 0 for a window with no data, which no composition does.
-    has_empty_windows = any(max(pair) >= size for pair, size in zip(kind.pads, kind.size, strict=True))
-    if kind.algorithm is PoolingAlgorithm.Max and has_empty_windows:
+    if kind.algorithm is PoolingAlgorithm.Max and kind.pads_fill_window(kind.pads):
         return None
     if x.rank == 5 and is_too_new(context):
         return _pool_volume_by_planes(context)
