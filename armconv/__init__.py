@@ -12,6 +12,7 @@ from armconv.errors import (
     ArmconvError,
     Blocker,
     ConversionError,
+    DeviceError,
     MismatchError,
     OutputError,
     UsageError,
@@ -23,11 +24,13 @@ if TYPE_CHECKING:
     from armconv.api.batches import batch
     from armconv.api.checking import SupportReport, check
     from armconv.api.conversion import ConversionReport, convert
+    from armconv.api.devices import DeviceReport, InstallReport, device_info, device_install
     from armconv.api.inspection import BlockedInspectionReport, InspectionReport, inspect
     from armconv.api.networks import load, save
     from armconv.api.profiling import ProfileReport, profile
     from armconv.api.quantization import QuantizationReport, quantize
     from armconv.api.running import run
+    from armconv.api.starters import StarterReport, starter
     from armconv.api.verification import VerificationReport, verify
     from armconv.batching.results import BatchReport
     from armconv.graph import DataType, Network, Quantization, TensorInfo
@@ -43,13 +46,17 @@ __all__ = [
     "ConversionError",
     "ConversionReport",
     "DataType",
+    "DeviceError",
+    "DeviceReport",
     "InspectionReport",
+    "InstallReport",
     "MismatchError",
     "Network",
     "OutputError",
     "ProfileReport",
     "Quantization",
     "QuantizationReport",
+    "StarterReport",
     "SupportReport",
     "TensorInfo",
     "UsageError",
@@ -58,6 +65,8 @@ __all__ = [
     "batch",
     "check",
     "convert",
+    "device_info",
+    "device_install",
     "graph",
     "inspect",
     "layers",
@@ -67,6 +76,7 @@ __all__ = [
     "quantize",
     "run",
     "save",
+    "starter",
     "verify",
 ]
 
@@ -76,11 +86,13 @@ _LAZY_NAMES = {
     "api.batches": ("batch",),
     "api.checking": ("SupportReport", "check"),
     "api.conversion": ("ConversionReport", "convert"),
+    "api.devices": ("DeviceReport", "InstallReport", "device_info", "device_install"),
     "api.inspection": ("BlockedInspectionReport", "InspectionReport", "inspect"),
     "api.networks": ("load", "save"),
     "api.profiling": ("ProfileReport", "profile"),
     "api.quantization": ("QuantizationReport", "quantize"),
     "api.running": ("run",),
+    "api.starters": ("StarterReport", "starter"),
     "api.verification": ("VerificationReport", "verify"),
     "batching.results": ("BatchReport",),
     "graph": ("DataType", "Network", "Quantization", "TensorInfo"),

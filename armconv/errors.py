@@ -60,9 +60,13 @@ class ValidationError(ConversionError):
 
 
 class MismatchError(ConversionError):
-    """The converted network does not compute what its source does, so no file was written."""
+    """The converted network does not compute what its source does, or the real Arm NN fails on it."""
 
     exit_status = 1
+
+
+class DeviceError(ArmconvError):
+    """The real Arm NN cannot be reached: it is not installed, it lacks a backend, or the connection was lost."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Compares armconv's int8 files, on the real CpuAcc, with ONNX Runtime's per-channel quantize_static.
 
 Both calibrate on the same crops of photographs, and are tested on crops of other photographs against the float model
-in ONNX Runtime. It needs scikit-image and `tests/oracle/install 23.08-arm64`. From the repository's root:
+in ONNX Runtime. It needs scikit-image and `armconv device install`. From the repository's root:
 
     python -m benchmarks.quantization FOLDER_OF_MODELS [NAME...]
 """
@@ -21,7 +21,6 @@ from onnxruntime.quantization import CalibrationDataReader, quantize_static
 from PIL import Image
 
 import armconv
-from tests.oracle import armnn_oracle
 
 MODELS = ("cifar_torch", "ultraface_rfb320", "yunet_dynamic", "fastestdet")
 CALIBRATION_PHOTOS = ("astronaut.png", "coffee.png", "rocket.jpg", "motorcycle_left.png")
@@ -107,7 +106,7 @@ def measure(entry, folder, scratch, arguments):
     if arguments.reference_runtime:
         actual = [armconv.run(armconv.load(ours), case) for case in feeds]
     else:
-        actual = [armnn_oracle.run(ours, case, build="23.08-arm64", backends="CpuAcc").outputs for case in feeds]
+        actual = [armconv.run(ours, case, on="emulator", backends="CpuAcc") for case in feeds]
     expected = run_onnx(source, feeds)
     share = ours.stat().st_size / source.stat().st_size
     return worst_snr(expected, actual), worst_snr(expected, run_onnx(theirs, feeds)), share

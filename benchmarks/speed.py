@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.oracle import armnn_oracle
+from tests.support.tflite_converter import converter_command
 
 ARMCONV = str(Path(sys.executable).with_name("armconv"))
 SHARED = Path(__file__).resolve().parents[2] / "shared/models"
@@ -98,7 +98,7 @@ def large(options: argparse.Namespace) -> Iterator[Row]:
     convert = [ARMCONV, "convert", "--no-check", "-o"]
     out = options.scratch / "large.armnn"
     model = made(options.scratch / "dense.tflite", "dense_tflite")
-    ours, theirs = best_of(3, [*convert, out, model], [armnn_oracle.HOME / "23.08/run", "convert", model, out])
+    ours, theirs = best_of(3, [*convert, out, model], [*converter_command(), model, out])
     yield Row("420 MB TFLite: time, against Arm NN's converter", ours.seconds, theirs.seconds, "s", 0.5)
     yield Row("420 MB TFLite: peak memory, against the same", ours.peak_bytes / 1e9, theirs.peak_bytes / 1e9, "GB", 0.7)
     for name, file in (("ONNX", "dense.onnx"), ("Caffe", "dense.caffemodel")):
@@ -154,15 +154,29 @@ def _converted(source: Path, out: Path, **settings: object) -> tuple[Callable[[]
     return functools.partial(armconv.run, network, feeds), feeds
 
 
+def cpu_ref_seconds(file: Path) -> float:
+    """The time of one inference on the real CpuRef."""
+    import armconv
+    from armconv.device.connecting import connect
+    from armconv.device.options import choose_device
+    from armconv.samples import SampleOptions, load_samples
+
+    network = armconv.load(file)
+    with connect(choose_device({"on": "emulator", "backends": "CpuRef"})) as session:
+        session.load(file.read_bytes(), network)
+        start, end = session.runner.infer(load_samples(network, SampleOptions())[0]).interval
+    return (end - start) / 1e9
+
+
 def cpuref(options: argparse.Namespace) -> Iterator[Row]:
     """The reference runtime against Arm NN's CpuRef."""
     out = options.scratch / "model.armnn"
     ours = []
     theirs = []
     for name in ("deeplabv3_float", "slimnet_float", "prisma_int8", "mobilenet_v2_torch_int8"):
-        infer, feeds = _converted(SHARED / f"tflite/{name}.tflite", out)
+        infer, _ = _converted(SHARED / f"tflite/{name}.tflite", out)
         ours.append(quickest(infer, 5))
-        theirs.append(armnn_oracle.run(out, feeds).infer_seconds)
+        theirs.append(cpu_ref_seconds(out))
     means = map(statistics.geometric_mean, (ours, theirs))
     yield Row("inference, geometric mean of four models: speed-up over CpuRef", *means, "s", 30, at_least=True)
 

@@ -10,6 +10,7 @@ from armconv.batching.journal import JOURNAL_NAME
 from armconv.batching.planning import plan_batch
 from armconv.batching.results import BatchReport
 from armconv.batching.running import BatchRun
+from armconv.device.options import DeviceOptions, check_device_options
 from armconv.errors import UsageError
 from armconv.files import PathLike, as_paths, check_outputs, write_file
 from armconv.pipeline.sources import ReadingOptions, check_keywords
@@ -18,7 +19,7 @@ from armconv.report.batch import batch_junit, batch_page
 from armconv.targets import DEFAULT_RELEASE, Target
 
 
-class BatchOptions(ReadingOptions, total=False):
+class BatchOptions(ReadingOptions, DeviceOptions, total=False):
     """The keyword arguments that `batch` passes on to `convert`. Only those that are given override a manifest."""
 
     target: str
@@ -74,6 +75,7 @@ def _check_options(options: BatchOptions, jobs: int | None, timeout: float | Non
     """Refuse at once what would otherwise fail for every model."""
     check_keywords(options, BatchOptions.__annotations__)
     Target(options.get("target", DEFAULT_RELEASE), options.get("backend"))
+    check_device_options(options)
     if jobs is not None and jobs < 1:
         raise UsageError(f"the number of jobs must be at least 1, but is {jobs}")
     if timeout is not None and timeout <= 0:

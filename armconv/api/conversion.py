@@ -7,14 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
-from armconv.api.verification import VerificationReport, reference_for, verify_conversion
+from armconv.api.verification import VerificationReport, verify_conversion
+from armconv.device.connecting import connect_if_any
+from armconv.device.options import choose_device
 from armconv.errors import UsageError
 from armconv.files import PathLike, check_outputs, write_file
 from armconv.pipeline.compiling import compile_network
-from armconv.pipeline.sources import ModelLike, SourceOptions, open_source
+from armconv.pipeline.sources import ModelLike, RunOptions, open_source, split_options
+from armconv.pipeline.verifying import reference_for
 from armconv.progress import silent, without_counts
 from armconv.report.tensors import Binding, describe_bindings
-from armconv.serializer import deserialize
 from armconv.targets import DEFAULT_RELEASE, Target
 from armconv.verification.readback import ReadBackCheck
 
@@ -49,16 +51,18 @@ def convert(
     check: bool = True,
     verify: bool = False,
     progress: Callable[[str], None] = silent,
-    **options: Unpack[SourceOptions],
+    **options: Unpack[RunOptions],
 ) -> ConversionReport:
     """Convert a model to a .armnn file, by default beside it, or raise ConversionError and write nothing.
 
     `check` compares the file with the graph as parsed, and `verify` with the source run by its own framework.
-    `progress` is called with the name of each stage.
+    With `on`, it is verified on the real Arm NN too. `progress` is called with the name of each stage.
     """
     goal = Target(target, backend)
+    source_options, device_options = split_options(options)
+    device = choose_device(device_options, backend, target)
     progress("reading")
-    opened = open_source(source, **options)
+    opened = open_source(source, **source_options)
     if output is not None:
         destination = Path(output)
     elif opened.path is not None:
@@ -67,14 +71,16 @@ def convert(
         raise UsageError("the model is a Network, which has no path to write beside; pass an output")
     check_outputs([destination], opened.files_read)
     network = opened.build()
-    reference = reference_for(opened, network.copy()) if verify else None
-    compiled = compile_network(
-        network, goal, optimize=optimize, check=check, fp16=fp16, progress=without_counts(progress)
-    )
     verification = None
-    if reference:
-        progress("verifying")
-        verification = verify_conversion(opened, reference, destination, deserialize(compiled.data))
+    # The device and the framework are looked for first, as converting may take long.
+    with connect_if_any(device) as session:
+        reference = reference_for(opened, network.copy(), session) if verify or session else None
+        compiled = compile_network(
+            network, goal, optimize=optimize, check=check, fp16=fp16, progress=without_counts(progress)
+        )
+        if reference:
+            progress("verifying")
+            verification = verify_conversion(opened, reference, destination, compiled.data, session, progress)
     write_file(destination, compiled.data)
     return ConversionReport(
         source=opened.name,

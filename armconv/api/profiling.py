@@ -7,10 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
+from armconv.device.options import choose_device
 from armconv.files import PathLike, check_outputs, write_file
 from armconv.pipeline.contents import read_contents
-from armconv.pipeline.sources import ModelLike, SourceOptions, open_source
+from armconv.pipeline.sources import ModelLike, RunOptions, open_source, split_options
+from armconv.profiler.device_profile import DeviceProfile, profile_device_run
+from armconv.profiler.on_device import run_on_device
 from armconv.profiler.profile import Profile, profile_network
+from armconv.profiler.timeline import BACKEND
 from armconv.profiler.trace import chrome_trace
 from armconv.runtime.cost import check_affordable
 from armconv.samples import Range, SampleOptions, SampleSources, load_samples
@@ -18,6 +22,10 @@ from armconv.targets import DEFAULT_RELEASE, Target
 
 _DEFAULT_INFERENCES = 3
 _TIMES_NOTE = "Times are those of armconv's reference runtime (NumPy) on this machine, not of Arm NN on a device."
+_COUNTS_NOTE = (
+    "The emulator's times mean nothing, so these are exact counts, on one thread. An instruction count sees no cache "
+    "miss, and a kernel launch can be short or long."
+)
 
 
 @dataclass(frozen=True)
@@ -27,6 +35,8 @@ class ProfileReport(Profile):
     file: str
     samples: str
     notes: list[str]
+    # None unless the real Arm NN ran it.
+    device: DeviceProfile | None
 
 
 def profile(
@@ -42,21 +52,34 @@ def profile(
     target: str = DEFAULT_RELEASE,
     backend: str | None = None,
     trace: PathLike | None = None,
-    **options: Unpack[SourceOptions],
+    **options: Unpack[RunOptions],
 ) -> ProfileReport:
     """Count and time each layer of a .armnn file, or of any other model as `convert` would write it.
 
-    Each sample is one timed inference on the reference runtime. `trace` is a file for a Chrome trace.
+    Each sample is one timed inference on the reference runtime or, with `on`, on the real Arm NN, whose layers are
+    then those that its Optimize leaves. `trace` is a file for a Chrome trace.
     """
     goal = Target(target, backend)
     sample_options = SampleOptions(inputs, samples, seed, input_ranges or {}, mean, std, bgr)
-    source = open_source(model, **options)
+    source_options, device_options = split_options(options)
+    device = choose_device(device_options, backend, target)
+    source = open_source(model, **source_options)
     contents = read_contents(source, goal)
-    check_affordable(contents.network, "`armconv inspect` describes it without running it.")
-    loaded = load_samples(contents.network, sample_options, _DEFAULT_INFERENCES)
+    network = contents.network
+    if device is None:
+        check_affordable(network, "`armconv inspect` describes it without running it.")
+    loaded = load_samples(network, sample_options, _DEFAULT_INFERENCES)
     check_outputs([trace], [*source.files_read, *loaded.files])
-    measured = profile_network(contents.network, contents.layers, loaded)
+    on_device = None
+    if device is None:
+        measured = profile_network(network, contents.layers, loaded)
+        notes = [_TIMES_NOTE]
+    else:
+        run = run_on_device(device, contents.data, network, loaded)
+        measured, on_device = profile_device_run(run, network)
+        notes = run.session.warnings if on_device.figure == "time_ms" else [_COUNTS_NOTE]
     if trace is not None:
-        write_file(Path(trace), chrome_trace(measured).encode())
-    notes = [*contents.network.notes, _TIMES_NOTE]
-    return ProfileReport(**vars(measured), file=source.name, samples=loaded.description, notes=notes)
+        write_file(Path(trace), chrome_trace(measured, on_device.title if on_device else BACKEND).encode())
+    return ProfileReport(
+        **vars(measured), file=source.name, samples=loaded.description, notes=[*network.notes, *notes], device=on_device
+    )

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack, cast
@@ -13,16 +15,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from armconv import runtime
+from armconv.device.connecting import connect
+from armconv.device.options import Device, choose_device
 from armconv.errors import UsageError
 from armconv.files import PathLike, check_outputs, write_file
 from armconv.graph import Array, Layer, Network
-from armconv.pipeline.sources import ModelLike, Source, SourceOptions, copy_with_tensor_infos, open_source
+from armconv.pipeline.contents import read_contents
+from armconv.pipeline.sources import ModelLike, RunOptions, Source, copy_with_tensor_infos, open_source, split_options
 from armconv.progress import Progress, begin_stage, silent, track
 from armconv.report.tensors import Binding, describe_bindings
 from armconv.runtime.cost import MAX_LIVE_BYTES, check_affordable
+from armconv.runtime.execution import bind_inputs
 from armconv.samples import Feeds, Range, SampleOptions, Samples, SampleSource, SampleSources, load_samples
 from armconv.samples.tensor_files import archive_bytes
+from armconv.targets import Target
 from armconv.verification.metrics import class_count
+from armconv.verification.references import Reference
 
 _FIRST_VALUES = 8
 _TOP_CLASSES = 5
@@ -54,6 +62,17 @@ class RunReport:
     results: list[OutputSummary]
     saved: str | None
     notes: list[str]
+    # What ran it: the reference runtime, or backends of the real Arm NN.
+    engine: str
+
+
+@dataclass(frozen=True)
+class _Engine:
+    """A network, and what runs one inference of it."""
+
+    title: str
+    network: Network
+    infer: Callable[[Mapping[str, ArrayLike]], dict[str, Array]]
 
 
 def run(
@@ -67,24 +86,27 @@ def run(
     std: Sequence[float] = (),
     bgr: bool = False,
     save: PathLike | None = None,
-    **options: Unpack[SourceOptions],
+    **options: Unpack[RunOptions],
 ) -> dict[str, Array]:
-    """Run a model on the reference runtime, and return its outputs by name.
+    """Run a model on the reference runtime or, with `on`, on the real Arm NN, and return its outputs by name.
 
     Arrays by name are the inputs of exactly one inference, unless `samples` is given. Anything else is read as by
     `verify`, with random values for the inputs that are missing; several samples give outputs with an axis in front.
     Quantized tensors go in and come out as their stored integers. `save` is an .npz file for the outputs.
     """
-    source = open_source(network, **options)
-    if isinstance(inputs, Mapping) and samples is None and not any(map(_is_path, inputs.values())):
-        check_outputs([save], source.files_read)
-        outputs = runtime.run(_runnable(source), cast(Mapping[str, ArrayLike], inputs))
-    else:
-        sources = cast(SampleSources | None, inputs)
-        built = source.build()
-        loaded = _load(source, built, SampleOptions(sources, samples, seed, input_ranges or {}, mean, std, bgr), save)
-        _check_outputs_fit_memory(built, loaded)
-        outputs = _stack(list(_run_each(built, loaded, silent)))
+    source_options, device_options = split_options(options)
+    device = choose_device(device_options)
+    source = open_source(network, **source_options)
+    with _start_engine(source, device) as engine:
+        if isinstance(inputs, Mapping) and samples is None and not any(map(_is_path, inputs.values())):
+            check_outputs([save], source.files_read)
+            outputs = engine.infer(cast(Mapping[str, ArrayLike], inputs))
+        else:
+            sources = cast(SampleSources | None, inputs)
+            sample_options = SampleOptions(sources, samples, seed, input_ranges or {}, mean, std, bgr)
+            loaded = _load(source, engine.network, device, sample_options, save)
+            _check_outputs_fit_memory(engine.network, loaded)
+            outputs = _stack(list(map(engine.infer, loaded)))
     if save is not None:
         write_file(Path(save), archive_bytes(outputs))
     return outputs
@@ -95,21 +117,25 @@ def run_and_summarize(
     sample_options: SampleOptions,
     save: PathLike | None = None,
     progress: Progress = silent,
-    **options: Unpack[SourceOptions],
+    **options: Unpack[RunOptions],
 ) -> RunReport:
     """Run a model as `run` does, but keep only a summary of each output, unless they are to be saved."""
+    source_options, device_options = split_options(options)
+    device = choose_device(device_options)
     begin_stage(progress, "reading")
-    source = open_source(model, **options)
-    network = source.build()
-    samples = _load(source, network, sample_options, save)
-    if save is not None:
-        _check_outputs_fit_memory(network, samples)
+    source = open_source(model, **source_options)
     results = []
     to_save = []
-    for index, outputs in enumerate(_run_each(network, samples, progress)):
-        results += [_summarize(layer, index, outputs[layer.name]) for layer in network.outputs]
+    with _start_engine(source, device) as engine:
+        network = engine.network
+        samples = _load(source, network, device, sample_options, save)
         if save is not None:
-            to_save.append(outputs)
+            _check_outputs_fit_memory(network, samples)
+        for index, feeds in enumerate(track(progress, "running", samples)):
+            outputs = engine.infer(feeds)
+            results += [_summarize(layer, index, outputs[layer.name]) for layer in network.outputs]
+            if save is not None:
+                to_save.append(outputs)
     if save is not None:
         write_file(Path(save), archive_bytes(_stack(to_save)))
     return RunReport(
@@ -120,7 +146,25 @@ def run_and_summarize(
         results=results,
         saved=None if save is None else str(save),
         notes=network.notes,
+        engine=engine.title,
     )
+
+
+@contextlib.contextmanager
+def _start_engine(source: Source, device: Device | None) -> Iterator[_Engine]:
+    """On a device, any model but a .armnn file is first converted for the release that is there."""
+    if device is None:
+        network = _runnable(source)
+        yield _Engine(Reference.title, network, functools.partial(runtime.run, network))
+        return
+    with connect(device) as session:
+        contents = read_contents(source, Target(session.description.release))
+        network = contents.network
+        for warning in session.warnings:
+            network.note(warning)
+        session.load(contents.data, network)
+        yield _Engine(session.title, network, lambda feeds: session.runner.infer(bind_inputs(network, feeds)).outputs)
+        session.runner.unload()
 
 
 def _is_path(value: object) -> bool:
@@ -136,8 +180,11 @@ def _runnable(source: Source) -> Network:
     return copy_with_tensor_infos(source.network)
 
 
-def _load(source: Source, network: Network, sample_options: SampleOptions, save: PathLike | None) -> Samples:
-    check_affordable(network, "Run a part of the model, or smaller input shapes.")
+def _load(
+    source: Source, network: Network, device: Device | None, sample_options: SampleOptions, save: PathLike | None
+) -> Samples:
+    if device is None:
+        check_affordable(network, "Run a part of the model, or smaller input shapes.")
     samples = load_samples(network, sample_options)
     check_outputs([save], [*source.files_read, *samples.files])
     return samples
@@ -146,10 +193,6 @@ def _load(source: Source, network: Network, sample_options: SampleOptions, save:
 def _check_outputs_fit_memory(network: Network, samples: Samples) -> None:
     if len(samples) * sum(layer.bound_info.nbytes for layer in network.outputs) > MAX_LIVE_BYTES:
         raise UsageError(f"the outputs to save take more than {MAX_LIVE_BYTES >> 30} GiB; pass fewer --samples")
-
-
-def _run_each(network: Network, samples: Samples, progress: Progress) -> Iterator[Feeds]:
-    return (runtime.run(network, feeds) for feeds in track(progress, "running", samples))
 
 
 def _stack(samples: Sequence[Feeds]) -> dict[str, Array]:

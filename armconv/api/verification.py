@@ -8,21 +8,25 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
+from armconv.device.connecting import Session, connect_if_any
+from armconv.device.options import choose_device
 from armconv.errors import MismatchError, UsageError
 from armconv.files import PathLike, check_outputs, write_file
 from armconv.graph import Network
 from armconv.parsers.formats import detect_format
+from armconv.pipeline.contents import Contents, read_contents
 from armconv.pipeline.implied_options import parse_like
-from armconv.pipeline.sources import ModelLike, Source, SourceOptions, open_source
+from armconv.pipeline.sources import ModelLike, RunOptions, Source, open_source, read_armnn, split_options
+from armconv.pipeline.verifying import Verification, reference_for
 from armconv.progress import silent
 from armconv.report.tensors import Binding, describe_bindings
 from armconv.report.verification import verification_junit, verification_page
 from armconv.samples import Range, SampleOptions, SampleSources, by_name, load_outputs
+from armconv.targets import Target
 from armconv.verification import cases
 from armconv.verification.limits import Limit
-from armconv.verification.references import FrameworkReference, Reference
+from armconv.verification.references import Reference
 from armconv.verification.results import Findings
-from armconv.verification.verifier import Verifier
 from armconv.wording import counted
 
 _DEFAULT_SAMPLES = 3
@@ -56,38 +60,48 @@ def verify(
     report: PathLike | None = None,
     junit: PathLike | None = None,
     progress: Callable[[str], None] = silent,
-    **options: Unpack[SourceOptions],
+    **options: Unpack[RunOptions],
 ) -> VerificationReport:
     """Compare a .armnn file with its source, run by the source's own framework. The verdict is the report's `passed`.
 
-    Either may be a Network, which runs on the reference runtime. `progress` is called with the name of each stage.
-    Raises MismatchError if the two cannot be compared, because they have different inputs or outputs.
+    Either may be a Network, which runs on the reference runtime. With `on`, the real Arm NN runs the file too.
+    `progress` is called with the name of each stage. Raises MismatchError if the two cannot be compared, because they
+    have different inputs or outputs.
     """
     limit = _stated_limit(rtol, atol)
     sample_options = SampleOptions(inputs, samples, seed, input_ranges or {}, mean, std, bgr)
+    source_options, device_options = split_options(options)
+    device = choose_device(device_options)
+    if device and by_name(actual):
+        raise UsageError("--actual brings a device's outputs, and --on fetches them; give one of the two")
     progress("reading")
     converted = _open_converted(file)
-    written = converted.build()
-    opened, parsed = parse_like(written, source, options)
-    on_device = load_outputs(written, actual) if by_name(actual) else None
-    verifier = Verifier(reference_for(opened, parsed), written, limit)
+    with connect_if_any(device) as session:
+        contents = read_contents(converted, Target(session.description.release)) if session else None
+        written = contents.network if contents else converted.build()
+        opened, parsed = parse_like(written, source, source_options)
+        brought = load_outputs(written, actual) if by_name(actual) else None
+        verification = Verification(reference_for(opened, parsed, session), written, limit, session, contents)
 
-    default_count = _DEFAULT_SAMPLES if save_case is None else 1
-    loaded = verifier.load_samples(sample_options, len(on_device) if on_device else default_count)
-    if on_device and len(on_device) != len(loaded):
-        raise UsageError(f"--actual holds {counted(len(on_device), 'sample')}, but the inputs are {loaded.description}")
-    case_folders = [] if save_case is None else cases.case_folders(Path(save_case), len(loaded))
-    case_files = [path for folder in case_folders for path in cases.case_files(folder, written)]
-    files_read = [*opened.files_read, *converted.files_read, *loaded.files, *(on_device.files if on_device else ())]
-    check_outputs([report, junit, *case_files], files_read)
+        default_count = _DEFAULT_SAMPLES if save_case is None else 1
+        loaded = verification.load_samples(sample_options, len(brought) if brought else default_count)
+        if brought and len(brought) != len(loaded):
+            raise UsageError(
+                f"--actual holds {counted(len(brought), 'sample')}, but the inputs are {loaded.description}"
+            )
+        case_folder = None if save_case is None else Path(save_case)
+        sample_folders = cases.case_folders(case_folder, len(loaded)) if case_folder else []
+        case_files = [path for folder in sample_folders for path in cases.case_files(folder, written)]
+        if case_folder and session:
+            case_files += cases.smallest_files(case_folder)
+        files_read = [*opened.files_read, *converted.files_read, *loaded.files, *(brought.files if brought else ())]
+        check_outputs([report, junit, *case_files], files_read)
 
-    for index, feeds in enumerate(loaded):
-        progress(f"comparing sample {index + 1} of {len(loaded)}")
-        expected = verifier.add(feeds, on_device[index] if on_device else None)
-        if case_folders:
-            model_name = converted.path.name if converted.path else "model.armnn"
-            cases.save_case(case_folders[index], model_name, written, feeds, expected)
-    result = _report(verifier.findings(loaded.description), opened.name, converted.name, written)
+        for index, feeds, expected in verification.compare(loaded, brought, progress):
+            if sample_folders:
+                model_name = converted.path.name if converted.path else "model.armnn"
+                cases.save_case(sample_folders[index], model_name, written, feeds, expected)
+        result = _report(verification.findings(loaded, case_folder, progress), opened.name, converted.name, written)
     if report is not None:
         write_file(Path(report), verification_page(result, result.source, result.file, result.inputs, result.outputs))
     if junit is not None:
@@ -95,24 +109,29 @@ def verify(
     return result
 
 
-def reference_for(source: Source, parsed: Network) -> Reference:
-    """What runs a source: its own framework, or the reference runtime for a .armnn file or a Network."""
-    if source.model is None:
-        return Reference(parsed)
-    return FrameworkReference(parsed, source.model, source.options, source.format)
-
-
-def verify_conversion(source: Source, reference: Reference, file: Path, written: Network) -> VerificationReport:
+def verify_conversion(
+    source: Source,
+    reference: Reference,
+    file: Path,
+    data: memoryview,
+    session: Session | None,
+    progress: Callable[[str], None],
+) -> VerificationReport:
     """Verify for `convert`, before the file is put in its place. Raises MismatchError if it fails."""
-    verifier = Verifier(reference, written)
-    samples = verifier.load_samples(SampleOptions(), _DEFAULT_SAMPLES)
-    for feeds in samples:
-        verifier.add(feeds)
-    findings = verifier.findings(samples.description)
+    contents = Contents(*read_armnn(file, data), data)
+    verification = Verification(reference, contents.network, None, session, contents)
+    samples = verification.load_samples(SampleOptions(), _DEFAULT_SAMPLES)
+    for _ in verification.compare(samples, None, silent):
+        pass
+    findings = verification.findings(samples, None, progress)
     if not findings.passed:
-        way_out = "No file was written. To look closer, convert without --verify, then run: armconv verify --layers"
+        if session:
+            advice = "convert without --verify and --on, then run: armconv verify --on ... --save-case DIR"
+        else:
+            advice = "convert without --verify, then run: armconv verify --layers"
+        way_out = f"No file was written. To look closer, {advice}"
         raise MismatchError(findings.summary, way_out=way_out)
-    return _report(findings, source.name, str(file), written)
+    return _report(findings, source.name, str(file), contents.network)
 
 
 def _report(findings: Findings, source: str, file: str, written: Network) -> VerificationReport:

@@ -7,8 +7,10 @@ import tomllib
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from types import UnionType
+from typing import Any, cast
 
+from armconv.device.options import MAX_THREADS, MAX_TIMEOUT_SECONDS, DeviceOptions, check_device_options
 from armconv.errors import ConversionError, UsageError
 from armconv.files import read_file
 from armconv.targets import BACKENDS, RELEASES, SOURCE_FORMATS
@@ -100,6 +102,19 @@ def _dims(value: Any) -> Any:
     return value
 
 
+def _device_option(key: str, types: type | UnionType, expected: str) -> Callable[[Any], Any]:
+    def read(value: Any) -> Any:
+        _expect(isinstance(value, types) and not isinstance(value, bool), expected)
+        given = _names(value) if isinstance(value, list) else value
+        try:
+            check_device_options(cast(DeviceOptions, {key: given}))
+        except UsageError:
+            raise _WrongValueError(expected) from None
+        return given
+
+    return read
+
+
 _OPTIONS: Mapping[str, Callable[[Any], Any]] = {
     "input_shapes": _shapes,
     "dims": _dims,
@@ -110,7 +125,11 @@ _OPTIONS: Mapping[str, Callable[[Any], Any]] = {
     "plugins": _paths,
     "target": _one_of(RELEASES),
     "backend": _one_of(BACKENDS),
-    **dict.fromkeys(("expose_state", "optimize", "fp16", "check", "verify"), _flag),
+    **dict.fromkeys(("expose_state", "optimize", "fp16", "check", "verify", "fast_math", "fp16_turbo"), _flag),
+    "on": _device_option("on", str, '"emulator", "local" or "ssh://[user@]host[:port]"'),
+    "backends": _device_option("backends", str | list, 'a list of backends, as in ["GpuAcc", "CpuRef"]'),
+    "threads": _device_option("threads", int, f"a number from 1 to {MAX_THREADS}"),
+    "device_timeout": _device_option("device_timeout", int | float, f"seconds above 0, up to {MAX_TIMEOUT_SECONDS:,}"),
 }
 _MODEL_KEYS = {"path": _path, "weights": _path, "output": _output, "skip": _flag, **_OPTIONS}
 

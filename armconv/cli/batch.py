@@ -14,6 +14,7 @@ from click.core import ParameterSource
 
 from armconv.cli import text
 from armconv.cli.command import finish, json_option, print_error
+from armconv.cli.device_options import device_options
 from armconv.cli.options import PATH, source_options, target_options
 from armconv.errors import ErrorDescription
 
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 @click.option("--optimize/--no-optimize", default=True, help="As for convert.")
 @click.option("--check/--no-check", default=True, help="As for convert.")
 @click.option("--fp16", is_flag=True, help="As for convert.")
+@device_options
 @json_option
 def batch(paths: Sequence[Path], as_json: bool, **options: Any) -> None:
     """Convert many models in parallel, skipping those that are up to date.

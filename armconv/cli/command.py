@@ -19,7 +19,7 @@ from armconv.cli.text import printable
 from armconv.errors import ArmconvError, Blocker, ConversionError, ErrorDescription, UsageError
 
 # Each is the function of that name in the module of that name.
-_COMMANDS = ("convert", "verify", "run", "inspect", "check", "quantize", "profile", "batch")
+_COMMANDS = ("convert", "verify", "run", "inspect", "check", "quantize", "profile", "batch", "device", "starter")
 # Layers and slots live long and point at each other, so frequent collections only rescan them.
 _GC_THRESHOLDS = (100_000, 50, 100)
 

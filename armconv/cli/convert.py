@@ -10,6 +10,7 @@ import click
 
 from armconv.cli import text
 from armconv.cli.command import finish, json_option
+from armconv.cli.device_options import device_options
 from armconv.cli.options import PATH, source_options, target_options
 from armconv.cli.verify import show_verdict
 from armconv.targets import Target
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 @click.option("--check/--no-check", default=True, help="Read the file back, run it and compare. On by default.")
 @click.option("--verify", is_flag=True, help="Also compare with the source's own framework.")
 @click.option("-v", "--verbose", is_flag=True, help="List the rewrites that fired.")
+@device_options
 @json_option
 def convert(model: Path, output: Path | None, verbose: bool, as_json: bool, **options: Any) -> None:
     """Convert a model to a .armnn file, and check the result.
@@ -40,6 +42,7 @@ def convert(model: Path, output: Path | None, verbose: bool, as_json: bool, **op
     Examples:
       armconv convert model.tflite
       armconv convert model.onnx --input-shape 1,3,224,224 -o out.armnn --verify
+      armconv convert model.onnx --verify --on ssh://user@board
       armconv convert deploy.prototxt net.caffemodel --target 20.08
     """
     from armconv.api import conversion

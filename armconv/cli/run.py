@@ -10,6 +10,7 @@ import click
 
 from armconv.cli import text
 from armconv.cli.command import finish, json_option
+from armconv.cli.device_options import device_options
 from armconv.cli.options import PATH, source_options
 from armconv.cli.sample_options import sample_options
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 @sample_options()
 @click.option("--save", type=PATH, metavar="OUT.npz", help="Write the outputs, by name, as they are stored.")
 @source_options
+@device_options
 @json_option
 def run(
     file: Path,
@@ -36,7 +38,7 @@ def run(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Run a .armnn file or a source model on the reference runtime.
+    """Run a .armnn file or a source model on the reference runtime or, with --on, on the real Arm NN.
 
     Inputs that you do not give are seeded random values.
 
@@ -63,7 +65,7 @@ def _row(result: OutputSummary) -> list[object]:
 
 
 def _show(report: RunReport) -> None:
-    text.say(f"Ran {report.file} on armconv's reference runtime, on {report.samples}")
+    text.say(f"Ran {report.file} on {report.engine}, on {report.samples}")
     text.say()
     text.show_bindings(report.inputs, report.outputs)
     text.say()

@@ -10,6 +10,7 @@ import click
 
 from armconv.cli import text
 from armconv.cli.command import finish, json_option
+from armconv.cli.device_options import device_options
 from armconv.cli.options import PATH, source_options
 from armconv.cli.sample_options import named_paths, sample_options
 
@@ -25,7 +26,12 @@ if TYPE_CHECKING:
 @click.option("--layers", "all_layers", is_flag=True, help="Show the error of every layer.")
 @click.option("--report", type=PATH, metavar="OUT.html", help="Write a page with the verdict and a plot.")
 @click.option("--junit", type=PATH, metavar="OUT.xml", help="Write the result for a CI server.")
-@click.option("--save-case", type=PATH, metavar="DIR", help="Write inputs and expected outputs, to run on a device.")
+@click.option(
+    "--save-case",
+    type=PATH,
+    metavar="DIR",
+    help="Write inputs and expected outputs. With --on, also the smallest file that fails there.",
+)
 @click.option(
     "--actual",
     multiple=True,
@@ -34,6 +40,7 @@ if TYPE_CHECKING:
     help="Also compare the outputs that a device returned for the same inputs. Repeatable.",
 )
 @source_options
+@device_options
 @json_option
 def verify(files: tuple[Path, ...], all_layers: bool, as_json: bool, **options: Any) -> None:
     """Compare a .armnn file with its source, run by the source's own framework.
@@ -44,6 +51,7 @@ def verify(files: tuple[Path, ...], all_layers: bool, as_json: bool, **options: 
     \b
     Examples:
       armconv verify model.onnx model.armnn
+      armconv verify model.onnx model.armnn --on emulator --backends GpuAcc,CpuRef
       armconv verify deploy.prototxt net.caffemodel net.armnn --input photos --bgr --report out.html
       armconv verify model.tflite model.armnn --input case --actual case
     """

@@ -17,8 +17,13 @@ _TRANSPOSED = re.compile(r"(.*)@(\d(?:,\d)+)", re.DOTALL)
 
 def step_name(near: str, number: int) -> str:
     """The name of a numbered step on the way to the tensor `near`."""
-    tensor, _ = split_transposed(near)
-    return f"{_STEP.sub('', tensor)}#{number}"
+    return f"{source_tensor(near)}#{number}"
+
+
+def source_tensor(name: str) -> str:
+    """The tensor of the source that a layer holds, or is a step on the way to."""
+    tensor, _ = split_transposed(name)
+    return _STEP.sub("", tensor)
 
 
 def is_step(name: str) -> bool:

@@ -21,7 +21,12 @@ class Contents:
     network: Network
     layers: list[Layer]
     quirks: Quirks
-    size_bytes: int
+    data: memoryview
+
+    @property
+    def size_bytes(self) -> int:
+        """The size of the file."""
+        return len(self.data)
 
 
 def read_contents(source: Source, target: Target) -> Contents:
@@ -36,7 +41,7 @@ def read_contents(source: Source, target: Target) -> Contents:
     network, listed, quirks = read_armnn(source.name, data)
     for note in notes:
         network.note(note)
-    return Contents(network, listed, quirks, len(data))
+    return Contents(network, listed, quirks, data)
 
 
 def legalized(source: Source, target: Target) -> StoredNetwork:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypedDict, Unpack
+from typing import TypedDict, Unpack, cast
 
+from armconv.device.options import DeviceOptions
 from armconv.errors import ConversionError, UsageError, ValidationError
 from armconv.files import PathLike, as_paths, read_file
 from armconv.graph import Network
@@ -40,6 +41,17 @@ class SourceOptions(ReadingOptions, total=False):
     """The keyword arguments of every function that reads one model."""
 
     weights: PathLike | None
+
+
+class RunOptions(SourceOptions, DeviceOptions, total=False):
+    """The keyword arguments of every function that can also run its model on the real Arm NN."""
+
+
+def split_options(options: RunOptions) -> tuple[SourceOptions, DeviceOptions]:
+    """Separate the options for reading the model from those for the device."""
+    for_device = {key: value for key, value in options.items() if key in DeviceOptions.__annotations__}
+    for_reading = {key: value for key, value in options.items() if key not in for_device}
+    return cast(SourceOptions, for_reading), cast(DeviceOptions, for_device)
 
 
 @dataclass(frozen=True)

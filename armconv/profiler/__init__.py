@@ -1,1 +1,1 @@
-"""What a network costs: counted from its shapes, and timed on the reference runtime."""
+"""What a network costs: counted from its shapes, and measured on the reference runtime or on a device."""

@@ -7,30 +7,31 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from armconv.graph import Layer, Network
-from armconv.profiler.timeline import Inference, Recorder, Structure
+from armconv.profiler.clocks import NANOSECONDS_PER_MILLISECOND, Effort, total_effort
+from armconv.profiler.timeline import BACKEND, Inference, Recorder, Structure
 from armconv.runtime import cost, run
 from armconv.samples import Samples
 
-_NANOSECONDS_PER_MILLISECOND = 1e6
 
-
-@dataclass(frozen=True)
-class Cost:
+@dataclass(frozen=True, kw_only=True)
+class Cost(Effort):
     """What a layer, or a whole inference, takes in time, arithmetic and memory."""
 
-    time_ms: float
     multiply_accumulates: int
     weight_bytes: int
     live_bytes: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class LayerCost(Cost):
     """The cost of one layer, with its identity in the profile's `network`."""
 
     guid: int
     name: str
     type: str
+    backend: str
+    # The names of the file's layers that it stands for. Arm NN fuses some.
+    file_layers: list[str]
 
 
 @dataclass(frozen=True)
@@ -62,19 +63,21 @@ def profile_network(network: Network, listed: Sequence[Layer], samples: Samples)
     live = cost.live_bytes(network)
     layers = [
         LayerCost(
-            time_ms=statistics.median(times[recorder.workloads[layer].guid]) / _NANOSECONDS_PER_MILLISECOND,
+            time_ms=statistics.median(times[recorder.workloads[layer].guid]) / NANOSECONDS_PER_MILLISECOND,
             multiply_accumulates=cost.multiply_accumulates(layer),
             weight_bytes=cost.weight_bytes([layer]),
             live_bytes=live[layer],
             **vars(recorder.entities[layer]),
+            backend=BACKEND,
+            file_layers=[layer.name],
         )
         for layer in listed
         if not layer.is_constant
     ]
     total = Cost(
-        time_ms=sum(layer.time_ms for layer in layers),
+        time_ms=total_effort(layers).time_ms,
         multiply_accumulates=sum(layer.multiply_accumulates for layer in layers),
         weight_bytes=cost.weight_bytes(listed),
         live_bytes=max(live.values()),
     )
-    return Profile(total, sorted(layers, key=lambda layer: -layer.time_ms), recorder.structure, inferences)
+    return Profile(total, sorted(layers, key=lambda layer: -(layer.time_ms or 0)), recorder.structure, inferences)

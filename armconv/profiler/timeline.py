@@ -25,11 +25,11 @@ class LayerEntity:
 
 @dataclass(frozen=True)
 class Connection:
-    """A link from one layer's output slot to another's input slot."""
+    """A link from one layer's output slot to another's input slot. The real Arm NN does not tell the former."""
 
     guid: int
     source_layer_guid: int
-    output_slot: int
+    output_slot: int | None
     destination_layer_guid: int
     input_slot: int
 

@@ -91,9 +91,10 @@ def verification_page(
         "A layer's own error is what it adds when it is fed the source's values. "
         "The accumulated error is that of the file running by itself."
     )
+    device = f", and on {findings.device.title}" if findings.device else ""
     return page.page(
         f"Verification of {file}",
-        element("p", f"Source: {source}. The file ran on armconv's reference runtime.", class_="faint"),
+        element("p", f"Source: {source}. The file ran on armconv's reference runtime{device}.", class_="faint"),
         page.banner(findings.passed, verdict_sentence(findings)),
         page.bullets(f"Warning: {warning}" for warning in findings.warnings),
         _output_section("Outputs", findings.results),
@@ -119,6 +120,8 @@ def verification_junit(findings: Findings) -> bytes:
 
     cases = [case("output", result) for result in findings.results]
     cases += [case("device output", result) for result in findings.device_results]
+    if device := findings.device:
+        cases.append(JUnitCase("device", "failure" if device.failure else "passed", device.failure or device.title))
     message = "\n".join([verdict_sentence(findings), *findings.warnings])
     return junit(
         "armconv verify", [*cases, JUnitCase("layers", "failure" if findings.first_divergence else "passed", message)]

@@ -27,7 +27,6 @@ def evaluate(
 
 
 def _bind(layer: Layer, feeds: Mapping[str, ArrayLike]) -> Array:
-    """The value for an Input layer, in its type and shape. Raises UsageError if it is missing or does not fit."""
     info = layer.output.info
     if layer.name not in feeds:
         raise UsageError(f"no value was given for the input {layer.name!r}, which is {info}")
@@ -46,6 +45,11 @@ def _bind(layer: Layer, feeds: Mapping[str, ArrayLike]) -> Array:
     return bound
 
 
+def bind_inputs(network: Network, feeds: Mapping[str, ArrayLike]) -> dict[str, Array]:
+    """The value for each input, in its type and shape. Raises UsageError if one is missing or does not fit."""
+    return {layer.name: _bind(layer, feeds) for layer in network.inputs}
+
+
 class Execution:
     """One inference. Iterating runs a layer and yields it, with its results in `values`.
 
@@ -54,7 +58,7 @@ class Execution:
 
     def __init__(self, network: Network, feeds: Mapping[str, ArrayLike]) -> None:
         self._order = network.topological_order()
-        self._inputs = {layer.name: _bind(layer, feeds) for layer in network.inputs}
+        self._inputs = bind_inputs(network, feeds)
         self.values: dict[OutputSlot, Array] = {}
         self.outputs: dict[str, Array] = {}
 

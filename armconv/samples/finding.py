@@ -27,6 +27,8 @@ SampleReaders = dict[str, Callable[[], Array]]
 _SUFFIXES = frozenset({*tensor_files.SUFFIXES, *pictures.SUFFIXES})
 # How ONNX's test data and --save-case name their files.
 _NUMBERED = re.compile(r"(input|output|expected)_\d+", re.IGNORECASE)
+# --save-case may write this beside a case, for another network.
+SMALLEST_FILE_INPUTS = "smallest.inputs.npz"
 
 
 def check_name(name: str, names: Collection[str], side: str) -> None:
@@ -103,6 +105,8 @@ class SampleFinder:
         return samples
 
     def _is_sample(self, path: Path) -> bool:
+        if path.name == SMALLEST_FILE_INPUTS:
+            return False
         numbered = _NUMBERED.fullmatch(path.stem)
         for_other_side = numbered and numbered[1].lower() != self.side and path.stem not in self.infos
         return path.suffix.lower() in _SUFFIXES and not for_other_side and path.is_file()

@@ -12,8 +12,11 @@ import numpy as np
 from armconv.files import write_file
 from armconv.graph import Array, Layer, Network
 from armconv.samples import Feeds
+from armconv.samples.finding import SMALLEST_FILE_INPUTS
+from armconv.samples.tensor_files import archive_bytes
 
 _INDEX = "case.json"
+_SMALLEST_FILE = "smallest.armnn"
 
 
 def case_folders(folder: Path, sample_count: int) -> list[Path]:
@@ -36,6 +39,19 @@ def save_case(folder: Path, model_name: str, network: Network, inputs: Feeds, ou
         "command": _execute_network_command(model_name, network),
     }
     write_file(folder / _INDEX, json.dumps(index, indent=2).encode() + b"\n")
+
+
+def smallest_files(folder: Path) -> tuple[Path, Path]:
+    """The files that `save_smallest` writes."""
+    return folder / _SMALLEST_FILE, folder / SMALLEST_FILE_INPUTS
+
+
+def save_smallest(folder: Path, data: memoryview, samples: Sequence[Feeds]) -> tuple[Path, Path]:
+    """Write the smallest file that a device gets wrong, and the samples for it. Returns their paths."""
+    model, inputs = smallest_files(folder)
+    write_file(inputs, archive_bytes({name: np.stack([feeds[name] for feeds in samples]) for name in samples[0]}))
+    write_file(model, data)
+    return model, inputs
 
 
 def _file_names(prefix: str, bindings: Sequence[Layer]) -> list[str]:

@@ -120,6 +120,11 @@ def _share_of_signal_lost(magnitude: Array, error: Array, floor: float) -> float
     return float(noise / (floor + _MOST_SIGNAL_LOST * signal))
 
 
+def output_limit(info: TensorInfo, precision: Precision) -> Limit:
+    """The default limit for an output whose layers have this precision."""
+    return EXACT if is_discrete(info) else END_TO_END[precision]
+
+
 def step_size(info: TensorInfo) -> float:
     """The real difference that one step of quantization may make, or 0 if the tensor is not quantized."""
     return _STEP_MARGIN * info.quantization.scale if info.is_scaled else 0.0
@@ -153,6 +158,16 @@ def float_precision(layer: Layer) -> Precision:
 def precision_after_quantizing(layer: Layer) -> Precision:
     """The precision of a layer in a file that was quantized from a float source."""
     return Precision.APPROXIMATE if any(dtype.is_quantized for dtype in _types(layer)) else float_precision(layer)
+
+
+def precision_on_device(layer: Layer) -> Precision:
+    """The precision with which two engines agree on a layer of one file."""
+    return Precision.QUANTIZED if any(dtype.is_quantized for dtype in _types(layer)) else float_precision(layer)
+
+
+def precision_of_loading(fp16_turbo: bool) -> Precision:
+    """The finest precision that any layer has on a device under this load option."""
+    return Precision.FLOAT16 if fp16_turbo else Precision.FLOAT32
 
 
 def _is_dequantized(layer: Layer) -> bool:

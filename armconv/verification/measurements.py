@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from armconv.verification.metrics import Metrics
-from armconv.verification.results import Divergence, LayerResult
+from armconv.verification.results import DeviceFindings, Divergence, LayerResult
 
 
 class Cause(Enum):
@@ -65,3 +65,5 @@ class Measurements:
     degenerate_outputs: Mapping[str, str] = field(default_factory=dict)
     # By operator, where the framework is known to depart from the format's definition.
     known_differences: Mapping[str, str] = field(default_factory=dict)
+    # The real Arm NN that gave `device_outputs`, unless the user brought them.
+    device: DeviceFindings | None = None

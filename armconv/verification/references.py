@@ -34,6 +34,8 @@ class Reference:
         self.network = network
         # By operator, where what runs it is known to depart from the format's definition.
         self.known_differences: Mapping[str, str] = {}
+        # What the user should know of a comparison with it.
+        self.warnings: list[str] = []
 
     def offers(self, layer: Layer) -> bool:
         """Whether it can give the tensor of this layer, and the layer's name means the same in the file."""

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from armconv.device.description import DeviceDescription
+from armconv.device.options import LoadOptions
 from armconv.verification.metrics import Metrics
 
 
@@ -48,6 +50,50 @@ class Divergence:
 
 
 @dataclass(frozen=True)
+class NamedLayer:
+    """A layer of the file. `operator` is the type of the source's operator that it comes from, if that is known."""
+
+    name: str
+    kind: str
+    operator: str | None
+
+    def __str__(self) -> str:
+        origin = f", from {self.operator}" if self.operator not in (None, self.kind) else ""
+        return f"{self.name!r} ({self.kind}{origin})"
+
+
+@dataclass(frozen=True)
+class Narrowing:
+    """The smallest part of a file that a device was found to get wrong."""
+
+    # The layer that gives the first wrong tensor or, if Arm NN gives no result, the first at which it fails.
+    first_wrong: NamedLayer
+    sample: int
+    detail: str
+    layers: list[NamedLayer]
+    # The part is right once its inner tensors are outputs too.
+    is_hidden_by_exposing: bool
+    # What --save-case wrote.
+    saved_file: str | None = None
+    saved_inputs: str | None = None
+    has_random_weights: bool = False
+
+
+@dataclass(frozen=True)
+class DeviceFindings:
+    """Where the real Arm NN ran the file and, if that went wrong, what is known about why."""
+
+    title: str
+    description: DeviceDescription
+    load_options: LoadOptions
+    # Arm NN's message, if it refused the file, crashed or hung.
+    failure: str | None
+    narrowing: Narrowing | None
+    # What `check` says of the layers that are in doubt.
+    known_problems: list[str]
+
+
+@dataclass(frozen=True)
 class Findings:
     """The verdict of a verification, with all that it rests on."""
 
@@ -62,3 +108,5 @@ class Findings:
     first_divergence: Divergence | None
     layers: list[LayerResult]
     warnings: list[str]
+    # None unless the real Arm NN ran the file.
+    device: DeviceFindings | None

@@ -57,6 +57,11 @@ class SegmentResult:
         difference = describe_difference(expected, location.to_source(self.actual))
         return f"{difference} (limit: {self.limit.describe(location.info)})"
 
+    def describe_reference(self) -> str:
+        """The same for an output whose reference is a device, so that it is the reference that is in doubt."""
+        difference = describe_difference(self.actual, self.expected)
+        return f"{difference} (limit: {self.limit.describe(self.checkpoint.written.info)})"
+
 
 def describe_difference(expected: Array, actual: Array) -> str:
     """Say how two tensors differ: in their shapes, or else at the element with the largest error."""

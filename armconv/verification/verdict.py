@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 from armconv.verification.limits import Limit
 from armconv.verification.measurements import Cause, Measurements, OutputMeasurement
-from armconv.verification.results import Findings, OutputResult
+from armconv.verification.results import DeviceFindings, Divergence, Findings, Narrowing, OutputResult
 from armconv.wording import counted, quoted
 
 # Float outputs this close to the source's show that a differing inner tensor only has a misleading name.
 _NEAR_EXACT = 1e-5
+_LAYERS_NAMED = 8
 _WAIVERS = {
     Cause.TIE: "it differs only where values are tied or at a threshold",
     Cause.SOURCE_NAN: "only where the source has NaN",
@@ -50,6 +51,10 @@ class Policy:
         """Whether such a deviation does not count at all: what is within the user's own limit is right."""
         return cause is Cause.BLANK and self.stated_limit is not None
 
+    def fails(self, cause: Cause) -> bool:
+        """Whether an output that deviates for this cause fails."""
+        return not self.ignores(cause) and self.waiver(cause) is None
+
 
 def judge(measured: Measurements, policy: Policy) -> Findings:
     """Reach the verdict on a file, and on what a device returned for it."""
@@ -60,16 +65,18 @@ def judge(measured: Measurements, policy: Policy) -> Findings:
         summary = _summarize_agreement(measured, device_results)
     else:
         summary = _summarize_mismatch(measured, results, policy)
+    device = measured.device
     return Findings(
-        passed=file_passed and all(result.passed for result in device_results),
-        summary=summary,
+        passed=file_passed and all(result.passed for result in device_results) and not (device and device.failure),
+        summary=". ".join([summary, *(_explain_device(device, file_passed) if device else ())]),
         framework=measured.framework,
         samples=measured.samples,
         results=results,
         device_results=device_results,
-        first_divergence=None if file_passed else measured.first_divergence,
+        first_divergence=_divergence_on_device(device) if file_passed else measured.first_divergence,
         layers=list(measured.layers),
         warnings=_warnings(measured, file_passed),
+        device=device,
     )
 
 
@@ -126,11 +133,58 @@ def _describe_failures(results: Sequence[OutputResult]) -> str:
 
 def _summarize_agreement(measured: Measurements, device_results: Sequence[OutputResult]) -> str:
     source = _describe_source(measured)
-    if failures := _describe_failures(device_results):
+    device = measured.device
+    failures = _describe_failures(device_results)
+    if device and failures:
+        return f"on {device.title}, the {failures} from {source}, although the file agrees on the reference runtime"
+    if device and device.failure:
+        return device.failure
+    if failures:
         return f"the device's {failures} from {source}, although the file agrees with it"
     compared = f"{counted(len(measured.outputs), 'output')} and {counted(measured.inner_tensor_count, 'inner tensor')}"
-    device = "; so do the device's outputs" if device_results else ""
-    return f"the file agrees with {source}, at {compared}{device}"
+    agreement = f"the file agrees with {source}, at {compared}"
+    if device:
+        return f"{agreement}; so do its outputs on {device.title}"
+    return f"{agreement}; so do the device's outputs" if device_results else agreement
+
+
+def _divergence_on_device(device: DeviceFindings | None) -> Divergence | None:
+    narrowing = device.narrowing if device else None
+    if narrowing is None:
+        return None
+    layer = narrowing.first_wrong
+    return Divergence(layer.name, layer.operator or layer.kind, narrowing.sample, narrowing.detail)
+
+
+def _explain_device(device: DeviceFindings, file_passed: bool) -> list[str]:
+    """Sentences, without their full stops, on what went wrong on the device."""
+    sentences = [device.failure] if device.failure and not file_passed else []
+    if device.narrowing:
+        sentences += _explain_narrowing(device.narrowing, gave_results=not device.failure)
+    if device.known_problems:
+        problems = " ".join(device.known_problems)
+        command = f"armconv convert --target {device.description.release}"
+        sentences.append(f"Known problems: {problems} {command} works round those that it can")
+    return sentences
+
+
+def _explain_narrowing(narrowing: Narrowing, gave_results: bool) -> list[str]:
+    if gave_results:
+        sentences = [f"The first wrong tensor on the device is {narrowing.first_wrong}: {narrowing.detail}"]
+    else:
+        sentences = [f"The first layer at which it fails is {narrowing.first_wrong}"]
+    count = len(narrowing.layers)
+    listed = f": {', '.join(map(str, narrowing.layers))}" if count <= _LAYERS_NAMED else ""
+    if count > 1:
+        sentences.append(f"The smallest part that still fails has {counted(count, 'layer')}{listed}")
+    if narrowing.is_hidden_by_exposing:
+        sentences.append("It is right once its inner tensors are read out, so Arm NN shares or fuses them wrongly")
+    if narrowing.saved_file:
+        weights = (
+            "random weights" if narrowing.has_random_weights else "the model's own weights, which it needs to fail"
+        )
+        sentences.append(f"It is saved as {narrowing.saved_file}, with {weights}")
+    return sentences
 
 
 def _summarize_mismatch(measured: Measurements, results: Sequence[OutputResult], policy: Policy) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -19,11 +19,11 @@ from armconv.verification.bindings import binding_differences
 from armconv.verification.checkpoints import Checkpoint
 from armconv.verification.comparator import Comparator, retry_on_tamer_ranges, untamed_integer_inputs
 from armconv.verification.degenerate import DegenerateOutputCheck, is_constant
-from armconv.verification.limits import END_TO_END, EXACT, Limit, is_discrete, step_size
+from armconv.verification.limits import END_TO_END, Limit, Precision, is_discrete, output_limit, step_size
 from armconv.verification.measurements import Cause, Deviation, Measurements, OutputMeasurement
 from armconv.verification.metrics import Tally, absolute_error, finite
 from armconv.verification.references import Reference
-from armconv.verification.results import Divergence, Findings, LayerResult
+from armconv.verification.results import DeviceFindings, Divergence, Findings, LayerResult
 from armconv.verification.tracing import SegmentResult, Tracer, describe_difference
 from armconv.verification.verdict import Policy, judge
 
@@ -38,11 +38,17 @@ _SIGNAL_STEPS = 2
 class Verifier:
     """Gathers measurements with `add`, a sample at a time, and gives the verdict with `findings`.
 
-    `stated_limit` is the user's own limit for the outputs. Raises MismatchError if the file and the reference have
-    different inputs or outputs.
+    `stated_limit` is the user's own limit for the outputs. A device computes no layer more finely than
+    `device_precision`. Raises MismatchError if the file and the reference have different inputs or outputs.
     """
 
-    def __init__(self, reference: Reference, written: Network, stated_limit: Limit | None = None) -> None:
+    def __init__(
+        self,
+        reference: Reference,
+        written: Network,
+        stated_limit: Limit | None = None,
+        device_precision: Precision = Precision.FLOAT32,
+    ) -> None:
         original = reference.network
         if differences := binding_differences(original, written):
             raise MismatchError(f"the file does not fit the source: {'; '.join(differences)}")
@@ -56,15 +62,20 @@ class Verifier:
         precision_in_file = limits.precision_after_quantizing if self._policy.was_quantized else limits.float_precision
         self._comparator = Comparator(reference, written, precision_in_file)
         precisions = self._comparator.precisions(self._comparator.outputs)
-        self._device_tracer = Tracer(written, precisions, END_TO_END)
+        on_device = {point: max(precision, device_precision) for point, precision in precisions.items()}
+        self._device_tracer = Tracer(written, on_device, END_TO_END)
         self._outputs = {
             point: _OutputTally(
-                point, stated_limit or (EXACT if is_discrete(point.written.info) else END_TO_END[level])
+                point,
+                stated_limit or output_limit(point.written.info, precisions[point]),
+                stated_limit or output_limit(point.written.info, on_device[point]),
             )
-            for point, level in precisions.items()
+            for point in precisions
         }
         self._layers = {point: _LayerTally(point) for point in self._comparator.checkpoints}
         self._sample_count = 0
+        # The first sample for which a device's output fails.
+        self.wrong_device_sample: int | None = None
 
     def load_samples(self, options: SampleOptions, default_count: int) -> Samples:
         """Load samples for the file. Random integers are made smaller until the reference accepts them.
@@ -83,8 +94,8 @@ class Verifier:
         samples, _ = retry_on_tamer_ranges(written, options, default_count, first_failure)
         return samples
 
-    def add(self, feeds: Feeds, device_outputs: Feeds | None = None) -> Feeds:
-        """Measure one sample, and what a device returned for it.
+    def add(self, feeds: Feeds, device_outputs: Sequence[Feeds] = ()) -> Feeds:
+        """Measure one sample, and what a device returned for it in each of its inferences.
 
         Returns the source's outputs, stored as the file stores them.
         """
@@ -94,12 +105,14 @@ class Verifier:
             if not tally.file.add(expected[point], actual[point]):
                 cause = self._cause(point, expected[point], actual[point]) if segments_agree else Cause.UNKNOWN
                 tally.file.deviations.append(Deviation(cause, self._describe(point, expected, actual[point])))
-        if device_outputs is not None:
-            self._add_device(feeds, device_outputs, expected, actual)
+        for returned in device_outputs:
+            self._add_device(feeds, returned, expected, actual)
+        if self.wrong_device_sample is None and self._device_fails():
+            self.wrong_device_sample = self._sample_count
         self._sample_count += 1
         return {point.name: encode(values, point.written.info) for point, values in expected.items()}
 
-    def findings(self, samples: str) -> Findings:
+    def findings(self, samples: str, device: DeviceFindings | None = None) -> Findings:
         """The verdict on all the samples so far, which `samples` describes in words."""
         reference = self._comparator.reference
         tallies = self._outputs.values()
@@ -115,8 +128,13 @@ class Verifier:
             first_divergence=next(filter(None, divergences), None),
             degenerate_outputs={name: finding for name, finding in degeneracies.items() if finding},
             known_differences=reference.known_differences,
+            device=device,
         )
         return judge(measured, self._policy)
+
+    def _device_fails(self) -> bool:
+        deviations = (deviation for tally in self._outputs.values() for deviation in tally.device.deviations)
+        return any(self._policy.fails(deviation.cause) for deviation in deviations)
 
     def _compare_segments(self, feeds: Feeds) -> tuple[_Outputs, _Outputs, bool]:
         """Return the source's outputs, the file's when it runs by itself, and whether every segment agrees."""
@@ -246,9 +264,9 @@ class _ErrorTally:
 class _OutputTally:
     """All that is gathered about one output."""
 
-    def __init__(self, point: Checkpoint, limit: Limit) -> None:
+    def __init__(self, point: Checkpoint, limit: Limit, device_limit: Limit) -> None:
         self.file = _ErrorTally(point, limit)
-        self.device = _ErrorTally(point, limit)
+        self.device = _ErrorTally(point, device_limit)
         self.degeneracy = DegenerateOutputCheck(point.written.info, limit)
 
 

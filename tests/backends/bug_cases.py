@@ -254,6 +254,9 @@ CASES = {
         (TensorInfo((2, 3, 4), DataType.QSymmS16, Quantization(0.01)),) * 2,
         (CPUACC.with_fallback,),
     ),
+    "unflattened_input": Case(
+        lambda x: place(layers.FullyConnected(), conv(x), weights(x, 36, 5)), shows_on=ACCELERATED
+    ),
     "two_layouts": Case(lambda x: both_layouts(arithmetic.tanh(x)), shows_on=(CPUACC,)),
     "gather_nd": Case(lambda x: x.apply(layers.GatherNd(), whole(x)), ((5, 6, 4),), ACCELERATED),
     "negative_index": Case(

@@ -6,11 +6,12 @@ from onnx import TensorProto, helper, numpy_helper, save
 
 import armconv
 from armconv.cli.armnn_converter import main
+from armconv.device.runner import ArmnnError
 from armconv.pipeline.sources import open_source
 from tests.caffe import models as caffe
-from tests.oracle import armnn_oracle
 from tests.support.comparing import assert_all_close
 from tests.support.engines import SHARED, shared_path
+from tests.support.tflite_converter import convert_with_arm_nn
 from tests.tensorflow.models import Graph
 
 MANIFEST = SHARED / "models/manifest.json"
@@ -127,8 +128,8 @@ def test_help(frozen):
 def test_tflite_names_and_ids_are_those_of_arm_nn(tmp_path, cpuref, file):
     source = shared_path(f"models/{file}")
     try:
-        armnn_oracle.convert(source, tmp_path / "theirs.armnn")
-    except armnn_oracle.ArmnnError:
+        convert_with_arm_nn(source, tmp_path / "theirs.armnn")
+    except ArmnnError:
         pytest.skip("Arm NN's own converter does not take this model")
     if source.stat().st_size <= QUICK_BYTES:
         (tmp_path / source.name).symlink_to(source)

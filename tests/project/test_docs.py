@@ -13,7 +13,7 @@ import onnxruntime
 import pytest
 
 import armconv
-from tests.oracle import armnn_oracle
+from tests.support.engines import GPUACC
 
 ROOT = Path(__file__).resolve().parents[2]
 README = (ROOT / "README.md").read_text(encoding="utf-8")
@@ -34,6 +34,8 @@ def clone(tmp_path, monkeypatch):
 def test_the_readme_commands_run_and_print_what_it_shows(clone):
     commands = re.findall(r"(?:^|bin/)armconv (.*)", "".join(blocks(README, "sh")), re.MULTILINE)
     assert len(commands) > 8
+    if GPUACC.missing:
+        commands = [command for command in commands if "--on emulator" not in command]
     printed = [
         subprocess.run([sys.executable, "-m", "armconv", *shlex.split(command)], capture_output=True, text=True)
         for command in commands
@@ -50,16 +52,16 @@ def test_ci_runs_the_test_command_of_the_readme():
 def test_the_cpp_of_the_readme_runs_the_example_on_arm_nn(clone, cpuref):
     program = (ROOT / "examples/classify.cpp").read_text()
     assert " ".join(blocks(README, "cpp")[0].split()) in " ".join(program.split())
-    home = armnn_oracle.HOME / cpuref.build
-    (backends,) = home.glob("root/usr/lib/*/armnn[0-9]*")
+    build = cpuref.emulator_build
+    launch = build.launch(clone / "classify")
+    backends = launch.environment["ARMNN_BACKENDS_PATH"]
     # Unpacked rather than installed, Arm NN has to be told where its backends are.
     options = f'[] {{ armnn::IRuntime::CreationOptions o; o.m_DynamicBackendsPath = "{backends}"; return o; }}()'
     Path("classify.cpp").write_text(program.replace("Create({})", f"Create({options})"))
-    flags = [f"-I{home}/include", f"-L{home}/link", "-larmnn", "-larmnnSerializer", "-Wl,--allow-shlib-undefined"]
+    flags = [*build.compiler_flags, "-larmnn", "-larmnnSerializer"]
     subprocess.run(["g++", "-std=c++17", "classify.cpp", "-o", "classify", *flags], check=True, capture_output=True)
     armconv.convert("examples/edges.onnx", "edges.armnn")
-    launcher = (home / "run").read_text().replace(str(home / "runner"), "./classify")
-    printed = subprocess.run(["sh", "-c", launcher, "sh", "edges.armnn"], check=True, capture_output=True, text=True)
+    printed = subprocess.run([*launch.command, "edges.armnn"], check=True, capture_output=True, text=True)
     stripes = (np.arange(256, dtype=np.float32) // 64 % 2).reshape(1, 1, 16, 16)
     (expected,) = onnxruntime.InferenceSession("examples/edges.onnx").run(None, {"picture": stripes})
     assert list(map(float, re.findall(r"al ([\d.]+)", printed.stdout))) == pytest.approx(expected[0], abs=1e-5)

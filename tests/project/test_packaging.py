@@ -17,6 +17,9 @@ def test_the_wheel_holds_one_package_that_works_outside_the_checkout(tmp_path):
     (wheel,) = tmp_path.glob("*.whl")
     zipfile.ZipFile(wheel).extractall(tmp_path / "site")
     assert {path.name.split("-")[0] for path in (tmp_path / "site").iterdir()} == {"armconv"}
+    for folder in ("armconv/device/native", "armconv/codegen/templates"):
+        shipped = {path.name for path in (tmp_path / "site" / folder).iterdir()}
+        assert shipped == {path.name for path in (ROOT / folder).iterdir() if path.is_file()}
     program = (
         f"import armconv; armconv.convert({str(ROOT / 'examples/edges.onnx')!r}, 'out.armnn'); print(armconv.__file__)"
     )

@@ -33,6 +33,7 @@ COMMANDS = [
     ["quantize", "edges.armnn", "-o", "int8.armnn", "--fixed-ranges"],
     ["profile", "edges.armnn"],
     ["batch", EXAMPLE, "-o", "out"],
+    ["starter", "edges.armnn", "-o", "app"],
     ["convert", "missing.onnx"],
 ]
 # Keyed by the model's own names, not by fields.
@@ -120,6 +121,7 @@ def is_listed_elsewhere(name, cls):
 
 def flags():
     commands = {name: main.get_command(click.Context(main), name) for name in main.list_commands(click.Context(main))}
+    commands |= {f"device {name}": command for name, command in commands["device"].commands.items()}
     for name, command in {
         **commands,
         "ArmnnConverter": armnn_converter.main,

@@ -11,7 +11,6 @@ import argparse
 import sys
 from pathlib import Path
 
-from tests.oracle import armnn_oracle
 from tests.random_graphs.judging import Mode, Outcome
 from tests.random_graphs.sweeping import sweep
 from tests.support.engines import Engine
@@ -42,9 +41,9 @@ def make_parser():
 def main(arguments=None):
     parser = make_parser()
     options = parser.parse_args(arguments)
-    if not armnn_oracle.is_current(options.build):
-        parser.error(f"needs Arm NN: tests/oracle/install {options.build}")
     engine = Engine(options.build, options.backends, options.load_options)
+    if engine.missing:
+        parser.error(engine.missing)
     mode = Mode(engine, options.kind, options.fp16, options.quantize)
 
     refusals = 0

@@ -5,10 +5,12 @@ import pytest
 
 import armconv
 from armconv.api.checking import check
+from armconv.device.runner import ArmnnError
 from armconv.runtime import decode, encode
-from tests.oracle import armnn_oracle
+from tests.support import wire
 from tests.support.comparing import assert_close
 from tests.support.engines import CPUREF, OLD_CPUREF, shared_path
+from tests.support.tflite_converter import convert_with_arm_nn
 
 FLOAT_MODELS = ["ad_float", "resnet8_float", "vww_float"]
 UPGRADED_MODELS = ["kws_int8", "micro_speech_int8", "kws_dynrange"]
@@ -17,7 +19,7 @@ ENGINES = pytest.mark.parametrize("writer", [OLD_CPUREF, CPUREF], ids=lambda eng
 
 def written_by(engine, model, folder):
     path = folder / f"{model}.armnn"
-    armnn_oracle.convert(shared_path(f"models/tflite/{model}.tflite"), path, build=engine.installed().build)
+    convert_with_arm_nn(shared_path(f"models/tflite/{model}.tflite"), path, engine.installed().release)
     return path
 
 
@@ -42,11 +44,11 @@ def test_opens_them_all(writer, tmp_path):
     for model in sorted(shared_path("models/tflite").glob("*.tflite")):
         try:
             path = written_by(writer, model.stem, tmp_path)
-        except armnn_oracle.ArmnnError:
+        except ArmnnError:
             continue
         network = armconv.load(path)
         assert [[layer.name for layer in side] for side in (network.inputs, network.outputs)] == [
-            sorted(names, key=[layer.name for layer in network].index) for names in armnn_oracle.bindings(path)
+            sorted(names, key=[layer.name for layer in network].index) for names in wire.bindings(path)
         ]
         opened.add(model.stem)
     # Arm NN's converter refuses some models, but both releases take these.
@@ -69,7 +71,7 @@ def test_converting_upgrades_what_arm_nn_cannot_load(model, cpuref, tmp_path):
     """They have per-axis depthwise weights, with a multiplier of 8 in micro_speech, and hybrid ones in kws_dynrange."""
     old, new = written_by(OLD_CPUREF, model, tmp_path), tmp_path / "new.armnn"
     feeds = feeds_for(armconv.load(old))
-    with pytest.raises(armnn_oracle.ArmnnError):
+    with pytest.raises(ArmnnError):
         cpuref.run(old, feeds)
     assert not check(old, "CpuRef").supported
 

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from armconv import ConversionError, DataType, Quantization, TensorInfo, layers, runtime
+from armconv.device.runner import ArmnnError
 from armconv.serializer import quirks
 from armconv.serializer.reader import read_stored
 from armconv.targets import Platform
 from tests.layers.drawing import Draw
 from tests.layers.table import ROWS
-from tests.oracle.armnn_oracle import ArmnnError
 from tests.serializer.rewriting import Tables
 from tests.support.comparing import assert_all_close, assert_same_network
 

@@ -1,5 +1,6 @@
 """The engines that run a .armnn file in tests: ours, and the real Arm NN where it is installed."""
 
+import contextlib
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,7 +9,11 @@ import numpy as np
 import pytest
 
 import armconv
-from tests.oracle import armnn_oracle
+from armconv.device import emulator
+from armconv.device.connection import Connection
+from armconv.device.options import DEFAULT_TIMEOUT_SECONDS, LoadOptions
+from armconv.device.runner import ArmnnError, Failure, Runner
+from tests.support import wire
 
 SHARED = Path(__file__).resolve().parents[3] / "shared"
 
@@ -26,7 +31,10 @@ def shared_path(relative):
 
 @dataclass(frozen=True)
 class Engine:
-    """A build of Arm NN, the list of backends and the load options. Without a build it is our own runtime."""
+    """A build of Arm NN, the list of backends and the load options. Without a build it is our own runtime.
+
+    A build is a release, for this PC or with "-arm64" or "-mali" after it. The options are "fast-math" and "fp16".
+    """
 
     build: str | None
     backends: str | None
@@ -48,9 +56,23 @@ class Engine:
     def with_fallback(self):
         return self if self.backend == "CpuRef" else replace(self, backends=f"{self.backends},CpuRef")
 
+    @property
+    def has_gpu(self):
+        return self.build.endswith("-mali")
+
+    @property
+    def emulator_build(self):
+        return emulator.Build(self.release, "amd64" if self.build == self.release else "arm64")
+
+    @property
+    def missing(self):
+        """What to install first, or None."""
+        if self.build is None or (emulator.is_installed(self.release) and (emulator.has_gpu() or not self.has_gpu)):
+            return None
+        return f"needs Arm NN: {emulator.install_command(self.release, self.has_gpu)}"
+
     def installed(self):
-        if self.build:
-            need(armnn_oracle.is_current(self.build), f"needs Arm NN: tests/oracle/install {self.build}")
+        need(not self.missing, self.missing)
         return self
 
     def run(self, path, feeds, repeats=1):
@@ -69,19 +91,38 @@ class Engine:
 
     def run_samples(self, samples_by_path, dry_run=False):
         """For each file the outputs of each of its samples, from one load, or the ArmnnError."""
-        jobs = {path: [_bound(path, feeds) for feeds in samples] for path, samples in samples_by_path.items()}
-        where = {"build": self.build, "backends": self.backends, "options": self.options}
-        results = armnn_oracle.run_many(jobs, dry_run=dry_run, **where)
-        return [result if isinstance(result, Exception) else list(map(_as_numpy, result.samples)) for result in results]
+        pending = list(samples_by_path.items())
+        results = []
+        while len(results) < len(pending):
+            with self._runner(dry_run) as runner:
+                for position, (path, samples) in enumerate(pending[len(results) :]):
+                    try:
+                        results.append(self._run_file(runner, path, samples))
+                    except ArmnnError as error:
+                        # An earlier file may have damaged the heap, so a crash counts only against a runner's first.
+                        if error.failure is Failure.REFUSED or position == 0:
+                            results.append(error)
+                        if error.failure is not Failure.REFUSED:
+                            break
+        return results
+
+    @contextlib.contextmanager
+    def _runner(self, dry_run):
+        build = self.emulator_build
+        with contextlib.closing(Connection(build.launch(build.runner(), self.has_gpu, dry_run=dry_run))) as connection:
+            connection.wait_for_runner(DEFAULT_TIMEOUT_SECONDS)
+            yield Runner(connection, "the emulator", DEFAULT_TIMEOUT_SECONDS)
+
+    def _run_file(self, runner, path, samples):
+        options = LoadOptions(tuple(self.backends.split(",")), "fast-math" in self.options, "fp16" in self.options)
+        runner.load(Path(path).read_bytes(), *wire.bindings(path), options)
+        outputs = [runner.infer(_bound(path, feeds)).outputs for feeds in samples]
+        runner.unload()
+        return outputs
 
 
 def _bound(path, feeds):
-    return {name: np.asarray(feeds[name]).astype(dtype) for name, dtype in armnn_oracle.input_dtypes(path).items()}
-
-
-def _as_numpy(outputs):
-    # CpuAcc stores true as 255.
-    return {name: y.view(np.uint8) != 0 if y.dtype == bool else y for name, y in outputs.items()}
+    return {name: np.asarray(feeds[name]).astype(dtype) for name, dtype in wire.input_dtypes(path).items()}
 
 
 RUNTIME = Engine(None, None)
@@ -89,3 +130,4 @@ CPUREF = Engine("23.08", "CpuRef")
 CPUACC = Engine("23.08-arm64", "CpuAcc")
 GPUACC = Engine("23.08-mali", "GpuAcc")
 OLD_CPUREF = Engine("20.08", "CpuRef")
+OLD_CPUACC = Engine("20.08-arm64", "CpuAcc")

@@ -117,6 +117,17 @@ def two_layouts(context: MatchContext[Kind]) -> Replacement:
 
 
 @workaround_for(
+    "FullyConnected reorders its weights if it reads a tensor of four axes that another layer uses as NHWC.",
+    layers.FullyConnected,
+    when=lambda view: view.input.rank == 4 and 1 < view.input.shape[3] < view.input.size // view.input.shape[0],
+    backends=ACCELERATED,
+)
+def unflattened_input(context: MatchContext[layers.FullyConnected]) -> Replacement:
+    """Flatten the input first."""
+    return context.rebuild(context.x.reshape([context.x.shape[0], -1]), *context.inputs[1:])
+
+
+@workaround_for(
     "GpuAcc takes the tensor of an overridden slot for a plain one here, and aborts.",
     layers.Cast,
     layers.ElementwiseUnary,
@@ -132,4 +143,4 @@ def overridden_slot(context: MatchContext[Kind]) -> Replacement:
     return context.rebuild(*(copy_of(x) if isinstance(x.kind, layers.Reinterpret) else x for x in context.inputs))
 
 
-CONSTRAINTS = (concat_in_place, squared_matrix, reshape_16_bits, two_layouts, overridden_slot)
+CONSTRAINTS = (concat_in_place, squared_matrix, reshape_16_bits, two_layouts, unflattened_input, overridden_slot)

@@ -1,4 +1,7 @@
-"""Starts a command that uses mali.cpp as its OpenCL, and runs its kernels on this PC's processor."""
+"""Starts a command that uses mali.cpp as its OpenCL, and runs its kernels on this PC's processor.
+
+This is a program for the environment that has Intel's OpenCL runtime, and is never imported by armconv.
+"""
 
 from __future__ import annotations
 
@@ -16,8 +19,9 @@ from typing import IO
 import numpy as np
 import pyopencl as cl
 
-MEMORY_BYTES = 8 << 30  # address space only: pages exist once they are written
-CACHE = Path(sys.prefix).parents[1] / "mali-kernels"
+# Address space only: pages exist once they are written.
+MEMORY_BYTES = 8 << 30
+CACHE = Path(sys.prefix).with_name("mali-kernels")
 
 
 def for_this_pc(options: str) -> str:
@@ -27,6 +31,8 @@ def for_this_pc(options: str) -> str:
 
 
 class Device:
+    """The PC's OpenCL device. Its buffers are parts of the memory that the command shares."""
+
     def __init__(self, memory: mmap.mmap) -> None:
         self.memory = np.frombuffer(memory, np.uint8)
         self.sources: list[bytes] = []
@@ -35,6 +41,7 @@ class Device:
 
     @functools.cached_property
     def context(self) -> cl.Context:
+        """Made on first use, as a dry run needs none."""
         return cl.Context(cl.get_platforms()[0].get_devices()[:1])
 
     @functools.cached_property
@@ -58,6 +65,7 @@ class Device:
         return cl.Buffer(self.context, cl.mem_flags.USE_HOST_PTR, hostbuf=self.memory[offset : offset + size])
 
     def launch(self, source: str, options: str, name: str, items: str, *arguments: str) -> None:
+        """Run a kernel to its end. The parameters are the fields of a request."""
         kernel = self.kernel(int(source), options, name)
         for index, text in enumerate(arguments):
             kernel.set_arg(index, self.buffer(text) if "+" in text else bytes.fromhex(text))
@@ -77,6 +85,7 @@ def serve(device: Device, requests: IO[bytes], replies: int) -> None:
 
 
 def main() -> int:
+    """Run the command in the arguments, and return its exit status as a shell gives it."""
     warnings.simplefilter("ignore", cl.CompilerWarning)
     os.environ |= {"CL_CONFIG_USE_VECTORIZER": "False", "DPCPP_CPU_NUM_CUS": "1"}  # compiling is most of a run
     memory_file = os.memfd_create("mali")
@@ -93,7 +102,7 @@ def main() -> int:
         except BaseException:
             command.kill()
             raise
-    return command.returncode
+    return command.returncode if command.returncode >= 0 else 128 - command.returncode
 
 
 if __name__ == "__main__":

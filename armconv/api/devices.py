@@ -1,0 +1,85 @@
+"""armconv.device_install and armconv.device_info."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from armconv.device import emulator
+from armconv.device.cache import cache_folder
+from armconv.device.connecting import connect
+from armconv.device.description import DeviceDescription
+from armconv.device.installing import install_emulator
+from armconv.device.options import EMULATED_RELEASES, Emulator, LoadOptions, choose_device
+from armconv.errors import UsageError
+from armconv.progress import silent
+from armconv.targets import BACKENDS
+
+
+@dataclass(frozen=True)
+class InstallReport:
+    """What `device_install` did. `fetched` is empty if everything was there."""
+
+    release: str
+    backends: list[str]
+    folder: str
+    fetched: list[str]
+
+
+@dataclass(frozen=True)
+class DeviceReport(DeviceDescription):
+    """A device, and how to convert for it."""
+
+    # The flags for a file that runs on any of its backends, under "any", and for a leaner one for each alone.
+    convert_flags: dict[str, str]
+    # For the emulator: the file with which CMake builds a program for it, and ctest runs that.
+    cmake_toolchain: str | None
+    notes: list[str]
+
+
+def device_install(
+    *, gpu: bool = False, release: str = EMULATED_RELEASES[-1], announce: Callable[[str], None] = silent
+) -> InstallReport:
+    """Fetch Debian's builds of Arm NN and QEMU into the cache, for `on="emulator"`. `gpu` adds the stand-in Mali.
+
+    `announce` is called with a sentence on each part, before any is fetched. For the superuser, it also installs the
+    compilers that the system lacks. Raises DeviceError, with the command to run, for any other user.
+    """
+    if release not in EMULATED_RELEASES:
+        raise UsageError(f"Debian has no build of Arm NN {release}; choose from {', '.join(EMULATED_RELEASES)}")
+    if gpu:
+        emulator.check_gpu_release(release)
+    fetched = install_emulator(release, gpu, announce)
+    # Starting it shows that it works.
+    report = device_info(f"emulator:{release}")
+    return InstallReport(release, report.backends, str(cache_folder()), fetched)
+
+
+def device_info(on: str = "emulator", *, device_timeout: float | None = None) -> DeviceReport:
+    """Start Arm NN on a device, and report its release, its backends and its processors."""
+    device = choose_device({"on": on, "device_timeout": device_timeout})
+    assert device is not None
+    is_emulator = isinstance(device.place, Emulator)
+    backends: tuple[str, ...] = ()
+    if isinstance(device.place, Emulator):
+        # It starts its GPU only if that is asked for.
+        release = emulator.choose_release(device.place.release, None, gpu=False)
+        backends = ("GpuAcc" if emulator.has_gpu(release) else "CpuAcc",)
+    with connect(dataclasses.replace(device, load=LoadOptions(backends))) as session:
+        description = session.description
+    notes = []
+    toolchain = None
+    if is_emulator:
+        toolchain = str(emulator.Build(description.release).cmake_toolchain())
+        notes.append("The emulator gives Arm NN's real results, but its times mean nothing.")
+        if description.gpu is None:
+            command = emulator.install_command(emulator.GPU_RELEASE, gpu=True)
+            notes.append(f"GpuAcc needs Arm NN {emulator.GPU_RELEASE} with the stand-in Mali: {command}")
+    elif "CpuRef" not in description.backends:
+        notes.append("Without CpuRef no layer can fall back, so convert with --backend.")
+    target = f"--target {description.release}"
+    flags = {backend: f"{target} --backend {backend}" for backend in description.backends if backend in BACKENDS}
+    return DeviceReport(
+        **vars(description), convert_flags={"any": target, **flags}, cmake_toolchain=toolchain, notes=notes
+    )

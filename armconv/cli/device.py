@@ -1,0 +1,72 @@
+"""armconv device."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import click
+
+from armconv.cli import text
+from armconv.cli.command import finish, json_option
+from armconv.cli.device_options import WHERE, timeout_option
+from armconv.device.options import EMULATED_RELEASES
+
+if TYPE_CHECKING:
+    from armconv.api.devices import DeviceReport, InstallReport
+
+
+@click.group()
+def device() -> None:
+    """Install the emulator, or describe a device, for --on."""
+
+
+@device.command()
+@click.option("--gpu", is_flag=True, help="Also the stand-in Mali, for GpuAcc. It takes 1 GB, and is not open source.")
+@click.option("--release", type=click.Choice(EMULATED_RELEASES), default=EMULATED_RELEASES[-1], show_default=True)
+@json_option
+def install(gpu: bool, release: str, as_json: bool) -> None:
+    """Fetch Debian's builds of Arm NN, and QEMU to run them, into a cache.
+
+    This needs Debian or Ubuntu on x86-64, and compilers for this PC and for arm64. Run by root, it installs those if
+    they are missing. Otherwise it prints the command that does.
+    """
+    from armconv.api import devices
+
+    with text.progress_display() as progress:
+        progress("installing")
+        report = devices.device_install(gpu=gpu, release=release, announce=text.warn)
+    finish(report, as_json, _show_installation)
+
+
+def _show_installation(report: InstallReport) -> None:
+    state = "is now installed" if report.fetched else "was already installed"
+    text.say(f"Arm NN {report.release}, with {', '.join(report.backends)}, {state} in {report.folder}")
+    text.say("Use it with --on emulator.")
+
+
+@device.command()
+@click.option("--on", default="emulator", metavar="WHERE", show_default=True, help=f"One of {WHERE}.")
+@timeout_option
+@json_option
+def info(on: str, device_timeout: float | None, as_json: bool) -> None:
+    """Show a device's release of Arm NN, its backends and processors, and the flags to convert with."""
+    from armconv.api import devices
+
+    finish(devices.device_info(on, device_timeout=device_timeout), as_json, _show_info)
+
+
+def _show_info(report: DeviceReport) -> None:
+    text.say(f"{report.title} (library version {report.version})")
+    facts = {
+        "Backends": ", ".join(report.backends) or "none",
+        "Board": report.board,
+        "Processor": report.processor,
+        "GPU": report.gpu,
+        "CMake toolchain": report.cmake_toolchain,
+    }
+    for heading, fact in facts.items():
+        if fact:
+            text.say(f"{heading}: {fact}")
+    text.say()
+    text.show_table(["for backend", "convert with"], report.convert_flags.items())
+    text.show_notes(report.notes)

@@ -1,0 +1,22 @@
+cmake_minimum_required(VERSION 3.13)
+project(starter CXX)
+set(CMAKE_CXX_STANDARD 17)
+
+# If Arm NN is in a folder of its own: cmake -DCMAKE_PREFIX_PATH=FOLDER
+find_path(ARMNN_INCLUDE_DIR armnn/ArmNN.hpp)
+find_library(ARMNN_LIBRARY armnn)
+find_library(ARMNN_SERIALIZER_LIBRARY armnnSerializer)
+if(NOT ARMNN_INCLUDE_DIR OR NOT ARMNN_LIBRARY OR NOT ARMNN_SERIALIZER_LIBRARY)
+  message(FATAL_ERROR "Arm NN was not found. On Debian and Ubuntu: sudo apt-get install libarmnn-dev")
+endif()
+
+add_executable(starter main.cpp)
+target_include_directories(starter SYSTEM PRIVATE "${ARMNN_INCLUDE_DIR}")
+target_link_libraries(starter "${ARMNN_LIBRARY}" "${ARMNN_SERIALIZER_LIBRARY}")
+
+# The program looks for these beside itself.
+file(COPY model.armnn sample DESTINATION "${CMAKE_CURRENT_BINARY_DIR}")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS model.armnn)
+
+enable_testing()
+add_test(NAME self_test COMMAND starter --self-test)

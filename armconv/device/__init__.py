@@ -1,0 +1,4 @@
+"""Runs .armnn files on the real Arm NN: on the emulator, on this machine, or on a board over ssh.
+
+`connecting.connect` starts native/runner.cpp there, and gives the `Runner` that talks to it.
+"""

@@ -1,0 +1,146 @@
+"""armconv starter: the program builds with CMake, and its self-test tells right from wrong on the real Arm NN."""
+
+import os
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import armconv
+from armconv import DataType, Network, TensorInfo, layers
+from armconv.codegen.cpp_text import identifiers, string_literal
+from tests.cli.small_models import classifier, invoke_json, write_as_it_is
+from tests.support import pyarmnn
+from tests.support.engines import need
+from tests.verification.sources import two_heads
+
+ODD_NAMES = ['a "b" \\ */ ??/\n$x ${y} é', "a-b", "a_b", "int", ""]
+
+
+@pytest.fixture
+def int8_starter(tmp_path):
+    armconv.quantize(two_heads(tmp_path), tmp_path / "int8.armnn", samples=8, fixed_ranges=True, quantized_io=True)
+    report = invoke_json("starter", tmp_path / "int8.armnn", "-o", tmp_path / "app")
+    assert [binding["type"] for binding in report["outputs"]] == ["QAsymmS8"] * 2
+    return tmp_path / "app"
+
+
+def spoil(expected):
+    expected.write_bytes(bytes(byte ^ 0x40 for byte in expected.read_bytes()))
+
+
+def run(*command, **settings):
+    return subprocess.run(command, capture_output=True, text=True, errors="replace", **settings)
+
+
+def test_an_int8_starter_builds_and_tests_itself_under_qemu(int8_starter, gpuacc):
+    need(shutil.which("cmake"), "needs cmake")
+    toolchain = armconv.device_info().cmake_toolchain
+    build = int8_starter / "build"
+    for command in (
+        ["cmake", "-B", build, "--toolchain", toolchain],
+        ["cmake", "--build", build],
+        ["ctest", "--test-dir", build],
+    ):
+        done = run(*command, cwd=int8_starter)
+        assert done.returncode == 0, done.stdout + done.stderr
+    program = ["sh", gpuacc.emulator_build.folder / "run", build / "starter"]
+    assert "left[0] = " in run(*program, "--fast-math", "--threads", "2").stdout
+
+    cache = build / "gpu-kernels.cache"
+    assert not cache.exists()
+    assert run(*program, "--self-test", "--backends", "GpuAcc,CpuRef").stdout == "Self-test passed.\n"
+    saved = cache.stat()
+    assert run(*program, "--self-test", "--backends", "GpuAcc,CpuRef").stdout == "Self-test passed.\n"
+    assert saved.st_size > 1000
+    assert cache.stat().st_mtime_ns == saved.st_mtime_ns
+
+    spoil(build / "sample/expected_1.bin")
+    failed = run(*program, "--self-test")
+    assert (failed.returncode, "Output 1 is wrong" in failed.stdout) == (1, True)
+
+
+def test_the_python_form_runs_on_debians_pyarmnn(tmp_path, int8_starter):
+    need(pyarmnn.python_command(), "needs PyArmNN: python -m tests.support.pyarmnn")
+    python, environment = pyarmnn.python_command()
+    armconv.starter(tmp_path / "int8.armnn", int8_starter, backends="CpuRef", fast_math=True, threads=2)
+    done = run(*python, int8_starter / "main.py", env=os.environ | environment)
+    assert "Self-test passed." in done.stdout, done.stderr
+    spoil(int8_starter / "sample/expected_0.bin")
+    assert "Self-test FAILED." in run(*python, int8_starter / "main.py", env=os.environ | environment).stderr
+
+
+HALVES = """#include "tensor.hpp"
+#include <cstdio>
+int main() {
+    for (double real; std::fread(&real, sizeof real, 1, stdin);) {
+        const Half half(real);
+        const double back = double(half);
+        std::fwrite(&half, sizeof half, 1, stdout);
+        std::fwrite(&back, sizeof back, 1, stdout);
+    }
+}
+"""
+
+
+def test_every_type_and_any_name_compiles_and_runs_on_20_08_too(tmp_path, old_cpuref):
+    network = Network()
+    dtypes = [DataType.Float16, DataType.Signed32, DataType.Float32, DataType.Float32]
+    tensors = [
+        network.add_input(name, TensorInfo([2, 3], dtype)) for name, dtype in zip(ODD_NAMES, dtypes, strict=False)
+    ]
+    network.add_output(
+        ODD_NAMES[0], network.add(layers.Comparison(layers.ComparisonOperation.Less), *tensors[2:]).output
+    )
+    for name, tensor in zip(ODD_NAMES[1:], tensors[:2], strict=False):
+        network.add_output(name, network.add(layers.Reshape((3, 2)), tensor).output)
+    app = tmp_path / "app"
+    report = armconv.starter(write_as_it_is(network, tmp_path / "a.armnn", "20.08"), app, backends="CpuRef")
+    assert "PyArmNN has no Boolean tensors" in report.notes[0]
+    assert not (app / "main.py").exists()
+
+    build = old_cpuref.emulator_build
+    flags = ["-std=c++17", *build.compiler_flags, "-larmnn", "-larmnnSerializer"]
+    subprocess.run([build.compiler, "main.cpp", "-o", "starter", *flags], cwd=app, check=True, capture_output=True)
+    launch = build.launch(app / "starter")
+    assert run(*launch.command, env=os.environ | launch.environment).stdout.startswith(
+        f"Self-test passed.\n{ODD_NAMES[0]}[0] = 0"
+    )
+
+    (app / "halves.cpp").write_text(HALVES)
+    subprocess.run([build.compiler, "-std=c++17", "halves.cpp", "-o", "halves"], cwd=app, check=True)
+    exact = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(float)
+    exact = exact[~np.isnan(exact)]
+    reals = np.concatenate([exact, exact * (1 + 2**-11), exact * (1 - 2**-12), exact / 3])
+    results = np.frombuffer(subprocess.check_output(app / "halves", input=reals.tobytes()), "<u2,<f8")
+    with np.errstate(over="ignore"):
+        assert np.array_equal(results["f0"], reals.astype(np.float16).view(np.uint16))
+        assert np.array_equal(results["f1"], reals.astype(np.float16))
+
+
+@given(st.lists(st.text(max_size=6), max_size=6))
+def test_names_become_distinct_identifiers_and_plain_literals(names):
+    members = identifiers("input", names)
+    assert len(set(members)) == len(names)
+    assert all(member.isascii() and member.isidentifier() and "__" not in member for member in members)
+    for name in names:
+        inside = string_literal(name)[1:-1]
+        assert inside.encode().decode("unicode_escape").encode("latin-1") == name.encode()
+        assert not set(inside) & set('"\n?$')
+
+
+def test_a_second_run_keeps_the_users_code_and_no_run_overwrites_other_files(tmp_path):
+    file = write_as_it_is(classifier(), tmp_path / "a.armnn")
+    armconv.starter(file, tmp_path / "app")
+    (tmp_path / "app/main.cpp").write_text("mine")
+    report = armconv.starter(tmp_path / "app/model.armnn", tmp_path / "app", backends="GpuAcc")
+    assert (tmp_path / "app/main.cpp").read_text() == "mine"
+    assert "main.cpp differs" in report.notes[0]
+    assert '{"GpuAcc"}' in (tmp_path / "app/model.hpp").read_text()
+
+    (tmp_path / "README.md").write_text("mine")
+    assert "would overwrite" in invoke_json("starter", file, "-o", tmp_path, status=2)["error"]["message"]
+    assert not (tmp_path / "main.cpp").exists()

@@ -1,0 +1,22 @@
+"""Arm NN's own TFLite parser and serializer, as a peer and as a source of files that Arm NN itself wrote."""
+
+import subprocess
+from pathlib import Path
+
+from armconv.device.cache import compiled
+from armconv.device.emulator import Build
+from armconv.device.runner import ArmnnError, Failure
+
+
+def converter_command(release="23.08"):
+    """It takes the model and the file to write."""
+    build = Build(release, "amd64")
+    flags = ["-std=c++17", "-w", *build.compiler_flags, "-larmnn", "-larmnnSerializer", "-larmnnTfLiteParser"]
+    program = compiled("tflite_converter", build.compiler, Path(__file__).with_suffix(".cpp"), flags)
+    return list(build.launch(program).command)
+
+
+def convert_with_arm_nn(tflite, out, release="23.08"):
+    done = subprocess.run([*converter_command(release), tflite, out], capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        raise ArmnnError(Failure.REFUSED, f"{done.stderr}\nexit status {done.returncode}")
