@@ -106,6 +106,11 @@ def test_a_sequence_lstm_that_a_load_option_breaks_is_noted(gpuacc, tmp_path):
     assert failures(motifs, Deployment(gpuacc.with_fallback, fp16=True), tmp_path) == {}
 
 
+def test_inputs_that_a_load_option_converts_are_joined_correctly(gpuacc, tmp_path):
+    motifs = [into_concat(["Input"], SHAPES[-1], 1, DataType.Float32)]
+    assert failures(motifs, Deployment(Engine(gpuacc.build, "GpuAcc,CpuRef", "fp16")), tmp_path) == {}
+
+
 def test_the_steps_have_every_kind_that_is_trusted_to_write_in_place():
     network = Bundle([into_concat([name], SHAPES[-1], 0, DataType.Float32) for name in STEPS]).network
     trusted = (*shared_memory.HONOUR_STRIDES, *shared_memory.HONOUR_OFFSETS)

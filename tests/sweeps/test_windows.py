@@ -30,7 +30,8 @@ DEPLOYMENTS = [
     Deployment(GPUACC),
     Deployment(Engine(CPUACC.build, "CpuAcc,CpuRef", "fast-math")),
     Deployment(Engine(GPUACC.build, "GpuAcc,CpuRef", "fast-math")),
-    Deployment(Engine(GPUACC.build, "GpuAcc,CpuRef", "fast-math,fp16")),
+    # Not with fast math too: Winograd's method in float16 is off by several percent, as docs/differences.md says.
+    Deployment(Engine(GPUACC.build, "GpuAcc,CpuRef", "fp16")),
 ]
 
 

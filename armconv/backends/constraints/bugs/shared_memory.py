@@ -12,9 +12,9 @@ from armconv.layers import BinaryOperation
 from armconv.rewrite import MatchContext, Replacement, axes
 
 # The only layers that are trusted to write into a sub-tensor: the tests show each of them right on both backends.
-# An Input is written by a copy or a conversion, if by anything.
-HONOUR_STRIDES = (layers.Slice, layers.Input)
-HONOUR_OFFSETS = (layers.Activation, layers.Reshape, layers.Transpose)
+# Under ReduceFp32ToFp16 an Input is written by a conversion, which on GpuAcc ignores the stride of the batch.
+HONOUR_STRIDES = (layers.Slice,)
+HONOUR_OFFSETS = (layers.Input, layers.Activation, layers.Reshape, layers.Transpose)
 OPERATIONS_THAT_HONOUR_OFFSETS = (BinaryOperation.Add, BinaryOperation.Sub, BinaryOperation.Mul)
 
 
