@@ -6,7 +6,7 @@ import re
 from collections.abc import Container
 
 # The names that Optimize gives: of one layer that it replaces, and of two, with the word between them.
-_OF_ONE = re.compile(r"(?:as_reshape|convert_fp\d\d_to_fp\d\d-\d+)-(.*)", re.DOTALL)
+_OF_ONE = re.compile(r"(?:as_reshape|moved_up|convert_fp\d\d_to_fp\d\d-\d+)-(.*)", re.DOTALL)
 _OF_TWO = {"fused-": "-into-", "folded-": "-into-", "merged-": "-with-"}
 _COPY = re.compile(r"\[ (.*?) \(\d+\) -> .* \(\d+\) \]", re.DOTALL)
 

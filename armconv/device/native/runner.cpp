@@ -22,6 +22,7 @@
 
 namespace {
 
+using Clock = std::chrono::steady_clock;
 using Field = std::vector<uint8_t>;
 using Message = std::vector<Field>;
 
@@ -32,10 +33,11 @@ Field ToField(const std::string& text) { return Field(text.begin(), text.end());
 std::string ToText(const Field& field) { return std::string(field.begin(), field.end()); }
 int ToNumber(const Field& field) { return std::stoi(ToText(field)); }
 
-Field Now() {
-    const auto elapsed = std::chrono::steady_clock::now().time_since_epoch();
-    return ToField(std::to_string(std::chrono::duration_cast<std::chrono::nanoseconds>(elapsed).count()));
+Field ToField(Clock::time_point moment) {
+    return ToField(std::to_string(std::chrono::duration_cast<std::chrono::nanoseconds>(moment.time_since_epoch()).count()));
 }
+
+Field Now() { return ToField(Clock::now()); }
 
 Message Receive() {
     std::string sizes;
@@ -256,10 +258,12 @@ private:
             values.resize(output.info.GetNumBytes());
             outputs.emplace_back(output.id, armnn::Tensor(output.info, values.data()));
         }
-        reply[0] = Now();
-        if (m_Runtime->EnqueueWorkload(m_Network, inputs, outputs) != armnn::Status::Success)
-            throw std::runtime_error("EnqueueWorkload failed");
-        reply[1] = Now();
+        const Clock::time_point start = Clock::now();
+        const armnn::Status status = m_Runtime->EnqueueWorkload(m_Network, inputs, outputs);
+        const Clock::time_point end = Clock::now();
+        if (status != armnn::Status::Success) throw std::runtime_error("EnqueueWorkload failed");
+        reply[0] = ToField(start);
+        reply[1] = ToField(end);
         return reply;
     }
 
