@@ -128,10 +128,14 @@ def folded_pads(layer: Layer) -> Pads | None:
     return tuple((own[0] + added[0], own[1] + added[1]) for own, added in zip(kind.pads, spatial, strict=True))
 
 
+def can_fuse(layer: Layer) -> bool:
+    """Whether CpuAcc or GpuAcc has a form of this layer with an activation built in."""
+    return isinstance(layer.kind, _FUSE_ACTIVATIONS) or has_operation(layer, *_FUSE_ACTIVATIONS_ON_GPU)
+
+
 def fuses_activations(layer: Layer) -> bool:
     """Whether CpuAcc or GpuAcc may fuse an Activation that alone reads this layer into it."""
-    can_fuse = isinstance(layer.kind, _FUSE_ACTIVATIONS) or has_operation(layer, *_FUSE_ACTIVATIONS_ON_GPU)
-    return can_fuse and layer.output.connection_count == 1
+    return can_fuse(layer) and layer.output.connection_count == 1
 
 
 def may_fuse_into(layer: Layer) -> Layer | None:

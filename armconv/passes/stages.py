@@ -10,7 +10,19 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 
 from armconv.graph import Network
-from armconv.passes import activations, folding, identities, layout, movement, quantization, spatial, weights
+from armconv.passes import (
+    activations,
+    folding,
+    identities,
+    layout,
+    movement,
+    quantization,
+    ranks,
+    recognition,
+    scales,
+    spatial,
+    weights,
+)
 from armconv.passes.common_subexpressions import eliminate_common_subexpressions
 from armconv.passes.float_notes import note_float_layers
 from armconv.rewrite import cleanup, rewrite
@@ -79,10 +91,25 @@ def fuse_quantization(network: Network) -> Counter[str]:
     return fired
 
 
+def recognise_functions(network: Network) -> Counter[str]:
+    """Replace the GELUs and normalizations that are spelled out, before other rules merge parts of them."""
+    return rewrite(network, recognition.RULES)
+
+
 def fuse_patterns(network: Network) -> Counter[str]:
     """Recognise activations and channel shuffles, and put each NCHW layer in NHWC between two Transposes."""
     rules = (*_SIMPLIFICATIONS, *_ACTIVATION_FUSIONS, movement.recognise_channel_shuffle, layout.use_channels_last)
-    return rewrite(network, rules)
+    return rewrite(network, (*rules, ranks.flat_convolution_as_2d))
+
+
+def free_transposes(network: Network) -> Counter[str]:
+    """Move the Transposes round NHWC layers out across Reshapes, so that the next stage sees them."""
+    return rewrite(network, (*_SIMPLIFICATIONS, ranks.transpose_before_reshape, ranks.transpose_after_reshape))
+
+
+def fold_scales(network: Network) -> Counter[str]:
+    """Fold constant factors and offsets into weights that are a few layers away."""
+    return rewrite(network, (*_SIMPLIFICATIONS, scales.hoist_factor_into_weights, scales.fold_affine_into_next_weights))
 
 
 def fuse_transposes(network: Network) -> Counter[str]:
@@ -95,8 +122,11 @@ _ALL_STAGES: tuple[Stage, ...] = (
     simplify,
     eliminate_common_subexpressions,
     fuse_quantization,
+    recognise_functions,
     fuse_patterns,
+    free_transposes,
     layout.cancel_transposes,
+    fold_scales,
     *_FINAL_STAGES,
 )
 

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from armconv import passes
+from armconv import passes, tuning
 from armconv.backends import legalize
 from armconv.backends.composites import expand_composites
 from armconv.backends.composites.differences import note_differences
+from armconv.backends.legalize.substitutes.elementwise import spell_out_coarse_gelu
 from armconv.errors import MismatchError
 from armconv.graph import Network
 from armconv.passes.folding import fold_constants
@@ -50,10 +51,14 @@ def prepare(network: Network, target: Target, optimize: bool = True, fp16: bool 
     fired += expanded
     if expanded and optimize:
         fired += passes.clean_up(network)
+    if fp16:
+        fired += rewrite(network, [spell_out_coarse_gelu], target)
     fired += legalize.narrow(network, target, passes.LEGALIZATION_CLEANUP if optimize else ())
     if fp16:
         float16.convert_to_fp16(network)
         fired += legalize.narrow(network, target)
+    if optimize:
+        fired += tuning.tune(network, target)
     fired += legalize.finish(network, target)
     network.validate()
     return fired

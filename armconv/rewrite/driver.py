@@ -14,6 +14,7 @@ from armconv.targets import Target
 
 # A layer that a rewrite made is one generation after the layer that it replaced. Only a loop of rules gets this far.
 _MAX_GENERATIONS = 1000
+_MAX_OPTIONAL_GENERATIONS = 8
 
 
 def blocker(layer: Layer, reason: str) -> Blocker:
@@ -23,13 +24,19 @@ def blocker(layer: Layer, reason: str) -> Blocker:
 
 
 def rewrite(
-    network: Network, rules: Iterable[RewriteRule], target: Target | None = None, *, backwards: bool = False
+    network: Network,
+    rules: Iterable[RewriteRule],
+    target: Target | None = None,
+    *,
+    backwards: bool = False,
+    optional: bool = False,
 ) -> Counter[str]:
     """Apply the rules, earlier ones first, until none applies. Returns how often each fired.
 
-    The walk starts at the inputs or, if `backwards`, at the outputs.
+    The walk starts at the inputs or, if `backwards`, at the outputs. `optional` rules choose by estimates, which may
+    contradict each other, so they leave alone a layer that several rewrites in a row have made.
     """
-    return _Driver(network, list(rules), target or Target(), backwards).run()
+    return _Driver(network, list(rules), target or Target(), backwards).run(optional)
 
 
 class _Driver:
@@ -47,13 +54,14 @@ class _Driver:
         self._queued = set(self._queue)
         self._blockers: dict[Blocker, None] = {}
 
-    def run(self) -> Counter[str]:
+    def run(self, optional: bool) -> Counter[str]:
         fired: Counter[str] = Counter()
         generations: dict[int, int] = {}
         while self._queue:
             layer = self._queue.popleft()
             self._queued.discard(layer)
-            if layer not in self._network:
+            is_settled = optional and generations.get(layer.guid, 0) >= _MAX_OPTIONAL_GENERATIONS
+            if layer not in self._network or is_settled:
                 continue
             applied = self._try_rules(layer)
             if applied is None:

@@ -25,6 +25,10 @@ _SMALL_ANGLE = 16
 _LARGE = 1e8
 # Up to it, three terms of a series give log1p to float32's precision.
 _SMALL = 0.125
+# GELU is x * sigmoid(x * P(x * x)). These minimax fits of P are within 1.6e-6 and 1.6e-4 of the result's peak.
+# Each grows without bound, so the sigmoid stays at 0 and 1 beyond the range that was fitted.
+_GELU_POLYNOMIAL = (1.59574788, 7.27657664e-2, -1.65879678e-4, -7.50239642e-5, 2.93026851e-6)
+_COARSE_GELU_POLYNOMIAL = (1.59718372, 7.07573678e-2)
 
 
 def _odd_polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
@@ -138,11 +142,10 @@ def _erfc(x: Tensor) -> Tensor:
     return linear(_erf(x), -1, 1)
 
 
-def spelled_out_gelu(x: Tensor) -> Tensor:
-    """The erf form of GELU, for releases without that activation."""
-    # (1 + tanh(p)) / 2 is sigmoid(2 * p). Only the sigmoid reaches zero on GpuAcc, which a large negative x needs.
-    coefficients = [2 * value * math.sqrt(0.5) ** (2 * power + 1) for power, value in enumerate(ERF_POLYNOMIAL)]
-    return x * sigmoid(_odd_polynomial(x, coefficients))
+def spelled_out_gelu(x: Tensor, coarse: bool = False) -> Tensor:
+    """The erf form of GELU, for releases without that activation. A `coarse` one is for float16 and 8 bits."""
+    # A Sigmoid costs a third of a TanH, and only it reaches zero on GpuAcc, which a large negative x needs.
+    return x * sigmoid(_odd_polynomial(x, _COARSE_GELU_POLYNOMIAL if coarse else _GELU_POLYNOMIAL))
 
 
 def _gelu_tanh(x: Tensor) -> Tensor:

@@ -22,11 +22,22 @@ def expand_select(context: MatchContext[layers.Select]) -> Replacement:
     if a.dtype.is_integer:
         chosen = arithmetic.cast(condition, DataType.Signed32)
         return chosen * a + (1 - chosen) * b
+    if mask := _mask_of_zero_and_number(condition, a, b):
+        return mask
     if value_range(a.slot).may_be_nan or value_range(b.slot).may_be_nan:
         return _select_by_gather(condition, a, b, context.info.shape, context.target)
     # A gate of +inf lets a value through Minimum; one of -inf makes it lose in Maximum.
     gate = arithmetic.linear(arithmetic.cast(condition, a.dtype), 2, -1) * math.inf
     return arithmetic.maximum(arithmetic.minimum(a, gate), arithmetic.minimum(b, -gate))
+
+
+def _mask_of_zero_and_number(condition: Tensor, a: Tensor, b: Tensor) -> Tensor | None:
+    """A choice between 0 and a finite number, as an attention mask is, by one exact Linear."""
+    if not all(side.is_constant and side.size == 1 and math.isfinite(side.item()) for side in (a, b)):
+        return None
+    if a.item() and b.item():
+        return None
+    return arithmetic.linear(arithmetic.cast(condition, a.dtype), a.item() - b.item(), b.item())
 
 
 def _select_by_gather(condition: Tensor, a: Tensor, b: Tensor, shape: Shape, target: Target) -> Tensor:

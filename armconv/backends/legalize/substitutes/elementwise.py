@@ -7,7 +7,7 @@ import numpy as np
 from armconv import layers
 from armconv.backends.composites.functions import spelled_out_gelu
 from armconv.backends.legalize.queries import is_refused, is_too_new
-from armconv.graph import DataType
+from armconv.graph import DataType, Layer
 from armconv.layers import ActivationFunction as Function
 from armconv.layers import BinaryOperation, UnaryOperation
 from armconv.lowering import arithmetic
@@ -29,8 +29,26 @@ _OLDER_SPELLINGS = {
 @rule(layers.Activation)
 def spell_out_gelu(context: MatchContext[layers.Activation]) -> Replacement:
     """Build a Gelu that the target lacks from simpler layers."""
-    lacking = context.kind.function is Function.Gelu and context.x.dtype.is_float and is_refused(context)
-    return spelled_out_gelu(context.x) if lacking else None
+    if not _lacks_gelu(context):
+        return None
+    return spelled_out_gelu(context.x, coarse=all(map(_rounds_coarsely, context.layer.consumers)))
+
+
+@rule(layers.Activation)
+def spell_out_coarse_gelu(context: MatchContext[layers.Activation]) -> Replacement:
+    """The same for a network that is about to become float16."""
+    return spelled_out_gelu(context.x, coarse=True) if _lacks_gelu(context) else None
+
+
+def _lacks_gelu(context: MatchContext[layers.Activation]) -> bool:
+    return context.kind.function is Function.Gelu and context.x.dtype.is_float and is_refused(context)
+
+
+def _rounds_coarsely(reader: Layer) -> bool:
+    if not isinstance(reader.kind, layers.Quantize | layers.Cast):
+        return False
+    result = reader.output.info.dtype
+    return result is DataType.Float16 or (result.is_quantized and result.numpy.itemsize == 1)
 
 
 @rule(layers.ElementwiseUnary)

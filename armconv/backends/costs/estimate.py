@@ -1,0 +1,72 @@
+"""Estimates what a layer costs on a target's backends, in instructions of the processor."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from armconv import layers
+from armconv.backends import optimize_model
+from armconv.backends.costs.work import Work, work_of
+from armconv.graph import Layer
+from armconv.runtime.cost import multiply_accumulates
+from armconv.targets import Target
+
+TABLE_FILE = Path(__file__).with_name("table.json")
+# For a class that was not measured.
+_TYPICAL = {"launches": 1, "instructions": {"layers": 4000, "rows": 100, "elements": 3}}
+# About what the processor spends on queueing a kernel, as `profile --on emulator` shows.
+_INSTRUCTIONS_PER_LAUNCH = 50_000
+# The emulator cannot time a GPU. These assumed rates only keep a saved launch from buying much more work.
+_GPU_ELEMENTS_PER_INSTRUCTION = 4
+_GPU_PRODUCTS_PER_INSTRUCTION = 80
+_CPU_REMOVES_RESHAPES_SINCE = "23.08"
+
+
+@functools.cache
+def _table() -> dict[str, Any]:
+    table: dict[str, Any] = json.loads(TABLE_FILE.read_text(encoding="utf-8"))
+    return table
+
+
+def cpu_instructions(work: Work) -> float:
+    """The instructions that CpuAcc takes for this work."""
+    rates = _table().get(work.name, _TYPICAL)["instructions"]
+    return float(sum(rates.get(name, 0) * amount for name, amount in work.amounts.items()))
+
+
+def kernel_launches(work: Work) -> float:
+    """The kernels that GpuAcc launches for this work."""
+    return float(_table().get(work.name, _TYPICAL)["launches"] * work.passes)
+
+
+def layer_cost(layer: Layer, readers: Sequence[Layer], target: Target) -> float:
+    """The cost of a layer that has these readers: on the target's backend, or else on CpuAcc and GpuAcc together.
+
+    An Activation that a backend fuses counts in full for itself, and is taken off the layer before it.
+    """
+    if not layer.inputs or not layer.outputs or isinstance(layer.kind, layers.Reinterpret):
+        return 0.0
+    is_reshape = isinstance(layer.kind, layers.Reshape)
+    if is_reshape and readers and all(isinstance(reader.kind, layers.Reshape) for reader in readers):
+        return 0.0
+    work = work_of(layer)
+    cost = 0.0
+    if target.backend != "GpuAcc" and not (is_reshape and _cpu_removes(layer, readers, target)):
+        cost += cpu_instructions(work)
+    if target.backend != "CpuAcc":
+        is_fused = (
+            len(readers) == 1 and isinstance(readers[0].kind, layers.Activation) and optimize_model.can_fuse(layer)
+        )
+        cost += (kernel_launches(work) - is_fused) * _INSTRUCTIONS_PER_LAUNCH
+        cost += layer.output.info.size / _GPU_ELEMENTS_PER_INSTRUCTION
+        cost += multiply_accumulates(layer) / _GPU_PRODUCTS_PER_INSTRUCTION
+    return cost
+
+
+def _cpu_removes(reshape: Layer, readers: Sequence[Layer], target: Target) -> bool:
+    at_edge = any(isinstance(other.kind, layers.Input | layers.Output) for other in (*reshape.producers, *readers))
+    return not at_edge and not target.before(_CPU_REMOVES_RESHAPES_SINCE)

@@ -1,0 +1,133 @@
+"""Moves constant factors and offsets through other layers, into weights that take them for nothing."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import numpy as np
+
+from armconv import layers
+from armconv.graph import Array, DataType, Kind, Layer
+from armconv.layers import ActivationFunction, BinaryOperation
+from armconv.layers.convolution import Weighted
+from armconv.layers.slicing import Slicing
+from armconv.lowering import Tensor, arithmetic
+from armconv.passes.weights import Affine, as_affine
+from armconv.rewrite import MatchContext, Replacement, rule
+
+_MAX_DEPTH = 10
+# Weights that are scaled by a number within this range stay far from float32's limits.
+_MIN_FACTOR, _MAX_FACTOR = 1e-6, 1e6
+_MOVES_VALUES = (layers.Reshape, layers.Transpose, Slicing, layers.Tile)
+
+
+@rule(layers.ElementwiseBinary, layers.Activation)
+def hoist_factor_into_weights(context: MatchContext[Kind]) -> Replacement:
+    """Move a factor up through products and rearrangements into weights, as for the scale of attention."""
+    affine = as_affine(context)
+    if affine is None or affine.scale.size != 1 or affine.shift.any():
+        return None
+    factor = affine.scale.item()
+    if not _MIN_FACTOR < abs(factor) < _MAX_FACTOR or not _ends_in_weights(affine.x, _MAX_DEPTH):
+        return None
+    return _scaled(affine.x, factor, _MAX_DEPTH)
+
+
+def _has_plain_weights(tensor: Tensor) -> bool:
+    """Quantized ones would become float if they were scaled."""
+    return isinstance(tensor.kind, Weighted) and all(x.layer.is_constant for x in tensor.operands[1:])
+
+
+def _operands_to_scale(tensor: Tensor, depth: int) -> list[int] | None:
+    """The operands that, if each is scaled, scale the tensor alike. All of them end in weights."""
+    if tensor.is_shared or not depth:
+        return None
+    operands = tensor.operands
+    kind = tensor.kind
+    operation = kind.operation if isinstance(kind, layers.ElementwiseBinary) else None
+    if _has_plain_weights(tensor):
+        return list(range(1, len(operands)))
+    if isinstance(kind, layers.BatchMatMul) or operation is BinaryOperation.Mul:
+        return next(([index] for index, x in enumerate(operands) if _ends_in_weights(x, depth - 1)), None)
+    if isinstance(kind, (*_MOVES_VALUES, layers.Concat)) or operation in (BinaryOperation.Add, BinaryOperation.Sub):
+        return list(range(len(operands))) if all(_ends_in_weights(x, depth - 1) for x in operands) else None
+    return None
+
+
+def _ends_in_weights(tensor: Tensor, depth: int) -> bool:
+    if tensor.layer.is_constant:
+        return bool(np.abs(tensor.value).max() < arithmetic.FLOAT_MAX / _MAX_FACTOR)
+    return _operands_to_scale(tensor, depth) is not None
+
+
+def _scaled(tensor: Tensor, factor: float, depth: int) -> Tensor:
+    if tensor.layer.is_constant:
+        return tensor * factor
+    chosen = _operands_to_scale(tensor, depth) or []
+    operands = [_scaled(x, factor, depth - 1) if index in chosen else x for index, x in enumerate(tensor.operands)]
+    tensor.builder.source = tensor.layer.source or tensor.builder.source
+    return tensor.builder.add(tensor.kind, *operands)
+
+
+def _reads_last_axis(layer: Layer) -> bool:
+    """Whether each of its outputs is constant weights times whole rows of its input, with no padding among them."""
+    kind = layer.kind
+    if not isinstance(kind, layers.FullyConnected | layers.Convolution2d):
+        return False
+    if not all(producer.is_constant for producer in layer.producers[1:]):
+        return False
+    if isinstance(kind, layers.FullyConnected):
+        return layer.input_infos[0].rank == 2
+    return not kind.layout.channels_first and not any(map(any, kind.pads))
+
+
+def _only_weights_read(layer: Layer) -> bool:
+    """Otherwise the layer would stay, and folding it would save nothing."""
+    width = layer.output.info.shape[-1:]
+    reshapes = [reader for reader in layer.consumers if isinstance(reader.kind, layers.Reshape)]
+    readers = [reader for reader in layer.consumers if reader not in reshapes]
+    readers += [reader for reshape in reshapes for reader in reshape.consumers]
+    return all(_reads_last_axis(reader) and reader.input_infos[0].shape[-1:] == width for reader in readers)
+
+
+def _affine_of_rows(tensor: Tensor, context: MatchContext[Kind]) -> Affine | None:
+    """The tensor's layer as a scale and a shift along the last axis, if it is one."""
+    affine = as_affine(MatchContext(tensor.layer, tensor.kind, context.builder, context.target))
+    if affine is None or any(
+        constant.size != (constant.shape or (1,))[-1] for constant in (affine.scale, affine.shift)
+    ):
+        return None
+    return affine
+
+
+def _is_normalized(x: Tensor) -> bool:
+    """An offset on other values may cancel most of their digits, which must happen before they are summed."""
+    while isinstance(x.kind, layers.ElementwiseBinary) and x.kind.operation is BinaryOperation.Mul:
+        variable = [operand for operand in x.operands if not operand.is_constant]
+        if len(variable) != 1:
+            return False
+        (x,) = variable
+    return isinstance(x.kind, layers.Standardize)
+
+
+@rule(layers.FullyConnected, layers.Convolution2d)
+def fold_affine_into_next_weights(context: MatchContext[Weighted]) -> Replacement:
+    """Fold a normalization's gamma and beta into the weights after them: W (s * x + t) + b = (W s) x + (W t + b)."""
+    rows, weights, *bias = context.inputs
+    tensor = rows.operands[0] if isinstance(rows.kind, layers.Reshape) else rows
+    is_linear = isinstance(tensor.kind, layers.Activation) and tensor.kind.function is ActivationFunction.Linear
+    if context.info.dtype is not DataType.Float32 or not (
+        is_linear or isinstance(tensor.kind, layers.ElementwiseBinary)
+    ):
+        return None
+    affine = _affine_of_rows(tensor, context)
+    if affine is None or not _only_weights_read(tensor.layer) or not _is_normalized(affine.x):
+        return None
+    matrix: Array = np.moveaxis(weights.value, context.kind.weights_output_axis, 0)
+    added = (matrix * affine.shift.ravel().astype(np.float64)).reshape(len(matrix), -1).sum(1)
+    if added.any():
+        bias = [rows.constant_like(added + (bias[0].value.ravel() if bias else 0))]
+    if (affine.scale != 1).any():
+        weights = rows.constant_like(np.moveaxis(matrix * affine.scale.ravel(), 0, context.kind.weights_output_axis))
+    kind = dataclasses.replace(context.kind, bias_enabled=bool(bias))
+    return context.rebuild(affine.x.reshape(rows.shape), weights, *bias, kind=kind)

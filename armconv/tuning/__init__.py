@@ -1,0 +1,5 @@
+"""Makes a legal network quick on the device: among forms that compute the same, it picks by the table of costs."""
+
+from armconv.tuning.stages import tune
+
+__all__ = ["tune"]

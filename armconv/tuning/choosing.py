@@ -1,0 +1,80 @@
+"""Builds each of some equal forms of a layer in turn, and keeps the cheapest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from armconv import layers
+from armconv.backends.constraints.registry import violations
+from armconv.backends.costs.estimate import layer_cost
+from armconv.backends.legalize.ranks import MAX_KERNEL_RANK
+from armconv.graph import Layer
+from armconv.lowering import Tensor
+from armconv.rewrite import MatchContext
+from armconv.targets import Target
+
+# Builds a replacement for the layer at hand.
+Form = Callable[[], Tensor]
+# The table is no more exact than this, so a smaller saving changes nothing.
+_WORTHWHILE = 0.9
+
+
+def cheapest(context: MatchContext[Any], forms: Iterable[Form]) -> Tensor | None:
+    """The form that saves the most against the layers that it replaces, or None if no legal one saves enough."""
+    network = context.builder.network
+    savings = []
+    for form in forms:
+        context.builder.created = []
+        result = form()
+        made = _still_read(context.builder.created, result)
+        before = _cost_of_replaced(context.layer, result, made, context.target)
+        after = _cost_of_made(context.layer, result, made, context.target)
+        if after < _WORTHWHILE * before and all(is_legal(layer, context.target) for layer in made):
+            savings.append((before - after, form))
+        network.remove_unread(context.builder.created)
+    context.builder.created = []
+    return max(savings, key=lambda saving: saving[0])[1]() if savings else None
+
+
+def reshaped(x: Tensor, shape: Iterable[int]) -> Tensor:
+    """x in this shape, from before any Reshape that made it."""
+    return (x.operands[0] if isinstance(x.kind, layers.Reshape) else x).reshape(shape)
+
+
+def is_legal(layer: Layer, target: Target) -> bool:
+    """Whether every backend of the target runs the layer as it is, once the late workarounds are done."""
+    if layer.output.info.rank > MAX_KERNEL_RANK:
+        return False
+    return all(each.constraint.late for platform in target.platforms for each in violations(layer, platform))
+
+
+def _still_read(created: Sequence[Layer], result: Tensor) -> list[Layer]:
+    """Remove what a form built and then did not use, and return the rest."""
+    needed = {result.layer}
+    for layer in reversed(created):
+        if layer in needed:
+            needed.update(layer.producers)
+        else:
+            result.builder.network.remove(layer)
+    return [layer for layer in created if layer in needed]
+
+
+def _cost_of_made(old: Layer, result: Tensor, made: Sequence[Layer], target: Target) -> float:
+    return sum(layer_cost(layer, old.consumers if layer is result.layer else layer.consumers, target) for layer in made)
+
+
+def _cost_of_replaced(old: Layer, result: Tensor, made: Sequence[Layer], target: Target) -> float:
+    """The cost of `old`, and of the layers between it and what the form reads.
+
+    Each reader of a layer bears an equal share of it, so that the first of several that can do without it counts that.
+    """
+    still_needed = {result.layer, *(producer for layer in made for producer in layer.producers)}
+    cost = 0.0
+    pending = [(old, 1.0)]
+    while pending:
+        layer, share = pending.pop()
+        cost += share * layer_cost(layer, layer.consumers, target)
+        replaced = [producer for producer in layer.producers if producer not in still_needed]
+        pending += [(producer, share / len(producer.consumers)) for producer in replaced]
+    return cost

@@ -1,0 +1,235 @@
+"""Measures the optimizer's table of costs on the emulator, and rewrites it: python -m benchmarks.layer_costs
+
+It draws layers of each class, counts their instructions on CpuAcc and their kernel launches on GpuAcc, and fits a rate
+to each amount of work. It needs `armconv device install --gpu`, and takes about two minutes.
+"""
+
+import json
+import math
+import random
+import statistics
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+import armconv
+from armconv import DataType, Quantization, TensorInfo, layers
+from armconv.backends.constraints.registry import violations
+from armconv.backends.costs.estimate import TABLE_FILE
+from armconv.backends.costs.work import Work, work_of
+from armconv.graph import Kind
+from armconv.layers import ActivationFunction, PoolingAlgorithm
+from armconv.lowering import Builder, Tensor, arithmetic, reduction, shaping
+from armconv.serializer import serialize
+from armconv.targets import Platform
+
+DRAWS = 14
+ENCODINGS = {
+    DataType.Float32: Quantization(),
+    DataType.QAsymmS8: Quantization(0.1, 3),
+    DataType.QAsymmU8: Quantization(0.1, 131),
+}
+CHANNELS = (1, 2, 3, 4, 8, 12, 16, 24, 32, 50, 64, 128)
+
+
+class Drawing:
+    """Draws the tensors and the weights of one layer."""
+
+    def __init__(self, builder: Builder, dtype: DataType, seed: str) -> None:
+        self.builder = builder
+        self.dtype = dtype
+        self.choice = random.Random(seed).choice
+
+    def input(self, *shape: int) -> Tensor:
+        """Behind a copy, so that Optimize neither moves nor fuses the layer."""
+        position = len(self.builder.network.inputs)
+        x = self.builder.input(f"x{position}", TensorInfo(shape, self.dtype, ENCODINGS[self.dtype]), position)
+        return self.builder.place(layers.Slice((0,) * len(shape), shape), x)[0]
+
+    def matrix(self) -> Tensor:
+        return self.input(self.choice((1, 3, 16, 100, 500)), self.choice((*CHANNELS, 300)))
+
+    def image(self, channels: int | None = None) -> Tensor:
+        return self.input(1, self.choice((6, 12, 20)), self.choice((8, 16, 30)), channels or self.choice(CHANNELS))
+
+    def weights(self, *shape: int) -> Tensor:
+        encoding = Quantization(0.01, ENCODINGS[self.dtype].offset * (self.dtype is DataType.QAsymmU8))
+        info = TensorInfo(shape, self.dtype, encoding if self.dtype.is_quantized else Quantization())
+        return self.builder.constant(np.ones(shape), info)
+
+
+def binary(draw: Drawing, kind: Kind, broadcast: bool) -> Tensor:
+    x = draw.matrix()
+    return x.apply(kind, draw.input(*draw.choice([(1, x.shape[1]), (x.shape[0], 1)]) if broadcast else x.shape))
+
+
+def gather(draw: Drawing, axis: int) -> Tensor:
+    x = draw.matrix()
+    return x.apply(layers.Gather(axis), x.builder.constant(np.arange(x.shape[axis], dtype=np.int32)))
+
+
+def convolution(
+    draw: Drawing, kernel: tuple[int, int], strides: tuple[int, int], channels: int | None = None
+) -> Tensor:
+    x = draw.image(channels)
+    pads = tuple(((size - 1) // 2, size // 2) for size in kernel)
+    return x.apply(
+        layers.Convolution2d(False, strides, pads), draw.weights(draw.choice(CHANNELS[1:-1]), *kernel, x.shape[3])
+    )
+
+
+def depthwise(draw: Drawing, multiplier: int) -> Tensor:
+    x = draw.image(1 if multiplier > 1 else None)
+    size = draw.choice((3, 3, 5))
+    return x.apply(layers.DepthwiseConvolution2d(), draw.weights(1, size, size, x.shape[3] * multiplier))
+
+
+def transposed_convolution(draw: Drawing) -> Tensor:
+    x = draw.input(1, draw.choice((2, 8)), draw.choice((8, 16)), draw.choice(CHANNELS[:-1]))
+    size = draw.choice((2, 3, 4))
+    weights = draw.weights(draw.choice(CHANNELS[:-3]), size, size, x.shape[3])
+    return x.apply(layers.TransposeConvolution2d(False, (2, 2)), weights)
+
+
+def fully_connected(draw: Drawing, rows: int) -> Tensor:
+    x = draw.input(rows, draw.choice((*CHANNELS, 300)))
+    return x.apply(layers.FullyConnected(False, True), draw.weights(draw.choice(CHANNELS), x.shape[1]))
+
+
+def pointwise(draw: Drawing) -> Tensor:
+    x = draw.input(1, 1, draw.choice((1, 1, 5, 64, 300)), draw.choice((*CHANNELS, 300)))
+    return x.apply(layers.Convolution2d(), draw.weights(draw.choice(CHANNELS), 1, 1, x.shape[3]))
+
+
+def sequence_lstm(draw: Drawing) -> Tensor:
+    kind = layers.UnidirectionalSequenceLstm(time_major=True)
+    features, units = draw.choice((8, 64)), draw.choice((8, 32, 96))
+    shapes = {"input": (units, features), "recurrent": (units, units)}
+    parameters = [draw.weights(*shapes.get(name.partition("_to_")[0], (units,))) for name in kind.parameter_names]
+    x = draw.input(draw.choice((2, 5, 9)), 1, features)
+    return draw.builder.place(kind, x, draw.input(1, units), draw.input(1, units), *parameters)[-1]
+
+
+def global_average(draw: Drawing) -> Tensor:
+    x = draw.image()
+    return x.apply(layers.Pooling2d(PoolingAlgorithm.Average, draw.choice([x.shape[1:3], (2, 2), (3, 3)])))
+
+
+LAYERS: list[Callable[[Drawing], Tensor]] = [
+    lambda d: arithmetic.activation(d.matrix(), d.choice([ActivationFunction.ReLu, ActivationFunction.HardSwish])),
+    lambda d: arithmetic.sigmoid(d.matrix()),
+    lambda d: arithmetic.tanh(d.matrix()),
+    *(lambda d, b=b: binary(d, d.choice([layers.Addition(), layers.Multiplication()]), b) for b in (False, True, True)),
+    *(lambda d, b=b: binary(d, d.choice([layers.Maximum(), layers.Prelu()]), b) for b in (False, True, True)),
+    lambda d: d.matrix().reshape([-1]),
+    lambda d: d.image().transpose(d.choice([(0, 2, 1, 3), (0, 3, 1, 2), (0, 2, 3, 1)])),
+    lambda d: d.input(d.choice(CHANNELS[1:]), d.choice((3, 64, 1000))).transpose([1, 0]),
+    lambda d: d.input(d.choice((3, 64, 1000)), d.choice(CHANNELS[1:])).transpose([1, 0]),
+    lambda d: d.input(d.choice((2, 50)), d.choice(CHANNELS[1:]), d.choice(CHANNELS[1:])).transpose([0, 2, 1]),
+    lambda d: gather(d, 0),
+    lambda d: gather(d, 1),
+    lambda d: shaping.along(d.input(d.choice((1, 16, 500)), 200), 1, slice(d.choice(CHANNELS))),
+    lambda d: shaping.along(d.input(d.choice((1, 16, 500)), 300), 1, slice(0, 2 + d.choice(CHANNELS), 2)),
+    lambda d: shaping.pad(d.matrix(), d.choice([[(0, 0), (0, 4)], [(1, 1), (0, 0)], [(0, 0), (1, 1)]])),
+    lambda d: shaping.concat([d.matrix()] * d.choice((2, 3, 6)), d.choice((0, 1))),
+    lambda d: reduction.softmax(d.input(d.choice((1, 16, 500)), d.choice(CHANNELS[1:]))),
+    lambda d: reduction.softmax(d.input(d.choice((2, 3, 20)), d.choice((20, 100, 1000))), 0),
+    lambda d: d.matrix().apply(layers.Mean((1,), True)),
+    lambda d: d.image().apply(layers.Mean((1, 2), True)),
+    global_average,
+    lambda d: d.image(4 * d.choice(CHANNELS[:-3])).apply(layers.DepthToSpace(2)),
+    lambda d: d.image(2 * d.choice(CHANNELS[1:-3])).apply(layers.ChannelShuffle(2, 3)),
+    lambda d: fully_connected(d, 1),
+    lambda d: fully_connected(d, d.choice((5, 64, 300))),
+    pointwise,
+    pointwise,
+    lambda d: convolution(d, (3, 3), (1, 1), d.choice((16, 24, 32))),
+    *(
+        lambda d: convolution(
+            d, d.choice([(3, 3), (3, 2), (5, 5), (5, 2), (1, 7)]), (2, d.choice((1, 2))), d.choice(CHANNELS[:-3])
+        )
+        for _ in range(3)
+    ),
+    lambda d: depthwise(d, 1),
+    lambda d: depthwise(d, d.choice((4, 8, 32))),
+    transposed_convolution,
+    sequence_lstm,
+]
+
+
+def draw_layers(dtype: DataType) -> tuple[armconv.Network, dict[str, Work]]:
+    """A network of the drawn layers that both backends take, and the work of each by its name."""
+    builder = Builder()
+    network = builder.network
+    works = {}
+    for number, make in enumerate(LAYERS):
+        for repeat in range(DRAWS):
+            try:
+                y = make(Drawing(builder, dtype, f"{number} {repeat}"))
+            except armconv.ConversionError:
+                continue
+            broken = [
+                each for name in ("CpuAcc", "GpuAcc") for each in violations(y.layer, Platform.exactly(name, "23.08"))
+            ]
+            if not any(violation.is_unsupported for violation in broken):
+                y.layer.name = f"layer {number} {repeat}"
+                works[y.layer.name] = work_of(y.layer)
+                network.add_output(f"y{len(works)}", y.slot, len(works))
+    network.remove_unread()
+    for layer in network.inputs:
+        if not layer.consumers:
+            network.remove(layer)
+    return network, works
+
+
+def fit(works: list[Work], counts: list[int]) -> dict[str, float]:
+    """The rates, none negative, with the least squared relative error."""
+    names = list(works[0].amounts)
+    while True:
+        shares = np.array(
+            [[work.amounts[name] / count for name in names] for work, count in zip(works, counts, strict=True)]
+        )
+        rates = np.linalg.lstsq(shares, np.ones(len(counts)), rcond=None)[0]
+        if rates.min() >= 0:
+            return {name: float(f"{rate:.3g}") for name, rate in zip(names, rates, strict=True) if rate > 1e-6}
+        del names[int(rates.argmin())]
+
+
+def measure(dtype: DataType, scratch: Path) -> dict[str, dict[str, object]]:
+    """The table's rows for one type."""
+    network, works = draw_layers(dtype)
+    file = scratch / "layers.armnn"
+    file.write_bytes(serialize(network))
+    measured = defaultdict(list)
+    on_gpu = {x.name: x for x in armconv.profile(file, on="emulator", backends="GpuAcc", samples=1).layers}
+    for layer in armconv.profile(file, on="emulator", backends="CpuAcc", samples=1).layers:
+        if layer.name in works and layer.name in on_gpu and layer.type not in ("Constant", "Output"):
+            work = works[layer.name]
+            measured[work.name].append((work, layer.instructions, on_gpu[layer.name].kernel_launches / work.passes))
+    rows = {}
+    for name, results in measured.items():
+        class_works, counts, launches = map(list, zip(*results, strict=True))
+        rates = fit(class_works, counts)
+        errors = [
+            abs(sum(rates.get(x, 0) * n for x, n in work.amounts.items()) / count - 1) for work, count, _ in results
+        ]
+        rows[name] = {"launches": math.ceil(statistics.median_low(launches)), "instructions": rates}
+        median = statistics.median(errors)
+        print(f"{name:40} {len(results):3} layers, median error {median:4.0%}, worst {max(errors):4.0%}")
+    return rows
+
+
+def main() -> None:
+    table = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        for dtype in ENCODINGS:
+            table |= measure(dtype, Path(scratch))
+    lines = (f"  {json.dumps(name)}: {json.dumps(row)}" for name, row in sorted(table.items()))
+    TABLE_FILE.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
