@@ -12,7 +12,7 @@ from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
 from armconv.errors import ConversionError, require
 from armconv.graph import Array, DataType
-from armconv.lowering import Builder, Tensor
+from armconv.lowering import Builder, Tensor, shaping
 from armconv.lowering.tensor import check_size
 
 Initializer = TensorProto | SparseTensorProto
@@ -97,11 +97,18 @@ def read_tensor(tensor: Initializer, model_file: Path) -> Array:
     return numpy_helper.to_array(tensor)
 
 
+def _stored_bytes(tensor: TensorProto) -> int:
+    """How many bytes the tensor's values take. Those of fewer than 8 bits are packed."""
+    packed = re.match(r"(?:U?INT|FLOAT)([246])(?:E|$)", TensorProto.DataType.Name(tensor.data_type))
+    bits = int(packed[1]) if packed else 8 * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+    return shaping.ceil_div(math.prod(tensor.dims) * bits, 8)
+
+
 def _read_external(tensor: TensorProto, path: Path) -> bytes:
     fields = _external_fields(tensor)
-    unpacked = math.prod(tensor.dims) * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
     offset = int(fields.get("offset", 0))
-    length = min(int(fields.get("length", unpacked)), unpacked)
+    # Some exporters write a length of 0, which ONNX Runtime takes for none.
+    length = min(int(fields.get("length") or 0) or _stored_bytes(tensor), _stored_bytes(tensor))
     try:
         fits = min(offset, length) >= 0 and offset + length <= path.stat().st_size
         require(fits, f"{str(path)!r} is cut short: it does not hold the tensor {tensor.name!r}")

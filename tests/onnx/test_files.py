@@ -59,6 +59,21 @@ def test_external_data_linked_as_in_a_download_cache(quick_engine, external, tmp
     check_file(quick_engine, external)
 
 
+@pytest.mark.parametrize("length", [None, "0"])
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4, np.int8])
+def test_external_data_without_a_length(quick_engine, tmp_path, dtype, length):
+    feeds = {"x": floats(3, 3)}
+    nodes = [node("DequantizeLinear", "w scale", "real"), node("Add", "x real")]
+    model = make_model(nodes, feeds, {"w": (np.arange(9).reshape(3, 3) % 7).astype(dtype), "scale": 0.5})
+    expected = run_onnxruntime(model, feeds)
+    weights = model.graph.initializer[0]
+    (tmp_path / "weights.bin").write_bytes(b"head" + weights.raw_data)
+    onnx.external_data_helper.set_external_data(weights, "weights.bin", offset=4, length=length)
+    weights.ClearField("raw_data")
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    assert_all_close(quick_engine.run(armconv.convert(tmp_path / "model.onnx").output, feeds), expected)
+
+
 def test_external_data_that_is_short_or_missing(external):
     weights = external.with_name("weights.bin")
     weights.write_bytes(weights.read_bytes()[:-1])
