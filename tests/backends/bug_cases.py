@@ -259,6 +259,7 @@ CASES = {
     "negative_index": Case(
         lambda x: x.apply(layers.Gather(1), x.builder.constant(np.int32([-1, 0]))), shows_on=ACCELERATED
     ),
+    "infinite_pad": Case(lambda x: shaping.pad(x, SPATIAL_PADS, -np.inf), shows_on=(GPUACC,)),
     "floor_saturates": Case(lambda x: arithmetic.floor(x * 1e10), shows_on=(CPUACC,)),
     "reduction_axes": Case(lambda x: x.apply(layers.Reduce(layers.ReduceOperation.Sum, (2, 0))), shows_on=ACCELERATED),
     "partial_means": Case(lambda x: x.apply(layers.Mean((1, 2)), output=int8((), 0.01)), (int8(IMAGE),), (CPUACC,)),

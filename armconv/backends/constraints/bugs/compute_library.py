@@ -59,6 +59,21 @@ def gather_nd(context: MatchContext[layers.GatherNd]) -> Replacement:
     return indexing.gather_nd(context.x, context.inputs[1]).reshape(context.info.shape)
 
 
+@workaround_for(
+    "GpuAcc's kernel for a Pad with an infinity or NaN does not compile.",
+    layers.Pad,
+    when=lambda view: not math.isfinite(view.kind.value) and view.kind.mode is layers.PaddingMode.Constant,
+    backends=("GpuAcc",),
+)
+def infinite_pad(context: MatchContext[layers.Pad]) -> Replacement:
+    """Join constants to the tensor instead."""
+    x = context.x
+    for axis, pair in enumerate(context.kind.pads):
+        before, after = (x.constant_like(np.full(replace_at(x.shape, axis, size), context.kind.value)) for size in pair)
+        x = shaping.concat([before, x, after], axis)
+    return x
+
+
 def _has_negative_constant_index(view: LayerView) -> bool:
     indices = view.producer(1).output.constant
     return indices is not None and bool((indices < 0).any())
@@ -276,6 +291,7 @@ CONSTRAINTS = (
     QUANTIZED_LSTM,
     per_axis_dequantize,
     gather_nd,
+    infinite_pad,
     negative_index,
     *_NEGATIVE_INDEX_ON_CPU_REF,
     floor_saturates,
