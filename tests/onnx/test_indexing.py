@@ -71,11 +71,6 @@ def test_a_scatter_at_computed_indices_keeps_nan_and_infinity_in_their_places(en
     check_model(engine.installed().with_fallback, *merge(cases))
 
 
-def test_a_scatter_at_too_many_computed_indices_is_refused():
-    model, _ = single("ScatterND", floats(5000), integers(5000, 1), floats(5000), live=3, reduction="mul")
-    assert "compares 25,000,000 pairs" in refusal(model)
-
-
 def test_the_retired_scatter(quick_engine):
     check(quick_engine, "Scatter", floats(3, 3), [[1, 0, 2]], floats(1, 3), opset=10)
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, valid_tuple_axes
 
-from tests.onnx.models import booleans, check, check_model, floats, integers, merge, refusal, single
+from tests.onnx.models import booleans, check, check_model, floats, integers, merge, single
 
 KINDS = ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"]
 REDUCTIONS = [f"Reduce{kind}" for kind in KINDS]
@@ -49,9 +49,8 @@ def test_ties_in_arg_extremes_and_top_k(engine):
     check_model(engine, *merge(cases))
 
 
-def test_top_k_by_attribute_and_its_limit(quick_engine):
+def test_top_k_by_attribute(quick_engine):
     check(quick_engine, "TopK", CUBE, outputs=2, opset=9, k=2, axis=1)
-    assert "at most 64" in refusal(single("TopK", floats(100), [65], outputs=2)[0])
 
 
 @pytest.mark.parametrize(("name", "opset"), [("CumSum", 14), ("CumProd", 26)])

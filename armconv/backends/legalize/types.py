@@ -9,7 +9,7 @@ from armconv.backends.legalize.queries import is_refused, refusing_backend
 from armconv.graph import DataType, Kind
 from armconv.graph.tensor_info import UNSCALED
 from armconv.layers.recurrent import LstmFamily
-from armconv.lowering import Tensor, arithmetic, quantized
+from armconv.lowering import Tensor, arithmetic, casting, quantized
 from armconv.rewrite import MatchContext, Replacement, rule
 
 # Computing in float does not help these: they bind or convert tensors, or have substitutes of their own, or no kernel.
@@ -126,6 +126,8 @@ def substitute_cast(context: MatchContext[layers.Cast]) -> Replacement:
         return None
     if x.info == result:
         return x
+    if not context.target.has(layers.Cast) and (looked_up := casting.cast_by_table(x, result.dtype)):
+        return looked_up
     if result.dtype is DataType.Float32 and x.info.quantization == UNSCALED and not x.dtype.is_integer:
         # Before 21.05 there is no Cast; later, Dequantize is no better supported for Float16.
         return arithmetic.dequantize(x) if x.dtype.is_quantized or not context.target.has(layers.Cast) else None

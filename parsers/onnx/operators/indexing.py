@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from armconv.errors import require
@@ -15,6 +17,7 @@ from armconv.parsers.onnx.operators.shaping import concat
 _SCATTER_FUNCTIONS = {
     "none": ScatterNdFunction.Update,
     "add": ScatterNdFunction.Add,
+    "mul": None,
     "max": ScatterNdFunction.Max,
     "min": ScatterNdFunction.Min,
 }
@@ -77,9 +80,14 @@ def scatter_nd(op: OnnxOp, x: Tensor, indices: Tensor, updates: Tensor, *, reduc
     fits = depth <= x.rank and updates.shape == (*listed, *x.shape[depth:])
     require(fits, f"indices of {list(indices.shape)} and updates of {list(updates.shape)} do not fit {list(x.shape)}")
     if depth:
-        return _scatter(x, indexing.wrap_negative(indices, np.array(x.shape[:depth])), updates, reduction)
-    whole = op.builder.full([*listed, 1], np.int32(0))
-    return _scatter(x.reshape([1, *x.shape]), whole, updates, reduction).reshape(x.shape)
+        places = indexing.wrap_negative(indices, np.array(x.shape[:depth]))
+    else:
+        places = op.builder.full([*listed, 1], np.int32(0))
+
+    def write(old: Tensor, new: Tensor, function: ScatterNdFunction | None) -> Tensor:
+        return indexing.scatter_nd(old if depth else shaping.unsqueeze(old, [0]), places, new, function)
+
+    return _scatter(write, x, updates, reduction).reshape(x.shape)
 
 
 @operator("Scatter", "ScatterElements")
@@ -88,25 +96,25 @@ def scatter_elements(
 ) -> Tensor:
     """Write or combine one element into x for each index along an axis."""
     require(indices.shape == updates.shape, f"indices of {list(indices.shape)} differ from {list(updates.shape)}")
-    positions = indexing.element_positions(x, indices, axis).reshape([indices.size, 1])
-    return _scatter(x.reshape([x.size]), positions, updates.reshape([updates.size]), reduction).reshape(x.shape)
+
+    def write(old: Tensor, new: Tensor, function: ScatterNdFunction | None) -> Tensor:
+        return indexing.scatter_elements(old, indices, new, axis, function)
+
+    return _scatter(write, x, updates, reduction)
 
 
-def _scatter(x: Tensor, indices: Tensor, updates: Tensor, reduction: str) -> Tensor:
-    require(reduction in (*_SCATTER_FUNCTIONS, "mul", "mean"), f"the reduction {reduction!r} is not supported")
+def _scatter(
+    write: Callable[[Tensor, Tensor, ScatterNdFunction | None], Tensor], x: Tensor, updates: Tensor, reduction: str
+) -> Tensor:
+    require(reduction in (*_SCATTER_FUNCTIONS, "mean"), f"the reduction {reduction!r} is not supported")
     if not updates.size:
         return x
     if reduction == "mean":
         require(x.dtype.is_float, f"a mean is only supported for floats, not {x.dtype.numpy}")
-        counts = _scatter(x.builder.full(x.shape, 1.0), indices, x.builder.full(updates.shape, 1.0), "add")
-        return _scatter(x, indices, updates, "add") / counts
-
-    def write(old: Tensor, new: Tensor) -> Tensor:
-        if reduction == "mul":
-            return indexing.spelled_out_scatter_nd(old, indices, new, None)
-        return indexing.scatter_nd(old, indices, new, _SCATTER_FUNCTIONS[reduction])
-
-    return apply_widened(write, x, updates, overflows=reduction in ("add", "mul"))
+        counts = write(x.builder.full(x.shape, 1.0), x.builder.full(updates.shape, 1.0), ScatterNdFunction.Add)
+        return write(x, updates, ScatterNdFunction.Add) / counts
+    function = _SCATTER_FUNCTIONS[reduction]
+    return apply_widened(lambda old, new: write(old, new, function), x, updates, overflows=reduction in ("add", "mul"))
 
 
 @operator("TensorScatter")

@@ -9,9 +9,8 @@ import tflite
 
 from armconv.errors import require
 from armconv.graph import DataType
-from armconv.layers import ComparisonOperation, ReduceOperation
-from armconv.lowering import Tensor, arithmetic, indexing, logic, matrices, reduction, shaping
-from armconv.lowering.tensor import check_size
+from armconv.layers import ComparisonOperation, ReduceOperation, ScatterNdFunction
+from armconv.lowering import Tensor, arithmetic, indexing, logic, shaping
 from armconv.parsers.tflite.op import Reading, TfliteOp, operator
 
 _SEGMENT_OPERATIONS = {
@@ -70,60 +69,16 @@ def reverse_sequence(op: TfliteOp) -> Tensor:
     return indexing.gather(x.transpose(order), sources, 1, 1).transpose(np.argsort(order).tolist())
 
 
-def _neutral(rows: Tensor, operation: ReduceOperation) -> Tensor:
-    """What a segment without members holds."""
-    limits = np.finfo(np.float32) if rows.dtype.is_float else np.iinfo(np.int32)
-    neutrals = {
-        ReduceOperation.Sum: 0,
-        ReduceOperation.Prod: 1,
-        ReduceOperation.Max: limits.min,
-        ReduceOperation.Min: limits.max,
-    }
-    return rows.constant_like(np.asarray(neutrals[operation]))
-
-
-def _reduce_segments(data: Tensor, ids: Tensor, count: int, operation: ReduceOperation) -> Tensor:
-    """Combine the slices of `data` that have the same id. Those with a negative id are left out."""
-    require(data.shape[: ids.rank] == ids.shape, f"ids of {list(ids.shape)} do not fit data of {list(data.shape)}")
-    shape = [count, *data.shape[ids.rank :]]
-    check_size(shape, 8)
-    rows = data.reshape([ids.size, math.prod(shape[1:])])
-    neutral = _neutral(rows, operation)
-    if ids.is_constant:
-        padded = shaping.concat([rows, shaping.broadcast_to(neutral, [1, rows.shape[1]])], 0)
-        members = indexing.gather(padded, _members(ids, count))
-    else:
-        belongs = logic.compare(ids.reshape([1, -1]), ComparisonOperation.Equal, np.arange(count).reshape(-1, 1))
-        if operation is ReduceOperation.Sum and rows.dtype.is_float:
-            return matrices.matmul(arithmetic.to_float(belongs), rows).reshape(shape)
-        members = logic.select(shaping.unsqueeze(belongs, [-1]), rows, neutral)
-    return reduction.reduce(members, operation, [1]).reshape(shape)
-
-
-def _members(ids: Tensor, count: int) -> Tensor:
-    """A row of positions for each segment, filled up with the position after the last."""
-    flat = ids.value.ravel()
-    require((flat < count).all(), f"an index is outside its {count} places")
-    order = np.argsort(flat, kind="stable")[np.count_nonzero(flat < 0) :]
-    segments = flat[order]
-    places = np.arange(order.size) - np.searchsorted(segments, segments)
-    shape = (count, int(places.max(initial=0)) + 1)
-    check_size(shape)
-    table = np.full(shape, flat.size, np.int32)
-    table[segments, places] = order
-    return ids.builder.constant(table)
-
-
 @operator(*_SEGMENT_OPERATIONS)
 def unsorted_segments(op: TfliteOp) -> Tensor:
     """Reduce the slices that have the same id, into a given number of segments."""
-    return _reduce_segments(op[0], op.indices(1), op.integer(2), _SEGMENT_OPERATIONS[op.type])
+    return indexing.reduce_segments(op[0], op.indices(1), op.integer(2), _SEGMENT_OPERATIONS[op.type])
 
 
 @operator("SEGMENT_SUM")
 def segment_sum(op: TfliteOp) -> Tensor:
     """Sum the slices that have the same constant id."""
-    return _reduce_segments(op[0], op.indices(1), max(op.ints(1), default=-1) + 1, ReduceOperation.Sum)
+    return indexing.reduce_segments(op[0], op.indices(1), max(op.ints(1), default=-1) + 1, ReduceOperation.Sum)
 
 
 def _positions(indices: Tensor, sizes: list[int]) -> Tensor:
@@ -140,7 +95,8 @@ def scatter_nd(op: TfliteOp) -> Tensor:
     indices, updates, shape = op.indices(0), op[1], op.ints(2)
     sizes = shape[: indices.shape[-1]]
     numbers = arithmetic.to_float(updates) if updates.dtype is DataType.Boolean else updates
-    total = _reduce_segments(numbers, _positions(indices, sizes), math.prod(sizes), ReduceOperation.Sum).reshape(shape)
+    positions = _positions(indices, sizes)
+    total = indexing.reduce_segments(numbers, positions, math.prod(sizes), ReduceOperation.Sum).reshape(shape)
     return total if numbers is updates else logic.compare(total, ComparisonOperation.Greater, 0)
 
 
@@ -149,8 +105,6 @@ def sparse_to_dense(op: TfliteOp) -> Tensor:
     """Put values into a tensor of a default value. Where several name one place, the last wins."""
     shape = op.ints(1)
     positions = _positions(op.indices(0).reshape([-1, len(shape)]), shape)
-    # Each place finds the number of the last value that names it. Number 0 is the default.
-    numbers = op.builder.constant(np.arange(1, positions.size + 1, dtype=np.float32))
-    last = arithmetic.relu(_reduce_segments(numbers, positions, math.prod(shape), ReduceOperation.Max))
-    choices = shaping.concat([op[3].reshape([1]), shaping.broadcast_to(op[2], positions.shape)], 0)
-    return indexing.gather(choices, arithmetic.cast(last, DataType.Signed32)).reshape(shape)
+    defaults = shaping.broadcast_to(op[3].reshape([]), [math.prod(shape), 1])
+    values = shaping.broadcast_to(op[2], positions.shape).reshape([positions.size, 1])
+    return indexing.scatter_rows(defaults, positions, values, ScatterNdFunction.Update).reshape(shape)

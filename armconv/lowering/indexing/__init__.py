@@ -1,0 +1,35 @@
+"""Reading and writing at indices, and finding the indices of the largest values."""
+
+from armconv.lowering.indexing.gathering import (
+    element_positions,
+    gather,
+    gather_elements,
+    gather_nd,
+    one_hot,
+    ravel_indices,
+    wrap_negative,
+)
+from armconv.lowering.indexing.scattering import (
+    reduce_segments,
+    scatter_elements,
+    scatter_nd,
+    scatter_rows,
+    spelled_out_scatter_nd,
+)
+from armconv.lowering.indexing.sorting import top_k
+
+__all__ = [
+    "element_positions",
+    "gather",
+    "gather_elements",
+    "gather_nd",
+    "one_hot",
+    "ravel_indices",
+    "reduce_segments",
+    "scatter_elements",
+    "scatter_nd",
+    "scatter_rows",
+    "spelled_out_scatter_nd",
+    "top_k",
+    "wrap_negative",
+]

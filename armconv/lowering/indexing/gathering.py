@@ -1,0 +1,101 @@
+"""Reading at indices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from armconv import layers
+from armconv.errors import require
+from armconv.graph import Array
+from armconv.layers import ComparisonOperation
+from armconv.layers.rules import replace_at
+from armconv.lowering import arithmetic, logic, shaping
+from armconv.lowering.tensor import Tensor, check_size
+
+
+def wrap_negative(indices: Tensor, size: int | Array) -> Tensor:
+    """Count negative indices from the end. CpuAcc does not, and returns zeros for them."""
+    if indices.is_constant:
+        values = indices.value
+        require(((values >= -size) & (values < size)).all(), f"an index is outside an axis of size {size}")
+        return indices.builder.constant(np.where(values < 0, values + size, values).astype(np.int32))
+    return indices - arithmetic.clip(indices, -1, 0) * size
+
+
+def gather(x: Tensor, indices: Tensor, axis: int = 0, batch_dims: int = 0) -> Tensor:
+    """Take slices of x along an axis, as np.take. Computed indices must not be negative.
+
+    The first `batch_dims` axes are shared by x and the indices, and each batch has its own indices.
+    """
+    axis = x.axis(axis)
+    length = x.shape[axis]
+    shape = replace_at(x.shape, axis, *indices.shape[batch_dims:])
+    if indices.is_constant:
+        indices = wrap_negative(indices, length)
+    if batch_dims:
+        fits = batch_dims <= axis and x.shape[:batch_dims] == indices.shape[:batch_dims]
+        require(
+            fits, f"{list(x.shape)} and {list(indices.shape)} do not share {batch_dims} batch axes before axis {axis}"
+        )
+        batch = math.prod(x.shape[:batch_dims])
+        between = math.prod(x.shape[batch_dims:axis])
+        starts = np.arange(batch * between).reshape(batch, between, 1) * length
+        rows = x.reshape([batch * between * length, -1])
+        return gather(rows, indices.reshape([batch, 1, -1]) + starts).reshape(shape)
+    if indices.is_constant and indices.size:
+        flat = indices.value.ravel()
+        step = int(flat[1] - flat[0]) if flat.size > 1 else 1
+        if step and (np.diff(flat) == step).all():
+            # Evenly spaced indices are a slice.
+            kept = range(int(flat[0]), int(flat[-1]) + (1 if step > 0 else -1), step)
+            return shaping.slice_ranges(x, replace_at(list(map(range, x.shape)), axis, kept)).reshape(shape)
+    return x.apply(layers.Gather(axis), indices.reshape([indices.size])).reshape(shape)
+
+
+def ravel_indices(indices: Tensor, sizes: Sequence[int]) -> Tensor:
+    """Turn index tuples along the last axis into positions in the flattened axes, as np.ravel_multi_index."""
+    terms = [column * math.prod(sizes[axis + 1 :]) for axis, column in enumerate(shaping.unstack(indices, -1))]
+    return sum(terms[1:], terms[0])
+
+
+def flat_indices(indices: Tensor, sizes: tuple[int, ...]) -> Tensor:
+    """As `ravel_indices`, for indices that may be negative."""
+    return ravel_indices(wrap_negative(indices, np.array(sizes)), sizes)
+
+
+def gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
+    """Take the slices of x that the index tuples along the last axis of `indices` point to."""
+    end = batch_dims + indices.shape[-1]
+    require(batch_dims < end <= x.rank, f"indices of shape {list(indices.shape)} do not fit {list(x.shape)}")
+    flat = x.reshape([*x.shape[:batch_dims], math.prod(x.shape[batch_dims:end]), *x.shape[end:]])
+    return gather(flat, flat_indices(indices, x.shape[batch_dims:end]), batch_dims, batch_dims)
+
+
+def element_positions(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """The position in flattened x of each element that `gather_elements` reads."""
+    axis = x.axis(axis)
+    fits = indices.rank == x.rank and all(i == axis or indices.shape[i] <= x.shape[i] for i in range(x.rank))
+    require(fits, f"indices of shape {list(indices.shape)} do not fit {list(x.shape)}")
+    strides = [math.prod(x.shape[other + 1 :]) for other in range(x.rank)]
+    grids = np.indices(indices.shape, np.int32, sparse=True)
+    base = sum((grids[other] * strides[other] for other in range(x.rank) if other != axis), np.zeros((), np.int32))
+    return wrap_negative(indices, x.shape[axis]) * strides[axis] + base
+
+
+def gather_elements(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """Take one element of x for each index along an axis, as np.take_along_axis."""
+    return gather(x.reshape([-1]), element_positions(x, indices, axis))
+
+
+def one_hot(indices: Tensor, depth: int, on: Tensor, off: Tensor, axis: int = -1) -> Tensor:
+    """A new axis of `depth` values for each index: `on` at that index, and `off` elsewhere.
+
+    An index outside [0, depth) gives a row of `off`.
+    """
+    column = shaping.unsqueeze(indices, [axis])
+    check_size([indices.size, depth])
+    positions = np.arange(depth).reshape(replace_at((1,) * column.rank, column.axis(axis), depth))
+    return logic.select(logic.compare(column, ComparisonOperation.Equal, positions), on, off)
