@@ -19,7 +19,7 @@ from armconv.parsers.custom_operators import CustomCall, CustomOperator, find_cu
 from armconv.parsers.registry import Function, Handler, Op, Registry
 from armconv.parsers.tflite import encoding
 from armconv.parsers.tflite.flex_options import read_attributes
-from armconv.parsers.tflite.reader import OperatorRecord
+from armconv.parsers.tflite.reader import OperatorRecord, Subgraph
 from armconv.parsers.tflite.records import TensorRecord, enum_names
 
 _ACTIVATION_NAMES = enum_names(tflite.ActivationFunctionType)
@@ -92,6 +92,8 @@ class TfliteOp(Op):
     traits: TfliteTraits
     # Lowers the subgraph of this index on stored tensors.
     run: Callable[[int, Sequence[Tensor]], list[Tensor]]
+    # Reads the subgraph of this index.
+    subgraph: Callable[[int], Subgraph]
     # By input position: the variable tensors whose new values are wanted, and those values once they are set.
     states: dict[int, Tensor | None] = field(default_factory=dict)
 

@@ -16,6 +16,8 @@ from armconv.parsers.tflite.storage import vector
 
 _SCHEMA_VERSION = 3
 _BUILTIN_CODE_FIELD = 10
+_FIRST_FIELD = 4
+_CASE_OPTIONS = 23
 _OPERATOR_NAMES = enum_names(tflite.BuiltinOperator) | {209: "STABLEHLO_CASE"}
 # A vtable without fields, and at byte 4 a table that uses it.
 _EMPTY_TABLE = b"\x04\x00\x04\x00\x04\x00\x00\x00"
@@ -48,6 +50,14 @@ class OperatorRecord:
         else:
             options.Init(_EMPTY_TABLE, _EMPTY_TABLE_POSITION)
         return options
+
+    @property
+    def branches(self) -> list[int]:
+        """The subgraphs of a STABLEHLO_CASE. The `tflite` package lacks its options, which are one list of integers."""
+        table = self.table.BuiltinOptions2()
+        offset = table.Offset(_FIRST_FIELD) if table and self.table.BuiltinOptions2Type() == _CASE_OPTIONS else 0
+        indexes: list[int] = table.GetVectorAsNumpy(Int32Flags, offset).tolist() if offset else []
+        return indexes
 
     @property
     def custom_options(self) -> bytes:

@@ -33,6 +33,8 @@ def called_subgraphs(record: OperatorRecord) -> list[int]:
             return [options.ThenSubgraphIndex(), options.ElseSubgraphIndex()]
         case "STABLEHLO_COMPOSITE":
             return [record.options(tflite.StableHLOCompositeOptions).DecompositionSubgraphIndex()]
+        case "STABLEHLO_CASE":
+            return record.branches
     return []
 
 
@@ -54,7 +56,8 @@ class Inliner:
         traits = traits_of(operator)
         assert traits is not None
         states = dict.fromkeys(node.record.state_positions)
-        return TfliteOp(self.builder, operator.name, operator, inputs, traits, self._run, states).lower()
+        op = TfliteOp(self.builder, operator.name, operator, inputs, traits, self._run, self._file.subgraph, states)
+        return op.lower()
 
     def evaluate(
         self, graph: SsaGraph, nodes: Sequence[Node], given: dict[str, Tensor], wanted: Sequence[str]

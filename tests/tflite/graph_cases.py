@@ -140,7 +140,51 @@ def composite_of(operator):
     return composite(model, applying(model, operator))
 
 
+def region(model, operator, dtype=np.float32):
+    """A subgraph that combines two scalars. Without an operator it gives the second."""
+    graph = model.subgraph()
+    a, b = (graph.tensor(fed(np.zeros((), dtype))) for _ in range(2))
+    graph.expose(*(graph.add(operator, a, b, out=Result(dtype)) if operator else [b]))
+    return graph.index
+
+
+def like(x, shape=()):
+    return Result(x.array.dtype, x.scale, x.zero, shape)
+
+
+def reducing_windows(operator, x, initial, sizes, model=None, **options):
+    model = model or Model()
+    ones = [1] * len(sizes)
+    defaults = {"windowStrides": ones, "baseDilations": ones, "windowDilations": ones, "padding": [0, 0] * len(sizes)}
+    options = (
+        defaults | options | {"windowDimensions": sizes, "bodySubgraphIndex": region(model, operator, x.array.dtype)}
+    )
+    start = initial if isinstance(initial, Value) else Value(np.array(initial, x.array.dtype), x.scale, x.zero)
+    model.expose(*model.add("STABLEHLO_REDUCE_WINDOW", x, start, out=like(x), **options))
+    return model
+
+
+def scattering(operator, x, indices, updates, model=None, **options):
+    model = model or Model()
+    options["updateComputationSubgraphIndex"] = region(model, operator, x.array.dtype)
+    model.expose(*model.add("STABLEHLO_SCATTER", x, indices, updates, out=like(x), **options))
+    return model
+
+
+def choosing(index):
+    model = Model()
+    branches = [applying(model, operator) for operator in ("TANH", "ABS", "NEG")]
+    inputs = np.int32(index), draw.floats(2, 3)
+    model.expose(*model.add("STABLEHLO_CASE", *inputs, out=Result(shape=(2, 3)), branchSubgraphIndices=branches))
+    return model
+
+
+ROWS = {"updateWindowDims": [1], "insertedWindowDims": [0], "scatterDimsToOperandDims": [0], "indexVectorDim": 1}
 GRAPH_CASES = {
+    "windows": reducing_windows("STABLEHLO_MAXIMUM", draw.floats(1, 2, 5, 5), -np.inf, [1, 1, 3, 2]),
+    "scatter": scattering("STABLEHLO_ADD", draw.floats(4, 3), fed(ints([1], [7], [1])), draw.floats(3, 3), **ROWS),
+    "case": choosing(1),
+    "default case": choosing(-2),
     "branch": branching(np.True_),
     "loop": looping(np.int32(3)),
     "composite": composite_of("LOGISTIC"),

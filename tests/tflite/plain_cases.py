@@ -53,6 +53,15 @@ def elementwise():
     yield case("ATAN2", f(8, 8), f(8, 8)).within(1e-6)
     yield case("ATAN2", fed(np.float32([0, 0, 0, 1, -1, 2, -2])), fed(np.float32([0, 1, -1, 0, 0, 2, -2])))
     yield case("BUCKETIZE", fed(HALVES), boundaries=[-1.5, 0, 2], out=INT32)
+    yield case("STABLEHLO_SHIFT_LEFT", i(3), ints(0, 3, 20), out=INT32)
+    yield case("STABLEHLO_SHIFT_LEFT", i(5), i(5, low=0, high=12), out=INT32)
+    yield case("STABLEHLO_SHIFT_LEFT", i(3, dtype=np.int8), np.int8([1, 5, 9]), out=Result(np.int8))
+    yield case("STABLEHLO_AND", fed([True, True, False]), fed([True, False, False]), out=BOOL)
+    yield case("STABLEHLO_AND", ints(1, 7, 255, 0), i(4), out=INT32)
+    yield case("REDUCE_WINDOW", f(4, 7), np.float32(0.5), *np.int64([[2, 3], [1, 2], [2, 1]]), reduceFunction=1)
+    slices = {"offsetDims": [1], "collapsedSliceDims": [0], "startIndexMap": [0, 1], "sliceSizes": [1, 2]}
+    starts = fed(ints([1, 0], [9, 2], [-1, 5]))
+    yield case("STABLEHLO_GATHER", f(3, 4), starts, out=Result(shape=(3, 2)), indexVectorDim=1, **slices)
 
 
 def logic():

@@ -6,10 +6,14 @@ from armconv.lowering.indexing.gathering import (
     gather_elements,
     gather_nd,
     one_hot,
+    ravel_columns,
     ravel_indices,
+    ravel_or_drop,
+    reverse_sequences,
     wrap_negative,
 )
 from armconv.lowering.indexing.scattering import (
+    SCATTER_FUNCTIONS,
     reduce_segments,
     scatter_elements,
     scatter_nd,
@@ -19,13 +23,17 @@ from armconv.lowering.indexing.scattering import (
 from armconv.lowering.indexing.sorting import top_k
 
 __all__ = [
+    "SCATTER_FUNCTIONS",
     "element_positions",
     "gather",
     "gather_elements",
     "gather_nd",
     "one_hot",
+    "ravel_columns",
     "ravel_indices",
+    "ravel_or_drop",
     "reduce_segments",
+    "reverse_sequences",
     "scatter_elements",
     "scatter_nd",
     "scatter_rows",

@@ -57,8 +57,25 @@ def gather(x: Tensor, indices: Tensor, axis: int = 0, batch_dims: int = 0) -> Te
 
 def ravel_indices(indices: Tensor, sizes: Sequence[int]) -> Tensor:
     """Turn index tuples along the last axis into positions in the flattened axes, as np.ravel_multi_index."""
-    terms = [column * math.prod(sizes[axis + 1 :]) for axis, column in enumerate(shaping.unstack(indices, -1))]
+    return ravel_columns(shaping.unstack(indices, -1), sizes)
+
+
+def ravel_columns(columns: Sequence[Tensor], sizes: Sequence[int]) -> Tensor:
+    """As `ravel_indices`, with the indices of each axis in a tensor of their own."""
+    terms = [column * math.prod(sizes[axis + 1 :]) for axis, column in enumerate(columns)]
     return sum(terms[1:], terms[0])
+
+
+def ravel_or_drop(columns: Sequence[Tensor], sizes: Sequence[int]) -> Tensor:
+    """As `ravel_columns`, but an index outside its axis gives a position that `scatter_rows` leaves out."""
+    if len(columns) == 1:
+        return columns[0]
+    inside = [arithmetic.clip(column, 0, size - 1) for column, size in zip(columns, sizes, strict=True)]
+    positions = ravel_columns(inside, sizes)
+    for column, clamped in zip(columns, inside, strict=True):
+        is_outside = arithmetic.square(arithmetic.clip(column - clamped, -1, 1))
+        positions = positions - is_outside * math.prod(sizes)
+    return positions
 
 
 def flat_indices(indices: Tensor, sizes: tuple[int, ...]) -> Tensor:
@@ -99,3 +116,17 @@ def one_hot(indices: Tensor, depth: int, on: Tensor, off: Tensor, axis: int = -1
     check_size([indices.size, depth])
     positions = np.arange(depth).reshape(replace_at((1,) * column.rank, column.axis(axis), depth))
     return logic.select(logic.compare(column, ComparisonOperation.Equal, positions), on, off)
+
+
+def reverse_sequences(x: Tensor, lengths: Tensor, batch_axis: int, time_axis: int) -> Tensor:
+    """Reverse the first `length` steps of each sequence of the batch."""
+    batch = x.axis(batch_axis)
+    time = x.axis(time_axis)
+    require(batch != time, f"its batch and time axes are both {batch}")
+    order = [batch, time, *(axis for axis in range(x.rank) if axis not in (batch, time))]
+    positions = np.arange(x.shape[time])
+    ends = lengths.reshape([x.shape[batch], 1])
+    # 1 inside a sequence, where position p reads length - 1 - p, and 0 after it.
+    reversing = arithmetic.clip(ends - positions, 0, 1)
+    sources = reversing * (ends - (2 * positions + 1)) + positions
+    return gather(x.transpose(order), sources, 1, 1).transpose(np.argsort(order).tolist())

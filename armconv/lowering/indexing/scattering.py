@@ -32,14 +32,16 @@ _KINDS = {
     ScatterNdFunction.Min: layers.Minimum(),
     None: layers.Multiplication(),
 }
-_FUNCTIONS = {
+SCATTER_FUNCTIONS = {
     ReduceOperation.Sum: ScatterNdFunction.Add,
     ReduceOperation.Max: ScatterNdFunction.Max,
     ReduceOperation.Min: ScatterNdFunction.Min,
     ReduceOperation.Prod: None,
 }
 # How the updates of one place are combined.
-_REDUCTIONS = {function: each for each, function in _FUNCTIONS.items()} | {ScatterNdFunction.Sub: ReduceOperation.Sum}
+_REDUCTIONS = {function: each for each, function in SCATTER_FUNCTIONS.items()} | {
+    ScatterNdFunction.Sub: ReduceOperation.Sum
+}
 
 
 def scatter_nd(
@@ -120,7 +122,7 @@ def reduce_segments(data: Tensor, ids: Tensor, count: int, operation: ReduceOper
     empty = shaping.broadcast_to(_neutral(changes, operation), [count, changes.shape[1]])
     if not empty.size or not changes.size:
         return empty.reshape(shape)
-    return scatter_rows(empty, ids.reshape([-1]), changes, _FUNCTIONS[operation]).reshape(shape)
+    return scatter_rows(empty, ids.reshape([-1]), changes, SCATTER_FUNCTIONS[operation]).reshape(shape)
 
 
 def _neutral(like: Tensor, operation: ReduceOperation) -> Tensor:
@@ -233,7 +235,7 @@ def _last_at_most(ascending: Tensor, wanted: Array) -> Tensor:
 
 def _scan_runs(changes: Tensor, ascending: Tensor, function: ScatterNdFunction | None) -> Tensor:
     """Combine each update with those before it that have the same position, doubling the reach in each round."""
-    kind = _KINDS[_FUNCTIONS[_REDUCTIONS[function]]]
+    kind = _KINDS[SCATTER_FUNCTIONS[_REDUCTIONS[function]]]
     positions = shaping.unsqueeze(arithmetic.to_float(ascending), [2])
     for bit in range((changes.shape[1] - 1).bit_length()):
         # No position is -2.

@@ -14,6 +14,8 @@ from armconv.parsers.onnx.integers import apply_widened
 from armconv.parsers.onnx.op import OnnxOp, operator
 from armconv.parsers.onnx.operators.shaping import concat
 
+# Scatters the second tensor into the first, at indices that it already has.
+_Write = Callable[[Tensor, Tensor, ScatterNdFunction | None], Tensor]
 _SCATTER_FUNCTIONS = {
     "none": ScatterNdFunction.Update,
     "add": ScatterNdFunction.Add,
@@ -103,18 +105,23 @@ def scatter_elements(
     return _scatter(write, x, updates, reduction)
 
 
-def _scatter(
-    write: Callable[[Tensor, Tensor, ScatterNdFunction | None], Tensor], x: Tensor, updates: Tensor, reduction: str
-) -> Tensor:
+def _scatter(write: _Write, x: Tensor, updates: Tensor, reduction: str) -> Tensor:
     require(reduction in (*_SCATTER_FUNCTIONS, "mean"), f"the reduction {reduction!r} is not supported")
     if not updates.size:
         return x
     if reduction == "mean":
-        require(x.dtype.is_float, f"a mean is only supported for floats, not {x.dtype.numpy}")
-        counts = write(x.builder.full(x.shape, 1.0), x.builder.full(updates.shape, 1.0), ScatterNdFunction.Add)
-        return write(x, updates, ScatterNdFunction.Add) / counts
+        require(x.dtype is not DataType.Boolean, "a mean takes numbers, not Booleans")
+        return apply_widened(lambda old, new: _scatter_mean(write, old, new), x, updates)
     function = _SCATTER_FUNCTIONS[reduction]
     return apply_widened(lambda old, new: write(old, new, function), x, updates, overflows=reduction in ("add", "mul"))
+
+
+def _scatter_mean(write: _Write, x: Tensor, updates: Tensor) -> Tensor:
+    """The mean of each old value and its updates. That of integers is rounded down."""
+    one = x.constant_like(1).value
+    counts = write(x.builder.full(x.shape, one), x.builder.full(updates.shape, one), ScatterNdFunction.Add)
+    totals = write(x, updates, ScatterNdFunction.Add)
+    return totals / counts if x.dtype.is_float else arithmetic.floor_divide(totals, counts)
 
 
 @operator("TensorScatter")

@@ -28,6 +28,16 @@ def if_(op: TfliteOp) -> Sequence[Tensor]:
     return op.run(options.ThenSubgraphIndex() if _holds(op[0]) else options.ElseSubgraphIndex(), _arguments(op, 1))
 
 
+@operator("STABLEHLO_CASE", takes_complex=True)
+def case(op: TfliteOp) -> Sequence[Tensor]:
+    """Inline the branch that the constant index chooses. An index without a branch chooses the last."""
+    branches = op.record.branches
+    require(branches, "it has no branches")
+    require(op.stored(0).is_constant, "its index depends on the model's input, and Arm NN has no control flow")
+    index = op.integer(0)
+    return op.run(branches[index if 0 <= index < len(branches) else -1], _arguments(op, 1))
+
+
 @operator("WHILE", takes_complex=True)
 def while_(op: TfliteOp) -> Sequence[Tensor]:
     """Unroll a loop whose condition is constant at every step."""

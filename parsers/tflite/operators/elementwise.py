@@ -6,12 +6,13 @@ import functools
 import math
 from collections.abc import Callable
 
+import numpy as np
 import tflite
 
 from armconv.errors import require
-from armconv.graph import DataType
+from armconv.graph import Array, DataType
 from armconv.layers import ActivationFunction, ComparisonOperation, MathOperation
-from armconv.lowering import Tensor, arithmetic, logic, reduction, shaping
+from armconv.lowering import Tensor, arithmetic, indexing, logic, reduction, shaping
 from armconv.lowering.value_ranges import ordinary_range
 from armconv.parsers.tflite.op import Reading, TfliteOp, operator
 
@@ -146,14 +147,47 @@ def floor_mod(op: TfliteOp) -> Tensor:
     return arithmetic.floor_mod(op[0], op[1])
 
 
+def _check_shift(bits: Array) -> None:
+    outside = bits[(bits < 0) | (bits > _MAX_SHIFT)]
+    require(not outside.size, f"it must shift by 0 to {_MAX_SHIFT} bits, not {outside[:1].tolist()}")
+
+
 @operator("RIGHT_SHIFT", reading=Reading.STORED)
 def right_shift(op: TfliteOp) -> Tensor:
     """Shift integers right by a constant number of bits, as a division."""
-    x = op[0]
     bits = op.indices(1).value
-    outside = bits[(bits < 0) | (bits > _MAX_SHIFT)]
-    require(not outside.size, f"it must shift by 0 to {_MAX_SHIFT} bits, not {outside[:1].tolist()}")
-    return arithmetic.floor_divide(x, 1 << bits)
+    _check_shift(bits)
+    return arithmetic.floor_divide(op[0], 1 << bits)
+
+
+def _power_of_two(bits: Tensor, most: int = _MAX_SHIFT) -> Tensor:
+    """2 ** bits, up to 2 ** most, from a table."""
+    if bits.is_constant:
+        _check_shift(bits.value)
+    powers = bits.builder.constant(1 << np.arange(most + 1, dtype=np.int32))
+    return indexing.gather(powers, arithmetic.clip(bits, 0, most))
+
+
+@operator("STABLEHLO_SHIFT_LEFT", reading=Reading.STORED)
+def shift_left(op: TfliteOp) -> Tensor:
+    """Shift integers left, as a product. Narrow ones lose the bits that leave them."""
+    dtype = op.stored(0).dtype
+    if not dtype.is_quantized:
+        return op.indices(0) * _power_of_two(op.indices(1))
+    return arithmetic.wrap_around(op.indices(0) * _power_of_two(op.indices(1), 8 * dtype.numpy.itemsize), dtype.numpy)
+
+
+@operator("STABLEHLO_AND", reading=Reading.STORED)
+def bitwise_and(op: TfliteOp) -> Tensor:
+    """Where both Booleans are true, or the low bits of integers that a constant mask keeps."""
+    if op.stored(0).dtype is DataType.Boolean:
+        return logic.logical_and(op[0], op[1])
+    x, mask = sorted((op.indices(0), op.indices(1)), key=lambda each: each.is_constant)
+    require(mask.is_constant, "Arm NN has no operations on bits, so one operand must be a constant mask")
+    periods = mask.value.astype(np.int64) + 1
+    keeps_low_bits = (periods > 0) & (periods <= 1 << _MAX_SHIFT) & (periods & (periods - 1) == 0)
+    require(keeps_low_bits.all(), "Arm NN has no operations on bits, so its mask must keep just the low bits")
+    return arithmetic.floor_mod(x, periods)
 
 
 @operator("ADD_N")

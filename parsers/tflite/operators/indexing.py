@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
 import tflite
 
 from armconv.errors import require
@@ -56,17 +55,8 @@ def one_hot(op: TfliteOp) -> Tensor:
 @operator("REVERSE_SEQUENCE", reading=Reading.COPIED)
 def reverse_sequence(op: TfliteOp) -> Tensor:
     """Reverse the first `length` steps of each sequence of the batch."""
-    x = op[0]
     options = op.options(tflite.ReverseSequenceOptions)
-    batch = x.axis(options.BatchDim())
-    time = x.axis(options.SeqDim())
-    order = [batch, time, *(axis for axis in range(x.rank) if axis not in (batch, time))]
-    positions = np.arange(x.shape[time])
-    lengths = op.indices(1).reshape([x.shape[batch], 1])
-    # 1 inside a sequence, where position p reads length - 1 - p, and 0 after it.
-    reversing = arithmetic.clip(lengths - positions, 0, 1)
-    sources = reversing * (lengths - (2 * positions + 1)) + positions
-    return indexing.gather(x.transpose(order), sources, 1, 1).transpose(np.argsort(order).tolist())
+    return indexing.reverse_sequences(op[0], op.indices(1), options.BatchDim(), options.SeqDim())
 
 
 @operator(*_SEGMENT_OPERATIONS)

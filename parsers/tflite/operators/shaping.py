@@ -145,7 +145,7 @@ def strided_slice(op: TfliteOp) -> Tensor:
     )
 
 
-def _pad_with(x: Tensor, fill: Tensor, pads: Sequence[Sequence[int]], steps: Sequence[int] = ()) -> Tensor:
+def pad_with(x: Tensor, fill: Tensor, pads: Sequence[Sequence[int]], steps: Sequence[int] = ()) -> Tensor:
     """Put `fill` around x, and step - 1 times between its neighbours."""
     spaced = max(steps, default=1) > 1
     if fill.is_constant and (not spaced or fill.item() == 0):
@@ -160,7 +160,7 @@ def pad(op: TfliteOp) -> Tensor:
     x = op[0]
     pads = op.pairs(1)
     require(min(map(min, pads), default=0) >= 0, f"its pads {list(pads)} cannot be negative")
-    return _pad_with(x, op[2], pads) if op.has(2) else shaping.pad(x, pads)
+    return pad_with(x, op[2], pads) if op.has(2) else shaping.pad(x, pads)
 
 
 @operator("MIRROR_PAD", reading=Reading.COPIED)
@@ -183,7 +183,7 @@ def dilate(op: TfliteOp) -> Tensor:
         len(steps) == x.rank and min(steps, default=1) > 0,
         f"it needs a positive dilation for each of {x.rank} axes, not {steps}",
     )
-    return _pad_with(x, op[2], [(0, 0)] * x.rank, steps)
+    return pad_with(x, op[2], [(0, 0)] * x.rank, steps)
 
 
 @operator("STABLEHLO_PAD", reading=Reading.COPIED)
@@ -199,7 +199,7 @@ def stablehlo_pad(op: TfliteOp) -> Tensor:
         len(steps) == x.rank and min(steps, default=1) > 0,
         f"it needs an interior padding for each of {x.rank} axes, not {gaps}",
     )
-    return _pad_with(x, op[1], list(zip(before.tolist(), after.tolist(), strict=True)), steps)
+    return pad_with(x, op[1], list(zip(before.tolist(), after.tolist(), strict=True)), steps)
 
 
 @operator("DYNAMIC_UPDATE_SLICE", reading=Reading.COPIED)
