@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 # Importing a family registers its operators.
-from armconv.parsers.tensorflow import arrays, elementwise, images, reductions  # noqa: F401
+from armconv.parsers.tensorflow import arrays, control, elementwise, images, lists, reductions, scatters  # noqa: F401
 from armconv.parsers.tensorflow.model import read
 from armconv.parsers.tensorflow.op import OPERATORS
 
@@ -12,4 +12,6 @@ __all__ = ["read", "supported_operators"]
 
 def supported_operators() -> list[str]:
     """The ops that convert, spelled as in a graph."""
-    return sorted(["Placeholder", *(name for _, name in OPERATORS.operators())])
+    return sorted(
+        ["Placeholder", "Enter", "Exit", "LoopCond", "NextIteration", *(name for _, name in OPERATORS.operators())]
+    )

@@ -19,13 +19,22 @@ def constant(op: TensorflowOp, *, value: Tensor) -> Tensor:
     return value
 
 
-@operator("Identity", "StopGradient", "PreventGradient", "Snapshot", "CheckNumerics", "EnsureShape", takes_8_bit=True)
+@operator(
+    "Identity",
+    "StopGradient",
+    "PreventGradient",
+    "Snapshot",
+    "CheckNumerics",
+    "EnsureShape",
+    takes_8_bit=True,
+    takes_lists=True,
+)
 def identity(op: TensorflowOp, x: Tensor) -> Tensor:
     """The input itself. Checks and gradients mean nothing in inference."""
     return x
 
 
-@operator("IdentityN", takes_8_bit=True)
+@operator("IdentityN", takes_8_bit=True, takes_lists=True)
 def identities(op: TensorflowOp, *tensors: Tensor) -> tuple[Tensor, ...]:
     """The inputs themselves."""
     return tensors
@@ -38,14 +47,14 @@ def default(op: TensorflowOp, x: Tensor) -> Tensor:
     return x
 
 
-@operator("Switch", takes_8_bit=True)
+@operator("Switch", takes_8_bit=True, takes_lists=True)
 def switch(op: TensorflowOp, x: Tensor, predicate: Tensor) -> list[Tensor | None]:
     """Pass x to output 1 if the constant predicate is true, and otherwise to output 0."""
     require(predicate.is_constant, "Arm NN has no branches; freeze the graph with a constant for this predicate")
     return [None, x] if predicate.item() else [x, None]
 
 
-@operator("Merge", takes_8_bit=True)
+@operator("Merge", takes_8_bit=True, takes_lists=True)
 def merge(op: TensorflowOp, *live: Tensor) -> Tensor:
     """The one input that is left after dead branches were removed."""
     require(len(live) == 1, "more than one of its branches can run, and Arm NN has no branches")
@@ -188,6 +197,12 @@ def strided_slice(
 def reverse(op: TensorflowOp, x: Tensor, axes: Tensor) -> Tensor:
     """Reverse x along the axes."""
     return shaping.flip(x, axes.ints())
+
+
+@operator("ReverseSequence", takes_8_bit=True)
+def reverse_sequence(op: TensorflowOp, x: Tensor, lengths: Tensor, *, seq_dim: int, batch_dim: int = 0) -> Tensor:
+    """Reverse the first `length` steps of each sequence of the batch."""
+    return indexing.reverse_sequences(x, lengths, batch_dim, seq_dim)
 
 
 @operator("Gather", "GatherV2", takes_8_bit=True)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -37,16 +39,44 @@ _STORAGE = {
 # Up to this version of a graph, a placeholder with no dimensions has an unknown shape and is no scalar.
 _LAST_VERSION_WITHOUT_SCALARS = 21
 _OUTPUT_NAME = re.compile(r"(.+):([0-9]{1,6})", re.DOTALL)
+# Inside a function, a tensor is NODE:OUTPUT:INDEX. These are the outputs of the ops that have several of them.
+_OUTPUTS = {
+    **dict.fromkeys(
+        ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"),
+        "y batch_mean batch_variance reserve_space_1 reserve_space_2 reserve_space_3",
+    ),
+    "Merge": "output value_index",
+    "NonMaxSuppressionV4": "selected_indices valid_outputs",
+    "NonMaxSuppressionV5": "selected_indices selected_scores valid_outputs",
+    "CombinedNonMaxSuppression": "nmsed_boxes nmsed_scores nmsed_classes valid_detections",
+    "Switch": "output_false output_true",
+    "TensorArrayConcatV3": "value lengths",
+    "TensorArrayV3": "handle flow",
+    "TensorListConcatV2": "tensor lengths",
+    "TensorListPopBack": "output_handle tensor",
+    "TopKV2": "values indices",
+}
 
 GRAPH = Schema(
     {
-        "Graph": "1 node Node*, 2 library Opaque, 3 version int32, 4 versions Versions, 5 debug_info Opaque",
+        "Graph": "1 node Node*, 2 library Library, 3 version int32, 4 versions Versions, 5 debug_info Opaque",
+        "Library": "1 function Function*, 2 gradient Opaque*, 3 registered_gradients Opaque*",
+        "Function": """1 signature Signature, 3 node_def Node*, 4 ret Result*, 5 attr Opaque*, 6 control_ret Opaque*,
+            7 arg_attr Opaque*, 8 resource_arg_unique_id Opaque*""",
+        "Signature": """1 name string, 2 input_arg Argument*, 3 output_arg Argument*, 4 attr Opaque*, 5 summary bytes,
+            6 description bytes, 8 deprecation Opaque, 16 is_aggregate bool, 17 is_stateful bool,
+            18 is_commutative bool, 19 allows_uninitialized_input bool, 20 control_output bytes*,
+            21 is_distributed_communication bool""",
+        "Argument": """1 name string, 2 description bytes, 3 type Type, 4 type_attr bytes, 5 number_attr bytes,
+            6 type_list_attr bytes, 7 handle_data Opaque*, 16 is_ref bool, 17 experimental_full_type Opaque""",
+        "Result": "1 key string, 2 value string",
+        "Reference": "1 name string, 2 attr Opaque*",
         "Versions": "1 producer int32, 2 min_consumer int32, 3 bad_consumers int32*",
         "Node": """1 name string, 2 op string, 3 input string*, 4 device bytes, 5 attr Entry*,
             6 experimental_debug_info Opaque, 7 experimental_type Opaque""",
         "Entry": "1 key string, 2 value Value",
         "Value": """1 list List, 2 s bytes, 3 i int64, 4 f float, 5 b bool, 6 type Type, 7 shape Shape,
-            8 tensor Tensor, 9 placeholder bytes, 10 func Opaque""",
+            8 tensor Tensor, 9 placeholder bytes, 10 func Reference""",
         "List": """2 s bytes*, 3 i int64*, 4 f float*, 5 b bool*, 6 type Type*, 7 shape Shape*, 8 tensor Opaque*,
             9 func Opaque*""",
         "Shape": "2 dim Dimension*, 3 unknown_rank bool",
@@ -72,6 +102,17 @@ class NodeDef:
     inputs: list[str]
     controls: list[str]
     attributes: dict[str, Any]
+
+
+@dataclass(eq=False)
+class Function:
+    """A function of the graph's library, or the condition or the body of a loop. Its tensors are named as a graph's."""
+
+    name: str
+    parameters: Sequence[str] = ()
+    nodes: Sequence[NodeDef] = ()
+    results: Sequence[str] = ()
+    is_defined: bool = True
 
 
 @dataclass(frozen=True)
@@ -122,14 +163,19 @@ def split_name(name: str) -> tuple[str, int]:
 
 
 def read_nodes(path: Path) -> list[NodeDef]:
-    """Read the nodes of a GraphDef file, binary or text."""
+    """Read the nodes of a GraphDef file, binary or text. An attribute that names a function holds that function."""
     graph = GRAPH.read(path, "frozen TensorFlow graph")
     require(graph.node, f"{path} has no nodes, so it is no frozen TensorFlow graph")
-    require(len(graph.node) <= MAX_LAYERS, f"{path} has more than {MAX_LAYERS:,} nodes")
+    count = len(graph.node) + sum(len(function.node_def) for function in graph.library.function)
+    require(count <= MAX_LAYERS, f"{path} has more than {MAX_LAYERS:,} nodes")
     unknown = next(unknown_in_text(path, graph), None) if is_text(path) else None
     if unknown is not None:
         raise ConversionError(f"{path} has the field {unknown}, which is unknown in a TensorFlow graph")
-    nodes = list(map(_node, graph.node))
+    # Functions call each other, so all exist before any is read.
+    library = {each.signature.name: Function(each.signature.name) for each in graph.library.function}
+    for definition in graph.library.function:
+        _define(library[definition.signature.name], definition, library)
+    nodes = [_node(node, library) for node in graph.node]
     if graph.versions.producer <= _LAST_VERSION_WITHOUT_SCALARS:
         for node in nodes:
             if node.op == "Placeholder" and node.attributes.get("shape") == []:
@@ -137,22 +183,48 @@ def read_nodes(path: Path) -> list[NodeDef]:
     return nodes
 
 
-def _node(node: Any) -> NodeDef:
+def _define(function: Function, definition: Any, library: Mapping[str, Function]) -> None:
+    """Fill in a function from its FunctionDef."""
+    ops = {node.name: node.op for node in definition.node_def}
+    # The one output of each other node, or its one list of outputs, under the first name that is met.
+    only_outputs: dict[str, str] = {}
+
+    def plain_name(reference: str) -> str:
+        """The name of a tensor in a graph's spelling. One that cannot be resolved stays, and so is not defined."""
+        node, _, rest = reference.partition(":")
+        output, _, index = rest.partition(":")
+        if node not in ops or not output:
+            return reference
+        outputs = _OUTPUTS[ops[node]].split() if ops[node] in _OUTPUTS else [only_outputs.setdefault(node, output)]
+        is_known = output in outputs and re.fullmatch("[0-9]{0,6}", index)
+        return tensor_name(f"{node}:{outputs.index(output) + int(index or 0)}") if is_known else reference
+
+    nodes = [_node(node, library) for node in definition.node_def]
+    returned = {entry.key: entry.value for entry in definition.ret}
+    function.parameters = [argument.name for argument in definition.signature.input_arg]
+    function.nodes = [dataclasses.replace(node, inputs=list(map(plain_name, node.inputs))) for node in nodes]
+    function.results = [plain_name(returned.get(argument.name, "")) for argument in definition.signature.output_arg]
+
+
+def _node(node: Any, library: Mapping[str, Function]) -> NodeDef:
     inputs = [tensor_name(name) for name in node.input if not name.startswith("^")]
     controls = [name[1:] for name in node.input if name.startswith("^")]
-    return NodeDef(node.name, node.op, inputs, controls, {entry.key: _attribute(entry.value) for entry in node.attr})
+    attributes = {entry.key: _attribute(entry.value, library) for entry in node.attr}
+    return NodeDef(node.name, node.op, inputs, controls, attributes)
 
 
-def _attribute(message: Any) -> Any:
+def _attribute(message: Any, library: Mapping[str, Function]) -> Any:
     for field, value in message.ListFields():
         if field.name == "list":
             return [_plain(kind.name, item) for kind, items in value.ListFields() for item in items]
+        if field.name == "func":
+            return library.get(value.name) or Function(value.name, is_defined=False)
         return _stored_tensor(value) if field.name == "tensor" else _plain(field.name, value)
     return None
 
 
 def _plain(kind: str, value: Any) -> Any:
-    """A Python value for one field of an attribute. A function or a listed tensor gives just the field's name."""
+    """A Python value for one field of an attribute. A listed function or tensor gives just the field's name."""
     match kind:
         case "s":
             return value.decode(errors="replace")

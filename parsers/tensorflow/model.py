@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from armconv.errors import require
+from armconv.errors import ConversionError, require
 from armconv.graph import DataType, TensorInfo
 from armconv.lowering import Builder, Tensor, arithmetic
 from armconv.parsers.custom_operators import PLUGIN_HINT, CustomCall, CustomOperator, find_custom_operator
@@ -15,26 +15,27 @@ from armconv.parsers.cutting import needed_nodes, producers_of
 from armconv.parsers.source import Declared, Dimension, Node, ParseOptions, SourceModel
 from armconv.parsers.tensorflow.branches import without_dead_branches
 from armconv.parsers.tensorflow.elementwise import PREDICATES
-from armconv.parsers.tensorflow.graph_def import ConstantValue, NodeDef, read_nodes, split_name, tensor_name
+from armconv.parsers.tensorflow.frames import with_functional_loops
+from armconv.parsers.tensorflow.graph_def import ConstantValue, Function, NodeDef, read_nodes, split_name, tensor_name
+from armconv.parsers.tensorflow.inlining import Inliner
 from armconv.parsers.tensorflow.op import OPERATORS, TensorflowOp, attributes_for, data_type
+from armconv.parsers.tensorflow.tensor_list import TensorList
 
 _MAX_TENSORS = 2_000_000
 _NEVER_OUTPUTS = ("NoOp", "Assert", "Const", "Placeholder", "PlaceholderWithDefault", "Switch")
 _NOT_FROZEN = "the graph is not frozen; turn its variables into constants first"
-_NOT_INLINED = "functions are not read; freeze the graph with convert_variables_to_constants_v2, which inlines them"
-_LOOP = "Arm NN has no loops; export the model unrolled"
+_LOOP = "its loop is malformed: it needs one LoopCond, and a Merge of an Enter and a NextIteration for each variable"
 # The type of an op's output, where no attribute states it and it is not T.
 _OUTPUT_TYPES = {
     **dict.fromkeys(("ArgMax", "ArgMin"), "int64"),
     **dict.fromkeys(("Dequantize", "ResizeBilinear"), "float"),
-    **dict.fromkeys(("Rank", "Shape", "ShapeN", "Size"), "int32"),
+    **dict.fromkeys(("Rank", "Shape", "ShapeN", "Size", "TensorArraySizeV3", "TensorListLength"), "int32"),
 }
 # The types that are bound as another than they are computed in.
 _BOUND_TYPES = {"half": DataType.Float16, "int64": DataType.Signed32}
 _REASONS = {
     **dict.fromkeys(("Variable", "VariableV2", "VarHandleOp", "ReadVariableOp", "ResourceGather"), _NOT_FROZEN),
-    **dict.fromkeys(("PartitionedCall", "StatefulPartitionedCall"), _NOT_INLINED),
-    **dict.fromkeys(("Enter", "Exit", "LoopCond", "NextIteration", "While", "StatelessWhile"), _LOOP),
+    **dict.fromkeys(("Enter", "Exit", "LoopCond", "NextIteration"), _LOOP),
 }
 
 
@@ -45,8 +46,10 @@ def read(files: Sequence[Path], options: ParseOptions) -> SourceModel:
 
 def _result_count(node: NodeDef) -> int:
     """How many outputs are results, as opposed to by-products for training."""
-    if node.op in ("IdentityN", "ShapeN"):
+    if node.op in ("IdentityN", "ShapeN", "While", "StatelessWhile"):
         return len(node.inputs)
+    if isinstance(called := node.attributes.get("f") or node.attributes.get("then_branch"), Function):
+        return len(called.results)
     if node.op in ("Split", "SplitV", "Unpack"):
         return max(int(node.attributes.get("num" if node.op == "Unpack" else "num_split", 1)), 1)
     return 2 if node.op == "TopKV2" else 1
@@ -57,9 +60,19 @@ def _output_names(node: NodeDef, count: int) -> list[str]:
 
 
 def _as_node(node: NodeDef, output_count: int) -> Node:
-    # Without its back edge a loop is reported as one, and not as a cycle.
+    # Without its back edge a loop is reported as malformed, and not as a cycle.
     inputs = [] if node.op == "NextIteration" else node.inputs
     return Node(node.op, node.name, inputs, _output_names(node, output_count), node)
+
+
+def _as_nodes(node_defs: Sequence[NodeDef], wanted: Sequence[str]) -> list[Node]:
+    """The nodes, each with its results and any further output that is read or wanted."""
+    counts = {node.name: _result_count(node) for node in node_defs}
+    for name in (*wanted, *(name for node in node_defs for name in node.inputs)):
+        owner, index = split_name(name)
+        counts[owner] = max(counts.get(owner, 0), index + 1)
+    require(sum(counts.values()) <= _MAX_TENSORS, f"the graph has more than {_MAX_TENSORS:,} tensors")
+    return [_as_node(node, counts[node.name]) for node in node_defs]
 
 
 def _output_type(node: NodeDef, index: int) -> str:
@@ -68,7 +81,8 @@ def _output_type(node: NodeDef, index: int) -> str:
         return "bool"
     is_top_k_indices = node.op == "TopKV2" and index > 0
     candidates = [
-        *(node.attributes.get(name) for name in ("DstT", "out_type", "output_type", "output_types", "dtype")),
+        *(node.attributes.get(name) for name in ("DstT", "out_type", "output_type", "output_types", "dtype", "Tout")),
+        node.attributes.get("element_dtype"),
         "int32" if is_top_k_indices else _OUTPUT_TYPES.get(node.op),
         node.attributes.get("Tparams"),
         node.attributes.get("T"),
@@ -104,24 +118,21 @@ class TensorflowModel(SourceModel):
     def __init__(self, files: Sequence[Path], node_defs: Sequence[NodeDef], options: ParseOptions) -> None:
         self.files = files
         self._options = options
+        self._inliners: dict[Builder, Inliner] = {}
+        node_defs = with_functional_loops(node_defs)
         fed = set(map(tensor_name, (*options.input_names, *options.input_shapes)))
         read = {split_name(name)[0] for node in node_defs for name in (*node.inputs, *node.controls)}
         live = without_dead_branches(node_defs, fed)
         self._node_defs = {node.name: node for node in live}
         for node in live:
             require(self._node_defs[node.name] is node, f"two nodes of the graph have the same name, {node.name!r}")
-        counts = {node.name: _result_count(node) for node in live}
-        for name in (*fed, *options.output_names, *(name for node in live for name in node.inputs)):
-            owner, index = split_name(name)
-            counts[owner] = max(counts.get(owner, 0), index + 1)
-        require(sum(counts.values()) <= _MAX_TENSORS, f"the graph has more than {_MAX_TENSORS:,} tensors")
         self.inputs = [
             node.name
             for node in live
             if node.op == "Placeholder" or (node.op == "PlaceholderWithDefault" and node.name in fed)
         ]
         inputs = set(self.inputs)
-        self.nodes = [_as_node(node, counts[node.name]) for node in live if node.name not in inputs]
+        self.nodes = [node for node in _as_nodes(live, [*fed, *options.output_names]) if node.name not in inputs]
         ends = [node for node in live if node.name not in read and node.op not in _NEVER_OUTPUTS]
         self.outputs = [name for node in ends for name in _output_names(node, _result_count(node))]
 
@@ -165,6 +176,8 @@ class TensorflowModel(SourceModel):
         tensors = [x for x in inputs if x is not None]
         require(len(tensors) == len(inputs), "one of its inputs has no name")
         handler = OPERATORS.find(node.operator)
+        takes_lists = handler and handler.traits.takes_lists and not self.custom_operator(node)
+        require(takes_lists or not any(isinstance(x, TensorList) for x in tensors), "it cannot take a list of tensors")
         if custom := self.custom_operator(node):
             call = CustomCall(
                 builder,
@@ -180,7 +193,21 @@ class TensorflowModel(SourceModel):
         has_8_bit = any(map(_is_8_bit, tensors))
         require(handler.traits.takes_8_bit or not has_8_bit, "it computes with 8-bit integers; cast them first")
         attributes = _with_constants(attributes_for(handler, node.record), builder)
-        return handler(TensorflowOp(builder, node.operator, node.name), tensors, attributes)
+        return handler(TensorflowOp(builder, node.operator, node.name, self._inliner_for(builder)), tensors, attributes)
+
+    def _inliner_for(self, builder: Builder) -> Inliner:
+        def lower(node: Node, inputs: Sequence[Tensor]) -> Sequence[Tensor | None]:
+            if reason := self.unsupported_reason(node):
+                raise ConversionError(reason)
+            return self.lower(node, inputs, builder)
+
+        if builder not in self._inliners:
+            self._inliners = {builder: Inliner(_as_nodes, lower)}
+        return self._inliners[builder]
+
+    def adapt_output(self, name: str, result: Tensor) -> Tensor:
+        require(not isinstance(result, TensorList), f"{name!r} is a list of tensors; choose outputs with --output-name")
+        return super().adapt_output(name, result)
 
     def resolve(self, name: str) -> str:
         return tensor_name(name)

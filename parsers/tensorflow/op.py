@@ -10,6 +10,7 @@ from armconv.errors import require
 from armconv.graph import DataType
 from armconv.parsers.registry import Function, Handler, Op, Registry
 from armconv.parsers.tensorflow.graph_def import NodeDef
+from armconv.parsers.tensorflow.inlining import Inliner
 
 # What stands for each type inside the network.
 _DATA_TYPES = {
@@ -25,7 +26,9 @@ _DATA_TYPES = {
 _WITHOUT_EFFECT = frozenset(
     """T Ta Tb TI Tidx Taxis Tblock_shape Tcrops Tdim Tindices Tk Tlen Tmultiples Tpaddings Tparams Tperm Tshape U N
     Index SrcT dtype index_type out_type output_type shape message use_cudnn_on_gpu validate_indices bad_indices_policy
-    incompatible_shape_error exponential_avg_factor grad_a grad_b grad_x grad_y sorted""".split()  # noqa: SIM905
+    incompatible_shape_error exponential_avg_factor grad_a grad_b grad_x grad_y sorted
+    Tcond Tin Tout Tnumsegments Tsegmentids output_shapes parallel_iterations config config_proto executor_type
+    element_dtype shape_type tensor_array_name identical_element_shapes clear_after_read""".split()  # noqa: SIM905
 )
 
 
@@ -34,6 +37,7 @@ class TensorflowOp(Op):
     """The TensorFlow node that is being lowered."""
 
     name: str
+    inliner: Inliner
 
 
 @dataclass(frozen=True)
@@ -42,14 +46,15 @@ class TensorflowTraits:
 
     # Arithmetic on 8-bit integers wraps around in TensorFlow and saturates in Arm NN, so most operators refuse them.
     takes_8_bit: bool
+    takes_lists: bool
 
 
 OPERATORS: Registry[TensorflowTraits] = Registry()
 
 
-def operator(*types: str, takes_8_bit: bool = False) -> Callable[[Function], Function]:
+def operator(*types: str, takes_8_bit: bool = False, takes_lists: bool = False) -> Callable[[Function], Function]:
     """Register the decorated function for these ops."""
-    return OPERATORS.register(types, TensorflowTraits(takes_8_bit))
+    return OPERATORS.register(types, TensorflowTraits(takes_8_bit, takes_lists))
 
 
 def attributes_for(handler: Handler[Any], node: NodeDef) -> dict[str, Any]:

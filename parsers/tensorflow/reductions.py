@@ -5,6 +5,7 @@ from __future__ import annotations
 from armconv import layers
 from armconv.layers import ArgMinMaxFunction, ReduceOperation
 from armconv.lowering import Tensor, indexing, matrices, reduction
+from armconv.lowering import einsum as summation
 from armconv.parsers.tensorflow.op import TensorflowOp, check_choice, data_type, is_channels_first, operator
 
 _REDUCTIONS = {
@@ -114,3 +115,9 @@ def batch_matmul(
     """The products of two batches of matrices. The result must have the operands' type."""
     check_choice("Tout", Tout or Ta, Ta)
     return matmul(op, a, b, transpose_a=adj_x, transpose_b=adj_y)
+
+
+@operator("Einsum")
+def einsum(op: TensorflowOp, first: Tensor, *others: Tensor, equation: str) -> Tensor:
+    """Einstein summation."""
+    return summation.einsum(equation, [first, *others])

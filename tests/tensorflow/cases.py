@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 
+from tests.tensorflow.loop_cases import LOOP_CASES
 from tests.tensorflow.models import QUINT8, Case, Fed, random
 
 X = (2, 7, 6, 4)
@@ -140,6 +141,7 @@ ARRAYS = [
     Case("PadV2", SMALL, [[0, 0], [2, 0], [1, 1]], 7.0),
     Case("MirrorPad", SMALL, [[0, 0], [2, 1], [0, 3]], mode="REFLECT"),
     Case("MirrorPad", SMALL, [[0, 0], [3, 1], [0, 2]], mode="SYMMETRIC"),
+    Case("ReverseSequence", SMALL, Fed(np.int32([3, 0, 4])), seq_dim=2, batch_dim=1),
     Case("Tile", SMALL, [1, 2, 3]),
     Case("BroadcastTo", (3, 1), [2, 3, 4]),
 ]
@@ -154,6 +156,10 @@ REDUCTIONS_AND_PRODUCTS = [
     Case("ArgMax", SMALL, -1),
     Case("ArgMin", SMALL, 1, output_type=np.int32),
     Case("TopKV2", SMALL, 2),
+    Case("TopKV2", (2, 40), 20),
+    Case("Einsum", SMALL, random((4, 2, 5)), equation="abc,cde->abde"),
+    Case("Einsum", SMALL, (1, 5, 4), equation="...ij,...kj->...ki"),
+    Case("Einsum", (3, 2, 3), equation="iji->j"),
     Case("Cumsum", SMALL, 1, exclusive=True, reverse=True),
     Case("LRN", X, depth_radius=1, bias=2.0, alpha=0.5, beta=0.75),
     Case("FusedBatchNorm", X, *STATISTICS, is_training=False),
@@ -221,7 +227,34 @@ IMAGES = [
     Case("BatchToSpaceND", (12, 2, 3, 2), [1, 2, 3], [[0, 0], [1, 0], [0, 2]]),
 ]
 
-CASES = ELEMENTWISE + ARRAYS + REDUCTIONS_AND_PRODUCTS + IMAGES
+PLACES = np.int32([[1, 2], [0, 0], [1, 2]])
+OUTSIDE = Fed(np.int32([[0, 3], [1, -1], [1, 1], [2, 0]]))
+IDS = np.int32([2, -1, 0, 2, 2])
+SORTED_IDS = [0, 0, 2, 2, 2]
+ROWS = Fed(np.int32([1, 0, 3, 1, 2]))
+SCATTERS = [
+    *(
+        Case(f"TensorScatter{name}", SMALL, places, (3, 4))
+        for name in ("Update", "Add", "Sub", "Max", "Min")
+        for places in (PLACES, Fed(PLACES))
+    ),
+    Case("TensorScatterAdd", SMALL, OUTSIDE, (4, 4), bad_indices_policy="IGNORE"),
+    Case("ScatterNd", Fed(PLACES), (3, 4), list(SMALL)),
+    *(
+        Case(f"UnsortedSegment{name}", (5, 2), ids, 4)
+        for name in ("Sum", "Prod", "Max", "Min")
+        for ids in (IDS, Fed(IDS))
+    ),
+    Case("UnsortedSegmentSum", INTEGERS, Fed(np.int32([[1, 0, 1], [2, 1, -1]])), 3),
+    *(Case(f"Segment{name}", (5, 2), SORTED_IDS) for name in ("Sum", "Prod", "Max", "Min", "Mean")),
+    *(Case(f"SparseSegment{name}", (4, 2), ROWS, SORTED_IDS) for name in ("Sum", "Mean", "SqrtN")),
+    *(
+        Case(f"SparseSegment{name}WithNumSegments", (4, 2), ROWS, Fed(np.int32(SORTED_IDS)), 4)
+        for name in ("Sum", "Mean", "SqrtN")
+    ),
+]
+
+CASES = ELEMENTWISE + ARRAYS + REDUCTIONS_AND_PRODUCTS + IMAGES + SCATTERS
 
 
 def transposed_convolution(size, kernel, stride, padding):
@@ -237,4 +270,4 @@ TRANSPOSED_GEOMETRIES = [
     for size, kernel, stride, padding in itertools.product((1, 4, 7), range(1, 5), range(1, 5), ("SAME", "VALID"))
     if padding == "SAME" or size >= kernel
 ]
-RECORDED_CASES = CASES + TRANSPOSED_GEOMETRIES
+RECORDED_CASES = CASES + TRANSPOSED_GEOMETRIES + LOOP_CASES

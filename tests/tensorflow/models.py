@@ -13,10 +13,14 @@ from tests.caffe.models import random
 
 RECORDING = Path(__file__).with_name("recorded.npz")
 QUINT8 = np.dtype([("quint8", np.uint8)])
+VARIANT = "DT_VARIANT"
 _TYPE_NAMES = {QUINT8.name: "QUINT8", "float32": "FLOAT", "float64": "DOUBLE", "float16": "HALF"}
 
 
-def _type_name(dtype):
+def type_name(dtype):
+    """A string is TensorFlow's own name already."""
+    if isinstance(dtype, str):
+        return dtype
     name = np.dtype(dtype).name
     return f"DT_{_TYPE_NAMES.get(name, name.upper())}"
 
@@ -29,17 +33,21 @@ def _set(attribute, value):
             attribute.i = value
         case float():
             attribute.f = value
-        case str():
+        case {"function": name}:
+            attribute.func.name = name
+        case {"types": types}:
+            attribute.list.type.extend(map(type_name, types))
+        case str() if not value.startswith("DT_"):
             attribute.s = value.encode()
         case list():
             attribute.list.i.extend(value)
         case tuple():
             _set_shape(attribute.shape, value)
         case np.ndarray():
-            attribute.tensor.dtype, attribute.tensor.tensor_content = _type_name(value.dtype), value.tobytes()
+            attribute.tensor.dtype, attribute.tensor.tensor_content = type_name(value.dtype), value.tobytes()
             _set_shape(attribute.tensor.tensor_shape, value.shape)
         case _:
-            attribute.type = _type_name(value)
+            attribute.type = type_name(value)
 
 
 def _set_shape(message, shape):
@@ -53,8 +61,9 @@ class Graph:
         self.message = GRAPH.root(text=False)
         self.message.versions.producer = producer
 
-    def add(self, op, name, *inputs, **attributes):
-        node = self.message.node.add(name=name, op=op, input=inputs)
+    def add(self, op, name, *inputs, nodes=None, **attributes):
+        """Add a node to the graph, or to the `nodes` of a function."""
+        node = (self.message.node if nodes is None else nodes).add(name=name, op=op, input=inputs)
         for key, value in attributes.items():
             _set(node.attr.add(key=key).value, value)
         return name
@@ -127,4 +136,20 @@ class Case:
             else:
                 graph.constant(name, x)
         graph.add(self.op, f"{prefix}y", *names, **self.attributes)
+        return graph
+
+
+class GraphCase(Case):
+    """A whole graph, with all its type attributes. Its outputs are those of the node y."""
+
+    def __init__(self, name, graph, feeds):
+        self.op = name
+        self.graph = graph
+        self._feeds = feeds
+
+    def feeds(self):
+        return self._feeds
+
+    def add_to(self, graph):
+        graph.message.MergeFromString(self.graph.message.SerializeToString())
         return graph

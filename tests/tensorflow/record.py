@@ -20,11 +20,13 @@ import numpy as np
 import tensorflow as tf
 
 from tests.tensorflow.cases import RECORDED_CASES
-from tests.tensorflow.models import RECORDING, Case, Fed, Graph
+from tests.tensorflow.models import RECORDING, Case, Fed, Graph, GraphCase
 
 
 def run(case):
     """TensorFlow's outputs for a case."""
+    if isinstance(case, GraphCase):
+        return run_graph(tf.compat.v1.GraphDef.FromString(case.graph.message.SerializeToString()), case.feeds())
     if case.op == "Stack":
         return run(Case("Pack", *case.inputs, **case.attributes))
     if case.op == "DepthToSpace" and case.attributes.get("data_format") == "NCHW":

@@ -129,11 +129,11 @@ def test_branch_on_an_input_is_refused(tmp_path, graph):
         run(conditional(graph, False).write(tmp_path), input_names=["phase"])
 
 
-def test_loop_is_refused_as_one(tmp_path, graph):
+def test_loop_without_a_condition_is_refused_as_one(tmp_path, graph):
     graph.add("Merge", "merge", graph.add("Enter", "enter", "x"), "next")
     graph.add("NextIteration", "next", "merge")
     graph.add("Exit", "y", "merge")
-    with pytest.raises(armconv.ConversionError, match="no loops"):
+    with pytest.raises(armconv.ConversionError, match="its loop is malformed"):
         run(graph.write(tmp_path))
 
 

@@ -12,6 +12,8 @@ from tests.tensorflow.models import Case, Graph, recorded_outputs
 
 # They make sense only among other nodes; see test_tensorflow_graphs.py.
 TESTED_IN_GRAPHS = {"Merge", "Placeholder", "PlaceholderWithDefault", "Switch"}
+# They differ from While, If and PartitionedCall only in what TensorFlow may optimize.
+SECOND_NAMES = {"StatelessWhile", "StatelessIf", "StatefulPartitionedCall"}
 
 
 def check(named, folder, engine, tolerance=1e-5, **options):
@@ -25,7 +27,13 @@ def check(named, folder, engine, tolerance=1e-5, **options):
 
 
 def test_every_operator_has_a_case():
-    assert {case.op for case in CASES} | TESTED_IN_GRAPHS == set(supported_operators())
+    graphs = [case.graph.message for case in cases.LOOP_CASES]
+    bodies = [
+        *(graph.node for graph in graphs),
+        *(each.node_def for graph in graphs for each in graph.library.function),
+    ]
+    in_loops = {node.op for nodes in bodies for node in nodes}
+    assert {case.op for case in CASES} | in_loops | SECOND_NAMES | TESTED_IN_GRAPHS == set(supported_operators())
 
 
 def test_the_recorded_outputs_are_those_of_the_present_cases():

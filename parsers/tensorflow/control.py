@@ -1,0 +1,130 @@
+"""Calls, branches on constants, and loops with a known most steps. Arm NN has none of them, so all are inlined."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from armconv import layers
+from armconv.errors import ConversionError, require
+from armconv.graph import DataType
+from armconv.layers import ComparisonOperation, LogicalBinaryOperation
+from armconv.lowering import Tensor, logic
+from armconv.lowering.recurrent import MAX_STEPS
+from armconv.lowering.value_ranges import value_range
+from armconv.parsers.tensorflow.graph_def import Function
+from armconv.parsers.tensorflow.op import TensorflowOp, operator
+from armconv.parsers.tensorflow.tensor_list import TensorList
+
+
+@operator("PartitionedCall", "StatefulPartitionedCall", takes_8_bit=True, takes_lists=True)
+def call(op: TensorflowOp, *arguments: Tensor, f: Function) -> list[Tensor]:
+    """Inline a function."""
+    return op.inliner.call(f, arguments)
+
+
+@operator("If", "StatelessIf", takes_8_bit=True, takes_lists=True)
+def branch(
+    op: TensorflowOp, predicate: Tensor, *arguments: Tensor, then_branch: Function, else_branch: Function
+) -> list[Tensor]:
+    """Inline the branch that the constant predicate chooses. One with axes is true unless it is empty."""
+    is_known = predicate.rank or predicate.is_constant
+    require(is_known, "Arm NN has no branches; freeze the graph with a constant for this predicate")
+    holds = predicate.size if predicate.rank else predicate.item()
+    return op.inliner.call(then_branch if holds else else_branch, arguments)
+
+
+@operator("While", "StatelessWhile", takes_8_bit=True, takes_lists=True)
+def loop(op: TensorflowOp, *variables: Tensor, cond: Function, body: Function) -> list[Tensor]:
+    """Unroll a loop up to the step at which its condition is sure to fail.
+
+    If an input can end it sooner, as a sequence length does, every step still runs, and the results are selected.
+    """
+    require(cond.is_defined and body.is_defined, f"the graph does not define {cond.name!r} or {body.name!r}")
+    fits = len(variables) == len(cond.parameters) == len(body.parameters) == len(body.results)
+    require(fits and len(cond.results) == 1, f"its functions do not fit its {len(variables)} inputs")
+    steps = _count_steps(op, variables, cond, body)
+    state = results = list(variables)
+    is_running = op.builder.constant(True)
+    with op.inliner.repeating(body, steps):
+        for _ in range(steps):
+            holds = _predicate(op.inliner.call(cond, state))
+            if not holds.is_constant:
+                is_running = holds if is_running.is_constant else logic.logical_and(is_running, holds)
+            previous, state = state, op.inliner.call(body, state)
+            if is_running.is_constant:
+                results = state
+            else:
+                results = [_advance(is_running, *values) for values in zip(previous, state, results, strict=True)]
+    return results
+
+
+def _predicate(results: Sequence[Tensor]) -> Tensor:
+    (holds,) = results
+    require(holds.dtype is DataType.Boolean and not holds.rank, f"its condition is {holds.info}, and not one Boolean")
+    return holds
+
+
+def _count_steps(op: TensorflowOp, variables: Sequence[Tensor], cond: Function, body: Function) -> int:
+    """The most steps that the loop can take. Only the variables that its condition depends on are stepped."""
+    inliner = op.inliner
+    needed = inliner.parameters_behind(cond, cond.results)
+    while more := inliner.parameters_behind(body, [body.results[each] for each in sorted(needed)]) - needed:
+        needed |= more
+    positions = sorted(needed)
+    state = [variables[position] for position in positions]
+
+    def evaluate(function: Function, wanted: Sequence[str]) -> list[Tensor]:
+        names = [function.parameters[position] for position in positions]
+        return inliner.evaluate(function, dict(zip(names, state, strict=True)), wanted)
+
+    unbounded = "its condition depends on the model's input, and Arm NN has no loops; give it a maximum_iterations"
+    for step in range(MAX_STEPS + 1):
+        holds = _predicate(evaluate(cond, cond.results))
+        if _is_sure_to_fail(holds):
+            return step
+        # Without a constant among the variables, nothing counts towards an end.
+        require(holds.is_constant or any(x.is_constant for x in state), unbounded)
+        state = evaluate(body, [body.results[position] for position in positions])
+    raise ConversionError(
+        f"a loop is unrolled, so it may run at most {MAX_STEPS:,} times" if holds.is_constant else unbounded
+    )
+
+
+def _is_sure_to_fail(condition: Tensor) -> bool:
+    """Whether one of the terms that must all hold is false, whatever the inputs are."""
+    pending = [condition]
+    seen = set()
+    while pending:
+        term = pending.pop()
+        if term.slot in seen:
+            continue
+        seen.add(term.slot)
+        match term.kind:
+            case layers.Constant() if not term.value.any():
+                return True
+            case layers.LogicalBinary(LogicalBinaryOperation.LogicalAnd) | layers.Reshape():
+                pending += term.operands
+            case layers.Comparison(ComparisonOperation.Less):
+                counter, bound = (value_range(x.slot) for x in term.operands)
+                if counter.low >= bound.high:
+                    return True
+    return False
+
+
+def _advance(is_running: Tensor, previous: Tensor, current: Tensor, result: Tensor) -> Tensor:
+    """A variable's result after a step that changed it from `previous` to `current`, if that step was taken."""
+    if not (isinstance(previous, TensorList) and isinstance(current, TensorList) and isinstance(result, TensorList)):
+        if current is previous:
+            return result
+        is_plain = not any(isinstance(x, TensorList) for x in (current, result))
+        require(
+            is_plain and current.shape == result.shape, "an input can end it early, so no variable may change shape"
+        )
+        return logic.select(is_running, current, result)
+    require(len(current.items) == len(result.items), "an input can end it early, so no list may change its length")
+    items = list(result.items)
+    for position, (before, after) in enumerate(zip(previous.items, current.items, strict=True)):
+        if after is not None and after is not before:
+            # What is never written reads as zeros.
+            items[position] = logic.select(is_running, after, items[position] or after.constant_like(0))
+    return result.with_items(items)
