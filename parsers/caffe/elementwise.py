@@ -17,6 +17,7 @@ _PLAIN: dict[str, Callable[[Tensor], Tensor]] = {
     "AbsVal": arithmetic.absolute,
     "BNLL": arithmetic.softplus,
     "Sigmoid": arithmetic.sigmoid,
+    "SpatialDropout": lambda x: x,
     "TanH": arithmetic.tanh,
 }
 
@@ -54,8 +55,9 @@ def prelu(op: CaffeOp, x: Tensor) -> Tensor:
 
 @operator("ELU")
 def elu(op: CaffeOp, x: Tensor) -> Tensor:
-    """The exponential linear unit."""
-    return arithmetic.activation(x, ActivationFunction.Elu, op.message.elu_param.alpha)
+    """The exponential linear unit, times the `lambda` of NVIDIA's fork."""
+    params = op.message.elu_param
+    return arithmetic.selu(x, params.alpha, getattr(params, "lambda"))
 
 
 @operator("Swish")
@@ -83,6 +85,7 @@ def threshold(op: CaffeOp, x: Tensor) -> Tensor:
 def dropout(op: CaffeOp, x: Tensor) -> Tensor:
     """x itself, unless Faster R-CNN's fork has left the scaling to inference."""
     params = op.message.dropout_param
+    require(not params.sample_weights_test, "it has sample_weights_test, and Arm NN has no random numbers")
     return x if params.scale_train else arithmetic.linear(x, 1 - params.dropout_ratio)
 
 

@@ -10,7 +10,7 @@ from armconv.lowering import Tensor
 from armconv.parsers.caffe.op import CaffeOp, operator
 from armconv.parsers.source import Dimension
 
-_IMAGE_READERS = ("Data", "ImageData", "WindowData", "AnnotatedData")
+_IMAGE_READERS = ("Data", "ImageData", "WindowData", "AnnotatedData", "BoxData", "DenseImageData", "ImageSegData")
 INPUT_LAYERS = ("Input", "MemoryData", "DummyData", "HDF5Data", *_IMAGE_READERS)
 
 

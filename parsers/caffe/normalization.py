@@ -10,17 +10,21 @@ from armconv.lowering import Tensor, arithmetic, indexing, reduction, shaping
 from armconv.parsers.caffe.op import CaffeOp, flatten_from, operator
 from armconv.parsers.messages import enum_name
 
+_SEGNET_EPSILON = 1e-9
+
 
 @operator("BatchNorm")
 def batch_norm(op: CaffeOp, x: Tensor) -> Tensor:
     """Batch normalization. The stored mean and variance are sums, which the third blob counts."""
     params = op.message.batch_norm_param
     columns = x if x.rank > 1 else x.reshape([-1, 1])
-    if not params.use_global_stats and not params.scale_bias:
+    # In NVIDIA's fork a filler implies scale_bias.
+    scale_bias = params.scale_bias or params.HasField("scale_filler") or params.HasField("bias_filler")
+    if not params.use_global_stats and not scale_bias:
         op.builder.note("A BatchNorm has use_global_stats: false, so as in Caffe it uses the input's statistics.")
         return reduction.standardize(columns, [0, *range(2, x.rank)], params.eps).reshape(x.shape)
     channels = [columns.shape[1]]
-    if params.scale_bias:
+    if scale_bias:
         # NVIDIA's fork, which has scale_bias, does not divide by the count.
         means, variances, count, gamma, beta = op.weights(channels, channels, [1], channels, channels)
         require(params.use_global_stats, "it has scale_bias, which needs use_global_stats")
@@ -32,6 +36,23 @@ def batch_norm(op: CaffeOp, x: Tensor) -> Tensor:
     factor = 1 / count.item() if count.item() else 0
     normalized = reduction.batch_norm(columns, 1, means * factor, variances * factor, gamma, beta, params.eps)
     return normalized.reshape(x.shape)
+
+
+@operator("BN")
+def fork_batch_norm(op: CaffeOp, x: Tensor) -> Tensor:
+    """PSPNet's batch normalization, which has four blobs, or SegNet's, which has only a scale and a shift."""
+    params = op.message.bn_param
+    require(x.rank >= 2, f"its bottom must have channels, but has the shape {list(x.shape)}")
+    channels = [x.shape[1]]
+    if len(op.blobs) != 2:
+        require(not params.HasField("bn_mode") or not op.blobs, f"it has a bn_mode, and {len(op.blobs)} blobs, not 2")
+        gamma, beta, means, variances = op.weights(*[channels] * 4)
+        return reduction.batch_norm(x, 1, means, variances, gamma, beta, params.eps)
+    require(not params.HasField("eps") and not params.HasField("frozen"), "it has PSPNet's fields, but only 2 blobs")
+    if enum_name(params, "bn_mode") == "LEARN":
+        op.builder.note("A BN has the bn_mode LEARN, so as in SegNet it uses the input's statistics.")
+        x = reduction.standardize(x, [0, *range(2, x.rank)], _SEGNET_EPSILON)
+    return reduction.scale_channels(x, 1, *op.weights(channels, channels))
 
 
 @operator("LRN")

@@ -9,13 +9,20 @@ from armconv.layers import PoolingAlgorithm
 from armconv.lowering import Tensor, arithmetic, pooling, shaping
 from armconv.parsers.caffe.convolution import per_axis
 from armconv.parsers.caffe.op import CaffeOp, flatten_from, operator
+from armconv.parsers.caffe.unpooling import pooling_mask
 from armconv.parsers.messages import enum_name
 
 _MAX_PYRAMID_HEIGHT = 16
 
 
 def _pool(
-    x: Tensor, method: str, kernel: Sequence[int], strides: Sequence[int], pads: Sequence[int], round_up: bool
+    x: Tensor,
+    method: str,
+    kernel: Sequence[int],
+    strides: Sequence[int],
+    pads: Sequence[int],
+    round_up: bool,
+    count_padding: bool = True,
 ) -> Tensor:
     fits = all(pad < taps for pad, taps in zip(pads, kernel, strict=True))
     require(fits, f"its pad {list(pads)} must be less than its kernel {list(kernel)}")
@@ -27,7 +34,14 @@ def _pool(
     algorithm = PoolingAlgorithm.Max if method == "MAX" else PoolingAlgorithm.Average
     pairs = [(pad, pad) for pad in pads]
     pooled = pooling.pool(
-        x, algorithm, kernel, strides=strides, pads=pairs, round_up=round_up, count_padding=True, channels_first=True
+        x,
+        algorithm,
+        kernel,
+        strides=strides,
+        pads=pairs,
+        round_up=round_up,
+        count_padding=count_padding,
+        channels_first=True,
     )
     if not round_up or any(pads):
         return pooled
@@ -41,8 +55,8 @@ def _pool(
 
 
 @operator("Pooling")
-def pool(op: CaffeOp, x: Tensor) -> Tensor:
-    """The maximum, the average or the stochastic average of each window."""
+def pool(op: CaffeOp, x: Tensor) -> list[Tensor]:
+    """The maximum, the average or the stochastic average of each window. A second top says where each maximum is."""
     params = op.message.pooling_param
     require(x.rank == 4, f"its bottom must have four axes, not the shape {list(x.shape)}")
     kernel = list(x.shape[2:]) if params.global_pooling else per_axis(params, "kernel_size", 2, 0)
@@ -51,7 +65,13 @@ def pool(op: CaffeOp, x: Tensor) -> Tensor:
     require(min(kernel) > 0, f"it needs a positive kernel_size, not {kernel}")
     require(not (params.global_pooling and any(pads)), f"it pools globally, and so cannot have the pad {pads}")
     round_up = params.ceil_mode and enum_name(params, "round_mode") == "CEIL"
-    return _pool(x, enum_name(params, "pool"), kernel, strides, pads, round_up)
+    method = enum_name(params, "pool")
+    pooled = _pool(x, method, kernel, strides, pads, round_up, params.avg_include_pad)
+    if len(op.message.top) < 2 or method != "MAX":
+        return [pooled]
+    windows = pooling.windows(x.shape[2:], kernel, strides, [(pad, pad) for pad in pads], round_up=round_up)
+    require([axis.count for axis in windows] == list(pooled.shape[2:]), "its last window is empty, and has no mask")
+    return [pooled, pooling_mask(x, windows)]
 
 
 @operator("SPP")

@@ -93,3 +93,12 @@ def rnn(op: CaffeOp, x: Tensor, cont: Tensor, *rest: Tensor) -> list[Tensor]:
         history.append(hidden)
     outputs = matrices.fully_connected(shaping.stack(history, 0), output_weights, output_bias)
     return _tops(op, arithmetic.tanh(outputs), hidden)
+
+
+@operator("ContinuationIndicator")
+def continuation_indicator(op: CaffeOp, *_bottoms: Tensor) -> Tensor:
+    """The second bottom of a recurrent layer for whole sequences: 0 at the first step, and 1 after it."""
+    params = op.message.continuation_indicator_param
+    shape = [params.time_step, params.batch_size]
+    require(min(shape) > 0, f"it needs a positive time_step and batch_size, not {shape}")
+    return shaping.pad(op.builder.full([params.time_step - 1, params.batch_size], 1.0), [(1, 0), (0, 0)])

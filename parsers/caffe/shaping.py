@@ -12,6 +12,7 @@ from armconv.layers import DataLayout, ResizeMethod
 from armconv.layers.rules import replace_at
 from armconv.lowering import Tensor, arithmetic, indexing, shaping
 from armconv.parsers.caffe.op import CaffeOp, operator
+from armconv.parsers.caffe.unpooling import unpool
 
 
 @operator("Split")
@@ -62,10 +63,51 @@ def crop(op: CaffeOp, x: Tensor, reference: Tensor) -> Tensor:
     return shaping.slice_ranges(x, [*map(range, x.shape[:axis]), *kept])
 
 
+@operator("CropCenter")
+def crop_center(op: CaffeOp, x: Tensor) -> Tensor:
+    """Cut `crop_size` off both ends of each axis."""
+    margins = list(op.message.crop_center_param.crop_size)
+    fits = len(margins) == x.rank and all(2 * margin < size for margin, size in zip(margins, x.shape, strict=True))
+    require(fits, f"it cannot cut {margins} off both ends of {list(x.shape)}")
+    return shaping.pad(x, [(-margin, -margin) for margin in margins])
+
+
+def _block_shape(x: Tensor, block: int) -> tuple[int, int, int, int]:
+    """The shape of an image, with the channels counted in blocks of `block` by `block`."""
+    fits = x.rank == 4 and block > 0 and x.shape[1] % block**2 == 0
+    require(fits, f"the channels of {list(x.shape)} do not make blocks of {block} by {block}")
+    batch, channels, height, width = x.shape
+    return batch, channels // block**2, height, width
+
+
+@operator("Reorg")
+def reorg(op: CaffeOp, x: Tensor) -> Tensor:
+    """Darknet's exchange of space for channels, or with `reverse` of channels for space."""
+    params = op.message.reorg_param
+    block = params.stride
+    batch, groups, height, width = _block_shape(x, block)
+    if params.reverse:
+        return x.apply(layers.DepthToSpace(block, layout=DataLayout.NCHW))
+    require(height % block == width % block == 0, f"its stride {block} does not divide {height} by {width}")
+    # It is no SpaceToDepth of x: Darknet reads x as if it had fewer channels and larger planes.
+    blocks = x.reshape([batch, groups, height, block, width, block]).transpose([0, 3, 5, 1, 2, 4])
+    return blocks.reshape([batch, -1, height // block, width // block])
+
+
+def _shuffle_pixels(x: Tensor, block: int) -> Tensor:
+    """Lay out each run of block * block channels as a square of pixels."""
+    batch, groups, height, width = _block_shape(x, block)
+    squares = x.reshape([batch, groups, block, block, height, width]).transpose([0, 1, 4, 2, 5, 3])
+    return squares.reshape([batch, groups, height * block, width * block])
+
+
 @operator("Reshape")
 def reshape(op: CaffeOp, x: Tensor) -> Tensor:
     """Reshape `num_axes` axes from `axis` on. A size of 0 is copied from the bottom."""
     params = op.message.reshape_param
+    if params.pixelshuffler != 1:
+        # Intel's fork then ignores the other fields.
+        return _shuffle_pixels(x, params.pixelshuffler)
     start = params.axis if params.axis >= 0 else x.rank + params.axis + 1
     stop = x.rank if params.num_axes == -1 else start + params.num_axes
     require(
@@ -107,6 +149,20 @@ def permute(op: CaffeOp, x: Tensor) -> Tensor:
     return x.transpose(order + [axis for axis in range(x.rank) if axis not in order])
 
 
+@operator("Transpose")
+def transpose(op: CaffeOp, x: Tensor) -> Tensor:
+    """Reorder all the axes, as the forks for reading text do."""
+    return x.transpose(op.message.transpose_param.dim)
+
+
+@operator("Reverse")
+def reverse(op: CaffeOp, x: Tensor) -> Tensor:
+    """Reverse x along the axes. Forks differ on the default, so they must be given."""
+    axes = op.message.reverse_param.axis
+    require(axes, "it needs a reverse_param with an axis")
+    return shaping.flip(x, axes)
+
+
 @operator("ShuffleChannel")
 def shuffle_channels(op: CaffeOp, x: Tensor) -> Tensor:
     """ShuffleNet's interleaving of the channels of `group` groups."""
@@ -117,9 +173,13 @@ def shuffle_channels(op: CaffeOp, x: Tensor) -> Tensor:
 
 @operator("Upsample")
 def upsample(op: CaffeOp, x: Tensor, mask: Tensor | None = None) -> Tensor:
-    """The nearest-neighbour resize of the Darknet ports. Their default scales differ, so one must be given."""
-    scale = op.message.upsample_param.scale
-    require(mask is None, "SegNet's unpooling by a mask is not supported")
+    """With a mask, SegNet's unpooling. Otherwise the Darknet ports' nearest-neighbour resize, whose defaults differ."""
+    params = op.message.upsample_param
+    if mask is not None:
+        return unpool(params, x, mask)
+    scale = params.scale
+    others = [field.name for field, _ in params.ListFields() if field.name != "scale"]
+    require(not others, f"it has SegNet's {', '.join(others)}, but no mask")
     require(scale >= 1 and scale.is_integer(), f"it needs an upsample_param with a whole scale, not {scale:g}")
     return x.apply(layers.Resize(tuple(size * int(scale) for size in x.shape[2:]), layout=DataLayout.NCHW))
 

@@ -334,4 +334,97 @@ DIFFERENT = [
     ),
 ]
 
-CASES = BY_OPENCV + ABSENT + DIFFERENT
+
+def darknet_reorg(x, stride, reverse):
+    """Element by element, between the flat tensors."""
+    batch, depth, height, width = x.shape
+    n, c, h, w = np.indices(x.shape).reshape(4, -1)
+    block, channel = divmod(c, depth // stride**2)
+    wide = (batch, depth // stride**2, height * stride, width * stride)
+    places = np.ravel_multi_index((n, channel, h * stride + block // stride, w * stride + block % stride), wide)
+    if reverse:
+        return x.ravel()[np.argsort(places)].reshape(wide)
+    return x.ravel()[places].reshape(batch, -1, height // stride, width // stride)
+
+
+def shuffled_pixels(x):
+    y = np.empty((len(x), x.shape[1] // 4, x.shape[2] * 2, x.shape[3] * 2), np.float32)
+    for c in range(x.shape[1]):
+        y[:, c // 4, c // 2 % 2 :: 2, c % 2 :: 2] = x[:, c]
+    return y
+
+
+def unpooled(x, mask, height, width):
+    y = np.zeros((*x.shape[:2], height * width), np.float32)
+    for n, c, row, column in np.ndindex(x.shape):
+        y[n, c, int(mask[n, c, row, column])] = x[n, c, row, column]
+    return y.reshape(*x.shape[:2], height, width)
+
+
+def learning_bn(x, scale, shift):
+    return (x - x.mean((0, 2, 3), keepdims=True)) / x.std((0, 2, 3), keepdims=True) * scale + shift
+
+
+PER_CHANNEL = (1, 4, 1, 1)
+OPENCV_PRIORS = "width: [3, 9.5] height: [4, 2] variance: 0.1"
+# OpenCV judges those that it has. The definitions of the others follow their forks' sources.
+FORKS = [
+    Case("Pooling", "pooling_param { kernel_size: 2 stride: 2 }", bottoms=[TIES], tops=2),
+    Case("Pooling", "pooling_param { kernel_size: 3 stride: 2 pad: 1 }", tops=2),
+    Case("PriorBox", f"prior_box_param {{ {OPENCV_PRIORS} }}", bottoms=[(1, 1, 2, 3), IMAGE]),
+    Case(
+        "PriorBox",
+        f"prior_box_param {{ {OPENCV_PRIORS} offset_h: [0, 0.5] offset_w: [0.25, 1] clip: false }}",
+        bottoms=[(1, 1, 2, 3), IMAGE],
+    ),
+    Case("CropCenter", "crop_center_param { crop_size: [0, 1, 3, 2] }", definition=lambda x: x[:, 1:3, 3:4, 2:4]),
+    Case("Reorg", "reorg_param { stride: 2 }", bottoms=[(2, 8, 4, 6)], definition=lambda x: darknet_reorg(x, 2, False)),
+    Case(
+        "Reorg",
+        "reorg_param { stride: 2 reverse: true }",
+        bottoms=[(2, 8, 3, 2)],
+        definition=lambda x: darknet_reorg(x, 2, True),
+    ),
+    Case("Reshape", "reshape_param { pixelshuffler: 2 }", bottoms=[(2, 8, 3, 2)], definition=shuffled_pixels),
+    Case("Transpose", "transpose_param { dim: [2, 0, 3, 1] }", definition=lambda x: x.transpose(2, 0, 3, 1)),
+    Case("Reverse", "reverse_param { axis: 2 }", definition=lambda x: x[:, :, ::-1]),
+    Case("SpatialDropout", "spatial_dropout_param { dropout_ratio: 0.1 }", definition=lambda x: x),
+    Case(
+        "ContinuationIndicator",
+        "continuation_indicator_param { time_step: 3 batch_size: 2 }",
+        bottoms=[],
+        definition=lambda: np.float32([[0, 0], [1, 1], [1, 1]]),
+    ),
+    Case(
+        "ELU",
+        'elu_param { alpha: 2 lambda: 3 } forward_type: FLOAT16 engine: "MKLDNN"',
+        definition=lambda x: 3 * np.where(x > 0, x, 2 * np.expm1(x)),
+    ),
+    Case(
+        "Pooling",
+        "pooling_param { pool: AVE kernel_size: 3 pad: 1 avg_include_pad: false }",
+        definition=lambda x: pool(x, 3, 1, 1, lambda cells, _: cells.mean((2, 3))),
+    ),
+    Case(
+        "BatchNorm",
+        "batch_norm_param { scale_filler { value: 1 } }",
+        [(4,), random((4,), 1, 2), [1], (4,), (4,)],
+        definition=lambda x, m, v, _, s, b: (x - channels(m)) / channels(np.sqrt(v + 1e-5) / s) + channels(b),
+    ),
+    Case("BN", "bn_param { bn_mode: INFERENCE }", [PER_CHANNEL] * 2, definition=lambda x, s, b: x * s + b),
+    Case("BN", "", [PER_CHANNEL] * 2, definition=learning_bn),
+    Case(
+        "BN",
+        "bn_param { frozen: true eps: 0.5 slope_filler { value: 1 } }",
+        [*[PER_CHANNEL] * 3, random(PER_CHANNEL, 1, 2)],
+        definition=lambda x, s, b, m, v: (x - m) / np.sqrt(v + 0.5) * s + b,
+    ),
+    Case(
+        "Upsample",
+        "upsample_param { pad_out_w: true }",
+        bottoms=[(1, 2, 2, 3), np.floor(random((1, 2, 2, 3), 0, 9))],
+        definition=lambda x, mask: unpooled(x, mask, 4, 5),
+    ),
+]
+
+CASES = BY_OPENCV + ABSENT + DIFFERENT + FORKS

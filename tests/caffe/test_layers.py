@@ -57,6 +57,16 @@ def test_convolution_of_any_geometry(tmp_path_factory, cpuref, kernel, stride, p
     check(cases.conv(fields, (8, 4 // group, kernel, kernel), (8,)), tmp_path_factory.mktemp("conv"), cpuref)
 
 
+@pytest.mark.parametrize(("kernel", "stride", "height"), [(2, 2, 7), (2, 2, 9), (2, 3, 7), (3, 2, 7)])
+def test_segnet_puts_each_maximum_back(kernel, stride, height, tmp_path, engine):
+    x = models.random((2, 3, 7, 5))
+    pooling = cases.pooling(f"kernel_size: {kernel} stride: {stride}", bottoms=[x], tops=2)
+    expected = cases.unpooled(*pooling.expected(tmp_path), height, 5)
+    upsample = models.layer("Upsample", f"upsample_param {{ upsample_h: {height} upsample_w: 5 }}", pooling.top_names())
+    report = armconv.convert(models.write(tmp_path, pooling.prototxt() + upsample))
+    assert_close(engine.run(report.output, pooling.feeds())["y"], expected)
+
+
 @pytest.mark.parametrize(
     ("case", "reason"),
     [
@@ -67,11 +77,15 @@ def test_convolution_of_any_geometry(tmp_path_factory, cpuref, kernel, stride, p
         (cases.conv("num_output: 3 kernel_size: 1 kernel_h: 1"), "exclude kernel_size"),
         (cases.conv("num_output: 3 kernel_size: 1 hole: 2"), r"unknown field hole \(line 11\)"),
         (cases.pooling("pool: AVE kernel_size: 1 stride: 2"), "last window is empty"),
-        (cases.pooling("kernel_size: 2 stride: 2", tops=2), "output of Pooling that Arm NN cannot give"),
+        (cases.pooling("pool: AVE kernel_size: 2 stride: 2", tops=2), "output of Pooling that Arm NN cannot give"),
         (models.Case("Eltwise", bottoms=[(1, 2), (2, 2)]), "one shape"),
         (models.Case("Eltwise", "eltwise_param { coeff: 1 }", bottoms=[(1, 2)] * 2), "1 of coeff for 2"),
         (models.Case("ReLU", bottoms=[(1, 2)] * 2), "cannot have 2 inputs"),
         (models.Case("Crop", "crop_param { offset: 5 }", bottoms=[models.IMAGE] * 2), "lies outside"),
+        (models.Case("Upsample", "upsample_param { scale: 2 pad_out_h: true }"), "pad_out_h, but no mask"),
+        (models.Case("Dropout", "dropout_param { sample_weights_test: true }"), "no random numbers"),
+        (models.Case("CropCenter", "crop_center_param { crop_size: [0, 2, 0, 0] }"), "cannot cut"),
+        (models.Case("Reorg", "reorg_param { stride: 2 }"), "does not divide 7 by 6"),
         (models.Case("Upsample"), "whole scale"),
         (models.Case("Tile", "tile_param { tiles: 2000000000 }"), "limit of 2 GiB"),
         (models.Case("Python", 'python_param { module: "m" }'), "runs Python code"),
