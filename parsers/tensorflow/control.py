@@ -1,4 +1,4 @@
-"""Calls, branches on constants, and loops with a known most steps. Arm NN has none of them, so all are inlined."""
+"""Calls, branches on constants, and loops with a bound on their steps. Arm NN has none, so all are inlined."""
 
 from __future__ import annotations
 

@@ -58,13 +58,13 @@ def test_convolution_of_any_geometry(tmp_path_factory, cpuref, kernel, stride, p
 
 
 @pytest.mark.parametrize(("kernel", "stride", "height"), [(2, 2, 7), (2, 2, 9), (2, 3, 7), (3, 2, 7)])
-def test_segnet_puts_each_maximum_back(kernel, stride, height, tmp_path, engine):
+def test_segnet_puts_each_maximum_back(kernel, stride, height, tmp_path, quick_engine):
     x = models.random((2, 3, 7, 5))
     pooling = cases.pooling(f"kernel_size: {kernel} stride: {stride}", bottoms=[x], tops=2)
     expected = cases.unpooled(*pooling.expected(tmp_path), height, 5)
     upsample = models.layer("Upsample", f"upsample_param {{ upsample_h: {height} upsample_w: 5 }}", pooling.top_names())
     report = armconv.convert(models.write(tmp_path, pooling.prototxt() + upsample))
-    assert_close(engine.run(report.output, pooling.feeds())["y"], expected)
+    assert_close(quick_engine.run(report.output, pooling.feeds())["y"], expected)
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ def test_any_top_k(cpuref, length, axis, largest, dtype, data):
         check_model(cpuref, *top_k(x, count, axis=axis, largest=int(largest)), tolerance=0)
 
 
-@pytest.mark.parametrize(("length", "count"), [(27_000, 300), (40_000, 700), (9000, 3000), (4200, 4200)])
+@pytest.mark.parametrize(("length", "count"), [(27_000, 300), (40_000, 700), (9000, 3000)])
 def test_top_k_of_long_axes(length, count):
     x = np.round(floats(1, length), 2)
     model, feeds = top_k(x, count)

@@ -6,7 +6,7 @@ import pytest
 import armconv
 from tests.support.comparing import assert_all_close
 from tests.support.engines import RUNTIME
-from tests.tensorflow.loop_cases import BOOL, F32, LOOP_CASES, graph_case, keras_rnn, nested
+from tests.tensorflow.loop_cases import BOOL, F32, LOOP_CASES, dynamic_rnn, graph_case, keras_rnn, nested
 
 FORMS = pytest.mark.parametrize("functional", [False, True], ids=["frames", "While"])
 
@@ -18,11 +18,19 @@ def refusal(case, folder, **options):
     return str(caught.value)
 
 
-@pytest.mark.parametrize("case", LOOP_CASES, ids=lambda case: case.op)
-def test_graph(case, tmp_path, engine):
+def check(case, folder, engine):
     expected = case.expected()
-    report = armconv.convert(case.graph.write(tmp_path), output_names=list(expected))
+    report = armconv.convert(case.graph.write(folder), output_names=list(expected))
     assert_all_close(engine.run(report.output, case.feeds()), expected)
+
+
+@pytest.mark.parametrize("case", LOOP_CASES, ids=lambda case: case.op)
+def test_graph(case, tmp_path, quick_engine):
+    check(case, tmp_path, quick_engine)
+
+
+def test_a_loop_that_an_input_ends_on_cpuacc(tmp_path, cpuacc):
+    check(graph_case(dynamic_rnn, False, np.int32(2)), tmp_path, cpuacc)
 
 
 @FORMS

@@ -67,7 +67,7 @@ def _stable_order(values: Array, axis: int, descending: bool) -> Array:
     if not descending:
         return np.argsort(values, axis, kind="stable")
     from_end = np.argsort(np.flip(values, axis), axis, kind="stable")
-    return values.shape[axis] - 1 - np.flip(from_end, axis)
+    return np.asarray(values.shape[axis] - 1 - np.flip(from_end, axis))
 
 
 def _best_by_rounds(keys: Tensor, count: int, axis: int) -> Tensor:

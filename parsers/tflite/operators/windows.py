@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 import tflite
 
-from armconv.errors import require
+from armconv.errors import ConversionError, require
 from armconv.layers import PoolingAlgorithm, ReduceOperation
 from armconv.layers.rules import replace_at
 from armconv.lowering import Tensor, arithmetic, indexing, pooling, reduction, shaping
@@ -73,11 +73,11 @@ def stablehlo_reduce_window(op: TfliteOp) -> Tensor:
         strides=vector(options.WindowStridesAsNumpy()).tolist() or ones,
         dilations=vector(options.WindowDilationsAsNumpy()).tolist() or ones,
         spacings=vector(options.BaseDilationsAsNumpy()).tolist() or ones,
-        pads=vector(options.PaddingAsNumpy()).reshape(-1, 2).tolist() or [(0, 0)] * len(ones),
+        pads=vector(options.PaddingAsNumpy()).reshape(-1, 2).tolist() or [[0, 0]] * len(ones),
     )
     operation = regions.operation_of(op, options.BodySubgraphIndex())
-    require(operation is not None, "its body is empty")
-    assert operation is not None
+    if operation is None:
+        raise ConversionError("its body has no operator")
     return _reduce(op, operation, geometry)
 
 
