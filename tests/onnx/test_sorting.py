@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import armconv
 from armconv.lowering.indexing import scattering, sorting
 from tests.onnx.models import (
     booleans,
@@ -18,8 +19,10 @@ from tests.onnx.models import (
     parse,
     refusal,
     run_converted,
+    run_onnxruntime,
     single,
 )
+from tests.support.comparing import assert_all_close
 from tests.support.engines import CPUACC, CPUREF, GPUACC, OLD_CPUREF, RUNTIME
 from tests.support.networks import kinds_in
 
@@ -95,6 +98,14 @@ def test_scatters_without_cast_layers(monkeypatch, by_sorting):
     monkeypatch.setattr(scattering, "_MAX_PAIRS", 0 if by_sorting else 1000)
     for case in scatters(floats(9, 3)):
         check_model(OLD_CPUREF.installed(), *case)
+
+
+@pytest.mark.parametrize("target", ["20.08", "22.05"])
+def test_integers_are_scattered_for_a_release_that_cannot_join_them(target, tmp_path, cpuref):
+    model, feeds = scatters(integers(9, 3))[0]
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    report = armconv.convert(tmp_path / "model.onnx", target=target)
+    assert_all_close(cpuref.run(report.output, feeds), run_onnxruntime(model, feeds))
 
 
 @pytest.mark.parametrize("engine", [CPUREF, CPUACC, GPUACC], ids=str)

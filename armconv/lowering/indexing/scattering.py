@@ -185,8 +185,18 @@ def _replace_by_comparing(rows: Tensor, positions: Tensor, changes: Tensor) -> T
     # The last update wins, and ArgMin finds the first. A final column stands for "no update".
     from_end = reduction.arg_extreme(shaping.pad(distances, [(0, 0), (0, 0), (0, 1)], 0.5), ArgMinMaxFunction.Min, 2)
     is_untouched = arithmetic.clip(from_end - (count - 1), 0, 1)
-    sources = (count - 1) - from_end + is_untouched * (every_row + count + 1)
-    return gather(shaping.concat([changes, rows], 1), sources, 1, batch_dims=1)
+    return _replace_from(rows, changes, (count - 1) - from_end + is_untouched, is_untouched)
+
+
+def _replace_from(rows: Tensor, changes: Tensor, sources: Tensor, is_untouched: Tensor) -> Tensor:
+    """Replace each row with the change that `sources` names, where `is_untouched` is 0 and not 1."""
+    if rows.dtype.is_integer:
+        # Several releases cannot join integers.
+        kept = shaping.unsqueeze(is_untouched, [2])
+        return kept * rows + (1 - kept) * gather(changes, sources, 1, batch_dims=1)
+    own_places = np.arange(rows.shape[1]) + changes.shape[1]
+    places = sources + is_untouched * (own_places - sources)
+    return gather(shaping.concat([changes, rows], 1), places, 1, batch_dims=1)
 
 
 def _combine_by_comparing(
@@ -214,10 +224,10 @@ def _scatter_by_sorting(rows: Tensor, positions: Tensor, changes: Tensor, functi
     changes = gather(changes, order, 1, batch_dims=1)
     every_row = np.arange(rows.shape[1], dtype=np.int32).reshape(1, -1)
     last = _last_at_most(ascending, every_row)
-    is_hit = logic.compare(gather_elements(ascending, last, 1), ComparisonOperation.Equal, every_row)
+    found = gather_elements(ascending, last, 1)
     if function is ScatterNdFunction.Update:
-        sources = logic.select(is_hit, last, last.constant_like(every_row + positions.shape[1]))
-        return gather(shaping.concat([changes, rows], 1), sources, 1, batch_dims=1)
+        return _replace_from(rows, changes, last, arithmetic.square(arithmetic.clip(found - every_row, -1, 1)))
+    is_hit = logic.compare(found, ComparisonOperation.Equal, every_row)
     totals = gather(_scan_runs(changes, ascending, function), last, 1, batch_dims=1)
     return logic.select(shaping.unsqueeze(is_hit, [2]), rows.combine(_KINDS[function], totals), rows)
 
