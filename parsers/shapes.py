@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from armconv.errors import ConversionError, UsageError
 from armconv.graph import Network, Shape
@@ -21,10 +21,12 @@ def pin_shape(
     given: Sequence[int] | None,
     dims: dict[str, int],
     network: Network,
+    batches: Collection[str] = (),
 ) -> Shape:
     """The static shape of an input: the one that the user gave, or else the declared one with `dims` filled in.
 
-    An unknown batch size becomes 1, with a note in `network`. Any other unknown size is refused.
+    An unknown batch size becomes 1, with a note in `network`, and so does a size that has one of the names in `batches`.
+    Any other unknown size is refused.
     """
     if given is not None:
         if declared and len(declared) != len(given):
@@ -42,10 +44,16 @@ def pin_shape(
         network.note(f"The unknown batch size of {name!r} was set to 1; --input-shape chooses another.")
         batch, *rest = sizes
         sizes = [1, *(1 if size is not None and size == batch else size for size in rest)]
+    sizes = [1 if size in batches else size for size in sizes]
     if not all(isinstance(size, int) for size in sizes):
         problem = f"the input {name!r} has the shape {describe_shape(declared)}, and Arm NN needs every size"
         raise ConversionError(f"{problem}; pass {_flags_that_pin(name, sizes)}, with a size for each N")
     return tuple(size for size in sizes if isinstance(size, int))
+
+
+def batch_names(shapes: Iterable[Sequence[Dimension] | None]) -> set[str]:
+    """The names that these declared shapes give their batch sizes. The one size of a vector may be anything."""
+    return {shape[0] for shape in shapes if shape and len(shape) > 1 and isinstance(shape[0], str)}
 
 
 def _flags_that_pin(name: str, sizes: Sequence[Dimension]) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import shlex
 
 import numpy as np
@@ -13,7 +14,7 @@ from armconv.graph import DataType, Network, SourceOperator, TensorInfo, names
 from armconv.lowering import Builder, Tensor
 from armconv.lowering.tensor import narrow
 from armconv.parsers.cutting import check_name, needed_nodes, producers_of
-from armconv.parsers.shapes import describe_shape, fits_declared, given_shapes, pin_shape
+from armconv.parsers.shapes import batch_names, describe_shape, fits_declared, given_shapes, pin_shape
 from armconv.parsers.source import Node, ParseOptions, SourceModel
 
 
@@ -114,12 +115,18 @@ class _Walk:
         inferred = None if name in self._model.inputs else self._infer_by_lowering(name)
         if inferred is not None:
             return inferred.with_shape(given or inferred.shape)
-        shape = pin_shape(name, declared.shape if declared else None, given, dims, self._builder.network)
+        shape = pin_shape(
+            name, declared.shape if declared else None, given, dims, self._builder.network, self._batch_names
+        )
         if declared is None:
             return TensorInfo(shape)
         self._note_replaced_type(name, declared.replaced_type, declared.encoding.dtype)
         declared.encoding.with_shape(shape).check()
         return declared.encoding.with_shape(shape)
+
+    @functools.cached_property
+    def _batch_names(self) -> set[str]:
+        return batch_names(self._model.declared_result(name)[0] for name in self._model.inputs if name in self._inputs)
 
     def _infer_by_lowering(self, name: str) -> TensorInfo | None:
         """The type of a tensor inside the graph, if the part before it can be converted."""

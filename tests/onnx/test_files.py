@@ -200,3 +200,13 @@ def test_damage_is_refused_or_harmless(tmp_path_factory, data):
 def test_supported_operators_include_definitions():
     assert {"Add", "Attention", "Loop", "Mish"} <= set(supported_operators())
     assert not {"Bernoulli", "NonZero"} & set(supported_operators())
+
+
+def test_a_vector_shares_the_default_of_a_named_batch_size():
+    feeds = {"scale": floats(1), "x": floats(1, 4)}
+    model = make_model([node("Mul", "x scale")], feeds)
+    for each in model.graph.input:
+        each.type.tensor_type.shape.dim[0].dim_param = "batch"
+    assert [layer.bound_info.shape for layer in parse(model).inputs] == [(1,), (1, 4)]
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "length"
+    assert "--dim length=N" in refusal(model)
