@@ -25,7 +25,7 @@ def pin_shape(
 ) -> Shape:
     """The static shape of an input: the one that the user gave, or else the declared one with `dims` filled in.
 
-    An unknown batch size becomes 1, with a note in `network`, and so does a size that has one of the names in `batches`.
+    An unknown batch size becomes 1, with a note in `network`, and so does a size whose name is in `batches`.
     Any other unknown size is refused.
     """
     if given is not None:
