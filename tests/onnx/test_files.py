@@ -59,6 +59,21 @@ def test_external_data_linked_as_in_a_download_cache(quick_engine, external, tmp
     check_file(quick_engine, external)
 
 
+@pytest.mark.parametrize("length", [None, "0"])
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4, np.int8])
+def test_external_data_without_a_length(quick_engine, tmp_path, dtype, length):
+    feeds = {"x": floats(3, 3)}
+    nodes = [node("DequantizeLinear", "w scale", "real"), node("Add", "x real")]
+    model = make_model(nodes, feeds, {"w": (np.arange(9).reshape(3, 3) % 7).astype(dtype), "scale": 0.5})
+    expected = run_onnxruntime(model, feeds)
+    weights = model.graph.initializer[0]
+    (tmp_path / "weights.bin").write_bytes(b"head" + weights.raw_data)
+    onnx.external_data_helper.set_external_data(weights, "weights.bin", offset=4, length=length)
+    weights.ClearField("raw_data")
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    assert_all_close(quick_engine.run(armconv.convert(tmp_path / "model.onnx").output, feeds), expected)
+
+
 def test_external_data_that_is_short_or_missing(external):
     weights = external.with_name("weights.bin")
     weights.write_bytes(weights.read_bytes()[:-1])
@@ -185,3 +200,13 @@ def test_damage_is_refused_or_harmless(tmp_path_factory, data):
 def test_supported_operators_include_definitions():
     assert {"Add", "Attention", "Loop", "Mish"} <= set(supported_operators())
     assert not {"Bernoulli", "NonZero"} & set(supported_operators())
+
+
+def test_a_vector_shares_the_default_of_a_named_batch_size():
+    feeds = {"scale": floats(1), "x": floats(1, 4)}
+    model = make_model([node("Mul", "x scale")], feeds)
+    for each in model.graph.input:
+        each.type.tensor_type.shape.dim[0].dim_param = "batch"
+    assert [layer.bound_info.shape for layer in parse(model).inputs] == [(1,), (1, 4)]
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "length"
+    assert "--dim length=N" in refusal(model)
