@@ -9,6 +9,7 @@ from typing import Any
 from armconv import layers
 from armconv.errors import ConversionError, require
 from armconv.graph import Kind, Layer, Shape, TensorInfo
+from armconv.layers.conversion import is_constant_once_loaded
 from armconv.layers.recurrent import FloatLstm
 from armconv.layers.rules import replace_at
 from armconv.serializer.codec import Values
@@ -77,7 +78,7 @@ def _derived_fields(layer: Layer) -> Values:
         case layers.Reshape():
             return {"_shape": kind.shape}
         case layers.FullyConnected():
-            return {"_constant": all(producer.is_constant for producer in layer.producers[1:])}
+            return {"_constant": all(map(is_constant_once_loaded, layer.producers[1:]))}
         case layers.StandIn():
             return {"_output_count": kind.output_count}
         case FloatLstm():

@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+import random
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
-from armconv.errors import UsageError
+from armconv.backends.costs.estimate import layer_cost
+from armconv.errors import ConversionError, UsageError
 from armconv.files import PathLike, check_outputs, write_file
 from armconv.graph import Network
+from armconv.layers.conversion import is_constant_once_loaded
 from armconv.pipeline.compiling import compile_network, prepare
 from armconv.pipeline.sources import ModelLike, Source, SourceOptions, open_source
-from armconv.progress import Progress, silent, track
+from armconv.progress import Progress, begin_stage, silent, track
 from armconv.quantizer.histogram import METHODS
-from armconv.quantizer.losses import measure_outputs, rank_losses, with_reference_outputs
+from armconv.quantizer.losses import Loss, noise_ratios, rank_losses, share_out, trial_cases, worst_ratio_db
 from armconv.quantizer.naming import label
-from armconv.quantizer.quantization import Quantizer, Settings
-from armconv.quantizer.schemes import SCHEMES
-from armconv.quantizer.search import count_losses_to_keep_float, layers_of
+from armconv.quantizer.quality import OutputQuality, measure_outputs, with_reference_outputs
+from armconv.quantizer.quantization import Exemption, Quantizer, Settings
+from armconv.quantizer.schemes import SCHEMES, WEIGHTS_ONLY
+from armconv.quantizer.search import exempt_by_cost, exempt_for_ratio
 from armconv.quantizer.static_ranges import FIXED_RANGES_WARNING, read_ranges
 from armconv.report.tensors import Binding, describe_bindings
 from armconv.runtime.cost import weight_bytes
@@ -28,24 +32,21 @@ from armconv.samples import Range, SampleOptions, Samples, SampleSources, by_nam
 from armconv.samples.sample_table import read_sample_table
 from armconv.serializer import deserialize
 from armconv.targets import DEFAULT_RELEASE, Target
-from armconv.verification.metrics import Metrics
 
 _LOSSES_REPORTED = 5
 _POOR_SNR_DB = 10
-
-
-@dataclass(frozen=True)
-class OutputQuality:
-    """How close one output is to the float model's, on the calibration samples."""
-
-    name: str
-    snr_db: float
-    cosine: float
+# From this many samples on, some are held out of calibration, to measure on.
+_ENOUGH_TO_HOLD_OUT = 16
+_SAMPLES_PER_HELD_OUT = 6
+_MOST_HELD_OUT = 64
 
 
 @dataclass(frozen=True)
 class LayerLoss:
-    """The worst output's signal-to-noise ratio when only these layers are quantized."""
+    """The worst output's signal-to-noise ratio with only these layers' share of the file's noise.
+
+    For layers that were kept float, it is the ratio that quantizing them alone gave.
+    """
 
     layers: list[str]
     snr_db: float
@@ -73,6 +74,11 @@ class QuantizationReport:
     notes: list[str]
     warnings: list[str]
     backend: str | None = None
+    # How many of the samples were not calibrated on. `quality` is measured on those or, if there are none, on all.
+    held_out_count: int = 0
+    # Estimates, in instructions of the processor, for this file and for the one that `convert` would write.
+    device_cost: float | None = None
+    float_device_cost: float | None = None
 
 
 def quantize(
@@ -91,6 +97,8 @@ def quantize(
     ranges: PathLike | Mapping[str, Sequence[float]] | None = None,
     fixed_ranges: bool = False,
     quantized_io: bool = False,
+    quantized_input: bool = False,
+    quantized_output: bool = False,
     keep_float: Sequence[str] = (),
     min_snr: float | None = None,
     target: str = DEFAULT_RELEASE,
@@ -105,16 +113,17 @@ def quantize(
     """
     sample_options = SampleOptions(calibration, samples, seed, input_ranges or {}, mean, std, bgr)
     has_samples = bool(by_name(calibration))
-    _check_sources_of_ranges(has_samples, ranges is not None, fixed_ranges, min_snr)
     settings = Settings(
-        scheme=_check_choice(scheme, SCHEMES, "scheme"),
+        scheme=_check_choice(scheme, [*SCHEMES, WEIGHTS_ONLY], "scheme"),
         target=Target(target, backend),
         method=_check_choice(method, METHODS, "method"),
-        quantized_io=quantized_io,
+        quantized_input=quantized_io or quantized_input,
+        quantized_output=quantized_io or quantized_output,
         keep_float=[keep_float] if isinstance(keep_float, str) else keep_float,
         ranges={} if ranges is None else read_ranges(ranges),
         fixed_ranges=fixed_ranges,
     )
+    _check_sources_of_ranges(settings, has_samples, ranges is not None, min_snr)
     opened = open_source(source, **options)
     parsed = opened.build()
     loaded = _load_calibration(parsed, sample_options) if has_samples else None
@@ -127,7 +136,9 @@ def quantize_from_table(
     source: Path, output: Path, table: Path | None, scheme: str, quantized_io: bool, target: str, progress: Progress
 ) -> QuantizationReport:
     """Quantize as the old ArmnnQuantizer did: on the samples that its CSV lists or, without one, with fixed ranges."""
-    settings = Settings(scheme, Target(target), quantized_io=quantized_io, fixed_ranges=table is None)
+    settings = Settings(
+        scheme, Target(target), quantized_input=quantized_io, quantized_output=quantized_io, fixed_ranges=table is None
+    )
     opened = open_source(source)
     parsed = opened.build()
     samples = read_sample_table(table, parsed) if table else None
@@ -135,17 +146,25 @@ def quantize_from_table(
     return _quantize(opened, parsed, output, settings, samples, progress)
 
 
-def _check_choice(name: str, choices: Mapping[str, object], what: str) -> str:
+def _check_choice(name: str, choices: Collection[str], what: str) -> str:
     if name not in choices:
         raise UsageError(f"{name!r} is not a {what}; choose from {', '.join(choices)}")
     return name
 
 
-def _check_sources_of_ranges(samples: bool, ranges: bool, fixed: bool, min_snr: float | None) -> None:
-    if not (samples or ranges or fixed):
+def _check_sources_of_ranges(settings: Settings, samples: bool, ranges: bool, min_snr: float | None) -> None:
+    fixed = settings.fixed_ranges
+    if settings.scheme == WEIGHTS_ONLY:
+        if ranges or fixed or settings.quantized_input or settings.quantized_output:
+            raise UsageError(
+                f"--scheme {WEIGHTS_ONLY} leaves every activation float, so it takes no ranges, and no quantized "
+                "inputs or outputs"
+            )
+    elif not (samples or ranges or fixed):
         raise UsageError(
             "quantizing needs the range of each tensor: pass --calibration with some typical inputs (32 will do), "
-            "or --ranges with a file of ranges. --fixed-ranges guesses them, as Arm NN's old quantizer did"
+            "or --ranges with a file of ranges. --fixed-ranges guesses them, as Arm NN's old quantizer did, "
+            f"and --scheme {WEIGHTS_ONLY} needs none"
         )
     if samples and fixed:
         raise UsageError("--fixed-ranges is for when there are no samples; pass it or --calibration, not both")
@@ -171,16 +190,27 @@ def _quantize(
     progress: Progress,
     min_snr: float | None = None,
 ) -> QuantizationReport:
-    quantizer = Quantizer(parsed, settings, samples, progress)
-    losses = rank_losses(quantizer.plan(), samples, progress) if samples else []
-    float_count = 0
-    if samples and min_snr is not None:
-        float_count = count_losses_to_keep_float(quantizer, losses, samples, min_snr, prepare, progress)
-    compiled = compile_network(quantizer.build(layers_of(losses[:float_count])), quantizer.target)
-    quality = {}
-    if samples:
-        expected = with_reference_outputs(parsed, track(progress, "measuring", samples))
-        quality = measure_outputs(deserialize(compiled.data), expected)
+    calibration, held_out = _hold_out(samples, settings) if samples else (None, None)
+    begin_stage(progress, "optimizing the float model")
+    quantizer = Quantizer(parsed, settings, calibration, progress)
+    losses: list[Loss] = []
+    exemption = Exemption()
+    if calibration:
+        plan = quantizer.plan()
+        cases = trial_cases(plan, calibration)
+        losses = rank_losses(plan, cases, quantizer.parts, progress)
+        if min_snr is None:
+            exemption = exempt_by_cost(quantizer, losses, cases)
+        else:
+            sample_sets = [held_out, calibration] if held_out else [calibration]
+            exemption = exempt_for_ratio(quantizer, losses, sample_sets, min_snr, prepare, progress)
+    compiled = compile_network(quantizer.build(exemption), quantizer.target, progress=progress)
+    quality = []
+    if measured := held_out or calibration:
+        expected = with_reference_outputs(parsed, track(progress, "measuring", measured))
+        quality = measure_outputs(deserialize(compiled.data), expected, quantizer.parts)
+    begin_stage(progress, "estimating the float file's cost")
+    float_device_cost = _float_device_cost(parsed, settings.target)
     write_file(output, compiled.data)
     return QuantizationReport(
         source=source.name,
@@ -188,21 +218,58 @@ def _quantize(
         target=settings.target.release,
         backend=settings.target.backend,
         scheme=settings.scheme,
-        method=settings.method if samples else None,
+        method=settings.method if samples and settings.scheme != WEIGHTS_ONLY else None,
         sample_count=samples.count if samples else 0,
         inputs=describe_bindings(compiled.network.inputs),
         outputs=describe_bindings(compiled.network.outputs),
         layer_count=compiled.layer_count,
         size_bytes=len(compiled.data),
         source_bytes=_source_bytes(source, parsed),
-        quality=[OutputQuality(name, metrics.snr_db, metrics.cosine) for name, metrics in quality.items()],
-        worst_layers=[
-            LayerLoss(list(dict.fromkeys(map(label, loss.layers))), loss.snr_db, rank < float_count)
-            for rank, loss in enumerate(losses[: float_count + _LOSSES_REPORTED])
-        ],
+        quality=quality,
+        worst_layers=_worst_layers(losses, exemption, quality),
         notes=compiled.network.notes,
         warnings=[FIXED_RANGES_WARNING] if settings.fixed_ranges else _warnings(quality),
+        held_out_count=held_out.count if held_out else 0,
+        device_cost=_device_cost(compiled.network, settings.target),
+        float_device_cost=float_device_cost,
     )
+
+
+def _hold_out(samples: Samples, settings: Settings) -> tuple[Samples, Samples | None]:
+    """The samples to calibrate on and, if there are enough, the others. Where nothing is calibrated, all serve."""
+    if samples.count < _ENOUGH_TO_HOLD_OUT or settings.scheme == WEIGHTS_ONLY:
+        return samples, None
+    count = min(samples.count // _SAMPLES_PER_HELD_OUT, _MOST_HELD_OUT)
+    # At random, since samples are often sorted by their class, or take turns.
+    held_out = set(random.Random(0).sample(range(samples.count), count))
+    others = [index for index in range(samples.count) if index not in held_out]
+    return samples.select(others), samples.select(sorted(held_out))
+
+
+def _worst_layers(losses: Sequence[Loss], exemption: Exemption, quality: Sequence[OutputQuality]) -> list[LayerLoss]:
+    exempt = set(exemption.layers)
+    kept = [loss for loss in losses if loss.layers[0] in exempt]
+    remaining = share_out(noise_ratios(quality), [loss for loss in losses if loss.layers[0] not in exempt])
+    return [
+        LayerLoss(list(dict.fromkeys(map(label, loss.layers))), worst_ratio_db(loss.noise), loss.layers[0] in exempt)
+        for loss in [*kept, *remaining[:_LOSSES_REPORTED]]
+    ]
+
+
+def _device_cost(network: Network, target: Target) -> float | None:
+    if target.backend == "CpuRef":
+        return None
+    running = (x for x in network if not is_constant_once_loaded(x))
+    return sum(layer_cost(layer, layer.consumers, target) for layer in running)
+
+
+def _float_device_cost(parsed: Network, target: Target) -> float | None:
+    network = parsed.copy()
+    try:
+        prepare(network, target)
+    except ConversionError:
+        return None
+    return _device_cost(network, target)
 
 
 def _source_bytes(source: Source, parsed: Network) -> int:
@@ -211,9 +278,9 @@ def _source_bytes(source: Source, parsed: Network) -> int:
     return sum(file.stat().st_size for file in set(source.model_files))
 
 
-def _warnings(quality: Mapping[str, Metrics]) -> list[str]:
+def _warnings(quality: Sequence[OutputQuality]) -> list[str]:
     return [
-        f"The output {name!r} has a signal-to-noise ratio of only {metrics.snr_db:.1f} dB. Try --min-snr."
-        for name, metrics in quality.items()
-        if metrics.snr_db < _POOR_SNR_DB
+        f"The output {output.name!r} has a signal-to-noise ratio of only {output.snr_db:.1f} dB. Try --min-snr."
+        for output in quality
+        if output.snr_db < _POOR_SNR_DB
     ]

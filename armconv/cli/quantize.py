@@ -12,10 +12,11 @@ from armconv.cli.command import finish, json_option
 from armconv.cli.options import PATH, ExactCaseChoice, source_options, target_options
 from armconv.cli.sample_options import sample_options
 from armconv.targets import Target
-from armconv.wording import size_in_units
+from armconv.wording import counted, size_in_units
 
 if TYPE_CHECKING:
     from armconv.api.quantization import LayerLoss, QuantizationReport
+    from armconv.quantizer.quality import OutputQuality
 
 
 @click.command()
@@ -23,7 +24,13 @@ if TYPE_CHECKING:
 @click.argument("weights", type=PATH, required=False)
 @click.option("-o", "--output", type=PATH, metavar="OUT.armnn", required=True, help="The file to write.")
 @sample_options("--calibration", "calibration")
-@click.option("--scheme", type=ExactCaseChoice(["int8", "uint8", "int16"]), default="int8", show_default=True)
+@click.option(
+    "--scheme",
+    type=ExactCaseChoice(["int8", "uint8", "int16", "int8-weights"]),
+    default="int8",
+    show_default=True,
+    help="int8-weights only stores the weights in 8 bits, and needs no samples.",
+)
 @click.option(
     "--method",
     type=ExactCaseChoice(["mse", "minmax", "percentile"]),
@@ -34,6 +41,8 @@ if TYPE_CHECKING:
 @click.option("--ranges", type=PATH, metavar="FILE", help='JSON such as {"input": [0, 255]}.')
 @click.option("--fixed-ranges", is_flag=True, help="Without samples: the old quantizer's guesses, mostly -15 to 15.")
 @click.option("--quantized-io", is_flag=True, help="Quantize the inputs and outputs too.")
+@click.option("--quantized-input", is_flag=True, help="Quantize the inputs too.")
+@click.option("--quantized-output", is_flag=True, help="Quantize the outputs too.")
 @click.option("--keep-float", multiple=True, metavar="NAME", help="A layer that stays float. Repeatable.")
 @click.option("--min-snr", type=float, metavar="DB", help="Keep the worst layers float until each output has this.")
 @source_options
@@ -48,10 +57,11 @@ def quantize(model: Path, output: Path, as_json: bool, **options: Any) -> None:
     Examples:
       armconv quantize model.onnx -o int8.armnn --calibration samples/
       armconv quantize model.armnn -o int8.armnn --calibration photos/ --mean 127.5 --std 127.5 --min-snr 30
+      armconv quantize model.onnx -o small.armnn --scheme int8-weights
     """
     from armconv.api import quantization
 
-    with text.progress_display() as progress:
+    with text.progress_display(log_stages=True) as progress:
         report = quantization.quantize(model, output, progress=progress, **options)
     show_warnings(report)
     finish(report, as_json, show_quantization)
@@ -68,19 +78,45 @@ def show_quantization(report: QuantizationReport) -> None:
     size = f"{size_in_units(report.size_bytes)} ({report.size_bytes / report.source_bytes:.0%} of the source)"
     where = Target(report.target, report.backend)
     text.say(f"Wrote {report.output}: {report.scheme}, {report.layer_count} layers, {size}, for {where}")
+    if report.device_cost and report.float_device_cost:
+        text.say(
+            f"Estimated cost on the device: {report.device_cost:,.0f} instructions, "
+            f"{report.device_cost / report.float_device_cost:.0%} of the float file's {report.float_device_cost:,.0f}"
+        )
     text.say()
     text.show_bindings(report.inputs, report.outputs)
     text.say()
     if report.quality:
-        text.say(f"Against the float model, on the {report.sample_count} calibration samples:")
-        rows = [[output.name, f"{output.snr_db:.1f} dB", f"{output.cosine:.5f}"] for output in report.quality]
-        text.show_table(["output", "signal-to-noise ratio", "cosine similarity"], rows)
+        text.say(f"Against the float model, on {_measured_samples(report)}, by the reference runtime:")
+        rows = [row for output in report.quality for row in _quality_rows(output)]
+        text.show_table(["output", "signal-to-noise ratio", "cosine similarity", ""], rows)
         text.say()
     if report.worst_layers:
         text.say("The layers that lose most:")
-        text.show_table(["layer", "worst output with only it quantized", ""], map(_loss_row, report.worst_layers))
+        text.show_table(["layer", "worst output with only its noise", ""], map(_loss_row, report.worst_layers))
         text.say()
     text.show_notes(report.notes)
+
+
+def _measured_samples(report: QuantizationReport) -> str:
+    if report.held_out_count:
+        return f"{report.held_out_count} samples that were held out of calibration"
+    return f"the {counted(report.sample_count, 'calibration sample' if report.method else 'sample')}"
+
+
+def _quality_rows(output: OutputQuality) -> list[list[str]]:
+    figures = []
+    if output.top1 is not None:
+        figures.append(f"top-1 agreement {output.top1:.1%}")
+    if output.embedding_cosine is not None:
+        figures.append(f"cosine of embeddings {output.embedding_cosine:.4f}")
+    if output.matched_detections is not None:
+        figures.append(f"matched detections {output.matched_detections:.1%}")
+    parts = [
+        [f"  {counted(part.size, 'value')} up to {part.range:.3g}", f"{part.snr_db:.1f} dB", "", ""]
+        for part in output.parts
+    ]
+    return [[output.name, f"{output.snr_db:.1f} dB", f"{output.cosine:.5f}", ", ".join(figures)], *parts]
 
 
 def _loss_row(loss: LayerLoss) -> list[str]:

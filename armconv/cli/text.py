@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from armconv.report.tensors import Binding
 
 _BAR_WIDTH = 30
+# A run that is shorter than this logs no stages.
+_QUIET_SECONDS = 5
 
 
 def printable(text: str) -> str:
@@ -53,11 +56,29 @@ def show_bindings(inputs: Sequence[Binding], outputs: Sequence[Binding]) -> None
     show_table(BINDING_HEADINGS, binding_rows(inputs, outputs))
 
 
+def _stage_log() -> Callable[..., None]:
+    """A progress callback that prints a line for each stage, once the run has proved long."""
+    start = time.monotonic()
+    logged = None
+
+    def log(stage: str, *_: int) -> None:
+        nonlocal logged
+        seconds = time.monotonic() - start
+        if stage != logged and seconds >= _QUIET_SECONDS:
+            warn(f"[{seconds:.0f} s] {stage}")
+            logged = stage
+
+    return log
+
+
 @contextlib.contextmanager
-def progress_display() -> Iterator[Callable[..., None]]:
-    """Give a progress callback, which on a terminal shows the stage and, if its steps are counted, a bar."""
+def progress_display(log_stages: bool = False) -> Iterator[Callable[..., None]]:
+    """Give a progress callback, which on a terminal shows the stage and, if its steps are counted, a bar.
+
+    Elsewhere it is silent or, with `log_stages`, prints a line for each stage of a long run.
+    """
     if not sys.stderr.isatty():
-        yield silent
+        yield _stage_log() if log_stages else silent
         return
     from rich import progress
     from rich.console import Console

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from armconv.errors import ValidationError
-from armconv.graph import Array, DataType, InputSlot, Kind, OutputSlot, TensorInfo
+from armconv.graph import Array, DataType, InputSlot, Kind, Layer, OutputSlot, TensorInfo
 from armconv.kernels.special import round_half_away
 from armconv.layers.elementwise import Elementwise
 
@@ -102,3 +102,8 @@ def producing_slot(slot: InputSlot) -> OutputSlot:
     while isinstance(source.owner.kind, Reinterpret):
         source = source.owner.inputs[0].source
     return source
+
+
+def is_constant_once_loaded(layer: Layer) -> bool:
+    """Whether the layer is a Constant, or a Dequantize of one, which Arm NN folds as it loads a file."""
+    return layer.is_constant or (isinstance(layer.kind, Dequantize) and layer.producers[0].is_constant)

@@ -16,10 +16,10 @@ def note_float_layers(network: Network) -> None:
     }
     weight_dequantizers = {layer for layer in dequantizers if layer.producers[0].is_constant}
     weight_readers = [reader for layer in weight_dequantizers for reader in layer.consumers]
-    if any(isinstance(reader.kind, Weighted | layers.BatchMatMul) for reader in weight_readers):
+    products = [reader for reader in weight_readers if isinstance(reader.kind, Weighted | layers.BatchMatMul)]
+    if not all(product.keep_float for product in products):
         network.note(
-            "Some quantized weights are stored and multiplied as float, which takes more space: "
-            "Arm NN has no arithmetic for them with these activations."
+            "Some quantized weights are multiplied as float: Arm NN has no arithmetic for them with these activations."
         )
     quantizers = [layer for layer in network if isinstance(layer.kind, layers.Quantize)]
     downstream = _reachable(dequantizers - weight_dequantizers, lambda layer: layer.consumers, layers.Quantize)

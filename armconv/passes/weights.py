@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from armconv import layers
-from armconv.graph import Array, DataType, Kind
+from armconv.graph import Array, DataType, Kind, Quantization
 from armconv.layers import ActivationFunction, BinaryOperation
 from armconv.layers.convolution import Weighted
 from armconv.layers.rules import inverse_permutation, replace_at
@@ -75,6 +75,21 @@ def _per_channel(constant: Array, reshaped: Tensor, product: Tensor, channel_axi
     return constant.ravel() if is_aligned else None
 
 
+def _scale_channels(weights: Tensor, axis: int, factors: Array) -> Tensor:
+    """Quantized weights only get other scales where that is possible, so that they can still be stored in 8 bits."""
+    stored = weights.quantized_constant
+    if stored is not None and stored.info.quantization.axis in (None, axis):
+        old = stored.info.quantization
+        scales = np.array(old.scales) * factors
+        is_per_axis = scales.size > 1
+        is_symmetric = stored.dtype.numpy == np.int8 and not old.offset
+        if (is_symmetric or not is_per_axis) and ((scales > _MIN_DIVISOR) & (scales < 1 / _MIN_DIVISOR)).all():
+            quantization = Quantization(scales, old.offset, axis if is_per_axis else None)
+            info = stored.info.with_type(DataType.QSymmS8 if is_per_axis else stored.dtype, quantization)
+            return weights.builder.constant(stored.value, info).apply(layers.Dequantize(), output=weights.info)
+    return weights * factors.reshape(replace_at((1,) * weights.rank, axis, -1))
+
+
 @rule(layers.ElementwiseBinary, layers.Activation)
 def fold_affine_into_weights(context: MatchContext[Kind]) -> Replacement:
     """Fold a scale and a shift into the weights before them: s * (W x + b) + t = (s W) x + (s b + t)."""
@@ -92,7 +107,7 @@ def fold_affine_into_weights(context: MatchContext[Kind]) -> Replacement:
     if scale is None or shift is None or not all(tensor.is_constant for tensor in (weights, *bias)):
         return None
     if (scale != 1).any():
-        weights = weights * scale.reshape(replace_at((1,) * weights.rank, kind.weights_output_axis, -1))
+        weights = _scale_channels(weights, kind.weights_output_axis, scale)
     if bias or shift.any():
         old_bias = bias[0].value.ravel() if bias else np.zeros(weights.shape[kind.weights_output_axis], np.float32)
         bias = [x.constant_like(old_bias * scale + shift)]

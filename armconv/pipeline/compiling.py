@@ -16,7 +16,7 @@ from armconv.errors import MismatchError
 from armconv.graph import Network
 from armconv.passes.folding import fold_constants
 from armconv.progress import Progress, begin_stage, silent
-from armconv.quantizer import float16
+from armconv.quantizer import float16, packing
 from armconv.rewrite import blocker, rewrite
 from armconv.serializer import serialize
 from armconv.serializer.custom_kinds import is_custom, refuse_custom_kinds
@@ -45,6 +45,7 @@ def prepare(network: Network, target: Target, optimize: bool = True, fp16: bool 
         network.remove_unread()
         rewrite(network, [fold_constants])
         refuse_custom_kinds(network)
+    may_pack = packing.has_quantized_constants(network)
     fired = passes.optimize(network) if optimize else passes.canonicalize(network)
     note_differences(network, target)
     expanded = expand_composites(network, target)
@@ -59,6 +60,8 @@ def prepare(network: Network, target: Target, optimize: bool = True, fp16: bool 
         fired += legalize.narrow(network, target)
     if optimize:
         fired += tuning.tune(network, target)
+    if may_pack:
+        fired += packing.pack_weights(network, target)
     fired += legalize.finish(network, target)
     network.validate()
     return fired

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -39,13 +39,19 @@ def activations(network: Network, samples: Iterable[Feeds]) -> Iterator[tuple[Ou
                 yield tensor, execution.values[tensor]
 
 
-def calibrate(network: Network, samples: Iterable[Feeds], scheme: Scheme, method: str) -> Calibration:
-    """Run the samples, and choose each tensor's range by `method`, a key of `METHODS`."""
+def calibrate(
+    network: Network, samples: Iterable[Feeds], scheme: Scheme, method: str, kept_float: Collection[Layer]
+) -> Calibration:
+    """Run the samples, and choose each tensor's range by `method`, a key of `METHODS`.
+
+    Nothing is gathered for rounding the weights of the `kept_float` layers.
+    """
     histograms: dict[OutputSlot, Histogram] = defaultdict(Histogram)
-    weighted_inputs = [layer.inputs[0].source for layer in network if isinstance(layer.kind, Weighted)]
+    weighted = [layer for layer in network if isinstance(layer.kind, Weighted) and layer not in kept_float]
+    weighted_inputs = [layer.inputs[0].source for layer in weighted]
     means = {tensor: np.zeros(tensor.info.shape, np.float32) for tensor in weighted_inputs}
     counts = dict.fromkeys(means, 0)
-    correlations = {layer: Correlations(layer) for layer in network if Correlations.supports(layer)}
+    correlations = {layer: Correlations(layer) for layer in weighted if Correlations.supports(layer)}
     for tensor, values in activations(network, samples):
         histograms[tensor].add(values)
         if tensor in means and histograms[tensor].is_finite:

@@ -14,6 +14,7 @@ from armconv import layers
 from armconv.graph import Array, InputSlot, Layer, Network, OutputSlot
 from armconv.layers.convolution import Weighted
 from armconv.quantizer.calibration import activations
+from armconv.quantizer.predicates import is_activation
 from armconv.samples import Feeds
 
 # A channel that is near zero on the samples may be larger in use, so none is magnified more than this.
@@ -48,7 +49,8 @@ def equalize(network: Network, samples: Iterable[Feeds], excluded: Collection[La
 
 
 def _has_constant_parameters(layer: Layer) -> bool:
-    return isinstance(layer.kind, Weighted) and all(producer.is_constant for producer in layer.producers[1:])
+    is_float_product = isinstance(layer.kind, Weighted) and is_activation(layer.output)
+    return is_float_product and all(producer.is_constant for producer in layer.producers[1:])
 
 
 def _chain_from(first: Layer) -> _Chain | None:

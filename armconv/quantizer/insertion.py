@@ -5,6 +5,7 @@ That is how the parsers state a quantized model, so the same passes turn it into
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
@@ -13,11 +14,16 @@ import numpy as np
 from armconv import layers
 from armconv.graph import Array, InputSlot, Layer, Network, OutputSlot, TensorInfo
 from armconv.layers.convolution import Weighted
+from armconv.lowering import Tensor
+from armconv.lowering.tensor import Builder
 from armconv.quantizer.calibration import Calibration
 from armconv.quantizer.encodings import quantized_readers
-from armconv.quantizer.predicates import float_inputs, is_activation, is_clamp
+from armconv.quantizer.predicates import computes_floats, float_inputs, is_activation, is_clamp
+from armconv.quantizer.row_scaling import RowScaledProduct, multiply_rows, quantize_rows
 from armconv.quantizer.schemes import Scheme
+from armconv.quantizer.stored_weights import WeightRounder
 from armconv.runtime import decode, encode
+from armconv.targets import Target
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,22 @@ class QuantizationPlan:
     quantized: Collection[Layer]
     encodings: Mapping[OutputSlot, TensorInfo]
     calibration: Calibration
+    target: Target
+    # Products that are quantized between float neighbours, with a scale for each row. They are not in `quantized`.
+    row_scaled: Mapping[Layer, RowScaledProduct]
+    # Layers that compute in float from weights that are stored in 8 bits.
+    stored: Collection[Layer]
+    # The products whose columns are evened out, if they are `stored`.
+    evened: Collection[Layer]
+
+    def only(self, chosen: set[Layer]) -> QuantizationPlan:
+        """The plan in which all other layers stay as they are."""
+        return dataclasses.replace(
+            self,
+            quantized={layer for layer in chosen if layer in self.quantized},
+            row_scaled={layer: self.row_scaled[layer] for layer in chosen if layer in self.row_scaled},
+            stored={layer for layer in chosen if layer in self.stored},
+        )
 
 
 def insert_conversions(plan: QuantizationPlan) -> Network:
@@ -41,15 +63,41 @@ class _Inserter:
         self._plan = plan
         self._result = plan.network.copy()
         self._copies = dict(zip(plan.network, self._result, strict=True))
+        self._builder = Builder(self._result)
+        self._rounder = WeightRounder(self._builder, plan.target, plan.evened)
+        self._quantized_rows: dict[OutputSlot, tuple[Tensor, Tensor]] = {}
 
     def run(self) -> Network:
-        for layer in self._plan.network.topological_order():
-            if layer in self._plan.quantized:
+        plan = self._plan
+        for layer in plan.network.topological_order():
+            copy = self._copies[layer]
+            copy.keep_float = computes_floats(layer) and layer not in plan.quantized
+            self._builder.source = layer.source
+            if layer in plan.quantized:
                 self._quantize_constants(layer)
+            elif layer in plan.row_scaled:
+                self._scale_rows(layer)
+            elif layer in plan.stored:
+                self._rounder.round(layer, copy)
             for tensor in filter(is_activation, layer.outputs):
                 self._quantize_activation(tensor)
+        for layer in self._builder.created:
+            layer.keep_float = computes_floats(layer) and not isinstance(layer.kind, Weighted)
         self._result.remove_unread()
         return self._result
+
+    def _scale_rows(self, layer: Layer) -> None:
+        """Replace the copy of a product with its row-scaled form. All products of a tensor share its rows."""
+        product = self._plan.row_scaled[layer]
+        copy = self._copies[layer]
+        x = layer.inputs[0].source
+        if x not in self._quantized_rows:
+            rows = Tensor(self._builder, copy.inputs[0].source)
+            self._quantized_rows[x] = quantize_rows(rows, product, self._plan.scheme)
+        result = multiply_rows(*self._quantized_rows[x], product, self._plan.scheme)
+        result.layer.name = copy.name
+        copy.output.move_connections(result.slot)
+        self._copies[layer] = result.layer
 
     def _quantize_activation(self, tensor: OutputSlot) -> None:
         """Put a Quantize and a Dequantize between the tensor and each reader, unless both layers are float."""

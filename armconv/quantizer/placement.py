@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection
 
 from armconv import layers
 from armconv.backends.constraints.registry import TYPE_LIMITS
@@ -10,9 +10,17 @@ from armconv.graph import DataType, Layer, Network
 from armconv.layers.convolution import Weighted
 from armconv.passes.quantization import has_quantized_form
 from armconv.quantizer import range_sensitive
+from armconv.quantizer.blocks import Blocks
 from armconv.quantizer.calibration import Calibration
 from armconv.quantizer.partition import choose_low_precision
-from armconv.quantizer.predicates import computes_floats, is_activation, is_compute_heavy
+from armconv.quantizer.predicates import (
+    computes_floats,
+    is_activation,
+    is_clamp,
+    is_compute_heavy,
+    with_ancestors,
+    with_descendants,
+)
 from armconv.quantizer.schemes import Scheme
 from armconv.targets import Target
 
@@ -21,7 +29,12 @@ _MASK_THRESHOLD = 5e3
 
 
 def float_layers(
-    network: Network, scheme: Scheme, target: Target, calibration: Calibration, quantized_io: bool
+    network: Network,
+    scheme: Scheme,
+    target: Target,
+    calibration: Calibration,
+    blocks: Blocks,
+    quantized_bindings: Collection[Layer],
 ) -> dict[str, set[Layer]]:
     """The layers that must stay float, by the reason that the user is given."""
     unsupported = {
@@ -31,22 +44,40 @@ def float_layers(
     }
     masks = range_sensitive.mask_layers(network, _MASK_THRESHOLD)
     not_finite = {layer for tensor in calibration.not_finite for layer in (tensor.owner, *tensor.owner.consumers)}
+    between_products = {layer for layer in blocks.members if not isinstance(layer.kind, Weighted)}
     return {
-        f"they have no quantized form on {target.backend or 'CpuAcc or GpuAcc'}": unsupported,
         f"they use a mask or another constant of {_MASK_THRESHOLD:,.0f} or more": masks,
+        "they belong to a transformer's residual stream, normalizations or attention": between_products,
+        "they give a transformer's results": blocks.heads,
+        f"they have no quantized form on {target.backend or 'CpuAcc or GpuAcc'}": unsupported,
         "they compute a normalization's variance": range_sensitive.variance_layers(network),
         "they compute whole numbers, such as indices": range_sensitive.integer_layers(network),
         "the samples give them infinite or NaN values": not_finite,
-        "only float outputs follow": set() if quantized_io else _output_head(network),
+        "only float outputs follow": _output_head(network, quantized_bindings),
     }
 
 
-def choose_quantized(network: Network, kept: Collection[Layer], quantized_io: bool) -> set[Layer]:
+def layers_joining_parts(network: Network, outputs: Collection[Layer]) -> set[Layer]:
+    """The layers that may hold the unlike parts of these outputs side by side.
+
+    They are those after the last compute-heavy layers, and such a layer too if it gives all the parts itself.
+    """
+    order = network.topological_order()
+    joining = with_ancestors(order, outputs) - with_ancestors(order, filter(is_compute_heavy, order))
+    for output in outputs:
+        layer = output.producers[0]
+        while layer.inputs and not is_compute_heavy(layer) and (layer.kind.selects_values or is_clamp(layer)):
+            layer = layer.producers[0]
+            joining.add(layer)
+        joining.add(layer)
+    return joining
+
+
+def choose_quantized(network: Network, kept: Collection[Layer], quantized_bindings: Collection[Layer]) -> set[Layer]:
     """The layers to quantize: the compute-heavy ones that are not `kept` float, and all that add no conversions."""
     allowed = {layer for layer in network if computes_floats(layer) and layer not in kept}
     required = set(filter(is_compute_heavy, allowed)) if any(map(is_compute_heavy, network)) else allowed
-    bindings = {*network.inputs, *network.outputs} if quantized_io else set()
-    return choose_low_precision(network, allowed | bindings, required | bindings) - bindings
+    return choose_low_precision(network, allowed.union(quantized_bindings), required.union(quantized_bindings))
 
 
 def _can_be_quantized(layer: Layer) -> bool:
@@ -66,31 +97,15 @@ def _target_refuses_type(layer: Layer, scheme: Scheme, target: Target) -> bool:
     return any(TYPE_LIMITS.violations(probe, platform) for platform in target.platforms)
 
 
-def _output_head(network: Network) -> set[Layer]:
-    """The nonlinear functions after the last compute-heavy layers, and all that follows them.
+def _output_head(network: Network, quantized_bindings: Collection[Layer]) -> set[Layer]:
+    """The nonlinear functions after the last compute-heavy layers, and all that follows them to float outputs.
 
     They compute scores near 0 or 1, and boxes, which lose the most in 8 bits.
     """
     order = network.topological_order()
     heavy = list(filter(is_compute_heavy, order))
-    after_last_heavy = _with_descendants(order, heavy) - _with_ancestors(order, heavy)
-    return _with_descendants(order, filter(_is_nonlinear, after_last_heavy))
-
-
-def _with_descendants(order: Sequence[Layer], starts: Iterable[Layer]) -> set[Layer]:
-    reached = set(starts)
-    for layer in order:
-        if not reached.isdisjoint(layer.producers):
-            reached.add(layer)
-    return reached
-
-
-def _with_ancestors(order: Sequence[Layer], starts: Iterable[Layer]) -> set[Layer]:
-    reached = set(starts)
-    for layer in reversed(order):
-        if layer in reached:
-            reached.update(layer.producers)
-    return reached
+    after_last_heavy = with_descendants(order, heavy) - with_ancestors(order, [*heavy, *quantized_bindings])
+    return with_descendants(order, filter(_is_nonlinear, after_last_heavy))
 
 
 def _is_nonlinear(layer: Layer) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
+
 from armconv import layers
 from armconv.graph import DataType, InputSlot, Layer, OutputSlot
 
@@ -17,8 +19,8 @@ def float_inputs(layer: Layer) -> list[InputSlot]:
 
 
 def computes_floats(layer: Layer) -> bool:
-    """Whether the layer computes something from a Float32 tensor."""
-    return bool(layer.outputs and float_inputs(layer))
+    """Whether the layer computes something from a Float32 tensor, other than its quantized form."""
+    return bool(layer.outputs and float_inputs(layer)) and not isinstance(layer.kind, layers.Quantize)
 
 
 def is_compute_heavy(layer: Layer) -> bool:
@@ -31,3 +33,21 @@ def is_compute_heavy(layer: Layer) -> bool:
 def is_clamp(layer: Layer) -> bool:
     """Whether the layer is a ReLu or a BoundedReLu."""
     return isinstance(layer.kind, layers.Activation) and layer.kind.bounds is not None
+
+
+def with_descendants(order: Sequence[Layer], starts: Iterable[Layer]) -> set[Layer]:
+    """The `starts` and all layers after them. `order` is topological."""
+    reached = set(starts)
+    for layer in order:
+        if not reached.isdisjoint(layer.producers):
+            reached.add(layer)
+    return reached
+
+
+def with_ancestors(order: Sequence[Layer], starts: Iterable[Layer]) -> set[Layer]:
+    """The `starts` and all layers before them. `order` is topological."""
+    reached = set(starts)
+    for layer in reversed(order):
+        if layer in reached:
+            reached.update(layer.producers)
+    return reached

@@ -11,14 +11,19 @@ from armconv.errors import ConversionError, UsageError
 from armconv.graph import Layer, Network, OutputSlot
 from armconv.progress import Progress, track
 from armconv.quantizer import placement
+from armconv.quantizer.blocks import Blocks, find_blocks
 from armconv.quantizer.calibration import Calibration, calibrate
 from armconv.quantizer.encodings import KnownRanges, choose_encodings
 from armconv.quantizer.equalization import equalize
 from armconv.quantizer.insertion import QuantizationPlan, insert_conversions
 from armconv.quantizer.naming import NameResolver, list_names
+from armconv.quantizer.packing import PACKED_PRODUCTS_SINCE
 from armconv.quantizer.predicates import computes_floats, is_activation, is_compute_heavy
-from armconv.quantizer.schemes import SCHEMES, Scheme
+from armconv.quantizer.quality import Parts, find_parts, with_reference_outputs
+from armconv.quantizer.row_scaling import RowScaledProduct, calibrate_products
+from armconv.quantizer.schemes import SCHEMES, WEIGHTS_ONLY
 from armconv.quantizer.static_ranges import implied_ranges
+from armconv.quantizer.stored_weights import can_store
 from armconv.rewrite import MatchContext, Replacement, rewrite, rule
 from armconv.runtime import decode
 from armconv.runtime.cost import check_affordable
@@ -26,6 +31,8 @@ from armconv.samples import Range, Samples
 from armconv.serializer.custom_kinds import refuse_custom_kinds
 from armconv.targets import Target
 from armconv.wording import quoted
+
+_SAMPLES_FOR_PARTS = 8
 
 
 @dataclass(frozen=True)
@@ -35,10 +42,23 @@ class Settings:
     scheme: str
     target: Target
     method: str = "mse"
-    quantized_io: bool = False
+    quantized_input: bool = False
+    quantized_output: bool = False
     keep_float: Sequence[str] = ()
     ranges: Mapping[str, Range] = field(default_factory=dict)
     fixed_ranges: bool = False
+
+
+@dataclass(frozen=True)
+class Exemption:
+    """Layers that stay float beyond those that must, and why. Unless `exact`, their weights still take 8 bits."""
+
+    layers: Collection[Layer] = ()
+    reason: str = ""
+    exact: bool = False
+
+
+_NO_EXEMPTION = Exemption()
 
 
 class Quantizer:
@@ -47,27 +67,47 @@ class Quantizer:
     def __init__(self, parsed: Network, settings: Settings, samples: Samples | None, progress: Progress) -> None:
         refuse_custom_kinds(parsed)
         self._settings = settings
-        self._scheme = SCHEMES[settings.scheme]
+        self._is_weights_only = settings.scheme == WEIGHTS_ONLY
+        self._scheme = SCHEMES["int8" if self._is_weights_only else settings.scheme]
         self.parsed = parsed
-        self.target = _target_for(self._scheme, settings.target)
+        self.target = _target_for(settings.scheme, settings.target)
         self.network = _float_network(parsed, self.target)
+        self.parts: Parts = {}
+        if samples:
+            cases = with_reference_outputs(self.network, samples.evenly_spaced(_SAMPLES_FOR_PARTS))
+            self.parts = find_parts(self.network, cases)
         names = NameResolver(parsed, self.network)
-        named_float = {layer for name in settings.keep_float for layer in names.layers(name, "--keep-float")}
-        stated = self._stated_ranges(names)
-        if samples is None:
-            self._calibration = Calibration(implied_ranges(self.network, stated, settings.fixed_ranges))
-        else:
-            named_by_user = named_float | {tensor.owner for tensor in stated}
-            self._calibration = self._calibrate(samples, named_by_user, progress)
-        if self._scheme.is_symmetric:
-            self.network.note("Only CpuRef runs int16 convolutions; CpuAcc and GpuAcc refuse them.")
-        self._ranges = KnownRanges(self._calibration.ranges, stated)
-        self._float_by_reason = {
-            "--keep-float names them": named_float,
-            **placement.float_layers(self.network, self._scheme, self.target, self._calibration, settings.quantized_io),
-        }
+        self._named_float = {layer for name in settings.keep_float for layer in names.layers(name, "--keep-float")}
+        self._float_by_reason = {"--keep-float names them": self._named_float}
+        self._blocks = Blocks()
+        if self._is_weights_only or (samples and not self._scheme.is_symmetric):
+            self._blocks = find_blocks(self.network)
+        self._bindings = self._quantized_bindings()
+        self._stated = self._stated_ranges(names)
+        self._calibration = Calibration()
+        self._row_scaled: dict[Layer, RowScaledProduct] = {}
+        if not self._is_weights_only:
+            self._calibrate(samples, progress)
+        self._storable = set()
+        if not self._scheme.is_symmetric:
+            self._storable = {layer for layer in self.network if can_store(layer, self.target)} - self._named_float
         if not self.quantizes_any():
-            raise ConversionError("\n".join(["the model has no Float32 layer to quantize.", *self.build().notes]))
+            lacking = "weights worth storing in 8 bits" if self._is_weights_only else "Float32 layer to quantize"
+            raise ConversionError("\n".join([f"the model has no {lacking}.", *self.build().notes]))
+
+    def _quantized_bindings(self) -> set[Layer]:
+        """The Input and Output layers to quantize."""
+        bindings = set(self.network.inputs) if self._settings.quantized_input else set()
+        for output in self.network.outputs if self._settings.quantized_output else ():
+            if output.name in self.parts:
+                ranges = " and ".join(f"{part.range:.3g}" for part in self.parts[output.name])
+                self.network.note(
+                    f"The output {output.name!r} stays float: it joins values up to {ranges}, which no one scale "
+                    "can hold. To quantize them apart, name the tensors that it joins with --output-name."
+                )
+            else:
+                bindings.add(output)
+        return bindings
 
     def _stated_ranges(self, names: NameResolver) -> dict[OutputSlot, Range]:
         """The user's ranges, by tensor of the optimized network."""
@@ -83,35 +123,68 @@ class Quantizer:
             self.network.note(f"These ranges are unused because no tensor of the file has the name: {quoted(unused)}.")
         return stated
 
-    def _calibrate(self, samples: Samples, not_equalized: Collection[Layer], progress: Progress) -> Calibration:
-        if not self._scheme.is_symmetric:
-            equalize(self.network, track(progress, "equalizing channels", samples), not_equalized)
-        return calibrate(self.network, track(progress, "calibrating", samples), self._scheme, self._settings.method)
-
-    def plan(self, also_kept: Collection[Layer] = ()) -> QuantizationPlan:
-        """The layers to quantize and their encodings, if the `also_kept` layers stay float too."""
+    def _calibrate(self, samples: Samples | None, progress: Progress) -> None:
+        """Find the ranges and the row-scaled products, and the layers that must stay float."""
         network = self.network
-        kept = set(also_kept).union(*self._float_by_reason.values())
-        quantized = placement.choose_quantized(network, kept, self._settings.quantized_io)
-        if self._settings.quantized_io:
-            quantized.update(network.inputs, network.outputs)
-        encodings = choose_encodings(network, quantized, self._ranges, self._scheme)
-        return QuantizationPlan(network, self._scheme, quantized, encodings, self._calibration)
+        scheme = self._scheme
+        if samples is None:
+            self._calibration = Calibration(implied_ranges(network, self._stated, self._settings.fixed_ranges))
+        else:
+            if not scheme.is_symmetric:
+                not_equalized = self._named_float | {tensor.owner for tensor in self._stated}
+                equalize(network, track(progress, "equalizing channels", samples), not_equalized)
+            wide = self._blocks.wide_products
+            tracked = track(progress, "calibrating", samples)
+            self._calibration = calibrate(network, tracked, scheme, self._settings.method, set(wide))
+            # Each use of shared weights would need a copy with its own scales.
+            unshared = [layer for layer in wide if layer.inputs[1].source.connection_count == 1]
+            products = [layer for layer in unshared if layer not in self._blocks.heads]
+            self._row_scaled = calibrate_products(network, products, samples, scheme, progress)
+        if scheme.is_symmetric:
+            network.note("Only CpuRef runs int16 convolutions; CpuAcc and GpuAcc refuse them.")
+        split_outputs = [output for output in network.outputs if output.name in self.parts]
+        self._float_by_reason |= {
+            **placement.float_layers(network, scheme, self.target, self._calibration, self._blocks, self._bindings),
+            "they lead to an output with parts of unlike range": placement.layers_joining_parts(network, split_outputs),
+            "they share their weights, or meet infinite values": set(self._blocks.wide_products)
+            - set(self._row_scaled),
+        }
 
-    def quantizes_any(self, also_kept: Collection[Layer] = ()) -> bool:
-        """Whether any layer is left to quantize if the `also_kept` layers stay float too."""
-        return any(map(computes_floats, self.plan(also_kept).quantized))
+    def plan(self, exemption: Exemption = _NO_EXEMPTION) -> QuantizationPlan:
+        """The layers to quantize and their encodings, if the exempt layers stay float too."""
+        network = self.network
+        kept = set(exemption.layers).union(*self._float_by_reason.values())
+        row_scaled = {layer: product for layer, product in self._row_scaled.items() if layer not in kept}
+        quantized: set[Layer] = set()
+        if not self._is_weights_only:
+            quantized = placement.choose_quantized(network, kept.union(row_scaled), self._bindings)
+        ranges = KnownRanges(self._calibration.ranges, self._stated)
+        return QuantizationPlan(
+            network=network,
+            scheme=self._scheme,
+            quantized=quantized,
+            encodings=choose_encodings(network, quantized, ranges, self._scheme),
+            calibration=self._calibration,
+            target=self.target,
+            row_scaled=row_scaled,
+            stored=self._storable.difference(quantized, row_scaled, exemption.layers if exemption.exact else ()),
+            evened=set(self._blocks.wide_products),
+        )
 
-    def build(self, also_kept: Collection[Layer] = ()) -> Network:
-        """The quantized network for `plan(also_kept)`, with notes on what stays float and why."""
-        plan = self.plan(also_kept)
+    def quantizes_any(self, exemption: Exemption = _NO_EXEMPTION) -> bool:
+        """Whether any layer or any weights are left to quantize if the exempt layers stay float too."""
+        plan = self.plan(exemption)
+        return bool(plan.row_scaled or plan.stored) or any(map(computes_floats, plan.quantized))
+
+    def build(self, exemption: Exemption = _NO_EXEMPTION) -> Network:
+        """The quantized network for `plan(exemption)`, with notes on what stays float and why."""
+        plan = self.plan(exemption)
         result = insert_conversions(plan)
         candidates = list(filter(computes_floats, self.network.topological_order()))
-        float_names = {layer.name for layer in candidates if layer not in plan.quantized}
-        for layer in result:
-            layer.keep_float = layer.name in float_names
+        if row_scaled := [layer for layer in candidates if layer in plan.row_scaled]:
+            result.note(f"These products have a scale for each row, which the file computes: {list_names(row_scaled)}.")
         # Each layer is listed under the first reason that it has.
-        for reason, kept in {**self._float_by_reason, "--min-snr needs them to": set(also_kept)}.items():
+        for reason, kept in {**self._float_by_reason, exemption.reason: set(exemption.layers)}.items():
             explained = [layer for layer in candidates if layer in kept]
             if explained:
                 result.note(f"These layers stay float because {reason}: {list_names(explained)}.")
@@ -119,8 +192,12 @@ class Quantizer:
         return result
 
 
-def _target_for(scheme: Scheme, target: Target) -> Target:
-    if not scheme.is_symmetric:
+def _target_for(scheme: str, target: Target) -> Target:
+    if scheme == WEIGHTS_ONLY:
+        if target.before(PACKED_PRODUCTS_SINCE):
+            raise UsageError(f"--scheme {WEIGHTS_ONLY} needs --target {PACKED_PRODUCTS_SINCE} or later; choose int8")
+        return target
+    if not SCHEMES[scheme].is_symmetric:
         return target
     if target.backend not in (None, "CpuRef"):
         raise UsageError(f"only CpuRef runs int16 networks; for {target.backend} choose int8 or uint8")
@@ -128,17 +205,20 @@ def _target_for(scheme: Scheme, target: Target) -> Target:
 
 
 def _float_network(parsed: Network, target: Target) -> Network:
-    """An optimized copy, in which weights that were only stored quantized are float too."""
+    """An optimized copy, in which weights that were only stored quantized are float too. Quantized layers stay."""
     network = parsed.copy()
+    if any(isinstance(layer.kind, layers.Quantize) for layer in network):
+        # This fuses the quantized layers, while their weights are still quantized.
+        passes.optimize(network)
     for layer in network:
         if isinstance(layer.kind, layers.Dequantize):
             _fold_if_constant(layer)
+    passes.optimize(network)
     quantized = list(filter(_is_quantized_layer, network))
-    if quantized:
+    if quantized and not any(is_compute_heavy(layer) and computes_floats(layer) for layer in network):
         raise ConversionError(
             f"the model is quantized already, at {list_names(quantized[:1])}; armconv convert takes it as it is"
         )
-    passes.optimize(network)
     # Each step of an expansion needs a range of its own.
     if expand_composites(network, target):
         passes.clean_up(network)

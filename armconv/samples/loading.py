@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -72,6 +73,10 @@ class Samples:
     def evenly_spaced(self, most: int) -> Iterator[Feeds]:
         """At most this many samples, from all over the sequence, since neighbours tend to be alike."""
         return map(self.read, range(0, self.count, math.ceil(self.count / most)))
+
+    def select(self, indexes: Sequence[int]) -> Samples:
+        """The samples at these positions."""
+        return dataclasses.replace(self, count=len(indexes), read=lambda index: self.read(indexes[index]))
 
 
 def load_samples(network: Network, options: SampleOptions, default_count: int = 1) -> Samples:

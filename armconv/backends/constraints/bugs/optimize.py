@@ -22,7 +22,9 @@ def _is_folded_wrongly(view: LayerView) -> bool:
     is_plain_int8 = view.input.dtype.numpy == np.int8 and not view.input.is_per_axis
     harmless = is_plain_int8 or view.input.dtype is DataType.Float16
     permuted = any(getattr(reader.kind, "layout", None) is DataLayout.NCHW for reader in view.layer.consumers)
-    return view.are_constant_from(0) and (not harmless or (permuted and view.input.rank == 4))
+    # The constant is overwritten with floats for its other readers too.
+    is_shared = view.layer.inputs[0].source.connection_count > 1
+    return view.are_constant_from(0) and (not harmless or is_shared or (permuted and view.input.rank == 4))
 
 
 @workaround_for(
