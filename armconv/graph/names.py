@@ -12,12 +12,20 @@ from __future__ import annotations
 import re
 
 _STEP = re.compile(r"#\d+\Z")
+# No network makes enough layers to reach a longer number.
+_STEP_NUMBER = re.compile(r"#(\d{1,12})(?:@[\d,]+)?\Z")
 _TRANSPOSED = re.compile(r"(.*)@(\d(?:,\d)+)", re.DOTALL)
 
 
 def step_name(near: str, number: int) -> str:
     """The name of a numbered step on the way to the tensor `near`."""
     return f"{source_tensor(near)}#{number}"
+
+
+def step_number(name: str) -> int:
+    """The number of a step, or 0 for any other name."""
+    match = _STEP_NUMBER.search(name)
+    return int(match[1]) if match else 0
 
 
 def source_tensor(name: str) -> str:

@@ -85,7 +85,8 @@ class Network:
         if info is not None and not layer.outputs:
             raise ValidationError(f"{layer}: it has no output for the tensor info {info}")
         self._layers[layer] = None
-        self._layers_made += 1
+        # A step from a file keeps the number that an earlier run gave it, which no new step may get.
+        self._layers_made = max(self._layers_made, names.step_number(name or "")) + 1
         for producer, slot in zip(inputs, layer.inputs, strict=False):
             producer.connect(slot)
         if info is not None:

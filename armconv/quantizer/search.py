@@ -20,7 +20,7 @@ from armconv.targets import Target
 # Above this ratio, no speed is given up for accuracy.
 _GOOD_SNR_DB = 33
 # The share of the float model's cost on the device that may stay float.
-_COST_BUDGET = 0.15
+_COST_BUDGET = 0.2
 # A layer stays float only if its share of the noise is this many times its share of the cost.
 _WORTHWHILE = 2
 _LEAST_GAIN_DB = 1

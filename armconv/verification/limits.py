@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Container
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
@@ -22,6 +22,7 @@ _SENTINEL = 1e30
 _STEP_MARGIN = 1.01
 # However sparse a tensor is, its errors may not be larger than this share of its values.
 _MOST_SIGNAL_LOST = 0.5
+_STEPS_IN_8_BITS = 255
 
 
 class Precision(IntEnum):
@@ -72,6 +73,11 @@ class Limit:
         if expected.shape != actual.shape:
             return math.inf
         return self.share(expected, absolute_error(expected, actual), info)
+
+    def for_part(self, largest: float) -> Limit:
+        """The limit for a part of a tensor with values up to `largest`, whose steps are as if it stood alone."""
+        step = largest / _STEPS_IN_8_BITS if self.of_rms else 0
+        return replace(self, absolute=self.absolute + self.steps * step, steps=0)
 
     def describe(self, info: TensorInfo) -> str:
         """The limit in words, such as "6% of the RMS + 1 step"."""

@@ -55,8 +55,7 @@ class ParsedGraphReference(Reference):
     """The graph that a file is being made from, whose quantized layers the file must follow to the step."""
 
     def offers(self, layer: Layer) -> bool:
-        # The unnamed layers of a network read from a file were numbered by an earlier run, so new ones may clash.
-        return layer.source is not None or not names.is_step(layer.name)
+        return True
 
     def precision(self, layer: Layer) -> Precision:
         return float_precision(layer)

@@ -9,12 +9,12 @@ import numpy as np
 
 from armconv import layers
 from armconv.errors import ConversionError, MismatchError
-from armconv.graph import Array, DataType, Layer, Network
+from armconv.graph import Array, Layer, Network
 from armconv.runtime import Execution, decode, encode
 from armconv.runtime.cost import check_affordable
 from armconv.runtime.encoding import saturate
 from armconv.samples import Feeds, SampleOptions, Samples, by_name, load_samples
-from armconv.verification import limits
+from armconv.verification import limits, lossiness
 from armconv.verification.bindings import binding_differences
 from armconv.verification.checkpoints import Checkpoint
 from armconv.verification.comparator import Comparator, retry_on_tamer_ranges, untamed_integer_inputs
@@ -22,6 +22,7 @@ from armconv.verification.degenerate import DegenerateOutputCheck, is_constant
 from armconv.verification.limits import END_TO_END, Limit, Precision, is_discrete, output_limit, step_size
 from armconv.verification.measurements import Cause, Deviation, Measurements, OutputMeasurement
 from armconv.verification.metrics import Tally, absolute_error, finite
+from armconv.verification.output_parts import OutputPart, OutputSplitter
 from armconv.verification.references import Reference
 from armconv.verification.results import DeviceFindings, Divergence, Findings, LayerResult
 from armconv.verification.tracing import SegmentResult, Tracer, describe_difference
@@ -55,8 +56,8 @@ class Verifier:
         for network in (written, original):
             check_affordable(network, "Verify a part of the model, or smaller input shapes.")
         self._policy = Policy(
-            was_quantized=_has_quantized_layers(written) and not _has_quantized_layers(original),
-            was_made_float16=_has_float16_layers(written) and not _has_float16_layers(original),
+            was_quantized=lossiness.was_quantized(original, written),
+            was_made_float16=lossiness.was_made_float16(original, written),
             stated_limit=stated_limit,
         )
         precision_in_file = limits.precision_after_quantizing if self._policy.was_quantized else limits.float_precision
@@ -64,11 +65,13 @@ class Verifier:
         precisions = self._comparator.precisions(self._comparator.outputs)
         on_device = {point: max(precision, device_precision) for point, precision in precisions.items()}
         self._device_tracer = Tracer(written, on_device, END_TO_END)
+        splitters = self._output_splitters()
         self._outputs = {
             point: _OutputTally(
                 point,
                 stated_limit or output_limit(point.written.info, precisions[point]),
                 stated_limit or output_limit(point.written.info, on_device[point]),
+                splitters.get(point),
             )
             for point in precisions
         }
@@ -76,6 +79,18 @@ class Verifier:
         self._sample_count = 0
         # The first sample for which a device's output fails.
         self.wrong_device_sample: int | None = None
+
+    def _output_splitters(self) -> dict[Checkpoint, OutputSplitter]:
+        """For the outputs that are judged part by part: those that the source computes in float, in a lossy file."""
+        if not self._policy.is_lossy or self._policy.stated_limit:
+            return {}
+        reference = self._comparator.reference
+        in_source = limits.coarsest(reference.network, reference.precision)
+        return {
+            point: OutputSplitter(point.original.slot)
+            for point in self._comparator.outputs
+            if point.original.info.dtype.is_float and in_source[point.original.layer] is not Precision.QUANTIZED
+        }
 
     def load_samples(self, options: SampleOptions, default_count: int) -> Samples:
         """Load samples for the file. Random integers are made smaller until the reference accepts them.
@@ -172,7 +187,7 @@ class Verifier:
         for other, values in expected.items():
             if other is not point and self._outputs[point].file.share(values, actual) <= 1:
                 return f"it holds the values of the source's output {other.name!r}"
-        return f"in sample {self._sample_count}, {describe_difference(expected[point], actual)}"
+        return f"in sample {self._sample_count}, {self._outputs[point].file.describe(expected[point], actual)}"
 
     def _add_device(self, feeds: Feeds, stored: Feeds, expected: _Outputs, in_file: _Outputs) -> None:
         returned = {point: np.atleast_1d(decode(stored[point.name], point.written.info)) for point in expected}
@@ -191,6 +206,8 @@ class Verifier:
         for point in beyond_limit:
             tally = self._outputs[point].device
             cause = _cause_on_device(against_file[point], tally.limit, expected[point], in_file[point])
+            if cause is Cause.AS_NOISY_AS_FILE and tally.fails_in_a_part(expected[point], returned[point]):
+                cause = Cause.UNKNOWN
             tally.deviations.append(Deviation(cause, self._describe(point, expected, returned[point])))
 
     def _layer_results(self) -> list[LayerResult]:
@@ -236,8 +253,9 @@ class _LayerTally:
 class _ErrorTally:
     """The errors in one output of the file, or of a device, over the samples."""
 
-    def __init__(self, point: Checkpoint, limit: Limit) -> None:
+    def __init__(self, point: Checkpoint, limit: Limit, splitter: OutputSplitter | None) -> None:
         self._point = point
+        self._splitter = splitter
         self.limit = limit
         self._tally = Tally(point.written.info)
         self._worst_share = 0.0
@@ -245,7 +263,35 @@ class _ErrorTally:
         self.deviations: list[Deviation] = []
 
     def share(self, expected: Array, actual: Array) -> float:
-        return self.limit.share_between(expected, actual, self._point.written.info)
+        """The error as a share of the limit: of the whole or, if that is more, of a part."""
+        return max(
+            [
+                self.limit.share_between(expected, actual, self._point.written.info),
+                *self._part_shares(expected, actual).values(),
+            ]
+        )
+
+    def _part_shares(self, expected: Array, actual: Array) -> dict[OutputPart, float]:
+        if self._splitter is None or expected.shape != actual.shape or expected.size != self._point.original.info.size:
+            return {}
+        shares = {}
+        for part in self._splitter.parts(expected, expected):
+            members = part.members.reshape(expected.shape)
+            limit = self.limit.for_part(part.range)
+            shares[part] = limit.share_between(expected[members], actual[members], self._point.written.info)
+        return shares
+
+    def fails_in_a_part(self, expected: Array, actual: Array) -> bool:
+        return max(self._part_shares(expected, actual).values(), default=0) > 1
+
+    def describe(self, expected: Array, actual: Array) -> str:
+        """Name the worst element: of the worst part, if any part is beyond its limit."""
+        shares = self._part_shares(expected, actual)
+        if max(shares.values(), default=0) <= 1:
+            return describe_difference(expected, actual)
+        part = max(shares, key=shares.__getitem__)
+        difference = describe_difference(expected, np.where(part.members.reshape(expected.shape), actual, expected))
+        return f"among its values up to {part.range:.3g}, {difference}"
 
     def add(self, expected: Array, actual: Array) -> bool:
         """Count one sample, and return whether it is within the limit."""
@@ -264,9 +310,9 @@ class _ErrorTally:
 class _OutputTally:
     """All that is gathered about one output."""
 
-    def __init__(self, point: Checkpoint, limit: Limit, device_limit: Limit) -> None:
-        self.file = _ErrorTally(point, limit)
-        self.device = _ErrorTally(point, device_limit)
+    def __init__(self, point: Checkpoint, limit: Limit, device_limit: Limit, splitter: OutputSplitter | None) -> None:
+        self.file = _ErrorTally(point, limit, splitter)
+        self.device = _ErrorTally(point, device_limit, splitter)
         self.degeneracy = DegenerateOutputCheck(point.written.info, limit)
 
 
@@ -319,14 +365,3 @@ def _is_blank(point: Checkpoint, expected: Array, in_file: Array, returned: Arra
 def _is_discontinuous(point: Checkpoint) -> bool:
     """Whether the output jumps when its inputs move a little, as an index or a list of detections does."""
     return is_discrete(point.written.info) or isinstance(point.written.slot.owner.kind, layers.DetectionPostProcess)
-
-
-def _has_quantized_layers(network: Network) -> bool:
-    """Layers that only hold, move or convert bytes do not count, as a float model with a uint8 input has those."""
-    computing = (x for x in network if x.inputs and not x.kind.copies_bytes and not x.kind.reads_stored_values)
-    return any(info.is_scaled for layer in computing for info in layer.output_infos)
-
-
-def _has_float16_layers(network: Network) -> bool:
-    computing = (layer for layer in network if layer.inputs and not isinstance(layer.kind, layers.Cast))
-    return any(info.dtype is DataType.Float16 for layer in computing for info in layer.output_infos)

@@ -13,7 +13,7 @@ from armconv.parsers.onnx.operators.quantized import dequantized, stored_values
 
 DYNAMIC_NOTE = (
     "Arm NN has no dynamic quantization, so those layers compute in float, without rounding their inputs. "
-    "armconv quantize makes them int8 with fixed scales."
+    "armconv quantize makes them compute in int8."
 )
 
 
