@@ -17,7 +17,8 @@ from armconv.quantizer.calibration import activations
 from armconv.quantizer.predicates import is_activation
 from armconv.samples import Feeds
 
-# A channel that is near zero on the samples may be larger in use, so none is magnified more than this.
+# A channel that is near zero on the samples may be larger in use, so none is magnified more than this, unless
+# its readers' weights are larger by as much.
 _LARGEST_GAIN = 16.0
 # Avoids dividing by zero for a channel that is always zero.
 _SMALLEST_DIVISOR = 1e-12
@@ -127,17 +128,27 @@ def _divisors(chain: _Chain, peaks: Array) -> Array:
     Square roots remove only half of the spread, on a log scale. Removing all of it would overfit the samples, and
     make the readers' weights uneven instead.
     """
-    # These readers sum over the channels, so one weight scale has to cover all of them.
-    mixing = [layer for layer in chain.readers if not isinstance(layer.kind, layers.DepthwiseConvolution2d)]
+    weights = np.max([_input_peaks(reader, len(peaks)) for reader in chain.readers], axis=0)
+    # In these units, the channel that adds most to the readers' sums would have a weight of 1 if it were the largest.
+    weights = weights / ((weights * peaks).max() / peaks.max() or 1)
+    # Weights far above that undo a small channel, which then matters as much as the large ones.
+    excess = np.maximum(weights / _LARGEST_GAIN, 1)
     divisors = np.sqrt(peaks / peaks.max())
-    if mixing:
-        weights = np.max([_peaks_along(_constant(layer.inputs[1]), _weights_input_axis(layer)) for layer in mixing], 0)
-        relative_weights = weights / (weights.max() or 1)
-        divisors /= np.sqrt(np.maximum(relative_weights, _LARGEST_GAIN**-2))
+    if all(isinstance(reader.kind, layers.DepthwiseConvolution2d) for reader in chain.readers):
+        # Each channel has a weight scale of its own there, so uneven weights do no harm.
+        divisors /= np.sqrt(excess)
+    else:
+        divisors /= np.sqrt(np.maximum(weights, min(weights.max() / _LARGEST_GAIN**2, 1) or 1))
     divisors = np.maximum(divisors, _SMALLEST_DIVISOR)
     # The largest channel stays as large as it was.
     divisors *= (peaks / divisors).max() / peaks.max()
-    return np.asarray(np.maximum(divisors, 1 / _LARGEST_GAIN))
+    return np.asarray(np.maximum(divisors, 1 / (_LARGEST_GAIN * excess)))
+
+
+def _input_peaks(reader: Layer, channels: int) -> Array:
+    """The largest weight that the layer has for each channel of its input."""
+    peaks = _peaks_along(_constant(reader.inputs[1]), _weights_input_axis(reader))
+    return np.asarray(peaks.reshape(channels, -1).max(axis=1))
 
 
 def _rescale(network: Network, chain: _Chain, divisors: Array) -> None:

@@ -175,12 +175,13 @@ class _QualityTally:
         ]
         is_embedding = self._embeddings and not self._is_from_0_to_1 and not self._found_by_either
         has_scores = self._found_by_either and (parts or self._is_from_0_to_1)
+        top1 = self._agreeing_tokens / self._tokens if self._tokens else whole.top1
         return OutputQuality(
             name=name,
             snr_db=min((part.snr_db for part in parts), default=whole.snr_db),
             cosine=whole.cosine,
             parts=parts,
-            top1=self._agreeing_tokens / self._tokens if self._tokens else whole.top1,
+            top1=None if self._has_boxes else top1,
             embedding_cosine=self._sum_of_cosines / self._embeddings if is_embedding else None,
             matched_detections=self._found_by_both / self._found_by_either if has_scores else None,
         )

@@ -6,12 +6,14 @@ import bisect
 import math
 from collections.abc import Callable, Sequence
 
+from armconv import layers
 from armconv.backends.costs.estimate import layer_cost
 from armconv.errors import MismatchError
 from armconv.graph import Layer, Network
 from armconv.progress import Progress, track
-from armconv.quantizer.insertion import insert_conversions
+from armconv.quantizer.insertion import QuantizationPlan, insert_conversions
 from armconv.quantizer.losses import Loss, worst_ratio_db
+from armconv.quantizer.predicates import is_activation
 from armconv.quantizer.quality import Case, measure_outputs, with_reference_outputs, worst_snr
 from armconv.quantizer.quantization import Exemption, Quantizer
 from armconv.samples import Samples
@@ -30,15 +32,31 @@ def _layers_of(losses: Sequence[Loss]) -> list[Layer]:
     return [layer for loss in losses for layer in loss.layers]
 
 
+def _cost_in_float(group: Sequence[Layer], plan: QuantizationPlan) -> float:
+    """What these layers cost in float, with the conversions that they then need to and from quantized neighbours."""
+    inputs = {slot.source for layer in group for slot in layer.inputs if slot.source.owner not in group}
+    crossing = [tensor for tensor in inputs if tensor.owner in plan.quantized]
+    crossing += [
+        layer.output for layer in group if any(x in plan.quantized and x not in group for x in layer.consumers)
+    ]
+    scratch = Network()
+    conversions = [
+        scratch.add(layers.Quantize(), scratch.add_input("", tensor.info))
+        for tensor in crossing
+        if is_activation(tensor)
+    ]
+    return sum(layer_cost(layer, layer.consumers, plan.target) for layer in (*group, *conversions))
+
+
 def exempt_by_cost(quantizer: Quantizer, losses: Sequence[Loss], cases: Sequence[Case]) -> Exemption:
     """The layers whose noise is out of proportion to their cost on the device, if keeping them float does help."""
     plan = quantizer.plan()
     candidates = [loss for loss in losses if not set(loss.layers) <= set(plan.stored)]
     if not candidates:
         return Exemption()
-    target = quantizer.target
-    costs = [sum(layer_cost(layer, layer.consumers, target) for layer in loss.layers) for loss in candidates]
-    shares = {index: cost / sum(costs) for index, cost in enumerate(costs) if cost > 0}
+    total = sum(layer_cost(layer, layer.consumers, plan.target) for loss in candidates for layer in loss.layers)
+    costs = [_cost_in_float(loss.layers, plan) for loss in candidates]
+    shares = {index: cost / total for index, cost in enumerate(costs) if min(cost, total) > 0}
     noise = sum((loss.noise for loss in losses[1:]), losses[0].noise)
     budget = _COST_BUDGET
     chosen = []
