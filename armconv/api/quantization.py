@@ -19,13 +19,14 @@ from armconv.pipeline.compiling import compile_network, prepare
 from armconv.pipeline.sources import ModelLike, Source, SourceOptions, open_source
 from armconv.progress import Progress, begin_stage, silent, track
 from armconv.quantizer.histogram import METHODS
-from armconv.quantizer.losses import Loss, noise_ratios, rank_losses, share_out, trial_cases, worst_ratio_db
+from armconv.quantizer.losses import Loss, noise_ratios, rank_losses, share_out, worst_ratio_db
 from armconv.quantizer.naming import label
 from armconv.quantizer.quality import OutputQuality, measure_outputs, with_reference_outputs
 from armconv.quantizer.quantization import Exemption, Quantizer, Settings
 from armconv.quantizer.schemes import SCHEMES, WEIGHTS_ONLY
-from armconv.quantizer.search import exempt_by_cost, exempt_for_ratio
+from armconv.quantizer.search import exempt_for_ratio
 from armconv.quantizer.static_ranges import FIXED_RANGES_WARNING, read_ranges
+from armconv.quantizer.trade_off import layers_not_worth_quantizing
 from armconv.report.tensors import Binding, describe_bindings
 from armconv.runtime.cost import weight_bytes
 from armconv.samples import Range, SampleOptions, Samples, SampleSources, by_name, load_samples
@@ -197,10 +198,9 @@ def _quantize(
     exemption = Exemption()
     if calibration:
         plan = quantizer.plan()
-        cases = trial_cases(plan, calibration)
-        losses = rank_losses(plan, cases, quantizer.parts, progress)
+        losses = rank_losses(plan, calibration, quantizer.parts, progress)
         if min_snr is None:
-            exemption = exempt_by_cost(quantizer, losses, cases)
+            exemption = Exemption(layers_not_worth_quantizing(plan, losses), "they lose much for what 8 bits save")
         else:
             sample_sets = [held_out, calibration] if held_out else [calibration]
             exemption = exempt_for_ratio(quantizer, losses, sample_sets, min_snr, prepare, progress)
@@ -248,11 +248,12 @@ def _hold_out(samples: Samples, settings: Settings) -> tuple[Samples, Samples | 
 
 def _worst_layers(losses: Sequence[Loss], exemption: Exemption, quality: Sequence[OutputQuality]) -> list[LayerLoss]:
     exempt = set(exemption.layers)
-    kept = [loss for loss in losses if loss.layers[0] in exempt]
-    remaining = share_out(noise_ratios(quality), [loss for loss in losses if loss.layers[0] not in exempt])
+    cured = [loss for loss in losses if exempt.issuperset(loss.cure)]
+    remaining = share_out(noise_ratios(quality), [loss for loss in losses if not exempt.issuperset(loss.cure)])
     return [
-        LayerLoss(list(dict.fromkeys(map(label, loss.layers))), worst_ratio_db(loss.noise), loss.layers[0] in exempt)
-        for loss in [*kept, *remaining[:_LOSSES_REPORTED]]
+        LayerLoss(list(dict.fromkeys(map(label, loss.layers))), worst_ratio_db(loss.noise), kept_float)
+        for group, kept_float in ((cured, True), (remaining, False))
+        for loss in group[:_LOSSES_REPORTED]
     ]
 
 

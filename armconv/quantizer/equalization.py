@@ -20,6 +20,7 @@ from armconv.samples import Feeds
 # A channel that is near zero on the samples may be larger in use, so none is magnified more than this, unless
 # its readers' weights are larger by as much.
 _LARGEST_GAIN = 16.0
+_DEPTHWISE_EXPONENT = 0.75
 # Avoids dividing by zero for a channel that is always zero.
 _SMALLEST_DIVISOR = 1e-12
 
@@ -41,12 +42,15 @@ def equalize(network: Network, samples: Iterable[Feeds], excluded: Collection[La
     chains = [chain for chain in found if not any(layer in excluded for layer in (chain.first, *chain.between))]
     if not chains:
         return
-    peaks = _channel_peaks(network, chains, samples)
+    extremes = _channel_extremes(network, chains, samples)
     # From the end, so that a layer's weights already show which of its outputs matter.
     for chain in reversed(chains):
-        chain_peaks = np.max([peaks[reader.inputs[0].source] for reader in chain.readers], axis=0)
-        if np.isfinite(chain_peaks).all() and chain_peaks.any():
-            _rescale(network, chain, _divisors(chain, chain_peaks))
+        below, above = np.max([extremes[reader.inputs[0].source] for reader in chain.readers], axis=0)
+        peaks = np.maximum(below, above)
+        if np.isfinite(peaks).all() and peaks.any():
+            # With no activation between, a channel can change its sign too, so that all reach furthest to one side.
+            signs = np.where((below > above) & (not chain.between), -1, 1)
+            _rescale(network, chain, signs * _divisors(chain, peaks))
 
 
 def _has_constant_parameters(layer: Layer) -> bool:
@@ -90,14 +94,15 @@ def _can_absorb(layer: Layer, axis: int) -> bool:
     return kind.output_channel_axis == axis and layer.input_infos[0].rank == layer.output.info.rank
 
 
-def _channel_peaks(network: Network, chains: list[_Chain], samples: Iterable[Feeds]) -> dict[OutputSlot, Array]:
-    """The largest magnitude in each channel of the tensors that the chains end in, over all samples."""
+def _channel_extremes(network: Network, chains: list[_Chain], samples: Iterable[Feeds]) -> dict[OutputSlot, Array]:
+    """For the tensors that the chains end in, two rows: how far each channel goes below zero, and how far above."""
     axes = {reader.inputs[0].source: chain.axis for chain in chains for reader in chain.readers}
-    peaks = {tensor: np.zeros(tensor.info.shape[axis]) for tensor, axis in axes.items()}
+    extremes = {tensor: np.zeros((2, tensor.info.shape[axis])) for tensor, axis in axes.items()}
     for tensor, values in activations(network, samples):
         if tensor in axes:
-            peaks[tensor] = np.maximum(peaks[tensor], _peaks_along(values, axes[tensor]))
-    return peaks
+            others = tuple(other for other in range(values.ndim) if other != axes[tensor])
+            extremes[tensor] = np.maximum(extremes[tensor], [-values.min(others), values.max(others)])
+    return extremes
 
 
 def _peaks_along(values: Array, axis: int) -> Array:
@@ -125,7 +130,7 @@ def _weights_input_axis(layer: Layer) -> int:
 def _divisors(chain: _Chain, peaks: Array) -> Array:
     """What to divide each channel by, given its peak.
 
-    Square roots remove only half of the spread, on a log scale. Removing all of it would overfit the samples, and
+    Roots remove only a part of the spread, on a log scale. Removing all of it would overfit the samples, and
     make the readers' weights uneven instead.
     """
     weights = np.max([_input_peaks(reader, len(peaks)) for reader in chain.readers], axis=0)
@@ -133,12 +138,12 @@ def _divisors(chain: _Chain, peaks: Array) -> Array:
     weights = weights / ((weights * peaks).max() / peaks.max() or 1)
     # Weights far above that undo a small channel, which then matters as much as the large ones.
     excess = np.maximum(weights / _LARGEST_GAIN, 1)
-    divisors = np.sqrt(peaks / peaks.max())
     if all(isinstance(reader.kind, layers.DepthwiseConvolution2d) for reader in chain.readers):
         # Each channel has a weight scale of its own there, so uneven weights do no harm.
-        divisors /= np.sqrt(excess)
+        divisors = (peaks / peaks.max()) ** _DEPTHWISE_EXPONENT
     else:
-        divisors /= np.sqrt(np.maximum(weights, min(weights.max() / _LARGEST_GAIN**2, 1) or 1))
+        smallest_weight = min(weights.max() / _LARGEST_GAIN**2, 1) or 1
+        divisors = np.sqrt(peaks / peaks.max() / np.maximum(weights, smallest_weight))
     divisors = np.maximum(divisors, _SMALLEST_DIVISOR)
     # The largest channel stays as large as it was.
     divisors *= (peaks / divisors).max() / peaks.max()

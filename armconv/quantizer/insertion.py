@@ -42,14 +42,22 @@ class QuantizationPlan:
     stored: Collection[Layer]
     # The products whose columns are evened out, if they are `stored`.
     evened: Collection[Layer]
+    # In a trial, the tensors that quantized layers read as they are.
+    unrounded: Collection[OutputSlot] = ()
 
-    def only(self, chosen: set[Layer]) -> QuantizationPlan:
+    @property
+    def quantizes_activations(self) -> bool:
+        """Whether any layer computes in integers."""
+        return bool(self.row_scaled) or any(map(computes_floats, self.quantized))
+
+    def only(self, chosen: set[Layer], unrounded: Collection[OutputSlot]) -> QuantizationPlan:
         """The plan in which all other layers stay as they are."""
         return dataclasses.replace(
             self,
             quantized={layer for layer in chosen if layer in self.quantized},
             row_scaled={layer: self.row_scaled[layer] for layer in chosen if layer in self.row_scaled},
             stored={layer for layer in chosen if layer in self.stored},
+            unrounded=unrounded,
         )
 
 
@@ -104,7 +112,7 @@ class _Inserter:
         quantized = self._plan.quantized
         layer = tensor.owner
         readers = quantized_readers(tensor, quantized)
-        if not readers or self._is_quantized_after_clamp(tensor):
+        if not readers or tensor in self._plan.unrounded or self._is_quantized_after_clamp(tensor):
             return
         copy = self._copies[layer]
         stored = copy.outputs[tensor.index]

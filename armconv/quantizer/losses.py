@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from armconv.graph import Array, Layer, Network
+from armconv.graph import Array, Layer, Network, OutputSlot
 from armconv.progress import Progress, track
 from armconv.quantizer.insertion import QuantizationPlan, insert_conversions
 from armconv.quantizer.predicates import is_clamp
-from armconv.quantizer.quality import Case, OutputQuality, Parts, measure_outputs, with_reference_outputs
+from armconv.quantizer.quality import OutputQuality, Parts, measure_outputs, with_reference_outputs
 from armconv.samples import Samples
 
 # Each trial runs the whole network, so in a deep one neighbouring layers are tried together.
@@ -29,9 +29,11 @@ _EXTREME_SNR_DB = 300
 
 @dataclass(frozen=True)
 class Loss:
-    """The noise when these layers alone are quantized, as `noise_ratios` gives it."""
+    """The noise, as `noise_ratios` gives it, from rounding the weights and the results of these layers."""
 
     layers: list[Layer]
+    # The layers that must be float for the noise to go: these, and the quantized ones that read their results.
+    cure: list[Layer]
     noise: Array
 
 
@@ -46,40 +48,71 @@ def worst_ratio_db(noise: Array) -> float:
     return -10 * math.log10(noise.max())
 
 
-def trial_cases(plan: QuantizationPlan, samples: Samples) -> list[Case]:
-    """As many of the samples as `rank_losses` can afford, with the float network's outputs."""
-    extra_samples = int(_WORK_BUDGET / _work(plan.network) / max(len(_trials(plan)), 1))
-    return list(with_reference_outputs(plan.network, samples.evenly_spaced(min(1 + extra_samples, _MAX_SAMPLES))))
-
-
-def rank_losses(plan: QuantizationPlan, cases: Sequence[Case], parts: Parts, progress: Progress) -> list[Loss]:
+def rank_losses(plan: QuantizationPlan, samples: Samples, parts: Parts, progress: Progress) -> list[Loss]:
     """Quantize one layer, or one small group, at a time, and return the losses, the worst first."""
+    trials = _trials(plan)
+    extra_samples = int(_WORK_BUDGET / _work(plan.network) / max(len(trials), 1))
+    count = min(1 + extra_samples, _MAX_SAMPLES)
+    cases = list(with_reference_outputs(plan.network, samples.evenly_spaced(count)))
     losses = []
-    for layers in track(progress, "finding the layers that lose most", _trials(plan)):
+    for layers in track(progress, "finding the layers that lose most", trials):
         clamps = [reader for layer in layers for reader in layer.consumers if is_clamp(reader)]
-        trial = insert_conversions(plan.only({*layers, *clamps}))
-        losses.append(Loss(layers, noise_ratios(measure_outputs(trial, cases, parts))))
+        inputs = [slot.source for layer in layers for slot in layer.inputs]
+        origins = {tensor: _origin(tensor, plan) for tensor in inputs}
+        # Each rounded tensor counts once: for its own layer or, if that is not quantized, for its readers.
+        unrounded = {
+            x for x, origin in origins.items() if origin in plan.quantized and origin.inputs and origin not in layers
+        }
+        trial = insert_conversions(plan.only({*layers, *clamps}, unrounded))
+        readers = [reader for layer in layers if layer in plan.quantized for reader in readers_of(layer.output, plan)]
+        cure = [*layers, *(reader for reader in readers if is_lossy(reader, plan) and reader in plan.quantized)]
+        losses.append(Loss(layers, cure, noise_ratios(measure_outputs(trial, cases, parts))))
     return sorted(losses, key=lambda loss: -loss.noise.max())
 
 
 def share_out(noise: Array, losses: Sequence[Loss]) -> list[Loss]:
     """Divide a file's noise among its losses, by their sizes, and return them with the worst first.
 
-    The trials' own figures do not add up to it: they come from fewer samples, and neighbours share rounded tensors.
+    The trials' own figures do not add up to it: they come from fewer samples, and errors may cancel or compound.
     """
     total = sum(loss.noise for loss in losses)
-    shared = [Loss(loss.layers, noise * loss.noise / total) for loss in losses]
+    shared = [Loss(loss.layers, loss.cure, noise * loss.noise / total) for loss in losses]
     return sorted(shared, key=lambda loss: -loss.noise.max())
 
 
 def _trials(plan: QuantizationPlan) -> Sequence[list[Layer]]:
     """The groups of layers to quantize by themselves."""
-    lossy = [layer for layer in plan.network.topological_order() if _is_lossy(layer, plan)]
+    lossy = [layer for layer in plan.network.topological_order() if is_lossy(layer, plan)]
     size = max(math.ceil(len(lossy) / _MAX_TRIALS), 1)
     return [lossy[start : start + size] for start in range(0, len(lossy), size)]
 
 
-def _is_lossy(layer: Layer, plan: QuantizationPlan) -> bool:
+def _only_passes_on(layer: Layer, plan: QuantizationPlan) -> bool:
+    return layer in plan.quantized and bool(layer.inputs and layer.outputs) and not is_lossy(layer, plan)
+
+
+def _origin(tensor: OutputSlot, plan: QuantizationPlan) -> Layer:
+    """The layer that computed the tensor's values, before any quantized layers moved or clamped them."""
+    layer = tensor.owner
+    while _only_passes_on(layer, plan):
+        layer = layer.producers[0]
+    return layer
+
+
+def readers_of(tensor: OutputSlot, plan: QuantizationPlan) -> list[Layer]:
+    """The layers that use the tensor's values, after any quantized layers have moved or clamped them."""
+    readers = []
+    pending = list(tensor.connections)
+    while pending:
+        slot = pending.pop()
+        if slot.index == 0 and _only_passes_on(slot.owner, plan):
+            pending += (reader for output in slot.owner.outputs for reader in output.connections)
+        else:
+            readers.append(slot.owner)
+    return readers
+
+
+def is_lossy(layer: Layer, plan: QuantizationPlan) -> bool:
     """Whether the layer's weights are rounded, or new values that it computes."""
     if layer in plan.row_scaled or layer in plan.stored:
         return True

@@ -86,14 +86,19 @@ def _can_be_quantized(layer: Layer) -> bool:
     return has_quantized_form(layer.kind) and all(map(is_activation, layer.outputs))
 
 
-def _target_refuses_type(layer: Layer, scheme: Scheme, target: Target) -> bool:
-    """Whether a backend of the target refuses the layer once its float tensors have the scheme's type."""
+def with_quantized_tensors(layer: Layer, dtype: DataType) -> Layer:
+    """A copy of the layer, in a network of its own, whose float tensors have this type."""
     scratch = Network()
     probe = scratch.add(layer.kind)
     for slot, info in zip(probe.inputs, layer.input_infos, strict=True):
-        quantized = info.with_type(scheme.activations) if info.dtype is DataType.Float32 else info
+        quantized = info.with_type(dtype) if info.dtype is DataType.Float32 else info
         scratch.add_input("", quantized, 0).connect(slot)
-    probe.output.info = layer.output.info.with_type(scheme.activations)
+    probe.output.info = layer.output.info.with_type(dtype)
+    return probe
+
+
+def _target_refuses_type(layer: Layer, scheme: Scheme, target: Target) -> bool:
+    probe = with_quantized_tensors(layer, scheme.activations)
     return any(TYPE_LIMITS.violations(probe, platform) for platform in target.platforms)
 
 

@@ -91,7 +91,7 @@ class Quantizer:
         self._storable = set()
         if not self._scheme.is_symmetric:
             self._storable = {layer for layer in self.network if can_store(layer, self.target)} - self._named_float
-        if not self.quantizes_any():
+        if not self.quantizes_any() or (self._calibration.not_finite and not self.plan().quantizes_activations):
             lacking = "weights worth storing in 8 bits" if self._is_weights_only else "Float32 layer to quantize"
             raise ConversionError("\n".join([f"the model has no {lacking}.", *self.build().notes]))
 
@@ -174,7 +174,7 @@ class Quantizer:
     def quantizes_any(self, exemption: Exemption = _NO_EXEMPTION) -> bool:
         """Whether any layer or any weights are left to quantize if the exempt layers stay float too."""
         plan = self.plan(exemption)
-        return bool(plan.row_scaled or plan.stored) or any(map(computes_floats, plan.quantized))
+        return bool(plan.stored) or plan.quantizes_activations
 
     def build(self, exemption: Exemption = _NO_EXEMPTION) -> Network:
         """The quantized network for `plan(exemption)`, with notes on what stays float and why."""
