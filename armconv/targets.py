@@ -23,20 +23,28 @@ WEIGHTS_AS_INPUTS_SINCE = "22.08"
 # A tensor in a .armnn file has no more axes than this.
 MAX_FILE_RANK = 5
 BACKENDS = ("CpuRef", "CpuAcc", "GpuAcc")
+# The architectures that --cpu takes. CpuAcc has float16 kernels only from the second on.
+CPUS = ("armv8.0", "armv8.2")
 SOURCE_FORMATS = ("tflite", "onnx", "caffe", "tensorflow", "armnn")
 
 
 class Platform(NamedTuple):
-    """One backend, in every release from `oldest` to `newest`."""
+    """One backend, in every release from `oldest` to `newest`, on a processor of at least the architecture `cpu`."""
 
     backend: str
     oldest: str
     newest: str = RELEASES[-1]
+    cpu: str | None = None
 
     @staticmethod
-    def exactly(backend: str, release: str) -> Platform:
+    def exactly(backend: str, release: str, cpu: str | None = None) -> Platform:
         """The backend in one release."""
-        return Platform(backend, release, release)
+        return Platform(backend, release, release, cpu)
+
+    @property
+    def cpu_has_float16(self) -> bool:
+        """Whether the processor, and the Compute Library's build for it, are known to have float16 kernels."""
+        return self.cpu == "armv8.2"
 
     def overlaps(self, since: str, until: str | None) -> bool:
         """Whether it has a release from `since` on and, unless that is None, before `until`."""
@@ -49,12 +57,16 @@ class Target:
 
     release: str = DEFAULT_RELEASE
     backend: str | None = None
+    # The processor's architecture, if the user states it.
+    cpu: str | None = None
 
     def __post_init__(self) -> None:
         if self.release not in RELEASES:
             raise UsageError(f"{self.release!r} is not an Arm NN release; choose from {', '.join(RELEASES)}")
         if self.backend not in (None, *BACKENDS):
             raise UsageError(f"{self.backend!r} is not an Arm NN backend; choose from {', '.join(BACKENDS)}")
+        if self.cpu not in (None, *CPUS):
+            raise UsageError(f"{self.cpu!r} is not a processor's architecture; choose from {', '.join(CPUS)}")
 
     def __str__(self) -> str:
         return f"{self.backend} of Arm NN {self.release}" if self.backend else f"Arm NN {self.release}"
@@ -63,7 +75,7 @@ class Target:
     def platforms(self) -> tuple[Platform, ...]:
         """Where the file must be right. CpuRef is always among them, as it is every application's fallback."""
         backends = dict.fromkeys(("CpuRef", self.backend)) if self.backend else BACKENDS
-        return tuple(Platform(backend, self.release) for backend in backends)
+        return tuple(Platform(backend, self.release, cpu=self.cpu) for backend in backends)
 
     def has(self, kind: type[Kind]) -> bool:
         """Whether the oldest release reads this kind of layer."""

@@ -24,6 +24,7 @@ class BatchOptions(ReadingOptions, DeviceOptions, total=False):
 
     target: str
     backend: str | None
+    cpu: str | None
     optimize: bool
     fp16: bool
     check: bool
@@ -74,7 +75,7 @@ def batch(
 def _check_options(options: BatchOptions, jobs: int | None, timeout: float | None) -> None:
     """Refuse at once what would otherwise fail for every model."""
     check_keywords(options, BatchOptions.__annotations__)
-    Target(options.get("target", DEFAULT_RELEASE), options.get("backend"))
+    Target(options.get("target", DEFAULT_RELEASE), options.get("backend"), options.get("cpu"))
     check_device_options(options)
     if jobs is not None and jobs < 1:
         raise UsageError(f"the number of jobs must be at least 1, but is {jobs}")

@@ -56,17 +56,22 @@ class SupportReport:
 
 
 def check(
-    model: ModelLike, backend: str, *, target: str = DEFAULT_RELEASE, **options: Unpack[SourceOptions]
+    model: ModelLike,
+    backend: str,
+    *,
+    target: str = DEFAULT_RELEASE,
+    cpu: str | None = None,
+    **options: Unpack[SourceOptions],
 ) -> SupportReport:
     """Tell, layer by layer and without Arm NN, whether a backend runs a model and computes it correctly.
 
     A .armnn file is judged as it is, and any other model as `convert` would write it if no backend were named. The
     verdict is the report's `supported`.
     """
-    goal = Target(target, backend)
+    goal = Target(target, backend, cpu)
     source = open_source(model, **options)
-    network, listed, quirks = legalized(source, Target(target))
-    problems = _problems(network, quirks, Platform.exactly(backend, goal.release))
+    network, listed, quirks = legalized(source, Target(target, cpu=cpu))
+    problems = _problems(network, quirks, Platform.exactly(backend, goal.release, cpu))
     shown = set(listed)
     return SupportReport(
         source=source.name,

@@ -46,6 +46,7 @@ def convert(
     *,
     target: str = DEFAULT_RELEASE,
     backend: str | None = None,
+    cpu: str | None = None,
     optimize: bool = True,
     fp16: bool = False,
     check: bool = True,
@@ -58,7 +59,7 @@ def convert(
     `check` compares the file with the graph as parsed, and `verify` with the source run by its own framework.
     With `on`, it is verified on the real Arm NN too. `progress` is called with the name of each stage.
     """
-    goal = Target(target, backend)
+    goal = Target(target, backend, cpu)
     source_options, device_options = split_options(options)
     device = choose_device(device_options, backend, target)
     progress("reading")

@@ -23,6 +23,7 @@ def save(
     target: str = DEFAULT_RELEASE,
     *,
     backend: str | None = None,
+    cpu: str | None = None,
     optimize: bool = False,
     fp16: bool = False,
     check: bool = True,
@@ -32,7 +33,7 @@ def save(
 
     The network itself stays as it is. Unlike `convert`, this does not optimize unless it is asked to.
     """
-    goal = Target(target, backend)
+    goal = Target(target, backend, cpu)
     source = open_source(network, **options)
     check_outputs([path], source.files_read)
     compiled = compile_network(source.build(), goal, optimize=optimize, check=check, fp16=fp16)

@@ -13,7 +13,7 @@ from typing import Any, cast
 from armconv.device.options import MAX_THREADS, MAX_TIMEOUT_SECONDS, DeviceOptions, check_device_options
 from armconv.errors import ConversionError, UsageError
 from armconv.files import read_file
-from armconv.targets import BACKENDS, RELEASES, SOURCE_FORMATS
+from armconv.targets import BACKENDS, CPUS, RELEASES, SOURCE_FORMATS
 
 _BACKSLASH_HINT = "In a path, write / or use single quotes: between double quotes, a backslash starts an escape."
 
@@ -125,6 +125,7 @@ _OPTIONS: Mapping[str, Callable[[Any], Any]] = {
     "plugins": _paths,
     "target": _one_of(RELEASES),
     "backend": _one_of(BACKENDS),
+    "cpu": _one_of(CPUS),
     **dict.fromkeys(("expose_state", "optimize", "fp16", "check", "verify", "fast_math", "fp16_turbo"), _flag),
     "on": _device_option("on", str, '"emulator", "local" or "ssh://[user@]host[:port]"'),
     "backends": _device_option("backends", str | list, 'a list of backends, as in ["GpuAcc", "CpuRef"]'),

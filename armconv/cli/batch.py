@@ -15,7 +15,7 @@ from click.core import ParameterSource
 from armconv.cli import text
 from armconv.cli.command import finish, json_option, print_error
 from armconv.cli.device_options import device_options
-from armconv.cli.options import PATH, source_options, target_options
+from armconv.cli.options import PATH, cpu_option, source_options, target_options
 from armconv.errors import ErrorDescription
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 @click.option("--report", type=PATH, metavar="OUT.html", help="Write the results as one page.")
 @source_options
 @target_options
+@cpu_option
 @click.option("--optimize/--no-optimize", default=True, help="As for convert.")
 @click.option("--check/--no-check", default=True, help="As for convert.")
 @click.option("--fp16", is_flag=True, help="As for convert.")

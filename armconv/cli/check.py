@@ -10,7 +10,7 @@ import click
 
 from armconv.cli import text
 from armconv.cli.command import finish, json_option
-from armconv.cli.options import BACKEND, PATH, source_options, target_option
+from armconv.cli.options import BACKEND, PATH, cpu_option, source_options, target_option
 
 if TYPE_CHECKING:
     from armconv.api.checking import LayerVerdict, SupportReport
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 @click.option("--backend", type=BACKEND, required=True, help="The backend that must run every layer.")
 @target_option("The Arm NN release on the device")
 @click.option("--layers", "all_layers", is_flag=True, help="List the layers that pass, too.")
+@cpu_option
 @source_options
 @json_option
 def check(model: Path, all_layers: bool, as_json: bool, **options: Any) -> None:

@@ -11,7 +11,7 @@ import click
 from armconv.cli import text
 from armconv.cli.command import finish, json_option
 from armconv.cli.device_options import device_options
-from armconv.cli.options import PATH, source_options, target_options
+from armconv.cli.options import PATH, cpu_option, source_options, target_options
 from armconv.cli.verify import show_verdict
 from armconv.targets import Target
 from armconv.wording import size_in_units
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 @click.option("-o", "--output", type=PATH, metavar="OUT.armnn", help="By default, beside the model.")
 @source_options
 @target_options
+@cpu_option
 @click.option("--optimize/--no-optimize", default=True, help="Without it, only the rewrites that Arm NN needs.")
 @click.option("--fp16", is_flag=True, help="Store and compute in float16 where that is safe.")
 @click.option("--check/--no-check", default=True, help="Read the file back, run it and compare. On by default.")

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
-from armconv.targets import BACKENDS, DEFAULT_RELEASE, RELEASES, SOURCE_FORMATS
+from armconv.targets import BACKENDS, CPUS, DEFAULT_RELEASE, RELEASES, SOURCE_FORMATS
 
 F = TypeVar("F", bound=Callable[..., Any])
 # Not checked here: a model that is missing or a folder is for the API to name, with exit status 3.
@@ -107,6 +107,12 @@ def target_option(help: str = "The oldest Arm NN release that must load the file
         show_default=True,
         help=f"{help}, from {RELEASES[0]} on.",
     )
+
+
+def cpu_option(command: F) -> F:
+    """Add --cpu."""
+    help = "The device's processor. With armv8.2, and a Compute Library built for it, CpuAcc runs float16."
+    return click.option("--cpu", type=ExactCaseChoice(CPUS), help=help)(command)
 
 
 def target_options(command: F) -> F:

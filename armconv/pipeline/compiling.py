@@ -56,7 +56,7 @@ def prepare(network: Network, target: Target, optimize: bool = True, fp16: bool 
         fired += rewrite(network, [spell_out_coarse_gelu], target)
     fired += legalize.narrow(network, target, passes.LEGALIZATION_CLEANUP if optimize else ())
     if fp16:
-        float16.convert_to_fp16(network)
+        float16.convert_to_fp16(network, target)
         fired += legalize.narrow(network, target)
     if optimize:
         fired += tuning.tune(network, target)

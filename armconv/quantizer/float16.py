@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 import numpy as np
 
 from armconv import layers
+from armconv.backends.optimize_model import has_operation
 from armconv.errors import UsageError
 from armconv.graph import DataType, Layer, Network, OutputSlot, TensorInfo
 from armconv.layers.recurrent import LstmFamily
 from armconv.quantizer import range_sensitive
 from armconv.quantizer.calibration import activations
+from armconv.quantizer.float16_sums import imprecise_sums, summed_terms
 from armconv.quantizer.naming import list_names
 from armconv.quantizer.partition import choose_low_precision
 from armconv.quantizer.predicates import float_inputs, is_activation, is_compute_heavy
@@ -24,6 +28,9 @@ _LARGEST_ACTIVATION = _LARGEST / 2
 _SMALLEST_NORMAL = float(np.finfo(np.float16).smallest_normal)
 # CpuAcc adds up in float16, where a sum stops growing once it is 2,048 times its terms.
 _LONGEST_SUM = 1024
+# A mask that float16 holds, and that no score makes up for.
+_SOFT_MASK = -(2.0**14)
+_LARGEST_SCORE_BIAS = 1000
 # The ranges that models usually take pictures in, the widest last.
 _PICTURE_RANGES = ((-1, 1), (0, 1), (0, 255))
 # A larger result from the last weighted layer shows that the model is not meant for that range.
@@ -63,9 +70,10 @@ def check_target(target: Target) -> None:
         )
 
 
-def convert_to_fp16(network: Network) -> None:
+def convert_to_fp16(network: Network, target: Target) -> None:
     """Convert the network in place. Inputs and outputs keep their types, and notes name what stays float32."""
     check_affordable(network, "--fp16 has to run the model, to see what float16 can hold.")
+    _soften_constant_masks(network)
     order = network.topological_order()
     allowed = {layer for layer in network if _has_fp16_form(layer)}
     for reason, unsafe in _unsafe_layers(network).items():
@@ -74,10 +82,47 @@ def convert_to_fp16(network: Network) -> None:
             network.note(f"These layers stay float32 because {reason}: {list_names(kept)}.")
             allowed.difference_update(kept)
     required = set(filter(is_compute_heavy, allowed)) or allowed
-    chosen = choose_low_precision(network, allowed, required)
+
+    def choose(kept: Collection[Layer]) -> set[Layer]:
+        return choose_low_precision(network, allowed.difference(kept), required.difference(kept))
+
+    # CpuRef adds up in float32.
+    sums = [] if target.backend == "CpuRef" else imprecise_sums(network, choose)
+    if sums is None:
+        network.note(
+            "On random inputs, float16 changes the outputs by more than 1%: run armconv verify with real ones."
+        )
+    elif sums:
+        reason = "the device adds up in float16, which would change the outputs by more than 1%"
+        network.note(f"These layers stay float32 because {reason}: {list_names(reversed(sums))}.")
+    chosen = choose(sums or ())
     if not chosen:
         network.note("No layer was converted to float16.")
     _retype(network, chosen)
+
+
+def _soften_constant_masks(network: Network) -> None:
+    """Bring a constant mask in front of a Softmax into float16's range, which saves two Casts.
+
+    The Softmax gives the same, as long as the mask leaves some place of every row open.
+    """
+    for softmax in network:
+        kind = softmax.kind
+        if not isinstance(kind, layers.Softmax) or kind.beta < 1:
+            continue
+        add = softmax.producers[0]
+        if not has_operation(add, layers.BinaryOperation.Add) or add.output.connection_count > 1:
+            continue
+        for slot in float_inputs(add):
+            mask = slot.source.constant
+            if mask is None or mask.ndim != add.output.info.rank or not mask.min() < _SOFT_MASK:
+                continue
+            if (np.abs(mask.max(axis=kind.axis)) < _LARGEST_SCORE_BIAS).all():
+                original = slot.source
+                slot.reconnect(network.add_constant(np.maximum(mask, _SOFT_MASK), original.info))
+                network.remove_unread([original.owner])
+                # It no longer holds the source's tensor of that name.
+                add.name = network.step_name(add.name)
 
 
 def _has_fp16_form(layer: Layer) -> bool:
@@ -125,13 +170,9 @@ def _neighbours(tensors: list[OutputSlot]) -> set[Layer]:
 
 
 def _has_unsafe_sum(layer: Layer, peaks: dict[OutputSlot, list[float]]) -> bool:
-    kind = layer.kind
-    if isinstance(kind, layers.Reduce) and kind.operation in (layers.ReduceOperation.Sum, layers.ReduceOperation.Mean):
-        terms = layer.input_infos[0].size // layer.output.info.size
-    elif isinstance(kind, layers.Pooling2d | layers.Pooling3d) and kind.algorithm is not layers.PoolingAlgorithm.Max:
-        terms = int(np.prod(kind.size))
-    else:
+    if not isinstance(layer.kind, layers.Reduce | layers.Pooling2d | layers.Pooling3d):
         return False
+    terms = summed_terms(layer)
     return terms > _LONGEST_SUM or terms * max(peaks.get(layer.output, [0])) > _LARGEST
 
 

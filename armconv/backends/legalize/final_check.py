@@ -19,7 +19,7 @@ def refuse_unless_right(network: Network, target: Target) -> None:
 
     A named backend must run every layer. Without one, CpuRef must, and CpuAcc and GpuAcc may leave some to it.
     """
-    platforms = [Platform(target.backend, target.release)] if target.backend else target.platforms
+    platforms = [Platform(target.backend, target.release, cpu=target.cpu)] if target.backend else target.platforms
     failures: dict[Layer, tuple[str, Violation]] = {}
     for platform in platforms:
         lacking = set()

@@ -33,8 +33,8 @@ from armconv.layers import ActivationFunction, BinaryOperation, PaddingMethod, P
 # Optimize wraps other Float16 layers in conversions where the kernels are missing.
 _NO_FLOAT16 = Constraint(
     "float16",
-    "It has a Float16 tensor, which needs an Armv8.2 processor and a library built for it.",
-    lambda view: DataType.Float16 in (view.input.dtype, view.output.dtype),
+    "It has a Float16 tensor, which needs an Armv8.2 processor and a library built for it (--cpu armv8.2).",
+    lambda view: DataType.Float16 in (view.input.dtype, view.output.dtype) and not view.platform.cpu_has_float16,
 )
 
 
@@ -71,7 +71,8 @@ TABLE: Table = {
     layers.Cast: [
         takes(*FLOAT_OR_ASYMM8, S32, S64),
         _NO_FLOAT16,
-        gives(*ASYMM8, S32, BOOLEAN).for_types(F32),
+        gives(DataType.Float16, *ASYMM8, S32, BOOLEAN).for_types(F32),
+        gives(F32).for_types(DataType.Float16),
         gives(F32, S32).for_types(*ASYMM8),
         gives(F32, *ASYMM8, S64, BOOLEAN).for_types(S32),
         gives(F32).for_types(S64),
