@@ -4,8 +4,8 @@ It draws layers of each class, counts their instructions on CpuAcc and their ker
 to each amount of work. It needs `armconv device install --gpu`, and takes about two minutes.
 """
 
+import itertools
 import json
-import math
 import random
 import statistics
 import tempfile
@@ -83,7 +83,8 @@ def convolution(
 
 def depthwise(draw: Drawing, multiplier: int) -> Tensor:
     x = draw.image(1 if multiplier > 1 else None)
-    size = draw.choice((3, 3, 5))
+    # With a multiplier, only a few windows have kernels of their own. The others are measured.
+    size = draw.choice((3, 3, 5) if multiplier == 1 else (2, 4, 6))
     return x.apply(layers.DepthwiseConvolution2d(), draw.weights(1, size, size, x.shape[3] * multiplier))
 
 
@@ -95,13 +96,21 @@ def transposed_convolution(draw: Drawing) -> Tensor:
 
 
 def fully_connected(draw: Drawing, rows: int) -> Tensor:
-    x = draw.input(rows, draw.choice((*CHANNELS, 300)))
-    return x.apply(layers.FullyConnected(False, True), draw.weights(draw.choice(CHANNELS), x.shape[1]))
+    sizes = (*CHANNELS, 300) if rows > 1 else (4, 16, 50, 128, 300, 512)
+    x = draw.input(rows, draw.choice(sizes))
+    return x.apply(layers.FullyConnected(False, True), draw.weights(draw.choice(sizes), x.shape[1]))
 
 
 def pointwise(draw: Drawing) -> Tensor:
-    x = draw.input(1, 1, draw.choice((1, 1, 5, 64, 300)), draw.choice((*CHANNELS, 300)))
+    x = draw.input(1, 1, draw.choice((1, 5, 64, 300, 1000)), draw.choice((*CHANNELS, 300)))
     return x.apply(layers.Convolution2d(), draw.weights(draw.choice(CHANNELS), 1, 1, x.shape[3]))
+
+
+def batch_matmul(draw: Drawing) -> Tensor:
+    matrices, rows, depth, columns = draw.choice((1, 4, 12)), *(draw.choice((8, 16, 32, 64)) for _ in range(3))
+    transposed = draw.choice((False, True))
+    second = draw.input(matrices, *((columns, depth) if transposed else (depth, columns)))
+    return draw.input(matrices, rows, depth).apply(layers.BatchMatMul(transpose_y=transposed), second)
 
 
 def sequence_lstm(draw: Drawing) -> Tensor:
@@ -143,18 +152,23 @@ LAYERS: list[Callable[[Drawing], Tensor]] = [
     lambda d: d.image(4 * d.choice(CHANNELS[:-3])).apply(layers.DepthToSpace(2)),
     lambda d: d.image(2 * d.choice(CHANNELS[1:-3])).apply(layers.ChannelShuffle(2, 3)),
     lambda d: fully_connected(d, 1),
+    lambda d: fully_connected(d, 1),
     lambda d: fully_connected(d, d.choice((5, 64, 300))),
     pointwise,
     pointwise,
-    lambda d: convolution(d, (3, 3), (1, 1), d.choice((16, 24, 32))),
+    batch_matmul,
+    lambda d: convolution(d, (5, 5), (1, 1), d.choice((16, 24))),
+    *(lambda d, k=k: convolution(d, (1, k), (1, 1), d.choice((16, 32, 64, 128))) for k in (3, 5, 7)),
+    lambda d: convolution(d, d.choice([(4, 1), (1, 11), (2, 2)]), (1, 1), d.choice((16, 32, 64))),
+    lambda d: convolution(d, (3, 3), (1, 1), d.choice((16, 32, 64))),
     *(
         lambda d: convolution(
-            d, d.choice([(3, 3), (3, 2), (5, 5), (5, 2), (1, 7)]), (2, d.choice((1, 2))), d.choice(CHANNELS[:-3])
+            d, d.choice([(3, 3), (3, 2), (5, 5), (5, 2), (1, 7)]), (2, d.choice((1, 2))), d.choice(CHANNELS[:-1])
         )
         for _ in range(3)
     ),
     lambda d: depthwise(d, 1),
-    lambda d: depthwise(d, d.choice((4, 8, 32))),
+    lambda d: depthwise(d, d.choice((4, 16, 64))),
     transposed_convolution,
     sequence_lstm,
 ]
@@ -188,14 +202,15 @@ def draw_layers(dtype: DataType) -> tuple[armconv.Network, dict[str, Work]]:
 def fit(works: list[Work], counts: list[int]) -> dict[str, float]:
     """The rates, none negative, with the least squared relative error."""
     names = list(works[0].amounts)
-    while True:
-        shares = np.array(
-            [[work.amounts[name] / count for name in names] for work, count in zip(works, counts, strict=True)]
-        )
-        rates = np.linalg.lstsq(shares, np.ones(len(counts)), rcond=None)[0]
-        if rates.min() >= 0:
-            return {name: float(f"{rate:.3g}") for name, rate in zip(names, rates, strict=True) if rate > 1e-6}
-        del names[int(rates.argmin())]
+    shares = np.array([[work.amounts[name] for name in names] for work in works]) / np.reshape(counts, (-1, 1))
+    fits = []
+    for length in range(1, len(names) + 1):
+        for chosen in itertools.combinations(range(len(names)), length):
+            rates = np.linalg.lstsq(shares[:, chosen], np.ones(len(counts)), rcond=None)[0]
+            if rates.min() > 0:
+                error = round(float(np.sum((shares[:, chosen] @ rates - 1) ** 2)), 6)
+                fits.append((error, {names[i]: float(f"{rate:.3g}") for i, rate in zip(chosen, rates, strict=True)}))
+    return min(fits, key=lambda each: each[0])[1]
 
 
 def measure(dtype: DataType, scratch: Path) -> dict[str, dict[str, object]]:
@@ -216,7 +231,7 @@ def measure(dtype: DataType, scratch: Path) -> dict[str, dict[str, object]]:
         errors = [
             abs(sum(rates.get(x, 0) * n for x, n in work.amounts.items()) / count - 1) for work, count, _ in results
         ]
-        rows[name] = {"launches": math.ceil(statistics.median_low(launches)), "instructions": rates}
+        rows[name] = {"launches": round(statistics.mean(launches)), "instructions": rates}
         median = statistics.median(errors)
         print(f"{name:40} {len(results):3} layers, median error {median:4.0%}, worst {max(errors):4.0%}")
     return rows

@@ -11,7 +11,7 @@ from armconv import layers
 from armconv.errors import require
 from armconv.graph import DataType
 from armconv.layers.recurrent import FloatLstm
-from armconv.lowering import Tensor, arithmetic, recurrent, shaping
+from armconv.lowering import Tensor, arithmetic, recurrent
 from armconv.rewrite import MatchContext, Replacement, axes
 from armconv.runtime import decode
 
@@ -64,7 +64,7 @@ def unrolled_lstm(context: MatchContext[FloatLstm]) -> Replacement:
     if isinstance(kind, layers.UnidirectionalSequenceLstm):
         time_axis = 0 if kind.time_major else 1
         steps, cell = recurrent.unroll_lstm(kind, x.move_axis(time_axis, 0), hidden, cell, weights)
-        results = [steps[-1], cell, shaping.stack(steps, time_axis)]
+        results = [steps[-1], cell, recurrent.join_steps(steps).move_axis(0, time_axis)]
     else:
         require(not context.layer.output.connection_count, "its scratch buffer is read, which has no defined content")
         steps, cell = recurrent.unroll_lstm(kind, x.with_rank(3), hidden, cell, weights)

@@ -14,7 +14,8 @@ In order, with the releases where a step is not in all of them:
    A Float16 layer that a backend has only in Float32 is wrapped in conversions, as most are on a CPU before Armv8.2.
 4. Each backend rewrites its own layers.
    - CpuRef and CpuAcc remove a Reshape and override its readers' slots, unless it reads an Input or a Constant, feeds
-     an Output or, on CpuAcc, touches a Splitter or an NCHW layer (from 23.08). GpuAcc does so from 24.02.
+     an Output or, on CpuAcc, touches a Splitter, a BatchMatMul or an NCHW layer (from 23.08). GpuAcc does so from
+     24.02.
    - CpuAcc and GpuAcc fuse an Activation into the layer before it, and reduce one axis at a time.
    - CpuAcc fuses an Add, a Mul and an Add that each read the one before in slot 0 (from 23.11).
    - CpuRef and GpuAcc fold a Pad into a quantized average too. From 25.11 all folding of Pads is done here: by
@@ -105,6 +106,22 @@ def _may_lose_readers(source: OutputSlot) -> bool:
 def may_share_memory_with(layer: Layer) -> Layer:
     """The layer whose memory this one's readers may get: its producer if it is a Reshape, which can be removed."""
     return layer.producers[0] if isinstance(layer.kind, layers.Reshape) else layer
+
+
+def keeps_reshape_before(reader: Layer) -> bool:
+    """Whether CpuAcc runs a Reshape that this layer reads, where it would otherwise remove it."""
+    return isinstance(reader.kind, layers.Output) or _keeps_neighbouring_reshapes(reader)
+
+
+def keeps_reshape_after(producer: Layer) -> bool:
+    """Whether CpuAcc runs a Reshape that reads this layer, where it would otherwise remove it."""
+    return isinstance(producer.kind, layers.Input | layers.Constant) or _keeps_neighbouring_reshapes(producer)
+
+
+def _keeps_neighbouring_reshapes(layer: Layer) -> bool:
+    """A BatchMatMul of the last two axes counts as an NCHW layer."""
+    is_nchw = getattr(layer.kind, "layout", None) is layers.DataLayout.NCHW
+    return is_nchw or isinstance(layer.kind, layers.BatchMatMul | layers.Splitter)
 
 
 def folded_pads(layer: Layer) -> Pads | None:

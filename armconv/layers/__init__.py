@@ -2,7 +2,7 @@
 
 from armconv.graph import Constant, Input, Output
 from armconv.layers.activation import Activation, ActivationFunction, Prelu
-from armconv.layers.composites import CumSum, MathFunction, MathOperation, Remainder, Select, Standardize
+from armconv.layers.composites import CumSum, Gru, MathFunction, MathOperation, Remainder, Select, Standardize
 from armconv.layers.conversion import Cast, Dequantize, Quantize, Reinterpret
 from armconv.layers.convolution import Convolution2d, Convolution3d, DepthwiseConvolution2d, TransposeConvolution2d
 from armconv.layers.detection import DetectionPostProcess
@@ -94,6 +94,7 @@ __all__ = [
     "Gather",
     "GatherNd",
     "Greater",
+    "Gru",
     "Input",
     "InstanceNormalization",
     "L2Normalization",

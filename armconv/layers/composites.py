@@ -17,7 +17,9 @@ from armconv.layers.rules import (
     broadcast_shapes,
     expect_axes,
     expect_numbers,
+    expect_rank,
     expect_same_type,
+    expect_shape,
     normalize_axis,
     permuted_axis,
 )
@@ -181,3 +183,47 @@ class Standardize(Composite):
 
     def permuted(self, order: Shape, input_shape: Shape) -> Kind:
         return replace(self, axes=tuple(sorted(map(order.index, self.axes))))
+
+
+@dataclass(frozen=True)
+class Gru(Composite):
+    """The recurrent part of a gated recurrent unit, with Sigmoid gates and a TanH candidate, as ONNX defines it.
+
+    The inputs are what each step's input adds to the update gate, the reset gate and the candidate, as
+    [time, batch, 3 * units]; the hidden state [batch, units]; and two constants, the recurrent weights
+    [3 * units, units] and their bias. The output is the hidden state after each step.
+    """
+
+    linear_before_reset: bool = False
+
+    @property
+    def input_names(self) -> Sequence[str]:
+        return "from_input", "hidden_state", "weights", "bias"
+
+    def infer(self, from_input: TensorInfo, hidden: TensorInfo, weights: TensorInfo, bias: TensorInfo) -> TensorInfo:
+        _expect_float(from_input)
+        expect_rank(from_input, 3)
+        expect_rank(hidden, 2, role="hidden state")
+        batch, units = hidden.shape
+        expect_shape(from_input, [from_input.shape[0], batch, 3 * units], "input")
+        expect_shape(weights, [3 * units, units], "weights")
+        expect_shape(bias, [3 * units], "bias")
+        return from_input.with_shape([from_input.shape[0], batch, units])
+
+    def compute(self, from_input: Array, hidden: Array, weights: Array, bias: Array) -> Array:
+        gates = slice(2 * hidden.shape[1])
+        rest = slice(gates.stop, None)
+        outputs = []
+        for frame in from_input:
+            update, reset = np.split(sigmoid(frame[:, gates] + hidden @ weights[gates].T + bias[gates]), 2, 1)
+            if self.linear_before_reset:
+                recalled = reset * (hidden @ weights[rest].T + bias[rest])
+            else:
+                recalled = (reset * hidden) @ weights[rest].T + bias[rest]
+            candidate = np.tanh(frame[:, rest] + recalled)
+            hidden = candidate + update * (hidden - candidate)
+            outputs.append(hidden)
+        return np.stack(outputs)
+
+    def multiply_accumulates(self, inputs: Sequence[TensorInfo], output: TensorInfo) -> int:
+        return inputs[0].size * output.shape[2]

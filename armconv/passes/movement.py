@@ -65,21 +65,40 @@ def merge_concats(context: MatchContext[layers.Concat]) -> Replacement:
 
 @rule(layers.BatchMatMul)
 def fold_transpose_into_matmul(context: MatchContext[layers.BatchMatMul]) -> Replacement:
-    """Replace a Transpose of an operand's last two axes with the BatchMatMul's own flag."""
+    """Let the BatchMatMul's own flag swap an operand's last two axes, so that any Transpose left moves whole rows."""
     kind = context.kind
     x, y = context.inputs
     if kind.adjoint_x or kind.adjoint_y or not kind.layout_x.channels_first:
         return None
     if _is_transposed_matrix(x):
-        return context.rebuild(x.operands[0], y, kind=dataclasses.replace(kind, transpose_x=not kind.transpose_x))
+        return context.rebuild(_with_rows_whole(x), y, kind=dataclasses.replace(kind, transpose_x=not kind.transpose_x))
     if _is_transposed_matrix(y):
-        return context.rebuild(x, y.operands[0], kind=dataclasses.replace(kind, transpose_y=not kind.transpose_y))
+        return context.rebuild(x, _with_rows_whole(y), kind=dataclasses.replace(kind, transpose_y=not kind.transpose_y))
     return None
 
 
 def _is_transposed_matrix(x: Tensor) -> bool:
     transpose = x.single_use_producer(layers.Transpose)
-    return transpose is not None and transpose.axes == _swapping(x.rank - 2, x.rank)
+    return transpose is not None and x.rank > 1 and transpose.axes[-2] == x.rank - 1
+
+
+def _with_rows_whole(transposed: Tensor) -> Tensor:
+    assert isinstance(transposed.kind, layers.Transpose)
+    *outer, last, inner = transposed.kind.axes
+    return transposed.operands[0].transpose([*outer, inner, last])
+
+
+@rule(layers.Reshape)
+def transpose_matrices_last(context: MatchContext[layers.Reshape]) -> Replacement:
+    """Move a Transpose of matrices past a Reshape of the axes before them, to the BatchMatMul that can absorb it."""
+    transpose = context.x.single_use_producer(layers.Transpose)
+    shape = context.info.shape
+    if transpose is None or len(shape) < 2 or shape[-2:] != context.x.shape[-2:]:
+        return None
+    is_for_matmul = all(isinstance(reader.kind, layers.BatchMatMul) for reader in context.layer.consumers)
+    if not is_for_matmul or transpose.axes != _swapping(context.x.rank - 2, context.x.rank):
+        return None
+    return context.x.operands[0].reshape([*shape[:-2], shape[-1], shape[-2]]).move_axis(-1, -2)
 
 
 def _swapping(axis: int, rank: int) -> tuple[int, ...]:

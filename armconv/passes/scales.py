@@ -10,14 +10,17 @@ from armconv import layers
 from armconv.graph import Array, DataType, Kind, Layer
 from armconv.layers import ActivationFunction, BinaryOperation
 from armconv.layers.convolution import Weighted
+from armconv.layers.rules import replace_at
 from armconv.layers.slicing import Slicing
-from armconv.lowering import Tensor, arithmetic
+from armconv.lowering import Tensor, arithmetic, shaping
+from armconv.passes.polynomials import as_scalar_affine
 from armconv.passes.weights import Affine, as_affine
-from armconv.rewrite import MatchContext, Replacement, rule
+from armconv.rewrite import MatchContext, Replacement, operand_orders, rule
 
 _MAX_DEPTH = 10
 # Weights that are scaled by a number within this range stay far from float32's limits.
 _MIN_FACTOR, _MAX_FACTOR = 1e-6, 1e6
+_MAX_TERM = 1000
 _MOVES_VALUES = (layers.Reshape, layers.Transpose, Slicing, layers.Tile)
 
 
@@ -131,3 +134,46 @@ def fold_affine_into_next_weights(context: MatchContext[Weighted]) -> Replacemen
         weights = rows.constant_like(np.moveaxis(matrix * affine.scale.ravel(), 0, context.kind.weights_output_axis))
     kind = dataclasses.replace(context.kind, bias_enabled=bool(bias))
     return context.rebuild(affine.x.reshape(rows.shape), weights, *bias, kind=kind)
+
+
+@rule(layers.ElementwiseBinary)
+def fold_signs_of_parts(context: MatchContext[layers.ElementwiseBinary]) -> Replacement:
+    """Move the signs of a Concat's parts into the constant that multiplies it, as in a rotary embedding."""
+    if context.kind.operation is not BinaryOperation.Mul or context.info.dtype is not DataType.Float32:
+        return None
+    for joined, constant in operand_orders(context.inputs):
+        concat = joined.single_use_producer(layers.Concat)
+        if concat is None or not constant.layer.is_constant:
+            continue
+        parts = [as_scalar_affine(part) for part in joined.operands]
+        if any(part.shift or abs(part.slope) != 1 for part in parts) or all(part.slope == 1 for part in parts):
+            continue
+        axis = joined.axis(concat.axis)
+        signs = np.repeat([part.slope for part in parts], [part.shape[axis] for part in joined.operands])
+        if all(part.x.shape == old.shape for part, old in zip(parts, joined.operands, strict=True)):
+            factors = constant * signs.reshape(replace_at((1,) * joined.rank, axis, -1))
+            return shaping.concat([part.x for part in parts], axis) * factors
+    return None
+
+
+@rule(layers.ElementwiseBinary)
+def merge_constant_terms(context: MatchContext[layers.ElementwiseBinary]) -> Replacement:
+    """Add two tables to each other instead of both to x, as for position embeddings, or attention's bias and mask."""
+    if context.kind.operation is not BinaryOperation.Add or context.info.dtype is not DataType.Float32:
+        return None
+    for inner, second in operand_orders(context.inputs):
+        kind = inner.single_use_producer(layers.ElementwiseBinary)
+        if kind is None or kind.operation is not BinaryOperation.Add:
+            continue
+        for x, first in operand_orders(inner.operands):
+            if _is_table(first) and _is_table(second):
+                return x + (first + second)
+    return None
+
+
+def _is_table(x: Tensor) -> bool:
+    """A large number may be added to round x, and then taken off again."""
+    return x.layer.is_constant and x.size > 1 and bool(np.abs(x.value).max() < _MAX_TERM)
+
+
+RULES = (hoist_factor_into_weights, fold_affine_into_next_weights, fold_signs_of_parts, merge_constant_terms)

@@ -68,6 +68,7 @@ _ACTIVATION_FUSIONS = (
 _TRANSPOSE_FUSIONS = (
     weights.fold_transpose_into_weights,
     cleanup.transpose_as_reshape,
+    movement.transpose_matrices_last,
     movement.fold_transpose_into_matmul,
 )
 # Rules that legalization may run beside its own, as they make no layer that it would replace again.
@@ -109,7 +110,10 @@ def free_transposes(network: Network) -> Counter[str]:
 
 def fold_scales(network: Network) -> Counter[str]:
     """Fold constant factors and offsets into weights that are a few layers away."""
-    return rewrite(network, (*_SIMPLIFICATIONS, scales.hoist_factor_into_weights, scales.fold_affine_into_next_weights))
+    rules = (*_SIMPLIFICATIONS, *scales.RULES)
+    fired = rewrite(network, rules)
+    # Gamma can go only once beta has gone into all of its readers.
+    return fired + rewrite(network, rules) if fired else fired
 
 
 def fuse_transposes(network: Network) -> Counter[str]:

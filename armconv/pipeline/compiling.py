@@ -47,7 +47,8 @@ def prepare(network: Network, target: Target, optimize: bool = True, fp16: bool 
         refuse_custom_kinds(network)
     fired = passes.optimize(network) if optimize else passes.canonicalize(network)
     note_differences(network, target)
-    expanded = expand_composites(network, target)
+    expanded = tuning.unroll_recurrences(network, target) if optimize else Counter()
+    expanded += expand_composites(network, target)
     fired += expanded
     if expanded and optimize:
         fired += passes.clean_up(network)

@@ -20,17 +20,22 @@ Form = Callable[[], Tensor]
 _WORTHWHILE = 0.9
 
 
-def cheapest(context: MatchContext[Any], forms: Iterable[Form]) -> Tensor | None:
-    """The form that saves the most against the layers that it replaces, or None if no legal one saves enough."""
+def cheapest(
+    context: MatchContext[Any], forms: Iterable[Form], at_most: float = _WORTHWHILE, instead_of: float | None = None
+) -> Tensor | None:
+    """The legal form that saves the most, of those that cost `at_most` this share of what they replace, or None.
+
+    `instead_of` is the cost of what they replace, where the usual estimate will not do.
+    """
     network = context.builder.network
     savings = []
     for form in forms:
         context.builder.created = []
         result = form()
         made = _still_read(context.builder.created, result)
-        before = _cost_of_replaced(context.layer, result, made, context.target)
+        before = instead_of or _cost_of_replaced(context.layer, result, made, context.target)
         after = _cost_of_made(context.layer, result, made, context.target)
-        if after < _WORTHWHILE * before and all(is_legal(layer, context.target) for layer in made):
+        if after < at_most * before and all(is_legal(layer, context.target) for layer in made):
             savings.append((before - after, form))
         network.remove_unread(context.builder.created)
     context.builder.created = []

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -20,11 +21,17 @@ _PIXELS_JOINED = (2, 3, 4, 5, 6, 7, 8)
 # With this many channels in and out, a product already fills its vectors.
 _MANY_CHANNELS = 32
 _MAX_WEIGHTS = 1 << 22
+# The table is least exact for convolutions of few channels.
+_WORTHWHILE = 0.8
 
 
 def _is_plain(context: MatchContext[Convolution]) -> bool:
     """Whether it is NHWC, with constant weights and bias."""
-    return not context.kind.layout.channels_first and all(x.layer.is_constant for x in context.inputs[1:])
+    return not context.kind.layout.channels_first and _has_constant_weights(context)
+
+
+def _has_constant_weights(context: MatchContext[Any]) -> bool:
+    return all(x.layer.is_constant for x in context.inputs[1:])
 
 
 def _repeated(parameter: Tensor, values: Array, repeats: int) -> Tensor:
@@ -104,7 +111,7 @@ def widen_pixels(context: MatchContext[layers.Convolution2d]) -> Replacement:
         n for n in _PIXELS_JOINED if x.shape[2] % (n * stride) == 0 and x.shape[2] // stride >= context.info.shape[2]
     ]
     counts = [count for count in counts if context.info.shape[2] % count == 0]
-    return cheapest(context, [functools.partial(_widened, context, count) for count in counts])
+    return cheapest(context, [functools.partial(_widened, context, count) for count in counts], _WORTHWHILE)
 
 
 def _widened(context: MatchContext[layers.Convolution2d], count: int) -> Tensor:
@@ -172,3 +179,28 @@ def join_groups(context: MatchContext[layers.Concat]) -> Replacement:
         return x.apply(kind, *map(x.constant_like, [filters, *biases]))
 
     return cheapest(context, [joined])
+
+
+@rule(layers.FullyConnected)
+def convolve_over_heads(context: MatchContext[layers.FullyConnected]) -> Replacement:
+    """Replace joining attention's heads and projecting them by one convolution, whose window spans the heads."""
+    x, weights, *bias = context.inputs
+    if (
+        not x.single_use_producer(layers.Reshape)
+        or not context.info.dtype.is_float
+        or not _has_constant_weights(context)
+    ):
+        return None
+    (joined,) = x.operands
+    if joined.single_use_producer(layers.Transpose) != layers.Transpose((0, 2, 1, 3)):
+        return None
+    (heads,) = joined.operands
+    _, count, _, width = heads.shape
+    if x.shape[-1] != count * width:
+        return None
+
+    def convolved() -> Tensor:
+        filters = weights.move_axis(context.kind.weights_output_axis, 0).reshape([-1, count, 1, width])
+        return heads.apply(layers.Convolution2d(context.kind.bias_enabled), filters, *bias).reshape(context.info.shape)
+
+    return cheapest(context, [convolved], at_most=1)

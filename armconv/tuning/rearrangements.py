@@ -14,6 +14,7 @@ import numpy as np
 from armconv import layers
 from armconv.backends.legalize.ranks import MAX_KERNEL_RANK
 from armconv.graph import Array, DataType, Kind, Layer, Shape
+from armconv.layers.rules import replace_at
 from armconv.layers.slicing import Slicing
 from armconv.lowering import Tensor
 from armconv.lowering.permutations import Permutation
@@ -160,3 +161,18 @@ def _gather_transposed(x: Tensor, indices: Array, result: Shape) -> Tensor:
     """CpuAcc gathers whole rows far faster than single elements."""
     columns = reshaped(x, [-1, x.shape[-1]]).transpose([1, 0])
     return columns.apply(layers.Gather(0), x.builder.constant(indices)).transpose([1, 0]).reshape(result)
+
+
+@rule(layers.Reshape)
+def gather_in_shape(context: MatchContext[layers.Reshape]) -> Replacement:
+    """Let a Gather take computed indices in the shape that they had, instead of flat between two Reshapes."""
+    gather = context.x.single_use_producer(layers.Gather)
+    if gather is None or context.target.before(_INDICES_OF_ANY_RANK_SINCE):
+        return None
+    table, indices = context.x.operands
+    axis = table.axis(gather.axis)
+    shape = context.info.shape
+    middle = shape[axis : len(shape) - (table.rank - axis - 1)]
+    if indices.is_constant or not middle or replace_at(table.shape, axis, *middle) != shape:
+        return None
+    return cheapest(context, [lambda: table.apply(gather, reshaped(indices, middle))])

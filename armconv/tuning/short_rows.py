@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from armconv import layers
+from armconv.backends import optimize_model
+from armconv.backends.costs.estimate import CPU_REMOVES_RESHAPES_SINCE, cost_as_it_is
 from armconv.backends.equivalents import copy_of
 from armconv.graph import DataType, Kind
-from armconv.layers import PaddingMode
+from armconv.layers import ActivationFunction, PaddingMode
 from armconv.layers.normalization import SoftmaxFamily
 from armconv.lowering import Tensor
 from armconv.rewrite import MatchContext, Replacement, rule
@@ -49,9 +52,10 @@ def _forms(context: MatchContext[Any], axis: int, is_only_axis: bool) -> Iterato
         return context.rebuild(*operands, kind=_merged_from(context.kind, axis, inner)).reshape(shape)
 
     def transposed() -> Tensor:
-        matrices = [reshaped(x, [math.prod(shape[:axis]), -1]).transpose([1, 0]) for x in context.inputs]
+        matrices = [_transposed(x, math.prod(shape[:axis])) for x in context.inputs]
         kind = _along_first_axis(_merged_from(context.kind, axis, inner), matrices[0].shape[1])
-        return context.rebuild(*matrices, kind=kind).transpose([1, 0]).reshape(shape)
+        result = context.rebuild(*matrices, kind=kind)
+        return reshaped(_transposed(result, result.shape[0]), shape)
 
     if inner > 1 and isinstance(context.kind, SoftmaxFamily):
         return
@@ -59,6 +63,13 @@ def _forms(context: MatchContext[Any], axis: int, is_only_axis: bool) -> Iterato
         yield merged
     if is_only_axis and math.prod(shape[:axis]) > 1:
         yield transposed
+
+
+def _transposed(x: Tensor, rows: int) -> Tensor:
+    """The transpose of x as a matrix with this many rows."""
+    if rows in (1, x.size):
+        return reshaped(x, [-1, rows])
+    return reshaped(x, [rows, -1]).transpose([1, 0])
 
 
 def _merged_from(kind: Kind, axis: int, inner: int) -> Kind:
@@ -86,8 +97,24 @@ def _along_first_axis(kind: Kind, width: int) -> Kind:
 
 @rule(layers.Reshape)
 def copy_instead_of_reshaping(context: MatchContext[layers.Reshape]) -> Replacement:
-    """Put a copy after a Reshape into an output. CpuAcc then removes the Reshape, which goes by its input's rows."""
-    feeds_output = any(isinstance(reader.kind, layers.Output) for reader in context.layer.consumers)
-    if not feeds_output or context.info.dtype is DataType.Boolean:
+    """Put a copy between a Reshape and the neighbours for whose sake CpuAcc would run it, slowly, row by row."""
+    is_kept_by_producer = optimize_model.keeps_reshape_after(context.x.layer)
+    is_kept_by_reader = any(map(optimize_model.keeps_reshape_before, context.layer.consumers))
+    if context.info.dtype is DataType.Boolean or not (is_kept_by_producer or is_kept_by_reader):
         return None
-    return cheapest(context, [lambda: copy_of(context.rebuild())])
+
+    if context.target.backend == "GpuAcc" or context.target.before(CPU_REMOVES_RESHAPES_SINCE):
+        return None
+
+    def between_copies(copy: Callable[[Tensor], Tensor]) -> Tensor:
+        result = context.rebuild(copy(context.x) if is_kept_by_producer else context.x)
+        return copy(result) if is_kept_by_reader else result
+
+    copies = [copy_of, _copy_by_activation] if context.info.dtype is DataType.Float32 else [copy_of]
+    forms = [functools.partial(between_copies, copy) for copy in copies]
+    return cheapest(context, forms, instead_of=cost_as_it_is(context.layer, context.target))
+
+
+def _copy_by_activation(x: Tensor) -> Tensor:
+    """Unlike a Slice, an Activation takes no notice of rows."""
+    return x.builder.place(layers.Activation(ActivationFunction.Linear, 1), x)[0]

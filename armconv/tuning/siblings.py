@@ -1,4 +1,4 @@
-"""Joins the products that read one tensor and are then split into heads, as attention's Q, K and V are."""
+"""Joins layers that do the same to one tensor: attention's products for Q, K and V, and the gates of a recurrence."""
 
 from __future__ import annotations
 
@@ -8,14 +8,18 @@ from collections import Counter
 import numpy as np
 
 from armconv import layers
+from armconv.backends.costs.estimate import layer_cost
 from armconv.graph import Layer, Network
 from armconv.lowering import Tensor, shaping
 from armconv.rewrite import MatchContext, Replacement, rewrite, rule
 from armconv.targets import Target
+from armconv.tuning.choosing import is_legal
 from armconv.tuning.rearrangements import MAX_ELEMENTS
 
 # With more, `fuse_rearrangements` would not look through the joined product.
 _MAX_SIBLINGS = 4
+# A tensor with more readers is a sequence, whose Slices are its steps.
+_MAX_GATES = 16
 
 
 def _is_split_into_heads(layer: Layer) -> bool:
@@ -69,3 +73,28 @@ def _joined(context: MatchContext[layers.FullyConnected], group: list[Layer]) ->
     return {
         layer: (product, slice(end - len(rows), end)) for layer, rows, end in zip(group, matrices, ends, strict=True)
     }
+
+
+@rule(layers.Activation)
+def activate_before_slicing(context: MatchContext[layers.Activation]) -> Replacement:
+    """Replace the equal activations of several Slices of a tensor by one of the whole tensor."""
+    slicing = context.x.single_use_producer(layers.Slice)
+    if slicing is None:
+        return None
+    (x,) = context.x.operands
+
+    def is_alike(layer: Layer) -> bool:
+        return layer.kind == context.kind and layer.output.info.same_encoding(context.info)
+
+    readers = [slot.owner for slot in x.slot.connections]
+    if len(readers) > _MAX_GATES:
+        return None
+    for whole in filter(is_alike, readers):
+        return Tensor(context.builder, whole.output).apply(slicing)
+    slices = [reader for reader in readers if isinstance(reader.kind, layers.Slice) and len(reader.consumers) == 1]
+    parts = [each.consumers[0] for each in slices if is_alike(each.consumers[0])]
+    activated = context.rebuild(x)
+    cost_of_parts = sum(layer_cost(part, part.consumers, context.target) for part in parts)
+    if len(parts) < 2 or layer_cost(activated.layer, slices, context.target) >= cost_of_parts:
+        return None
+    return activated.apply(slicing) if is_legal(activated.layer, context.target) else None

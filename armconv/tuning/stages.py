@@ -17,19 +17,20 @@ from armconv.tuning import convolutions, elementwise, rearrangements, rows, shor
 _ARITHMETIC = (
     convolutions.convolve_by_phases,
     convolutions.join_groups,
+    convolutions.convolve_over_heads,
     convolutions.widen_pixels,
     convolutions.single_channel_as_depthwise,
     elementwise.mean_as_pooling,
     elementwise.softmax_of_two_as_sigmoid,
     elementwise.offset_before_mean,
     elementwise.square_as_product,
+    siblings.activate_before_slicing,
 )
 # These give single layers the shapes that their kernels are quickest on.
 _SHAPES = (
     elementwise.regroup_rows,
     elementwise.scale_and_shift_as_depthwise,
     short_rows.lengthen_rows,
-    short_rows.copy_instead_of_reshaping,
 )
 
 
@@ -46,10 +47,13 @@ def tune(network: Network, target: Target) -> Counter[str]:
     fired += choose(_ARITHMETIC)
     fired += siblings.join_projections(network, target)
     # From the outputs back, so that the longest chain is tried first.
-    fired += choose([rearrangements.fuse_rearrangements], backwards=True)
+    fired += choose([rearrangements.fuse_rearrangements, rearrangements.gather_in_shape], backwards=True)
     fired += rows.choose_row_shapes(network, target)
     fired += choose(_SHAPES)
-    return fired + eliminate_common_subexpressions(network) if fired else fired
+    if fired:
+        fired += eliminate_common_subexpressions(network)
+    # Last, as tidying would drop the copies.
+    return fired + rewrite(network, [short_rows.copy_instead_of_reshaping], target, optional=True)
 
 
 def _tidy(network: Network) -> Counter[str]:

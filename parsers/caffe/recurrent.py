@@ -63,7 +63,7 @@ def lstm(op: CaffeOp, x: Tensor, cont: Tensor, *rest: Tensor) -> list[Tensor]:
     for sums, keep in sequence.steps:
         hidden, cell = _lstm_step(sums + matrices.fully_connected(hidden * keep, feedback), keep, cell)
         outputs.append(hidden)
-    return _tops(op, shaping.stack(outputs, 0), hidden, cell)
+    return _tops(op, recurrent.join_steps(outputs), hidden, cell)
 
 
 def _lstm_step(sums: Tensor, keep: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
@@ -91,7 +91,7 @@ def rnn(op: CaffeOp, x: Tensor, cont: Tensor, *rest: Tensor) -> list[Tensor]:
     for sums, keep in sequence.steps:
         hidden = arithmetic.tanh(sums + matrices.fully_connected(hidden * keep, feedback))
         history.append(hidden)
-    outputs = matrices.fully_connected(shaping.stack(history, 0), output_weights, output_bias)
+    outputs = matrices.fully_connected(recurrent.join_steps(history), output_weights, output_bias)
     return _tops(op, arithmetic.tanh(outputs), hidden)
 
 

@@ -18,6 +18,7 @@ RULES = (
     selection.expand_select,
     sums.expand_cumsum,
     sums.expand_standardize,
+    sums.expand_gru,
 )
 
 

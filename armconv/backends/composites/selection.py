@@ -7,12 +7,15 @@ import math
 import numpy as np
 
 from armconv import layers
+from armconv.backends.optimize_model import has_operation
 from armconv.graph import Array, DataType, Shape
-from armconv.layers import ArgMinMaxFunction, BinaryOperation, ComparisonOperation, ReduceOperation
+from armconv.layers import ActivationFunction, ArgMinMaxFunction, BinaryOperation, ComparisonOperation, ReduceOperation
 from armconv.lowering import Tensor, arithmetic, idioms, indexing, logic, reduction, shaping
 from armconv.lowering.value_ranges import value_range
 from armconv.rewrite import MatchContext, Replacement, rule
 from armconv.targets import Target
+
+_KEEP_NAN = (layers.Reshape, layers.Transpose, layers.Slice, layers.FullyConnected)
 
 
 @rule(layers.Select)
@@ -96,6 +99,8 @@ def expand_nan_guard(context: MatchContext[layers.Select]) -> Replacement:
     gives_zeros = fill.is_filled_with(0) and softmax.beta > 0
     if gives_zeros and not score_range.may_be_nan and score_range.high < math.inf:
         return _softmax_with_zero_rows(scores, softmax)
+    if gives_zeros and _hides_no_nan(context, scores):
+        return x
     if gives_zeros and not context.target.has(layers.Reinterpret):
         context.builder.note(
             "A guard against NaN after a Softmax covers only wholly masked rows, "
@@ -106,6 +111,38 @@ def expand_nan_guard(context: MatchContext[layers.Select]) -> Replacement:
     # A row is divided by its sum, so it is NaN throughout or nowhere.
     is_nan = logic.is_nan(shaping.along(x, softmax.axis, slice(1)))
     return _select_by_gather(is_nan, fill.with_rank(x.rank), x, x.shape, context.target)
+
+
+def _hides_no_nan(guard: MatchContext[layers.Select], scores: Tensor) -> bool:
+    """Whether this is self-attention with finite masks on normalized tokens.
+
+    Its scores are NaN only where a token is. That token's value is NaN too, and 0 * NaN spoils the same outputs.
+    """
+    readers = guard.layer.consumers
+    if len(readers) != 1 or not isinstance(readers[0].kind, layers.BatchMatMul):
+        return False
+    product = _before_constant_steps(scores)
+    if not isinstance(product.kind, layers.BatchMatMul) or not value_range(scores.slot).magnitude < math.inf:
+        return False
+    values = Tensor(guard.builder, readers[0].inputs[1].source)
+    tokens = [_before_constant_steps(x) for x in (*product.operands, values)]
+    return isinstance(tokens[0].kind, layers.Standardize) and all(x.slot is tokens[0].slot for x in tokens)
+
+
+def _before_constant_steps(x: Tensor) -> Tensor:
+    """The tensor that x is computed from by rearranging, and by sums and products with constants."""
+    while isinstance(x.kind, _KEEP_NAN) or _is_linear(x):
+        computed = [operand for operand in x.operands if not operand.is_constant]
+        if len(computed) != 1:
+            break
+        (x,) = computed
+    return x
+
+
+def _is_linear(x: Tensor) -> bool:
+    if isinstance(x.kind, layers.Activation):
+        return x.kind.function is ActivationFunction.Linear
+    return has_operation(x.layer, BinaryOperation.Add, BinaryOperation.Mul)
 
 
 def _softmax_with_zero_rows(scores: Tensor, softmax: layers.Softmax) -> Tensor:

@@ -1,11 +1,11 @@
-"""Expansions of running sums and normalizations."""
+"""Expansions of running sums, recurrences and normalizations."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from armconv import layers
-from armconv.lowering import Tensor, matrices, reduction
+from armconv.lowering import Tensor, matrices, recurrent, reduction
 from armconv.lowering.value_ranges import value_range
 from armconv.rewrite import MatchContext, Replacement, rule
 
@@ -32,3 +32,9 @@ def expand_standardize(context: MatchContext[layers.Standardize]) -> Replacement
     kind = context.kind
     x = context.x - reduction.mean(context.x, kind.axes) if kind.centred else context.x
     return x * reduction.inverse_rms(x, kind.axes, kind.epsilon)
+
+
+@rule(layers.Gru)
+def expand_gru(context: MatchContext[layers.Gru]) -> Replacement:
+    """Unrolled, as Arm NN has neither a GRU nor a loop."""
+    return recurrent.join_steps(recurrent.unroll_gru(context.kind, *context.inputs))

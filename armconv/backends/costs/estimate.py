@@ -11,7 +11,7 @@ from typing import Any
 from armconv import layers
 from armconv.backends import optimize_model
 from armconv.backends.costs.work import Work, work_of
-from armconv.graph import Layer
+from armconv.graph import DataType, Layer
 from armconv.runtime.cost import multiply_accumulates
 from armconv.targets import Target
 
@@ -23,7 +23,7 @@ _INSTRUCTIONS_PER_LAUNCH = 50_000
 # The emulator cannot time a GPU. These assumed rates only keep a saved launch from buying much more work.
 _GPU_ELEMENTS_PER_INSTRUCTION = 4
 _GPU_PRODUCTS_PER_INSTRUCTION = 80
-_CPU_REMOVES_RESHAPES_SINCE = "23.08"
+CPU_REMOVES_RESHAPES_SINCE = "23.08"
 
 
 @functools.cache
@@ -53,20 +53,37 @@ def layer_cost(layer: Layer, readers: Sequence[Layer], target: Target) -> float:
     is_reshape = isinstance(layer.kind, layers.Reshape)
     if is_reshape and readers and all(isinstance(reader.kind, layers.Reshape) for reader in readers):
         return 0.0
-    work = work_of(layer)
     cost = 0.0
-    if target.backend != "GpuAcc" and not (is_reshape and _cpu_removes(layer, readers, target)):
-        cost += cpu_instructions(work)
+    if target.backend != "GpuAcc":
+        cost += _reshape_instructions(layer, readers, target) if is_reshape else cpu_instructions(work_of(layer))
     if target.backend != "CpuAcc":
-        is_fused = (
-            len(readers) == 1 and isinstance(readers[0].kind, layers.Activation) and optimize_model.can_fuse(layer)
-        )
-        cost += (kernel_launches(work) - is_fused) * _INSTRUCTIONS_PER_LAUNCH
-        cost += layer.output.info.size / _GPU_ELEMENTS_PER_INSTRUCTION
-        cost += multiply_accumulates(layer) / _GPU_PRODUCTS_PER_INSTRUCTION
+        cost += _gpu_cost(layer, readers)
     return cost
 
 
-def _cpu_removes(reshape: Layer, readers: Sequence[Layer], target: Target) -> bool:
-    at_edge = any(isinstance(other.kind, layers.Input | layers.Output) for other in (*reshape.producers, *readers))
-    return not at_edge and not target.before(_CPU_REMOVES_RESHAPES_SINCE)
+def cost_as_it_is(reshape: Layer, target: Target) -> float:
+    """The cost of a Reshape that CpuAcc runs, on a target that includes CpuAcc."""
+    return cpu_instructions(work_of(reshape)) + (0 if target.backend == "CpuAcc" else _gpu_cost(reshape, []))
+
+
+def _gpu_cost(layer: Layer, readers: Sequence[Layer]) -> float:
+    is_fused = len(readers) == 1 and isinstance(readers[0].kind, layers.Activation) and optimize_model.can_fuse(layer)
+    cost = (kernel_launches(work_of(layer)) - is_fused) * _INSTRUCTIONS_PER_LAUNCH
+    cost += layer.output.info.size / _GPU_ELEMENTS_PER_INSTRUCTION
+    return cost + multiply_accumulates(layer) / _GPU_PRODUCTS_PER_INSTRUCTION
+
+
+def _reshape_instructions(reshape: Layer, readers: Sequence[Layer], target: Target) -> float:
+    """CpuAcc removes most Reshapes, and any other once a copy stands between it and the neighbour that keeps it."""
+    as_it_is = cpu_instructions(work_of(reshape))
+    if target.before(CPU_REMOVES_RESHAPES_SINCE):
+        return as_it_is
+    is_kept_by_reader = any(map(optimize_model.keeps_reshape_before, readers))
+    copies = optimize_model.keeps_reshape_after(reshape.producers[0]) + is_kept_by_reader
+    info = reshape.output.info
+    if copies and info.dtype is not DataType.Float32:
+        return as_it_is
+    copy = cpu_instructions(Work("Activation, float", {"layers": 1, "elements": info.size}))
+    # With no backend named, GpuAcc runs the copy too.
+    copy += 0 if target.backend == "CpuAcc" else _INSTRUCTIONS_PER_LAUNCH
+    return min(as_it_is, copies * copy)

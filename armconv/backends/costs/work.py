@@ -16,7 +16,10 @@ from armconv.lowering.shaping import ceil_div
 
 _VECTOR_BYTES = 16
 # A matrix product computes this many output channels at a time.
-_CHANNEL_BLOCK = 16
+_FLOAT_CHANNEL_BLOCK = 8
+_INTEGER_CHANNEL_BLOCK = 16
+_WINOGRAD_KERNELS = ((3, 3), (5, 5), (1, 3), (1, 5), (1, 7))
+_WINOGRAD_MIN_CHANNELS = 16
 # The Compute Library transposes a matrix in square blocks of this size.
 _TRANSPOSE_BLOCK = 8
 _SLOW_ACTIVATIONS = {
@@ -85,6 +88,8 @@ def _classify(layer: Layer, x: TensorInfo, y: TensorInfo) -> Work:
         case layers.FullyConnected():
             rows = y.shape[0]
             return Work("FullyConnected" if rows > 1 else "FullyConnected of a row", _product(rows, x.size // rows, y))
+        case layers.BatchMatMul():
+            return _batch_matmul(layer, kind, y)
         case layers.Convolution2d() | layers.DepthwiseConvolution2d() | layers.TransposeConvolution2d():
             return _convolution(layer, kind, x, y)
         case layers.UnidirectionalSequenceLstm():
@@ -125,8 +130,19 @@ def _transpose(kind: layers.Transpose, x: TensorInfo) -> Work:
 def _product(rows: int, depth: int, y: TensorInfo) -> dict[str, float]:
     """The amounts of a matrix product with this many rows, each of `depth` values."""
     channels = y.size // rows
-    weights = depth * ceil_div(channels, _CHANNEL_BLOCK) * _CHANNEL_BLOCK
+    block = _FLOAT_CHANNEL_BLOCK if y.dtype.is_float else _INTEGER_CHANNEL_BLOCK
+    weights = depth * ceil_div(channels, block) * block
     return {"rows": rows, "inputs": rows * depth, "weights": weights, "products": rows * weights, "elements": y.size}
+
+
+def _batch_matmul(layer: Layer, kind: layers.BatchMatMul, y: TensorInfo) -> Work:
+    a, b = layer.input_infos
+    amounts = _product(y.size // y.shape[-1], a.shape[-2 if kind.transpose_x else -1], y)
+    amounts["weights"] = b.size
+    amounts["matrices"] = math.prod(y.shape[:-2])
+    amounts["transposes"] = kind.transpose_x + kind.transpose_y
+    amounts["transposed elements"] = a.size * kind.transpose_x + b.size * kind.transpose_y
+    return Work("BatchMatMul", amounts)
 
 
 def _convolution(
@@ -148,6 +164,8 @@ def _convolution(
         return Work("TransposeConvolution", amounts | {"input elements": x.size, "upsampled": pixels * channels})
     if kernel == (1, 1) and kind.strides == (1, 1):
         return Work("Convolution of 1x1", amounts)
-    is_winograd = x.dtype.is_float and kernel == (3, 3) and {*kind.strides, *kind.dilations} == {1}
-    name = "Convolution of 3x3" if is_winograd and channels >= _CHANNEL_BLOCK else "Convolution"
+    short, long = sorted(kernel)
+    is_winograd = x.dtype.is_float and (short, long) in _WINOGRAD_KERNELS and {*kind.strides, *kind.dilations} == {1}
+    is_winograd = is_winograd and channels >= _WINOGRAD_MIN_CHANNELS
+    name = f"Convolution of {short}x{long}" if is_winograd else "Convolution"
     return Work(name, amounts | {"kernel rows": pixels * kernel[0], "taps": pixels * math.prod(kernel)})

@@ -22,7 +22,8 @@ def wrap_negative(indices: Tensor, size: int | Array) -> Tensor:
         values = indices.value
         require(((values >= -size) & (values < size)).all(), f"an index is outside an axis of size {size}")
         return indices.builder.constant(np.where(values < 0, values + size, values).astype(np.int32))
-    return indices - arithmetic.clip(indices, -1, 0) * size
+    # In the other order, releases from 24.05 on would need a workaround between the two.
+    return indices - arithmetic.maximum(arithmetic.minimum(indices, 0), -1) * size
 
 
 def gather(x: Tensor, indices: Tensor, axis: int = 0, batch_dims: int = 0) -> Tensor:

@@ -1,4 +1,4 @@
-"""LSTM, GRU and RNN. A plain LSTM is one layer for each direction; everything else is unrolled."""
+"""LSTM, GRU and RNN. A plain LSTM or GRU is one layer for each direction; everything else is unrolled."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ Floats = tuple[float, ...]
 
 _BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 _LSTM_GATES = ("input", "output", "forget", "cell")
+_GRU_ACTIVATIONS = ("sigmoid", "tanh")
 _LSTM_ACTIVATIONS = ("sigmoid", "tanh", "tanh")
 
 
@@ -54,8 +55,7 @@ class _Pass:
                 updated = [new * live + old * (1 - live) for new, old in zip(updated, states, strict=True)]
             states = updated
             outputs[time] = updated[0]
-        joined = shaping.concat([outputs[time] for time in range(len(frames))], 0)
-        sequence = joined.reshape([len(frames), *states[0].shape])
+        sequence = recurrent.join_steps([outputs[time] for time in range(len(frames))])
         if self.mask is None:
             return sequence, states
         # An empty sequence has final states of zero.
@@ -125,6 +125,10 @@ def _activations(
     return [functions[start : start + each] for start in range(0, count * each, each)]
 
 
+def _are_usual(names: Sequence[str], defaults: Sequence[str]) -> bool:
+    return all(name.lower() == defaults[index % len(defaults)] for index, name in enumerate(names))
+
+
 def _clipped(x: Tensor, limit: float) -> Tensor:
     require(limit > 0, f"its clip must be positive, not {limit}")
     return arithmetic.clip(x, -limit, limit)
@@ -183,32 +187,44 @@ def gru(
     layout: int = 0,
     linear_before_reset: int = 0,
 ) -> list[Tensor]:
-    """A gated recurrent unit, unrolled."""
+    """A gated recurrent unit."""
     passes = _passes(x, (weights, recurrence, bias), lengths, [hidden], 3, direction, hidden_size, layout)
-    functions = _activations(activations, ["sigmoid", "tanh"], activation_alpha, activation_beta, direction)
-    runs = [_run_gru(*pair, clip, bool(linear_before_reset)) for pair in zip(passes, functions, strict=True)]
+    functions = _activations(activations, _GRU_ACTIVATIONS, activation_alpha, activation_beta, direction)
+    plain = _are_usual(activations, _GRU_ACTIVATIONS) and clip == math.inf
+    kind = layers.Gru(bool(linear_before_reset))
+    runs = [
+        _gru_layer(one_pass, kind) if plain and _fits_layer(one_pass) else _run_gru(one_pass, kind, own_functions, clip)
+        for one_pass, own_functions in zip(passes, functions, strict=True)
+    ]
     return _outputs(runs, layout)
 
 
-def _run_gru(
-    one_pass: _Pass, functions: Sequence[ActivationBuilder], clip: float, linear_before_reset: bool
-) -> PassResult:
-    activate_gate, activate_candidate = functions
-    sizes = [2 * one_pass.recurrence.shape[1], -1]
-    gate_weights, candidate_weights = shaping.split(one_pass.recurrence, 0, sizes)
-    gate_bias, candidate_bias = shaping.split(one_pass.recurrent_bias, 0, sizes)
+def _gru_layer(one_pass: _Pass, kind: layers.Gru) -> PassResult:
+    recurrent.check_length(one_pass.x.shape[0])
+    reversed_axes = [0] if one_pass.backward else []
+    x = shaping.flip(one_pass.x, reversed_axes)
+    from_input = matrices.fully_connected(x, one_pass.weights, one_pass.input_bias)
+    parameters = (x.constant_like(each.value) for each in (one_pass.recurrence, one_pass.recurrent_bias))
+    sequence = from_input.apply(kind, *one_pass.states, *parameters)
+    return shaping.flip(sequence, reversed_axes), [shaping.along(sequence, 0, -1)]
+
+
+def _run_gru(one_pass: _Pass, kind: layers.Gru, functions: Sequence[ActivationBuilder], clip: float) -> PassResult:
+    activate_gates, activate_candidate = functions
+    weights = recurrent.gru_parts(one_pass.recurrence)
+    biases = recurrent.gru_parts(one_pass.recurrent_bias)
 
     def step(frame: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
-        (hidden,) = states
-        to_gates, to_candidate = shaping.split(frame, 1, sizes)
-        gates = activate_gate(_clipped(to_gates + matrices.fully_connected(hidden, gate_weights, gate_bias), clip))
-        update, reset = shaping.split(gates, 1, 2)
-        if linear_before_reset:
-            recalled = reset * matrices.fully_connected(hidden, candidate_weights, candidate_bias)
-        else:
-            recalled = matrices.fully_connected(reset * hidden, candidate_weights, candidate_bias)
-        candidate = activate_candidate(_clipped(to_candidate + recalled, clip))
-        return [candidate + update * (hidden - candidate)]
+        hidden = recurrent.gru_step(
+            frame,
+            states[0],
+            weights,
+            biases,
+            kind.linear_before_reset,
+            activate_gates=lambda sums: activate_gates(_clipped(sums, clip)),
+            activate_candidate=lambda sums: activate_candidate(_clipped(sums, clip)),
+        )
+        return [hidden]
 
     return one_pass.unroll(step, one_pass.input_bias)
 
@@ -244,14 +260,14 @@ def lstm(
         weights = _float_weights(weights, *quantization[:2])
         recurrence = _float_weights(recurrence, *quantization[2:])
     passes = list(_passes(x, (weights, recurrence, bias), lengths, [hidden, cell], 4, direction, hidden_size, layout))
-    usual = all(name.lower() == _LSTM_ACTIVATIONS[index % 3] for index, name in enumerate(activations))
+    usual = _are_usual(activations, _LSTM_ACTIVATIONS)
     plain = usual and clip == math.inf and not input_forget and (peepholes is None or peepholes.is_filled_with(0))
     functions = _activations(activations, _LSTM_ACTIVATIONS, activation_alpha, activation_beta, direction)
     if peepholes:
         _expect_shape(peepholes, (len(passes), 3 * recurrence.shape[2]), "peepholes")
     runs = []
     for index, one_pass in enumerate(passes):
-        if plain and _fits_lstm_layer(one_pass):
+        if plain and _fits_layer(one_pass):
             runs.append(_lstm_layer(one_pass))
         else:
             own_peepholes = shaping.along(peepholes, 0, index) if peepholes else None
@@ -265,7 +281,7 @@ def _float_weights(stored: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
     return dequantized(stored.transpose([0, 2, 1]), scale.reshape(shape), zero.reshape(shape))
 
 
-def _fits_lstm_layer(one_pass: _Pass) -> bool:
+def _fits_layer(one_pass: _Pass) -> bool:
     parameters = (one_pass.weights, one_pass.recurrence, one_pass.input_bias, one_pass.recurrent_bias)
     return one_pass.mask is None and one_pass.x.shape[0] > 1 and all(each.is_constant for each in parameters)
 

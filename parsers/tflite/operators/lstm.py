@@ -12,7 +12,7 @@ from armconv import layers
 from armconv.errors import require
 from armconv.layers import LstmActivation
 from armconv.lowering import Tensor, arithmetic, matrices, shaping
-from armconv.lowering.recurrent import lstm_cell, unroll_lstm
+from armconv.lowering.recurrent import join_steps, lstm_cell, unroll_lstm
 from armconv.lowering.tensor import check_size
 from armconv.parsers.tflite.op import TfliteOp, activation_name, operator
 from armconv.parsers.tflite.operators.recurrent import (
@@ -118,7 +118,7 @@ def _lstm(
     outputs, cell = unroll_lstm(kind, time_first(x, time_major), hidden, cell, used, keep)
     op.update(state, outputs[-1])
     op.update(state + 1, cell)
-    return shaping.stack(outputs, 0 if time_major else 1)
+    return join_steps(outputs).move_axis(0, 0 if time_major else 1)
 
 
 @operator("UNIDIRECTIONAL_SEQUENCE_LSTM", has_state=True)

@@ -9,7 +9,7 @@ import tflite
 
 from armconv.errors import require
 from armconv.lowering import Tensor, arithmetic, matrices, reduction, shaping
-from armconv.lowering.recurrent import time_steps
+from armconv.lowering.recurrent import join_steps, time_steps
 from armconv.parsers.tflite.op import TfliteOp, activation_name, operator
 
 # The positions of a bidirectional RNN's auxiliary input and of SVDF's state.
@@ -74,7 +74,7 @@ def _rnn(op: TfliteOp, x: Tensor, first: int, options: Any, auxiliary: int | Non
         hidden = _activate(op, step + matrices.fully_connected(hidden, recurrent), options)
         outputs.append(hidden)
     op.update(first + 3, hidden)
-    return shaping.stack(outputs, 0)
+    return join_steps(outputs)
 
 
 @operator("RNN", has_state=True)
