@@ -27,6 +27,8 @@ class ParseOptions:
     output_names: Sequence[str] = ()
     signature: str | None = None
     expose_state: bool = False
+    # The number of rows for outputs whose size depends on the data.
+    max_detections: int | None = None
     # Bind as ArmnnConverter did, instead of counting from 0.
     legacy_bindings: bool = False
 

@@ -11,8 +11,12 @@ from armconv import layers
 from armconv.errors import MALFORMED, Blocker, ConversionError, require
 from armconv.graph import DataType, Network, SourceOperator, TensorInfo, names
 from armconv.lowering import Builder, Tensor
+from armconv.lowering.padded import Padded
+from armconv.lowering.padded.cutting import advise_cut
+from armconv.lowering.suppression import stop_early
 from armconv.lowering.tensor import narrow
 from armconv.parsers.cutting import check_name, needed_nodes, producers_of
+from armconv.parsers.padded_outputs import COUNT_OUTPUT, fix_sizes, slots_of
 from armconv.parsers.shapes import describe_shape, fits_declared, given_shapes, pin_shape
 from armconv.parsers.source import Node, ParseOptions, SourceModel
 
@@ -69,6 +73,7 @@ class _Walk:
             raise ConversionError(f"{count} cannot be converted:", self._blockers, self._way_out())
         self._add_outputs()
         network.remove_unread()
+        stop_early(network)
         self._number_inputs()
         return network
 
@@ -124,7 +129,9 @@ class _Walk:
     def _infer_by_lowering(self, name: str) -> TensorInfo | None:
         """The type of a tensor inside the graph, if the part before it can be converted."""
         shapes = {key: shape for key, shape in self._shapes.items() if key in self._model.inputs}
-        options = dataclasses.replace(self._options, input_shapes=shapes, input_names=(), output_names=[name])
+        options = dataclasses.replace(
+            self._options, input_shapes=shapes, input_names=(), output_names=[name], max_detections=None
+        )
         try:
             return build_network(self._model, options).outputs[0].bound_info
         except ConversionError:
@@ -149,6 +156,9 @@ class _Walk:
     def _keep(self, name: str, tensor: Tensor) -> None:
         """Remember a tensor of the source, and name its layer after it unless that already holds another."""
         self._tensors[name] = tensor
+        if isinstance(tensor, Padded):
+            # No layer holds the source's very tensor.
+            return
         layer = tensor.layer
         if len(layer.outputs) == 1 and names.is_step(layer.name) and not isinstance(layer.kind, layers.Input):
             layer.name = name
@@ -197,7 +207,9 @@ class _Walk:
         """The flags that convert the part before the blockers, or else the part after the only one."""
         stuck = [node for node in self._nodes if not self._lost.isdisjoint(node.outputs)]
         wanted = [*self._outputs.values(), *(name for node in stuck for name in node.inputs)]
-        built = (name for name in dict.fromkeys(wanted) if name in self._tensors and name not in self._inputs)
+        built = [name for name in dict.fromkeys(wanted) if name in self._tensors and name not in self._inputs]
+        if any(isinstance(self._tensors[name], Padded) for name in built):
+            return advise_cut([slot for name in built for slot in slots_of(self._tensors[name])])
         before = [name for name in built if not self._tensors[name].is_constant]
         if before:
             flags = " ".join(f"--output-name {shlex.quote(name)}" for name in before)
@@ -209,16 +221,22 @@ class _Walk:
         return f"To convert the part after, pass: {flags}" if flags else ""
 
     def _add_outputs(self) -> None:
+        network = self._builder.network
+        self._builder.source = SourceOperator("Output", next(iter(self._outputs)))
+        built = {name: self._tensor(tensor) for name, tensor in self._outputs.items()}
+        results, count = fix_sizes(built, self._options.max_detections)
         for position, (name, tensor) in enumerate(self._outputs.items()):
             self._builder.source = SourceOperator("Output", name)
-            result = narrow(self._model.adapt_output(tensor, self._tensor(tensor)))
+            result = narrow(self._model.adapt_output(tensor, results[name]))
             require(
                 result.size, f"the output {name!r} has the shape {list(result.shape)}, and Arm NN has no empty tensors"
             )
             if declared := self._model.declared(tensor):
                 self._note_replaced_type(name, declared.replaced_type, result.dtype)
             binding_id = self._binding_id(tensor, position, False)
-            self._builder.network.add_output(self._model.binding_name(name, False), result.slot, binding_id)
+            network.add_output(self._model.binding_name(name, False), result.slot, binding_id)
+        if count is not None:
+            network.add_output(COUNT_OUTPUT, count.slot)
 
     def _number_inputs(self) -> None:
         """Give the inputs their binding ids, and drop those that nothing reads."""

@@ -95,6 +95,11 @@ def _shapes(value: Any) -> Any:
     return value
 
 
+def _count(value: Any) -> Any:
+    _expect(_are_sizes([value]), "a positive whole number")
+    return value
+
+
 def _dims(value: Any) -> Any:
     _expect(isinstance(value, dict) and _are_sizes(list(value.values())), "names and sizes, as in { batch = 4 }")
     return value
@@ -107,6 +112,7 @@ _OPTIONS: Mapping[str, Callable[[Any], Any]] = {
     "output_names": _names,
     "format": _one_of(SOURCE_FORMATS),
     "signature": _text,
+    "max_detections": _count,
     "plugins": _paths,
     "target": _one_of(RELEASES),
     "backend": _one_of(BACKENDS),

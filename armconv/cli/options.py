@@ -93,6 +93,12 @@ def source_options(command: F) -> F:
         click.option(
             "--expose-state", is_flag=True, help="TFLite: make state that lives across calls inputs and outputs."
         ),
+        click.option(
+            "--max-detections",
+            type=int,
+            metavar="K",
+            help="Give outputs whose size depends on the data K rows, and add the output num_detections.",
+        ),
         plugin_option,
     )(command)
 

@@ -42,6 +42,7 @@ from armconv.layers.normalization import (
     NormalizationMethod,
     Softmax,
 )
+from armconv.layers.ordering import BestPositions, NonMaxSuppression, TruePositions
 from armconv.layers.placeholders import Merge, StandIn, Switch
 from armconv.layers.pooling import OutputShapeRounding, PaddingMethod, Pooling2d, Pooling3d, PoolingAlgorithm
 from armconv.layers.quantized_recurrent import QLstm, QuantizedLstm
@@ -69,6 +70,7 @@ __all__ = [
     "BatchMatMul",
     "BatchNormalization",
     "BatchToSpaceNd",
+    "BestPositions",
     "BinaryOperation",
     "Cast",
     "ChannelShuffle",
@@ -110,6 +112,7 @@ __all__ = [
     "Merger",
     "Minimum",
     "Multiplication",
+    "NonMaxSuppression",
     "Normalization",
     "NormalizationChannel",
     "NormalizationMethod",
@@ -155,6 +158,7 @@ __all__ = [
     "Tile",
     "Transpose",
     "TransposeConvolution2d",
+    "TruePositions",
     "UnaryOperation",
     "UnidirectionalSequenceLstm",
 ]

@@ -68,6 +68,11 @@ class DetectionPostProcess(Kind):
         return [TensorInfo([1, self.capacity, 4]), per_detection, per_detection, TensorInfo([1])]
 
     def _select_per_class(self, boxes: Array, scores: Array) -> tuple[Array, Array]:
+        if len(boxes) == 1 and self.detections_per_class > 0:
+            # Nothing can be suppressed, and there may be very many classes.
+            classes = np.flatnonzero(scores[0] >= np.float32(self.score_threshold))
+            best = np.argsort(-scores[0, classes], kind="stable")[: self.max_detections]
+            return np.zeros(len(best), np.int64), classes[best]
         kept = [
             non_max_suppression(boxes, column, self.score_threshold, self.iou_threshold, self.detections_per_class)
             for column in scores.T

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Iterable, Sequence
-from typing import TypeAlias, TypeVar
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +17,7 @@ from armconv.layers.rules import normalize_axis
 from armconv.runtime import decode, encode, evaluate
 
 K = TypeVar("K", bound=Kind)
+T = TypeVar("T")
 Operand: TypeAlias = "Tensor | float | Array"
 
 MAX_TENSOR_BYTES = 2**31
@@ -215,6 +217,23 @@ class Builder:
         self.source: SourceOperator | None = None
         self.created: list[Layer] = []
         self._folded_bytes = 0
+        self._made: dict[Hashable, Any] = {}
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` returned when this key was first asked for. For parsers, as a rewrite may remove the layers."""
+        if key not in self._made:
+            self._made[key] = make()
+        result: T = self._made[key]
+        return result
+
+    @contextlib.contextmanager
+    def forgetting(self) -> Iterator[None]:
+        """Within this block, what `once` makes is not kept for later."""
+        before = dict(self._made)
+        try:
+            yield
+        finally:
+            self._made = before
 
     def note(self, text: str) -> None:
         """Add a note for the user to the network."""

@@ -17,6 +17,7 @@ from armconv import layers
 from armconv.graph import DataType, Layer, OutputSlot, TensorInfo
 from armconv.layers import ActivationFunction, BinaryOperation, MathOperation, ReduceOperation, UnaryOperation
 from armconv.layers.convolution import Weighted
+from armconv.layers.ordering import Listing
 from armconv.layers.pooling import Pooling
 from armconv.lowering import idioms, intervals
 from armconv.lowering.intervals import ANYTHING, ZERO, ValueRange
@@ -128,6 +129,8 @@ def _infer(layer: Layer, operands: Sequence[ValueRange], inputs: _Inputs) -> Val
             return operands[0]
         case layers.ArgMinMax():
             return ValueRange(0, layer.input_infos[0].shape[kind.axis] - 1, may_be_nan=False, is_whole=True)
+        case Listing():
+            return ValueRange(0, layer.input_infos[-1].size, may_be_nan=False, is_whole=True)
         case layers.Select():
             return _of_select(layer, operands[1], operands[2])
         case layers.Floor():

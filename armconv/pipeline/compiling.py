@@ -11,6 +11,7 @@ from armconv import passes
 from armconv.backends import legalize
 from armconv.backends.composites import expand_composites
 from armconv.backends.composites.differences import note_differences
+from armconv.backends.composites.ordering import refuse_without_suppression
 from armconv.errors import MismatchError
 from armconv.graph import Network
 from armconv.passes.folding import fold_constants
@@ -44,6 +45,7 @@ def prepare(network: Network, target: Target, optimize: bool = True, fp16: bool 
         network.remove_unread()
         rewrite(network, [fold_constants])
         refuse_custom_kinds(network)
+    refuse_without_suppression(network, target)
     fired = passes.optimize(network) if optimize else passes.canonicalize(network)
     note_differences(network, target)
     expanded = expand_composites(network, target)

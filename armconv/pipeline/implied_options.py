@@ -6,6 +6,7 @@ import dataclasses
 
 from armconv.errors import MismatchError, UsageError
 from armconv.graph import Network
+from armconv.parsers.padded_outputs import COUNT_OUTPUT
 from armconv.parsers.source import SourceModel
 from armconv.pipeline.sources import ModelLike, Source, SourceOptions, open_source
 
@@ -20,7 +21,8 @@ def parse_like(written: Network, model: ModelLike, options: SourceOptions) -> tu
     cuts = SourceOptions()
     if not options.get("input_names") and (starts := _input_cuts(written, source.model)):
         cuts["input_names"] = starts
-    if not options.get("output_names") and (ends := _output_cuts(written, source.model)):
+    has_count = _ends_with_count(written, source.model) or source.options.max_detections is not None
+    if not options.get("output_names") and (ends := _output_cuts(written, source.model, has_count)):
         cuts["output_names"] = ends
     if cuts:
         # A reader may depend on the cuts, so the model is opened again.
@@ -28,12 +30,34 @@ def parse_like(written: Network, model: ModelLike, options: SourceOptions) -> tu
     else:
         source = dataclasses.replace(source, options=dataclasses.replace(source.options, input_shapes=shapes))
     try:
+        if has_count and source.options.max_detections is None:
+            source = _with_max_detections(source, _row_count(written, _with_max_detections(source, 1).build()))
         return source, source.build()
     except UsageError as error:
         if has_shapes or options.get("input_names") or options.get("output_names"):
             raise
         way_out = "If it was converted with --signature or --expose-state, pass the same here."
         raise MismatchError(f"the file does not fit the source: {error}", way_out=way_out) from error
+
+
+def _ends_with_count(written: Network, model: SourceModel) -> bool:
+    """Whether the file's last output is the one that --max-detections adds, and not a tensor of the model."""
+    is_own = any(model.resolve_output(COUNT_OUTPUT) in node.outputs for node in model.nodes)
+    return [layer.name for layer in written.outputs[-1:]] == [COUNT_OUTPUT] and not is_own
+
+
+def _with_max_detections(source: Source, rows: int) -> Source:
+    return dataclasses.replace(source, options=dataclasses.replace(source.options, max_detections=rows))
+
+
+def _row_count(written: Network, with_one_row: Network) -> int:
+    """The file's --max-detections: the size that differs from that of the source parsed with one row."""
+    shapes = {layer.name: layer.bound_info.shape for layer in with_one_row.outputs}
+    for layer in written.outputs:
+        for size, parsed_size in zip(layer.bound_info.shape, shapes.get(layer.name, ()), strict=False):
+            if size != parsed_size:
+                return size
+    return 1
 
 
 def _own_inputs(model: SourceModel) -> dict[str, str]:
@@ -61,8 +85,8 @@ def _input_cuts(written: Network, model: SourceModel) -> list[str]:
     return [layer.name for layer in written.inputs if layer.name not in own_inputs]
 
 
-def _output_cuts(written: Network, model: SourceModel) -> list[str]:
+def _output_cuts(written: Network, model: SourceModel, has_count: bool) -> list[str]:
     """The file's outputs, unless they are just the model's own."""
-    names = [layer.name for layer in written.outputs]
+    names = [layer.name for layer in written.outputs if not (has_count and layer.name == COUNT_OUTPUT)]
     own_outputs = {model.binding_name(name, False) for name in model.outputs}
     return [] if set(names) == own_outputs else names

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 from typing import TypedDict, Unpack
 
 from armconv.errors import ConversionError, UsageError, ValidationError
 from armconv.files import PathLike, as_paths, read_file
 from armconv.graph import Network
+from armconv.layers.ordering import MAX_LISTED
 from armconv.parsers import read_source
 from armconv.parsers.formats import detect_format
 from armconv.parsers.source import ParseOptions, SourceModel
@@ -31,6 +33,8 @@ class ReadingOptions(TypedDict, total=False):
     output_names: Sequence[str] | None
     signature: str | None
     expose_state: bool
+    # The number of rows for outputs whose size depends on the data.
+    max_detections: int | None
     legacy_bindings: bool
     # Python files that define custom operators.
     plugins: PathLike | Sequence[PathLike] | None
@@ -157,8 +161,17 @@ def _parse_options(options: SourceOptions) -> ParseOptions:
         output_names=_names(options.get("output_names")),
         signature=options.get("signature"),
         expose_state=options.get("expose_state", False),
+        max_detections=_row_count(options.get("max_detections")),
         legacy_bindings=options.get("legacy_bindings", False),
     )
+
+
+def _row_count(count: int | None) -> int | None:
+    if count is not None and (
+        isinstance(count, bool) or not isinstance(count, Integral) or not 0 < count <= MAX_LISTED
+    ):
+        raise UsageError(f"--max-detections is {count!r}, but takes a whole number from 1 to {MAX_LISTED:,}")
+    return None if count is None else int(count)
 
 
 def _names(names: Sequence[str] | None) -> tuple[str, ...]:

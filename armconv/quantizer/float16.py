@@ -81,7 +81,7 @@ def convert_to_fp16(network: Network) -> None:
 
 
 def _has_fp16_form(layer: Layer) -> bool:
-    if isinstance(layer.kind, _NEVER_FP16):
+    if isinstance(layer.kind, _NEVER_FP16) or layer.keep_float:
         return False
     return bool(float_inputs(layer)) and all(map(is_activation, layer.outputs))
 

@@ -103,7 +103,7 @@ def _loop_values(layer: Layer) -> int:
         return layer.output.info.size * sum(kind.size) // _WINDOW_CELLS_PER_VALUE
     if isinstance(kind, LstmFamily):
         return _VALUES_PER_STEP * max(layer.input_infos[0].shape[:-1])
-    if isinstance(kind, layers.DetectionPostProcess):
+    if isinstance(kind, layers.DetectionPostProcess) and layer.input_infos[0].shape[1] > 1:
         boxes = layer.input_infos[0].shape[1]
         picks = kind.class_count * min(kind.detections_per_class, boxes) if kind.use_regular_nms else 0
         return (picks + min(kind.max_detections, boxes)) * (boxes + _VALUES_PER_STEP)

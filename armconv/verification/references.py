@@ -11,12 +11,14 @@ from armconv.errors import ConversionError
 from armconv.graph import Array, Layer, Network, Shape, names
 from armconv.parsers.custom_operators import CUSTOM_OPERATORS
 from armconv.parsers.cutting import needed_nodes
+from armconv.parsers.padded_outputs import COUNT_OUTPUT
 from armconv.parsers.source import Node, ParseOptions, SourceModel
 from armconv.runtime import Execution, decode
 from armconv.samples import Feeds
 from armconv.verification.checkpoints import Checkpoint, Location
 from armconv.verification.frameworks import find_framework
 from armconv.verification.limits import Precision, float_precision
+from armconv.verification.padded_outputs import real_rows, with_rows
 from armconv.verification.tracing import ReferenceValues
 
 # The framework is run once for each this many bytes of inner tensors, so that memory does not grow with depth.
@@ -99,6 +101,9 @@ class FrameworkReference(Reference):
         chosen = {name: model.resolve_output(name) for name in options.output_names}
         ends = chosen or {name: model.resolve(name) for name in model.outputs}
         self._outputs = {model.binding_name(name, False): tensor for name, tensor in ends.items()}
+        has_count = COUNT_OUTPUT not in self._outputs and network.outputs[-1].name == COUNT_OUTPUT
+        # The number of rows that outputs of a variable size were given, if there are any.
+        self._rows = options.max_detections if has_count else None
         nodes = needed_nodes(self._framework.producers, list(self._outputs.values()), set(self._inputs.values()))
         self._dropped = self._dropped_inputs(model, options, nodes)
         self._way_out = _way_round_plugins(nodes, source_format)
@@ -131,12 +136,15 @@ class FrameworkReference(Reference):
         def values_at(point: Checkpoint) -> Array:
             if point not in ready:
                 ready.update(self._fetch(fed, next(windows)))
-            return self._as_real(point, ready[point] if point.is_output else ready.pop(point))
+            real = self._as_real(point, ready[point] if point.is_output else ready.pop(point))
+            return with_rows(real, point.original.source_shape, self._rows) if point.is_output and self._rows else real
 
         return values_at
 
     def _fetch(self, feeds: Feeds, points: Sequence[Checkpoint]) -> dict[Checkpoint, Array]:
-        tensors = {point: self._outputs[point.name] if point.is_output else point.name for point in points}
+        counts = [point for point in points if point.is_output and point.name not in self._outputs]
+        own = [point for point in points if point not in counts]
+        tensors = {point: self._outputs[point.name] if point.is_output else point.name for point in own}
         wanted = [name for name in dict.fromkeys(tensors.values()) if name not in feeds]
         try:
             results = dict(zip(wanted, self._framework.run(feeds, wanted) if wanted else (), strict=True))
@@ -144,7 +152,11 @@ class FrameworkReference(Reference):
             reason = " ".join(str(error).split())[:_LONGEST_FRAMEWORK_MESSAGE]
             message = f"{self.title} cannot run the source, so nothing was verified: {reason}"
             raise ConversionError(message, way_out=self._way_out) from error
-        return {point: results[name] if name in results else feeds[name] for point, name in tensors.items()}
+        fetched = {point: results[name] if name in results else feeds[name] for point, name in tensors.items()}
+        if counts and self._rows:
+            outputs = [(fetched[point], point.original.source_shape) for point in own if point.is_output]
+            fetched |= dict.fromkeys(counts, np.array([real_rows(outputs, self._rows)]))
+        return fetched
 
     def _as_real(self, point: Checkpoint, stored: Array) -> Array:
         info = point.original.info

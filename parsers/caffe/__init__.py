@@ -3,7 +3,17 @@
 from __future__ import annotations
 
 # Importing a family registers its layers.
-from armconv.parsers.caffe import convolution, elementwise, matrices, normalization, pooling, priors, recurrent, shaping  # noqa: F401
+from armconv.parsers.caffe import (  # noqa: F401
+    convolution,
+    detection,
+    elementwise,
+    matrices,
+    normalization,
+    pooling,
+    priors,
+    recurrent,
+    shaping,
+)
 from armconv.parsers.caffe.model import read
 from armconv.parsers.caffe.op import OPERATORS
 

@@ -19,7 +19,6 @@ from armconv.parsers.source import Declared, Node, ParseOptions, SourceModel
 
 _MAX_FIELDS_NAMED = 8
 _REASONS = {
-    "DetectionOutput": "how many boxes it gives depends on the data, and Arm NN needs static shapes",
     "Filter": "how many items it gives depends on the data, and Arm NN needs static shapes",
     "Python": f"it runs Python code; {PLUGIN_HINT}",
 }

@@ -14,8 +14,8 @@ from armconv.parsers.onnx.tensors import to_constant
 
 # The reference is slow, and some of these take time or space quadratic in their input.
 MAX_FOLDED_ELEMENTS = {
-    **dict.fromkeys(("BitwiseAnd", "BitwiseOr", "BitwiseXor", "NonMaxSuppression"), 1 << 13),
-    **dict.fromkeys(("Det", "NonZero", "Unique"), 1 << 22),
+    **dict.fromkeys(("BitwiseAnd", "BitwiseOr", "BitwiseXor"), 1 << 13),
+    **dict.fromkeys(("Det", "Unique"), 1 << 22),
 }
 
 

@@ -17,7 +17,11 @@ import armconv.parsers.onnx.operators  # noqa: F401
 from armconv.errors import ConversionError, require
 from armconv.graph import Array, Layer
 from armconv.lowering import Builder, Tensor
+from armconv.lowering.padded import data_of
+from armconv.lowering.padded.tensor import is_constant
+from armconv.lowering.padded.tracking import fold_if_fixed
 from armconv.parsers.custom_operators import PLUGIN_HINT, CustomCall, CustomOperator, find_custom_operator
+from armconv.parsers.onnx import padded
 from armconv.parsers.onnx.folding import MAX_FOLDED_ELEMENTS, fold
 from armconv.parsers.onnx.integers import widen
 from armconv.parsers.onnx.op import OPERATORS, OnnxOp, Value, call_handler, only_tensors
@@ -38,7 +42,7 @@ _DECODED: dict[int, type] = {
     **dict.fromkeys((AttributeProto.INTS, AttributeProto.FLOATS, AttributeProto.STRINGS), tuple),
 }
 _PLAIN_ATTRIBUTES = _DECODED.keys() - {AttributeProto.GRAPH}
-_DATA_DEPENDENT = ("NonMaxSuppression", "NonZero", "Unique")
+_DATA_DEPENDENT = ("Unique",)
 _TAKE_PACKED = ("DequantizeLinear", "Identity", "QuantizeLinear")
 
 
@@ -156,7 +160,7 @@ class NodeLowerer:
     def lower(self, node: NodeProto, scope: Scope, builder: Builder) -> Sequence[Value]:
         """Build the node's outputs from the values in the scope."""
         inputs = [scope[name] for name in node.input]
-        are_constant = all(x.is_constant for x in inputs if isinstance(x, Tensor))
+        are_constant = all(is_constant(x) for x in inputs if isinstance(x, Tensor))
         if reason := self.unsupported_reason(node, scope, are_constant):
             raise ConversionError(reason)
         attributes = scope.attributes(node)
@@ -169,7 +173,10 @@ class NodeLowerer:
         if custom := custom_operator_for(node):
             return custom.lower(_custom_call(op, node, inputs, self._decode_all(attributes, scope, builder)))
         if handler := OPERATORS.find(op.type, domain, op.opset):
-            return call_handler(handler, op, inputs, self._decode_all(attributes, scope, builder))
+            decoded = self._decode_all(attributes, scope, builder)
+            rule = None if domain else padded.RULES.find(op.type, inputs, op.opset)
+            results = rule(op, only_tensors(inputs), decoded) if rule else call_handler(handler, op, inputs, decoded)
+            return [fold_if_fixed(result) if isinstance(result, Tensor) else result for result in results]
         bound = _with_attributes(node, attributes)
         schema = find_schema(domain, op.type, op.opset)
         if schema is None or not is_expandable(schema):
@@ -182,7 +189,7 @@ class NodeLowerer:
 
     def _types_of(self, node: NodeProto, inputs: Sequence[Value]) -> list[int]:
         """The remembered element type of each input, or 0. Refuses a packed type that the operator does not take."""
-        types = [self._stored_types.get(x.layer, 0) if isinstance(x, Tensor) else 0 for x in inputs]
+        types = [self._stored_types.get(data_of(x).layer, 0) if isinstance(x, Tensor) else 0 for x in inputs]
         for packed in PACKED_TYPES.keys() & types:
             require(node.op_type in _TAKE_PACKED, f"{type_name(packed)} is only supported in quantized weights")
         return types

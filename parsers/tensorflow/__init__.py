@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 # Importing a family registers its operators.
-from armconv.parsers.tensorflow import arrays, elementwise, images, reductions  # noqa: F401
+from armconv.parsers.tensorflow import arrays, detection, elementwise, images, reductions  # noqa: F401
 from armconv.parsers.tensorflow.model import read
 from armconv.parsers.tensorflow.op import OPERATORS
 

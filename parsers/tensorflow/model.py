@@ -10,10 +10,13 @@ from typing import Any
 from armconv.errors import require
 from armconv.graph import DataType, TensorInfo
 from armconv.lowering import Builder, Tensor, arithmetic
+from armconv.lowering.padded import data_of
 from armconv.parsers.custom_operators import PLUGIN_HINT, CustomCall, CustomOperator, find_custom_operator
 from armconv.parsers.cutting import needed_nodes, producers_of
 from armconv.parsers.source import Declared, Dimension, Node, ParseOptions, SourceModel
+from armconv.parsers.tensorflow import padded
 from armconv.parsers.tensorflow.branches import without_dead_branches
+from armconv.parsers.tensorflow.detection import OUTPUT_TYPES
 from armconv.parsers.tensorflow.elementwise import PREDICATES
 from armconv.parsers.tensorflow.graph_def import ConstantValue, NodeDef, read_nodes, split_name, tensor_name
 from armconv.parsers.tensorflow.op import OPERATORS, TensorflowOp, attributes_for, data_type
@@ -49,6 +52,8 @@ def _result_count(node: NodeDef) -> int:
         return len(node.inputs)
     if node.op in ("Split", "SplitV", "Unpack"):
         return max(int(node.attributes.get("num" if node.op == "Unpack" else "num_split", 1)), 1)
+    if node.op in OUTPUT_TYPES:
+        return len(OUTPUT_TYPES[node.op])
     return 2 if node.op == "TopKV2" else 1
 
 
@@ -66,6 +71,8 @@ def _output_type(node: NodeDef, index: int) -> str:
     """The name of the type of one of the node's outputs."""
     if node.op in PREDICATES:
         return "bool"
+    if node.op in OUTPUT_TYPES:
+        return OUTPUT_TYPES[node.op][index]
     is_top_k_indices = node.op == "TopKV2" and index > 0
     candidates = [
         *(node.attributes.get(name) for name in ("DstT", "out_type", "output_type", "output_types", "dtype")),
@@ -87,7 +94,7 @@ def _output_shape(node: NodeDef, index: int) -> Sequence[Dimension] | None:
 
 
 def _is_8_bit(x: Tensor) -> bool:
-    return x.dtype in (DataType.QAsymmU8, DataType.QAsymmS8)
+    return data_of(x).dtype in (DataType.QAsymmU8, DataType.QAsymmS8)
 
 
 def _with_constants(attributes: dict[str, Any], builder: Builder) -> dict[str, Any]:
@@ -180,7 +187,7 @@ class TensorflowModel(SourceModel):
         has_8_bit = any(map(_is_8_bit, tensors))
         require(handler.traits.takes_8_bit or not has_8_bit, "it computes with 8-bit integers; cast them first")
         attributes = _with_constants(attributes_for(handler, node.record), builder)
-        return handler(TensorflowOp(builder, node.operator, node.name), tensors, attributes)
+        return padded.lower(handler, TensorflowOp(builder, node.operator, node.name), tensors, attributes)
 
     def resolve(self, name: str) -> str:
         return tensor_name(name)

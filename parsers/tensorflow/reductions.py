@@ -7,7 +7,7 @@ from armconv.layers import ArgMinMaxFunction, ReduceOperation
 from armconv.lowering import Tensor, indexing, matrices, reduction
 from armconv.parsers.tensorflow.op import TensorflowOp, check_choice, data_type, is_channels_first, operator
 
-_REDUCTIONS = {
+REDUCTIONS = {
     "Sum": ReduceOperation.Sum,
     "Prod": ReduceOperation.Prod,
     "Mean": ReduceOperation.Mean,
@@ -18,12 +18,12 @@ _REDUCTIONS = {
 }
 
 
-@operator(*_REDUCTIONS)
+@operator(*REDUCTIONS)
 def reduce(op: TensorflowOp, x: Tensor, axes: Tensor, *, keep_dims: bool = False) -> Tensor:
     """Reduce x over constant axes."""
     if op.type == "Mean" and x.dtype.is_integer:
         return reduction.integer_mean(x, axes.ints(), keep_dims)
-    return reduction.reduce(x, _REDUCTIONS[op.type], axes.ints(), keep_dims)
+    return reduction.reduce(x, REDUCTIONS[op.type], axes.ints(), keep_dims)
 
 
 @operator("ArgMax", "ArgMin")

@@ -191,9 +191,7 @@ class TfliteOp(Op):
     def update(self, position: int, state: Tensor) -> None:
         """Set the new value of a variable tensor."""
         if position in self.states:
-            self.states[position] = self._encode(
-                state.reshape(self.stored(position).shape), self.input_record(position)
-            )
+            self.states[position] = self.encode(state.reshape(self.stored(position).shape), self.input_record(position))
 
     def as_stored_by(self, position: int, real: Tensor) -> Tensor:
         """Real values, rounded and clamped as this input would store them."""
@@ -209,7 +207,7 @@ class TfliteOp(Op):
         results = self._compute_by_parts() if self._moves_complex() else self._compute()
         outputs = self.record.outputs
         require(len(results) >= len(outputs), f"it gives {len(results)} outputs, but the model lists {len(outputs)}")
-        return [*map(self._encode, results, outputs), *self.states.values()]
+        return [*map(self.encode, results, outputs), *self.states.values()]
 
     def _compute(self) -> Sequence[Tensor]:
         handler = handler_for(self.record)
@@ -261,7 +259,7 @@ class TfliteOp(Op):
             return None
         return first.encoding.quantization if first.encoding.dtype.numpy == dtype.numpy else None
 
-    def _encode(self, result: Tensor, record: TensorRecord) -> Tensor:
+    def encode(self, result: Tensor, record: TensorRecord) -> Tensor:
         """Store a function's result as the file says that this tensor is stored."""
         if result.is_constant and record.is_per_axis:
             # Weights on their way to a layer.

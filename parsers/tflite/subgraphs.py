@@ -11,6 +11,7 @@ from armconv.errors import ConversionError, require
 from armconv.lowering import Builder, Tensor
 from armconv.parsers.cutting import needed_nodes, producers_of
 from armconv.parsers.source import Node
+from armconv.parsers.tflite import padded
 from armconv.parsers.tflite.encoding import stored_constant
 from armconv.parsers.tflite.op import TfliteOp, traits_of
 from armconv.parsers.tflite.reader import OperatorRecord, TfliteFile
@@ -54,7 +55,7 @@ class Inliner:
         traits = traits_of(operator)
         assert traits is not None
         states = dict.fromkeys(node.record.state_positions)
-        return TfliteOp(self.builder, operator.name, operator, inputs, traits, self._run, states).lower()
+        return padded.lower(TfliteOp(self.builder, operator.name, operator, inputs, traits, self._run, states))
 
     def evaluate(
         self, graph: SsaGraph, nodes: Sequence[Node], given: dict[str, Tensor], wanted: Sequence[str]

@@ -14,7 +14,6 @@ _BY_PREFIX = {
     ),
     "edgetpu-custom-op": "the model is compiled for the Edge TPU; convert the file that edgetpu_compiler was given",
     "ethos-u": "the model is compiled for the Ethos-U; convert the file that Vela was given",
-    "NON_MAX_SUPPRESSION": "Arm NN suppresses boxes only as part of TFLite_Detection_PostProcess",
     "HASHTABLE": "Arm NN has no hash tables",
     "RANDOM_": "Arm NN has no random numbers",
     "MULTINOMIAL": "Arm NN has no random numbers",

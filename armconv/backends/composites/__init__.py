@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from armconv.backends.composites import functions, selection, sums
+from armconv.backends.composites import functions, ordering, selection, sums
 from armconv.graph import Network
 from armconv.layers.composites import Composite
 from armconv.rewrite import rewrite
@@ -13,6 +13,9 @@ from armconv.targets import Target
 RULES = (
     functions.expand_math_function,
     functions.expand_remainder,
+    ordering.expand_best_positions,
+    ordering.expand_suppression,
+    ordering.expand_true_positions,
     selection.find_closed_rows_by_element,
     selection.expand_nan_guard,
     selection.expand_select,

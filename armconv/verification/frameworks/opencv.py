@@ -30,6 +30,7 @@ class OpenCv(Framework):
     known_differences: ClassVar[Mapping[str, str]] = {
         "Axpy": "OpenCV scales the third bottom, and the layer's authors the second",
         "Deconvolution": "OpenCV differs from Caffe where there is a dilation",
+        "DetectionOutput": "OpenCV fails where keep_top_k is negative, and may order equal scores otherwise",
         "InnerProduct": "OpenCV differs from Caffe where transpose is set",
         "LRN": "OpenCV differs from Caffe within a channel",
         "MVN": "OpenCV differs from Caffe where eps is large",
@@ -53,7 +54,8 @@ class OpenCv(Framework):
         for name, values in feeds.items():
             # Without this, the last of three axes would become the channels of a picture.
             net.setInput(cv2.Mat(np.ascontiguousarray(values, np.float32), wrap_channels=False), name)
-        return [np.array(values) for values in net.forward(list(taps))]
+        results = zip(names, map(np.array, net.forward(list(taps))), strict=True)
+        return [_real_detections(x) if self.producers[name].operator == "DetectionOutput" else x for name, x in results]
 
     def _prototxt(self, feeds: Mapping[str, Array], taps: Mapping[str, str]) -> bytes:
         """The needed layers, none in place. OpenCV gives results by layer name, so each wanted blob gets a layer."""
@@ -65,6 +67,20 @@ class OpenCv(Framework):
         for tap, name in taps.items():
             net.layer.add(name=tap, type="Power", bottom=[name], top=[tap])
         return text_format.MessageToString(net).encode()
+
+
+def _real_detections(table: Array) -> Array:
+    """DetectionOutput's rows without those that OpenCV fills the table with, which hold an image's number at most."""
+    rows = table.reshape(-1, table.shape[-1])
+    return np.asarray(rows[rows[:, 1:].any(1)][None, None])
+
+
+def _spell_out_detection(params: Any) -> None:
+    """Set the fields that OpenCV has no defaults for, or other ones."""
+    for name in ("share_location", "background_label_id", "code_type", "keep_top_k"):
+        setattr(params, name, getattr(params, name))
+    params.nms_param.nms_threshold = params.nms_param.nms_threshold
+    params.ClearField("save_output_param")
 
 
 def _add_layer(net: Any, node: Node, tops: Sequence[str]) -> None:
@@ -80,6 +96,8 @@ def _add_layer(net: Any, node: Node, tops: Sequence[str]) -> None:
     for params, older in ((layer.concat_param, "concat_dim"), (layer.slice_param, "slice_dim")):
         if params.HasField(older):
             params.axis = getattr(params, older)
+    if layer.type == "DetectionOutput":
+        _spell_out_detection(layer.detection_output_param)
     # It ignores k, which can be taken out: (k + a s) ^ -b = k ^ -b (1 + a s / k) ^ -b.
     lrn = layer.lrn_param
     if layer.type == "LRN" and lrn.k not in (0, 1) and enum_name(lrn, "norm_region") == "ACROSS_CHANNELS":

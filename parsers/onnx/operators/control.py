@@ -9,7 +9,9 @@ from typing import TypeVar
 import numpy as np
 
 from armconv.errors import require
-from armconv.lowering import Tensor, shaping
+from armconv.lowering import Tensor, logic, shaping
+from armconv.lowering.padded import branches
+from armconv.lowering.padded.tracking import depends_on_sizes
 from armconv.parsers.onnx.op import OnnxOp, SubgraphFunction, Value, operator
 from armconv.parsers.onnx.operators.sequences import as_tensor, check_steps, concat_from_sequence
 
@@ -30,8 +32,13 @@ def _stack(op: OnnxOp, steps: Sequence[Value], axis: int) -> Tensor:
 def branch(
     op: OnnxOp, condition: Value, *, then_branch: SubgraphFunction, else_branch: SubgraphFunction
 ) -> tuple[Value, ...]:
-    """Inline the branch that the constant condition chooses."""
-    return tuple((then_branch if _constant_int(condition, "condition") else else_branch)([]))
+    """Inline the branch that a constant condition chooses, or both if the condition tests a size that varies."""
+    test = as_tensor(condition)
+    if not depends_on_sizes(test):
+        return tuple((then_branch if _constant_int(test, "condition") else else_branch)([]))
+    if_true = branches.speculate(test, lambda: then_branch([]))
+    if_false = branches.speculate(logic.logical_not(test), lambda: else_branch([]))
+    return tuple(branches.choose(test, as_tensor(a), as_tensor(b)) for a, b in zip(if_true, if_false, strict=True))
 
 
 @operator("Loop", sequences=True)

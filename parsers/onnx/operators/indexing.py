@@ -41,14 +41,6 @@ def gather_nd(op: OnnxOp, x: Tensor, indices: Tensor, *, batch_dims: int = 0) ->
     return indexing.gather_nd(x, indices, batch_dims)
 
 
-@operator("Compress")
-def compress(op: OnnxOp, x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
-    """Keep the slices for which a constant condition is true."""
-    require(condition.is_constant, "the shape of its result depends on the data, and Arm NN's shapes are fixed")
-    chosen = op.builder.constant(np.flatnonzero(condition.value))
-    return indexing.gather(x.reshape([x.size]) if axis is None else x, chosen, axis or 0)
-
-
 @operator("OneHot")
 def one_hot(op: OnnxOp, indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
     """A new axis with the second value at each index, and the first elsewhere. Indices may be negative."""

@@ -15,7 +15,7 @@ from armconv.runtime import decode
 
 Ints = Sequence[int]
 # ONNX Runtime reads these as "to the end" in either direction, and exporters rely on it.
-_OPEN_ENDS = (2**31 - 1, 2**63 - 1)
+OPEN_ENDS = (2**31 - 1, 2**63 - 1)
 
 
 @operator("Reshape", since=5)
@@ -111,7 +111,7 @@ def _slice(x: Tensor, starts: Ints, ends: Ints, axes: Ints, steps: Ints) -> Tens
     for axis, start, end, step in zip(axes or range(count), starts, ends, steps or [1] * count, strict=True):
         size = x.shape[x.axis(axis)]
         # Unlike Python, ONNX moves a start before the first element to it even when it steps backwards.
-        ranges[axis] = range(size)[max(start, -size) : None if end in _OPEN_ENDS else end : step]
+        ranges[axis] = range(size)[max(start, -size) : None if end in OPEN_ENDS else end : step]
     return shaping.slice_ranges(x, ranges)
 
 
