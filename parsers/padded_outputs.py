@@ -8,7 +8,7 @@ from armconv.errors import Blocker, ConversionError
 from armconv.graph import OutputSlot
 from armconv.lowering import Tensor
 from armconv.lowering.padded import Padded, data_of, shaping
-from armconv.lowering.padded.cutting import advise_cut
+from armconv.lowering.padded.cutting import advise_cut, latest_listing
 from armconv.lowering.padded.tensor import describe, variable_axes
 from armconv.wording import quoted
 
@@ -49,11 +49,20 @@ def _problem(padded: Mapping[str, Padded], outputs: Mapping[str, Tensor]) -> str
 
 
 def _refusal(padded: Mapping[str, Padded], outputs: Mapping[str, Tensor], problem: str) -> ConversionError:
-    blockers = [Blocker("Output", name, f"its shape is [{describe(x.sizes)}]") for name, x in padded.items()]
+    blockers = [_blocker(name, x) for name, x in padded.items()]
     flag = f"Pass --max-detections K to get the first K rows and then zeros, and their number as {COUNT_OUTPUT!r}."
     cut = advise_cut([slot for x in outputs.values() for slot in slots_of(x)])
-    message = "the shape of an output depends on the data, and Arm NN's shapes are fixed:"
+    message = "Arm NN's shapes are fixed, and this model's are not:"
     return ConversionError(message, blockers, f"{problem or flag} {cut}".strip())
+
+
+def _blocker(name: str, x: Padded) -> Blocker:
+    """Names the operator that decides the output's size."""
+    _, *counts = slots_of(x)
+    source = latest_listing(counts).source
+    assert source is not None
+    reason = f"the shape of its result depends on the data, so that of {name!r} is [{describe(x.sizes)}]"
+    return Blocker(source.type, source.name, reason)
 
 
 def slots_of(x: Tensor) -> list[OutputSlot]:

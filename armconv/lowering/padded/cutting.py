@@ -9,14 +9,26 @@ from armconv import layers
 from armconv.graph import Layer, OutputSlot, names
 from armconv.layers.ordering import Listing
 
-# A cut with this many outputs is not moved any earlier.
-_FEW_OUTPUTS = 4
+# A cut with no more outputs than boxes and scores is not moved any earlier.
+_FEW_OUTPUTS = 2
 
 
 def advise_cut(ends: Sequence[OutputSlot]) -> str:
     """The sentence that gives the flags for a cut before these tensors' variable sizes, or "" if there is none."""
     flags = " ".join(f"--output-name {shlex.quote(layer.name)}" for layer in _narrow_cut(ends))
     return f"To convert the part before, and do the rest in your application, pass: {flags}" if flags else ""
+
+
+def latest_listing(ends: Sequence[OutputSlot]) -> Layer:
+    """The last layer before these tensors that lists positions, and so decides their sizes."""
+    pending = [slot.owner for slot in ends]
+    seen = set(pending)
+    while pending:
+        layer = pending.pop()
+        if not isinstance(layer.kind, Listing):
+            pending += [producer for producer in layer.producers if producer not in seen]
+            seen.update(layer.producers)
+    return max(seen, key=lambda layer: (isinstance(layer.kind, Listing), layer.guid))
 
 
 def _narrow_cut(ends: Sequence[OutputSlot]) -> list[Layer]:

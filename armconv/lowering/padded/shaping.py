@@ -243,7 +243,7 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
 
 def _real_positions(builder: Builder, lengths: Sizes) -> Tensor:
     """Where the real elements are once the data of parts of these lengths are joined."""
-    bounds = bounds_of(lengths)
+    bounds = [length.high for length in lengths]
     part_of_each = builder.constant(np.repeat(np.arange(len(bounds), dtype=np.int32), bounds))
     place_in_part = builder.constant(np.concatenate([np.arange(bound, dtype=np.int32) for bound in bounds]))
     length_of_each = indexing.gather(shape_tensor(builder, lengths), part_of_each)

@@ -1,0 +1,130 @@
+"""ONNX's NonMaxSuppression, against ONNX Runtime."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import armconv
+from armconv import layers
+from tests.detectors.scenes import assert_files_agree, convert_onnx, crowd, grid, scores, with_rows
+from tests.onnx.models import make_model, node, refusal, run_onnxruntime, single
+from tests.support.engines import CPUREF
+
+ROWS = 120
+
+
+def case(path, samples, limit=ROWS, iou=0.5, threshold=None, options=None, **attributes):
+    """The converted file, with ONNX Runtime's result for each pair of boxes and scores."""
+    thresholds = [[iou], None if threshold is None else [threshold]]
+    model, _ = single("NonMaxSuppression", *samples[0], [limit], *thresholds, live=2, **attributes)
+    output = convert_onnx(model, path, max_detections=ROWS, **options or {}).output
+    feeds = [{"x0": boxes, "x1": values} for boxes, values in samples]
+    return {output: [(each, with_rows(run_onnxruntime(model, each), ROWS)) for each in feeds]}
+
+
+def odd_boxes():
+    boxes = crowd(60)
+    boxes[:9] = boxes[9]
+    boxes[0, 2] = np.inf
+    boxes[1] = -np.inf, -np.inf, np.inf, np.inf
+    boxes[2] = 3e38, 3e38, 3.1e38, 3.1e38
+    boxes[3] = 1e6, 1e6, 1e6 + 0.0625, 1e6 + 0.0625
+    boxes[4:6] = 0, 0, 1e-38, 1e-38
+    boxes[6:8] = 0
+    return boxes
+
+
+@pytest.fixture(scope="module")
+def cases(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("suppression")
+    tied = [(grid(100, seed)[None], scores(1, 1, 100, levels=4, seed=seed)) for seed in range(4)]
+    centred = [(grid(80, seed)[None] - 1, scores(1, 1, 80, seed=seed)) for seed in range(2)]
+    batches = [(crowd(60).reshape(2, 30, 4), scores(2, 3, 30, levels=8) * scale) for scale in (1, 0.7, 0)]
+    odd = scores(1, 1, 60) - 0.5
+    odd[..., 20:23] = np.inf, -np.inf, -0.0
+    return {
+        **case(folder / "ties", tied, threshold=0.25),
+        **case(folder / "touching", tied, iou=0.0),
+        **case(folder / "quarter", [(boxes * 37, values) for boxes, values in tied], iou=0.25),
+        **case(folder / "nothing_suppressed", tied[:1], iou=1.0),
+        **case(folder / "centres", centred, center_point_box=1),
+        **case(folder / "batches", batches, limit=4, threshold=0.5),
+        **case(folder / "odd", [(odd_boxes()[None], odd)]),
+        **case(folder / "one_box", [(crowd(1)[None], scores(1, 2, 1))]),
+        # Too many for their positions to be sorted in one round.
+        **case(folder / "long", [(crowd(5000)[None], scores(1, 1, 5000, levels=16))], iou=0.7),
+    }
+
+
+def test_the_same_boxes_are_kept_in_the_same_order(cases, engine):
+    assert_files_agree(engine, cases)
+
+
+def test_ties_and_thresholds_on_gpuacc(cases, gpuacc):
+    assert_files_agree(gpuacc, dict([next(iter(cases.items()))]))
+
+
+@settings(max_examples=10)
+@given(st.integers(1, 40), st.integers(1, 3), st.integers(1, 9), st.sampled_from([0.0, 0.125, 0.5]), st.integers(0, 99))
+def test_drawn_scenes(tmp_path_factory, count, classes, limit, iou, seed):
+    samples = [(grid(count, seed + n)[None], scores(1, classes, count, levels=4, seed=seed + n)) for n in range(4)]
+    assert_files_agree(CPUREF.installed(), case(tmp_path_factory.mktemp("drawn") / "m", samples, limit, iou, 0.0))
+
+
+def test_float16_files_still_count_exactly(tmp_path, cpuref):
+    samples = [(grid(3000)[None], scores(1, 1, 3000, levels=8))]
+    assert_files_agree(cpuref, case(tmp_path / "m", samples, options={"fp16": True}))
+
+
+def test_constants_are_suppressed_at_once(tmp_path, quick_engine):
+    constants = {"boxes": crowd(30)[None], "scores": scores(1, 2, 30), "limit": [5], "iou": [0.3]}
+    nodes = [node("NonMaxSuppression", "boxes scores limit iou", "kept"), node("Gather", "x kept")]
+    feeds = {"x": scores(30)}
+    model = make_model(nodes, feeds, constants)
+    assert_files_agree(quick_engine, {convert_onnx(model, tmp_path / "m").output: [(feeds, run_onnxruntime(model, feeds))]})
+
+
+def sliced_detector(*more_nodes):
+    nodes = [
+        node("Sigmoid", "logits", "scores"),
+        node("Relu", "raw", "boxes"),
+        node("NonMaxSuppression", "boxes scores limit iou", "kept", name="suppress"),
+        node("Slice", "kept zero five", "y"),
+        *more_nodes,
+    ]
+    constants = {"limit": [2**63 - 1], "iou": [0.5], "zero": [0], "five": [5]}
+    feeds = {"raw": crowd(50)[None], "logits": scores(1, 1, 50)}
+    return make_model(nodes, feeds, constants, ["y", *(each.output[0] for each in more_nodes)]), feeds
+
+
+@pytest.mark.parametrize(("more_nodes", "rows"), [([], 5), ([node("Shape", "kept", "shape")], 50)])
+def test_suppression_stops_at_the_last_box_that_is_read(more_nodes, rows, tmp_path, cpuref):
+    model, feeds = sliced_detector(*more_nodes)
+    output = convert_onnx(model, tmp_path / "m", max_detections=8).output
+    kinds = [layer.kind for layer in armconv.load(output) if isinstance(layer.kind, layers.DetectionPostProcess)]
+    assert [kind.max_detections for kind in kinds if kind.class_count == 1] == [rows]
+    expected = run_onnxruntime(model, feeds)
+    assert_files_agree(cpuref, {output: [(feeds, expected | with_rows({"y": expected["y"]}, 8))]})
+
+
+def test_the_summary_says_to_list_cpuref_last(tmp_path):
+    notes = convert_onnx(sliced_detector()[0], tmp_path / "m", max_detections=8).notes
+    assert any("list CpuRef last" in note for note in notes)
+
+
+@pytest.mark.parametrize("options", [{"backend": "CpuAcc", "max_detections": 8}, {"backend": "GpuAcc"}], ids=str)
+def test_a_refusal_offers_a_cut_that_converts(options, tmp_path):
+    model, _ = sliced_detector()
+    with pytest.raises(armconv.ConversionError) as caught:
+        convert_onnx(model, tmp_path / "m", **options)
+    assert [blocker.node for blocker in caught.value.blockers] == ["suppress"]
+    assert ("list CpuRef last" if "max_detections" in options else "--max-detections K") in caught.value.way_out
+    cut = caught.value.way_out.partition("pass: ")[2].split()[1::2]
+    report = convert_onnx(model, tmp_path / "m", output_names=cut, **options)
+    assert sorted(output.name for output in report.outputs) == ["boxes", "scores"]
+
+
+def test_a_computed_overlap_threshold_is_refused():
+    model, _ = single("NonMaxSuppression", crowd(3)[None], scores(1, 1, 3), [3], [0.5], live=4)
+    assert "depends on the model's input" in refusal(model, max_detections=3)
