@@ -98,7 +98,9 @@ class Segment:
         for layer, dead in last_uses(list(self._layers), keep=[self._end]):
             results = _compute_unrounded(layer, [values[slot.source] for slot in layer.inputs])
             for slot, real in zip(layer.outputs, results, strict=True):
-                values[slot] = perturb(slot, real, rounded_here=not layer.kind.copies_bytes)
+                # A Boolean that is read as a byte is no more rounded than a copy is.
+                is_copy = layer.kind.copies_bytes or isinstance(layer.kind, layers.Reinterpret)
+                values[slot] = perturb(slot, real, rounded_here=not is_copy)
             for slot in dead:
                 del values[slot]
         return np.atleast_1d(values[self._end])

@@ -20,7 +20,7 @@ from armconv.parsers.messages import enum_name
 def detection_output(
     op: CaffeOp, offsets: Tensor, confidences: Tensor, priors: Tensor, image: Tensor | None = None
 ) -> Tensor:
-    """A row of the image, the class, the score and the corners for each box: by image, by class, and best first.
+    """A row of the image, the class, the score and the corners for each box: by image, and then best first.
 
     The fourth bottom is only for drawing.
     """
@@ -36,6 +36,8 @@ def detection_output(
         require(fits, f"a bottom of shape {list(bottom.shape)} does not have {width} numbers for {len(corners)} priors")
     labels = np.array([label for label in range(params.num_classes) if label != params.background_label_id])
     require(labels.size, "its only class is the background")
+    if labels.size > 1:
+        op.builder.note("DetectionOutput lists its boxes best first, as OpenCV does. Caffe groups them by class.")
 
     offsets = offsets.reshape([batch_size, len(corners), box_sets, 4]).transpose([0, 2, 1, 3])
     scores = confidences.reshape([batch_size, len(corners), -1]).transpose([0, 2, 1])
@@ -75,8 +77,7 @@ def _detect(params: Any, image_id: int, boxes: Tensor, scores: Tensor, labels: A
         kept=params.keep_top_k if params.keep_top_k >= 0 else None,
     )
     threshold = builder.constant(params.confidence_threshold) if params.HasField("confidence_threshold") else None
-    best_first = suppression.suppress_classes(shaping.unstack(boxes, 0), scores, threshold, settings)
-    kept = suppression.in_order_of_class(best_first, scores)
+    kept = suppression.suppress_classes(shaping.unstack(boxes, 0), scores, threshold, settings)
     classes, _ = suppression.classes_and_boxes(kept, scores)
     kept_boxes, kept_scores = suppression.boxes_and_scores(kept, boxes, scores)
     identities = builder.constant(np.column_stack([np.full(len(labels), float(image_id)), labels]))

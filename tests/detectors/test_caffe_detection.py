@@ -27,7 +27,7 @@ VARIANTS = {
     "few_candidates": {"nms_param": "{ nms_threshold: 0.45 top_k: 7 }"},
     "few_kept": {"keep_top_k": 9},
     "other_background": {"background_label_id": 2, "code_type": "CORNER"},
-    "no_background": {"background_label_id": -1, "variance_encoded_in_target": "true"},
+    "no_background": {"background_label_id": 9},
     "boxes_by_class": {"share_location": "false", "keep_top_k": 12, "nms_param": "{ nms_threshold: 0.3 top_k: 20 }"},
 }
 
@@ -36,7 +36,7 @@ def detector(folder, batch=1, **changes):
     fields = DEFAULTS | changes
     width = 4 if fields["share_location"] == "true" else 4 * CLASSES
     shapes = {"loc": (batch, PRIORS * width), "conf": (batch, PRIORS * CLASSES)}
-    prior_fields = "min_size: 2 aspect_ratio: 2 variance: 0.1 variance: 0.1 variance: 0.2 variance: 0.2"
+    prior_fields = "min_size: 2 aspect_ratio: 2 clip: false variance: 0.1 variance: 0.1 variance: 0.2 variance: 0.2"
     text = " ".join(f"{name}: {value}" for name, value in fields.items())
     prototxt = [
         *(input_layer(name, shape) for name, shape in shapes.items()),
@@ -58,16 +58,13 @@ def run_opencv(path, feeds):
     return with_rows({"found": table[:, :, table[0, 0, :, 2] > 0]}, ROWS, axis=2)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def cases(tmp_path_factory):
     folder = tmp_path_factory.mktemp("caffe")
     found = {}
     for name, changes in [*VARIANTS.items(), ("batch", {"batch": 2, "keep_top_k": 20})]:
         path, shapes = detector(folder / name, **changes)
         all_scores = [scores(*shapes["conf"]), scores(*shapes["conf"]) / 2]
-        if "keep_top_k" not in changes:
-            # Which of two equal scores keep_top_k drops is left open.
-            all_scores.append(scores(*shapes["conf"], levels=8))
         samples = [{"loc": random(shapes["loc"]), "conf": each} for each in all_scores]
         found[armconv.convert(path, max_detections=ROWS).output] = [(x, run_opencv(path, x)) for x in samples]
     return found
@@ -85,6 +82,23 @@ def test_corner_size_scales_the_offsets_by_the_prior(tmp_path, cpuref):
     feeds = {"loc": random((1, PRIORS * 4)), "conf": scores(1, PRIORS * CLASSES)}
     expected = run_opencv(paths[1], feeds | {"loc": feeds["loc"] * np.float32(2 / 5)})
     assert_files_agree(cpuref, {armconv.convert(paths[0], max_detections=ROWS).output: [(feeds, expected)]})
+
+
+def test_variances_that_are_in_the_offsets_are_not_applied_again(tmp_path, cpuref):
+    path, shapes = detector(tmp_path / "encoded", variance_encoded_in_target="true")
+    feeds = {"loc": random(shapes["loc"]), "conf": scores(*shapes["conf"])}
+    expected = run_opencv(detector(tmp_path)[0], feeds)
+    feeds["loc"] *= np.tile(np.float32([0.1, 0.1, 0.2, 0.2]), PRIORS)
+    assert_files_agree(cpuref, {armconv.convert(path, max_detections=ROWS).output: [(feeds, expected)]})
+
+
+def test_of_equal_scores_the_first_are_the_candidates(tmp_path, cpuref):
+    path, shapes = detector(tmp_path, nms_param="{ nms_threshold: 0.45 top_k: 7 }")
+    feeds = {"loc": random(shapes["loc"]), "conf": scores(*shapes["conf"], levels=4)}
+    actual = cpuref.run(armconv.convert(path, max_detections=ROWS).output, feeds)
+    # OpenCV lists equal scores in any order.
+    tables = [sorted(outputs["found"][0, 0].tolist()) for outputs in (actual, run_opencv(path, feeds))]
+    np.testing.assert_allclose(*tables, atol=1e-5)
 
 
 def test_an_adaptive_threshold_is_refused(tmp_path):

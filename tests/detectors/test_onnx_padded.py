@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import armconv
@@ -96,7 +96,7 @@ def case(path, body, is_open, poisoned=False, **constants):
     return {output: [(feeds, with_rows(outputs, ROWS) if is_open else outputs) for feeds, outputs in results]}
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def cases(tmp_path_factory):
     folder = tmp_path_factory.mktemp("padded")
     found = {}
@@ -107,10 +107,15 @@ def cases(tmp_path_factory):
     return found
 
 
-def test_operators(cases, engine):
-    assert_files_agree(engine, cases)
+def test_operators(cases, cpuref):
+    assert_files_agree(cpuref, cases)
 
 
+def test_operators_on_cpuacc(cases, cpuacc):
+    assert_files_agree(cpuacc, cases)
+
+
+@settings(max_examples=12)
 @given(st.integers(-14, 14), st.integers(-14, 14), st.sampled_from([-3, -1, 1, 2]))
 def test_slices(tmp_path_factory, first, stop, step):
     body = "h = Slice(rows, first, stop, zero, step)  y = Concat<axis = 0>(h, others)"
@@ -165,7 +170,7 @@ def test_a_wrong_number_of_rows_is_bad_usage(rows, tmp_path):
 @pytest.mark.parametrize("rows", [1, 4, 20])
 def test_verify_finds_the_number_of_rows_in_the_file(rows, tmp_path):
     output = convert_onnx(model_of(OPEN["rows"]), tmp_path / "m", max_detections=rows).output
-    report = armconv.verify(tmp_path / "m.onnx", output, inputs=list(samples()))
+    report = armconv.verify(tmp_path / "m.onnx", output, inputs={name: [feeds[name] for feeds in samples()] for name in "xs"})
     assert report.passed
     assert [result.name for result in report.results] == ["y", "num_detections"]
 

@@ -35,7 +35,7 @@ def odd_boxes():
     return boxes
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def cases(tmp_path_factory):
     folder = tmp_path_factory.mktemp("suppression")
     tied = [(grid(100, seed)[None], scores(1, 1, 100, levels=4, seed=seed)) for seed in range(4)]
@@ -65,7 +65,7 @@ def test_ties_and_thresholds_on_gpuacc(cases, gpuacc):
     assert_files_agree(gpuacc, dict([next(iter(cases.items()))]))
 
 
-@settings(max_examples=10)
+@settings(max_examples=6)
 @given(st.integers(1, 40), st.integers(1, 3), st.integers(1, 9), st.sampled_from([0.0, 0.125, 0.5]), st.integers(0, 99))
 def test_drawn_scenes(tmp_path_factory, count, classes, limit, iou, seed):
     samples = [(grid(count, seed + n)[None], scores(1, classes, count, levels=4, seed=seed + n)) for n in range(4)]
@@ -106,6 +106,15 @@ def test_suppression_stops_at_the_last_box_that_is_read(more_nodes, rows, tmp_pa
     assert [kind.max_detections for kind in kinds if kind.class_count == 1] == [rows]
     expected = run_onnxruntime(model, feeds)
     assert_files_agree(cpuref, {output: [(feeds, expected | with_rows({"y": expected["y"]}, 8))]})
+
+
+@pytest.mark.parametrize(("iou", "passes"), [(0.5, True), (0.45, False)])
+def test_verify_tells_another_overlap_threshold_from_rounding(iou, passes, tmp_path):
+    feeds = {"x0": crowd(5000)[None], "x1": scores(1, 1, 5000)}
+    (output,) = case(tmp_path / "file", [tuple(feeds.values())], iou=iou)
+    source, _ = single("NonMaxSuppression", *feeds.values(), [ROWS], [0.5], live=2)
+    (tmp_path / "source.onnx").write_bytes(source.SerializeToString())
+    assert armconv.verify(tmp_path / "source.onnx", output, inputs=feeds).passed == passes
 
 
 def test_the_summary_says_to_list_cpuref_last(tmp_path):

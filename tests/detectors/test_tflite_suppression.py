@@ -49,6 +49,11 @@ def sliced_to_count(padded_again):
     return model
 
 
+def with_area(corners):
+    """LiteRT repeats a box that has none until its list is full."""
+    return corners[(corners[:, :2] != corners[:, 2:]).all(1)]
+
+
 def masked():
     model = Model()
     boxes, values = (model.tensor(Value(each, fed=True)) for each in (crowd(60), scores(60)))
@@ -60,15 +65,15 @@ def masked():
     return model
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def cases(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tflite")
     models = {
         "fourth": alone(crowd(60)),
         "fifth": alone(crowd(30), sigma=0),
-        "equal_overlaps": alone(grid(60)),
+        "equal_overlaps": alone(with_area(grid(80))),
         "all_overlap": alone(crowd(20), iou=0),
-        "identical": alone(grid(60) // 3, iou=1),
+        "identical": alone(with_area(grid(80) // 3), iou=1),
         "padded_again": sliced_to_count(True),
         "open_sliced": sliced_to_count(False),
         "open_masked": masked(),

@@ -181,7 +181,8 @@ def _stable_sort(scores: Tensor, rows: int) -> tuple[Tensor, Tensor]:
 
 
 def _without_low_bits(numbers: Tensor, bits: int) -> Tensor:
-    return arithmetic.floor(arithmetic.linear(numbers, 2.0**-bits)) if bits else numbers
+    # The half keeps a multiple of 2**bits away from the edge of its step.
+    return arithmetic.floor(arithmetic.linear(numbers, 2.0**-bits, 0.5 * 2.0**-bits)) if bits else numbers
 
 
 def _run_numbers(keys: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import ai_edge_litert
 import numpy as np
@@ -33,6 +33,10 @@ class LiteRt(Framework):
 
     title = f"LiteRT {ai_edge_litert.__version__}"
     errors = (RuntimeError, ValueError)
+    known_differences: ClassVar[Mapping[str, str]] = dict.fromkeys(
+        ("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5"),
+        "LiteRT repeats a box that has no area until its list is full, and orders equal scores as it likes",
+    )
 
     def __init__(self, model: TfliteModel) -> None:
         super().__init__(model)

@@ -30,7 +30,7 @@ class OpenCv(Framework):
     known_differences: ClassVar[Mapping[str, str]] = {
         "Axpy": "OpenCV scales the third bottom, and the layer's authors the second",
         "Deconvolution": "OpenCV differs from Caffe where there is a dilation",
-        "DetectionOutput": "OpenCV fails where keep_top_k is negative, and may order equal scores otherwise",
+        "DetectionOutput": "OpenCV orders equal scores as it likes",
         "InnerProduct": "OpenCV differs from Caffe where transpose is set",
         "LRN": "OpenCV differs from Caffe within a channel",
         "MVN": "OpenCV differs from Caffe where eps is large",
@@ -96,6 +96,9 @@ def _add_layer(net: Any, node: Node, tops: Sequence[str]) -> None:
     for params, older in ((layer.concat_param, "concat_dim"), (layer.slice_param, "slice_dim")):
         if params.HasField(older):
             params.axis = getattr(params, older)
+    # Its priors are clipped by default, and Caffe's are not.
+    if layer.type == "PriorBox":
+        layer.prior_box_param.clip = layer.prior_box_param.clip
     if layer.type == "DetectionOutput":
         _spell_out_detection(layer.detection_output_param)
     # It ignores k, which can be taken out: (k + a s) ^ -b = k ^ -b (1 + a s / k) ^ -b.
