@@ -6,12 +6,37 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from armconv.graph import Array
+from armconv.graph import Array, Layer
 from armconv.kernels.detection import decode_boxes
 from armconv.layers import DetectionPostProcess
 
 # The column of the scores in `_valid_rows`.
 _SCORE = -1
+# A movement of this share of a list's largest value is no rounding error, but another box.
+_JUMP = 1e-3
+
+
+def follows_suppression(layer: Layer) -> bool:
+    """Whether the layer is a DetectionPostProcess or computes from one, so that rounding can reorder its rows."""
+    pending = [layer]
+    seen = {layer}
+    while pending:
+        current = pending.pop()
+        if isinstance(current.kind, DetectionPostProcess):
+            return True
+        pending += [producer for producer in current.producers if producer not in seen]
+        seen.update(current.producers)
+    return False
+
+
+def with_later_rows_open(movement: Array, values: Array) -> Array:
+    """How far rounding moves a list of detections, without a limit from the first place where it picks another box.
+
+    From there on other boxes may be suppressed, and every later row shifts.
+    """
+    peak = np.abs(values[np.isfinite(values)].astype(np.float64)).max(initial=0)
+    has_jumped = np.logical_or.accumulate(movement.ravel() > _JUMP * peak)
+    return np.where(has_jumped.reshape(movement.shape), np.inf, movement)
 
 
 def differ_only_by_ties(

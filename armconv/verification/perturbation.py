@@ -18,6 +18,7 @@ from armconv.runtime import decode, encode, evaluate
 from armconv.runtime.encoding import saturate
 from armconv.runtime.liveness import last_uses
 from armconv.verification.checkpoints import Location
+from armconv.verification.detections import with_later_rows_open
 from armconv.verification.limits import is_discrete
 from armconv.verification.metrics import absolute_error
 
@@ -73,18 +74,30 @@ class Segment:
     @np.errstate(all="ignore")
     def _largest_movement(self) -> Array:
         baseline = self._run(seed=0, sign=0)
+        movement = self._movement_from(baseline, only_boxes=False)
+        if any(isinstance(layer.kind, layers.NonMaxSuppression) for layer in self._layers):
+            # Two close scores only trade places, but an overlap at the threshold changes all that follows.
+            by_boxes = self._movement_from(baseline, only_boxes=True)
+            return np.asarray(np.maximum(movement, with_later_rows_open(by_boxes, baseline)))
+        return movement
+
+    def _movement_from(self, baseline: Array, only_boxes: bool) -> Array:
         movement = absolute_error(baseline, baseline)
         # Each perturbation goes both ways, so that one of the two crosses any threshold that is near.
         for seed, sign in itertools.product(range(_TRIALS), (1, -1)):
-            np.maximum(movement, absolute_error(baseline, self._run(seed, sign)), out=movement)
+            np.maximum(movement, absolute_error(baseline, self._run(seed, sign, only_boxes)), out=movement)
         return movement
 
-    def _run(self, seed: int, sign: int) -> Array:
-        """Compute the end, with `sign` times a random rounding error added to every tensor before it."""
+    def _run(self, seed: int, sign: int, only_boxes: bool = False) -> Array:
+        """Compute the end, with `sign` times a random rounding error added to every tensor before it.
+
+        With `only_boxes`, it is added only to the boxes that a suppression reads.
+        """
         generator = np.random.default_rng(seed)
+        boxes = {layer.inputs[0].source for layer in self._layers if isinstance(layer.kind, layers.NonMaxSuppression)}
 
         def perturb(slot: OutputSlot, real: Array, rounded_here: bool) -> Array:
-            if slot is self._end or not sign:
+            if slot is self._end or not sign or (only_boxes and slot not in boxes):
                 return real
             amplitude = self._rounding_error(slot, real, rounded_here)
             if amplitude is None:

@@ -19,6 +19,7 @@ from armconv.verification.bindings import binding_differences
 from armconv.verification.checkpoints import Checkpoint
 from armconv.verification.comparator import Comparator, retry_on_tamer_ranges, untamed_integer_inputs
 from armconv.verification.degenerate import DegenerateOutputCheck, is_constant
+from armconv.verification.detections import follows_suppression
 from armconv.verification.limits import END_TO_END, EXACT, Limit, is_discrete, step_size
 from armconv.verification.measurements import Cause, Deviation, Measurements, OutputMeasurement
 from armconv.verification.metrics import Tally, absolute_error, finite
@@ -300,7 +301,7 @@ def _is_blank(point: Checkpoint, expected: Array, in_file: Array, returned: Arra
 
 def _is_discontinuous(point: Checkpoint) -> bool:
     """Whether the output jumps when its inputs move a little, as an index or a list of detections does."""
-    return is_discrete(point.written.info) or isinstance(point.written.slot.owner.kind, layers.DetectionPostProcess)
+    return is_discrete(point.written.info) or follows_suppression(point.written.slot.owner)
 
 
 def _has_quantized_layers(network: Network) -> bool:

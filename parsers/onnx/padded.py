@@ -16,6 +16,7 @@ from armconv.lowering.padded.tensor import (
     elementwise,
     filled,
     is_constant,
+    stretch,
     variable_axes,
     with_sizes,
 )
@@ -179,9 +180,11 @@ def split_parts(
         return [with_sizes(part, replace_at(sizes_of(x), axis, Size(part.shape[axis]))) for part in parts]
     require(lengths is not None, "it splits an axis whose size depends on the data, and has no input for the lengths")
     assert lengths is not None
+    listed = sizes_in(lengths)
+    x = stretch(x, axis, sum(listed, Size(0)))
     results = []
     start = Size(0)
-    for length in sizes_in(lengths):
+    for length in listed:
         results.append(shaping.window(x, axis, start, length))
         start += length
     return results

@@ -15,7 +15,7 @@ from armconv.lowering.padded.tensor import NEEDS_FIXED_SIZES, elementwise, is_co
 from armconv.lowering.padded.tracking import fold_if_fixed, sizes_in
 from armconv.parsers.padded_rules import PaddedRules
 from armconv.parsers.tflite.op import TfliteOp
-from armconv.parsers.tflite.records import vector
+from armconv.parsers.tflite.storage import vector
 
 RULES = PaddedRules()
 rule = RULES.rule

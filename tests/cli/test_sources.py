@@ -68,12 +68,12 @@ def test_bad_usage_says_what_would_do(dynamic, flags, hint):
 
 
 def test_all_blockers_are_listed_with_a_cut_that_works(tmp_path):
-    nodes = "a = Relu(x) [find] b = NonZero(a) [magic] c = acme.Magic(b) y = Abs(c) z = Tanh(x)"
+    nodes = "a = Relu(x) [find] b = Unique(a) [magic] c = acme.Magic(b) y = Abs(c) z = Tanh(x)"
     source = model(tmp_path, f"(float[4] x) => (float[4] y, float[4] z) {{ {nodes} }}")
     status, refusal = convert(source)
     assert status == 3
     assert [(one["operator"], one["node"]) for one in refusal["error"]["blockers"]] == [
-        ("NonZero", "find"),
+        ("Unique", "find"),
         ("acme.Magic", "magic"),
     ]
     assert not (tmp_path / "m.armnn").exists()

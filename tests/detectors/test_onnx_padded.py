@@ -170,7 +170,9 @@ def test_a_wrong_number_of_rows_is_bad_usage(rows, tmp_path):
 @pytest.mark.parametrize("rows", [1, 4, 20])
 def test_verify_finds_the_number_of_rows_in_the_file(rows, tmp_path):
     output = convert_onnx(model_of(OPEN["rows"]), tmp_path / "m", max_detections=rows).output
-    report = armconv.verify(tmp_path / "m.onnx", output, inputs={name: [feeds[name] for feeds in samples()] for name in "xs"})
+    report = armconv.verify(
+        tmp_path / "m.onnx", output, inputs={name: [feeds[name] for feeds in samples()] for name in "xs"}
+    )
     assert report.passed
     assert [result.name for result in report.results] == ["y", "num_detections"]
 

@@ -82,7 +82,9 @@ def test_constants_are_suppressed_at_once(tmp_path, quick_engine):
     nodes = [node("NonMaxSuppression", "boxes scores limit iou", "kept"), node("Gather", "x kept")]
     feeds = {"x": scores(30)}
     model = make_model(nodes, feeds, constants)
-    assert_files_agree(quick_engine, {convert_onnx(model, tmp_path / "m").output: [(feeds, run_onnxruntime(model, feeds))]})
+    assert_files_agree(
+        quick_engine, {convert_onnx(model, tmp_path / "m").output: [(feeds, run_onnxruntime(model, feeds))]}
+    )
 
 
 def sliced_detector(*more_nodes):
@@ -115,6 +117,12 @@ def test_verify_tells_another_overlap_threshold_from_rounding(iou, passes, tmp_p
     source, _ = single("NonMaxSuppression", *feeds.values(), [ROWS], [0.5], live=2)
     (tmp_path / "source.onnx").write_bytes(source.SerializeToString())
     assert armconv.verify(tmp_path / "source.onnx", output, inputs=feeds).passed == passes
+
+
+def test_verify_allows_for_overlaps_that_only_rounding_puts_above_the_threshold(tmp_path):
+    feeds = {"x0": grid(400)[None] * np.float32(0.0137), "x1": np.ones((1, 1, 400), np.float32)}
+    (output,) = case(tmp_path / "m", [tuple(feeds.values())])
+    assert armconv.verify(tmp_path / "m.onnx", output, inputs=feeds).passed
 
 
 def test_the_summary_says_to_list_cpuref_last(tmp_path):

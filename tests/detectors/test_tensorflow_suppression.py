@@ -1,4 +1,4 @@
-"""TensorFlow's Where and suppressions. ONNX's NonMaxSuppression is defined as they are, so ONNX Runtime is the judge."""
+"""TensorFlow's Where and suppressions, against ONNX Runtime, whose NonMaxSuppression is defined as they are."""
 
 import numpy as np
 import pytest

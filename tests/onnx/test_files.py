@@ -149,10 +149,10 @@ def test_unknown_batch_sizes(size):
 
 
 def test_all_blockers_are_listed_and_can_be_cut_off(quick_engine):
-    nodes = [node("Relu", "x", "a"), node("NonZero", "a", "b"), node("Mystery", "b", domain="vendor")]
+    nodes = [node("Relu", "x", "a"), node("Unique", "a", "b"), node("Mystery", "b", domain="vendor")]
     model = make_model(nodes, FEEDS)
     message = refusal(model)
-    assert "NonZero 'b': the shape of its result depends on the data" in message
+    assert "Unique 'b': the shape of its result depends on the data" in message
     assert "vendor.Mystery 'y'" in message
     assert message.endswith("--output-name a")
     assert_close(run_converted(quick_engine, model, FEEDS, output_names=["a"])["a"], np.maximum(FEEDS["x"], 0))
@@ -199,4 +199,4 @@ def test_damage_is_refused_or_harmless(tmp_path_factory, data):
 
 def test_supported_operators_include_definitions():
     assert {"Add", "Attention", "Loop", "Mish"} <= set(supported_operators())
-    assert not {"Bernoulli", "NonZero"} & set(supported_operators())
+    assert not {"Bernoulli", "Unique"} & set(supported_operators())

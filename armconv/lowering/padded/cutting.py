@@ -34,8 +34,8 @@ def latest_listing(ends: Sequence[OutputSlot]) -> Layer:
 def _narrow_cut(ends: Sequence[OutputSlot]) -> list[Layer]:
     """The latest cut with few outputs, or else the one with the fewest. It leaves no matrix product behind."""
     order = ends[0].owner.network.topological_order()
-    computed = set()
-    variable = set()
+    computed: set[Layer] = set()
+    variable: set[Layer] = set()
     for layer in order:
         if isinstance(layer.kind, layers.Input) or not computed.isdisjoint(layer.producers):
             computed.add(layer)
