@@ -3,7 +3,16 @@
 from __future__ import annotations
 
 # Importing a family registers its operators.
-from armconv.parsers.tensorflow import arrays, detection, elementwise, images, reductions  # noqa: F401
+from armconv.parsers.tensorflow import (  # noqa: F401
+    arrays,
+    control,
+    detection,
+    elementwise,
+    images,
+    lists,
+    reductions,
+    scatters,
+)
 from armconv.parsers.tensorflow.model import read
 from armconv.parsers.tensorflow.op import OPERATORS
 
@@ -12,4 +21,6 @@ __all__ = ["read", "supported_operators"]
 
 def supported_operators() -> list[str]:
     """The ops that convert, spelled as in a graph."""
-    return sorted(["Placeholder", *(name for _, name in OPERATORS.operators())])
+    return sorted(
+        ["Placeholder", "Enter", "Exit", "LoopCond", "NextIteration", *(name for _, name in OPERATORS.operators())]
+    )
