@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from armconv.errors import Blocker, ConversionError
 from armconv.graph import OutputSlot
 from armconv.lowering import Tensor
-from armconv.lowering.padded import Padded, data_of, shaping
+from armconv.lowering.padded import Padded, data_of, slicing
 from armconv.lowering.padded.cutting import advise_cut, latest_listing
 from armconv.lowering.padded.tensor import describe, variable_axes
 from armconv.wording import quoted
@@ -28,7 +28,7 @@ def fix_sizes(outputs: Mapping[str, Tensor], max_detections: int | None) -> tupl
         raise _refusal(padded, outputs, problem)
     fixed = dict(outputs)
     for name, x in padded.items():
-        fixed[name], count = shaping.first_rows(x, variable_axes(x)[0], max_detections)
+        fixed[name], count = slicing.first_rows(x, variable_axes(x)[0], max_detections)
     x.builder.note(
         f"The source's first {max_detections} rows, and then zeros, are in {quoted(list(padded))}. "
         f"{COUNT_OUTPUT!r} says how many are real."

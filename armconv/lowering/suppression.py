@@ -23,6 +23,8 @@ from armconv.lowering.padded import sizes as padded_sizes
 from armconv.lowering.padded.tensor import filled, stretch, with_sizes
 from armconv.lowering.tensor import Tensor
 
+# Constant boxes are suppressed while converting, in a time that grows with the square of their number.
+MAX_CONSTANT_SCORES = 1 << 13
 # Arm NN rebuilds a box from its centre and the logarithm of its size, which moves an overlap by less than this. The
 # threshold moves by as much, so that an overlap that equals it falls on the side that the format says.
 _OVERLAP_ERROR = 2e-6
@@ -71,6 +73,8 @@ def suppress(boxes: Tensor, scores: Tensor, score_threshold: Tensor | None, sett
     require(fits and sizes_of(scores)[0].is_fixed, "it needs four numbers for each box, and a fixed number of classes")
     boxes = stretch(boxes, 0, sizes_of(scores)[1])
     class_count, box_count = data_of(scores).shape
+    is_too_slow = data_of(scores).is_constant and data_of(scores).size > MAX_CONSTANT_SCORES
+    require(not is_too_slow, f"it is only computed for up to {MAX_CONSTANT_SCORES:,} constant scores")
     threshold = settings.iou_threshold + (-_OVERLAP_ERROR if settings.inclusive else _OVERLAP_ERROR)
     require(0 <= settings.iou_threshold <= 1, f"its overlap threshold is {settings.iou_threshold:g}, not from 0 to 1")
     candidates = _at_most(box_count, settings.candidates_per_class)

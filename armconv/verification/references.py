@@ -101,7 +101,7 @@ class FrameworkReference(Reference):
         chosen = {name: model.resolve_output(name) for name in options.output_names}
         ends = chosen or {name: model.resolve(name) for name in model.outputs}
         self._outputs = {model.binding_name(name, False): tensor for name, tensor in ends.items()}
-        has_count = COUNT_OUTPUT not in self._outputs and network.outputs[-1].name == COUNT_OUTPUT
+        has_count = COUNT_OUTPUT not in self._outputs and any(x.name == COUNT_OUTPUT for x in network.outputs)
         # The number of rows that outputs of a variable size were given, if there are any.
         self._rows = options.max_detections if has_count else None
         nodes = needed_nodes(self._framework.producers, list(self._outputs.values()), set(self._inputs.values()))

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from armconv.errors import require
 from armconv.lowering import Tensor, arithmetic, shaping, suppression
 from armconv.lowering.padded import indexing as padded_indexing
-from armconv.lowering.padded import shaping as padded_shaping
-from armconv.lowering.padded.tensor import is_constant
+from armconv.lowering.padded import slicing
 from armconv.parsers.tensorflow.op import TensorflowOp, operator
 
 # The type of each output of these operators.
@@ -24,7 +21,7 @@ OUTPUT_TYPES = {
 @operator("Where")
 def where(op: TensorflowOp, x: Tensor) -> Tensor:
     """The coordinates of the elements that are not zero, a row for each."""
-    return op.builder.constant(np.argwhere(x.value)) if is_constant(x) else padded_indexing.argwhere(x)
+    return padded_indexing.argwhere(x)
 
 
 @operator("NonMaxSuppression")
@@ -69,7 +66,7 @@ def suppress_and_count(
     kept = suppress(op, boxes, scores, limit, iou_threshold, score_threshold)
     lists = [kept, padded_indexing.gather(scores, kept)] if op.type.endswith("5") else [kept]
     if pad_to_max_output_size:
-        lists = [padded_shaping.first_rows(each, 0, int(limit.item()))[0] for each in lists]
+        lists = [slicing.first_rows(each, 0, int(limit.item()))[0] for each in lists]
     return [*lists, suppression.count_of(kept).reshape([])]
 
 
@@ -103,7 +100,7 @@ def suppress_batch(
         kept = suppression.suppress_classes(corners, own_scores, score_threshold, settings)
         classes, _ = suppression.classes_and_boxes(kept, own_scores)
         lists = (*suppression.boxes_and_scores(kept, own_boxes, own_scores), classes)
-        kept_boxes, kept_scores, classes = (padded_shaping.first_rows(each, 0, rows)[0] for each in lists)
+        kept_boxes, kept_scores, classes = (slicing.first_rows(each, 0, rows)[0] for each in lists)
         kept_boxes = arithmetic.clip(kept_boxes, 0, 1) if clip_boxes else kept_boxes
         results.append([kept_boxes, kept_scores, arithmetic.to_float(classes), suppression.count_of(kept).reshape([])])
     return [shaping.stack(column, 0) for column in zip(*results, strict=True)]

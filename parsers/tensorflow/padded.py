@@ -8,7 +8,7 @@ from typing import Any
 from armconv.errors import require
 from armconv.graph import Shape
 from armconv.lowering import Tensor
-from armconv.lowering.padded import Size, data_of, indexing, reduction, shaping, sizes, sizes_of
+from armconv.lowering.padded import Size, data_of, indexing, reduction, shaping, sizes, sizes_of, slicing
 from armconv.lowering.padded.tensor import NEEDS_FIXED_SIZES, elementwise
 from armconv.lowering.padded.tracking import fold_if_fixed, sizes_in
 from armconv.parsers.padded_rules import PaddedRules
@@ -72,7 +72,7 @@ def fill_like(op: TensorflowOp, x: Tensor) -> Tensor:
 @rule("Range", shaped_by=[0, 1])
 def number_range(op: TensorflowOp, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     """The whole numbers from start up to limit."""
-    return shaping.arange(start, limit, int(delta.item()))
+    return slicing.arange(start, limit, int(delta.item()))
 
 
 @rule("Reshape", shaped_by=[1])
@@ -127,7 +127,7 @@ def split(op: TensorflowOp, axis: Tensor, x: Tensor, *, num_split: int) -> list[
 @rule("Slice", shaped_by=[1, 2])
 def slice_tensor(op: TensorflowOp, x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
     """Slice x by a start and a size for each axis."""
-    return shaping.slice_by_size(x, sizes_in(begin), sizes_in(size))
+    return slicing.slice_by_size(x, sizes_in(begin), sizes_in(size))
 
 
 @rule("StridedSlice", shaped_by=[1, 2])
@@ -135,7 +135,7 @@ def strided_slice(op: TensorflowOp, x: Tensor, begin: Tensor, end: Tensor, strid
     """Slice x as Python's indexing does."""
     # TensorFlow takes a shrunk axis at its begin, masked or not.
     masks["begin_mask"] = masks.get("begin_mask", 0) & ~masks.get("shrink_axis_mask", 0)
-    return shaping.masked_slice(x, sizes_in(begin), sizes_in(end), strides.ints(), **masks)
+    return slicing.masked_slice(x, sizes_in(begin), sizes_in(end), strides.ints(), **masks)
 
 
 @rule("Pad", "PadV2", shaped_by=[1])

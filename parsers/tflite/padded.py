@@ -10,7 +10,7 @@ import tflite
 from armconv.errors import require
 from armconv.layers import ReduceOperation
 from armconv.lowering import Tensor
-from armconv.lowering.padded import data_of, indexing, reduction, shaping, sizes_of
+from armconv.lowering.padded import data_of, indexing, reduction, shaping, sizes_of, slicing
 from armconv.lowering.padded.tensor import NEEDS_FIXED_SIZES, elementwise, is_constant, with_sizes
 from armconv.lowering.padded.tracking import fold_if_fixed, sizes_in
 from armconv.parsers.padded_rules import PaddedRules
@@ -93,7 +93,7 @@ def fill(op: TfliteOp) -> Sequence[Tensor]:
 @rule("RANGE", shaped_by=[0, 1])
 def range_(op: TfliteOp) -> Tensor:
     """The whole numbers from start up to limit."""
-    return shaping.arange(op.stored(0), op.stored(1), op.integer(2))
+    return slicing.arange(op.stored(0), op.stored(1), op.integer(2))
 
 
 @rule("RESHAPE", shaped_by=[1])
@@ -152,7 +152,7 @@ def split(op: TfliteOp) -> Sequence[Tensor]:
 @rule("SLICE", shaped_by=[1, 2])
 def slice_(op: TfliteOp) -> Sequence[Tensor]:
     """Slice the input by a start and a size for each axis."""
-    return _stored(op, shaping.slice_by_size(_real(op, 0), sizes_in(op.stored(1)), sizes_in(op.stored(2))))
+    return _stored(op, slicing.slice_by_size(_real(op, 0), sizes_in(op.stored(1)), sizes_in(op.stored(2))))
 
 
 @rule("STRIDED_SLICE", shaped_by=[1, 2])
@@ -160,7 +160,7 @@ def strided_slice(op: TfliteOp) -> Sequence[Tensor]:
     """Slice the input as Python's indexing does."""
     begin, end = sizes_in(op.stored(1)), sizes_in(op.stored(2))
     options = op.options(tflite.StridedSliceOptions)
-    result = shaping.masked_slice(
+    result = slicing.masked_slice(
         _real(op, 0),
         begin,
         [first + last for first, last in zip(begin, end, strict=True)] if options.Offset() else end,

@@ -9,7 +9,7 @@ from tests.caffe.cases import CASES
 from tests.support.comparing import assert_close
 
 # They have no tops of their own to compare; see test_files.py.
-TESTED_IN_NETS = {"DummyData", "Silence"}
+TESTED_IN_NETS = {"DetectionOutput", "DummyData", "Silence"}
 
 
 def check(case, folder, engine):

@@ -5,6 +5,7 @@ import pytest
 
 import armconv
 from tests.detectors.scenes import assert_files_agree, crowd, grid, scores, with_rows
+from tests.tflite.graph_cases import DETECTOR_OPTIONS, detector
 from tests.tflite.models import Model, Result, Value, refusal, run_litert
 
 ROWS = 40
@@ -94,6 +95,14 @@ def cases(tmp_path_factory):
 
 def test_suppression(cases, engine):
     assert_files_agree(engine, cases)
+
+
+def test_a_backend_without_detection_post_process_is_refused(tmp_path):
+    model = detector(DETECTOR_OPTIONS, quantized=True)
+    message = refusal(model, tmp_path, backend="CpuAcc")
+    assert "list CpuRef last" in message
+    # Its inputs are the model's own, so nothing comes before it.
+    assert "--output-name" not in message
 
 
 def test_soft_suppression_is_refused(tmp_path):

@@ -12,6 +12,13 @@ from tests.tensorflow.models import Case, Graph, recorded_outputs
 
 # They make sense only among other nodes; see test_tensorflow_graphs.py.
 TESTED_IN_GRAPHS = {"Merge", "Placeholder", "PlaceholderWithDefault", "Switch"}
+# tests/detectors has these.
+DETECTION = {
+    "Where",
+    "CombinedNonMaxSuppression",
+    "NonMaxSuppression",
+    *(f"NonMaxSuppressionV{n}" for n in range(2, 6)),
+}
 # They differ from While, If and PartitionedCall only in what TensorFlow may optimize.
 SECOND_NAMES = {"StatelessWhile", "StatelessIf", "StatefulPartitionedCall"}
 
@@ -33,7 +40,8 @@ def test_every_operator_has_a_case():
         *(each.node_def for graph in graphs for each in graph.library.function),
     ]
     in_loops = {node.op for nodes in bodies for node in nodes}
-    assert {case.op for case in CASES} | in_loops | SECOND_NAMES | TESTED_IN_GRAPHS == set(supported_operators())
+    elsewhere = SECOND_NAMES | TESTED_IN_GRAPHS | DETECTION
+    assert {case.op for case in CASES} | in_loops | elsewhere == set(supported_operators())
 
 
 def test_the_recorded_outputs_are_those_of_the_present_cases():
@@ -82,7 +90,7 @@ def test_transposed_convolution_of_any_geometry(tmp_path, cpuref):
         (Case("Reshape", SMALL, cases.INTEGERS), "needs a constant"),
         (Case("Slice", SMALL, [0, 0, 3], [1, 1, 2]), "lies outside"),
         (Case("Fill", [2**30, 2**30], 1.0), "limit of 2 GiB"),
-        (Case("Where", cases.BOOLEANS[0]), "Where 'y': armconv cannot express"),
+        (Case("Where", cases.BOOLEANS[0]), "Where 'y': the shape of its result depends on the data"),
         (Case("VariableV2"), "not frozen"),
     ],
 )

@@ -65,7 +65,8 @@ def test_graph(name, tmp_path, quick_engine):
 
 def test_the_cases_cover_just_the_supported_operators():
     in_graphs = {name for model in GRAPH_CASES.values() for name in model.operators()}
-    assert {each.operator for each in CASES} | in_graphs == set(supported_operators())
+    in_detectors = {"NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5"}
+    assert {each.operator for each in CASES} | in_graphs | in_detectors == set(supported_operators())
 
 
 @pytest.mark.parametrize("each", EIGHT_BIT_CASES, ids=label)
@@ -165,7 +166,7 @@ REFUSALS = [
     (case("MAX_POOL_2D", draw.floats(1, 2, 2, 1), filterHeight=1, filterWidth=1), "strides must be positive"),
     (case("CONV_2D", draw.quantized(1, 2, 2, 1), Value(draw.stored(1, 1, 1, 1), 0.1, 3)), "have a zero point"),
     (case("RESHAPE", x, fed(ints(4, 2))), "needs a constant"),
-    (case("WHERE", draw.booleans(3), out=Result(np.int64)), "shapes are static"),
+    (case("WHERE", draw.booleans(3), out=Result(np.int64)), "--max-detections"),
     (case("ADD", x), "input 1 is missing"),
     (case("RANGE", np.int32(0), np.int32(2**31 - 1), np.int32(1), out=Result(np.int32)), "limit"),
     (case("GATHER", x, ints(0), out=Result("STRING")), "is STRING"),

@@ -41,11 +41,13 @@ _EXACT_BITS = 24
 _LOWEST_KEY = 0.5
 # As the logarithm of its sides, this gives a box the area 0.
 _POINT = (0.0, 0.0, -69.0, -69.0)
+_SUPPRESSING = (NonMaxSuppression, layers.DetectionPostProcess)
 
 
 def refuse_without_suppression(network: Network, target: Target) -> None:
     """Raise ConversionError, with the cut that converts, if the network suppresses and the named backend cannot."""
-    suppressions = [layer for layer in network if isinstance(layer.kind, NonMaxSuppression)]
+    # Only a source model can be cut.
+    suppressions = [layer for layer in network if isinstance(layer.kind, _SUPPRESSING) and layer.source]
     if suppressions and target.backend not in (None, "CpuRef"):
         reason = "only CpuRef has DetectionPostProcess, the layer that suppresses boxes"
         blockers = dict.fromkeys(blocker(layer, reason) for layer in suppressions)
@@ -55,9 +57,7 @@ def refuse_without_suppression(network: Network, target: Target) -> None:
 
 
 def _needs_cpu_ref_anyway(context: MatchContext[Any]) -> bool:
-    return any(
-        isinstance(layer.kind, NonMaxSuppression | layers.DetectionPostProcess) for layer in context.builder.network
-    )
+    return any(isinstance(layer.kind, _SUPPRESSING) for layer in context.builder.network)
 
 
 def _begin_exact(context: MatchContext[Any]) -> None:

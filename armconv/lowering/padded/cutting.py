@@ -1,4 +1,4 @@
-"""Finds where to cut a network so that no size in it depends on the data."""
+"""Finds where to cut a network so that no size in it depends on the data, and nothing suppresses boxes."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def _narrow_cut(ends: Sequence[OutputSlot]) -> list[Layer]:
     for layer in order:
         if isinstance(layer.kind, layers.Input) or not computed.isdisjoint(layer.producers):
             computed.add(layer)
-        if isinstance(layer.kind, Listing) or not variable.isdisjoint(layer.producers):
+        if isinstance(layer.kind, Listing | layers.DetectionPostProcess) or not variable.isdisjoint(layer.producers):
             variable.add(layer)
 
     def needed(candidates: Iterable[Layer]) -> set[Layer]:

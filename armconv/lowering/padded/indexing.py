@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from armconv.errors import require
 from armconv.graph import DataType, OutputSlot
 from armconv.layers import ComparisonOperation
-from armconv.layers.ordering import TruePositions
+from armconv.layers.ordering import MAX_LISTED, TruePositions
 from armconv.layers.rules import replace_at
 from armconv.lowering import arithmetic, indexing, logic, reduction, shaping
 from armconv.lowering.padded import sizes
@@ -35,6 +37,9 @@ def true_positions(mask: Tensor) -> Tensor:
 def argwhere(x: Tensor) -> Tensor:
     """The coordinates of the elements that are not zero, a row for each, as np.argwhere."""
     data = data_of(x)
+    require(data.size <= MAX_LISTED, f"it chooses among {data.size:,} elements, and the limit is {MAX_LISTED:,}")
+    if is_constant(x):
+        return x.builder.constant(np.argwhere(x.value))
     require(data.rank and data.size, f"it needs a tensor with axes and elements, not the shape {list(data.shape)}")
 
     def compute() -> Tensor:

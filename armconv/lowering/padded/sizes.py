@@ -7,7 +7,7 @@ same sizes gives the same variable, so that equal sizes compare equal.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -149,9 +149,7 @@ def select(condition: Tensor, a: Size, b: Size) -> Size:
     return condition.builder.once(("select", condition.slot, a, b), compute)
 
 
-def _derived(
-    name: Hashable, function: Callable[[Tensor, Tensor], Tensor], a: Size, b: Size, low: int, high: int
-) -> Size:
+def _derived(name: str, function: Callable[[Tensor, Tensor], Tensor], a: Size, b: Size, low: int, high: int) -> Size:
     """A variable for a commutative function of two sizes, or for any function of a size and a constant."""
     if a.is_fixed:
         a, b = b, a

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import ClassVar
 
 import numpy as np
 import tensorflow as tf
@@ -20,6 +21,9 @@ class TensorFlow(Framework):
 
     title = f"TensorFlow {tf.__version__}"
     errors = (tf.errors.OpError, KeyError, TypeError, ValueError)
+    known_differences: ClassVar[Mapping[str, str]] = {
+        "CombinedNonMaxSuppression": "TensorFlow orders equal scores as it likes"
+    }
 
     def __init__(self, model: SourceModel) -> None:
         super().__init__(model)

@@ -17,9 +17,10 @@ from armconv.parsers.onnx.op import OnnxOp, operator
 @operator("NonZero")
 def non_zero(op: OnnxOp, x: Tensor) -> Tensor:
     """The coordinates of the elements that are not zero, with a row for each axis."""
-    if is_constant(x):
-        return op.builder.constant(np.argwhere(np.atleast_1d(x.value)).T)
-    return padded_shaping.transpose(padded_indexing.argwhere(with_sizes(widen(data_of(x)), sizes_of(x))), [1, 0])
+    numbers = with_sizes(widen(data_of(x)), sizes_of(x))
+    # ONNX Runtime takes a scalar for a vector.
+    numbers = numbers if sizes_of(x) else numbers.reshape([1])
+    return padded_shaping.transpose(padded_indexing.argwhere(numbers), [1, 0])
 
 
 @operator("Compress")

@@ -79,7 +79,7 @@ def _constant_input(op: TfliteOp) -> Array:
 
 @operator("WHERE", reading=Reading.STORED)
 def where(op: TfliteOp) -> Tensor:
-    """The coordinates of a constant's true elements."""
+    """The coordinates of a constant's true elements. Those of a computed tensor are `tflite.padded`'s."""
     return _integers(op, np.argwhere(_constant_input(op)))
 
 

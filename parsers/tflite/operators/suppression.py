@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from armconv.errors import require
 from armconv.lowering import Tensor, suppression
-from armconv.lowering.padded import indexing, shaping
+from armconv.lowering.padded import indexing, slicing
 from armconv.parsers.tflite.op import TfliteOp, operator
 
 
@@ -21,4 +21,4 @@ def non_max_suppression(op: TfliteOp) -> list[Tensor]:
     settings = suppression.Settings(op[3].item(), inclusive=True, kept=rows)
     kept = suppression.suppress_one_class(boxes, scores, op[4], settings)
     lists = [kept, indexing.gather(scores, kept)] if has_scores else [kept]
-    return [*(shaping.first_rows(each, 0, rows)[0] for each in lists), suppression.count_of(kept).reshape([])]
+    return [*(slicing.first_rows(each, 0, rows)[0] for each in lists), suppression.count_of(kept).reshape([])]
