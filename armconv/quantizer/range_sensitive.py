@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from armconv import layers
-from armconv.graph import Array, Kind, Layer, Network
+from armconv.graph import Array, Kind, Layer, Network, names
 from armconv.layers import ActivationFunction as Function
 from armconv.layers import BinaryOperation, UnaryOperation
 from armconv.quantizer.predicates import float_inputs, is_activation, is_compute_heavy
@@ -73,7 +73,7 @@ def variance_layers(network: Network) -> set[Layer]:
 
 
 def integer_layers(network: Network) -> set[Layer]:
-    """The layers that compute only with integers that were cast to float, such as indices."""
+    """The layers that compute only with integers that were cast to float, and those that count towards an index."""
     found: set[Layer] = set()
     for layer in network.topological_order():
         sources = _activation_producers(layer)
@@ -81,6 +81,18 @@ def integer_layers(network: Network) -> set[Layer]:
         reads_only_integers = sources and found.issuperset(sources)
         if casts_integers or (reads_only_integers and not is_compute_heavy(layer)):
             found.add(layer)
+    return found | _steps_towards_indices(network)
+
+
+def _steps_towards_indices(network: Network) -> set[Layer]:
+    """The layers between the source's last tensors and a cast to integers, or a sort or a suppression."""
+    found: set[Layer] = set()
+    for layer in reversed(network.topological_order()):
+        casts_to_integers = isinstance(layer.kind, layers.Cast) and layer.output.info.dtype.is_integer
+        if layer in found or casts_to_integers or isinstance(layer.kind, layers.DetectionPostProcess):
+            found.update(
+                source for source in _activation_producers(layer) if source.inputs and names.is_step(source.name)
+            )
     return found
 
 

@@ -77,6 +77,27 @@ def test_float16_files_still_count_exactly(tmp_path, cpuref):
     assert_files_agree(cpuref, case(tmp_path / "m", samples, options={"fp16": True}))
 
 
+@pytest.mark.parametrize("from_file", [False, True])
+def test_quantizing_leaves_the_counting_alone(from_file, tmp_path, cpuref):
+    nodes = [
+        node("MatMul", "x weights", "features"),
+        node("Greater", "scores lowest", "mask"),
+        node("Compress", "boxes mask", "likely_boxes", axis=0),
+        node("Compress", "scores mask", "likely_scores"),
+        node("Unsqueeze", "likely_boxes zero", "a"),
+        node("Unsqueeze", "likely_scores front", "b"),
+        node("NonMaxSuppression", "a b limit iou"),
+    ]
+    feeds = {"x": scores(2, 8), "boxes": crowd(900), "scores": scores(900, levels=16)}
+    constants = {"weights": scores(8, 8), "lowest": 0.2, "zero": [0], "front": [0, 1], "limit": [ROWS], "iou": [0.5]}
+    model = make_model(nodes, feeds, constants, ["features", "y"])
+    converted = convert_onnx(model, tmp_path / "m", max_detections=ROWS).output
+    source, options = (converted, {}) if from_file else (tmp_path / "m.onnx", {"max_detections": ROWS})
+    output = armconv.quantize(source, tmp_path / "int8.armnn", calibration=feeds, **options).output
+    expected = with_rows({"y": run_onnxruntime(model, feeds)["y"]}, ROWS)
+    np.testing.assert_array_equal(cpuref.run(output, feeds)["y"], expected["y"])
+
+
 def test_constants_are_suppressed_at_once(tmp_path, quick_engine):
     constants = {"boxes": crowd(30)[None], "scores": scores(1, 2, 30), "limit": [5], "iou": [0.3]}
     nodes = [node("NonMaxSuppression", "boxes scores limit iou", "kept"), node("Gather", "x kept")]

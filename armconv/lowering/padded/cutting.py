@@ -15,7 +15,8 @@ _FEW_OUTPUTS = 2
 
 def advise_cut(ends: Sequence[OutputSlot]) -> str:
     """The sentence that gives the flags for a cut before these tensors' variable sizes, or "" if there is none."""
-    flags = " ".join(f"--output-name {shlex.quote(layer.name)}" for layer in _narrow_cut(ends))
+    tensors = dict.fromkeys(names.split_transposed(layer.name)[0] for layer in _narrow_cut(ends))
+    flags = " ".join(f"--output-name {shlex.quote(tensor)}" for tensor in tensors)
     return f"To convert the part before, and do the rest in your application, pass: {flags}" if flags else ""
 
 
