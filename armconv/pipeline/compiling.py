@@ -11,6 +11,7 @@ from armconv import passes, tuning
 from armconv.backends import legalize
 from armconv.backends.composites import expand_composites
 from armconv.backends.composites.differences import note_differences
+from armconv.backends.composites.ordering import refuse_without_suppression
 from armconv.backends.legalize.substitutes.elementwise import spell_out_coarse_gelu
 from armconv.errors import MismatchError
 from armconv.graph import Network
@@ -45,6 +46,7 @@ def prepare(network: Network, target: Target, optimize: bool = True, fp16: bool 
         network.remove_unread()
         rewrite(network, [fold_constants])
         refuse_custom_kinds(network)
+    refuse_without_suppression(network, target)
     fired = passes.optimize(network) if optimize else passes.canonicalize(network)
     note_differences(network, target)
     expanded = tuning.unroll_recurrences(network, target) if optimize else Counter()
