@@ -15,6 +15,7 @@ from armconv.serializer.codec import Decoder, Values
 from armconv.serializer.quirk_detection import find_quirks
 from armconv.serializer.quirks import Quirks
 from armconv.serializer.reconciling import reconcile
+from armconv.serializer.record_trailer import read_record_trailer
 from armconv.serializer.records import LayerRecord, read_record
 
 
@@ -35,9 +36,11 @@ def deserialize(data: bytes | memoryview) -> Network:
 def read_stored(data: bytes | memoryview) -> StoredNetwork:
     """The network in a file, as `deserialize` gives it, with the file's list of layers and its quirks."""
     try:
-        return _Reader(Decoder(memoryview(data))).read()
+        stored = _Reader(Decoder(memoryview(data))).read()
     except MALFORMED as error:
         raise ConversionError(f"this is not a .armnn file, or it is damaged ({error})") from error
+    stored.network.record = read_record_trailer(memoryview(data), stored.network)
+    return stored
 
 
 class _Reader:

@@ -14,6 +14,7 @@ from armconv.layers.conversion import producing_slot
 from armconv.serializer import descriptors, schema
 from armconv.serializer.codec import Encoder, Values
 from armconv.serializer.layer_table import WEIGHTS_MAY_BE_INPUTS, row_of
+from armconv.serializer.record_trailer import append_record
 from armconv.serializer.tensors import describe_info, to_old_depthwise_layout, write_constant
 from armconv.targets import DEFAULT_RELEASE, NEW_DEPTHWISE_LAYOUT_SINCE, OUTPUTS_BY_SLOT_SINCE, WEIGHTS_AS_INPUTS_SINCE
 
@@ -78,7 +79,7 @@ def written_layers(network: Network, conventions: Conventions) -> list[Layer]:
 
 def serialize(network: Network, release: str = DEFAULT_RELEASE) -> memoryview:
     """The file for a valid network, in the conventions of this release."""
-    return _Writer(network, Conventions.choose(network, release)).write()
+    return append_record(_Writer(network, Conventions.choose(network, release)).write(), network.record)
 
 
 class _Writer:

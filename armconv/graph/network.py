@@ -12,6 +12,7 @@ from armconv.errors import ValidationError
 from armconv.graph import names, validation
 from armconv.graph.kind import Constant, Input, Kind, Output
 from armconv.graph.layer import Layer, OutputSlot, SourceOperator
+from armconv.graph.record import Record
 from armconv.graph.tensor_info import DataType, TensorInfo
 
 
@@ -22,6 +23,7 @@ class Network:
         self._layers: dict[Layer, None] = {}
         self._layers_made = 0
         self._notes: dict[str, None] = {}
+        self.record = Record()
 
     def __repr__(self) -> str:
         inputs = [layer.name for layer in self.inputs]
@@ -208,6 +210,7 @@ class Network:
         """The same graph with layers of its own. Kinds and weights are immutable, and shared."""
         network = Network()
         network._notes = dict(self._notes)
+        network.record = self.record
         network._layers_made = self._layers_made
         copies = {layer: Layer(network, layer.kind, layer.name, layer.source) for layer in self._layers}
         network._layers = dict.fromkeys(copies.values())
