@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from armconv.graph import DataType, TensorInfo
+from armconv.graph import Array, DataType, TensorInfo
 from armconv.lowering import Builder, Tensor, arithmetic
 from armconv.parsers.custom_operators import CustomOperator
 
@@ -23,6 +23,8 @@ class ParseOptions:
     # The key "" stands for the only input.
     input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     dims: Mapping[str, int] = field(default_factory=dict)
+    # The inputs that `interface.parsing` makes constants of.
+    input_values: Mapping[str, Array | Path] = field(default_factory=dict)
     input_names: Sequence[str] = ()
     output_names: Sequence[str] = ()
     signature: str | None = None

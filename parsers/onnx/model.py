@@ -65,12 +65,12 @@ class OnnxModel(SourceModel):
         names = [*self.inputs, *self.outputs]
         names += [name for node in self.nodes for name in (node.name, *node.outputs)]
         require(all(isinstance(name, str) for name in names), f"{path} is damaged: a name in it is not UTF-8 text")
-        self._computed = self._find_computed()
+        self._computed = self._find_computed(options)
         self._builder: Builder | None = None
 
-    def _find_computed(self) -> set[str]:
+    def _find_computed(self, options: ParseOptions) -> set[str]:
         """Tensors that certainly depend on the values of the inputs."""
-        computed = set(self.inputs)
+        computed = set(self.inputs).difference(options.input_values)
         for node in self.nodes:
             opaque = subgraphs(node.record) or self._lowerer.local_function(node.record) or self.custom_operator(node)
             if not (opaque or node.operator in _READ_NO_VALUES or computed.isdisjoint(node.inputs)):

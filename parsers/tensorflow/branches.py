@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
 
 from armconv.parsers.tensorflow.graph_def import ConstantValue, NodeDef, split_name
 
@@ -12,13 +14,16 @@ _PASS_ON = ("Identity", "PlaceholderWithDefault", "Squeeze", "Switch")
 _MAX_PREDICATE_STEPS = 64
 
 
-def without_dead_branches(nodes: Sequence[NodeDef], fed: Collection[str]) -> list[NodeDef]:
-    """The nodes that can run, with each Merge left with its live inputs. `fed` are the user's own inputs."""
+def without_dead_branches(nodes: Sequence[NodeDef], fed: Collection[str], fixed: Mapping[str, object]) -> list[NodeDef]:
+    """The nodes that can run, with each Merge left with its live inputs.
+
+    `fed` are the user's own inputs, and `fixed` the values of those that are constants.
+    """
     by_name = {node.name: node for node in nodes}
     untaken = set()
     for node in nodes:
         if node.op == "Switch" and len(node.inputs) == 2:
-            predicate = _constant_predicate(node.inputs[1], by_name, fed)
+            predicate = _constant_predicate(node.inputs[1], by_name, fed, fixed)
             if predicate is not None:
                 # A Switch gives its input as output 1 if the predicate is true, and otherwise as output 0.
                 untaken.add(node.name if predicate else f"{node.name}:1")
@@ -34,9 +39,13 @@ def without_dead_branches(nodes: Sequence[NodeDef], fed: Collection[str]) -> lis
     ]
 
 
-def _constant_predicate(name: str, by_name: dict[str, NodeDef], fed: Collection[str]) -> bool | None:
+def _constant_predicate(
+    name: str, by_name: dict[str, NodeDef], fed: Collection[str], fixed: Mapping[str, object]
+) -> bool | None:
     """The value of a Boolean tensor, if it is a constant that is only passed on."""
     for _ in range(_MAX_PREDICATE_STEPS):
+        if isinstance(given := fixed.get(name), np.ndarray):
+            return bool(given.all())
         node = by_name.get(split_name(name)[0])
         if node is None or name in fed:
             return None

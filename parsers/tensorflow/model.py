@@ -104,9 +104,10 @@ class TensorflowModel(SourceModel):
     def __init__(self, files: Sequence[Path], node_defs: Sequence[NodeDef], options: ParseOptions) -> None:
         self.files = files
         self._options = options
-        fed = set(map(tensor_name, (*options.input_names, *options.input_shapes)))
+        fed = set(map(tensor_name, (*options.input_names, *options.input_shapes, *options.input_values)))
         read = {split_name(name)[0] for node in node_defs for name in (*node.inputs, *node.controls)}
-        live = without_dead_branches(node_defs, fed)
+        fixed = {tensor_name(name): value for name, value in options.input_values.items()}
+        live = without_dead_branches(node_defs, fed, fixed)
         self._node_defs = {node.name: node for node in live}
         for node in live:
             require(self._node_defs[node.name] is node, f"two nodes of the graph have the same name, {node.name!r}")
