@@ -11,10 +11,11 @@ from armconv.device.options import DeviceOptions
 from armconv.errors import ConversionError, UsageError, ValidationError
 from armconv.files import PathLike, as_paths, read_file
 from armconv.graph import Network
+from armconv.interface.parsing import parse_model
+from armconv.interface.values import given_values
 from armconv.parsers import read_source
 from armconv.parsers.formats import detect_format
 from armconv.parsers.source import ParseOptions, SourceModel
-from armconv.parsers.walk import build_network
 from armconv.serializer.reader import StoredNetwork, read_stored
 
 # What the public functions take as a model.
@@ -28,6 +29,8 @@ class ReadingOptions(TypedDict, total=False):
     # By input name; a bare shape is for the only input.
     input_shapes: Mapping[str, Sequence[int]] | Sequence[int] | None
     dims: Mapping[str, int] | None
+    # By input name: a number, an array, or the path of a tensor file.
+    input_values: Mapping[str, object] | None
     input_names: Sequence[str] | None
     output_names: Sequence[str] | None
     signature: str | None
@@ -86,12 +89,13 @@ class Source:
     @property
     def files_read(self) -> Sequence[Path]:
         """Every file that opening it reads, none of which an output may overwrite."""
-        return [*self.model_files, *self.plugins]
+        value_files = [value for value in self.options.input_values.values() if isinstance(value, Path)]
+        return [*self.model_files, *self.plugins, *value_files]
 
     def build(self) -> Network:
         """Make a valid network of it, before any rewrite. Each call gives a new one, which the caller may change."""
         if self.model is not None:
-            network = build_network(self.model, self.options)
+            network = parse_model(self.model, self.options, self.format)
         elif self.network is not None:
             network = copy_with_tensor_infos(self.network)
         else:
@@ -165,6 +169,7 @@ def _parse_options(options: SourceOptions) -> ParseOptions:
     return ParseOptions(
         input_shapes=shapes if isinstance(shapes, Mapping) else {"": shapes},
         dims=options.get("dims") or {},
+        input_values=given_values(options.get("input_values") or {}),
         input_names=_names(options.get("input_names")),
         output_names=_names(options.get("output_names")),
         signature=options.get("signature"),
