@@ -13,6 +13,7 @@ from armconv.graph import Network
 from armconv.passes import activations, folding, identities, layout, movement, quantization, spatial, weights
 from armconv.passes.common_subexpressions import eliminate_common_subexpressions
 from armconv.passes.float_notes import note_float_layers
+from armconv.passes.preprocessing import fold_preprocessing
 from armconv.rewrite import cleanup, rewrite
 
 # Rewrites a network in place, and returns how often each rule fired.
@@ -93,6 +94,7 @@ def fuse_transposes(network: Network) -> Counter[str]:
 _FINAL_STAGES: tuple[Stage, ...] = (fuse_transposes, eliminate_common_subexpressions)
 _ALL_STAGES: tuple[Stage, ...] = (
     simplify,
+    fold_preprocessing,
     eliminate_common_subexpressions,
     fuse_quantization,
     fuse_patterns,
