@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Unpack
+from typing import Unpack, cast
 
+from armconv.batching.jobs import BatchModel
 from armconv.batching.journal import JOURNAL_NAME
 from armconv.batching.planning import plan_batch
 from armconv.batching.results import BatchReport
@@ -13,13 +14,15 @@ from armconv.batching.running import BatchRun
 from armconv.device.options import DeviceOptions, check_device_options
 from armconv.errors import UsageError
 from armconv.files import PathLike, as_paths, check_outputs, write_file
+from armconv.interface.options import BindingOptions, take_binding_changes
+from armconv.interface.values import given_values
 from armconv.pipeline.sources import ReadingOptions, check_keywords
 from armconv.progress import Progress, silent
 from armconv.report.batch import batch_junit, batch_page
 from armconv.targets import DEFAULT_RELEASE, Target
 
 
-class BatchOptions(ReadingOptions, DeviceOptions, total=False):
+class BatchOptions(ReadingOptions, BindingOptions, DeviceOptions, total=False):
     """The keyword arguments that `batch` passes on to `convert`. Only those that are given override a manifest."""
 
     target: str
@@ -28,6 +31,9 @@ class BatchOptions(ReadingOptions, DeviceOptions, total=False):
     fp16: bool
     check: bool
     verify: bool
+    mean: Sequence[float]
+    std: Sequence[float]
+    bgr: bool
 
 
 def batch(
@@ -51,12 +57,20 @@ def batch(
     _check_options(options, jobs, timeout)
     if "plugins" in options:
         options["plugins"] = as_paths(options["plugins"])
+    if "input_values" in options:
+        values = given_values(options["input_values"] or {})
+        # The journal and the plan compare options, which arrays would not allow.
+        options["input_values"] = {
+            name: each if isinstance(each, Path) else each.tolist() for name, each in values.items()
+        }
     folder = Path(output)
     named = as_paths(paths)
     manifest_path = None if manifest is None else Path(manifest)
     plan = plan_batch(named, folder, manifest_path, options)
+    for model in plan.models:
+        _check_binding_options(model)
     files_read = [*named, *as_paths(manifest)]
-    files_read += [file for model in plan.models for file in (*model.files, *model.plugins)]
+    files_read += [file for model in plan.models for file in (*model.files, *model.plugins, *model.value_files)]
     batch_outputs = [folder / JOURNAL_NAME, *(folder / model.output for model in plan.models)]
     check_outputs([junit, report], files_read, other_outputs=batch_outputs)
 
@@ -69,6 +83,15 @@ def batch(
     if report is not None:
         write_file(Path(report), batch_page(result))
     return result
+
+
+def _check_binding_options(model: BatchModel) -> None:
+    """These come from both the flags and the manifest, so they can only be checked for each model."""
+    options = cast(BatchOptions, dict(model.options))
+    try:
+        take_binding_changes(options, options.get("mean", ()), options.get("std", ()), options.get("bgr", False))
+    except UsageError as error:
+        raise UsageError(f"{model.source}: {error}") from error
 
 
 def _check_options(options: BatchOptions, jobs: int | None, timeout: float | None) -> None:

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
-from armconv.api.verification import VerificationReport, verify_conversion
+from armconv.api.verification import ConversionOptions, VerificationReport, verify_conversion
 from armconv.device.connecting import connect_if_any
 from armconv.device.options import choose_device
 from armconv.errors import UsageError
 from armconv.files import PathLike, check_outputs, write_file
+from armconv.interface.options import take_binding_changes
 from armconv.pipeline.compiling import compile_network
-from armconv.pipeline.sources import ModelLike, RunOptions, open_source, split_options
+from armconv.pipeline.sources import ModelLike, open_source, split_options
 from armconv.pipeline.verifying import reference_for
 from armconv.progress import silent, without_counts
 from armconv.report.tensors import Binding, describe_bindings
@@ -50,15 +51,20 @@ def convert(
     fp16: bool = False,
     check: bool = True,
     verify: bool = False,
+    mean: Sequence[float] = (),
+    std: Sequence[float] = (),
+    bgr: bool = False,
     progress: Callable[[str], None] = silent,
-    **options: Unpack[RunOptions],
+    **options: Unpack[ConversionOptions],
 ) -> ConversionReport:
     """Convert a model to a .armnn file, by default beside it, or raise ConversionError and write nothing.
 
     `check` compares the file with the graph as parsed, and `verify` with the source run by its own framework.
     With `on`, it is verified on the real Arm NN too. `progress` is called with the name of each stage.
+    `mean`, `std` and `bgr` are the preprocessing that `embed_preprocessing` puts into the file.
     """
     goal = Target(target, backend)
+    changes = take_binding_changes(options, mean, std, bgr)
     source_options, device_options = split_options(options)
     device = choose_device(device_options, backend, target)
     progress("reading")
@@ -70,11 +76,14 @@ def convert(
     else:
         raise UsageError("the model is a Network, which has no path to write beside; pass an output")
     check_outputs([destination], opened.files_read)
-    network = opened.build()
+    parsed = opened.build()
+    network = changes.apply(parsed.copy())
     verification = None
     # The device and the framework are looked for first, as converting may take long.
     with connect_if_any(device) as session:
-        reference = reference_for(opened, network.copy(), session) if verify or session else None
+        reference = reference_for(opened, parsed, network.copy(), session) if verify or session else None
+        # Otherwise it would keep the weights that the optimizer replaces.
+        del parsed
         compiled = compile_network(
             network, goal, optimize=optimize, check=check, fp16=fp16, progress=without_counts(progress)
         )

@@ -7,11 +7,12 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Unpack
+from typing import Unpack, cast
 
 from armconv.errors import UsageError
 from armconv.files import PathLike, check_outputs, write_file
 from armconv.graph import Network
+from armconv.interface.options import BindingOptions, take_binding_changes
 from armconv.pipeline.compiling import compile_network, prepare
 from armconv.pipeline.sources import ModelLike, Source, SourceOptions, open_source
 from armconv.progress import Progress, silent, track
@@ -32,6 +33,10 @@ from armconv.verification.metrics import Metrics
 
 _LOSSES_REPORTED = 5
 _POOR_SNR_DB = 10
+
+
+class QuantizationOptions(SourceOptions, BindingOptions, total=False):
+    """The keyword arguments that say how `quantize` reads and binds its model."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +101,7 @@ def quantize(
     target: str = DEFAULT_RELEASE,
     backend: str | None = None,
     progress: Progress = silent,
-    **options: Unpack[SourceOptions],
+    **options: Unpack[QuantizationOptions],
 ) -> QuantizationReport:
     """Quantize a float model to a .armnn file, or raise ArmconvError and write nothing.
 
@@ -115,8 +120,9 @@ def quantize(
         ranges={} if ranges is None else read_ranges(ranges),
         fixed_ranges=fixed_ranges,
     )
-    opened = open_source(source, **options)
-    parsed = opened.build()
+    changes = take_binding_changes(options, mean, std, bgr, has_samples=True)
+    opened = open_source(source, **cast(SourceOptions, options))
+    parsed = changes.apply(opened.build())
     loaded = _load_calibration(parsed, sample_options) if has_samples else None
     ranges_file = [Path(ranges)] if isinstance(ranges, str | os.PathLike) else []
     check_outputs([output], [*opened.files_read, *ranges_file, *(loaded.files if loaded else ())])
@@ -155,10 +161,9 @@ def _check_sources_of_ranges(samples: bool, ranges: bool, fixed: bool, min_snr: 
 
 def _load_calibration(network: Network, options: SampleOptions) -> Samples:
     samples = load_samples(network, options)
-    if samples.random_inputs:
-        raise UsageError(
-            f"calibration needs real values for every input, but has none for {samples.random_inputs[0]!r}"
-        )
+    missing = [name for name in samples.random_inputs if name not in network.record.draws]
+    if missing:
+        raise UsageError(f"calibration needs real values for every input, but has none for {missing[0]!r}")
     return samples
 
 

@@ -13,10 +13,20 @@ from armconv.device.options import choose_device
 from armconv.errors import MismatchError, UsageError
 from armconv.files import PathLike, check_outputs, write_file
 from armconv.graph import Network
+from armconv.interface import matching
+from armconv.interface.options import BindingOptions, take_binding_changes
 from armconv.parsers.formats import detect_format
 from armconv.pipeline.contents import Contents, read_contents
 from armconv.pipeline.implied_options import parse_like
-from armconv.pipeline.sources import ModelLike, RunOptions, Source, open_source, read_armnn, split_options
+from armconv.pipeline.sources import (
+    ModelLike,
+    RunOptions,
+    Source,
+    SourceOptions,
+    open_source,
+    read_armnn,
+    split_options,
+)
 from armconv.pipeline.verifying import Verification, reference_for
 from armconv.progress import silent
 from armconv.report.tensors import Binding, describe_bindings
@@ -30,6 +40,10 @@ from armconv.verification.results import Findings
 from armconv.wording import counted
 
 _DEFAULT_SAMPLES = 3
+
+
+class ConversionOptions(RunOptions, BindingOptions, total=False):
+    """The keyword arguments that `convert` and `verify` share."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +74,7 @@ def verify(
     report: PathLike | None = None,
     junit: PathLike | None = None,
     progress: Callable[[str], None] = silent,
-    **options: Unpack[RunOptions],
+    **options: Unpack[ConversionOptions],
 ) -> VerificationReport:
     """Compare a .armnn file with its source, run by the source's own framework. The verdict is the report's `passed`.
 
@@ -70,6 +84,7 @@ def verify(
     """
     limit = _stated_limit(rtol, atol)
     sample_options = SampleOptions(inputs, samples, seed, input_ranges or {}, mean, std, bgr)
+    changes = take_binding_changes(options, mean, std, bgr, has_samples=True)
     source_options, device_options = split_options(options)
     device = choose_device(device_options)
     if device and by_name(actual):
@@ -79,9 +94,11 @@ def verify(
     with connect_if_any(device) as session:
         contents = read_contents(converted, Target(session.description.release)) if session else None
         written = contents.network if contents else converted.build()
-        opened, parsed = parse_like(written, source, source_options)
+        matching.check_recorded(written, changes)
+        opened, parsed = _parse_source(written, source, source_options)
+        reference = reference_for(opened, parsed, matching.bind_like(parsed, written), session)
         brought = load_outputs(written, actual) if by_name(actual) else None
-        verification = Verification(reference_for(opened, parsed, session), written, limit, session, contents)
+        verification = Verification(reference, written, limit, session, contents)
 
         default_count = _DEFAULT_SAMPLES if save_case is None else 1
         loaded = verification.load_samples(sample_options, len(brought) if brought else default_count)
@@ -107,6 +124,15 @@ def verify(
     if junit is not None:
         write_file(Path(junit), verification_junit(result))
     return result
+
+
+def _parse_source(written: Network, source: ModelLike, options: SourceOptions) -> tuple[Source, Network]:
+    """Parse the source with the cuts, the shapes and the fixed inputs that the file has."""
+    if written.record.values and not isinstance(source, Network):
+        is_converted = detect_format(Path(source), options.get("format")) == "armnn"
+        if not is_converted:
+            options["input_values"] = matching.input_values_for(written, options.get("input_values") or {})
+    return parse_like(matching.bindings_as_in_source(written), source, options)
 
 
 def verify_conversion(

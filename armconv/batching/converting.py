@@ -57,6 +57,11 @@ def _recipe(model: BatchModel) -> str:
     options = {key: value for key, value in model.options.items() if key != "plugins"}
     if model.plugins:
         options["plugins"] = [_relative_to_model(plugin, model) for plugin in model.plugins]
+    if model.value_files:
+        options["input_values"] = {
+            name: _relative_to_model(value, model) if isinstance(value, Path) else value
+            for name, value in options["input_values"].items()
+        }
     files = [_relative_to_model(file, model) for file in model.files]
     # A caller in Python may give sizes as NumPy's numbers, which JSON does not take.
     return json.dumps([armconv.__version__, files, options], sort_keys=True, default=repr)
@@ -76,7 +81,7 @@ def _convert(job: Job) -> JournalRecord:
     # Hashed first: a file that changes during the conversion must count as changed afterwards.
     sources = {_relative_to_model(plugin, model): _digest_as_loaded(plugin) for plugin in model.plugins}
     files = open_source(model.source, weights=model.weights, **reading).model_files
-    sources |= {_relative_to_model(file, model): _digest(file) for file in files}
+    sources |= {_relative_to_model(file, model): _digest(file) for file in (*files, *model.value_files)}
     report = dataclasses.asdict(armconv.convert(model.source, job.destination, weights=model.weights, **model.options))
     conversion = {key: value for key, value in report.items() if key not in ("source", "output")}
     if conversion["verification"]:

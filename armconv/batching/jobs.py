@@ -43,6 +43,11 @@ class BatchModel:
         """The plugin files that it is converted with."""
         return list(self.options.get("plugins", ()))
 
+    @property
+    def value_files(self) -> list[Path]:
+        """The files that hold the values of its fixed inputs."""
+        return [value for value in self.options.get("input_values", {}).values() if isinstance(value, Path)]
+
 
 @dataclass(frozen=True)
 class JournalRecord:

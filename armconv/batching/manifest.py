@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 import tomllib
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from typing import Any, cast
 from armconv.device.options import MAX_THREADS, MAX_TIMEOUT_SECONDS, DeviceOptions, check_device_options
 from armconv.errors import ConversionError, UsageError
 from armconv.files import read_file
+from armconv.interface.options import FRAME_ORDERS
 from armconv.targets import BACKENDS, RELEASES, SOURCE_FORMATS
 
 _BACKSLASH_HINT = "In a path, write / or use single quotes: between double quotes, a backslash starts an escape."
@@ -102,6 +104,30 @@ def _dims(value: Any) -> Any:
     return value
 
 
+def _numbers(value: Any) -> list[float]:
+    numbers = value if isinstance(value, list) else [value]
+    _expect(all(type(number) in (int, float) for number in numbers), "a number, or one for each channel")
+    return list(map(float, numbers))
+
+
+def _frame_size(value: Any) -> list[int]:
+    match = re.fullmatch(r"([0-9]{1,9})x([0-9]{1,9})", value) if isinstance(value, str) else None
+    sides = list(map(int, match.groups())) if match else value
+    _expect(_are_sizes(sides) and len(sides) == 2, 'a width and a height, as in [640, 480] or "640x480"')
+    return list(sides)
+
+
+def _new_names(value: Any) -> dict[str, str]:
+    _expect(isinstance(value, dict), 'old names with their new ones, as in { "input.1" = "image" }')
+    return {old: _text(new) for old, new in value.items()}
+
+
+def _input_values(value: Any) -> dict[str, Any]:
+    is_table = isinstance(value, dict) and all(isinstance(each, int | float | list | str) for each in value.values())
+    _expect(is_table, 'names with numbers or files, as in { scale = 2.0, "x.1" = "x.npy" }')
+    return {name: _path(each) if isinstance(each, str) else each for name, each in value.items()}
+
+
 def _device_option(key: str, types: type | UnionType, expected: str) -> Callable[[Any], Any]:
     def read(value: Any) -> Any:
         _expect(isinstance(value, types) and not isinstance(value, bool), expected)
@@ -122,6 +148,14 @@ _OPTIONS: Mapping[str, Callable[[Any], Any]] = {
     "output_names": _names,
     "format": _one_of(SOURCE_FORMATS),
     "signature": _text,
+    "input_values": _input_values,
+    "rename": _new_names,
+    "embed_preprocessing": _flag,
+    "mean": _numbers,
+    "std": _numbers,
+    "bgr": _flag,
+    "frame_order": _one_of(FRAME_ORDERS),
+    "frame_size": _frame_size,
     "plugins": _paths,
     "target": _one_of(RELEASES),
     "backend": _one_of(BACKENDS),
@@ -185,6 +219,9 @@ def _options(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     options = {key: value for key, value in values.items() if key in _OPTIONS}
     if "plugins" in options:
         options["plugins"] = [folder / plugin for plugin in options["plugins"]]
+    if "input_values" in options:
+        given = options["input_values"].items()
+        options["input_values"] = {name: folder / each if isinstance(each, Path) else each for name, each in given}
     return options
 
 

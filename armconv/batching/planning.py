@@ -14,6 +14,9 @@ from armconv.batching.jobs import BatchModel
 from armconv.batching.manifest import Manifest, ManifestEntry, read_manifest
 from armconv.errors import UsageError
 
+# A model that turns off embed_preprocessing does not inherit these.
+_FOR_EMBEDDING = ("mean", "std", "bgr", "frame_order", "frame_size")
+
 
 @dataclass(frozen=True)
 class BatchPlan:
@@ -70,6 +73,8 @@ def _identity(file: Path) -> object:
 def _apply(entry: ManifestEntry, model: BatchModel, shared: Mapping[str, Any]) -> BatchModel:
     if entry.weights:
         model = replace(model, source=entry.path, weights=entry.weights, problem="")
+    if entry.options.get("embed_preprocessing") is False:
+        shared = {key: value for key, value in shared.items() if key not in _FOR_EMBEDDING}
     return replace(model, output=entry.output or model.output, options={**shared, **entry.options})
 
 

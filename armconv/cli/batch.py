@@ -15,7 +15,9 @@ from click.core import ParameterSource
 from armconv.cli import text
 from armconv.cli.command import finish, json_option, print_error
 from armconv.cli.device_options import device_options
+from armconv.cli.interface_options import binding_options, input_value_option
 from armconv.cli.options import PATH, source_options, target_options
+from armconv.cli.sample_options import picture_options
 from armconv.errors import ErrorDescription
 
 if TYPE_CHECKING:
@@ -32,6 +34,9 @@ if TYPE_CHECKING:
 @click.option("--junit", type=PATH, metavar="OUT.xml", help="Write the results for CI.")
 @click.option("--report", type=PATH, metavar="OUT.html", help="Write the results as one page.")
 @source_options
+@input_value_option
+@binding_options
+@picture_options
 @target_options
 @click.option("--optimize/--no-optimize", default=True, help="As for convert.")
 @click.option("--check/--no-check", default=True, help="As for convert.")

@@ -10,6 +10,7 @@ import click
 
 from armconv.cli import text
 from armconv.cli.command import finish, json_option
+from armconv.cli.interface_options import input_value_option
 from armconv.cli.options import BACKEND, PATH, source_options, target_option
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 @target_option("The Arm NN release on the device")
 @click.option("--layers", "all_layers", is_flag=True, help="List the layers that pass, too.")
 @source_options
+@input_value_option
 @json_option
 def check(model: Path, all_layers: bool, as_json: bool, **options: Any) -> None:
     """Tell whether a backend runs every layer, and computes it correctly.

@@ -11,7 +11,9 @@ import click
 from armconv.cli import text
 from armconv.cli.command import finish, json_option
 from armconv.cli.device_options import device_options
+from armconv.cli.interface_options import binding_options, input_value_option
 from armconv.cli.options import PATH, source_options, target_options
+from armconv.cli.sample_options import picture_options
 from armconv.cli.verify import show_verdict
 from armconv.targets import Target
 from armconv.wording import size_in_units
@@ -25,6 +27,9 @@ if TYPE_CHECKING:
 @click.argument("weights", type=PATH, required=False)
 @click.option("-o", "--output", type=PATH, metavar="OUT.armnn", help="By default, beside the model.")
 @source_options
+@input_value_option
+@binding_options
+@picture_options
 @target_options
 @click.option("--optimize/--no-optimize", default=True, help="Without it, only the rewrites that Arm NN needs.")
 @click.option("--fp16", is_flag=True, help="Store and compute in float16 where that is safe.")
@@ -43,6 +48,7 @@ def convert(model: Path, output: Path | None, verbose: bool, as_json: bool, **op
       armconv convert model.tflite
       armconv convert model.onnx --input-shape 1,3,224,224 -o out.armnn --verify
       armconv convert model.onnx --verify --on ssh://user@board
+      armconv convert model.onnx --embed-preprocessing --mean 127.5 --std 127.5 --frame-order bgr
       armconv convert deploy.prototxt net.caffemodel --target 20.08
     """
     from armconv.api import conversion

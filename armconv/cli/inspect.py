@@ -11,6 +11,7 @@ import click
 
 from armconv.cli import text
 from armconv.cli.command import finish, json_option, print_error
+from armconv.cli.interface_options import input_value_option
 from armconv.cli.options import PATH, source_options, target_options
 from armconv.wording import size_in_units
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 @click.option("--layers", "all_layers", is_flag=True, help="List every layer, with its tensors and parameters.")
 @click.option("--dot", type=PATH, metavar="OUT.dot", help="Draw the graph, for Graphviz.")
 @source_options
+@input_value_option
 @target_options
 @json_option
 def inspect(file: Path, all_layers: bool, as_json: bool, **options: Any) -> None:

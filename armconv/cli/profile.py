@@ -12,6 +12,7 @@ import click
 from armconv.cli import text
 from armconv.cli.command import finish, json_option
 from armconv.cli.device_options import device_options
+from armconv.cli.interface_options import input_value_option
 from armconv.cli.options import PATH, source_options, target_options
 from armconv.cli.sample_options import sample_options
 from armconv.wording import counted, size_in_units
@@ -32,6 +33,7 @@ _TOP = 20
 @click.option("--trace", type=PATH, metavar="OUT.json", help="Write a Chrome trace, which Perfetto opens.")
 @sample_options()
 @source_options
+@input_value_option
 @target_options
 @device_options
 @json_option

@@ -9,6 +9,7 @@ import click
 
 from armconv.cli import text
 from armconv.cli.command import finish, json_option
+from armconv.cli.interface_options import binding_options, input_value_option
 from armconv.cli.options import PATH, ExactCaseChoice, source_options, target_options
 from armconv.cli.sample_options import sample_options
 from armconv.targets import Target
@@ -37,6 +38,8 @@ if TYPE_CHECKING:
 @click.option("--keep-float", multiple=True, metavar="NAME", help="A layer that stays float. Repeatable.")
 @click.option("--min-snr", type=float, metavar="DB", help="Keep the worst layers float until each output has this.")
 @source_options
+@input_value_option
+@binding_options
 @target_options
 @json_option
 def quantize(model: Path, output: Path, as_json: bool, **options: Any) -> None:

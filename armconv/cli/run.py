@@ -11,6 +11,7 @@ import click
 from armconv.cli import text
 from armconv.cli.command import finish, json_option
 from armconv.cli.device_options import device_options
+from armconv.cli.interface_options import input_value_option
 from armconv.cli.options import PATH, source_options
 from armconv.cli.sample_options import sample_options
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 @sample_options()
 @click.option("--save", type=PATH, metavar="OUT.npz", help="Write the outputs, by name, as they are stored.")
 @source_options
+@input_value_option
 @device_options
 @json_option
 def run(

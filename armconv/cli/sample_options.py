@@ -72,7 +72,14 @@ def sample_options(flag: str = "--input", parameter: str = "inputs") -> Callable
             callback=_ranges,
             help="The real values that random inputs lie between. Repeatable.",
         ),
+        picture_options,
+    )
+
+
+def picture_options(command: F) -> F:
+    """Add the options that say how pixels become a model's input values."""
+    return together(
         click.option("--mean", metavar="M[,M,M]", callback=_numbers, help="Pictures: subtracted from pixels of 0-255."),
         click.option("--std", metavar="S[,S,S]", callback=_numbers, help="Pictures: what pixels are then divided by."),
         click.option("--bgr", is_flag=True, help="Pictures: blue first, as Caffe and OpenCV have it."),
-    )
+    )(command)

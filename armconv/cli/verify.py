@@ -11,6 +11,7 @@ import click
 from armconv.cli import text
 from armconv.cli.command import finish, json_option
 from armconv.cli.device_options import device_options
+from armconv.cli.interface_options import binding_options, input_value_option
 from armconv.cli.options import PATH, source_options
 from armconv.cli.sample_options import named_paths, sample_options
 
@@ -40,6 +41,8 @@ if TYPE_CHECKING:
     help="Also compare the outputs that a device returned for the same inputs. Repeatable.",
 )
 @source_options
+@input_value_option
+@binding_options
 @device_options
 @json_option
 def verify(files: tuple[Path, ...], all_layers: bool, as_json: bool, **options: Any) -> None:

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from armconv import passes
+from armconv import layers, passes
 from armconv.backends import legalize
 from armconv.backends.composites import expand_composites
 from armconv.backends.composites.differences import note_differences
 from armconv.errors import MismatchError
 from armconv.graph import Network
 from armconv.passes.folding import fold_constants
+from armconv.passes.frame_rows import dequantize_frames_by_rows
 from armconv.progress import Progress, begin_stage, silent
 from armconv.quantizer import float16
 from armconv.rewrite import blocker, rewrite
@@ -54,6 +55,8 @@ def prepare(network: Network, target: Target, optimize: bool = True, fp16: bool 
     if fp16:
         float16.convert_to_fp16(network)
         fired += legalize.narrow(network, target)
+    elif optimize and target.has(layers.Reinterpret):
+        fired += dequantize_frames_by_rows(network)
     fired += legalize.finish(network, target)
     network.validate()
     return fired

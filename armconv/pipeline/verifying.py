@@ -9,10 +9,12 @@ from pathlib import Path
 from armconv.device.connecting import Session
 from armconv.errors import UsageError
 from armconv.graph import Network
+from armconv.graph.record import Record
 from armconv.pipeline.contents import Contents
 from armconv.pipeline.sources import Source
 from armconv.samples import Feeds, SampleOptions, Samples
 from armconv.serializer.reader import StoredNetwork
+from armconv.verification.adapted import AdaptedReference
 from armconv.verification.frameworks import find_framework
 from armconv.verification.limits import Limit, precision_of_loading
 from armconv.verification.on_device import DeviceCheck
@@ -21,24 +23,27 @@ from armconv.verification.results import Findings
 from armconv.verification.verifier import Verifier
 
 
-def reference_for(source: Source, parsed: Network, session: Session | None) -> Reference:
+def reference_for(source: Source, parsed: Network, bound: Network, session: Session | None) -> Reference:
     """What runs a source: its own framework, or the reference runtime for a .armnn file or a Network.
 
+    `bound` is the `parsed` source with the file's frames and names.
     A run on a device is worth making even where the framework is missing, as it often is on a board.
     """
     if source.model is None:
-        return Reference(parsed)
+        return Reference(bound)
     try:
         find_framework(source.format)
     except UsageError as missing:
         if session is None:
             raise
-        reference = Reference(parsed)
+        reference = Reference(bound)
         reference.warnings.append(
             f"The source ran as armconv parsed it, so a misread operator would pass. Fully {missing}"
         )
         return reference
-    return FrameworkReference(parsed, source.model, source.options, source.format)
+    if bound.record != Record():
+        return AdaptedReference(bound, parsed, source.model, source.options, source.format)
+    return FrameworkReference(bound, source.model, source.options, source.format)
 
 
 class Verification:

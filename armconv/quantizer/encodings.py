@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from armconv import layers
 from armconv.errors import UsageError
 from armconv.graph import InputSlot, Layer, Network, OutputSlot, TensorInfo
+from armconv.lowering.quantized import with_signedness_of
+from armconv.quantizer.frames import frame_encoding
 from armconv.quantizer.naming import list_names, tensor_name
 from armconv.quantizer.predicates import is_activation, is_clamp
 from armconv.quantizer.schemes import Scheme
@@ -99,10 +101,12 @@ def quantized_readers(tensor: OutputSlot, quantized: Collection[Layer]) -> list[
 
 
 def _fixed_encoding(origin: OutputSlot, quantized: Collection[Layer], scheme: Scheme) -> TensorInfo | None:
-    """The encoding that leaves no choice: that of a constant, or one that Arm NN demands of a function's output."""
+    """The encoding that leaves no choice: that of a constant or a frame, or one that Arm NN demands of a function."""
     kind = origin.owner.kind
     if isinstance(kind, layers.Constant):
         return scheme.constant_info(kind.value)
+    if not scheme.is_symmetric and (frame := frame_encoding(origin.owner)):
+        return with_signedness_of(frame, scheme.activations)
     if origin.owner not in quantized:
         return None
     is_sigmoid = isinstance(kind, layers.Activation) and kind.function is layers.ActivationFunction.Sigmoid

@@ -11,6 +11,7 @@ from armconv.layers.convolution import Weighted
 from armconv.passes.quantization import has_quantized_form
 from armconv.quantizer import range_sensitive
 from armconv.quantizer.calibration import Calibration
+from armconv.quantizer.frames import frame_conversions
 from armconv.quantizer.partition import choose_low_precision
 from armconv.quantizer.predicates import computes_floats, is_activation, is_compute_heavy
 from armconv.quantizer.schemes import Scheme
@@ -46,6 +47,7 @@ def choose_quantized(network: Network, kept: Collection[Layer], quantized_io: bo
     allowed = {layer for layer in network if computes_floats(layer) and layer not in kept}
     required = set(filter(is_compute_heavy, allowed)) if any(map(is_compute_heavy, network)) else allowed
     bindings = {*network.inputs, *network.outputs} if quantized_io else set()
+    bindings |= frame_conversions(network)
     return choose_low_precision(network, allowed | bindings, required | bindings) - bindings
 
 

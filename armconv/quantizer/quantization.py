@@ -14,6 +14,7 @@ from armconv.quantizer import placement
 from armconv.quantizer.calibration import Calibration, calibrate
 from armconv.quantizer.encodings import KnownRanges, choose_encodings
 from armconv.quantizer.equalization import equalize
+from armconv.quantizer.frames import fold_for_8_bits
 from armconv.quantizer.insertion import QuantizationPlan, insert_conversions
 from armconv.quantizer.naming import NameResolver, list_names
 from armconv.quantizer.predicates import computes_floats, is_activation, is_compute_heavy
@@ -138,6 +139,7 @@ def _float_network(parsed: Network, target: Target) -> Network:
         raise ConversionError(
             f"the model is quantized already, at {list_names(quantized[:1])}; armconv convert takes it as it is"
         )
+    fold_for_8_bits(network)
     passes.optimize(network)
     # Each step of an expansion needs a range of its own.
     if expand_composites(network, target):

@@ -15,6 +15,7 @@ import numpy as np
 from armconv.errors import UsageError
 from armconv.files import PathLike
 from armconv.graph import Array, TensorInfo
+from armconv.graph.record import Frame
 from armconv.samples import pictures, tensor_files
 from armconv.samples.tensor_files import LazyTensor
 from armconv.wording import quoted
@@ -37,6 +38,18 @@ def check_name(name: str, names: Collection[str], side: str) -> None:
         raise UsageError(f"there is no {side} {name!r}; the {side}s are {quoted(names)}")
 
 
+def holds_several_tensors(path: Path, names: Collection[str]) -> bool:
+    """Whether a file or a folder has more than one input in a sample: in an archive, or in files named for them."""
+    first_sample = path / "sample_0"
+    folder = first_sample if first_sample.is_dir() else path
+    files = sorted(folder.glob("*")) if folder.is_dir() else [path]
+    archive = next((file for file in files if file.suffix.lower() == ".npz"), None)
+    if archive:
+        return len(tensor_files.open_archive(archive)) > 1
+    stems = {file.stem for file in files}
+    return stems.issuperset(names) or (folder / "case.json").is_file()
+
+
 def _natural_order(path: Path) -> list[tuple[int, str]]:
     """A sort key under which 2.npy comes before 10.npy."""
     return [(int(number or -1), text) for number, text in re.findall(r"([0-9]+)|([^0-9]+)", path.name)]
@@ -50,6 +63,8 @@ class SampleFinder:
     # "input" or "output".
     side: str
     preprocessing: pictures.Preprocessing = field(default_factory=pictures.Preprocessing)
+    # The inputs that take pictures without preprocessing.
+    frames: Mapping[str, Frame] = field(default_factory=dict)
     # Every file in which samples have been found.
     files: list[Path] = field(default_factory=list)
 
@@ -129,6 +144,8 @@ class SampleFinder:
         if path.suffix.lower() == ".npz":
             return self._in_archive(path)
         name = self._only_name(path)
+        if path.suffix.lower() in pictures.SUFFIXES and name in self.frames:
+            return [{name: functools.partial(pictures.read_frame, path, self.infos[name], self.frames[name])}]
         if path.suffix.lower() in pictures.SUFFIXES:
             return [{name: functools.partial(pictures.read_picture, path, name, self.infos[name], self.preprocessing)}]
         return self._split(name, tensor_files.open_tensor(path, self.infos[name]))

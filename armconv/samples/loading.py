@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from armconv.errors import UsageError
-from armconv.graph import Array, Network
-from armconv.samples.finding import SampleFinder, SampleSource, check_name
+from armconv.graph import Array, Network, TensorInfo
+from armconv.samples.finding import SampleFinder, SampleSource, check_name, holds_several_tensors
 from armconv.samples.pictures import Preprocessing
 from armconv.samples.random_inputs import RandomInputs, Range
 from armconv.wording import counted, quoted
@@ -45,6 +45,11 @@ class SampleOptions:
         for low, high in self.ranges.values():
             if not -math.inf < low <= high < math.inf:
                 raise UsageError(f"an input range is two finite numbers, the lower first, not {low:g},{high:g}")
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        """How a picture becomes an input's values."""
+        return Preprocessing(tuple(self.mean), tuple(self.std), self.bgr)
 
 
 @dataclass(frozen=True)
@@ -82,6 +87,9 @@ def load_samples(network: Network, options: SampleOptions, default_count: int = 
     infos = {layer.name: layer.bound_info for layer in network.inputs}
     for name in filter(None, options.ranges):
         check_name(name, infos, "input")
+    frames = {name: frame for name, frame in network.record.frames.items() if name in infos}
+    for name, frame in frames.items():
+        options.preprocessing.check_embedded(name, frame)
     random = RandomInputs(network, options.seed, options.ranges)
     sources = by_name(options.inputs)
     if not sources:
@@ -89,7 +97,7 @@ def load_samples(network: Network, options: SampleOptions, default_count: int = 
         description = f"{counted(count, 'random sample')} (seed {options.seed})"
         return Samples(count, random.make_all, description, random_inputs=list(infos))
 
-    finder = SampleFinder(infos, "input", Preprocessing(tuple(options.mean), tuple(options.std), options.bgr))
+    finder = SampleFinder(_without_draws(infos, network, sources), "input", options.preprocessing, frames)
     given = finder.find(sources)[: options.count]
 
     def read(index: int) -> Feeds:
@@ -102,6 +110,18 @@ def load_samples(network: Network, options: SampleOptions, default_count: int = 
     if missing:
         description += f", with random values for {quoted(missing)}"
     return Samples(len(given), read, description, missing, finder.files)
+
+
+def _without_draws(
+    infos: Mapping[str, TensorInfo], network: Network, sources: Mapping[str, SampleSource]
+) -> Mapping[str, TensorInfo]:
+    """The inputs to look for. One tensor without a name is for the source's only input, not for a random operator's."""
+    own = {name: info for name, info in infos.items() if name not in network.record.draws}
+    if len(own) != 1 or list(sources) != [""]:
+        return infos
+    source = sources[""]
+    is_path = isinstance(source, str | os.PathLike)
+    return infos if is_path and holds_several_tensors(Path(str(source)), infos) else own
 
 
 def load_outputs(network: Network, sources: SampleSources | None) -> Samples:

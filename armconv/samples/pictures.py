@@ -11,6 +11,7 @@ import numpy as np
 
 from armconv.errors import MALFORMED, UsageError
 from armconv.graph import Array, TensorInfo
+from armconv.graph.record import Frame
 from armconv.runtime import encode
 
 SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
@@ -39,16 +40,30 @@ class Preprocessing:
             std = ",".join(f"{number * 255:g}" for number in self.std)
             raise UsageError(f"--mean and --std are for pixels from 0 to 255, not 0 to 1: --mean {mean} --std {std}")
 
-    def apply(self, pixels: Array, info: TensorInfo) -> Array:
-        """Turn bytes with the channels last into the input's stored values."""
-        channels = pixels.shape[-1]
-        if self.bgr and channels > 1:
-            pixels = pixels[..., _BGRA[:channels]]
+    def check_channels(self, channels: int) -> None:
+        """Raise UsageError unless the numbers suit a picture with this many channels."""
         if not {len(self.mean), len(self.std)} <= {0, 1, channels}:
             raise UsageError(
                 f"--mean has {len(self.mean)} numbers and --std {len(self.std)}; "
                 f"give one, or one for each of the input's {channels} channels"
             )
+
+    def check_embedded(self, name: str, frame: Frame) -> None:
+        """Raise UsageError if it states anything but what the file does to this frame by itself."""
+        pairs = {"--mean": (self.mean, frame.mean or (0,)), "--std": (self.std, frame.std or (1,))}
+        for flag, (given, embedded) in pairs.items():
+            if given and given != embedded and len({*given, *embedded}) > 1:
+                numbers = ",".join(f"{number:g}" for number in embedded)
+                raise UsageError(f"the file preprocesses {name!r} itself, with {flag} {numbers}; leave out {flag}")
+        if self.bgr and not frame.bgr:
+            raise UsageError(f"the file preprocesses {name!r} itself, without --bgr; leave out --bgr")
+
+    def apply(self, pixels: Array, info: TensorInfo) -> Array:
+        """Turn bytes with the channels last into the input's stored values."""
+        channels = pixels.shape[-1]
+        if self.bgr and channels > 1:
+            pixels = pixels[..., _BGRA[:channels]]
+        self.check_channels(channels)
         if not (self.mean or self.std) and info.dtype.is_quantized and info.dtype.numpy.itemsize == 1:
             # An 8-bit input is nearly always quantized so that its steps are the pixel's.
             return (pixels.astype(np.int16) + np.iinfo(info.dtype.numpy).min).astype(info.dtype.numpy)
@@ -68,6 +83,13 @@ def read_picture(path: Path, name: str, info: TensorInfo, preprocessing: Preproc
                 stored = stored.transpose(2, 0, 1)
             return np.broadcast_to(stored, shape).reshape(info.shape).copy()
     raise UsageError(f"{path} is a picture, but {name!r} is {info}, which has no height, width and 1, 3 or 4 channels")
+
+
+def read_frame(path: Path, info: TensorInfo, frame: Frame) -> Array:
+    """Read a picture as a camera would give it to an input whose preprocessing is in the file."""
+    _, height, width, channels = info.shape
+    pixels = _read_pixels(path, height, width, channels)
+    return np.broadcast_to(pixels[..., ::-1] if frame.frame_is_bgr else pixels, info.shape).copy()
 
 
 def _read_pixels(path: Path, height: int, width: int, channels: int) -> Array:

@@ -12,6 +12,7 @@ import numpy as np
 from armconv import layers
 from armconv.errors import UsageError
 from armconv.graph import Array, DataType, InputSlot, Layer, Network, TensorInfo
+from armconv.graph.record import Distribution, Draw
 from armconv.layers import ActivationFunction, BinaryOperation, UnaryOperation
 from armconv.layers.elementwise import Elementwise
 from armconv.runtime import decode, encode
@@ -58,6 +59,7 @@ class RandomInputs:
     def __init__(self, network: Network, seed: int, ranges: Mapping[str, Range]) -> None:
         self._seed = seed
         self._infos = {layer.name: layer.bound_info for layer in network.inputs}
+        self._draws = {name: draw for name, draw in network.record.draws.items() if name not in ranges}
         domains = _find_domains(network)
         self._domains = {layer.name: _choose(layer, domains[layer], ranges) for layer in network.inputs}
 
@@ -71,6 +73,8 @@ class RandomInputs:
         domain = self._domains[name]
         generator = np.random.default_rng([self._seed, index, *name.encode(errors="replace")])
         shape = info.shape or (1,)
+        if name in self._draws:
+            return _sample(self._draws[name], info, generator)
         if domain.whole:
             real: Array = generator.integers(math.ceil(domain.low), math.floor(domain.high), shape, endpoint=True)
         else:
@@ -82,12 +86,29 @@ class RandomInputs:
             return encode(real, info).reshape(info.shape)
 
 
+def _sample(draw: Draw, info: TensorInfo, generator: np.random.Generator) -> Array:
+    """Values for an input that takes the place of a random operator."""
+    first, second = draw.parameters
+    if draw.distribution is Distribution.UNIFORM and info.dtype.is_integer:
+        real: Array = generator.integers(int(first), int(second), info.size)
+    elif draw.distribution is Distribution.UNIFORM:
+        real = first + generator.random(info.size, np.float32) * (second - first)
+    else:
+        standard = generator.standard_normal(info.size, np.float32)
+        while draw.distribution is Distribution.TRUNCATED_NORMAL and (beyond := np.abs(standard) > 2).any():
+            standard[beyond] = generator.standard_normal(int(beyond.sum()), np.float32)
+        real = first + standard * second
+    return encode(real, info).reshape(info.shape)
+
+
 def _choose(layer: Layer, domain: _Domain, ranges: Mapping[str, Range]) -> _Domain:
     """The domain to draw an input from, given what its readers can take and the user's ranges."""
     info = layer.bound_info
     whole = domain.whole or not (info.dtype.is_float or info.is_scaled)
     if layer.name in ranges:
         return _stated(layer, ranges[layer.name], whole)
+    if layer.name in layer.network.record.frames:
+        return _Domain(*_representable(info))
     if info.dtype is DataType.Boolean or _MASK.search(layer.name):
         return _Domain(0, 1, whole=True)
     # A range for every input is not meant to push token ids out of their table.

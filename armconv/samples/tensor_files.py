@@ -64,6 +64,11 @@ class LazyTensor:
             return self.dtype.kind == wanted.kind
         return self.dtype.kind in "iu"
 
+    def read(self) -> Array:
+        """Read all of it, in its own type and shape."""
+        with _reading(self.origin):
+            return np.array(self.load())
+
     def sample(self, index: int, count: int, info: TensorInfo) -> Array:
         """Read sample number `index` of the `count` that it holds, in the type and shape of `info`."""
         with _reading(self.origin):

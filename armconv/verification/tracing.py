@@ -165,7 +165,7 @@ class Tracer:
     ) -> Array:
         def known(layer: Layer) -> Array | None:
             if layer not in by_layer:
-                fed = self._inputs.get(layer.name)
+                fed = self._inputs.get(layer.name) if isinstance(layer.kind, layers.Input) else None
                 return None if fed is None else fed.reshape(layer.bound_info.shape)
             start = by_layer[layer]
             if start.name not in self._held:

@@ -161,7 +161,6 @@ def test_cutting_in_the_middle(quick_engine):
         (single("Relu", floats(2), floats(2)), "cannot have 2 inputs: it takes 1"),
         (single("PRelu", floats(2), floats(2), opset=5), "from opset 7"),
         (single("Pack", np.uint8([1, 2]), opset=29, bits=100), "ONNX rejects it"),
-        (single("RandomUniformLike", floats(2)), "no random numbers"),
     ],
 )
 def test_nodes_that_are_not_understood(case, reason):

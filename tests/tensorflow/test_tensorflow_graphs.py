@@ -110,7 +110,7 @@ def conditional(graph, training):
     graph.add("PlaceholderWithDefault", "phase", graph.constant("default", training), dtype=np.bool_, shape=())
     graph.add("Switch", "gate", "x", graph.add("Identity", "predicate", "phase"))
     graph.add("Identity", "pivot", graph.add("Switch", "pivots", "phase", "phase") + ":1")
-    noise = graph.add("RandomUniform", "noise", graph.add("Const", "size", "^pivot", value=np.int32(X.shape)))
+    noise = graph.add("RandomShuffle", "noise", graph.add("Const", "size", "^pivot", value=np.int32(X.shape)))
     graph.add("Merge", "y", graph.add("Neg", "inference", "gate"), noise)
     return graph
 
@@ -120,7 +120,7 @@ def test_branch_that_is_never_taken_is_dropped(tmp_path, graph):
 
 
 def test_branch_that_is_taken_is_kept(tmp_path, graph):
-    with pytest.raises(armconv.ConversionError, match="RandomUniform 'noise'"):
+    with pytest.raises(armconv.ConversionError, match="RandomShuffle 'noise'"):
         run(conditional(graph, True).write(tmp_path))
 
 

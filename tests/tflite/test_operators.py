@@ -171,7 +171,6 @@ REFUSALS = [
     (case("GATHER", x, ints(0), out=Result("STRING")), "is STRING"),
     (case("CAST", x, out=Result(np.uint32)), "is UINT32"),
     (case("LSTM", draw.floats(2, 3), *lstm_parameters(), *lstm_states()), "activation is NONE"),
-    (case("RANDOM_UNIFORM", ints(2)), "random"),
     (case("FlexErf", x), "Flex operator"),
     (case("edgetpu-custom-op", x), "Edge TPU"),
     (case("MaxUnpooling2D", x), "custom operator"),
