@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from armconv import passes, tuning
+from armconv import layers, passes, tuning
 from armconv.backends import legalize
 from armconv.backends.composites import expand_composites
 from armconv.backends.composites.differences import note_differences
@@ -16,6 +16,7 @@ from armconv.backends.legalize.substitutes.elementwise import spell_out_coarse_g
 from armconv.errors import MismatchError
 from armconv.graph import Network
 from armconv.passes.folding import fold_constants
+from armconv.passes.frame_rows import dequantize_frames_by_rows
 from armconv.progress import Progress, begin_stage, silent
 from armconv.quantizer import float16
 from armconv.rewrite import blocker, rewrite
@@ -62,6 +63,8 @@ def prepare(network: Network, target: Target, optimize: bool = True, fp16: bool 
         fired += legalize.narrow(network, target)
     if optimize:
         fired += tuning.tune(network, target)
+    if optimize and not fp16 and target.has(layers.Reinterpret):
+        fired += dequantize_frames_by_rows(network)
     fired += legalize.finish(network, target)
     network.validate()
     return fired
