@@ -199,6 +199,9 @@ CASES = {
     "permuted_shared_constant": Case(shared_permuted_constant, ((4, 4),)),
     "batch_norm_folded": Case(shared_batch_norm),
     "override_after_reshape": Case(override_after_reshape),
+    "override_before_broadcast": Case(
+        lambda x: arithmetic.tanh(x).apply(layers.Reinterpret(TensorInfo(IMAGE))) + noise(4), ((1, 2, 5, 24),)
+    ),
     "splitter": Case(lambda x: [arithmetic.tanh(half) for half in halves(arithmetic.sigmoid(x))], shows_on=ACCELERATED),
     "unconnected_lstm_output": Case(lambda x: lstm(layers.Lstm(), x, 3)[3], ((3, 4),), ACCELERATED),
     "unconnected_detection_output": Case(

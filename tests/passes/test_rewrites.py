@@ -11,7 +11,7 @@ import pytest
 import armconv
 from armconv import DataType, Quantization, TensorInfo, layers, passes
 from armconv.layers import DataLayout, PoolingAlgorithm
-from armconv.lowering import arithmetic, convolution, matrices, pooling, shaping
+from armconv.lowering import arithmetic, convolution, matrices, pooling, reduction, shaping
 from armconv.rewrite import RewriteRule, cleanup
 from tests.support.comparing import assert_all_close
 from tests.support.networks import build, feeds_for, int8, kinds_in, noise, to_int8, weights
@@ -90,7 +90,81 @@ def to_half(x):
     return arithmetic.cast(x, DataType.Float16)
 
 
+def centred(x):
+    return x - reduction.mean(x, [3])
+
+
+def deviation(x, epsilon=1e-5):
+    return arithmetic.sqrt(reduction.mean(arithmetic.square(x), [3]) + epsilon)
+
+
+def by_moments(x, scaled=lambda x: x):
+    mean = reduction.mean(x, [3])
+    scale = arithmetic.rsqrt(reduction.mean(arithmetic.squared_difference(x, mean), [3]) + 1e-3) * noise(4)
+    return scaled(x) * scale + (x.constant_like(noise(4, seed=1)) - mean * scale)
+
+
+def conv_1d(x, seed=1):
+    return convolution.convolve(x, weights(x, 4, 4, 3, seed=seed), pads=[(1, 1)], channels_first=True)
+
+
+def conv_3d(x, depth):
+    return convolution.convolve(x, weights(x, 4, depth, 3, 3, 2))
+
+
+def rotated_halves(x, factor):
+    first, second = shaping.split(x, 3, 2)
+    return shaping.concat([second * factor, first], 3) * noise(6, 4)
+
+
+def keys_as_matrices(x, shape):
+    return matrices.matmul(x, x.reshape([6, 6, 4]).move_axis(1, 2).reshape(shape))
+
+
 CASES = {
+    "recognise_gelu": Case(
+        lambda x: x * (arithmetic.erf(x / 2**0.5) + 1) * 0.5, "Activation", lambda x: x * (arithmetic.erf(x) + 1) * 0.5
+    ),
+    "recognise_sigmoid": Case(
+        lambda x: x / (1 + arithmetic.exp(-x)), "Activation Multiplication", lambda x: x / (2 + arithmetic.exp(-x))
+    ),
+    "recognise_normalization": Case(
+        lambda x: (y := centred(x)) / deviation(y), "Standardize", lambda x: x / deviation(centred(x))
+    ),
+    "recognise_normalization_by_moments": Case(
+        by_moments, "Standardize Multiplication Addition", lambda x: by_moments(x, arithmetic.tanh)
+    ),
+    "hoist_factor_into_weights": Case(
+        lambda x: matrices.matmul(conv(x, 1), x.move_axis(2, 3)) / 8,
+        "Convolution2d BatchMatMul",
+        lambda x: matrices.matmul(x, x.move_axis(2, 3)) / 8,
+    ),
+    "fold_affine_into_next_weights": Case(
+        lambda x: conv(x.apply(layers.Standardize((3,), 1e-5)) * noise(4) + noise(4, seed=1), 1),
+        "Standardize Convolution2d",
+        lambda x: conv(x.apply(layers.Standardize((3,), 1e-5)) + noise(4), pads=[(1, 1)] * 2),
+    ),
+    "fold_signs_of_parts": Case(
+        lambda x: rotated_halves(x, -1), "Slice Slice Concat Multiplication", lambda x: rotated_halves(x, -3)
+    ),
+    "merge_constant_terms": Case(
+        lambda x: x + noise(4) + noise(6, 1), "Addition", lambda x: x + np.full(4, 2.0**23) + np.full(4, -(2.0**23))
+    ),
+    "transpose_matrices_last": Case(
+        lambda x: keys_as_matrices(x, [1, 6, 4, 6]), "BatchMatMul", lambda x: keys_as_matrices(x, [6, 6, 4, 1])
+    ),
+    "transpose_before_reshape": Case(
+        lambda x: conv_1d(arithmetic.tanh(conv_1d(x)) + x, 2),
+        "Transpose Reshape Convolution2d Reshape Activation Addition Reshape Convolution2d Reshape Transpose",
+        lambda x: nchw_conv(arithmetic.tanh(x.reshape([1, 6, 6])).reshape([1, 4, 3, 3])),
+        (1, 4, 9),
+    ),
+    "transpose_after_reshape": Case(
+        conv_1d, "Transpose Reshape Convolution2d Reshape Transpose", lambda x: conv_1d(x).reshape([1, 6, 6]), (1, 4, 9)
+    ),
+    "flat_convolution_as_2d": Case(
+        lambda x: conv_3d(x, 1), "Reshape Convolution2d Reshape", lambda x: conv_3d(x, 2), (1, 3, 5, 5, 2)
+    ),
     "fold_constants": Case(unfolded_constant, "Addition", arithmetic.absolute),
     "drop_identity": Case(
         lambda x: arithmetic.clip(x, -6.6, 6.3), "", lambda x: arithmetic.clip(x, -6.6, 6), int8(IMAGE)
@@ -129,7 +203,7 @@ CASES = {
     "fold_transpose_into_matmul": Case(
         lambda x: matrices.matmul(x, x.move_axis(2, 3)),
         "BatchMatMul",
-        lambda x: matrices.matmul(x, x.transpose([0, 2, 3, 1])),
+        lambda x: matrices.matmul(x, x.reshape([1, 4, 6, 6]).transpose([0, 3, 1, 2])),
     ),
     "recognise_channel_shuffle": Case(shuffle, "ChannelShuffle", lambda x: shuffle(x, (0, 1, 3, 2, 4))),
     "fold_affine_into_weights": Case(

@@ -14,6 +14,7 @@ from armconv.backends.constraints.declaring import ACCELERATED, bug, workaround_
 from armconv.backends.equivalents import folded_dequantize, unfused, unrolled_lstm
 from armconv.graph import DataType, Kind
 from armconv.layers import DataLayout, OutputShapeRounding, PaddingMode, PoolingAlgorithm
+from armconv.layers.elementwise import Broadcasting
 from armconv.lowering import arithmetic, reduction, shaping
 from armconv.rewrite import MatchContext, Replacement
 
@@ -158,6 +159,21 @@ def override_after_reshape(context: MatchContext[layers.Reinterpret]) -> Replace
     return context.rebuild(context.x.operands[0])
 
 
+def _is_view_for_a_broadcast(view: LayerView) -> bool:
+    changes_only_shape = view.input.shape != view.output.shape and view.input.same_encoding(view.output)
+    return changes_only_shape and any(isinstance(reader.kind, Broadcasting) for reader in view.layer.consumers)
+
+
+@workaround_for(
+    "Layers that broadcast go by the shape of their operand's producer, and not by the slot's overridden one.",
+    layers.Reinterpret,
+    when=_is_view_for_a_broadcast,
+)
+def override_before_broadcast(context: MatchContext[layers.Reinterpret]) -> Replacement:
+    """Use a Reshape."""
+    return context.x.reshape(context.info.shape)
+
+
 @workaround_for(
     "An unconnected output of a Splitter may overlap a live tensor, and CpuAcc's activations misread its views.",
     layers.Splitter,
@@ -212,6 +228,7 @@ CONSTRAINTS = (
     shared_depthwise_weights,
     batch_norm_folded,
     override_after_reshape,
+    override_before_broadcast,
     splitter,
     unconnected_lstm_output,
     unconnected_detection_output,

@@ -1,0 +1,255 @@
+"""Each tuning rule: the structure that it leaves, a case where it must not fire, and the numbers on real backends."""
+
+import importlib
+import pkgutil
+from typing import NamedTuple
+
+import pytest
+
+import armconv
+from armconv import DataType, TensorInfo, layers, tuning
+from armconv.lowering import arithmetic, convolution, indexing, matrices, reduction, shaping
+from armconv.pipeline.compiling import prepare
+from armconv.rewrite import RewriteRule
+from armconv.targets import Target
+from tests.support.comparing import first_difference
+from tests.support.engines import CPUACC, GPUACC
+from tests.support.networks import build, feeds_for, kinds_in, noise, weights
+
+
+class Case(NamedTuple):
+    """For this backend, `fires` leaves exactly these layers; `declines` is its near miss."""
+
+    backend: str
+    input: object
+    fires: object
+    leaves: str
+    declines: object
+
+
+def conv(x, channels, size=3, groups=1, **settings):
+    pads = [(size // 2, size // 2)] * 2
+    filters = weights(x, channels, size, size, x.shape[-1] // groups)
+    return convolution.convolve(x, filters, weights(x, channels), pads=pads, **settings)
+
+
+def deconv(x, filters):
+    return x.apply(layers.TransposeConvolution2d(False, (2, 2), ((1, 1), (1, 1))), filters)
+
+
+def dense(x, units, seed=1):
+    return matrices.fully_connected(x, weights(x, units, x.shape[-1], seed=seed), weights(x, units, seed=seed))
+
+
+def heads(x, seed):
+    return dense(x, 32, seed).reshape([1, 8, 2, 16]).transpose([0, 2, 1, 3])
+
+
+def joined_heads(x, axes=(0, 2, 1, 3)):
+    return dense(arithmetic.tanh(x).transpose(axes).reshape([-1, 32]), 8)
+
+
+def gates(x, functions):
+    parts = shaping.split(x, 1, 3)
+    return [function(part) for function, part in zip(functions, parts, strict=True)]
+
+
+def mean_square(x, function=arithmetic.square):
+    return arithmetic.linear(reduction.mean(function(x), [1]), 1, 1e-5)
+
+
+def embedding(ids, shape):
+    inside = arithmetic.maximum(arithmetic.minimum(ids, 9), 0)
+    return indexing.gather(weights(ids, 10, 4), inside).reshape(shape)
+
+
+def windows(x):
+    return x.reshape([2, 4, 2, 4, 8]).transpose([0, 2, 1, 3, 4]).reshape([4, 16, 8])
+
+
+def between_activations(function):
+    return lambda x: arithmetic.tanh(function(arithmetic.sigmoid(x)))
+
+
+def gru(x, seed=1):
+    units = x.shape[2] // 3
+    hidden = x.builder.full((x.shape[1], units), 0.0)
+    return x.apply(layers.Gru(True), hidden, weights(x, 3 * units, units, seed=seed), weights(x, 3 * units, seed=seed))
+
+
+def lstm(x, units=3, peephole=False):
+    kind = layers.UnidirectionalSequenceLstm(peephole=peephole)
+    shapes = {"input": (units, x.shape[2]), "recurrent": (units, units)}
+    sizes = [shapes.get(name.partition("_to_")[0], (units,)) for name in kind.parameter_names]
+    parameters = [weights(x, *shape, seed=seed) for seed, shape in enumerate(sizes)]
+    state = x.builder.full((x.shape[0], units), 0.0)
+    return x.builder.add_multiple(kind, x, state, state, *parameters)[-1]
+
+
+CASES = {
+    "convolve_by_phases": Case(
+        "CpuAcc",
+        (1, 8, 8, 16),
+        lambda x: deconv(x, weights(x, 8, 4, 4, 16)),
+        "Convolution2d DepthToSpace",
+        lambda x: conv(x, 8),
+    ),
+    "widen_pixels": Case(
+        "CpuAcc",
+        (1, 32, 32, 2),
+        between_activations(lambda x: conv(x, 2)),
+        "Activation Reshape Convolution2d Activation Reshape Activation",
+        between_activations(lambda x: conv(x, 2, dilations=(1, 2))),
+    ),
+    "single_channel_as_depthwise": Case(
+        "GpuAcc", (1, 8, 8, 1), lambda x: conv(x, 8), "DepthwiseConvolution2d", lambda x: conv(x, 8, size=1)
+    ),
+    "join_groups": Case(
+        "GpuAcc",
+        (1, 6, 6, 8),
+        lambda x: conv(x, 8, groups=2),
+        "Convolution2d",
+        lambda x: shaping.concat([conv(shaping.along(x, 3, slice(4)), 4), conv(x, 4)], 3),
+    ),
+    "convolve_over_heads": Case(
+        "GpuAcc",
+        (1, 2, 8, 16),
+        joined_heads,
+        "Activation Convolution2d Reshape",
+        lambda x: joined_heads(x, (0, 3, 1, 2)),
+    ),
+    "mean_as_pooling": Case(
+        "GpuAcc", (1, 6, 6, 8), lambda x: reduction.mean(x, [1, 2]), "Pooling2d", lambda x: reduction.mean(x, [2, 3])
+    ),
+    "softmax_of_two_as_sigmoid": Case(
+        "CpuAcc", (500, 2), reduction.softmax, "FullyConnected Activation", lambda x: reduction.softmax(x, 0)
+    ),
+    "offset_before_mean": Case(
+        "GpuAcc", (4, 8), mean_square, "Multiplication Activation Mean", lambda x: mean_square(x, arithmetic.absolute)
+    ),
+    "square_as_product": Case(
+        "GpuAcc",
+        (4, 8),
+        lambda x: arithmetic.sigmoid(arithmetic.square(x)),
+        "Multiplication Activation",
+        arithmetic.square,
+    ),
+    "regroup_rows": Case(
+        "CpuAcc",
+        (1, 32, 32, 3),
+        between_activations(lambda x: x * noise(3)),
+        "Activation Reshape Multiplication Activation Reshape",
+        between_activations(lambda x: x * noise(1, 32, 32, 3)),
+    ),
+    "scale_and_shift_as_depthwise": Case(
+        "GpuAcc",
+        (1, 4, 4, 8),
+        lambda x: x * noise(8) + noise(8, seed=1),
+        "DepthwiseConvolution2d",
+        lambda x: x * noise(4, 1) + noise(8),
+    ),
+    "lengthen_rows": Case(
+        "CpuAcc",
+        (1, 32, 32, 1),
+        between_activations(lambda x: shaping.pad(x, [(0, 0), (0, 0), (1, 1), (0, 0)])),
+        "Activation Reshape Pad Activation Reshape",
+        between_activations(lambda x: shaping.pad(x, [(0, 0), (0, 0), (1, 1), (0, 0)], mode="reflect")),
+    ),
+    "copy_instead_of_reshaping": Case(
+        "CpuAcc",
+        (500, 1),
+        lambda x: x.reshape([1, 500]),
+        "Activation Reshape Activation",
+        lambda x: x.reshape([500, 1]),
+    ),
+    "fuse_rearrangements": Case("GpuAcc", (8, 8, 8), windows, "Reshape Gather", lambda x: x.transpose([1, 0, 2])),
+    "gather_in_shape": Case(
+        "GpuAcc",
+        TensorInfo((2, 3), DataType.Signed32),
+        lambda ids: embedding(ids, (2, 3, 4)),
+        "Minimum Maximum Gather",
+        lambda ids: embedding(ids, (2, 12)),
+    ),
+    "activate_before_slicing": Case(
+        "GpuAcc",
+        (1, 24),
+        lambda x: gates(x, [arithmetic.sigmoid, arithmetic.tanh, arithmetic.sigmoid]),
+        "Activation Slice Slice Slice Activation",
+        lambda x: gates(x, [arithmetic.sigmoid, arithmetic.tanh, arithmetic.relu]),
+    ),
+    "join_sibling_products": Case(
+        "GpuAcc",
+        (8, 16),
+        lambda x: [heads(x, seed) for seed in (1, 2, 3)],
+        "FullyConnected Reshape Gather Gather Gather",
+        lambda x: [heads(x, 1), heads(arithmetic.tanh(x), 2)],
+    ),
+    "rearrange_rows": Case(
+        "GpuAcc",
+        (1, 2, 3, 8),
+        lambda x: dense(arithmetic.relu(dense(x, 16)), 8) + x,
+        "Convolution2d Activation Convolution2d Addition",
+        lambda x: dense(x.reshape([4, 12]), 8),
+    ),
+    "unroll_recurrence": Case("CpuAcc", (1, 3, 4), lstm, None, lambda x: lstm(x, peephole=True)),
+    "unroll_side_by_side": Case(
+        "GpuAcc", (3, 2, 6), lambda x: [gru(x), gru(-x, 2)], None, lambda x: gru(shaping.tile(gru(x), [1, 1, 3]))
+    ),
+}
+
+
+def tuned(name, form, backend=None):
+    """The network as it would be written, and what fired."""
+    case = CASES[name]
+    network = build(getattr(case, form), case.input)
+    return network, prepare(network, Target(backend=backend or case.backend))
+
+
+def test_every_rule_has_a_case():
+    modules = [importlib.import_module(f"armconv.tuning.{x.name}") for x in pkgutil.iter_modules(tuning.__path__)]
+    rules = {value.name for module in modules for value in vars(module).values() if isinstance(value, RewriteRule)}
+    whole_network_rewrites = {"join_sibling_products", "rearrange_rows", "unroll_recurrence", "unroll_side_by_side"}
+    assert rules | whole_network_rewrites == CASES.keys()
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_fires_and_leaves_this_structure(name):
+    network, fired = tuned(name, "fires")
+    assert fired[name]
+    if CASES[name].leaves is None:
+        assert not kinds_in(network).keys() & {"Gru", "UnidirectionalSequenceLstm"}
+    else:
+        assert sorted(kinds_in(network).elements()) == sorted(CASES[name].leaves.split())
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_declines_a_near_miss(name):
+    assert name not in tuned(name, "declines")[1]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_nothing_is_tuned_for_cpu_ref(name):
+    assert not tuned(name, "fires", "CpuRef")[1].keys() & CASES.keys()
+
+
+@pytest.mark.parametrize("engine", [CPUACC, GPUACC], ids=str)
+def test_keeps_the_numbers(engine, cpuref, tmp_path):
+    names = [name for name, case in CASES.items() if case.backend == engine.backend]
+    plain = {}
+    optimized = {}
+    for name in names:
+        network = build(CASES[name].fires, CASES[name].input)
+        armconv.save(network, tmp_path / f"{name}.plain")
+        armconv.save(network, tmp_path / name, optimize=True, backend=engine.backend)
+        plain[tmp_path / f"{name}.plain"] = optimized[tmp_path / name] = feeds_for(network)
+    results = zip(names, engine.installed().run_many(optimized), cpuref.run_many(plain), strict=True)
+    assert {name: first_difference(actual, expected) for name, actual, expected in results} == dict.fromkeys(names)
+
+
+def test_recurrences_side_by_side_take_the_layers_of_one():
+    def layer_count(function):
+        network = build(function, (16, 1, 6))
+        prepare(network, Target(backend="GpuAcc"))
+        return kinds_in(network).total()
+
+    assert layer_count(lambda x: [gru(x, seed) for seed in range(4)]) < 1.2 * layer_count(gru)
