@@ -2,7 +2,7 @@
 
 from armconv.graph import Constant, Input, Output
 from armconv.layers.activation import Activation, ActivationFunction, Prelu
-from armconv.layers.composites import CumSum, MathFunction, MathOperation, Remainder, Select, Standardize
+from armconv.layers.composites import CumSum, Gru, MathFunction, MathOperation, Remainder, Select, Standardize
 from armconv.layers.conversion import Cast, Dequantize, Quantize, Reinterpret
 from armconv.layers.convolution import Convolution2d, Convolution3d, DepthwiseConvolution2d, TransposeConvolution2d
 from armconv.layers.detection import DetectionPostProcess
@@ -42,6 +42,7 @@ from armconv.layers.normalization import (
     NormalizationMethod,
     Softmax,
 )
+from armconv.layers.ordering import BestPositions, NonMaxSuppression, TruePositions
 from armconv.layers.placeholders import Merge, StandIn, Switch
 from armconv.layers.pooling import OutputShapeRounding, PaddingMethod, Pooling2d, Pooling3d, PoolingAlgorithm
 from armconv.layers.quantized_recurrent import QLstm, QuantizedLstm
@@ -69,6 +70,7 @@ __all__ = [
     "BatchMatMul",
     "BatchNormalization",
     "BatchToSpaceNd",
+    "BestPositions",
     "BinaryOperation",
     "Cast",
     "ChannelShuffle",
@@ -94,6 +96,7 @@ __all__ = [
     "Gather",
     "GatherNd",
     "Greater",
+    "Gru",
     "Input",
     "InstanceNormalization",
     "L2Normalization",
@@ -110,6 +113,7 @@ __all__ = [
     "Merger",
     "Minimum",
     "Multiplication",
+    "NonMaxSuppression",
     "Normalization",
     "NormalizationChannel",
     "NormalizationMethod",
@@ -155,6 +159,7 @@ __all__ = [
     "Tile",
     "Transpose",
     "TransposeConvolution2d",
+    "TruePositions",
     "UnaryOperation",
     "UnidirectionalSequenceLstm",
 ]

@@ -93,4 +93,4 @@ def has_coefficients(polynomial: Polynomial | None, *expected: float) -> bool:
     """Whether these are its coefficients, the lowest power first."""
     if polynomial is None or len(polynomial.coef) != len(expected):
         return False
-    return all(map(is_about, polynomial.coef.tolist(), expected))
+    return all(map(is_about, polynomial.coef.astype(float).tolist(), expected))

@@ -25,6 +25,7 @@ from armconv.passes import (
 )
 from armconv.passes.common_subexpressions import eliminate_common_subexpressions
 from armconv.passes.float_notes import note_float_layers
+from armconv.passes.preprocessing import fold_preprocessing
 from armconv.rewrite import cleanup, rewrite
 
 # Rewrites a network in place, and returns how often each rule fired.
@@ -68,6 +69,7 @@ _ACTIVATION_FUSIONS = (
 _TRANSPOSE_FUSIONS = (
     weights.fold_transpose_into_weights,
     cleanup.transpose_as_reshape,
+    movement.transpose_matrices_last,
     movement.fold_transpose_into_matmul,
 )
 # Rules that legalization may run beside its own, as they make no layer that it would replace again.
@@ -109,7 +111,10 @@ def free_transposes(network: Network) -> Counter[str]:
 
 def fold_scales(network: Network) -> Counter[str]:
     """Fold constant factors and offsets into weights that are a few layers away."""
-    return rewrite(network, (*_SIMPLIFICATIONS, scales.hoist_factor_into_weights, scales.fold_affine_into_next_weights))
+    rules = (*_SIMPLIFICATIONS, *scales.RULES)
+    fired = rewrite(network, rules)
+    # Gamma can go only once beta has gone into all of its readers.
+    return fired + rewrite(network, rules) if fired else fired
 
 
 def fuse_transposes(network: Network) -> Counter[str]:
@@ -120,6 +125,7 @@ def fuse_transposes(network: Network) -> Counter[str]:
 _FINAL_STAGES: tuple[Stage, ...] = (fuse_transposes, eliminate_common_subexpressions)
 _ALL_STAGES: tuple[Stage, ...] = (
     simplify,
+    fold_preprocessing,
     eliminate_common_subexpressions,
     fuse_quantization,
     recognise_functions,

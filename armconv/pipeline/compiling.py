@@ -7,14 +7,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from armconv import passes, tuning
+from armconv import layers, passes, tuning
 from armconv.backends import legalize
 from armconv.backends.composites import expand_composites
 from armconv.backends.composites.differences import note_differences
+from armconv.backends.composites.ordering import refuse_without_suppression
 from armconv.backends.legalize.substitutes.elementwise import spell_out_coarse_gelu
 from armconv.errors import MismatchError
 from armconv.graph import Network
 from armconv.passes.folding import fold_constants
+from armconv.passes.frame_rows import dequantize_frames_by_rows
 from armconv.progress import Progress, begin_stage, silent
 from armconv.quantizer import float16, packing
 from armconv.rewrite import blocker, rewrite
@@ -45,10 +47,12 @@ def prepare(network: Network, target: Target, optimize: bool = True, fp16: bool 
         network.remove_unread()
         rewrite(network, [fold_constants])
         refuse_custom_kinds(network)
+    refuse_without_suppression(network, target)
     may_pack = packing.has_quantized_constants(network)
     fired = passes.optimize(network) if optimize else passes.canonicalize(network)
     note_differences(network, target)
-    expanded = expand_composites(network, target)
+    expanded = tuning.unroll_recurrences(network, target) if optimize else Counter()
+    expanded += expand_composites(network, target)
     fired += expanded
     if expanded and optimize:
         fired += passes.clean_up(network)
@@ -60,6 +64,8 @@ def prepare(network: Network, target: Target, optimize: bool = True, fp16: bool 
         fired += legalize.narrow(network, target)
     if optimize:
         fired += tuning.tune(network, target)
+    if optimize and not fp16 and target.has(layers.Reinterpret):
+        fired += dequantize_frames_by_rows(network)
     if may_pack:
         fired += packing.pack_weights(network, target)
     fired += legalize.finish(network, target)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 from typing import TypedDict, Unpack, cast
 
@@ -11,10 +12,12 @@ from armconv.device.options import DeviceOptions
 from armconv.errors import ConversionError, UsageError, ValidationError
 from armconv.files import PathLike, as_paths, read_file
 from armconv.graph import Network
+from armconv.interface.parsing import parse_model
+from armconv.interface.values import given_values
+from armconv.layers.ordering import MAX_LISTED
 from armconv.parsers import read_source
 from armconv.parsers.formats import detect_format
 from armconv.parsers.source import ParseOptions, SourceModel
-from armconv.parsers.walk import build_network
 from armconv.serializer.reader import StoredNetwork, read_stored
 
 # What the public functions take as a model.
@@ -28,10 +31,14 @@ class ReadingOptions(TypedDict, total=False):
     # By input name; a bare shape is for the only input.
     input_shapes: Mapping[str, Sequence[int]] | Sequence[int] | None
     dims: Mapping[str, int] | None
+    # By input name: a number, an array, or the path of a tensor file.
+    input_values: Mapping[str, object] | None
     input_names: Sequence[str] | None
     output_names: Sequence[str] | None
     signature: str | None
     expose_state: bool
+    # The number of rows for outputs whose size depends on the data.
+    max_detections: int | None
     legacy_bindings: bool
     # Python files that define custom operators.
     plugins: PathLike | Sequence[PathLike] | None
@@ -86,12 +93,13 @@ class Source:
     @property
     def files_read(self) -> Sequence[Path]:
         """Every file that opening it reads, none of which an output may overwrite."""
-        return [*self.model_files, *self.plugins]
+        value_files = [value for value in self.options.input_values.values() if isinstance(value, Path)]
+        return [*self.model_files, *self.plugins, *value_files]
 
     def build(self) -> Network:
         """Make a valid network of it, before any rewrite. Each call gives a new one, which the caller may change."""
         if self.model is not None:
-            network = build_network(self.model, self.options)
+            network = parse_model(self.model, self.options, self.format)
         elif self.network is not None:
             network = copy_with_tensor_infos(self.network)
         else:
@@ -165,12 +173,22 @@ def _parse_options(options: SourceOptions) -> ParseOptions:
     return ParseOptions(
         input_shapes=shapes if isinstance(shapes, Mapping) else {"": shapes},
         dims=options.get("dims") or {},
+        input_values=given_values(options.get("input_values") or {}),
         input_names=_names(options.get("input_names")),
         output_names=_names(options.get("output_names")),
         signature=options.get("signature"),
         expose_state=options.get("expose_state", False),
+        max_detections=_row_count(options.get("max_detections")),
         legacy_bindings=options.get("legacy_bindings", False),
     )
+
+
+def _row_count(count: int | None) -> int | None:
+    if count is not None and (
+        isinstance(count, bool) or not isinstance(count, Integral) or not 0 < count <= MAX_LISTED
+    ):
+        raise UsageError(f"--max-detections is {count!r}, but takes a whole number from 1 to {MAX_LISTED:,}")
+    return None if count is None else int(count)
 
 
 def _names(names: Sequence[str] | None) -> tuple[str, ...]:

@@ -94,7 +94,9 @@ def convert_to_fp16(network: Network, target: Target) -> None:
         )
     elif sums:
         reason = "the device adds up in float16, which would change the outputs by more than 1%"
-        network.note(f"These layers stay float32 because {reason}: {list_names(layer for layer in order if layer in sums)}.")
+        network.note(
+            f"These layers stay float32 because {reason}: {list_names(layer for layer in order if layer in sums)}."
+        )
     chosen = choose(sums or ())
     if not chosen:
         network.note("No layer was converted to float16.")
@@ -126,7 +128,7 @@ def _soften_constant_masks(network: Network) -> None:
 
 
 def _has_fp16_form(layer: Layer) -> bool:
-    if isinstance(layer.kind, _NEVER_FP16):
+    if isinstance(layer.kind, _NEVER_FP16) or layer.keep_float:
         return False
     return bool(float_inputs(layer)) and all(map(is_activation, layer.outputs))
 

@@ -12,6 +12,7 @@ from armconv.passes.quantization import has_quantized_form
 from armconv.quantizer import range_sensitive
 from armconv.quantizer.blocks import Blocks
 from armconv.quantizer.calibration import Calibration
+from armconv.quantizer.frames import frame_conversions
 from armconv.quantizer.partition import choose_low_precision
 from armconv.quantizer.predicates import (
     computes_floats,
@@ -23,6 +24,7 @@ from armconv.quantizer.predicates import (
 )
 from armconv.quantizer.schemes import Scheme
 from armconv.targets import Target
+from armconv.verification.output_parts import UNLIKE_RANGES
 
 # BERT's mask adds -10,000. With that in the range, one 8-bit step is larger than any attention score.
 _MASK_THRESHOLD = 5e3
@@ -54,6 +56,7 @@ def float_layers(
         "they compute whole numbers, such as indices": range_sensitive.integer_layers(network),
         "the samples give them infinite or NaN values": not_finite,
         "only float outputs follow": _output_head(network, quantized_bindings),
+        "they join results of unlike range, or follow such a layer": _after_unlike_concats(network, calibration),
     }
 
 
@@ -77,7 +80,9 @@ def choose_quantized(network: Network, kept: Collection[Layer], quantized_bindin
     """The layers to quantize: the compute-heavy ones that are not `kept` float, and all that add no conversions."""
     allowed = {layer for layer in network if computes_floats(layer) and layer not in kept}
     required = set(filter(is_compute_heavy, allowed)) if any(map(is_compute_heavy, network)) else allowed
-    return choose_low_precision(network, allowed.union(quantized_bindings), required.union(quantized_bindings))
+    frames = frame_conversions(network)
+    ends = frames.union(quantized_bindings)
+    return choose_low_precision(network, allowed | ends, required | ends) - frames
 
 
 def _can_be_quantized(layer: Layer) -> bool:
@@ -111,6 +116,23 @@ def _output_head(network: Network, quantized_bindings: Collection[Layer]) -> set
     heavy = list(filter(is_compute_heavy, order))
     after_last_heavy = with_descendants(order, heavy) - with_ancestors(order, [*heavy, *quantized_bindings])
     return with_descendants(order, filter(_is_nonlinear, after_last_heavy))
+
+
+def _after_unlike_concats(network: Network, calibration: Calibration) -> set[Layer]:
+    """Each Concat after the last compute-heavy layers that joins scores and far larger values, and all after it.
+
+    A detector may join its boxes and scores only to split them again.
+    """
+    order = network.topological_order()
+    before_heavy = with_ancestors(order, filter(is_compute_heavy, order))
+    concats = []
+    for layer in order:
+        if isinstance(layer.kind, layers.Concat) and layer not in before_heavy:
+            ranges = [calibration.ranges[slot.source] for slot in layer.inputs if slot.source in calibration.ranges]
+            peaks = [max(-low, high, 1) for low, high in ranges]
+            if peaks and max(peaks) >= UNLIKE_RANGES * min(peaks):
+                concats.append(layer)
+    return with_descendants(order, concats)
 
 
 def _is_nonlinear(layer: Layer) -> bool:

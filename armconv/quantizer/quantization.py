@@ -15,6 +15,7 @@ from armconv.quantizer.blocks import Blocks, find_blocks
 from armconv.quantizer.calibration import Calibration, calibrate
 from armconv.quantizer.encodings import KnownRanges, choose_encodings
 from armconv.quantizer.equalization import equalize
+from armconv.quantizer.frames import fold_for_8_bits
 from armconv.quantizer.insertion import QuantizationPlan, insert_conversions
 from armconv.quantizer.naming import NameResolver, list_names
 from armconv.quantizer.packing import PACKED_PRODUCTS_SINCE
@@ -213,6 +214,7 @@ def _float_network(parsed: Network, target: Target) -> Network:
     for layer in network:
         if isinstance(layer.kind, layers.Dequantize):
             _fold_if_constant(layer)
+    fold_for_8_bits(network)
     passes.optimize(network)
     quantized = list(filter(_is_quantized_layer, network))
     if quantized and not any(is_compute_heavy(layer) and computes_floats(layer) for layer in network):

@@ -16,7 +16,7 @@ from armconv.layers.slicing import Slicing
 from armconv.verification.metrics import finite
 
 # Values whose ranges differ by this factor would lose three bits by sharing a scale.
-_UNLIKE = 8.0
+UNLIKE_RANGES = 8.0
 # Fewer values may all be small by chance.
 _MIN_VALUES = 16
 # Channels that peak below this, beside much larger ones, are taken for dead and not for scores.
@@ -89,7 +89,7 @@ def _split_origins(low: Array, high: Array, origins: Array) -> list[OutputPart]:
     ranges[(lows == 0) & (highs == 0)] = ranges.max()
     parts = []
     while numbers.size:
-        alike = ranges * _UNLIKE > ranges.max()
+        alike = ranges * UNLIKE_RANGES > ranges.max()
         parts.append(_part(np.isin(origins, numbers[alike]), low, high, float(ranges.max())))
         numbers, ranges = numbers[~alike], ranges[~alike]
     return parts if len(parts) > 1 else []
@@ -108,7 +108,7 @@ def _split_channels(low: Array, high: Array, axis: int) -> list[OutputPart]:
     gaps = ascending[1:] / ascending[:-1]
     small_range = float(ascending[gaps.argmax()])
     is_small = ranges <= small_range
-    if gaps.max() < _UNLIKE or np.maximum(-lows, highs)[is_small].max() < _SMALLEST_LIVE_CHANNEL:
+    if gaps.max() < UNLIKE_RANGES or np.maximum(-lows, highs)[is_small].max() < _SMALLEST_LIVE_CHANNEL:
         return []
     small = np.broadcast_to(is_small, low.shape)
     return [_part(~small, low, high, float(ascending[-1])), _part(small, low, high, small_range)]

@@ -10,10 +10,13 @@ from typing import Any
 from armconv.errors import ConversionError, require
 from armconv.graph import DataType, TensorInfo
 from armconv.lowering import Builder, Tensor, arithmetic
+from armconv.lowering.padded import data_of
 from armconv.parsers.custom_operators import PLUGIN_HINT, CustomCall, CustomOperator, find_custom_operator
 from armconv.parsers.cutting import needed_nodes, producers_of
 from armconv.parsers.source import Declared, Dimension, Node, ParseOptions, SourceModel
+from armconv.parsers.tensorflow import padded
 from armconv.parsers.tensorflow.branches import without_dead_branches
+from armconv.parsers.tensorflow.detection import OUTPUT_TYPES
 from armconv.parsers.tensorflow.elementwise import PREDICATES
 from armconv.parsers.tensorflow.frames import with_functional_loops
 from armconv.parsers.tensorflow.graph_def import ConstantValue, Function, NodeDef, read_nodes, split_name, tensor_name
@@ -52,6 +55,8 @@ def _result_count(node: NodeDef) -> int:
         return len(called.results)
     if node.op in ("Split", "SplitV", "Unpack"):
         return max(int(node.attributes.get("num" if node.op == "Unpack" else "num_split", 1)), 1)
+    if node.op in OUTPUT_TYPES:
+        return len(OUTPUT_TYPES[node.op])
     return 2 if node.op == "TopKV2" else 1
 
 
@@ -79,6 +84,8 @@ def _output_type(node: NodeDef, index: int) -> str:
     """The name of the type of one of the node's outputs."""
     if node.op in PREDICATES:
         return "bool"
+    if node.op in OUTPUT_TYPES:
+        return OUTPUT_TYPES[node.op][index]
     is_top_k_indices = node.op == "TopKV2" and index > 0
     candidates = [
         *(node.attributes.get(name) for name in ("DstT", "out_type", "output_type", "output_types", "dtype", "Tout")),
@@ -101,7 +108,7 @@ def _output_shape(node: NodeDef, index: int) -> Sequence[Dimension] | None:
 
 
 def _is_8_bit(x: Tensor) -> bool:
-    return x.dtype in (DataType.QAsymmU8, DataType.QAsymmS8)
+    return data_of(x).dtype in (DataType.QAsymmU8, DataType.QAsymmS8)
 
 
 def _with_constants(attributes: dict[str, Any], builder: Builder) -> dict[str, Any]:
@@ -120,9 +127,10 @@ class TensorflowModel(SourceModel):
         self._options = options
         self._inliners: dict[Builder, Inliner] = {}
         node_defs = with_functional_loops(node_defs)
-        fed = set(map(tensor_name, (*options.input_names, *options.input_shapes)))
+        fed = set(map(tensor_name, (*options.input_names, *options.input_shapes, *options.input_values)))
         read = {split_name(name)[0] for node in node_defs for name in (*node.inputs, *node.controls)}
-        live = without_dead_branches(node_defs, fed)
+        fixed = {tensor_name(name): value for name, value in options.input_values.items()}
+        live = without_dead_branches(node_defs, fed, fixed)
         self._node_defs = {node.name: node for node in live}
         for node in live:
             require(self._node_defs[node.name] is node, f"two nodes of the graph have the same name, {node.name!r}")
@@ -193,7 +201,8 @@ class TensorflowModel(SourceModel):
         has_8_bit = any(map(_is_8_bit, tensors))
         require(handler.traits.takes_8_bit or not has_8_bit, "it computes with 8-bit integers; cast them first")
         attributes = _with_constants(attributes_for(handler, node.record), builder)
-        return handler(TensorflowOp(builder, node.operator, node.name, self._inliner_for(builder)), tensors, attributes)
+        op = TensorflowOp(builder, node.operator, node.name, self._inliner_for(builder))
+        return padded.lower(handler, op, tensors, attributes)
 
     def _inliner_for(self, builder: Builder) -> Inliner:
         def lower(node: Node, inputs: Sequence[Tensor]) -> Sequence[Tensor | None]:

@@ -32,6 +32,26 @@ def test_the_summary_has_the_size_the_ratio_and_the_worst_layers(tmp_path, quant
         assert part in result.stdout
 
 
+def test_the_summary_has_the_cost_and_names_the_held_out_samples(tmp_path, quantize):
+    np.save(tmp_path / "many.npy", mobile_net(tmp_path).samples(18)["x"])
+    result = quantize("--calibration", tmp_path / "many.npy", "--quantized-input")
+    for part in ("of the float file's", "on 3 samples that were held out of calibration", "top-1 agreement"):
+        assert part in result.stdout
+
+
+def test_a_long_redirected_run_prints_a_line_for_each_stage(tmp_path, quantize, monkeypatch):
+    monkeypatch.setattr("armconv.cli.text._QUIET_SECONDS", 0)
+    result = quantize("--calibration", tmp_path / "samples", "--json")
+    stages = [line.partition("] ")[2] for line in result.stderr.splitlines()]
+    assert stages.count("calibrating") == stages.count("measuring") == 1
+    assert json.loads(result.stdout)["ok"]
+
+
+def test_weights_only_needs_no_samples(quantize):
+    report = json.loads(quantize("--scheme", "int8-weights", "--json").stdout)
+    assert (report["scheme"], report["quality"]) == ("int8-weights", [])
+
+
 def test_json(tmp_path, quantize):
     report = json.loads(quantize("--calibration", tmp_path / "samples", "--quantized-io", "--json").stdout)
     assert report["size_bytes"] == (tmp_path / "out.armnn").stat().st_size

@@ -149,10 +149,10 @@ def test_unknown_batch_sizes(size):
 
 
 def test_all_blockers_are_listed_and_can_be_cut_off(quick_engine):
-    nodes = [node("Relu", "x", "a"), node("NonZero", "a", "b"), node("Mystery", "b", domain="vendor")]
+    nodes = [node("Relu", "x", "a"), node("Unique", "a", "b"), node("Mystery", "b", domain="vendor")]
     model = make_model(nodes, FEEDS)
     message = refusal(model)
-    assert "NonZero 'b': the shape of its result depends on the data" in message
+    assert "Unique 'b': the shape of its result depends on the data" in message
     assert "vendor.Mystery 'y'" in message
     assert message.endswith("--output-name a")
     assert_close(run_converted(quick_engine, model, FEEDS, output_names=["a"])["a"], np.maximum(FEEDS["x"], 0))
@@ -176,7 +176,6 @@ def test_cutting_in_the_middle(quick_engine):
         (single("Relu", floats(2), floats(2)), "cannot have 2 inputs: it takes 1"),
         (single("PRelu", floats(2), floats(2), opset=5), "from opset 7"),
         (single("Pack", np.uint8([1, 2]), opset=29, bits=100), "ONNX rejects it"),
-        (single("RandomUniformLike", floats(2)), "no random numbers"),
     ],
 )
 def test_nodes_that_are_not_understood(case, reason):
@@ -199,7 +198,7 @@ def test_damage_is_refused_or_harmless(tmp_path_factory, data):
 
 def test_supported_operators_include_definitions():
     assert {"Add", "Attention", "Loop", "Mish"} <= set(supported_operators())
-    assert not {"Bernoulli", "NonZero"} & set(supported_operators())
+    assert not {"Bernoulli", "Unique"} & set(supported_operators())
 
 
 def test_a_vector_shares_the_default_of_a_named_batch_size():

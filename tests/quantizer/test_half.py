@@ -90,3 +90,38 @@ def test_large_indices_stay_exact(tmp_path, quick_engine):
 def test_a_release_without_cast_is_refused(tmp_path):
     with pytest.raises(armconv.UsageError, match=r"Cast layer.*21\.05"):
         halved(mobile_net(tmp_path), target="21.02")
+
+
+def test_cpuacc_takes_float16_once_the_processor_is_stated(tmp_path):
+    model = mobile_net(tmp_path)
+    with pytest.raises(armconv.ConversionError, match=r"--cpu armv8\.2"):
+        halved(model, backend="CpuAcc")
+    report = halved(model, backend="CpuAcc", cpu="armv8.2")
+    assert weighted_types(report) == ["Float16"] * 4
+    assert armconv.check(report.output, "CpuAcc", cpu="armv8.2").supported
+    assert not armconv.check(report.output, "CpuAcc", cpu="armv8.0").supported
+    with pytest.raises(armconv.UsageError, match="choose from armv8"):
+        halved(model, cpu="x86")
+
+
+def test_a_sum_that_the_gpu_gets_too_wrong_stays_float32(tmp_path, gpuacc):
+    # The means are near 20, where the Softmax turns a relative error of 0.2% into one of 4%.
+    text = """(float[1,4,24,24] x) => (float[1,8] y) {
+        c = Conv(x, w, b) mean = AveragePool<kernel_shape=[24,24]>(c) flat = Flatten(mean) y = Softmax(flat)
+    }"""
+    model = make(tmp_path, text, w=(8, 4, 1, 1), b=np.linspace(19, 20, 8))
+    for_cpuref = model.snr(gpuacc, halved(model, backend="CpuRef"))
+    report = halved(model)
+    assert "'mean'" in named_in(report, "adds up in float16")
+    assert model.snr(gpuacc, report) > max(40, for_cpuref + 6)
+
+
+@pytest.mark.parametrize(("closed_rows", "casts"), [(0, 2), (1, 4)])
+def test_a_constant_mask_needs_no_casts_unless_it_closes_a_row(tmp_path, gpuacc, closed_rows, casts):
+    text = """(float[6,8] x) => (float[6,8] y) {
+        scores = MatMul(x, w1) masked = Add(scores, mask) shares = Softmax(masked) y = MatMul(shares, w2)
+    }"""
+    model = make(tmp_path, text, w1=(8, 6), w2=(6, 8), mask=np.where(np.tri(6, k=-closed_rows), 0, -3e38))
+    report = halved(model)
+    assert len(layers_of(report, layers.Cast)) == casts
+    assert model.snr(gpuacc, report) > 50

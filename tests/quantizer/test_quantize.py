@@ -7,6 +7,11 @@ import pytest
 
 import armconv
 from armconv import DataType, layers
+from armconv.pipeline.compiling import compile_network
+from armconv.progress import silent
+from armconv.quantizer.quantization import Quantizer, Settings
+from armconv.samples import SampleOptions, load_samples
+from armconv.targets import Target
 from tests.quantizer.models import attention, between_convolutions, layers_of, make, mobile_net, weighted_types
 
 CONVERSIONS = (layers.Quantize, layers.Dequantize)
@@ -110,6 +115,32 @@ def test_uneven_channels_are_equalized(tmp_path, quick_engine):
     assert model.snr(quick_engine, model.quantize()) > uneven + 6
 
 
+@pytest.mark.parametrize("between", ["Relu", "Identity"])
+def test_depthwise_channels_that_the_next_layer_undoes_lose_nothing(tmp_path, quick_engine, between):
+    text = f"""(float[1,8,8,8] x) => (float[1,8,8,8] y) {{
+        a = Conv<group=8, pads=[1,1,1,1]>(x, w1) b = {between}(a) y = Conv(b, w2)
+    }}"""
+    generator = np.random.default_rng(0)
+    gains = np.geomspace(1e-3, 1, 8)
+    w1 = generator.normal(0, 0.3, (8, 1, 3, 3)) * gains[:, None, None, None]
+    w2 = generator.normal(0, 0.3, (8, 8, 1, 1)) / gains[:, None, None]
+    model = make(tmp_path, text, w1=w1, w2=w2)
+    report = model.quantize(min_snr=0)
+    assert weighted_types(report) == ["QAsymmS8"] * 2
+    assert model.snr(quick_engine, report) > 33
+
+
+def test_each_layer_of_a_float_file_is_checked_by_itself(tmp_path):
+    # A run of quantized layers that is compared as one amplifies a step of rounding beyond the limit.
+    nodes = " ".join(f"c{n} = Conv(r{n}, w{n}) r{n + 1} = Relu(c{n})" for n in range(6))
+    weights = {f"w{n}": (8, 8, 1, 1) for n in range(7)}
+    model = make(tmp_path, f"(float[1,8,4,4] r0) => (float[1,8,4,4] y) {{ {nodes} y = Conv(r6, w6) }}", **weights)
+    loaded = armconv.load(armconv.convert(model.path).output)
+    samples = load_samples(loaded, SampleOptions(model.samples()))
+    network = Quantizer(loaded, Settings("int8", Target()), samples, silent).build()
+    assert compile_network(network, Target()).check.tensors >= 7
+
+
 def test_rounding_errors_of_weights_cancel_on_inputs_that_move_together(tmp_path, quick_engine):
     # Each small weight is under half a step, so the nearest values would drop a fifth of the sum.
     weights = np.array([1.0] + [0.003] * 71).reshape(1, 8, 3, 3)
@@ -208,12 +239,28 @@ def test_min_snr_keeps_the_worst_layers_float(tmp_path, quick_engine):
     }"""
     constants = {"up": np.full(8, 100.0), "down": np.full(8, -100.0), "eye": np.eye(8)}
     model = make(tmp_path, text, w1=(8, 8), w2=(8, 8), w3=(8, 8), **constants)
-    plain = model.quantize()
+    plain = model.quantize(min_snr=0)
     assert model.snr(quick_engine, plain) < 20
-    assert {loss.layers[0] for loss in plain.worst_layers[:2]} == {"lifted", "d"}
+    assert plain.worst_layers[0].layers == ["lifted"]
     report = model.quantize(min_snr=30)
     assert weighted_types(report) == ["QAsymmS8", "Float32", "Float32", "QAsymmS8"]
     assert report.quality[0].snr_db >= 30
+    assert model.snr(quick_engine, report) > 28
+
+
+def test_a_cheap_layer_that_loses_much_stays_float_by_default(tmp_path, quick_engine):
+    text = """(float[64,128] x) => (float[64,128] y) {
+        h = MatMul(x, w1) t = Tanh(h) n = MatMul(t, narrow) s = Tanh(n) lifted = Gemm(s, w2, up)
+        d = Gemm(lifted, eye, down) u = Tanh(d) wide = MatMul(u, w3) v = Tanh(wide) y = MatMul(v, w4)
+    }"""
+    constants = {"up": np.full(8, 100.0), "down": np.full(8, -100.0), "eye": np.eye(8), "w2": (8, 8)}
+    narrow = np.random.default_rng(1).normal(0, 0.1, (128, 8))
+    model = make(tmp_path, text, w1=(128, 128), narrow=narrow, w3=(8, 128), w4=(128, 128), **constants)
+    report = model.quantize(backend="CpuAcc")
+    types = weighted_types(report)
+    assert (types[0], types[2], types[3], types[5]) == ("QAsymmS8", "Float32", "Float32", "QAsymmS8")
+    assert any("lose much" in note and "'lifted'" in note for note in report.notes)
+    assert (report.worst_layers[0].layers, report.worst_layers[0].kept_float) == (["lifted"], True)
     assert model.snr(quick_engine, report) > 28
 
 
@@ -265,6 +312,8 @@ def test_fixed_ranges_come_with_a_warning(tmp_path, quick_engine):
         ({"fixed_ranges": True}, "not both"),
         ({"calibration": None, "fixed_ranges": True, "min_snr": 20}, "needs --calibration"),
         ({"min_snr": float("nan")}, "finite"),
+        ({"scheme": "int8-weights", "quantized_input": True}, "leaves every activation float"),
+        ({"scheme": "int8-weights", "target": "22.11"}, "needs --target 23.08"),
         ({"scheme": "int4"}, "choose from int8"),
         ({"keep_float": ["poll"]}, "did you mean 'pool'"),
         ({"ranges": {"x": [1, -1]}}, "the lower first"),
@@ -293,6 +342,32 @@ def test_a_quantized_model_is_refused(tmp_path):
     model = mobile_net(tmp_path)
     with pytest.raises(armconv.ConversionError, match="quantized already"):
         armconv.quantize(model.quantize().output, tmp_path / "again.armnn", calibration=model.samples())
+
+
+def test_the_float_layers_of_a_partly_quantized_model_are_quantized(tmp_path, quick_engine):
+    text = """(float[1,3,8,8] x) => (float[1,4,6,8] y) {
+        q = QuantizeLinear(x, scale, zero) real = DequantizeLinear(q, scale, zero) w1 = DequantizeLinear(w, scale, zero)
+        c = Conv(real, w1) cq = QuantizeLinear(c, coarse, zero) a = DequantizeLinear(cq, coarse, zero)
+        t = Tanh(a) y = Conv(t, w2)
+    }"""
+    w = np.random.default_rng(0).integers(-100, 100, (4, 3, 1, 1), np.int8)
+    model = make(tmp_path, text, w=w, scale=0.008, coarse=0.016, zero=np.int8(0), w2=(4, 4, 3, 1))
+    report = model.quantize()
+    assert weighted_types(report) == ["QAsymmS8"] * 2
+    assert layers_of(report, layers.Convolution2d)[0].output.info.quantization.scale == pytest.approx(0.016)
+    assert model.snr(quick_engine, report) > 30
+    assert armconv.verify(model.path, report.output, inputs=model.samples(2)).passed
+
+
+@pytest.mark.parametrize(
+    ("option", "types"), [("quantized_input", ["QAsymmS8", "Float32"]), ("quantized_output", ["Float32", "QAsymmS8"])]
+)
+def test_one_end_can_be_quantized(tmp_path, quick_engine, option, types):
+    model = mobile_net(tmp_path)
+    report = model.quantize(**{option: True})
+    assert [binding.type for binding in report.inputs + report.outputs] == types
+    assert len(layers_of(report, CONVERSIONS)) == 1
+    assert model.snr(quick_engine, report) > 30
 
 
 def test_the_same_samples_give_the_same_bytes(tmp_path):
