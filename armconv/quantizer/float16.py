@@ -94,9 +94,8 @@ def convert_to_fp16(network: Network, target: Target) -> None:
         )
     elif sums:
         reason = "the device adds up in float16, which would change the outputs by more than 1%"
-        network.note(
-            f"These layers stay float32 because {reason}: {list_names(layer for layer in order if layer in sums)}."
-        )
+        kept = [layer for layer in order if layer in sums]
+        network.note(f"These layers stay float32 because {reason}: {list_names(kept)}.")
     chosen = choose(sums or ())
     if not chosen:
         network.note("No layer was converted to float16.")

@@ -39,7 +39,9 @@ class Loss:
 
 def noise_ratios(quality: Iterable[OutputQuality]) -> Array:
     """For each part of each output, the energy of its noise as a share of that of its signal."""
-    decibels = [part.snr_db for output in quality for part in output.parts or [output]]
+    decibels: list[float] = []
+    for output in quality:
+        decibels += [part.snr_db for part in output.parts] or [output.snr_db]
     return np.asarray(10 ** (np.clip(decibels, -_EXTREME_SNR_DB, _EXTREME_SNR_DB) / -10))
 
 

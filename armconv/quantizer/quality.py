@@ -75,9 +75,9 @@ def find_parts(network: Network, cases: Iterable[Case]) -> Parts:
     floats = [layer for layer in network.outputs if layer.bound_info.dtype.is_float]
     lows: dict[str, Array] = {}
     highs: dict[str, Array] = {}
-    for _, outputs in cases:
+    for feeds, outputs in cases:
         for name in (layer.name for layer in floats):
-            values = finite(outputs[name])
+            values = finite(outputs[name]) * _real_tokens(feeds, outputs[name])[..., None]
             lows[name] = np.minimum(lows.get(name, values), values)
             highs[name] = np.maximum(highs.get(name, values), values)
     splitters = {layer.name: OutputSplitter(layer.inputs[0].source) for layer in floats}
@@ -151,7 +151,7 @@ class _QualityTally:
                 for values in (actual, expected)
             )
             norms = np.linalg.norm(ours, axis=1) * np.linalg.norm(theirs, axis=1)
-            self._embeddings += np.count_nonzero(norms)
+            self._embeddings += int(np.count_nonzero(norms))
             self._sum_of_cosines += float(((ours * theirs).sum(axis=1)[norms > 0] / norms[norms > 0]).sum())
 
     def _add_detections(self, expected: Array, actual: Array) -> None:

@@ -45,11 +45,14 @@ class RowScaledProduct:
     input_factors: Array
     weights: Array
     weights_info: TensorInfo
+    # Is added to v, so that it shrinks with the row as the error does.
+    correction: Array
     # r.
     output_ranges: Array
     bias: Array
 
 
+@np.errstate(all="ignore")
 def calibrate_products(
     network: Network, products: Sequence[Layer], samples: Samples, scheme: Scheme, progress: Progress
 ) -> dict[Layer, RowScaledProduct]:
@@ -60,14 +63,13 @@ def calibrate_products(
     for layer in products:
         readers[layer.inputs[0].source].append(layer)
     peaks = {tensor: np.zeros(tensor.info.shape[1], np.float32) for tensor in readers}
-    means = {tensor: np.zeros(tensor.info.shape[1]) for tensor in readers}
     for tensor, values in activations(network, track(progress, "measuring the inputs of products", samples)):
         if tensor in readers:
             peaks[tensor] = np.maximum(peaks[tensor], np.abs(values).max(axis=0))
-            means[tensor] += values.mean(axis=0) / len(samples)
     factors = {tensor: _input_factors(peaks[tensor], group) for tensor, group in readers.items()}
 
     output_peaks = {layer: np.zeros(layer.output.info.shape[1], np.float32) for layer in products}
+    mean_rows = {tensor: np.zeros(tensor.info.shape[1], np.float32) for tensor in readers}
     row_scales: dict[OutputSlot, Array] = {}
     for tensor, values in activations(network, track(progress, "measuring the outputs of products", samples)):
         layer = tensor.owner
@@ -75,14 +77,16 @@ def calibrate_products(
             scaled = (values - _bias(layer)) / row_scales[layer.inputs[0].source]
             output_peaks[layer] = np.maximum(output_peaks[layer], np.abs(scaled).max(axis=0))
         if tensor in readers:
-            row_scales[tensor] = np.abs(values * factors[tensor]).max(axis=1, keepdims=True) + _SMALLEST_ROW
+            smoothed = values * factors[tensor]
+            row_scales[tensor] = np.abs(smoothed).max(axis=1, keepdims=True) + _SMALLEST_ROW
+            mean_rows[tensor] += (smoothed / row_scales[tensor]).mean(axis=0) / len(samples)
 
     found = {}
     for tensor, group in readers.items():
         for layer in group:
             if np.isfinite(output_peaks[layer]).all():
                 ranges = _output_ranges(output_peaks[layer], len(samples) * tensor.info.shape[0])
-                found[layer] = _rounded(layer, factors[tensor], ranges, means[tensor], scheme)
+                found[layer] = _rounded(layer, factors[tensor], ranges, mean_rows[tensor], scheme)
     return found
 
 
@@ -105,13 +109,13 @@ def _output_ranges(peaks: Array, rows: int) -> Array:
     return np.asarray(np.maximum(peaks, least) * headroom, np.float32)
 
 
-def _rounded(layer: Layer, factors: Array, ranges: Array, mean_input: Array, scheme: Scheme) -> RowScaledProduct:
+def _rounded(layer: Layer, factors: Array, ranges: Array, mean_row: Array, scheme: Scheme) -> RowScaledProduct:
     exact = weight_matrix(layer) / factors / ranges[:, None]
     info = scheme.weights_info(exact, 0, np.zeros(1))
     stored = encode(exact, info)
     # Bias correction: take back what the rounding errors of the weights add on average.
-    shift = (decode(stored, info) - exact) @ (mean_input * factors).astype(np.float32) * ranges
-    return RowScaledProduct(factors, stored, info, ranges, _bias(layer) - shift)
+    correction = (exact - decode(stored, info)) @ mean_row
+    return RowScaledProduct(factors, stored, info, correction, ranges, _bias(layer))
 
 
 def quantize_rows(x: Tensor, product: RowScaledProduct, scheme: Scheme) -> tuple[Tensor, Tensor]:
@@ -125,7 +129,11 @@ def quantize_rows(x: Tensor, product: RowScaledProduct, scheme: Scheme) -> tuple
 def multiply_rows(rows: Tensor, row_scales: Tensor, product: RowScaledProduct, scheme: Scheme) -> Tensor:
     """y, from what `quantize_rows` returned."""
     weights = arithmetic.dequantize(rows.builder.constant(product.weights, product.weights_info))
-    unit = rows.apply(layers.FullyConnected(transpose_weights=True), weights)
+    unit = rows.apply(
+        layers.FullyConnected(bias_enabled=True, transpose_weights=True),
+        weights,
+        rows.constant_like(product.correction),
+    )
     return _through_8_bits(unit, scheme) * product.output_ranges * row_scales + product.bias
 
 

@@ -57,14 +57,16 @@ def layers_not_worth_quantizing(plan: QuantizationPlan, losses: Sequence[Loss]) 
         for group in groups:
             added = group - chosen
             price = costs.of_keeping_float(added, chosen) / costs.savings
-            if added and spent + price <= terms.budget:
+            # Conversions that are saved make an offer better, but do not add to the budget.
+            outlay = max(price, math.fsum(costs.savings_by_layer[layer] for layer in added) / costs.savings)
+            if added and spent + outlay <= terms.budget:
                 gain = sum(gain for cure, gain in gains if all(layer in group or layer in chosen for layer in cure))
                 if gain > max(terms.least_return * price, 0):
-                    offers.append((price / gain, price, added))
+                    offers.append((price / gain, outlay, added))
         if not offers:
             break
-        _, price, added = min(offers, key=lambda offer: offer[0])
-        spent += price
+        _, outlay, added = min(offers, key=lambda offer: offer[0])
+        spent += outlay
         chosen |= added
         remaining = [loss for loss in remaining if not chosen.issuperset(loss.cure)]
     return chosen

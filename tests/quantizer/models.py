@@ -9,7 +9,7 @@ import onnx.parser
 import onnxruntime
 
 import armconv
-from armconv.graph import Constant
+from armconv.layers.conversion import is_constant_once_loaded
 from armconv.runtime import decode, encode
 
 
@@ -109,5 +109,5 @@ def weighted_types(report):
     return [
         layer.output.info.dtype.name
         for layer in network.topological_order()
-        if "weights" in layer.kind.input_names and isinstance(layer.producers[1].kind, Constant)
+        if "weights" in layer.kind.input_names and is_constant_once_loaded(layer.producers[1])
     ]

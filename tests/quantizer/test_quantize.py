@@ -111,8 +111,8 @@ def test_a_channel_without_weights_keeps_its_bias(tmp_path, engine):
 def test_uneven_channels_are_equalized(tmp_path, quick_engine):
     model = mobile_net(tmp_path, spread=100)
     # Stating a tensor's range keeps its channels as they are.
-    uneven = model.snr(quick_engine, model.quantize(ranges={"r1": [0, 3]}))
-    assert model.snr(quick_engine, model.quantize()) > uneven + 6
+    uneven = model.snr(quick_engine, model.quantize(ranges={"r1": [0, 3]}, min_snr=0))
+    assert model.snr(quick_engine, model.quantize(min_snr=0)) > uneven + 6
 
 
 @pytest.mark.parametrize("between", ["Relu", "Identity"])

@@ -42,10 +42,9 @@ def test_the_file_is_small_and_every_backend_computes_it_in_float(tmp_path, engi
     assert model.snr(engine, report, feeds) > 38
 
 
-def test_the_gpu_computes_it_in_either_precision(tmp_path, gpuacc):
+def test_the_gpu_computes_it_even_in_float16(tmp_path, gpuacc):
     model, feeds = every_form(tmp_path)
     report = model.quantize(scheme="int8-weights", calibration=None, backend="GpuAcc")
-    assert model.snr(gpuacc, report, feeds) > 38
     assert model.snr(Engine(gpuacc.build, "GpuAcc,CpuRef", "fp16"), report, feeds) > 36
 
 

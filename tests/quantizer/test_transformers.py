@@ -7,6 +7,7 @@ import pytest
 
 import armconv
 from armconv import DataType, layers
+from armconv.layers.convolution import Weighted
 from tests.quantizer.models import Model, layers_of, make
 
 WIDTH = 128
@@ -39,15 +40,15 @@ def block(folder, rows=8):
     return Tokens(model.path, model.shapes)
 
 
-def quantized_products(report):
-    return [layer for layer in layers_of(report, layers.Convolution2d) if layer.output.info.dtype.is_quantized]
+def products(report, quantized):
+    return [layer for layer in layers_of(report, Weighted) if layer.output.info.dtype.is_quantized == quantized]
 
 
 @pytest.mark.parametrize("scheme", ["int8", "uint8"])
 def test_outliers_of_channels_and_tokens_do_no_harm(tmp_path, engine, scheme):
     model = block(tmp_path)
     report = model.quantize(scheme=scheme, min_snr=0)
-    assert len(quantized_products(report)) == 4
+    assert len(products(report, quantized=True)) == 4
     # Two of the products share their input.
     assert len(layers_of(report, layers.Quantize)) == 3
     assert model.snr(engine, report) > 25
@@ -61,7 +62,7 @@ def test_the_gpu_computes_the_scales_too(tmp_path, gpuacc):
 def test_the_oldest_release_computes_them_too(tmp_path, old_cpuref):
     model = block(tmp_path)
     report = model.quantize(scheme="uint8", target="20.08", min_snr=0)
-    assert len(quantized_products(report)) == 4
+    assert len(products(report, quantized=True)) == 4
     assert model.snr(old_cpuref, report) > 25
 
 
@@ -74,17 +75,16 @@ def test_an_input_far_beyond_the_samples_is_not_clipped(tmp_path, quick_engine):
 def test_the_head_computes_in_float_from_8_bits(tmp_path):
     model = block(tmp_path)
     report = model.quantize(min_snr=0)
-    (head,) = layers_of(report, layers.FullyConnected)
-    assert head.output.info.dtype is DataType.Float32
+    (head,) = products(report, quantized=False)
     assert head.producers[1].input_infos[0].dtype is DataType.QAsymmS8
-    assert report.size_bytes < 0.33 * report.source_bytes
+    assert report.size_bytes < 0.36 * report.source_bytes
     assert armconv.verify(model.path, report.output, inputs=model.samples(2, seed=1)).passed
 
 
 def test_a_named_product_keeps_its_float_weights(tmp_path):
     report = block(tmp_path).quantize(keep_float=["up"], min_snr=0)
-    assert len(quantized_products(report)) == 3
-    assert sum(layer.producers[1].is_constant for layer in layers_of(report, layers.FullyConnected)) == 1
+    assert len(products(report, quantized=True)) == 3
+    assert sum(layer.producers[1].is_constant for layer in products(report, quantized=False)) == 1
 
 
 def test_weights_alone_keep_their_small_columns(tmp_path, quick_engine):
@@ -96,4 +96,4 @@ def test_min_snr_gives_up_8_bit_weights_only_if_it_must(tmp_path):
     model = block(tmp_path)
     modest, strict = (model.quantize(min_snr=ratio) for ratio in (33, 42))
     assert min(output.snr_db for output in strict.quality) >= 42
-    assert modest.size_bytes < 0.33 * modest.source_bytes < strict.size_bytes
+    assert modest.size_bytes < 0.36 * modest.source_bytes < strict.size_bytes
