@@ -40,18 +40,22 @@ def activations(network: Network, samples: Iterable[Feeds]) -> Iterator[tuple[Ou
 
 
 def calibrate(
-    network: Network, samples: Iterable[Feeds], scheme: Scheme, method: str, kept_float: Collection[Layer]
+    network: Network, samples: Iterable[Feeds], scheme: Scheme, method: str, plainly_rounded: Collection[Layer]
 ) -> Calibration:
     """Run the samples, and choose each tensor's range by `method`, a key of `METHODS`.
 
-    Nothing is gathered for rounding the weights of the `kept_float` layers.
+    No correlations are gathered for the `plainly_rounded` layers.
     """
     histograms: dict[OutputSlot, Histogram] = defaultdict(Histogram)
-    weighted = [layer for layer in network if isinstance(layer.kind, Weighted) and layer not in kept_float]
+    weighted = [layer for layer in network if isinstance(layer.kind, Weighted)]
     weighted_inputs = [layer.inputs[0].source for layer in weighted]
     means = {tensor: np.zeros(tensor.info.shape, np.float32) for tensor in weighted_inputs}
     counts = dict.fromkeys(means, 0)
-    correlations = {layer: Correlations(layer) for layer in weighted if Correlations.supports(layer)}
+    correlations = {
+        layer: Correlations(layer)
+        for layer in weighted
+        if Correlations.supports(layer) and layer not in plainly_rounded
+    }
     for tensor, values in activations(network, samples):
         histograms[tensor].add(values)
         if tensor in means and histograms[tensor].is_finite:

@@ -86,7 +86,7 @@ class _Inserter:
             elif layer in plan.row_scaled:
                 self._scale_rows(layer)
             elif layer in plan.stored:
-                self._rounder.round(layer, copy)
+                self._correct_bias(layer, self._rounder.round(layer, copy))
             for tensor in filter(is_activation, layer.outputs):
                 self._quantize_activation(tensor)
         for layer in self._builder.created:
@@ -168,15 +168,21 @@ class _Inserter:
         axis = None if isinstance(kind, layers.Convolution3d) else kind.weights_output_axis
         scaled_bias = bias.ravel().astype(float) / plan.encodings[x.source].quantization.scale
         info = plan.scheme.weights_info(weights, axis, scaled_bias)
-        means = plan.calibration.means
         correlations = plan.calibration.correlations
         stored = correlations[layer].round(weights, info) if layer in correlations else encode(weights, info)
         self._use_quantized_constant(weights_slot, stored, info)
-        if bias_slots and x.source in means:
-            # Bias correction: take back what the rounding errors of the weights add on average.
-            shift = _mean_channel_outputs(kind, means[x.source], decode(stored, info) - weights)
-            corrected = self._result.add_constant(bias - shift.reshape(bias.shape), bias_slots[0].source.info)
-            self._reconnect(bias_slots[0], corrected)
+        self._correct_bias(layer, decode(stored, info))
+
+    def _correct_bias(self, layer: Layer, rounded: Array) -> None:
+        """Take back from the layer's bias, if it has one, what the rounding errors of its weights add on average."""
+        means = self._plan.calibration.means
+        if not isinstance(layer.kind, Weighted) or not layer.kind.bias_enabled or layer.inputs[0].source not in means:
+            return
+        x, weights, bias = (slot.source for slot in layer.inputs)
+        assert weights.constant is not None and bias.constant is not None
+        shift = _mean_channel_outputs(layer.kind, means[x], rounded - weights.constant)
+        corrected = bias.constant - shift.reshape(bias.info.shape)
+        self._reconnect(layer.inputs[2], self._result.add_constant(corrected, bias.info))
 
 
 def _mean_channel_outputs(kind: Weighted, mean_input: Array, weights: Array) -> Array:

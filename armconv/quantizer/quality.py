@@ -89,8 +89,10 @@ def measure_outputs(network: Network, cases: Iterable[Case], parts: Parts) -> li
     """The quality of each output over all the cases."""
     shapes = [layer.bound_info.shape for layer in network.outputs]
     has_boxes = any(len(shape) > 2 and _BOX_COORDINATES in shape[1:] for shape in shapes)
+    has_tokens = any(layer.bound_info.dtype.is_integer for layer in network.inputs)
     tallies = {
-        layer.name: _QualityTally(layer.bound_info, parts.get(layer.name, ()), has_boxes) for layer in network.outputs
+        layer.name: _QualityTally(layer.bound_info, parts.get(layer.name, ()), has_boxes, has_tokens)
+        for layer in network.outputs
     }
     for feeds, expected in cases:
         for name, actual in _real_outputs(network, feeds).items():
@@ -114,11 +116,13 @@ def _real_tokens(feeds: Feeds, output: Array) -> Array:
 class _QualityTally:
     """Gathers the figures of one output, a sample at a time."""
 
-    def __init__(self, info: TensorInfo, parts: Sequence[OutputPart], has_boxes: bool) -> None:
+    def __init__(self, info: TensorInfo, parts: Sequence[OutputPart], has_boxes: bool, has_tokens: bool) -> None:
         self._info = info
         self._has_boxes = has_boxes
         self._whole = Tally(info)
         self._parts = {part: Tally(TensorInfo(())) for part in parts}
+        has_long_rows = info.rank in (2, 3) and info.shape[-1] > max(_EMBEDDING_SIZES)
+        self._is_over_vocabulary = has_long_rows and has_tokens and not (parts or is_discrete(info))
         self._is_from_0_to_1 = True
         self._tokens = 0
         self._agreeing_tokens = 0
@@ -131,6 +135,9 @@ class _QualityTally:
         counted = np.broadcast_to(tokens[..., None], actual.shape or (1,))
         expected = expected.reshape(counted.shape)
         actual = actual.reshape(counted.shape)
+        if self._is_over_vocabulary:
+            # Logits share an offset that is far larger than their differences, and that a Softmax ignores.
+            expected, actual = (values - finite(values).mean(-1, keepdims=True) for values in (expected, actual))
         self._whole.add(expected[counted], actual[counted])
         for part, tally in self._parts.items():
             members = part.members.reshape(counted.shape) & counted
@@ -142,7 +149,7 @@ class _QualityTally:
 
     def _add_rows(self, expected: Array, actual: Array, tokens: Array) -> None:
         width = expected.shape[-1]
-        if expected.ndim == 3 and width > max(_EMBEDDING_SIZES) and not self._parts:
+        if self._is_over_vocabulary:
             self._tokens += int(tokens.sum())
             self._agreeing_tokens += int((expected.argmax(-1) == actual.argmax(-1))[tokens].sum())
         if expected.ndim in (2, 3) and width in _EMBEDDING_SIZES:

@@ -59,8 +59,11 @@ class WeightRounder:
         self._weights: dict[tuple[OutputSlot, int, tuple[OutputSlot, ...]], Tensor] = {}
         self._inputs: dict[tuple[OutputSlot, tuple[OutputSlot, ...]], Tensor] = {}
 
-    def round(self, layer: Layer, copy: Layer) -> None:
-        """Let the layer's copy read quantized weights, with a scale for each output channel or row of a table."""
+    def round(self, layer: Layer, copy: Layer) -> Array:
+        """Let the layer's copy read quantized weights, with a scale for each output channel or row of a table.
+
+        Returns the weights that the copy now amounts to.
+        """
         found = packable_weights(layer, self._target)
         assert found is not None
         slot, axis = found
@@ -80,6 +83,8 @@ class WeightRounder:
             if (x, group_weights) not in self._inputs:
                 self._inputs[x, group_weights] = Tensor(self._builder, x) * sizes
             copy.inputs[0].reconnect(self._inputs[x, group_weights].slot)
+        rounded = self._weights[key].value
+        return rounded * np.expand_dims(sizes, axis) if group else rounded
 
     def _evened_together(self, layer: Layer) -> list[Layer]:
         """The products of one tensor share its factors, unless other layers read their weights too."""

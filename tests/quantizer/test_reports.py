@@ -96,6 +96,18 @@ def test_the_losses_add_up_to_no_more_than_the_files(tmp_path):
     assert report.quality[0].top1 is not None
 
 
+def test_the_offset_that_logits_share_is_no_signal(tmp_path):
+    text = "(int32[1,4] ids) => (float[1,4,5000] y) { h = Gather(table, ids) p = MatMul(h, w) y = Add(p, offset) }"
+    ids = np.arange(32, dtype=np.int32).reshape(8, 1, 4)
+    ratios = []
+    for offset in (0.0, -100.0):
+        model = make(tmp_path, text, table=(32, 32), w=(32, 5000), offset=offset)
+        (quality,) = model.quantize(scheme="int8-weights", calibration=ids).quality
+        assert quality.top1 > 0.8
+        ratios.append(quality.snr_db)
+    assert ratios[1] == pytest.approx(ratios[0], abs=1)
+
+
 def test_padding_tokens_do_not_count(tmp_path):
     text = """(float[1,6,16] x, float[1,6] attention_mask) => (float[1,6,64] y) {
         h = MatMul(x, w) mask = Unsqueeze(attention_mask, axis) y = Add(h, mask)
