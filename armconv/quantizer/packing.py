@@ -69,7 +69,10 @@ def _reads_packed_weights(layer: Layer) -> bool:
     # Optimize permutes the dequantized weights of a convolution in NCHW.
     is_plain_convolution = isinstance(kind, layers.Convolution2d) and not kind.layout.channels_first
     has_constant_bias = all(producer.is_constant for producer in layer.producers[2:])
-    return (is_plain_convolution or isinstance(kind, layers.FullyConnected)) and has_constant_bias
+    # Optimize would fold it into the weights.
+    feeds_batch_norm = any(isinstance(reader.kind, layers.BatchNormalization) for reader in layer.consumers)
+    is_product = is_plain_convolution or isinstance(kind, layers.FullyConnected)
+    return is_product and has_constant_bias and not feeds_batch_norm
 
 
 def pack_weights(network: Network, target: Target) -> Counter[str]:

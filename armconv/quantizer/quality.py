@@ -108,7 +108,8 @@ def worst_snr(quality: Iterable[OutputQuality]) -> float:
 def _real_tokens(feeds: Feeds, output: Array) -> Array:
     """Which rows of the output to count. Those of padding tokens are read by nobody, and react wildly to rounding."""
     for name, mask in feeds.items():
-        if name.endswith(_MASK_NAMES) and mask.shape == output.shape[:-1] and mask.any() and mask.min() >= 0:
+        has_a_row_for_each = output.ndim == 3 and mask.shape == output.shape[:2] and output.shape[2] > 1
+        if name.endswith(_MASK_NAMES) and has_a_row_for_each and mask.any() and mask.min() >= 0:
             return np.asarray(mask != 0)
     return np.ones(output.shape[:-1], bool)
 

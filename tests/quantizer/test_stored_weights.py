@@ -96,6 +96,17 @@ def test_a_release_that_was_not_tried_gets_float_weights(tmp_path):
     assert armconv.convert(model.path, target="22.11").size_bytes > 4 * 128 * 256
 
 
+def test_the_oldest_release_looks_up_a_packed_table(tmp_path, old_cpuref):
+    text = """(int32[1,4] ids) => (float[1,4,64] y) {
+        table = DequantizeLinear<axis=0>(stored, scales) y = Gather(table, ids)
+    }"""
+    stored = np.random.default_rng(0).integers(-127, 128, (500, 64), np.int8)
+    model = make(tmp_path, text, stored=stored, scales=np.geomspace(0.01, 1, 500))
+    report = armconv.convert(model.path, target="20.08")
+    assert report.size_bytes < 1.2 * stored.size
+    assert model.snr(old_cpuref, report, {"ids": IDS}) > 100
+
+
 def product_with(weights):
     network = Network()
     x = network.add_input("x", TensorInfo([weights.shape[1]] * 2))
