@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from armconv.errors import Blocker, ConversionError
-from armconv.graph import OutputSlot
+from armconv.errors import Blocker
+from armconv.graph import Layer
+from armconv.layers.ordering import Listing
 from armconv.lowering import Tensor
-from armconv.lowering.padded import Padded, data_of, slicing
-from armconv.lowering.padded.cutting import advise_cut, latest_listing
+from armconv.lowering.padded import Padded, slicing
 from armconv.lowering.padded.tensor import describe, variable_axes
 from armconv.wording import quoted
 
@@ -16,16 +16,14 @@ COUNT_OUTPUT = "num_detections"
 
 
 def fix_sizes(outputs: Mapping[str, Tensor], max_detections: int | None) -> tuple[dict[str, Tensor], Tensor | None]:
-    """The outputs as ordinary tensors, and the count of real rows if any was padded. Refuses what cannot be bound."""
+    """The outputs as ordinary tensors, and the count of real rows if any was padded. They have no `size_problems`."""
     padded = {name: x for name, x in outputs.items() if isinstance(x, Padded)}
     if not padded:
         if max_detections is not None:
             builder = next(iter(outputs.values())).builder
             builder.note("--max-detections has no effect, as every output has a fixed shape.")
         return dict(outputs), None
-    problem = _problem(padded, outputs)
-    if problem or max_detections is None:
-        raise _refusal(padded, outputs, problem)
+    assert max_detections is not None
     fixed = dict(outputs)
     for name, x in padded.items():
         fixed[name], count = slicing.first_rows(x, variable_axes(x)[0], max_detections)
@@ -36,8 +34,13 @@ def fix_sizes(outputs: Mapping[str, Tensor], max_detections: int | None) -> tupl
     return fixed, count.tensor(x.builder)
 
 
+def size_problems(outputs: Mapping[str, Tensor]) -> tuple[list[Blocker], str]:
+    """A blocker for each output whose size varies, and why --max-detections cannot bind them, or "" if it can."""
+    padded = {name: x for name, x in outputs.items() if isinstance(x, Padded)}
+    return [_blocker(name, x) for name, x in padded.items()], _problem(padded, outputs) if padded else ""
+
+
 def _problem(padded: Mapping[str, Padded], outputs: Mapping[str, Tensor]) -> str:
-    """Why --max-detections cannot bind these outputs, or "" if it can."""
     counts = {x.sizes[axis] for x in padded.values() for axis in variable_axes(x)}
     if any(len(variable_axes(x)) > 1 for x in padded.values()):
         return "--max-detections fixes only one axis of an output."
@@ -48,24 +51,22 @@ def _problem(padded: Mapping[str, Padded], outputs: Mapping[str, Tensor]) -> str
     return ""
 
 
-def _refusal(padded: Mapping[str, Padded], outputs: Mapping[str, Tensor], problem: str) -> ConversionError:
-    blockers = [_blocker(name, x) for name, x in padded.items()]
-    flag = f"Pass --max-detections K to get the first K rows and then zeros, and their number as {COUNT_OUTPUT!r}."
-    cut = advise_cut([slot for x in outputs.values() for slot in slots_of(x)])
-    message = "Arm NN's shapes are fixed, and this model's are not:"
-    return ConversionError(message, blockers, f"{problem or flag} {cut}".strip())
-
-
 def _blocker(name: str, x: Padded) -> Blocker:
     """Names the operator that decides the output's size."""
-    _, *counts = slots_of(x)
-    source = latest_listing(counts).source
+    counts = [size.tensor(x.builder).layer for size in x.sizes if not size.is_fixed]
+    source = _latest_listing(counts).source
     assert source is not None
     reason = f"the shape of its result depends on the data, so that of {name!r} is [{describe(x.sizes)}]"
     return Blocker(source.type, source.name, reason)
 
 
-def slots_of(x: Tensor) -> list[OutputSlot]:
-    """The tensors that hold x: its data, and its sizes if they vary."""
-    counts = [size.tensor(x.builder) for size in x.sizes if not size.is_fixed] if isinstance(x, Padded) else []
-    return [tensor.slot for tensor in (data_of(x), *counts)]
+def _latest_listing(ends: Sequence[Layer]) -> Layer:
+    """The last layer before these that lists positions, and so decides their sizes."""
+    pending = list(ends)
+    seen = set(pending)
+    while pending:
+        layer = pending.pop()
+        if not isinstance(layer.kind, Listing):
+            pending += [producer for producer in layer.producers if producer not in seen]
+            seen.update(layer.producers)
+    return max(seen, key=lambda layer: (isinstance(layer.kind, Listing), layer.guid))

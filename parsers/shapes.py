@@ -7,7 +7,18 @@ from collections.abc import Collection, Iterable, Sequence
 
 from armconv.errors import ConversionError, UsageError
 from armconv.graph import Network, Shape
-from armconv.parsers.source import Dimension, ParseOptions
+from armconv.parsers.source import Dimension, ParseOptions, SourceModel
+from armconv.wording import quoted
+
+
+class UnknownSizeError(ConversionError):
+    """An input has a size that the user must give."""
+
+
+def shape_flag(name: str, sizes: Iterable[int | str]) -> str:
+    """The flag that gives an input this shape, ready for a shell. The name "" stands for the only input."""
+    shape = ",".join(map(str, sizes))
+    return f"--input-shape {shlex.quote(f'{name}={shape}' if name else shape)}"
 
 
 def describe_shape(shape: Sequence[Dimension] | None) -> str:
@@ -36,7 +47,7 @@ def pin_shape(
         return () if is_scalar and tuple(given) == (1,) else tuple(given)
     if declared is None:
         flag = shlex.quote(f"{name}=N,N,...")
-        raise ConversionError(
+        raise UnknownSizeError(
             f"the model gives no shape for the input {name!r}; pass --input-shape {flag}, with a size for each N"
         )
     sizes = [dims.get(size, size) if isinstance(size, str) else size for size in declared]
@@ -47,7 +58,7 @@ def pin_shape(
     sizes = [1 if size in batches else size for size in sizes]
     if not all(isinstance(size, int) for size in sizes):
         problem = f"the input {name!r} has the shape {describe_shape(declared)}, and Arm NN needs every size"
-        raise ConversionError(f"{problem}; pass {_flags_that_pin(name, sizes)}, with a size for each N")
+        raise UnknownSizeError(f"{problem}; pass {_flags_that_pin(name, sizes)}, with a size for each N")
     return tuple(size for size in sizes if isinstance(size, int))
 
 
@@ -57,8 +68,7 @@ def batch_names(shapes: Iterable[Sequence[Dimension] | None]) -> set[str]:
 
 
 def _flags_that_pin(name: str, sizes: Sequence[Dimension]) -> str:
-    template = ",".join(str(size) if isinstance(size, int) else "N" for size in sizes)
-    flags = f"--input-shape {shlex.quote(f'{name}={template}')}"
+    flags = shape_flag(name, [size if isinstance(size, int) else "N" for size in sizes])
     if None not in sizes:
         named = dict.fromkeys(size for size in sizes if isinstance(size, str))
         flags += " or " + " ".join(f"--dim {shlex.quote(f'{size}=N')}" for size in named)
@@ -73,14 +83,28 @@ def fits_declared(shape: Shape, declared: Sequence[Dimension] | None) -> bool:
     return len(shape) == len(declared) and all(size == stated for size, stated in pairs if isinstance(stated, int))
 
 
-def given_shapes(options: ParseOptions, inputs: Sequence[str]) -> dict[str, Sequence[int]]:
+def given_shapes(options: ParseOptions, inputs: Sequence[str], model: SourceModel) -> dict[str, Sequence[int]]:
     """The user's shapes, each under the name of its input."""
     shapes = dict(options.input_shapes)
     if "" in shapes:
-        if len(inputs) != 1:
-            raise UsageError(f"write --input-shape as NAME=SHAPE, since the inputs are {', '.join(map(repr, inputs))}")
-        shapes[inputs[0]] = shapes.pop("")
+        shape = shapes.pop("")
+        shapes[_owner_of_bare_shape(inputs, set(map(model.resolve, shapes)), model, shape)] = shape
     for name, shape in shapes.items():
         if min(shape, default=1) < 1:
             raise UsageError(f"the shape {list(shape)} for {name!r} must have positive sizes")
     return shapes
+
+
+def _owner_of_bare_shape(
+    inputs: Sequence[str], named: Collection[str], model: SourceModel, shape: Sequence[int]
+) -> str:
+    """The input that a shape without a name is for: the only one that has no shape by name."""
+    candidates = [name for name in inputs if name not in named]
+    # A cut may have replaced the input that the shape was given for.
+    candidates = candidates or [name for name in model.inputs if name not in named]
+    if len(candidates) == 1:
+        return candidates[0]
+    if not inputs:
+        raise UsageError("--input-shape has no input to apply to, as each is fixed or unread. Leave out --input-shape.")
+    way_out = f"Pass {shape_flag((candidates or inputs)[0], shape)} instead, or name another."
+    raise UsageError(f"write --input-shape as NAME=SHAPE, since the inputs are {quoted(inputs)}. {way_out}")

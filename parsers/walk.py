@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
-import shlex
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -13,23 +15,33 @@ from armconv.errors import MALFORMED, Blocker, ConversionError, require
 from armconv.graph import DataType, Network, SourceOperator, TensorInfo, names
 from armconv.lowering import Builder, Tensor
 from armconv.lowering.padded import Padded
-from armconv.lowering.padded.cutting import advise_cut
 from armconv.lowering.suppression import stop_early
 from armconv.lowering.tensor import narrow
 from armconv.parsers.cutting import check_name, needed_nodes, producers_of
-from armconv.parsers.padded_outputs import COUNT_OUTPUT, fix_sizes, slots_of
-from armconv.parsers.shapes import batch_names, describe_shape, fits_declared, given_shapes, pin_shape
-from armconv.parsers.source import Node, ParseOptions, SourceModel
+from armconv.parsers.padded_outputs import COUNT_OUTPUT, fix_sizes, size_problems
+from armconv.parsers.shapes import UnknownSizeError, batch_names, describe_shape, fits_declared, given_shapes, pin_shape
+from armconv.parsers.source import Dimension, Node, ParseOptions, SourceModel
+from armconv.parsers.stand_ins import StandIns
+from armconv.parsers.survey import Blocked, Survey, TensorFacts
+from armconv.wording import counted
 
 
 # A model may hold infinities and NaNs, and computing with them is no cause for a warning.
 @np.errstate(all="ignore")
 def build_network(model: SourceModel, options: ParseOptions) -> Network:
-    """Lower the part of the model that the options choose. Raises ConversionError with every blocker."""
+    """Lower the part of the model that the options choose. Raises Blocked with every blocker."""
     try:
         return _Walk(model, options).build()
     except MALFORMED as error:
         raise ConversionError(f"{model.files[0]} is damaged ({error})") from error
+
+
+@np.errstate(all="ignore")
+def survey_network(model: SourceModel, options: ParseOptions) -> Survey:
+    """Lower a model that `build_network` takes, only to describe its nodes and tensors."""
+    walk = _Walk(model, options)
+    walk.lower_nodes()
+    return walk.survey()
 
 
 class _Walk:
@@ -42,10 +54,9 @@ class _Walk:
         self._producers = producers_of(model.nodes)
         self._tensors: dict[str, Tensor] = {}
         self._blockers: list[Blocker] = []
-        # Tensors that a blocker, or something after it, would have made.
-        self._lost: set[str] = set()
-        # The shapes that the model declares inside the graph are out of date once an input has another shape.
-        self._declared_shapes_hold = True
+        self._failed: set[Node] = set()
+        self._lacks_sizes = False
+        self._stand_ins = StandIns(model, self._builder, self._tensors)
         for name in (*options.input_names, *options.output_names):
             check_name(model.resolve(name), self._producers.keys() | model.inputs, "tensor")
         chosen = {name: model.resolve_output(name) for name in options.output_names}
@@ -59,60 +70,94 @@ class _Walk:
         self._inputs = {tensor: name for tensor, name in offered.items() if tensor in read}
         # A cut is meant to drop the model's own inputs, so those get no note.
         self._unread = [name for tensor, name in (cuts or offered).items() if tensor not in read]
-        given = given_shapes(options, list(self._inputs))
+        given = given_shapes(options, list(self._inputs), model)
         self._shapes = {model.resolve(name): shape for name, shape in given.items()}
         for name in self._shapes:
             check_name(name, offered, "input")
 
     def build(self) -> Network:
         network = self._builder.network
-        self._add_inputs()
-        for node in self._nodes:
-            self._visit(node)
+        self.lower_nodes()
         if self._blockers:
-            count = "1 operator" if len(self._blockers) == 1 else f"{len(self._blockers)} operators"
-            raise ConversionError(f"{count} cannot be converted:", self._blockers, self._way_out())
+            raise self._refusal()
         self._add_outputs()
         network.remove_unread()
         stop_early(network)
         self._number_inputs()
         return network
 
+    def lower_nodes(self) -> None:
+        """Add the inputs and every node that can be lowered, and collect the blockers."""
+        self._add_inputs()
+        for node in self._nodes:
+            self._visit(node)
+
+    def survey(self) -> Survey:
+        """What the walk has learned so far."""
+        work: Counter[SourceOperator | None] = Counter()
+        for layer in self._builder.network:
+            if layer.inputs and layer.outputs:
+                work[layer.source] += layer.kind.multiply_accumulates(layer.input_infos, layer.outputs[0].info)
+        guessed = self._stand_ins.guessed
+        return Survey(
+            nodes=self._nodes,
+            inputs=list(self._inputs),
+            outputs=list(self._outputs.values()),
+            tensors={name: TensorFacts.of(name, tensor, name in guessed) for name, tensor in self._tensors.items()},
+            work={node: work[SourceOperator(node.operator, node.name)] for node in self._nodes},
+            failed=self._failed,
+            restarts=self._stand_ins.restarts,
+            lacks_sizes=self._lacks_sizes,
+        )
+
+    def _refusal(self) -> Blocked:
+        listed = {(blocker.operator, blocker.node) for blocker in self._blockers}
+        unchecked = [node for node in self._failed if (node.operator, node.name) not in listed]
+        are_nodes = len(self._failed) - len(unchecked) == len(self._blockers)
+        subject = counted(len(self._blockers), "operator") if are_nodes else "the model"
+        caveat = f"{counted(len(unchecked), 'later operator')} could be checked only in part, for lack of shapes."
+        return Blocked(f"{subject} cannot be converted:", self._blockers, self.survey(), caveat if unchecked else "")
+
     def _named_dimensions(self) -> dict[str, int]:
         """The sizes of named dimensions, from --dim and from the --input-shape of an input that has them."""
         dims: dict[str, int] = {}
         known: set[str] = set()
-        for name in self._model.inputs:
-            declared = self._model.declared(name) if name in self._inputs else None
-            if declared is None or declared.shape is None:
-                continue
-            known |= {size for size in declared.shape if isinstance(size, str)}
-            pairs = zip(declared.shape, self._shapes.get(name, ()), strict=False)
+        for name, shape in self._declared_input_shapes.items():
+            known |= {size for size in shape or () if isinstance(size, str)}
+            pairs = zip(shape or (), self._shapes.get(name, ()), strict=False)
             dims |= {size: given for size, given in pairs if isinstance(size, str)}
         if not self._options.input_names:
             for name in self._options.dims:
                 check_name(name, known, "dynamic dimension")
         return dims | dict(self._options.dims)
 
+    @functools.cached_property
+    def _declared_input_shapes(self) -> dict[str, Sequence[Dimension] | None]:
+        """Of the model's own inputs. One of a type that cannot be bound is left out, and refused if it is read."""
+        shapes = {}
+        for name in self._model.inputs:
+            with contextlib.suppress(ConversionError):
+                declared = self._model.declared(name)
+                shapes[name] = declared.shape if declared else None
+        return shapes
+
     def _add_inputs(self) -> None:
         dims = self._named_dimensions()
-        problems = []
+        self._stand_ins.dims = dims
         for position, (tensor, name) in enumerate(self._inputs.items()):
             self._builder.source = SourceOperator("Input", name)
             try:
                 info = self._input_info(tensor, dims)
                 bound = self._builder.input(self._model.binding_name(name, True), info, position)
             except ConversionError as error:
-                problems.append(Blocker("Input", name, str(error)))
+                self._blockers.append(Blocker("Input", name, str(error)))
+                self._lacks_sizes |= isinstance(error, UnknownSizeError)
+                self._stand_ins.lose_input(tensor)
             else:
                 self._tensors[tensor] = self._model.adapt_input(tensor, bound)
                 declared_shape, _ = self._model.declared_result(tensor)
                 if tensor in self._shapes and (declared_shape is None or not fits_declared(info.shape, declared_shape)):
-                    self._declared_shapes_hold = False
-        if problems:
-            reasons = [(node, self._model.unsupported_reason(node)) for node in self._nodes]
-            problems += [Blocker(node.operator, node.name, reason) for node, reason in reasons if reason]
-            raise ConversionError("the model cannot be converted:", problems)
+                    self._stand_ins.declared_shapes_hold = False
 
     def _input_info(self, name: str, dims: dict[str, int]) -> TensorInfo:
         declared = self._model.declared(name)
@@ -131,7 +176,8 @@ class _Walk:
 
     @functools.cached_property
     def _batch_names(self) -> set[str]:
-        return batch_names(self._model.declared_result(name)[0] for name in self._model.inputs if name in self._inputs)
+        read = [name for name in self._declared_input_shapes if name in self._inputs]
+        return batch_names(self._model.declared_result(name)[0] for name in read)
 
     def _infer_by_lowering(self, name: str) -> TensorInfo | None:
         """The type of a tensor inside the graph, if the part before it can be converted."""
@@ -173,22 +219,25 @@ class _Walk:
     def _visit(self, node: Node) -> None:
         self._builder.source = SourceOperator(node.operator, node.name)
         self._builder.created = []
-        reason = None
-        try:
-            reason = self._model.unsupported_reason(node)
-            if reason is None and self._lost.isdisjoint(node.inputs):
-                self._lower(node)
-                return
-        except ConversionError as error:
-            reason = str(error)
-        except MALFORMED as error:
-            reason = f"its inputs or attributes are malformed ({type(error).__name__}: {error})"
+        reason = _reason_from(lambda: self._model.unsupported_reason(node))
+        is_lowered = False
+        if reason is None and self._stand_ins.is_certain(node):
+            reason = self._attempt(node, {})
+            is_lowered = reason is None
+        elif reason is None:
+            is_lowered, reason = self._stand_ins.lower_by_guessing(node, self._attempt)
         if reason is not None:
             self._blockers.append(Blocker(node.operator, node.name, reason))
-        self._lost.update(filter(None, node.outputs))
+        if not is_lowered:
+            self._failed.add(node)
+            self._stand_ins.lose_outputs(node)
 
-    def _lower(self, node: Node) -> None:
-        inputs = [self._tensor(name) if name else None for name in node.inputs]
+    def _attempt(self, node: Node, replaced: Mapping[str, Tensor]) -> str | None:
+        """Lower the node, with these tensors in place of its own inputs. Returns why that failed, or None."""
+        return _reason_from(lambda: self._lower(node, replaced))
+
+    def _lower(self, node: Node, replaced: Mapping[str, Tensor]) -> None:
+        inputs = [(replaced.get(name) or self._tensor(name)) if name else None for name in node.inputs]
         pairs = zip(node.outputs, self._model.lower(node, inputs, self._builder), strict=False)
         results = {name: result for name, result in pairs if name and result is not None}
         custom = self._model.custom_operator(node)
@@ -203,47 +252,40 @@ class _Walk:
         """Refuse what a user's function returned if it contradicts the model."""
         shape, dtype = self._model.declared_result(name)
         gave = f"the plugin function at {location} gave {name!r}"
-        if self._declared_shapes_hold and not fits_declared(result.shape, shape):
+        if self._stand_ins.declared_shapes_hold and not fits_declared(result.shape, shape):
             declared = describe_shape(shape)
             raise ConversionError(f"{gave} the shape {list(result.shape)}, but the model declares {declared}")
         if dtype is not None and _type_family(result.dtype) != _type_family(dtype):
             found = _type_family(result.dtype)
             raise ConversionError(f"{gave} {found} values, but the model declares {_type_family(dtype)} values")
 
-    def _way_out(self) -> str:
-        """The flags that convert the part before the blockers, or else the part after the only one."""
-        stuck = [node for node in self._nodes if not self._lost.isdisjoint(node.outputs)]
-        wanted = [*self._outputs.values(), *(name for node in stuck for name in node.inputs)]
-        built = [name for name in dict.fromkeys(wanted) if name in self._tensors and name not in self._inputs]
-        if any(isinstance(self._tensors[name], Padded) for name in built):
-            return advise_cut([slot for name in built for slot in slots_of(self._tensors[name])])
-        before = [name for name in built if not self._tensors[name].is_constant]
-        if before:
-            flags = " ".join(f"--output-name {shlex.quote(name)}" for name in before)
-            return f"To convert the part before, and do the rest in your application, pass: {flags}"
-        if len(self._blockers) != 1:
-            return ""
-        read = {name for node in stuck for name in node.inputs}
-        flags = " ".join(f"--input-name {shlex.quote(name)}" for name in stuck[0].outputs if name in read)
-        return f"To convert the part after, pass: {flags}" if flags else ""
-
     def _add_outputs(self) -> None:
-        network = self._builder.network
         self._builder.source = SourceOperator("Output", next(iter(self._outputs)))
         built = {name: self._tensor(tensor) for name, tensor in self._outputs.items()}
+        blockers, problem = size_problems(built)
+        if problem or (blockers and self._options.max_detections is None):
+            message = "Arm NN's shapes are fixed, and this model's are not:"
+            raise Blocked(message, blockers, self.survey(), problem, needs_rows=not problem)
         results, count = fix_sizes(built, self._options.max_detections)
-        for position, (name, tensor) in enumerate(self._outputs.items()):
-            self._builder.source = SourceOperator("Output", name)
-            result = narrow(self._model.adapt_output(tensor, results[name]))
-            require(
-                result.size, f"the output {name!r} has the shape {list(result.shape)}, and Arm NN has no empty tensors"
-            )
-            if declared := self._model.declared(tensor):
-                self._note_replaced_type(name, declared.replaced_type, result.dtype)
-            binding_id = self._binding_id(tensor, position, False)
-            network.add_output(self._model.binding_name(name, False), result.slot, binding_id)
+        for position, name in enumerate(self._outputs):
+            try:
+                self._add_output(name, results[name], position)
+            except ConversionError as error:
+                self._blockers.append(Blocker("Output", name, str(error)))
+        if self._blockers:
+            raise self._refusal()
         if count is not None:
-            network.add_output(COUNT_OUTPUT, count.slot)
+            self._builder.network.add_output(COUNT_OUTPUT, count.slot)
+
+    def _add_output(self, name: str, built: Tensor, position: int) -> None:
+        tensor = self._outputs[name]
+        self._builder.source = SourceOperator("Output", name)
+        result = narrow(self._model.adapt_output(tensor, built))
+        require(result.size, f"the output {name!r} has the shape {list(result.shape)}, and Arm NN has no empty tensors")
+        if declared := self._model.declared(tensor):
+            self._note_replaced_type(name, declared.replaced_type, result.dtype)
+        binding_id = self._binding_id(tensor, position, False)
+        self._builder.network.add_output(self._model.binding_name(name, False), result.slot, binding_id)
 
     def _number_inputs(self) -> None:
         """Give the inputs their binding ids, and drop those that nothing reads."""
@@ -261,6 +303,16 @@ class _Walk:
 
     def _binding_id(self, tensor: str, position: int, is_input: bool) -> int:
         return self._model.legacy_binding_id(tensor, position, is_input) if self._options.legacy_bindings else position
+
+
+def _reason_from(step: Callable[[], str | None]) -> str | None:
+    """The reason for refusing a node that this step returns or raises, if any."""
+    try:
+        return step()
+    except ConversionError as error:
+        return str(error)
+    except MALFORMED as error:
+        return f"its inputs or attributes are malformed ({type(error).__name__}: {error})"
 
 
 def _type_family(dtype: DataType) -> str:

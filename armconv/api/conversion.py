@@ -13,7 +13,9 @@ from armconv.device.options import choose_device
 from armconv.errors import UsageError
 from armconv.files import PathLike, check_outputs, write_file
 from armconv.interface.options import take_binding_changes
+from armconv.pipeline.advice import advising
 from armconv.pipeline.compiling import compile_network
+from armconv.pipeline.goal import Goal
 from armconv.pipeline.sources import ModelLike, open_source, split_options
 from armconv.pipeline.verifying import reference_for
 from armconv.progress import silent, without_counts
@@ -63,8 +65,8 @@ def convert(
     With `on`, it is verified on the real Arm NN too. `progress` is called with the name of each stage.
     `mean`, `std` and `bgr` are the preprocessing that `embed_preprocessing` puts into the file.
     """
-    goal = Target(target, backend)
     changes = take_binding_changes(options, mean, std, bgr)
+    goal = Goal(Target(target, backend), optimize, fp16, changes.apply)
     source_options, device_options = split_options(options)
     device = choose_device(device_options, backend, target)
     progress("reading")
@@ -76,7 +78,7 @@ def convert(
     else:
         raise UsageError("the model is a Network, which has no path to write beside; pass an output")
     check_outputs([destination], opened.files_read)
-    parsed = opened.build()
+    parsed = opened.build(goal)
     network = changes.apply(parsed.copy())
     verification = None
     # The device and the framework are looked for first, as converting may take long.
@@ -84,9 +86,10 @@ def convert(
         reference = reference_for(opened, parsed, network.copy(), session) if verify or session else None
         # Otherwise it would keep the weights that the optimizer replaces.
         del parsed
-        compiled = compile_network(
-            network, goal, optimize=optimize, check=check, fp16=fp16, progress=without_counts(progress)
-        )
+        with advising(opened, goal):
+            compiled = compile_network(
+                network, goal.target, optimize=optimize, check=check, fp16=fp16, progress=without_counts(progress)
+            )
         if reference:
             progress("verifying")
             verification = verify_conversion(opened, reference, destination, compiled.data, session, progress)

@@ -7,7 +7,9 @@ from typing import Unpack
 
 from armconv.files import PathLike, check_outputs, write_file
 from armconv.graph import Network
+from armconv.pipeline.advice import advising
 from armconv.pipeline.compiling import compile_network
+from armconv.pipeline.goal import Goal
 from armconv.pipeline.sources import ModelLike, SourceOptions, open_source
 from armconv.targets import DEFAULT_RELEASE, Target
 
@@ -32,9 +34,11 @@ def save(
 
     The network itself stays as it is. Unlike `convert`, this does not optimize unless it is asked to.
     """
-    goal = Target(target, backend)
+    goal = Goal(Target(target, backend), optimize, fp16)
     source = open_source(network, **options)
     check_outputs([path], source.files_read)
-    compiled = compile_network(source.build(), goal, optimize=optimize, check=check, fp16=fp16)
+    built = source.build(goal)
+    with advising(source, goal):
+        compiled = compile_network(built, goal.target, optimize=optimize, check=check, fp16=fp16)
     write_file(Path(path), compiled.data)
     return compiled.network.notes

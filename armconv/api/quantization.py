@@ -13,7 +13,9 @@ from armconv.errors import UsageError
 from armconv.files import PathLike, check_outputs, write_file
 from armconv.graph import Network
 from armconv.interface.options import BindingOptions, take_binding_changes
+from armconv.pipeline.advice import advising
 from armconv.pipeline.compiling import compile_network, prepare
+from armconv.pipeline.goal import Goal
 from armconv.pipeline.sources import ModelLike, Source, SourceOptions, open_source
 from armconv.progress import Progress, silent, track
 from armconv.quantizer.histogram import METHODS
@@ -122,7 +124,7 @@ def quantize(
     )
     changes = take_binding_changes(options, mean, std, bgr, has_samples=True)
     opened = open_source(source, **cast(SourceOptions, options))
-    parsed = changes.apply(opened.build())
+    parsed = changes.apply(opened.build(Goal(settings.target, change_bindings=changes.apply)))
     loaded = _load_calibration(parsed, sample_options) if has_samples else None
     ranges_file = [Path(ranges)] if isinstance(ranges, str | os.PathLike) else []
     check_outputs([output], [*opened.files_read, *ranges_file, *(loaded.files if loaded else ())])
@@ -179,9 +181,10 @@ def _quantize(
     quantizer = Quantizer(parsed, settings, samples, progress)
     losses = rank_losses(quantizer.plan(), samples, progress) if samples else []
     float_count = 0
-    if samples and min_snr is not None:
-        float_count = count_losses_to_keep_float(quantizer, losses, samples, min_snr, prepare, progress)
-    compiled = compile_network(quantizer.build(layers_of(losses[:float_count])), quantizer.target)
+    with advising(source, Goal(settings.target), rebuild=quantizer.build):
+        if samples and min_snr is not None:
+            float_count = count_losses_to_keep_float(quantizer, losses, samples, min_snr, prepare, progress)
+        compiled = compile_network(quantizer.build(layers_of(losses[:float_count])), quantizer.target)
     quality = {}
     if samples:
         expected = with_reference_outputs(parsed, track(progress, "measuring", samples))

@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 
 import click
 
+from armconv.cli.stray_words import refuse_stray_words
 from armconv.cli.text import printable
 from armconv.errors import ArmconvError, Blocker, ConversionError, ErrorDescription, UsageError
 
@@ -50,7 +51,7 @@ def _with_finite_numbers(value: Any) -> Any:
 
 def print_error(error: ErrorDescription) -> None:
     """Print an error on standard error, with its blockers and its way out."""
-    lines = [*error.message.split("\n"), *_blocker_lines(error.blockers), error.way_out]
+    lines = [*error.message.split("\n"), *_blocker_lines(error.blockers), *error.way_out.split("\n")]
     click.echo("Error: " + "\n".join(printable(line) for line in lines if line), err=True)
 
 
@@ -80,6 +81,14 @@ class Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return getattr(importlib.import_module(f"armconv.cli.{cmd_name}"), cmd_name) if cmd_name in _COMMANDS else None
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, arguments = super().resolve_command(ctx, args)
+        if command is not None and not ctx.resilient_parsing:
+            refuse_stray_words(command, arguments)
+        return name, command, arguments
 
     def main(self, args: Sequence[str] | None = None, *rest: Any, **settings: Any) -> NoReturn:
         arguments = sys.argv[1:] if args is None else list(args)

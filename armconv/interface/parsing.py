@@ -17,7 +17,8 @@ from armconv.lowering import Builder, Tensor
 from armconv.lowering.tensor import check_size
 from armconv.parsers.registry import Handler
 from armconv.parsers.source import Node, ParseOptions, SourceModel
-from armconv.parsers.walk import build_network
+from armconv.parsers.survey import Survey
+from armconv.parsers.walk import build_network, survey_network
 
 # A file's record keeps a fixed value of up to this many elements, so that verify need not be given it again.
 MAX_RECORDED_ELEMENTS = 1024
@@ -45,6 +46,13 @@ def parse_model(model: SourceModel, options: ParseOptions, source_format: str) -
     }
     network.record = Record(draws=draws, values=values)
     return network
+
+
+def survey_model(model: SourceModel, options: ParseOptions, source_format: str) -> Survey:
+    """Describe the nodes and tensors of a model that `parse_model` takes."""
+    fixed = fixed_values(model, options)
+    view = _ModelView(model, source_format, fixed)
+    return survey_network(cast(SourceModel, view), _without_fixed_inputs(options, model, fixed))
 
 
 class _ModelView:

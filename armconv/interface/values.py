@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from armconv.errors import UsageError
 from armconv.graph import Array, DataType, Shape, TensorInfo
 from armconv.lowering.tensor import check_size
 from armconv.parsers.cutting import check_name
-from armconv.parsers.shapes import describe_shape, fits_declared
+from armconv.parsers.shapes import describe_shape, fits_declared, shape_flag
 from armconv.parsers.source import Declared, Dimension, ParseOptions, SourceModel
 from armconv.samples import tensor_files
 
@@ -107,7 +106,8 @@ def _shape_for(name: str, given: Shape, sizes: Sequence[Dimension] | None) -> Sh
             shape[unknown[-1]] = count // max(math.prod(shape), 1)
         if math.prod(shape) == count:
             return tuple(shape)
-    way_out = f"; pass --input-shape {shlex.quote(f'{name}=N,N,...')}" if unknown else ""
+    template = [size if isinstance(size, int) else "N" for size in sizes]
+    way_out = f"; pass {shape_flag(name, template)}, with a size for each N" if unknown else ""
     raise UsageError(f"{name!r} has the shape {describe_shape(sizes)}, but its value has {list(given)}{way_out}")
 
 

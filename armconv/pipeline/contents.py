@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 from armconv.files import read_file
 from armconv.graph import Layer, Network
+from armconv.pipeline.advice import advising
 from armconv.pipeline.compiling import compile_network, prepare
+from armconv.pipeline.goal import Goal
 from armconv.pipeline.sources import Source, read_armnn
 from armconv.serializer.quirks import Quirks
 from armconv.serializer.reader import StoredNetwork
@@ -35,7 +37,10 @@ def read_contents(source: Source, target: Target) -> Contents:
         data = memoryview(read_file(source.armnn_file))
         notes = []
     else:
-        compiled = compile_network(source.build(), target, check=False)
+        goal = Goal(target)
+        built = source.build(goal)
+        with advising(source, goal):
+            compiled = compile_network(built, target, check=False)
         data = compiled.data
         notes = compiled.network.notes
     network, listed, quirks = read_armnn(source.name, data)
@@ -48,6 +53,8 @@ def legalized(source: Source, target: Target) -> StoredNetwork:
     """Read a .armnn file, or rewrite any other model for the target without writing it."""
     if source.armnn_file:
         return read_armnn(source.armnn_file)
-    network = source.build()
-    prepare(network, target)
+    goal = Goal(target)
+    network = source.build(goal)
+    with advising(source, goal):
+        prepare(network, target)
     return StoredNetwork(network, written_layers(network, Conventions.choose(network, target.release)), [])

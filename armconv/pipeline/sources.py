@@ -18,6 +18,8 @@ from armconv.layers.ordering import MAX_LISTED
 from armconv.parsers import read_source
 from armconv.parsers.formats import detect_format
 from armconv.parsers.source import ParseOptions, SourceModel
+from armconv.parsers.survey import Blocked
+from armconv.pipeline.goal import Goal
 from armconv.serializer.reader import StoredNetwork, read_stored
 
 # What the public functions take as a model.
@@ -96,10 +98,20 @@ class Source:
         value_files = [value for value in self.options.input_values.values() if isinstance(value, Path)]
         return [*self.model_files, *self.plugins, *value_files]
 
-    def build(self) -> Network:
-        """Make a valid network of it, before any rewrite. Each call gives a new one, which the caller may change."""
+    def build(self, goal: Goal | None = None) -> Network:
+        """Make a valid network of it, before any rewrite. Each call gives a new one, which the caller may change.
+
+        The ways out of a refusal are tried for the `goal`.
+        """
         if self.model is not None:
-            network = parse_model(self.model, self.options, self.format)
+            try:
+                network = parse_model(self.model, self.options, self.format)
+            except Blocked as refusal:
+                # Imported only here, as it needs the whole compiler, which reading a model does not.
+                from armconv.pipeline.advice import advise_on_parsing
+
+                # The traceback would keep the weights of the refused network in memory.
+                raise advise_on_parsing(refusal.with_traceback(None), self, goal) from None
         elif self.network is not None:
             network = copy_with_tensor_infos(self.network)
         else:

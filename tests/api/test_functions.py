@@ -24,8 +24,18 @@ IMAGE = noise(1, 8, 8, 3)
 
 
 def keywords_of(function):
-    (options,) = typing.get_args(typing.get_type_hints(function)["options"])
-    return {*inspect.signature(function).parameters, *options.__annotations__}
+    more = typing.get_args(typing.get_type_hints(function).get("options"))
+    return {*inspect.signature(function).parameters, *(name for options in more for name in options.__annotations__)}
+
+
+def commands_by_function():
+    """A group's commands are the functions GROUP_COMMAND."""
+    for name in COMMANDS:
+        command = main.get_command(click.Context(main), name)
+        if isinstance(command, click.Group):
+            yield from ((f"{name}_{inner}", each) for inner, each in command.commands.items())
+        else:
+            yield name, command
 
 
 def described(network):
@@ -45,9 +55,9 @@ def unfinished_classifier():
     return network
 
 
-@pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.parametrize("name", dict(commands_by_function()))
 def test_a_function_takes_every_option_of_its_command(name):
-    command = main.get_command(click.Context(main), name)
+    command = dict(commands_by_function())[name]
     options = {option.name for option in command.params if isinstance(option, click.Option) or option.name == "weights"}
     assert options - PRINTING_OPTIONS - keywords_of(getattr(armconv, name)) == set()
 

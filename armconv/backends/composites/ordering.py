@@ -31,7 +31,6 @@ from armconv.layers.ordering import (
     TruePositions,
 )
 from armconv.lowering import Tensor, arithmetic, indexing, logic, reduction, shaping
-from armconv.lowering.padded.cutting import advise_cut
 from armconv.rewrite import MatchContext, Replacement, blocker, rule
 from armconv.targets import Target
 
@@ -45,15 +44,13 @@ _SUPPRESSING = (NonMaxSuppression, layers.DetectionPostProcess)
 
 
 def refuse_without_suppression(network: Network, target: Target) -> None:
-    """Raise ConversionError, with the cut that converts, if the network suppresses and the named backend cannot."""
+    """Raise ConversionError if the network suppresses and the named backend cannot."""
     # Only a source model can be cut.
     suppressions = [layer for layer in network if isinstance(layer.kind, _SUPPRESSING) and layer.source]
     if suppressions and target.backend not in (None, "CpuRef"):
         reason = "only CpuRef has DetectionPostProcess, the layer that suppresses boxes"
         blockers = dict.fromkeys(blocker(layer, reason) for layer in suppressions)
-        cut = advise_cut([layer.inputs[0].source for layer in network.outputs])
-        way_out = f"Leave out --backend, and list CpuRef last among the backends. {cut}"
-        raise ConversionError(f"{target} cannot run this model:", blockers, way_out.strip())
+        raise ConversionError(f"{target} cannot run this model:", blockers)
 
 
 def _needs_cpu_ref_anyway(context: MatchContext[Any]) -> bool:

@@ -54,11 +54,11 @@ def _by_arithmetic(x: Tensor) -> Tensor:
             return a * b if operation is LogicalBinaryOperation.LogicalAnd else arithmetic.maximum(a, b)
         case layers.Comparison(operation):
             return _comparison_by_arithmetic(operation, *x.operands)
-    raise ConversionError("turning a Boolean input into a number needs Arm NN 23.08")
+    raise ConversionError("turning a Boolean input into a number needs a later Arm NN")
 
 
 def _comparison_by_arithmetic(operation: Operation, left: Tensor, right: Tensor) -> Tensor:
-    require(left.slot is not right.slot, "a test for NaN needs Arm NN 23.08")
+    require(left.slot is not right.slot, "a test for NaN needs a later Arm NN")
     a = _finite(left)
     b = _finite(right)
     difference = b - a if operation in (Operation.Less, Operation.GreaterOrEqual) else a - b

@@ -8,7 +8,7 @@ from armconv.backends.constraints.registry import violations
 from armconv.errors import ConversionError
 from armconv.graph import Layer, Network
 from armconv.rewrite import blocker
-from armconv.targets import DEFAULT_RELEASE, Platform, Target
+from armconv.targets import Platform, Target
 
 # These are for an application's own backend to replace.
 _PLACEHOLDERS = (layers.Merge, layers.Switch, layers.StandIn)
@@ -35,8 +35,7 @@ def refuse_unless_right(network: Network, target: Target) -> None:
             network.note(f"{platform.backend} does not run this file's {names}: list another backend after it.")
     if failures:
         blockers = [blocker(layer, _describe(*failure)) for layer, failure in failures.items()]
-        way_out = _way_out(target, {backend for backend, _ in failures.values()})
-        raise ConversionError(f"{target} cannot run this model:", dict.fromkeys(blockers), way_out)
+        raise ConversionError(f"{target} cannot run this model:", dict.fromkeys(blockers))
 
 
 def note_load_options(network: Network, target: Target) -> None:
@@ -52,15 +51,6 @@ def _may_fall_back(layer: Layer, platform: Platform, target: Target) -> bool:
 
 def _describe(backend: str, violation: Violation) -> str:
     verb = "refuses" if violation.is_unsupported else "miscomputes"
-    return f"{backend} {verb} its {violation.layer.kind.name} layer. {violation}"
-
-
-def _way_out(target: Target, failing_backends: set[str]) -> str:
-    ways = ["cut the model with --output-name"]
-    if target.backend not in (None, "CpuRef"):
-        ways.append("leave out --backend and list CpuRef as a fallback")
-    if target.backend is None and "CpuRef" not in failing_backends:
-        ways.append("convert for CpuRef alone with --backend CpuRef")
-    if target.before(DEFAULT_RELEASE):
-        ways.append("choose a later --target")
-    return f"You can {', or '.join(ways)}."
+    # The releases that have this constraint are left out, as the first without it may have another.
+    finding = violation.constraint.finding
+    return f"{backend} {verb} its {violation.layer.kind.name} layer. {finding} Here: {violation.actual}."

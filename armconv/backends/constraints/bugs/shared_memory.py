@@ -16,6 +16,8 @@ from armconv.rewrite import MatchContext, Replacement, axes
 HONOUR_STRIDES = (layers.Slice,)
 HONOUR_OFFSETS = (layers.Input, layers.Activation, layers.Reshape, layers.Transpose)
 OPERATIONS_THAT_HONOUR_OFFSETS = (BinaryOperation.Add, BinaryOperation.Sub, BinaryOperation.Mul)
+# Before this release CpuRef refuses a Signed32 Slice, and no other layer is trusted to copy integers.
+_INTEGER_SLICE_SINCE = "23.08"
 
 
 def _writes_sub_tensor_correctly(writer: Layer, concat: Layer) -> bool:
@@ -49,6 +51,9 @@ def _has_untrusted_writer(view: LayerView) -> bool:
 )
 def concat_in_place(context: MatchContext[layers.Concat]) -> Replacement:
     """Join copies. A copy that is written in place costs no more than the Concat's own copying, which falls away."""
+    target = context.target
+    if context.info.dtype is DataType.Signed32 and target.backend is None and target.before(_INTEGER_SLICE_SINCE):
+        return in_float(context)
     return context.rebuild(*(x if _is_trusted(x.layer, context.layer) else copy_of(x) for x in context.inputs))
 
 

@@ -44,7 +44,7 @@ def substitute_matmul(context: MatchContext[layers.BatchMatMul]) -> Replacement:
     rows = x.move_axis(-1, -2) if kind.transpose_x else x
     columns = y if kind.transpose_y else y.move_axis(-1, -2)
     affordable = context.info.size * rows.shape[-1] <= _MAX_PRODUCT_ELEMENTS
-    require(affordable, "a product of two computed matrices this large needs Arm NN 22.11")
+    require(affordable, "a product of two computed matrices this large needs a later Arm NN")
     products = shaping.unsqueeze(rows, [-2]) * shaping.unsqueeze(columns, [-3])
     return reduction.reduce_sum(products, [-1], keep_dims=False)
 
@@ -68,7 +68,7 @@ def substitute_reduce(context: MatchContext[layers.Reduce]) -> Replacement:
 
 
 def _product(x: Tensor, axis: int) -> Tensor:
-    require(x.shape[axis] <= _MAX_FACTORS, f"a product of more than {_MAX_FACTORS} numbers needs Arm NN 21.11")
+    require(x.shape[axis] <= _MAX_FACTORS, f"a product of more than {_MAX_FACTORS} numbers needs a later Arm NN")
     return functools.reduce(Tensor.__mul__, shaping.split(x, axis, x.shape[axis]))
 
 

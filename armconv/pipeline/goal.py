@@ -1,0 +1,20 @@
+"""What a model is being converted for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from armconv.graph import Network
+from armconv.targets import Target
+
+
+@dataclass(frozen=True)
+class Goal:
+    """The options of a conversion that come after parsing. A way out of a refusal is tried with the same."""
+
+    target: Target
+    optimize: bool = True
+    fp16: bool = False
+    # Applies --embed-preprocessing and --rename.
+    change_bindings: Callable[[Network], Network] | None = None

@@ -1,0 +1,69 @@
+"""What a walk learned about a model, from which `parts.py` chooses where to cut it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from armconv.errors import Blocker, ConversionError
+from armconv.graph import Shape
+from armconv.lowering import Tensor
+from armconv.lowering.padded import Padded, data_of
+from armconv.lowering.padded.tensor import is_constant
+from armconv.parsers.source import Node
+from armconv.targets import MAX_FILE_RANK
+
+
+@dataclass(frozen=True)
+class TensorFacts:
+    """What matters about a tensor for cutting a model there."""
+
+    shape: Shape
+    is_constant: bool
+    # Its size depends on the data.
+    is_padded: bool
+    # It can be an input or an output of a file, and a flag can name it.
+    is_bindable: bool
+    # Its shape follows from a guess.
+    is_guessed: bool
+
+    @staticmethod
+    def of(name: str, tensor: Tensor, is_guessed: bool) -> TensorFacts:
+        """Describe a tensor that the walk has built."""
+        info = data_of(tensor).info
+        # A subclass holds a padded tensor, a sequence or a list.
+        is_plain = type(tensor) is Tensor
+        is_bindable = is_plain and info.size > 0 and info.rank <= MAX_FILE_RANK and name.isprintable()
+        is_padded = isinstance(tensor, Padded)
+        return TensorFacts(info.shape, is_plain and is_constant(tensor), is_padded, is_bindable, is_guessed)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The nodes between the chosen inputs and outputs, in an order in which they can run, and what became of each."""
+
+    nodes: Sequence[Node]
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    # Those that were built or stood in for.
+    tensors: Mapping[str, TensorFacts]
+    # Each node's multiply-accumulates.
+    work: Mapping[Node, int]
+    # The nodes that were not lowered: the blockers, and those whose inputs are unknown.
+    failed: Collection[Node]
+    # The tensors from which the walk went on with a stand-in.
+    restarts: Collection[str]
+    # An input has a size that the user has yet to give.
+    lacks_sizes: bool
+
+
+class Blocked(ConversionError):
+    """A refusal by the walk, as yet without a way out. `Source.build` turns it into a plain ConversionError."""
+
+    def __init__(
+        self, message: str, blockers: Iterable[Blocker], survey: Survey, way_out: str = "", needs_rows: bool = False
+    ) -> None:
+        super().__init__(message, blockers, way_out)
+        self.survey = survey
+        # Only --max-detections is missing.
+        self.needs_rows = needs_rows
