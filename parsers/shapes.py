@@ -21,6 +21,12 @@ def shape_flag(name: str, sizes: Iterable[int | str]) -> str:
     return f"--input-shape {shlex.quote(f'{name}={shape}' if name else shape)}"
 
 
+def ask_for_sizes(name: str, sizes: Sequence[Dimension] | None) -> str:
+    """The words that ask the user for an input's unknown sizes."""
+    template = ["N", "N", "..."] if sizes is None else [size if isinstance(size, int) else "N" for size in sizes]
+    return f"pass {shape_flag(name, template)}, with a size for each N"
+
+
 def describe_shape(shape: Sequence[Dimension] | None) -> str:
     """A declared shape as text, with "?" for a size that has no name either."""
     return "unknown" if shape is None else f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
@@ -46,10 +52,7 @@ def pin_shape(
         is_scalar = declared is not None and len(declared) == 0
         return () if is_scalar and tuple(given) == (1,) else tuple(given)
     if declared is None:
-        flag = shlex.quote(f"{name}=N,N,...")
-        raise UnknownSizeError(
-            f"the model gives no shape for the input {name!r}; pass --input-shape {flag}, with a size for each N"
-        )
+        raise UnknownSizeError(f"the model gives no shape for the input {name!r}; {ask_for_sizes(name, None)}")
     sizes = [dims.get(size, size) if isinstance(size, str) else size for size in declared]
     if len(sizes) > 1 and not isinstance(sizes[0], int):
         network.note(f"The unknown batch size of {name!r} was set to 1; --input-shape chooses another.")

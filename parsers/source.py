@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -85,6 +85,13 @@ class SourceModel(ABC):
     @abstractmethod
     def custom_operator(self, node: Node) -> CustomOperator | None:
         """The user's function that `lower` calls for this node, if there is one."""
+
+    def inner_reasons(self, node: Node, builder: Builder) -> Iterator[str]:
+        """The `unsupported_reason` of each operator in the loop or function that a node runs, as `lower` words it.
+
+        Branches are left out, since one that is never taken need not convert.
+        """
+        return iter(())
 
     def declared_result(self, name: str) -> tuple[Sequence[Dimension] | None, DataType | None]:
         """The shape and the type that a custom operator's output must have. Each is None unless the model states it.

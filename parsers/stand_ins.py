@@ -107,12 +107,17 @@ class StandIns:
 
     def _shapes_that_suit_weights(self, node: Node) -> list[Shape]:
         """Shapes with the channels that a convolution or a matrix product may want, channels first and last."""
-        operands = [self._tensors[name] for name in node.inputs if name in self._tensors]
+        operands = filter(None, (self._tensors.get(name) or self._stored(name) for name in node.inputs))
         weights = next((x.shape for x in operands if is_constant(x) and x.rank > 1), None)
         if weights is None:
             return []
         space = (GUESSED_SIZE,) * (len(weights) - 2)
         return [shape for size in dict.fromkeys(weights) for shape in ((1, size, *space), (1, *space, size))]
+
+    def _stored(self, name: str) -> Tensor | None:
+        with contextlib.suppress(ConversionError, *MALFORMED):
+            return self._model.constant(name, self._builder)
+        return None
 
     def _likeliest(self, name: str) -> TensorInfo | None:
         declared, _ = self._declared(name)

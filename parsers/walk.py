@@ -113,8 +113,8 @@ class _Walk:
     def _refusal(self) -> Blocked:
         listed = {(blocker.operator, blocker.node) for blocker in self._blockers}
         unchecked = [node for node in self._failed if (node.operator, node.name) not in listed]
-        are_nodes = len(self._failed) - len(unchecked) == len(self._blockers)
-        subject = counted(len(self._blockers), "operator") if are_nodes else "the model"
+        are_nodes = listed <= {(node.operator, node.name) for node in self._failed}
+        subject = counted(len(self._failed) - len(unchecked), "operator") if are_nodes else "the model"
         caveat = f"{counted(len(unchecked), 'later operator')} could be checked only in part, for lack of shapes."
         return Blocked(f"{subject} cannot be converted:", self._blockers, self.survey(), caveat if unchecked else "")
 
@@ -226,11 +226,19 @@ class _Walk:
             is_lowered = reason is None
         elif reason is None:
             is_lowered, reason = self._stand_ins.lower_by_guessing(node, self._attempt)
-        if reason is not None:
-            self._blockers.append(Blocker(node.operator, node.name, reason))
         if not is_lowered:
+            self._blockers += [Blocker(node.operator, node.name, each) for each in self._all_reasons(node, reason)]
             self._failed.add(node)
             self._stand_ins.lose_outputs(node)
+
+    def _all_reasons(self, node: Node, first: str | None) -> list[str]:
+        """Why a node was not lowered. Lowering a loop or a function stops at the first operator that fails in it."""
+        reasons = dict.fromkeys([first] if first else [])
+        # A body that cannot even be read is reported when it is lowered.
+        with contextlib.suppress(ConversionError, *MALFORMED):
+            inner = () if self._model.custom_operator(node) else self._model.inner_reasons(node, self._builder)
+            reasons |= dict.fromkeys(reason for reason in inner if not (first and first.endswith(reason)))
+        return list(reasons)
 
     def _attempt(self, node: Node, replaced: Mapping[str, Tensor]) -> str | None:
         """Lower the node, with these tensors in place of its own inputs. Returns why that failed, or None."""

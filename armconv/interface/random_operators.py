@@ -42,6 +42,11 @@ def find_random_operator(source_format: str, node: Node) -> Handler[None] | None
     return _OPERATORS.find(node.operator, source_format)
 
 
+def random_operator_names(source_format: str) -> list[str]:
+    """The format's random operators, spelled as in a model."""
+    return [name for domain, name in _OPERATORS.operators() if domain == source_format]
+
+
 def random_attributes(source_format: str, node: Node) -> dict[str, Any]:
     """The attributes that its function is called with."""
     attributes: Mapping[str, Any] = {}

@@ -14,7 +14,7 @@ from armconv.errors import UsageError
 from armconv.graph import Array, DataType, Shape, TensorInfo
 from armconv.lowering.tensor import check_size
 from armconv.parsers.cutting import check_name
-from armconv.parsers.shapes import describe_shape, fits_declared, shape_flag
+from armconv.parsers.shapes import ask_for_sizes, describe_shape, fits_declared
 from armconv.parsers.source import Declared, Dimension, ParseOptions, SourceModel
 from armconv.samples import tensor_files
 
@@ -84,7 +84,8 @@ def _read(name: str, path: Path, sizes: Sequence[Dimension] | None, encoding: Te
     if not path.is_file():
         raise UsageError(f"cannot read {path}, the value of {name!r}: it is not a file")
     if suffix not in _SHAPED_SUFFIXES and (sizes is None or len(shape) < len(sizes)):
-        raise UsageError(f"{path} states no shape, and that of {name!r} is {describe_shape(sizes)}; pass --input-shape")
+        problem = f"{path} states no shape, and that of {name!r} is {describe_shape(sizes)}"
+        raise UsageError(f"{problem}; {ask_for_sizes(name, sizes)}")
     array = _array_or_path(name, tensor_files.open_tensor(path, encoding.with_shape(shape)).read())
     assert not isinstance(array, Path)
     return array
@@ -106,8 +107,7 @@ def _shape_for(name: str, given: Shape, sizes: Sequence[Dimension] | None) -> Sh
             shape[unknown[-1]] = count // max(math.prod(shape), 1)
         if math.prod(shape) == count:
             return tuple(shape)
-    template = [size if isinstance(size, int) else "N" for size in sizes]
-    way_out = f"; pass {shape_flag(name, template)}, with a size for each N" if unknown else ""
+    way_out = f"; {ask_for_sizes(name, sizes)}" if unknown else ""
     raise UsageError(f"{name!r} has the shape {describe_shape(sizes)}, but its value has {list(given)}{way_out}")
 
 

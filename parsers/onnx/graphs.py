@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,7 @@ from armconv.parsers.onnx.folding import MAX_FOLDED_ELEMENTS, fold
 from armconv.parsers.onnx.integers import widen
 from armconv.parsers.onnx.op import OPERATORS, OnnxOp, Value, call_handler, only_tensors
 from armconv.parsers.onnx.schemas import RANDOM_OPERATORS, find_schema, function_body, is_expandable
-from armconv.parsers.onnx.structure import domain_of, initializers, opsets_of, qualified_name
+from armconv.parsers.onnx.structure import domain_of, initializers, opsets_of, qualified_name, subgraphs
 from armconv.parsers.onnx.tensors import PACKED_TYPES, SHORT_INTEGERS, Initializer, read_tensor, to_constant, type_name
 from armconv.parsers.registry import unknown_attribute
 
@@ -156,6 +156,23 @@ class NodeLowerer:
             unknown = attributes.keys() - known.keys()
             return unknown_attribute(min(unknown)) if unknown else None
         return _why_no_lowering(domain, node.op_type, opset)
+
+    def inner_reasons(self, node: NodeProto, opsets: Mapping[str, int]) -> Iterator[str]:
+        """Why operators in the loops and functions that this node runs cannot be converted, whatever their inputs."""
+        pending = [(node, opsets)]
+        seen: set[int] = set()
+        while pending:
+            outer, opsets = pending.pop()
+            body = [] if outer.op_type == "If" else [inner for graph in subgraphs(outer) for inner in graph.node]
+            if (function := self.local_function(outer)) and id(function) not in seen:
+                seen.add(id(function))
+                body, opsets = list(function.node), {**opsets, **opsets_of(function)}
+            for inner in body:
+                pending.append((inner, opsets))
+                # An attribute that refers to an argument differs from call to call.
+                refers = any(attribute.ref_attr_name for attribute in inner.attribute)
+                if not refers and (reason := self.unsupported_reason(inner, Scope(opsets), may_be_constant=True)):
+                    yield f"inside it, {inner.op_type!r}: {reason}"
 
     def lower(self, node: NodeProto, scope: Scope, builder: Builder) -> Sequence[Value]:
         """Build the node's outputs from the values in the scope."""

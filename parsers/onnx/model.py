@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -115,6 +115,9 @@ class OnnxModel(SourceModel):
         return self._lowerer.unsupported_reason(
             node.record, Scope(self._opsets), self._computed.isdisjoint(node.inputs)
         )
+
+    def inner_reasons(self, node: Node, builder: Builder) -> Iterator[str]:
+        return self._lowerer.inner_reasons(node.record, self._opsets)
 
     def lower(self, node: Node, inputs: Sequence[Tensor | None], builder: Builder) -> Sequence[Tensor | None]:
         self._use(builder)

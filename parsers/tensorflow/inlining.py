@@ -63,6 +63,19 @@ class Inliner:
         require(None not in results, f"a result of {function.name!r} is not defined")
         return list(filter(None, results))
 
+    def nodes_inside(self, node: Node) -> Iterator[Node]:
+        """The nodes of the loops and functions that this node runs, at any depth, but not those of branches."""
+        pending = [node]
+        seen: set[Function] = set()
+        while pending:
+            attributes = pending.pop().record.attributes
+            for function in (attributes.get(name) for name in ("f", "cond", "body")):
+                if isinstance(function, Function) and function not in seen:
+                    seen.add(function)
+                    inner = self._plan(function, tuple(function.results))
+                    pending += inner
+                    yield from inner
+
     def parameters_behind(self, function: Function, wanted: Sequence[str]) -> set[int]:
         """The positions of the parameters that these tensors depend on."""
         read = {*wanted, *(name for node in self._plan(function, tuple(wanted)) for name in node.inputs)}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -179,6 +179,11 @@ class TensorflowModel(SourceModel):
             name: Tensor if isinstance(value, ConstantValue) else type(value) for name, value in attributes.items()
         }
         return handler.attribute_problem(attributes) or handler.type_problem(classes)
+
+    def inner_reasons(self, node: Node, builder: Builder) -> Iterator[str]:
+        for inner in self._inliner_for(builder).nodes_inside(node):
+            if reason := self.unsupported_reason(inner):
+                yield f"it contains {inner.operator} {inner.name!r}: {reason}"
 
     def lower(self, node: Node, inputs: Sequence[Tensor | None], builder: Builder) -> Sequence[Tensor | None]:
         tensors = [x for x in inputs if x is not None]

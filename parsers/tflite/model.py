@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from armconv.files import read_file
@@ -117,6 +117,9 @@ class TfliteModel(SourceModel):
 
     def unsupported_reason(self, node: Node) -> str | None:
         return unsupported_reason(node.record.operator)
+
+    def inner_reasons(self, node: Node, builder: Builder) -> Iterator[str]:
+        return self._inliner_for(builder).inner_reasons(node)
 
     def lower(self, node: Node, inputs: Sequence[Tensor | None], builder: Builder) -> Sequence[Tensor | None]:
         return self._inliner_for(builder).lower(node, inputs)

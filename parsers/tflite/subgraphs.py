@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 
 import tflite
@@ -21,6 +21,7 @@ from armconv.parsers.tflite.unsupported import unsupported_reason
 
 MAX_DEPTH = 16
 MAX_INLINED_OPERATORS = 100_000
+_BRANCHES = ("IF", "STABLEHLO_CASE")
 
 
 def called_subgraphs(record: OperatorRecord) -> list[int]:
@@ -82,6 +83,20 @@ class Inliner:
                 raise ConversionError(f"it contains {node.operator} {node.name!r}: {error}") from None
             tensors |= {name: result for name, result in zip(node.outputs, results, strict=True) if result}
         return list(map(tensor, wanted))
+
+    def inner_reasons(self, node: Node) -> Iterator[str]:
+        """Why operators in the loops and composites that this node runs cannot be converted, whatever their inputs."""
+        pending = [node.record.operator]
+        seen: set[int] = set()
+        while pending:
+            outer = pending.pop()
+            called = [] if outer.name in _BRANCHES else called_subgraphs(outer)
+            for index in [index for index in dict.fromkeys(called) if index not in seen]:
+                seen.add(index)
+                for inner in self._plan(index)[1]:
+                    pending.append(inner.record.operator)
+                    if reason := unsupported_reason(inner.record.operator):
+                        yield f"it contains {inner.operator} {inner.name!r}: {reason}"
 
     def _make_constant(self, record: TensorRecord) -> Tensor:
         require(record.is_stored, f"{record} is not defined")

@@ -45,6 +45,43 @@ def test_what_only_a_guessed_shape_breaks_is_no_blocker(tmp_path):
     assert "1 later operator could be checked only in part" in error["way_out"]
 
 
+def onnx_function_model(folder):
+    function = '<domain: "acme", opset_import: ["acme": 1]> Both (a) => (c) { b = acme.First(a) c = acme.Second(b) }'
+    return written(folder, f"(float[4] x) => (float[4] y) {{ r = Relu(x) y = acme.Both(r) }} {function}")
+
+
+def tflite_loop_model(folder):
+    model = tflite.Model()
+    condition, body = model.subgraph(), model.subgraph()
+    count, state = (tflite.Value(value, fed=True) for value in (np.int32(0), random((4,))))
+    condition.expose(*condition.add("LESS", count, np.int32(2), out=tflite.Result(bool)))
+    condition.tensor(state)
+    body.expose(*body.add("ADD", count, np.int32(1), out=tflite.Result(np.int32)))
+    body.expose(*body.add("Second", *body.add("First", state)))
+    results = [tflite.Result(np.int32), tflite.Result()]
+    graphs = {"condSubgraphIndex": condition.index, "bodySubgraphIndex": body.index}
+    model.expose(model.add("WHILE", np.int32(0), *model.add("RELU", state), out=results, **graphs)[1])
+    return model.save(folder / "m.tflite")
+
+
+def tensorflow_function_model(folder):
+    graph = Graph()
+    graph.add("PartitionedCall", "y", graph.add("Relu", "r", graph.placeholder("x", (4,))), f={"function": "both"})
+    graph.add_text("""library { function {
+        signature { name: "both" input_arg { name: "a" } output_arg { name: "c" } }
+        node_def { name: "b" op: "First" input: "a" }
+        node_def { name: "d" op: "Second" input: "b:output:0" }
+        ret { key: "c" value: "d:output:0" } } }""")
+    return graph.write(folder)
+
+
+@pytest.mark.parametrize("write", [onnx_function_model, tflite_loop_model, tensorflow_function_model])
+def test_every_blocker_inside_a_loop_or_function_is_listed(write, tmp_path):
+    error, _ = follow(write(tmp_path))
+    first, second = (blocker["reason"] for blocker in error["blockers"])
+    assert ("First" in first, "Second" in second, error["message"]) == (True, True, "1 operator cannot be converted:")
+
+
 def test_a_blocker_behind_an_unknown_size_is_listed(tmp_path):
     source = written(tmp_path, '(float[1, n] x) => (float[1, n] y) { a = Relu(x) y = Gelu<approximate = "so">(a) }')
     assert nodes_of(refused(source)) == ["x", "y"]
@@ -166,8 +203,8 @@ def test_a_cut_may_drop_the_input_that_a_dim_is_for(tmp_path):
 
 
 def onnx_text_model(folder):
-    body = "ids = acme.Tokenize(text) y = Relu(ids)"
-    return written(folder, f"(string[1] text) => (float[1, 4] y) <float[1, 4] ids> {{ {body} }}")
+    body = "ids = acme.Tokenize(text) y = MatMul(ids, w)"
+    return written(folder, f"(string[1] text) => (float[1, 1] y) <float[2, 1] w = {{1, 2}}> {{ {body} }}")
 
 
 def tflite_text_model(folder):

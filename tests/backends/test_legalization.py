@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import armconv
-from armconv import DataType
+from armconv import DataType, layers
 from armconv.layers.convolution import Weighted
 from tests.layers.drawing import defined_outputs
 from tests.layers.table import ROWS
@@ -69,3 +69,17 @@ def test_saved_layers_are_right(dtype, engine, long, tmp_path):
     outcomes = zip(saved.values(), results, strict=True)
     verdicts = {case.name: disagreement(engine, case, result) for case, result in outcomes}
     assert {name: verdict for name, verdict in verdicts.items() if verdict} == {}
+
+
+@pytest.mark.parametrize("target", ["22.05", "23.05"])
+@pytest.mark.parametrize("engine", [CPUREF, CPUACC], ids=str)
+def test_an_integer_concat_needs_no_slice_that_cpuref_lacks(engine, target, tmp_path):
+    network = armconv.Network()
+    x = network.add_input("x", armconv.TensorInfo([2, 3], DataType.Signed32))
+    parts = [network.add(kind, x, x).output for kind in (layers.Addition(), layers.Multiplication())]
+    network.add_output("y", network.add(layers.Concat(1), *parts).output)
+    armconv.save(network, tmp_path / "m.armnn", target)
+    assert armconv.check(tmp_path / "m.armnn", "CpuRef", target=target).supported
+    values = np.int32([[1, -2, 3], [4000, 5, -6]])
+    result = engine.installed().with_fallback.run(tmp_path / "m.armnn", {"x": values})
+    assert result["y"].tolist() == np.concatenate([values + values, values * values], 1).tolist()

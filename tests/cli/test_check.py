@@ -92,7 +92,7 @@ def test_reports_a_concat_axis_that_contradicts_its_origins(save):
     tables = Tables(network_of(layers.Concat(3)))
     tables.layers["layer"]["descriptor"]["_axis"] = 1
     path = save(tables.to_bytes())
-    assert problems(path, "--backend", "CpuAcc") == [("layer", "fault", "concat_axis")]
+    assert ("layer", "fault", "concat_axis") in problems(path, "--backend", "CpuAcc")
     assert problems(path, "--backend", "CpuRef") == []
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from armconv import DataType, Network, Quantization, TensorInfo, layers
+from armconv.device.runner import ArmnnError
 from tests.cli.small_models import classifier, invoke, invoke_json, write_as_it_is, write_onnx
 from tests.support.engines import need
 
@@ -74,7 +75,7 @@ def test_the_real_20_08_agrees(tmp_path, old_cpuref, network, written_for, oldes
     path = write_as_it_is(network, tmp_path / "a.armnn", written_for)
     try:
         loads = bool(old_cpuref.run(path, {"image": np.ones((1, 8, 8, 3))}))
-    except RuntimeError:
+    except ArmnnError:
         loads = False
     assert loads == (oldest == "20.08")
 

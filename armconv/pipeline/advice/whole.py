@@ -89,7 +89,7 @@ def rows_way(trials: Trials, options: ParseOptions, flags: Sequence[str]) -> str
         targets = other_targets(trials, trials.with_bindings_changed(network), or_same=True)
     except ArmconvError:
         return ""
-    effect = f"That gives the first K rows and then zeros, and their number as {COUNT_OUTPUT!r}."
+    effect = f"The outputs then hold the first K rows and then zeros, and {COUNT_OUTPUT!r} their number."
     return f"{target_way(trials, targets[0], [*flags, '--max-detections K'])} {effect}" if targets else ""
 
 
