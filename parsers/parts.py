@@ -94,11 +94,14 @@ class Parts:
         best = list(cut)
         # The model's own outputs stay.
         kept = cut.keys() & self._survey.outputs
+        # So does whatever leads to a matrix product, which the application would have to compute a second time.
+        products = [name for node in nodes if self._survey.work[node] for name in node.outputs]
+        trunk = set(needed_nodes(self._producers, products, self._inputs))
         unbindable: set[str] = set()
         for node in reversed(nodes):
             if len(best) <= max(_FEW_TENSORS, len(kept) + 1):
                 break
-            if any(name in cut for name in node.outputs) and kept.isdisjoint(node.outputs) and not self._work([node]):
+            if any(name in cut for name in node.outputs) and kept.isdisjoint(node.outputs) and node not in trunk:
                 move_before(node)
                 unbindable.difference_update(node.outputs)
                 unbindable.update(name for name in node.inputs if name in cut and not self._is_bindable(name))

@@ -48,6 +48,7 @@ def pin_shape(
     if given is not None:
         if declared and len(declared) != len(given):
             raise UsageError(f"the input {name!r} has the shape {describe_shape(declared)}, unlike {list(given)}")
+        _note_other_layout(name, declared, tuple(given), network)
         # The command line cannot spell the shape of a scalar, so [1] stands for it.
         is_scalar = declared is not None and len(declared) == 0
         return () if is_scalar and tuple(given) == (1,) else tuple(given)
@@ -63,6 +64,26 @@ def pin_shape(
         problem = f"the input {name!r} has the shape {describe_shape(declared)}, and Arm NN needs every size"
         raise UnknownSizeError(f"{problem}; pass {_flags_that_pin(name, sizes)}, with a size for each N")
     return tuple(size for size in sizes if isinstance(size, int))
+
+
+def channels_first(shape: Shape) -> Shape:
+    """An NHWC shape as NCHW, for any number of spatial axes."""
+    return (shape[0], shape[-1], *shape[1:-1])
+
+
+def channels_last(shape: Shape) -> Shape:
+    """An NCHW shape as NHWC, for any number of spatial axes."""
+    return (shape[0], *shape[2:], shape[1])
+
+
+def _note_other_layout(name: str, declared: Sequence[Dimension] | None, given: Shape, network: Network) -> None:
+    """Some models take a shape in the wrong layout without an error, and then compute nonsense."""
+    if len(given) > 2 and not fits_declared(given, declared):
+        for shape in (channels_first(given), channels_last(given)):
+            if fits_declared(shape, declared):
+                problem = f"The model declares {name!r} as {describe_shape(declared)}, and was given {list(given)}."
+                network.note(f"{problem} For its own layout, pass {shape_flag(name, shape)} instead.")
+                return
 
 
 def batch_names(shapes: Iterable[Sequence[Dimension] | None]) -> set[str]:

@@ -12,7 +12,7 @@ from armconv.targets import RELEASES
 from tests.advice.chains import FORMATS, NCHW, NHWC, SHAPES, write_chain
 from tests.advice.pasting import bindings, follow, nodes_of, refused, ways_in
 from tests.caffe.models import random
-from tests.cli.small_models import invoke
+from tests.cli.small_models import invoke, invoke_json
 from tests.onnx.models import make_model, node
 from tests.tensorflow.models import Graph
 from tests.tflite import models as tflite
@@ -136,7 +136,7 @@ def test_a_vocoder_behind_a_length_that_depends_on_the_data(tmp_path):
     assert bindings(encoder) == [["text"], ["encoded"]]
     assert bindings(vocoder) == [["latent"], ["audio"]]
     assert vocoder["inputs"][0]["shape"][:2] == [1, 12]
-    assert "does not fix the shape of 'latent'" in error["way_out"]
+    assert "'latent' is a guess" in error["way_out"]
 
 
 def test_a_cut_is_the_latest_with_few_outputs(tmp_path):
@@ -151,6 +151,13 @@ def test_a_cut_is_the_latest_with_few_outputs(tmp_path):
     ]
     _, (report,) = follow(written(tmp_path, make_model(nodes, {"x": random((1, 4))}, {"w": random((4, 20))})))
     assert bindings(report)[1] == ["boxes", "scores"]
+
+
+def test_a_cut_keeps_what_the_rest_reads_from_the_trunk(tmp_path):
+    nodes = [node("Tanh", "x", "skip"), *(node("MatMul", "skip w", name) for name in "ab")]
+    nodes.append(node("Magic", "a b skip", domain="acme"))
+    _, (report,) = follow(written(tmp_path, make_model(nodes, {"x": random((1, 4))}, {"w": random((4, 4))})))
+    assert bindings(report)[1] == ["skip", "a", "b"]
 
 
 @pytest.mark.parametrize(
@@ -240,6 +247,13 @@ def test_a_shape_in_the_other_layout_is_corrected_and_nothing_is_cut(source_form
     source = write_chain(source_format, tmp_path, "relu conv relu")
     _, (report,) = follow(source, "--input-shape", name + spelled(wrong))
     assert (tuple(report["inputs"][0]["shape"]), bindings(report)[1]) == (right, ["t3"])
+
+
+def test_a_shape_in_the_other_layout_gets_a_note_if_it_converts(tmp_path):
+    source = write_chain("tensorflow", tmp_path, "relu")
+    ((_, flags),) = ways_in(invoke("convert", source, "--input-shape", spelled(NCHW)).stdout)
+    report = invoke_json("convert", source, *flags)
+    assert (tuple(report["inputs"][0]["shape"]), report["notes"]) == (NHWC, [])
 
 
 def test_a_shape_that_is_wrong_in_any_layout_gets_the_models_own(tmp_path):

@@ -127,5 +127,5 @@ class CutFinder:
             dropped += ["--output-name"] if self._options.output_names else []
         leave_out = f"leave out your {' and '.join(dropped)}, and " if dropped else ""
         guessed = [name for name in part.inputs if self._survey.tensors[name].is_guessed]
-        caveat = f"The model does not fix the shape of {quoted(guessed)}, so put in your own sizes. " if guessed else ""
+        caveat = f"The shape of {quoted(guessed)} is a guess, so put in your own sizes. " if guessed else ""
         return f"{caveat}To convert {which}, and do the rest in your application, {leave_out}pass: {' '.join(flags)}"

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from armconv.errors import ArmconvError, ConversionError
 from armconv.graph import Network
 from armconv.parsers.padded_outputs import COUNT_OUTPUT
-from armconv.parsers.shapes import shape_flag
+from armconv.parsers.shapes import channels_first, channels_last, shape_flag
 from armconv.parsers.source import ParseOptions, SourceModel
 from armconv.parsers.survey import Blocked, Survey
 from armconv.pipeline.advice.trials import Trials
@@ -48,8 +48,8 @@ def _other_shapes(
     # A shape that contradicts the model is the one to blame, if there is one.
     suspects = [name for name in given if declared[name] != given[name]] or list(given)
     pictures = {name: given[name] for name in suspects if len(given[name]) > 2}
-    yield {**given, **{name: (shape[0], shape[-1], *shape[1:-1]) for name, shape in pictures.items()}}
-    yield {**given, **{name: (shape[0], *shape[2:], shape[1]) for name, shape in pictures.items()}}
+    for reorder in (channels_first, channels_last):
+        yield {**given, **{name: reorder(shape) for name, shape in pictures.items()}}
     yield declared
 
 
