@@ -33,7 +33,7 @@ class ModelResult:
     def error(self) -> ConversionError:
         """Why the model failed, as an exception."""
         kept = f"{self.output} is from an earlier run, and was left as it was." if self.earlier_output_kept else ""
-        return ConversionError(self.message, self.blockers, " ".join(filter(None, (self.way_out, kept))))
+        return ConversionError(self.message, self.blockers, "\n".join(filter(None, (self.way_out, kept))))
 
 
 @dataclass(frozen=True)

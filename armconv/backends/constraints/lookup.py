@@ -35,7 +35,8 @@ class Violation:
         return "; ".join([*parts, describe_tensors(self.layer)])
 
     def __str__(self) -> str:
-        return f"{self.constraint.sentence} Here: {self.actual}."
+        # The releases that have the constraint are left out, as the first without it may have another.
+        return f"{self.constraint.finding} Here: {self.actual}."
 
 
 def describe_tensors(layer: Layer) -> str:

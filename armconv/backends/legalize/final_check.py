@@ -51,6 +51,4 @@ def _may_fall_back(layer: Layer, platform: Platform, target: Target) -> bool:
 
 def _describe(backend: str, violation: Violation) -> str:
     verb = "refuses" if violation.is_unsupported else "miscomputes"
-    # The releases that have this constraint are left out, as the first without it may have another.
-    finding = violation.constraint.finding
-    return f"{backend} {verb} its {violation.layer.kind.name} layer. {finding} Here: {violation.actual}."
+    return f"{backend} {verb} its {violation.layer.kind.name} layer. {violation}"
