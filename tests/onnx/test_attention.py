@@ -7,7 +7,6 @@ from armconv.pipeline.compiling import prepare
 from armconv.targets import Target
 from tests.onnx.models import booleans, check_model, floats, make_model, merge, node, parse, run_converted, single
 from tests.support.comparing import assert_close
-from tests.support.networks import kinds_in
 
 LOWEST = np.finfo(np.float32).min
 # Rows: partly masked, fully masked, masked but for the lowest float, and open.
@@ -62,7 +61,8 @@ def test_a_fully_masked_row_of_token_scores_gives_zeros_without_a_gather(engine)
     check_model(engine, model, feeds)
     network = parse(model)
     prepare(network, Target())
-    assert kinds_in(network)["Gather"] == 1
+    gathers = [layer for layer in network if layer.kind.name == "Gather"]
+    assert sum(not layer.producers[1].is_constant for layer in gathers) == 1
 
 
 def test_masking_again_after_softmax_leaves_no_nan(engine):

@@ -10,6 +10,7 @@ import hashlib
 import mmap
 import os
 import re
+import signal
 import subprocess
 import sys
 import warnings
@@ -99,6 +100,11 @@ def main() -> int:
         try:
             with open(requests, "rb") as stream:
                 serve(Device(mmap.mmap(memory_file, MEMORY_BYTES)), stream, replies)
+        except cl.Error as error:
+            # On a real driver the Compute Library throws, as for a kernel that does not compile.
+            command.kill()
+            print(error, file=sys.stderr)
+            return 128 + signal.SIGABRT
         except BaseException:
             command.kill()
             raise
