@@ -103,7 +103,7 @@ def main() -> int:
         except cl.Error as error:
             # On a real driver the Compute Library throws, as for a kernel that does not compile.
             command.kill()
-            print(error, file=sys.stderr)
+            sys.stderr.write(f"{error}\n")
             return 128 + signal.SIGABRT
         except BaseException:
             command.kill()
