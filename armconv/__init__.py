@@ -6,19 +6,9 @@ What this module, `armconv.graph`, `armconv.layers` and `armconv.plugins` export
 from __future__ import annotations
 
 import importlib
-from typing import TYPE_CHECKING
 
-from armconv.errors import (
-    ArmconvError,
-    Blocker,
-    ConversionError,
-    DeviceError,
-    MismatchError,
-    OutputError,
-    UsageError,
-    ValidationError,
-)
-
+# Not typing's, whose import would lengthen the moment in which Ctrl-C gives a traceback.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from armconv import graph, layers, plugins
     from armconv.api.batches import batch
@@ -33,6 +23,16 @@ if TYPE_CHECKING:
     from armconv.api.starters import StarterReport, starter
     from armconv.api.verification import VerificationReport, verify
     from armconv.batching.results import BatchReport
+    from armconv.errors import (
+        ArmconvError,
+        Blocker,
+        ConversionError,
+        DeviceError,
+        MismatchError,
+        OutputError,
+        UsageError,
+        ValidationError,
+    )
     from armconv.graph import DataType, Network, Quantization, TensorInfo
     from armconv.report.tensors import Binding
 
@@ -95,6 +95,16 @@ _LAZY_NAMES = {
     "api.starters": ("StarterReport", "starter"),
     "api.verification": ("VerificationReport", "verify"),
     "batching.results": ("BatchReport",),
+    "errors": (
+        "ArmconvError",
+        "Blocker",
+        "ConversionError",
+        "DeviceError",
+        "MismatchError",
+        "OutputError",
+        "UsageError",
+        "ValidationError",
+    ),
     "graph": ("DataType", "Network", "Quantization", "TensorInfo"),
     "report.tensors": ("Binding",),
 }

@@ -1,3 +1,3 @@
-from armconv.cli import main
+from armconv import launch
 
-main(prog_name="armconv")
+launch.armconv()

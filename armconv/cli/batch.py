@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -66,22 +64,13 @@ def batch(paths: Sequence[Path], as_json: bool, **options: Any) -> None:
     # Only the flags that were typed override a manifest's defaults.
     origin = click.get_current_context().get_parameter_source
     given = {name: value for name, value in options.items() if origin(name) is not ParameterSource.DEFAULT}
-    with _stopping_on_sigterm(), text.progress_display() as progress:
-        report = batches.batch(paths, progress=progress, **given)
-    finish(report, as_json, _show, report.exit_status)
-
-
-@contextlib.contextmanager
-def _stopping_on_sigterm() -> Iterator[None]:
-    """Treat SIGTERM, which is how a CI server cancels, as Ctrl-C."""
-    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        yield
+        with text.progress_display() as progress:
+            report = batches.batch(paths, progress=progress, **given)
     except KeyboardInterrupt:
         text.warn("The finished models are kept. Run the same command again to go on.")
         raise
-    finally:
-        signal.signal(signal.SIGTERM, earlier)
+    finish(report, as_json, _show, report.exit_status)
 
 
 def _show(report: BatchReport) -> None:

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import gc
 import importlib
 import json
 import math
-import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import click
 
+from armconv.cli.signals import interruptible
+from armconv.cli.streams import discard, dropping_unwritable, prepare_streams
 from armconv.cli.text import printable
 from armconv.errors import ArmconvError, Blocker, ConversionError, ErrorDescription, UsageError
 
@@ -51,7 +53,8 @@ def _with_finite_numbers(value: Any) -> Any:
 def print_error(error: ErrorDescription) -> None:
     """Print an error on standard error, with its blockers and its way out."""
     lines = [*error.message.split("\n"), *_blocker_lines(error.blockers), error.way_out]
-    click.echo("Error: " + "\n".join(printable(line) for line in lines if line), err=True)
+    with dropping_unwritable(sys.stderr):
+        click.echo("Error: " + "\n".join(printable(line) for line in lines if line), err=True)
 
 
 def _blocker_lines(blockers: Sequence[Blocker]) -> list[str]:
@@ -72,7 +75,32 @@ class _Interrupted(ArmconvError):
     exit_status = 130
 
 
-class Commands(click.Group):
+class _ClosedPipe(ArmconvError):
+    # As a shell reports a process that SIGPIPE ended.
+    exit_status = 141
+
+
+@contextlib.contextmanager
+def _catching_closed_pipe() -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError as error:
+        raise _ClosedPipe from error
+
+
+class _Program(click.Command):
+    """A command that keeps a closed pipe from click, which would give it the exit status of a mismatch."""
+
+    def make_context(self, *arguments: Any, **settings: Any) -> click.Context:
+        with _catching_closed_pipe():
+            return super().make_context(*arguments, **settings)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with _catching_closed_pipe():
+            return super().invoke(ctx)
+
+
+class Commands(_Program, click.Group):
     """A group that ends every failure with a message, its exit status and, under --json, a document."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -81,34 +109,41 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return getattr(importlib.import_module(f"armconv.cli.{cmd_name}"), cmd_name) if cmd_name in _COMMANDS else None
 
-    def main(self, args: Sequence[str] | None = None, *rest: Any, **settings: Any) -> NoReturn:
+    def main(
+        self, args: Sequence[str] | None = None, *rest: Any, early_signals: Sequence[int] = (), **settings: Any
+    ) -> NoReturn:
         arguments = sys.argv[1:] if args is None else list(args)
-        error = _run_or_fail(functools.partial(super().main, arguments, *rest, **settings))
+        error = _run_or_fail(functools.partial(super().main, arguments, *rest, **settings), early_signals)
         if "--json" in arguments:
-            try:
+            with dropping_unwritable(sys.stdout):
                 _print_error_document(error)
-            except OSError:
-                _discard_output()
         sys.exit(error.exit_status)
 
 
-class OldCommand(click.Command):
+class OldCommand(_Program):
     """One of Arm NN's own tools, whose every failure has the exit status 1."""
 
-    def main(self, *arguments: Any, **settings: Any) -> NoReturn:
-        _run_or_fail(functools.partial(super().main, *arguments, **settings))
+    def main(self, *arguments: Any, early_signals: Sequence[int] = (), **settings: Any) -> NoReturn:
+        _run_or_fail(functools.partial(super().main, *arguments, **settings), early_signals)
         sys.exit(1)
 
 
-def _run_or_fail(main: Callable[..., int | None]) -> ArmconvError:
+def _run_or_fail(main: Callable[..., int | None], early_signals: Sequence[int]) -> ArmconvError:
     """Run a command. If it ends by itself, exit; otherwise print why it failed, and return that."""
     gc.set_threshold(*_GC_THRESHOLDS)
+    prepare_streams()
     error: ArmconvError
     try:
-        sys.exit(main(standalone_mode=False))
+        with interruptible(early_signals):
+            sys.exit(main(standalone_mode=False))
     except click.ClickException as usage:
-        usage.show()
+        with dropping_unwritable(sys.stderr):
+            usage.show()
         return UsageError(usage.format_message())
+    except _ClosedPipe as closed:
+        # The reader has seen enough, as `head` does, so there is nothing to say.
+        discard(sys.stdout)
+        return closed
     except (click.Abort, KeyboardInterrupt):
         error = _Interrupted("interrupted")
     except MemoryError:
@@ -118,11 +153,6 @@ def _run_or_fail(main: Callable[..., int | None]) -> ArmconvError:
     except OSError as failure:
         error = ArmconvError(f"{failure.filename or 'standard output'}: {failure.strerror}")
         if failure.filename is None:
-            _discard_output()
+            discard(sys.stdout)
     print_error(ErrorDescription.of(error))
     return error
-
-
-def _discard_output() -> None:
-    """Point standard output at nothing, since Python flushes it as it exits, which would fail again."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

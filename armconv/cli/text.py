@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from armconv.cli.streams import dropping_unwritable
 from armconv.progress import silent
 
 if TYPE_CHECKING:
@@ -29,7 +30,8 @@ def say(line: str = "") -> None:
 
 def warn(line: str) -> None:
     """Print a line on standard error."""
-    click.echo(printable(line), err=True)
+    with dropping_unwritable(sys.stderr):
+        click.echo(printable(line), err=True)
 
 
 def show_notes(notes: Iterable[str]) -> None:
