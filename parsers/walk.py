@@ -38,7 +38,7 @@ class _Walk:
     def __init__(self, model: SourceModel, options: ParseOptions) -> None:
         self._model = model
         self._options = options
-        self._builder = Builder()
+        self._builder = Builder(defers_folds=True)
         self._producers = producers_of(model.nodes)
         self._tensors: dict[str, Tensor] = {}
         self._blockers: list[Blocker] = []
@@ -74,6 +74,7 @@ class _Walk:
             raise ConversionError(f"{count} cannot be converted:", self._blockers, self._way_out())
         self._add_outputs()
         network.remove_unread()
+        self._builder.finish_folds()
         stop_early(network)
         self._number_inputs()
         return network

@@ -14,6 +14,7 @@ from armconv import layers
 from armconv.errors import ConversionError, ValidationError, require
 from armconv.graph import Array, DataType, Kind, Layer, Network, OutputSlot, Shape, SourceOperator, TensorInfo
 from armconv.layers.rules import normalize_axis
+from armconv.lowering.deferred import DeferredConstant, DeferredFold
 from armconv.runtime import decode, encode, evaluate
 
 K = TypeVar("K", bound=Kind)
@@ -28,6 +29,8 @@ _FOLD_GROWTH_FACTOR = 4
 _FOLD_GROWTH_BYTES = 64 << 20
 # All that one builder may fold, which a small file could otherwise make endless.
 _FOLD_TOTAL_BYTES = 2 << 30
+# Beyond this much, a parser's builder only counts, and computes once the total is known to be within that limit.
+_FOLD_AT_ONCE_BYTES = 128 << 20
 _FOLD_MULTIPLY_ACCUMULATES = 1 << 32
 
 
@@ -209,13 +212,14 @@ class Builder:
     """Adds layers to a network, each marked with the source operator at hand.
 
     Computed integers are Signed32. Constants may be Signed64, so that shape arithmetic is exact; they are narrowed
-    where they meet a computed tensor.
+    where they meet a computed tensor. A builder that `defers_folds` must end with `finish_folds`.
     """
 
-    def __init__(self, network: Network | None = None) -> None:
+    def __init__(self, network: Network | None = None, *, defers_folds: bool = False) -> None:
         self.network = Network() if network is None else network
         self.source: SourceOperator | None = None
         self.created: list[Layer] = []
+        self._defers_folds = defers_folds
         self._folded_bytes = 0
         self._made: dict[Hashable, Any] = {}
 
@@ -294,8 +298,7 @@ class Builder:
             return [self.constant(np.empty(info.shape), info) for info in results]
         stays_quantized = isinstance(kind, layers.Dequantize) and infos[0].is_scaled
         if constant and not stays_quantized and self.may_fold(kind, infos, results):
-            values = evaluate(kind, [tensor.value for tensor in inputs], infos, results)
-            return list(map(self.constant, values, results))
+            return self._fold(kind, inputs, results)
         return self.place(kind, *map(narrow, inputs), output=output)
 
     def may_fold(self, kind: Kind, inputs: Sequence[TensorInfo], results: Sequence[TensorInfo]) -> bool:
@@ -311,6 +314,20 @@ class Builder:
         require(self._folded_bytes <= _FOLD_TOTAL_BYTES, "the model computes more than 2 GiB of constants")
         return kind.multiply_accumulates(inputs, results[0]) <= _FOLD_MULTIPLY_ACCUMULATES
 
+    def _fold(self, kind: Kind, inputs: Sequence[Tensor], results: Sequence[TensorInfo]) -> list[Tensor]:
+        if self._defers_folds and self._folded_bytes > _FOLD_AT_ONCE_BYTES:
+            name = self.source.name if self.source else kind.name
+            return [self.place(constant)[0] for constant in _defer(name, kind, inputs, results)]
+        values = evaluate(kind, [x.value for x in inputs], [x.info for x in inputs], results)
+        return list(map(self.constant, values, results))
+
+    def finish_folds(self) -> None:
+        """Compute the deferred constants that are still in the network, and from now on fold at once."""
+        self._defers_folds = False
+        for layer in self.network:
+            if isinstance(layer.kind, DeferredConstant):
+                layer.kind = layers.Constant(layer.kind.value, layer.kind.info)
+
     def _move_quantized_constant(self, kind: Kind, x: Tensor) -> Tensor | None:
         """Rearrange quantized weights as they are stored, so that the layer that reads them can stay quantized."""
         stored = x.quantized_constant
@@ -321,6 +338,15 @@ class Builder:
         except ValidationError:
             return None
         return moved.apply(layers.Dequantize(), output=x.info)
+
+
+def _defer(name: str, kind: Kind, inputs: Sequence[Tensor], results: Sequence[TensorInfo]) -> list[DeferredConstant]:
+    """The outputs of a layer of constants, not yet computed. An input that is no Constant dequantizes one."""
+    constants = [
+        x.kind if isinstance(x.kind, layers.Constant) else _defer(name, x.kind, x.operands, [x.info])[0] for x in inputs
+    ]
+    fold = DeferredFold(name, kind, constants, results)
+    return [DeferredConstant(fold, index, info) for index, info in enumerate(results)]
 
 
 def _widen(x: Tensor) -> Tensor:

@@ -27,8 +27,10 @@ from armconv.parsers.onnx.integers import widen
 from armconv.parsers.onnx.op import OPERATORS, OnnxOp, Value, call_handler, only_tensors
 from armconv.parsers.onnx.schemas import RANDOM_OPERATORS, find_schema, function_body, is_expandable
 from armconv.parsers.onnx.structure import domain_of, initializers, opsets_of, qualified_name
+from armconv.parsers.onnx.subgraph import Subgraph
 from armconv.parsers.onnx.tensors import PACKED_TYPES, SHORT_INTEGERS, Initializer, read_tensor, to_constant, type_name
 from armconv.parsers.registry import unknown_attribute
+from armconv.parsers.unrolling import OperatorBudget
 
 MAX_NESTING = 32
 MAX_EXPANDED_NODES = 200_000
@@ -38,7 +40,7 @@ _DECODED: dict[int, type] = {
     AttributeProto.FLOAT: float,
     AttributeProto.STRING: str,
     AttributeProto.TENSOR: Tensor,
-    AttributeProto.GRAPH: functools.partial,
+    AttributeProto.GRAPH: Subgraph,
     **dict.fromkeys((AttributeProto.INTS, AttributeProto.FLOATS, AttributeProto.STRINGS), tuple),
 }
 _PLAIN_ATTRIBUTES = _DECODED.keys() - {AttributeProto.GRAPH}
@@ -97,7 +99,7 @@ class NodeLowerer:
 
     def reset(self) -> None:
         """Forget what belongs to the network that was built before."""
-        self._expanded_nodes = 0
+        self._budget = OperatorBudget(MAX_EXPANDED_NODES)
         self._constants: dict[int, tuple[Initializer, Tensor]] = {}
         self._stored_types: dict[Layer, int] = {}
 
@@ -165,7 +167,7 @@ class NodeLowerer:
             raise ConversionError(reason)
         attributes = scope.attributes(node)
         if function := self.local_function(node):
-            _check_expansion(self._expansion(function))
+            self._budget.foresee(self._expansion(function))
             arguments = {default.name: default for default in function.attribute_proto} | attributes
             return self._call(function, inputs, arguments, scope, builder)
         domain = domain_of(node)
@@ -200,7 +202,7 @@ class NodeLowerer:
             case GraphProto() as graph:
                 stored = {name: self._read(tensor, builder) for name, tensor in initializers(graph).items()}
                 inner = dataclasses.replace(scope, values=scope.values.new_child(dict(stored)))
-                return functools.partial(self._run_graph, graph, inner, builder)
+                return Subgraph(graph, functools.partial(self._evaluate, inner, builder), self._budget)
             case onnx.TensorProto() | onnx.SparseTensorProto() as tensor:
                 return self._read(tensor, builder)
             case bytes() as text:
@@ -210,12 +212,18 @@ class NodeLowerer:
             case other:
                 return other
 
-    def _run_graph(self, graph: GraphProto, scope: Scope, builder: Builder, inputs: Sequence[Value]) -> list[Value]:
-        require(len(inputs) <= len(graph.input), f"its subgraph takes {len(graph.input)} inputs, not {len(inputs)}")
-        values = scope.values.new_child({value.name: x for value, x in zip(graph.input, inputs, strict=False)})
-        inner = dataclasses.replace(scope, values=values, depth=scope.depth + 1)
-        self._run(graph.node, inner, builder)
-        return [inner[value.name] for value in graph.output]
+    def _evaluate(
+        self,
+        scope: Scope,
+        builder: Builder,
+        nodes: Sequence[NodeProto],
+        given: Mapping[str, Value],
+        wanted: Sequence[str],
+    ) -> list[Value]:
+        """Lower nodes of a subgraph on the given tensors, and return the wanted ones."""
+        inner = dataclasses.replace(scope, values=scope.values.new_child(dict(given)), depth=scope.depth + 1)
+        self._run(nodes, inner, builder)
+        return [inner[name] for name in wanted]
 
     def _call(
         self,
@@ -231,13 +239,12 @@ class NodeLowerer:
         )
         values: dict[str, Value] = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
         inner = Scope({**scope.opsets, **opsets_of(function)}, ChainMap(values), arguments, scope.depth + 1)
+        self._budget.spend(len(function.node))
         self._run(function.node, inner, builder)
         return [values.get(name) for name in function.output]
 
     def _run(self, nodes: Sequence[NodeProto], scope: Scope, builder: Builder) -> None:
         require(scope.depth <= MAX_NESTING, f"functions and subgraphs nest more than {MAX_NESTING} deep")
-        self._expanded_nodes += len(nodes) + 1
-        _check_expansion(self._expanded_nodes)
         for node in nodes:
             try:
                 scope.values.update(zip(node.output, self.lower(node, scope, builder), strict=False))
@@ -245,11 +252,6 @@ class NodeLowerer:
                 raise
             except ConversionError as error:
                 raise _NestedError(f"inside it, {node.op_type!r}: {error}") from error
-
-
-def _check_expansion(count: int) -> None:
-    too_many = f"the model's loops and functions expand to more than {MAX_EXPANDED_NODES:,} operators"
-    require(count <= MAX_EXPANDED_NODES, too_many)
 
 
 def _why_no_lowering(domain: str, op_type: str, opset: int) -> str:

@@ -1,6 +1,6 @@
 """ONNX's registry, and what its functions are given. `parsers.registry` explains their signatures.
 
-A graph attribute arrives as a SubgraphFunction. Every float is Float32. int8 and uint8 are QAsymmS8 and QAsymmU8, and
+A graph attribute arrives as a Subgraph. Every float is Float32. int8 and uint8 are QAsymmS8 and QAsymmU8, and
 stand for their stored values whatever their quantization. Other integers are Signed32, or Signed64 while constant.
 """
 
@@ -18,8 +18,6 @@ MICROSOFT = "com.microsoft"
 
 # A tensor, a sequence, or an optional without a value.
 Value: TypeAlias = Tensor | list[Tensor] | None
-# Lowers a subgraph on these inputs, and returns its outputs.
-SubgraphFunction: TypeAlias = Callable[[Sequence[Value]], list[Value]]
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from armconv.lowering.value_ranges import value_range
 from armconv.parsers.tensorflow.graph_def import Function
 from armconv.parsers.tensorflow.op import TensorflowOp, operator
 from armconv.parsers.tensorflow.tensor_list import TensorList
+from armconv.parsers.unrolling import steering_variables
 
 
 @operator("PartitionedCall", "StatefulPartitionedCall", takes_8_bit=True, takes_lists=True)
@@ -30,7 +31,8 @@ def branch(
     is_known = predicate.rank or predicate.is_constant
     require(is_known, "Arm NN has no branches; freeze the graph with a constant for this predicate")
     holds = predicate.size if predicate.rank else predicate.item()
-    return op.inliner.call(then_branch if holds else else_branch, arguments)
+    with op.inliner.budget.branching():
+        return op.inliner.call(then_branch if holds else else_branch, arguments)
 
 
 @operator("While", "StatelessWhile", takes_8_bit=True, takes_lists=True)
@@ -45,7 +47,7 @@ def loop(op: TensorflowOp, *variables: Tensor, cond: Function, body: Function) -
     steps = _count_steps(op, variables, cond, body)
     state = results = list(variables)
     is_running = op.builder.constant(True)
-    with op.inliner.repeating(body, steps):
+    with op.inliner.budget.repeating(op.inliner.operator_count(body), steps):
         for _ in range(steps):
             holds = _predicate(op.inliner.call(cond, state))
             if not holds.is_constant:
@@ -67,10 +69,10 @@ def _predicate(results: Sequence[Tensor]) -> Tensor:
 def _count_steps(op: TensorflowOp, variables: Sequence[Tensor], cond: Function, body: Function) -> int:
     """The most steps that the loop can take. Only the variables that its condition depends on are stepped."""
     inliner = op.inliner
-    needed = inliner.parameters_behind(cond, cond.results)
-    while more := inliner.parameters_behind(body, [body.results[each] for each in sorted(needed)]) - needed:
-        needed |= more
-    positions = sorted(needed)
+    positions = steering_variables(
+        inliner.parameters_behind(cond, cond.results),
+        lambda needed: inliner.parameters_behind(body, [body.results[position] for position in needed]),
+    )
     state = [variables[position] for position in positions]
 
     def evaluate(function: Function, wanted: Sequence[str]) -> list[Tensor]:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 
 from armconv.errors import ConversionError, require
@@ -13,6 +12,7 @@ from armconv.parsers.cutting import needed_nodes, producers_of
 from armconv.parsers.source import Node
 from armconv.parsers.tensorflow.frames import MAX_NESTING, with_functional_loops
 from armconv.parsers.tensorflow.graph_def import Function, NodeDef, split_name
+from armconv.parsers.unrolling import OperatorBudget
 
 MAX_INLINED_NODES = 200_000
 
@@ -35,8 +35,7 @@ class Inliner:
         # A loop's weights are one layer, however often its body is repeated.
         self._constants: dict[Node, Sequence[Tensor | None]] = {}
         self._depth = 0
-        self._inlined = 0
-        self._repeats = 1
+        self.budget = OperatorBudget(MAX_INLINED_NODES)
 
     def call(self, function: Function, arguments: Sequence[Tensor]) -> list[Tensor]:
         """The function's results."""
@@ -49,8 +48,7 @@ class Inliner:
         """The wanted tensors of a function, from those of its parameters that they depend on."""
         require(self._depth < MAX_NESTING, f"its loops and functions nest more than {MAX_NESTING} deep")
         nodes = self._plan(function, tuple(wanted))
-        self._inlined += len(nodes) + 1
-        require(self._inlined <= MAX_INLINED_NODES, f"it unrolls to more than {MAX_INLINED_NODES:,} nodes")
+        self.budget.spend(len(nodes))
         # None is a tensor on the side of a tf.cond that is not taken.
         tensors: dict[str, Tensor | None] = dict(given)
         self._depth += 1
@@ -68,17 +66,9 @@ class Inliner:
         read = {*wanted, *(name for node in self._plan(function, tuple(wanted)) for name in node.inputs)}
         return {position for position, name in enumerate(function.parameters) if name in read}
 
-    @contextlib.contextmanager
-    def repeating(self, body: Function, steps: int) -> Iterator[None]:
-        """Refuse a loop beforehand if its steps, times those of the loops around it, make too many nodes."""
-        outer = self._repeats
-        total = outer * steps * (len(self._plan(body, tuple(body.results))) + 1)
-        require(total <= MAX_INLINED_NODES, f"it unrolls to {total:,} nodes, and the limit is {MAX_INLINED_NODES:,}")
-        self._repeats = outer * steps
-        try:
-            yield
-        finally:
-            self._repeats = outer
+    def operator_count(self, function: Function) -> int:
+        """How many nodes one call lowers, without those of the functions that it calls."""
+        return len(self._plan(function, tuple(function.results)))
 
     def _visit(self, node: Node, tensors: Mapping[str, Tensor | None]) -> Sequence[Tensor | None]:
         for name in node.inputs:

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import tflite
@@ -21,6 +21,9 @@ from armconv.parsers.tflite import encoding
 from armconv.parsers.tflite.flex_options import read_attributes
 from armconv.parsers.tflite.reader import OperatorRecord, Subgraph
 from armconv.parsers.tflite.records import TensorRecord, enum_names
+
+if TYPE_CHECKING:
+    from armconv.parsers.tflite.subgraphs import Inliner
 
 _ACTIVATION_NAMES = enum_names(tflite.ActivationFunctionType)
 # Custom operators have names of their own, which may be those of built-in ones.
@@ -90,8 +93,8 @@ class TfliteOp(Op):
     record: OperatorRecord
     inputs: Sequence[Tensor | None]
     traits: TfliteTraits
-    # Lowers the subgraph of this index on stored tensors.
-    run: Callable[[int, Sequence[Tensor]], list[Tensor]]
+    # Lowers the subgraphs that it calls.
+    inliner: Inliner
     # Reads the subgraph of this index.
     subgraph: Callable[[int], Subgraph]
     # By input position: the variable tensors whose new values are wanted, and those values once they are set.

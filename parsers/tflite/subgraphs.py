@@ -9,6 +9,7 @@ import tflite
 
 from armconv.errors import ConversionError, require
 from armconv.lowering import Builder, Tensor
+from armconv.lowering.recurrent import MAX_STEPS
 from armconv.parsers.cutting import needed_nodes, producers_of
 from armconv.parsers.source import Node
 from armconv.parsers.tflite import padded
@@ -18,6 +19,7 @@ from armconv.parsers.tflite.reader import OperatorRecord, TfliteFile
 from armconv.parsers.tflite.records import TensorRecord
 from armconv.parsers.tflite.ssa import SsaGraph
 from armconv.parsers.tflite.unsupported import unsupported_reason
+from armconv.parsers.unrolling import OperatorBudget, is_counter, steering_variables
 
 MAX_DEPTH = 16
 MAX_INLINED_OPERATORS = 100_000
@@ -49,7 +51,7 @@ class Inliner:
         # A loop's weights are one layer, however often its body is repeated.
         self._constant = cache(self._make_constant)
         self._depth = 0
-        self._operators = 0
+        self.budget = OperatorBudget(MAX_INLINED_OPERATORS)
 
     def lower(self, node: Node, inputs: Sequence[Tensor | None]) -> list[Tensor | None]:
         """Build the outputs of a node that `unsupported_reason` has let pass."""
@@ -57,17 +59,19 @@ class Inliner:
         traits = traits_of(operator)
         assert traits is not None
         states = dict.fromkeys(node.record.state_positions)
-        op = TfliteOp(self.builder, operator.name, operator, inputs, traits, self._run, self._file.subgraph, states)
+        op = TfliteOp(self.builder, operator.name, operator, inputs, traits, self, self._file.subgraph, states)
         return padded.lower(op)
 
     def evaluate(
         self, graph: SsaGraph, nodes: Sequence[Node], given: dict[str, Tensor], wanted: Sequence[str]
     ) -> list[Tensor]:
         """Lower these nodes of a subgraph on the given tensors, and return the wanted ones."""
-        self._operators += len(nodes) + 1
-        require(
-            self._operators <= MAX_INLINED_OPERATORS, f"it unrolls to more than {MAX_INLINED_OPERATORS:,} operators"
-        )
+        self.budget.spend(len(nodes))
+        return self._evaluate(graph, nodes, given, wanted)
+
+    def _evaluate(
+        self, graph: SsaGraph, nodes: Sequence[Node], given: dict[str, Tensor], wanted: Sequence[str]
+    ) -> list[Tensor]:
         tensors = dict(given)
 
         def tensor(name: str) -> Tensor:
@@ -89,9 +93,10 @@ class Inliner:
 
     def _make_plan(self, index: int) -> tuple[SsaGraph, list[Node]]:
         graph = SsaGraph(self._file.subgraph(index))
-        return graph, needed_nodes(producers_of(graph.nodes), graph.outputs, set(graph.inputs))
+        return graph, _nodes_behind(graph, graph.outputs)
 
-    def _run(self, index: int, inputs: Sequence[Tensor]) -> list[Tensor]:
+    def run(self, index: int, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """Lower the subgraph of this index on stored tensors."""
         require(self._depth < MAX_DEPTH, f"its subgraphs nest more than {MAX_DEPTH} deep")
         graph, nodes = self._plan(index)
         require(
@@ -102,3 +107,51 @@ class Inliner:
             return self.evaluate(graph, nodes, dict(zip(graph.inputs, inputs, strict=True)), graph.outputs)
         finally:
             self._depth -= 1
+
+    def operator_count(self, index: int) -> int:
+        """How many operators one run of a subgraph lowers, without those of the subgraphs that it calls."""
+        return len(self._plan(index)[1])
+
+    def count_steps(self, condition_index: int, body_index: int, variables: Sequence[Tensor]) -> int | None:
+        """A loop's steps, up to one beyond the limit, from stepping only its counters. None if others decide too."""
+        condition, test = self._plan(condition_index)
+        body, _ = self._plan(body_index)
+        fits = len(variables) == len(condition.inputs) == len(body.inputs) == len(body.outputs)
+        if not fits or len(condition.outputs) != 1:
+            return None
+        positions = steering_variables(
+            _inputs_behind(condition, condition.outputs),
+            lambda needed: _inputs_behind(body, [body.outputs[position] for position in needed]),
+        )
+        counters = [variables[position] for position in positions]
+        results = [body.outputs[position] for position in positions]
+        advance = _nodes_behind(body, results)
+        if any(called_subgraphs(node.record.operator) for node in (*test, *advance)):
+            return None
+
+        def evaluate(graph: SsaGraph, nodes: Sequence[Node], wanted: Sequence[str]) -> list[Tensor]:
+            names = [graph.inputs[position] for position in positions]
+            return self._evaluate(graph, nodes, dict(zip(names, counters, strict=True)), wanted)
+
+        for step in range(MAX_STEPS + 1):
+            if not all(map(is_counter, counters)):
+                return None
+            # Without this, counting alone could take longer than the largest model that is allowed.
+            self.budget.foresee(step * (len(test) + len(advance)))
+            (holds,) = evaluate(condition, test, condition.outputs)
+            if not is_counter(holds):
+                return None
+            if not holds.item():
+                return step
+            counters = evaluate(body, advance, results)
+        return MAX_STEPS + 1
+
+
+def _nodes_behind(graph: SsaGraph, wanted: Sequence[str]) -> list[Node]:
+    return needed_nodes(producers_of(graph.nodes), wanted, set(graph.inputs))
+
+
+def _inputs_behind(graph: SsaGraph, wanted: Sequence[str]) -> set[int]:
+    """The positions of the subgraph's inputs that these tensors depend on."""
+    read = {*wanted, *(name for node in _nodes_behind(graph, wanted) for name in node.inputs)}
+    return {position for position, name in enumerate(graph.inputs) if name in read}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -12,8 +12,11 @@ from armconv.errors import require
 from armconv.lowering import Tensor, logic, shaping
 from armconv.lowering.padded import branches
 from armconv.lowering.padded.tracking import depends_on_sizes
-from armconv.parsers.onnx.op import OnnxOp, SubgraphFunction, Value, operator
+from armconv.parsers.onnx.op import OnnxOp, Value, operator
 from armconv.parsers.onnx.operators.sequences import as_tensor, check_steps, concat_from_sequence
+from armconv.parsers.onnx.structure import subgraphs
+from armconv.parsers.onnx.subgraph import Subgraph
+from armconv.parsers.unrolling import is_counter, steering_variables
 
 T = TypeVar("T")
 
@@ -28,45 +31,91 @@ def _stack(op: OnnxOp, steps: Sequence[Value], axis: int) -> Tensor:
     return concat_from_sequence(op, list(map(as_tensor, steps)), axis=axis, new_axis=1)
 
 
+def _inline(branch: Subgraph) -> list[Value]:
+    with branch.budget.branching():
+        return branch([])
+
+
 @operator("If", sequences=True)
-def branch(
-    op: OnnxOp, condition: Value, *, then_branch: SubgraphFunction, else_branch: SubgraphFunction
-) -> tuple[Value, ...]:
+def branch(op: OnnxOp, condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Value, ...]:
     """Inline the branch that a constant condition chooses, or both if the condition tests a size that varies."""
     test = as_tensor(condition)
     if not depends_on_sizes(test):
-        return tuple((then_branch if _constant_int(test, "condition") else else_branch)([]))
-    if_true = branches.speculate(test, lambda: then_branch([]))
-    if_false = branches.speculate(logic.logical_not(test), lambda: else_branch([]))
+        return tuple(_inline(then_branch if _constant_int(test, "condition") else else_branch))
+    if_true = branches.speculate(test, lambda: _inline(then_branch))
+    if_false = branches.speculate(logic.logical_not(test), lambda: _inline(else_branch))
     return tuple(branches.choose(test, as_tensor(a), as_tensor(b)) for a, b in zip(if_true, if_false, strict=True))
 
 
 @operator("Loop", sequences=True)
 def loop(
-    op: OnnxOp, count: Value = None, condition: Value = None, *initial: Value, body: SubgraphFunction
+    op: OnnxOp, count: Value = None, condition: Value = None, *initial: Value, body: Subgraph
 ) -> tuple[Value, ...]:
     """Unroll a loop. Returns the final states, and then each per-step output stacked."""
-    steps = itertools.count() if count is None else range(_constant_int(count, "trip count"))
+    trip_count = None if count is None else _constant_int(count, "trip count")
     keep_going: Value = op.builder.constant(True) if condition is None else condition
     states = list(initial)
     rows = []
-    for step in steps:
-        # ONNX Runtime heeds the body's condition even where the node has none.
-        if not _constant_int(keep_going, "condition"):
-            break
-        check_steps(step + 1)
-        keep_going, *results = body([op.builder.constant(np.int64(step)), keep_going, *states])
-        require(len(results) >= len(states), f"its body has too few outputs: {len(results)} for {len(states)} states")
-        states = results[: len(states)]
-        rows.append(results[len(states) :])
+    with body.repeating(_count_steps(op, body, trip_count, [keep_going, *states])):
+        for step in _step_numbers(trip_count):
+            # ONNX Runtime heeds the body's condition even where the node has none.
+            if not _constant_int(keep_going, "condition"):
+                break
+            check_steps(step + 1)
+            keep_going, *results = body([op.builder.constant(np.int64(step)), keep_going, *states])
+            require(
+                len(results) >= len(states), f"its body has too few outputs: {len(results)} for {len(states)} states"
+            )
+            states = results[: len(states)]
+            rows.append(results[len(states) :])
     return (*states, *(_stack(op, column, 0) for column in zip(*rows, strict=True)))
+
+
+def _step_numbers(trip_count: int | None) -> Iterable[int]:
+    return itertools.count() if trip_count is None else range(trip_count)
+
+
+def _count_steps(op: OnnxOp, body: Subgraph, trip_count: int | None, variables: Sequence[Value]) -> int | None:
+    """A loop's steps, from stepping only its counters, or None if more than those decide.
+
+    The first of the `variables` is the condition.
+    """
+    if len(body.graph.input) != 1 + len(variables) or len(body.graph.output) < len(variables):
+        return None
+    step_name, *parameters = (value.name for value in body.graph.input)
+    outputs = [value.name for value in body.graph.output]
+
+    def read_by(needed: Sequence[int]) -> set[int]:
+        _, read = body.nodes_behind([outputs[position] for position in needed])
+        return {position for position, name in enumerate(parameters) if name in read}
+
+    positions = steering_variables([0], read_by)
+    names = [parameters[position] for position in positions]
+    results = [outputs[position] for position in positions]
+    nodes, _ = body.nodes_behind(results)
+    if any(map(subgraphs, nodes)):
+        return None
+    counters = [variables[position] for position in positions]
+    steps = 0
+    for step in _step_numbers(trip_count):
+        if not all(map(is_counter, counters)):
+            return None
+        if not _constant_int(counters[0], "condition"):
+            break
+        steps += 1
+        check_steps(steps)
+        # Without this, counting alone could take longer than the largest model that is allowed.
+        body.budget.foresee(steps * len(nodes))
+        given = {step_name: op.builder.constant(np.int64(step)), **dict(zip(names, counters, strict=True))}
+        counters = body.evaluate(nodes, given, results)
+    return steps
 
 
 @operator("Scan", since=9)
 def scan(
     op: OnnxOp,
     *inputs: Tensor,
-    body: SubgraphFunction,
+    body: Subgraph,
     num_scan_inputs: int,
     scan_input_axes: Sequence[int] = (),
     scan_input_directions: Sequence[int] = (),
@@ -81,10 +130,11 @@ def scan(
         check_steps(x.shape[x.axis(axis)])
         scanned.append(shaping.unstack(x, axis)[:: -1 if backwards else 1])
     rows = []
-    for elements in zip(*scanned, strict=True):
-        results = body([*states, *elements])
-        states = results[: len(states)]
-        rows.append(results[len(states) :])
+    with body.repeating(len(scanned[0])):
+        for elements in zip(*scanned, strict=True):
+            results = body([*states, *elements])
+            states = results[: len(states)]
+            rows.append(results[len(states) :])
     columns = _with_settings(list(zip(*rows, strict=True)), scan_output_axes, scan_output_directions)
     return (*states, *(_stack(op, steps[:: -1 if backwards else 1], axis) for steps, axis, backwards in columns))
 

@@ -25,7 +25,10 @@ def _holds(condition: Tensor) -> bool:
 def if_(op: TfliteOp) -> Sequence[Tensor]:
     """Inline the branch that the constant condition chooses."""
     options = op.options(tflite.IfOptions)
-    return op.run(options.ThenSubgraphIndex() if _holds(op[0]) else options.ElseSubgraphIndex(), _arguments(op, 1))
+    with op.inliner.budget.branching():
+        return op.inliner.run(
+            options.ThenSubgraphIndex() if _holds(op[0]) else options.ElseSubgraphIndex(), _arguments(op, 1)
+        )
 
 
 @operator("STABLEHLO_CASE", takes_complex=True)
@@ -35,25 +38,31 @@ def case(op: TfliteOp) -> Sequence[Tensor]:
     require(branches, "it has no branches")
     require(op.stored(0).is_constant, "its index depends on the model's input, and Arm NN has no control flow")
     index = op.integer(0)
-    return op.run(branches[index if 0 <= index < len(branches) else -1], _arguments(op, 1))
+    with op.inliner.budget.branching():
+        return op.inliner.run(branches[index if 0 <= index < len(branches) else -1], _arguments(op, 1))
 
 
 @operator("WHILE", takes_complex=True)
 def while_(op: TfliteOp) -> Sequence[Tensor]:
     """Unroll a loop whose condition is constant at every step."""
     options = op.options(tflite.WhileOptions)
+    condition, body = options.CondSubgraphIndex(), options.BodySubgraphIndex()
     carried = _arguments(op)
-    for _ in range(MAX_STEPS + 1):
-        if not _holds(op.run(options.CondSubgraphIndex(), carried)[0]):
-            return carried
-        carried = op.run(options.BodySubgraphIndex(), carried)
-    raise ConversionError(f"a loop is unrolled, so it may run at most {MAX_STEPS} times")
+    too_long = f"a loop is unrolled, so it may run at most {MAX_STEPS} times"
+    steps = op.inliner.count_steps(condition, body, carried)
+    require(steps is None or steps <= MAX_STEPS, too_long)
+    with op.inliner.budget.repeating(op.inliner.operator_count(body), steps):
+        for _ in range(MAX_STEPS + 1):
+            if not _holds(op.inliner.run(condition, carried)[0]):
+                return carried
+            carried = op.inliner.run(body, carried)
+    raise ConversionError(too_long)
 
 
 @operator("STABLEHLO_COMPOSITE", takes_complex=True)
 def composite(op: TfliteOp) -> Sequence[Tensor]:
     """Inline the subgraph that defines a composite operator."""
-    return op.run(op.options(tflite.StableHLOCompositeOptions).DecompositionSubgraphIndex(), _arguments(op))
+    return op.inliner.run(op.options(tflite.StableHLOCompositeOptions).DecompositionSubgraphIndex(), _arguments(op))
 
 
 @operator("VAR_HANDLE", "CALL_ONCE", "READ_VARIABLE", "ASSIGN_VARIABLE", reading=Reading.COPIED)
