@@ -7,8 +7,10 @@ import json
 import struct
 from typing import Any
 
+import numpy as np
+
 from armconv.errors import ConversionError
-from armconv.graph import Network
+from armconv.graph import Network, TensorInfo
 from armconv.graph.record import Distribution, Draw, Frame, Record
 
 _MARK = b"armconv:record:1"
@@ -29,14 +31,14 @@ def read_record_trailer(data: memoryview, network: Network) -> Record:
     if end < 0 or data[-len(_MARK) :] != _MARK:
         return Record()
     (length,) = _LENGTH.unpack_from(data, end)
-    inputs = {layer.name for layer in network.inputs}
+    inputs = {layer.name: layer.bound_info for layer in network.inputs}
     try:
         fields = json.loads(data[max(end - length, 0) : end].tobytes())
         # The optimizer may have dropped an input.
         return Record(
-            frames={name: _frame(each) for name, each in fields["frames"].items() if name in inputs},
-            draws={name: _draw(each) for name, each in fields["draws"].items() if name in inputs},
-            values=dict(fields["values"]),
+            frames={name: _frame(each, inputs[name]) for name, each in fields["frames"].items() if name in inputs},
+            draws={name: _draw(each, inputs[name]) for name, each in fields["draws"].items() if name in inputs},
+            values={name: _value(each) for name, each in fields["values"].items()},
             input_origins={name: str(origin) for name, origin in fields["input_origins"].items()},
             output_origins={name: str(origin) for name, origin in fields["output_origins"].items()},
         )
@@ -44,11 +46,11 @@ def read_record_trailer(data: memoryview, network: Network) -> Record:
         raise ConversionError(f"armconv's record at the end of the file is damaged ({error})") from error
 
 
-def _frame(fields: Any) -> Frame:
+def _frame(fields: Any, info: TensorInfo) -> Frame:
     shape = tuple(map(int, fields["picture_shape"]))
     if len(shape) not in (3, 4) or min(shape) < 1:
         raise ValueError(f"{list(shape)} is not the shape of a picture")
-    return Frame(
+    frame = Frame(
         picture_shape=shape,
         channels_first=bool(fields["channels_first"]),
         mean=tuple(map(float, fields["mean"])),
@@ -57,8 +59,24 @@ def _frame(fields: Any) -> Frame:
         frame_is_bgr=bool(fields["frame_is_bgr"]),
         stays_8_bit=bool(fields["stays_8_bit"]),
     )
+    channels = frame.nhwc_shape[-1]
+    if info.rank != 4 or info.shape[-1] != channels or channels not in (1, 3, 4) or info.dtype.numpy != np.uint8:
+        raise ValueError(f"{info} is not a frame for a picture of the shape {list(shape)}")
+    are_finite = np.isfinite([*frame.mean, *frame.std]).all()
+    if not are_finite or min(frame.std, default=1) <= 0 or not {len(frame.mean), len(frame.std)} <= {0, 1, channels}:
+        raise ValueError(f"a frame's mean and standard deviation do not suit its {channels} channels")
+    return frame
 
 
-def _draw(fields: Any) -> Draw:
+def _draw(fields: Any, info: TensorInfo) -> Draw:
     first, second = map(float, fields["parameters"])
+    if info.dtype.is_integer and not -(2**63) <= int(first) < int(second) <= 2**63:
+        raise ValueError(f"no integers can be drawn from {first:g} to {second:g}")
     return Draw(Distribution(fields["distribution"]), (first, second), str(fields["tensor"]))
+
+
+def _value(value: Any) -> Any:
+    """A fixed input's value. Text would be taken for the path of a file to read."""
+    if value is not None and np.asarray(value).dtype.kind not in "biuf":
+        raise ValueError("the value of a fixed input is not numbers")
+    return value

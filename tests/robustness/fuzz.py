@@ -78,6 +78,7 @@ class Run:
         self.scratch = tempfile.TemporaryDirectory()
         self.counts = collections.Counter()
         self.sound = []
+        self.recorded = []
         self.seconds, self.start = seconds, None
 
     def judge(self, data):
@@ -89,10 +90,14 @@ class Run:
         return outcome, details
 
     def try_input(self, data):
+        from tests.robustness.mutating import RECORD_MARK
+
         outcome, details = self.judge(data)
         self.counts[outcome] += 1
         if outcome == "converted" and not self.start:
             self.sound.append(data)
+            if data.endswith(RECORD_MARK):
+                self.recorded.append(data)
         if details and self.counts[outcome] == 1:
             path = self.findings / re.sub(r"\W+", "_", outcome)[:100]
             path.write_bytes(data)
@@ -138,6 +143,8 @@ def fuzz(run, corpus):
             return atheris.Mutate(data, size)
         # The corpus fills up with models that are refused early, and those never reach the later stages.
         data = chance.choice(run.sound) if chance.random() < 0.6 else data
+        # Few .armnn files have a record, and no change gives one to the others.
+        data = chance.choice(run.recorded) if run.recorded and chance.random() < 0.25 else data
         return mutate(run.reader, data, chance.choice(run.sound), chance)[:size]
 
     flags = [f"-max_len={LARGEST_INPUT}", "-rss_limit_mb=0", "-mutate_depth=2", f"-artifact_prefix={run.findings}/"]

@@ -5,10 +5,24 @@ import warnings
 import zlib
 from pathlib import Path
 
+from PIL import Image
+
 import armconv
+from tests.robustness.mutating import RECORD_MARK
 from tests.robustness.seeds import SUFFIXES
 
 _OPTIONS = [{}, {}, {}, {}, {"optimize": False}, {"target": "20.08"}, {"backend": "CpuAcc"}, {"backend": "CpuRef"}]
+
+
+def _use_record(source, output):
+    """Converting only passes a file's record on. These act on it."""
+    armconv.inspect(source)
+    armconv.starter(source, output.with_name("starter"))
+    armconv.verify(source, output, samples=1)
+    if frames := armconv.load(source).record.frames:
+        picture = output.with_name("picture.png")
+        Image.new("RGB", (3, 2)).save(picture)
+        armconv.verify(source, output, inputs=dict.fromkeys(frames, picture))
 
 
 def judge(reader, data, folder):
@@ -22,6 +36,8 @@ def judge(reader, data, folder):
         warnings.filterwarnings("ignore", category=DeprecationWarning, module="google.protobuf")
         try:
             armconv.convert(source, Path(folder, "out.armnn"), **options)
+            if data.endswith(RECORD_MARK):
+                _use_record(source, Path(folder, "out.armnn"))
             outcome = "converted"
         except armconv.MismatchError as error:
             operator = error.message.partition("' (")[2].partition(")")[0]

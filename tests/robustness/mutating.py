@@ -1,8 +1,10 @@
 """Damages a model: its bytes, or one of its values, so that it still parses and reaches the later stages."""
 
 import copy
+import dataclasses
 import enum
 import functools
+import json
 import math
 import struct
 
@@ -10,8 +12,10 @@ import numpy as np
 from google.protobuf import text_format
 from google.protobuf.message import Message
 
+from armconv.graph.record import Record
 from armconv.serializer import deserialize
 
+RECORD_MARK = b"armconv:record:1"
 SMALL = [-3, -2, -1, -1, 0, 0, 1, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 16]
 LARGE = [127, 255, -128, 1000, 4096, 65536, 10**6, 10**8, 2**31 - 1, -(2**31), 2**32 - 1, 2**40, 2**63 - 1, -(2**63)]
 FLOATS = [
@@ -180,8 +184,20 @@ def _message_class(reader):
 def _open_armnn(data):
     from tests.serializer.rewriting import Tables
 
-    tables = Tables(deserialize(data))
-    return [*tables.layers.values()], tables.to_bytes
+    network = deserialize(data)
+    tables = Tables(network)
+    if network.record == Record():
+        return [*tables.layers.values()], tables.to_bytes
+    record = json.loads(json.dumps(dataclasses.asdict(network.record)))
+    # The layers are in other seeds too, so the record gets most of the changes.
+    root = [record, *(tables.base(layer.name) for layer in network.inputs)]
+    return root, lambda: with_trailer(tables.to_bytes(), record)
+
+
+def with_trailer(data, record):
+    """A FlatBuffer followed by any JSON as its record."""
+    text = json.dumps(record).encode()
+    return data + text + struct.pack("<I", len(text)) + RECORD_MARK
 
 
 _OPENERS = {

@@ -1,6 +1,7 @@
 """A quick, seeded form of fuzz.py, and the kinds of damage that chance seldom makes."""
 
 import collections
+import dataclasses
 import functools
 import random
 
@@ -10,11 +11,12 @@ from onnx import TensorProto, helper
 
 import armconv
 from armconv import Network, TensorInfo, layers
+from armconv.serializer import deserialize
 from tests.caffe import models as caffe
 from tests.onnx.models import floats, make_model, node
 from tests.robustness.judging import judge
-from tests.robustness.mutating import mutate
-from tests.robustness.seeds import SUFFIXES, seeds
+from tests.robustness.mutating import mutate, with_trailer
+from tests.robustness.seeds import SUFFIXES, recorded_files, seeds
 from tests.serializer.rewriting import Tables
 from tests.tensorflow.models import Graph
 from tests.tflite.case import fed
@@ -45,6 +47,30 @@ def test_a_mutation_gives_a_file_or_a_refusal(reader, tmp_path):
     chance = random.Random(0)
     counts = outcomes(reader, (mutate(reader, *chance.sample(seeds(reader), 2), chance) for _ in range(100)), tmp_path)
     assert min(counts["converted"], counts["refused"]) >= 10
+
+
+def test_a_mutated_record_gives_a_file_or_a_refusal(tmp_path):
+    chance, files = random.Random(0), list(recorded_files())
+    assert outcomes("armnn", files, tmp_path) == {"converted": len(files)}
+    counts = outcomes("armnn", (mutate("armnn", *chance.sample(files, 2), chance) for _ in range(60)), tmp_path)
+    assert min(counts["converted"], counts["refused"]) >= 10
+
+
+@pytest.mark.parametrize(
+    ("part", "change"),
+    [
+        ("frames", {"mean": [1, 2]}),
+        ("frames", {"std": [0]}),
+        ("frames", {"picture_shape": [1, 2, 4, 4]}),
+        ("values", "values.npy"),
+    ],
+)
+def test_a_record_that_does_not_fit_its_network(part, change, tmp_path):
+    network = deserialize(next(recorded_files()))
+    record = dataclasses.asdict(network.record)
+    record[part]["x"] = record[part]["x"] | change if part == "frames" else change
+    data = with_trailer(Tables(network).to_bytes(), record)
+    assert "record at the end of the file is damaged" in refusal(tmp_path, "armnn", data)
 
 
 @pytest.mark.parametrize("reader", SUFFIXES)
