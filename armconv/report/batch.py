@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 from armconv.batching.results import BatchReport, ModelResult
 from armconv.errors import MismatchError
 from armconv.report import page
@@ -62,6 +65,11 @@ def _figures(model: ModelResult) -> list[object]:
     return [model.conversion["layer_count"], size_in_units(model.conversion["size_bytes"]), seconds]
 
 
+def _verdict(verification: Mapping[str, Any]) -> str:
+    # A journal from an earlier release lacks the field.
+    return "verified" if verification.get("conclusive", True) else "inconclusive"
+
+
 def _details(model: ModelResult) -> str:
     """Why the model failed, or else what was compared, with the warnings and the notes."""
     conversion = model.conversion
@@ -70,7 +78,7 @@ def _details(model: ModelResult) -> str:
     lines = [f"Paired with {model.source}"] if model.weights else []
     lines.append(f"Checked: {conversion['check']['compared']}" if conversion["check"] else "Not checked.")
     if verification := conversion["verification"]:
-        lines.append(f"Verified: {verification['summary']}")
+        lines.append(f"{_verdict(verification).capitalize()}: {verification['summary']}")
         lines += [f"Warning: {warning}" for warning in verification["warnings"]]
     lines += [f"Note: {note}" for note in conversion["notes"]]
     return "\n".join(lines)
@@ -84,7 +92,7 @@ def _brief(model: ModelResult) -> str:
         line = f"blocked by {operators}" if operators else model.message.partition("\n")[0]
         return line if len(line) <= _LONGEST_BRIEF else line[: _LONGEST_BRIEF - len("...")] + "..."
     if verification := conversion["verification"]:
-        words = ["verified"]
+        words = [_verdict(verification)]
         if verification["warnings"]:
             words.append(counted(len(verification["warnings"]), "warning"))
     else:

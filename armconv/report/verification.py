@@ -68,6 +68,8 @@ def remarks(results: Sequence[OutputResult]) -> list[str]:
 
 def verdict_sentence(findings: Findings) -> str:
     """The verdict and its summary, as one line."""
+    if not findings.conclusive:
+        return f"Inconclusive: {findings.summary}."
     return f"{'Verified' if findings.passed else 'Mismatch'}: {findings.summary}."
 
 
@@ -95,7 +97,7 @@ def verification_page(
     return page.page(
         f"Verification of {file}",
         element("p", f"Source: {source}. The file ran on armconv's reference runtime{device}.", class_="faint"),
-        page.banner(findings.passed, verdict_sentence(findings)),
+        page.banner(findings.passed and findings.conclusive, verdict_sentence(findings)),
         page.bullets(f"Warning: {warning}" for warning in findings.warnings),
         _output_section("Outputs", findings.results),
         *([_output_section("Outputs on the device", findings.device_results)] if findings.device_results else []),
@@ -116,6 +118,8 @@ def verification_junit(findings: Findings) -> bytes:
         cells = zip(OUTPUT_HEADINGS, output_row(result), strict=True)
         figures = ", ".join(f"{heading}: {cell}" for heading, cell in cells if heading not in ("output", "result"))
         message = "\n".join([*remarks([result]), figures])
+        if not findings.conclusive:
+            return JUnitCase(f"{kind} {result.name}", "skipped", f"{verdict_sentence(findings)}\n{message}")
         return JUnitCase(f"{kind} {result.name}", "passed" if result.passed else "failure", message)
 
     cases = [case("output", result) for result in findings.results]

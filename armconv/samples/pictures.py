@@ -100,10 +100,29 @@ def _read_pixels(path: Path, height: int, width: int, channels: int) -> Array:
     try:
         with Image.open(path, formats=_FORMATS) as opened:
             picture = ImageOps.exif_transpose(opened)
-            if picture.mode.startswith("I"):
-                # Pillow would clip 16-bit grey at 255.
-                picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+            if picture.mode.startswith(("I", "F")):
+                # Pillow would clip these at 255. It holds a 16-bit PGM file in 32 bits.
+                has_16_bits = picture.mode.startswith("I;16") or (picture.mode == "I" and opened.format == "PPM")
+                picture = Image.fromarray(_grey_as_bytes(path, np.asarray(picture), has_16_bits))
             resized = picture.convert(_MODES[channels]).resize((width, height), Image.Resampling.BILINEAR)
     except (*MALFORMED, OSError, SyntaxError, Image.DecompressionBombError) as error:
         raise UsageError(f"cannot read the picture {path}: {error}") from error
     return np.asarray(resized).reshape(height, width, channels)
+
+
+def _grey_as_bytes(path: Path, grey: Array, has_16_bits: bool) -> Array:
+    """Deep grey levels as 0 to 255. No file says which 32-bit number is white, so only the usual ones are taken."""
+    lowest, highest = grey.min(), grey.max()
+    is_float = grey.dtype.kind == "f"
+    if lowest >= 0:
+        if is_float and highest <= 1:
+            return np.asarray(np.rint(grey * 255), np.uint8)
+        if not has_16_bits and highest <= 255 and (grey % 1 == 0).all():
+            return grey.astype(np.uint8)
+        if not is_float and (highest == 0 or 255 < highest < 1 << 16):
+            return (grey >> 8).astype(np.uint8)
+    problem = "which would all be black" if has_16_bits else "so it is not clear which is white"
+    raise UsageError(
+        f"the picture {path} has {'16-bit' if has_16_bits else grey.dtype} values from {lowest:g} to {highest:g}, "
+        f"{problem}; save it with 8 bits, or pass the input's own values in a .npy file"
+    )

@@ -208,5 +208,8 @@ def _inherited(slot: InputSlot, domain: _Domain) -> _Domain:
         if kind.operation is BinaryOperation.Add and domain.high >= most:
             return _Domain(max(domain.low - least, 0), domain.high - most, whole=True)
         if kind.operation is BinaryOperation.Mul and 1 <= most < math.inf:
-            return _Domain(0, domain.high // most, whole=True)
+            return _Domain(0, domain.high / most, whole=True)
+        if kind.operation is BinaryOperation.Minimum and domain.low <= most <= domain.high < domain.low + 1:
+            # The minimum makes any larger number the one that is needed, as in wrapping a negative index round.
+            return _Domain(domain.low, whole=True)
     return domain

@@ -18,6 +18,7 @@ from armconv.verification.tracing import SegmentResult, Tracer
 
 # Tried in turn where a network computes an index that is out of range from its random inputs.
 _TAMER_RANGES: tuple[Range, ...] = ((0, 1), (0, 0), (1, 1))
+_MOST_INPUTS_TAMED_SINGLY = 4
 
 
 class Comparator:
@@ -46,13 +47,18 @@ class Comparator:
         values = self.reference.run(_convert_feeds(feeds, made_for, self.reference.network), self.checkpoints)
         return self._tracer.run(_convert_feeds(feeds, made_for, self.written), values)
 
+    def reference_outputs(self, feeds: Feeds, made_for: Network) -> list[Array]:
+        """The real values of the outputs when the reference runs by itself on this sample."""
+        values = self.reference.run(_convert_feeds(feeds, made_for, self.reference.network), self.outputs)
+        return list(map(values, self.outputs))
+
     def reference_failure(self, feeds: Feeds, made_for: Network) -> ConversionError | None:
         """Why the reference by itself does not run on this sample, or None if it does."""
         try:
-            values = self.reference.run(_convert_feeds(feeds, made_for, self.reference.network), self.outputs)
-            empty = [point.name for point in self.outputs if not values(point).size]
+            outputs = self.reference_outputs(feeds, made_for)
         except ConversionError as error:
             return error
+        empty = [point.name for point, values in zip(self.outputs, outputs, strict=True) if not values.size]
         return ConversionError(f"the output {empty[0]!r} is empty") if empty else None
 
 
@@ -87,10 +93,11 @@ def untamed_integer_inputs(network: Network, options: SampleOptions) -> list[str
 
 
 def _tamer_options(network: Network, options: SampleOptions) -> Iterator[SampleOptions]:
-    """The integer inputs are narrowed first, and then all. The user's own range for an input stays."""
+    """One integer input is narrowed first, then all of those, then all inputs. The user's own ranges stay."""
     integers = untamed_integer_inputs(network, options)
+    singles = [[name] for name in integers] if 1 < len(integers) <= _MOST_INPUTS_TAMED_SINGLY else []
     every_input = [] if "" in options.ranges else [""]
-    for names in filter(None, (integers, every_input)):
+    for names in filter(None, (*singles, integers, every_input)):
         for limits in _TAMER_RANGES:
             yield dataclasses.replace(options, ranges={**options.ranges, **dict.fromkeys(names, limits)})
 

@@ -14,26 +14,43 @@ from armconv.verification.metrics import finite
 _SATURATED_WITHIN = 1e-4
 
 
-class DegenerateOutputCheck:
-    """Watches the source's values of one output, which is compared within `limit`, over all the samples."""
+class ConstantOutputCheck:
+    """Watches whether the values of one output vary, within a sample and from one to the next."""
 
-    def __init__(self, info: TensorInfo, limit: Limit) -> None:
-        self._info = info
-        self._limit = limit
+    def __init__(self) -> None:
         self._sample_count = 0
         self._digests: set[bytes] = set()
         self._always_undefined = True
         self._always_constant = True
+
+    def add(self, expected: Array) -> None:
+        """Look at the values of one sample."""
+        self._sample_count += 1
+        if len(self._digests) < 2:
+            # Adding zero makes -0.0 the same as 0.0.
+            self._digests.add(hashlib.sha256((expected + 0).tobytes()).digest())
+        self._always_undefined &= not np.isfinite(expected).any()
+        self._always_constant &= expected.size > 1 and is_constant(expected)
+
+    def proves_nothing(self) -> bool:
+        """Whether the output has shown no sign of depending on the inputs."""
+        if self._always_undefined:
+            return True
+        return len(self._digests) == 1 if self._sample_count > 1 else self._always_constant
+
+
+class DegenerateOutputCheck(ConstantOutputCheck):
+    """Watches the source's values of one output, which is compared within `limit`, over all the samples."""
+
+    def __init__(self, info: TensorInfo, limit: Limit) -> None:
+        super().__init__()
+        self._info = info
+        self._limit = limit
         self._always_saturated = True
         self._always_near_constant = True
 
     def add(self, expected: Array) -> None:
-        """Look at the real values of one sample."""
-        self._sample_count += 1
-        if len(self._digests) < 2:
-            self._digests.add(hashlib.sha256(expected.tobytes()).digest())
-        self._always_undefined &= not np.isfinite(expected).any()
-        self._always_constant &= expected.size > 1 and is_constant(expected)
+        super().add(expected)
         self._always_saturated = self._always_saturated and self._is_saturated(expected)
         self._always_near_constant = self._always_near_constant and self._would_accept_a_constant(expected)
 

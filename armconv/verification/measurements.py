@@ -63,6 +63,8 @@ class Measurements:
     first_divergence: Divergence | None = None
     # By the name of an output, what is degenerate about the source's values of it.
     degenerate_outputs: Mapping[str, str] = field(default_factory=dict)
+    # No output of the source showed a sign of depending on its inputs.
+    all_outputs_constant: bool = False
     # By operator, where the framework is known to depart from the format's definition.
     known_differences: Mapping[str, str] = field(default_factory=dict)
     # The real Arm NN that gave `device_outputs`, unless the user brought them.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from armconv.device.description import DeviceDescription
 from armconv.device.options import LoadOptions
@@ -110,3 +110,5 @@ class Findings:
     warnings: list[str]
     # None unless the real Arm NN ran the file.
     device: DeviceFindings | None
+    # False if nothing differs, but all the source's outputs were constant, so that their match proves nothing.
+    conclusive: bool = field(default=True, kw_only=True)

@@ -66,8 +66,13 @@ def judge(measured: Measurements, policy: Policy) -> Findings:
     else:
         summary = _summarize_mismatch(measured, results, policy)
     device = measured.device
+    passed = file_passed and all(result.passed for result in device_results) and not (device and device.failure)
+    conclusive = not (passed and measured.all_outputs_constant)
+    if not conclusive:
+        summary = f"every output of the source is constant on these inputs, so it proves nothing that {summary}"
     return Findings(
-        passed=file_passed and all(result.passed for result in device_results) and not (device and device.failure),
+        passed=passed,
+        conclusive=conclusive,
         summary=". ".join([summary, *(_explain_device(device, file_passed) if device else ())]),
         framework=measured.framework,
         samples=measured.samples,

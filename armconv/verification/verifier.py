@@ -8,16 +8,16 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from armconv import layers
-from armconv.errors import ConversionError, MismatchError
+from armconv.errors import MismatchError
 from armconv.graph import Array, DataType, Layer, Network
 from armconv.runtime import Execution, decode, encode
 from armconv.runtime.cost import check_affordable
 from armconv.runtime.encoding import saturate
-from armconv.samples import Feeds, SampleOptions, Samples, by_name, load_samples
+from armconv.samples import Feeds, SampleOptions, Samples
 from armconv.verification import limits
 from armconv.verification.bindings import binding_differences
 from armconv.verification.checkpoints import Checkpoint
-from armconv.verification.comparator import Comparator, retry_on_tamer_ranges, untamed_integer_inputs
+from armconv.verification.comparator import Comparator
 from armconv.verification.degenerate import DegenerateOutputCheck, is_constant
 from armconv.verification.detections import follows_suppression
 from armconv.verification.limits import END_TO_END, Limit, Precision, is_discrete, output_limit, step_size
@@ -25,6 +25,7 @@ from armconv.verification.measurements import Cause, Deviation, Measurements, Ou
 from armconv.verification.metrics import Tally, absolute_error, finite
 from armconv.verification.references import Reference
 from armconv.verification.results import DeviceFindings, Divergence, Findings, LayerResult
+from armconv.verification.sampling import choose_samples
 from armconv.verification.tracing import SegmentResult, Tracer, describe_difference
 from armconv.verification.verdict import Policy, judge
 
@@ -79,21 +80,10 @@ class Verifier:
         self.wrong_device_sample: int | None = None
 
     def load_samples(self, options: SampleOptions, default_count: int) -> Samples:
-        """Load samples for the file. Random integers are made smaller until the reference accepts them.
-
-        A framework may check more of its indices than the file does.
-        """
-        written = self._comparator.written
-        if by_name(options.inputs) or not untamed_integer_inputs(written, options):
-            return load_samples(written, options, default_count)
-
-        def first_failure(samples: Samples) -> ConversionError | None:
-            failures = (self._comparator.reference_failure(feeds, written) for feeds in samples)
-            return next(filter(None, failures), None)
-
-        # If none work, `add` reports the reference's error.
-        samples, _ = retry_on_tamer_ranges(written, options, default_count, first_failure)
-        return samples
+        """Load samples for the file. Random ones are chosen so that the reference runs, and its outputs vary."""
+        # Other ranges would leave what a quantized file is calibrated for, or overflow float16.
+        keeps_range = self._policy.was_quantized or self._policy.was_made_float16
+        return choose_samples(self._comparator, options, default_count, keeps_range)
 
     def add(self, feeds: Feeds, device_outputs: Sequence[Feeds] = ()) -> Feeds:
         """Measure one sample, and what a device returned for it in each of its inferences.
@@ -128,6 +118,7 @@ class Verifier:
             inner_tensor_count=len(self._comparator.inner_tensors),
             first_divergence=next(filter(None, divergences), None),
             degenerate_outputs={name: finding for name, finding in degeneracies.items() if finding},
+            all_outputs_constant=bool(reference.network.inputs) and all(x.degeneracy.proves_nothing() for x in tallies),
             known_differences=reference.known_differences,
             device=device,
         )

@@ -83,8 +83,7 @@ def _parse_text(text: str) -> onnx.ModelProto:
 
 def external_files(model: onnx.ModelProto, path: Path) -> list[Path]:
     """The files that hold the model's external data. Refuses one that is missing or is a failed download."""
-    tensors = [*model.graph.initializer, *_tensors_in(model.graph.node)]
-    tensors += [tensor for function in model.functions for tensor in _tensors_in(function.node)]
+    tensors = external_tensors(model)
     by_location = {
         entry.value: tensor for tensor in tensors for entry in tensor.external_data if entry.key == "location"
     }
@@ -94,9 +93,22 @@ def external_files(model: onnx.ModelProto, path: Path) -> list[Path]:
     return files
 
 
+def external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
+    """The tensors, anywhere in the model, whose bytes are in another file."""
+    tensors = [*_tensors_of(model.graph)]
+    tensors += [tensor for function in model.functions for tensor in _tensors_in(function.node)]
+    return [tensor for tensor in tensors if not _is_inline(tensor)]
+
+
+def _tensors_of(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    yield from graph.initializer
+    for sparse in graph.sparse_initializer:
+        yield from (sparse.values, sparse.indices)
+    yield from _tensors_in(graph.node)
+
+
 def _tensors_in(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:
     for node in nodes:
         yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
         for graph in subgraphs(node):
-            yield from graph.initializer
-            yield from _tensors_in(graph.node)
+            yield from _tensors_of(graph)

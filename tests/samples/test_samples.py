@@ -110,6 +110,43 @@ def test_pictures_are_resized_laid_out_and_normalized(tmp_path):
         load([1, 3, 4, 6], inputs=path, mean=[0.485], std=[0.229])
 
 
+GREYS = np.array([[0, 51], [128, 255]])
+
+
+@pytest.mark.parametrize(
+    ("name", "stored"),
+    [
+        ("x.png", np.uint16(GREYS * 257)),
+        ("x.pgm", np.uint16(GREYS * 257)),
+        ("x.tif", np.uint16(GREYS * 257)),
+        ("x.tif", np.int32(GREYS * 257)),
+        ("x.tif", np.int32(GREYS)),
+        ("x.tif", np.float32(GREYS)),
+        ("x.tif", np.float32(GREYS / 255)),
+    ],
+)
+def test_deep_grey_pictures_keep_their_levels(tmp_path, name, stored):
+    Image.fromarray(stored).save(tmp_path / name)
+    np.testing.assert_array_equal(load([2, 2], inputs=tmp_path / name)[0]["x0"], GREYS)
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        np.uint16(GREYS),
+        np.int32(GREYS << 16),
+        np.int32(GREYS - 1),
+        np.float32(GREYS / 250),
+        np.float32(GREYS * 257),
+        np.float32(GREYS * np.nan),
+    ],
+)
+def test_a_picture_without_a_clear_white_is_refused(tmp_path, stored):
+    Image.fromarray(stored).save(tmp_path / "x.tif")
+    with pytest.raises(UsageError, match=r"values from .* save it with 8 bits"):
+        list(load([2, 2], inputs=tmp_path / "x.tif"))
+
+
 def test_metrics_follow_their_definitions():
     found = measure(np.array([[3.0, 4.0]]), np.array([[4.0, 3.0]]), int8([1, 2], 0.5))
     assert (found.max_abs_error, found.max_rel_error, found.steps, found.top1) == (1, 0.25, 2, 0)

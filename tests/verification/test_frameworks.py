@@ -1,10 +1,14 @@
+import os
+
 import numpy as np
+import onnx
 import pytest
 
 import armconv
 from armconv import layers
 from armconv.verification import references
 from tests.caffe import models as caffe
+from tests.caffe.cases import CASES as CAFFE_CASES
 from tests.onnx.models import floats, integers, node
 from tests.support.engines import shared_path
 from tests.tflite.case import Draw, variable
@@ -120,6 +124,24 @@ def test_int64_scalar_and_shape_only_inputs(tmp_path):
     feeds = {"ids": integers(6), "k": np.array(2, np.float32), "like": floats(3, 4)}
     source = save_onnx(tmp_path, nodes, feeds, {"table": floats(7, 2)})
     assert armconv.verify(source, converted(source)).passed
+
+
+@pytest.mark.parametrize("location", ["model.onnx_data", "weights/model.onnx_data"])
+def test_external_data_in_a_hugging_face_cache(tmp_path, location):
+    model = onnx.load(two_heads(tmp_path))
+    source = tmp_path / "snapshots/main/onnx/model.onnx"
+    (source.parent / "weights").mkdir(parents=True)
+    (tmp_path / "blobs").mkdir()
+    onnx.save(model, source, save_as_external_data=True, location=location, size_threshold=0)
+    for number, link in enumerate([source, source.parent / location]):
+        link.symlink_to(os.path.relpath(link.rename(tmp_path / f"blobs/{number}"), link.parent))
+    assert armconv.convert(source, tmp_path / "out.armnn", verify=True).verification.passed
+
+
+@pytest.mark.parametrize("kind", ["DepthwiseConvolution", "ConvolutionDepthwise", "SpatialDropout", "Transpose"])
+def test_layers_that_opencv_has_under_another_name(tmp_path, kind):
+    case = next(case for case in CAFFE_CASES if case.kind == kind)
+    assert armconv.convert(case.write(tmp_path), verify=True).verification.passed
 
 
 def test_a_constant_output_proves_little(tmp_path):

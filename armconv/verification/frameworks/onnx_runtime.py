@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,8 +14,9 @@ from onnxruntime.capi import onnxruntime_pybind11_state as states
 
 from armconv.graph import Array, Layer
 from armconv.parsers.cutting import needed_nodes, producers_of
-from armconv.parsers.onnx.files import parse_model
+from armconv.parsers.onnx.files import external_tensors, parse_model
 from armconv.parsers.onnx.structure import captured_names
+from armconv.parsers.onnx.tensors import external_file
 from armconv.parsers.source import Node, SourceModel
 from armconv.verification.frameworks.base import Framework
 from armconv.verification.limits import Precision
@@ -35,9 +38,9 @@ class OnnxRuntime(Framework):
     def __init__(self, model: SourceModel) -> None:
         super().__init__(model)
         onnxruntime.set_default_logger_severity(_FATAL_ONLY)
-        self._path = model.files[0]
         # Read again, as the parser has rearranged its own copy.
-        self._model = parse_model(self._path)
+        self._model = parse_model(model.files[0])
+        self._weights_folder = _follow_links(self._model, model.files[0])
         graph = self._model.graph
         self._nodes = [
             Node(node.op_type, node.name or node.output[0], [*node.input, *captured_names(node)], node.output, node)
@@ -97,7 +100,7 @@ class OnnxRuntime(Framework):
         options.log_severity_level = _FATAL_ONLY
         options.enable_cpu_mem_arena = False
         options.intra_op_num_threads = 1
-        folder = str(self._path.resolve().parent)
+        folder = str(self._weights_folder)
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
         data = self._cut(feeds, names).SerializeToString()
         return onnxruntime.InferenceSession(data, options, ["CPUExecutionProvider"], enable_fallback=False)
@@ -120,6 +123,20 @@ class OnnxRuntime(Framework):
         graph.input.extend(value for value in whole.input if value.name in weights)
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
         return model
+
+
+def _follow_links(model: onnx.ModelProto, path: Path) -> Path:
+    """Point the model's external data at the real files, and return the folder that their locations now start from.
+
+    ONNX Runtime refuses a link that leaves the model's folder, and Hugging Face's cache is made of those.
+    """
+    located = [(tensor, file.resolve()) for tensor in external_tensors(model) if (file := external_file(tensor, path))]
+    folder = Path(os.path.commonpath([file.parent for _, file in located] or [path.resolve().parent]))
+    for tensor, file in located:
+        for entry in tensor.external_data:
+            if entry.key == "location":
+                entry.value = file.relative_to(folder).as_posix()
+    return folder
 
 
 def _element_types(graph: onnx.GraphProto) -> dict[str, int]:

@@ -20,6 +20,9 @@ from armconv.verification.frameworks.base import Framework
 if not hasattr(cv2.dnn, "readNetFromCaffe"):
     raise ImportError(f"version {cv2.__version__} has no Caffe reader")
 
+# Layers of Caffe's forks that OpenCV has under another name.
+_OWN_NAMES = {"DepthwiseConvolution": "Convolution", "SpatialDropout": "Dropout", "Transpose": "Permute"}
+
 
 class OpenCv(Framework):
     """OpenCV's dnn module, on a definition that is written anew for the tensors asked for."""
@@ -31,12 +34,15 @@ class OpenCv(Framework):
         "Axpy": "OpenCV scales the third bottom, and the layer's authors the second",
         "Deconvolution": "OpenCV differs from Caffe where there is a dilation",
         "DetectionOutput": "OpenCV orders equal scores as it likes",
+        "ELU": "OpenCV ignores lambda",
         "InnerProduct": "OpenCV differs from Caffe where transpose is set",
         "LRN": "OpenCV differs from Caffe within a channel",
+        "Log": "OpenCV ignores base, scale and shift",
         "MVN": "OpenCV differs from Caffe where eps is large",
         "Pooling": "OpenCV differs from Caffe where only one axis is padded, or a window lies outside the data",
         "ReLU6": "OpenCV ignores negative_slope",
         "Scale": "OpenCV differs from Caffe where the scale is a second bottom and there is a bias",
+        "Swish": "OpenCV ignores beta",
     }
 
     def __init__(self, model: SourceModel) -> None:
@@ -89,6 +95,10 @@ def _add_layer(net: Any, node: Node, tops: Sequence[str]) -> None:
     layer.MergeFromString(node.record.params.SerializeToString())
     layer.bottom[:] = node.inputs
     layer.top[:] = tops
+    if layer.type == "Transpose":
+        layer.permute_param.order[:] = layer.transpose_param.dim
+        layer.ClearField("transpose_param")
+    layer.type = _OWN_NAMES.get(layer.type, layer.type)
     # OpenCV ignores the spellings that it does not know.
     if layer.pooling_param.HasField("round_mode"):
         layer.pooling_param.ceil_mode = enum_name(layer.pooling_param, "round_mode") == "CEIL"
