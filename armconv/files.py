@@ -87,15 +87,15 @@ def _what_it_is(path: Path) -> str:
     return "a folder" if path.is_dir() else "a device or a pipe"
 
 
-def write_file(path: Path, data: bytes | memoryview) -> None:
-    """Write under a temporary name and rename, so that a failure leaves an earlier file as it was."""
+def write_file(path: Path, data: bytes | memoryview | Iterable[memoryview]) -> None:
+    """Write the data, or its pieces, under a temporary name and rename, so that a failure keeps an earlier file."""
     _check_is_file_or_absent(path)
     temporary = path.with_name(_TEMPORARY.format(pid=os.getpid(), unique=os.urandom(4).hex()))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with temporary.open("wb") as file:
-                file.write(data)
+                file.writelines([data] if isinstance(data, bytes | memoryview) else data)
                 file.flush()
                 # Otherwise a power cut could leave the new name without its contents.
                 os.fsync(file.fileno())

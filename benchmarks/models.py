@@ -44,6 +44,12 @@ def dense_onnx(path: Path) -> None:
     _save_onnx(path, nodes, weights, [1, WIDTH])
 
 
+def dense_external_onnx(path: Path) -> None:
+    """Write the same chain as ONNX, with its weights in a file beside it."""
+    dense_onnx(path)
+    onnx.save(onnx.load(path), path, save_as_external_data=True, location=f"{path.name}.data")
+
+
 def dense_caffe(path: Path) -> None:
     """Write the same chain as a caffemodel, with its prototxt beside it."""
     parameters = f"inner_product_param {{ num_output: {WIDTH} }}"

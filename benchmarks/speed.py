@@ -20,7 +20,8 @@ from typing import NamedTuple
 from tests.support.tflite_converter import converter_command
 
 ARMCONV = str(Path(sys.executable).with_name("armconv"))
-SHARED = Path(__file__).resolve().parents[2] / "shared/models"
+ROOT = Path(__file__).resolve().parents[1]
+SHARED = ROOT.parent / "shared/models"
 
 
 class ProcessCost(NamedTuple):
@@ -105,6 +106,23 @@ def large(options: argparse.Namespace) -> Iterator[Row]:
         model = made(options.scratch / file, f"dense_{name.lower()}")
         peak = cost_of(*convert, out, model).peak_bytes
         yield Row(f"420 MB {name}: peak memory, against its size", peak / 1e9, model.stat().st_size / 1e9, "GB", 3)
+
+
+def streaming(options: argparse.Namespace) -> Iterator[Row]:
+    """Peak memory where weights go from the source to the file, against an earlier checkout."""
+    if options.baseline is None:
+        print("Streaming is left out: give --baseline.", file=sys.stderr)
+        return
+    for name, file, builder in (
+        ("TFLite", "dense.tflite", "dense_tflite"),
+        ("ONNX with external data", "external.onnx", "dense_external_onnx"),
+    ):
+        model = made(options.scratch / file, builder)
+        convert = [sys.executable, "-P", "-m", "armconv", "convert", "--no-check", model]
+        ours, theirs = (
+            cost_of("env", f"PYTHONPATH={checkout}", *convert).peak_bytes / 1e9 for checkout in (ROOT, options.baseline)
+        )
+        yield Row(f"420 MB {name}: peak memory, against the baseline", ours, theirs, "GB", 0.4)
 
 
 def start(options: argparse.Namespace) -> Iterator[Row]:
@@ -203,7 +221,7 @@ def onnx_runtime(options: argparse.Namespace) -> Iterator[Row]:
         yield Row(f"inference of {name}, against ONNX Runtime", ours * 1e3, theirs * 1e3, "ms", 3)
 
 
-PARTS = {part.__name__: part for part in (large, start, scaling, batch, cpuref, onnx_runtime)}
+PARTS = {part.__name__: part for part in (large, streaming, start, scaling, batch, cpuref, onnx_runtime)}
 
 
 def main() -> None:
@@ -211,6 +229,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; by default all")
     parser.add_argument("--resnet50", type=Path, help="microsoft/resnet-50, exported with torch.onnx.export")
     parser.add_argument("--minilm", type=Path, help="onnx/model.onnx of Xenova/all-MiniLM-L6-v2")
+    parser.add_argument("--baseline", type=Path, help="a checkout of armconv 0.1.0")
     parser.add_argument("--scratch", type=Path, help="keep the generated models here, for the next run")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

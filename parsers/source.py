@@ -10,6 +10,7 @@ from typing import Any
 
 from armconv.graph import Array, DataType, TensorInfo
 from armconv.lowering import Builder, Tensor, arithmetic
+from armconv.mapped_files import MappedFiles
 from armconv.parsers.custom_operators import CustomOperator
 
 # A size, the name of a dynamic dimension, or None for an unnamed one.
@@ -33,6 +34,8 @@ class ParseOptions:
     max_detections: int | None = None
     # Bind as ArmnnConverter did, instead of counting from 0.
     legacy_bindings: bool = False
+    # If given, a reader may leave large weights in their files.
+    mapped_files: MappedFiles | None = None
 
 
 @dataclass(frozen=True)

@@ -66,8 +66,8 @@ class Encoder:
 
     def __init__(self, capacity: int) -> None:
         self._builder = flatbuffers.Builder(0)
-        # Allocate it all now, since growing copies the buffer. Unlike a bytearray, NumPy does not touch each page.
-        self._builder.Bytes = np.zeros(min(capacity, MAX_BYTES), np.uint8).data
+        # Allocate it all now, since growing copies the buffer.
+        self._builder.Bytes = self._allocate(min(capacity, MAX_BYTES))
         self._builder.head = len(self._builder.Bytes)
         self._prepend = {
             Scalar.BOOL: self._builder.PrependBoolSlot,
@@ -79,14 +79,22 @@ class Encoder:
         }
         self._table_count = 0
 
+    def _allocate(self, size: int) -> memoryview:
+        # Unlike a bytearray, NumPy does not touch each page.
+        return np.zeros(size, np.uint8).data
+
     def array(self, value: Array) -> int:
         """Write an array, in any memory order, as a vector, without an intermediate copy."""
         builder = self._builder
         builder.StartVector(value.itemsize, value.size, max(_OFFSET_BYTES, value.itemsize))
         builder.head -= value.nbytes
-        destination = np.ndarray(value.shape, value.dtype.newbyteorder("<"), builder.Bytes, builder.head)
-        destination[...] = value
+        self._fill(value)
         return int(builder.EndVector())
+
+    def _fill(self, value: Array) -> None:
+        """Copy the array into the room that was just made for it."""
+        destination = np.ndarray(value.shape, value.dtype.newbyteorder("<"), self._builder.Bytes, self._builder.head)
+        destination[...] = value
 
     def table(self, table: Table, values: Mapping[str, Any]) -> int:
         """Write a table and its children. Fields that `values` lacks, or gives as None, are left out."""

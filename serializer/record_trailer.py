@@ -19,10 +19,16 @@ _LENGTH = struct.Struct("<I")
 
 def append_record(data: memoryview, record: Record) -> memoryview:
     """The file with the record at its end. An empty record adds nothing."""
+    trailer = record_trailer(record)
+    return memoryview(b"".join([data, trailer])) if trailer else data
+
+
+def record_trailer(record: Record) -> bytes:
+    """The bytes that follow the FlatBuffer."""
     if record == Record():
-        return data
+        return b""
     text = json.dumps(dataclasses.asdict(record), separators=(",", ":")).encode()
-    return memoryview(b"".join([data, text, _LENGTH.pack(len(text)), _MARK]))
+    return text + _LENGTH.pack(len(text)) + _MARK
 
 
 def read_record_trailer(data: memoryview, network: Network) -> Record:
@@ -60,7 +66,7 @@ def _frame(fields: Any, info: TensorInfo) -> Frame:
         stays_8_bit=bool(fields["stays_8_bit"]),
     )
     channels = frame.nhwc_shape[-1]
-    if info.rank != 4 or info.shape[-1] != channels or channels not in (1, 3, 4) or info.dtype.numpy != np.uint8:
+    if info.rank != 4 or info.shape[-1] != channels or channels not in (1, 3) or info.dtype.numpy != np.uint8:
         raise ValueError(f"{info} is not a frame for a picture of the shape {list(shape)}")
     are_finite = np.isfinite([*frame.mean, *frame.std]).all()
     if not are_finite or min(frame.std, default=1) <= 0 or not {len(frame.mean), len(frame.std)} <= {0, 1, channels}:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -14,9 +15,12 @@ from armconv.layers.conversion import producing_slot
 from armconv.serializer import descriptors, schema
 from armconv.serializer.codec import Encoder, Values
 from armconv.serializer.layer_table import WEIGHTS_MAY_BE_INPUTS, row_of
-from armconv.serializer.record_trailer import append_record
+from armconv.serializer.record_trailer import append_record, record_trailer
+from armconv.serializer.streaming import StreamedFile, StreamingEncoder
 from armconv.serializer.tensors import describe_info, to_old_depthwise_layout, write_constant
 from armconv.targets import DEFAULT_RELEASE, NEW_DEPTHWISE_LAYOUT_SINCE, OUTPUTS_BY_SLOT_SINCE, WEIGHTS_AS_INPUTS_SINCE
+
+AnyEncoder = TypeVar("AnyEncoder", bound=Encoder)
 
 # Generous estimates of the bytes that each part takes, for the size of the buffer.
 _GRAPH_BYTES = 1024
@@ -79,11 +83,17 @@ def written_layers(network: Network, conventions: Conventions) -> list[Layer]:
 
 def serialize(network: Network, release: str = DEFAULT_RELEASE) -> memoryview:
     """The file for a valid network, in the conventions of this release."""
-    return append_record(_Writer(network, Conventions.choose(network, release)).write(), network.record)
+    return append_record(_Writer(network, Conventions.choose(network, release), Encoder).write(), network.record)
 
 
-class _Writer:
-    def __init__(self, network: Network, conventions: Conventions) -> None:
+def serialize_streamed(network: Network, release: str = DEFAULT_RELEASE) -> StreamedFile:
+    """The same bytes as `serialize` gives, but the weights are not copied until the file is iterated."""
+    writer = _Writer(network, Conventions.choose(network, release), StreamingEncoder)
+    return StreamedFile([*writer.encoder.parts(writer.write()), memoryview(record_trailer(network.record))])
+
+
+class _Writer(Generic[AnyEncoder]):
+    def __init__(self, network: Network, conventions: Conventions, encoder_class: type[AnyEncoder]) -> None:
         self._network = network
         self._conventions = conventions
         self._indexes = {layer: index for index, layer in enumerate(written_layers(network, conventions))}
@@ -92,7 +102,7 @@ class _Writer:
         require(
             size < schema.MAX_BYTES, "the result would be larger than 2 GiB, which is the limit of the .armnn format"
         )
-        self._encoder = Encoder(size + _GRAPH_BYTES)
+        self.encoder = encoder_class(size + _GRAPH_BYTES)
 
     def _estimate_size(self) -> int:
         """An upper estimate of the bytes that the layers and their constants take."""
@@ -132,7 +142,7 @@ class _Writer:
                 "weights_as_inputs": int(self._conventions.weights_as_inputs),
             },
         }
-        return self._encoder.finish(self._encoder.table(schema.GRAPH, graph))
+        return self.encoder.finish(self.encoder.table(schema.GRAPH, graph))
 
     def _write_layer(self, layer: Layer) -> Values:
         """Write the layer's own table, and return the values of its entry in the list of layers."""
@@ -141,10 +151,10 @@ class _Writer:
             base: Values = self._base(layer, row.type_id)
             if row.is_bindable:
                 base = {"base": base, "binding_id": layer.binding_id}
-            tensors = {role: write_constant(self._encoder, each) for role, each in self._embedded(layer).items()}
+            tensors = {role: write_constant(self.encoder, each) for role, each in self._embedded(layer).items()}
             # The row's table picks the tensors up either one by one or as "parameters".
             values = {"base": base, "descriptor": descriptors.describe(layer, row), "parameters": tensors, **tensors}
-            return {"tag": row.tag, "layer": self._encoder.table(row.table, values)}
+            return {"tag": row.tag, "layer": self.encoder.table(row.table, values)}
         except (ConversionError, *MALFORMED) as error:
             raise ConversionError(f"{layer} cannot be written: {error}") from error
 

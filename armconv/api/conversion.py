@@ -13,8 +13,10 @@ from armconv.device.options import choose_device
 from armconv.errors import UsageError
 from armconv.files import PathLike, check_outputs, write_file
 from armconv.interface.options import take_binding_changes
-from armconv.pipeline.compiling import compile_network
+from armconv.mapped_files import MappedFiles
+from armconv.pipeline.compiling import Compiled, compile_network
 from armconv.pipeline.sources import ModelLike, open_source, split_options
+from armconv.pipeline.streaming import Streamed, stream_network
 from armconv.pipeline.verifying import reference_for
 from armconv.progress import silent, without_counts
 from armconv.report.tensors import Binding, describe_bindings
@@ -68,7 +70,9 @@ def convert(
     source_options, device_options = split_options(options)
     device = choose_device(device_options, backend, target)
     progress("reading")
-    opened = open_source(source, **source_options)
+    # If nothing runs the model, its weights go from the source to the file without staying in memory.
+    mapped_files = None if check or verify or device else MappedFiles()
+    opened = open_source(source, mapped_files, **source_options)
     if output is not None:
         destination = Path(output)
     elif opened.path is not None:
@@ -79,18 +83,24 @@ def convert(
     parsed = opened.build()
     network = changes.apply(parsed.copy())
     verification = None
-    # The device and the framework are looked for first, as converting may take long.
-    with connect_if_any(device) as session:
-        reference = reference_for(opened, parsed, network.copy(), session) if verify or session else None
-        # Otherwise it would keep the weights that the optimizer replaces.
+    compiled: Compiled | Streamed
+    if mapped_files:
         del parsed
-        compiled = compile_network(
-            network, goal, optimize=optimize, check=check, fp16=fp16, progress=without_counts(progress)
-        )
-        if reference:
-            progress("verifying")
-            verification = verify_conversion(opened, reference, destination, compiled.data, session, progress)
-    write_file(destination, compiled.data)
+        compiled = stream_network(network, goal, optimize=optimize, fp16=fp16, progress=without_counts(progress))
+        write_file(destination, mapped_files.releasing(compiled.data))
+    else:
+        # The device and the framework are looked for first, as converting may take long.
+        with connect_if_any(device) as session:
+            reference = reference_for(opened, parsed, network.copy(), session) if verify or session else None
+            # Otherwise it would keep the weights that the optimizer replaces.
+            del parsed
+            compiled = compile_network(
+                network, goal, optimize=optimize, check=check, fp16=fp16, progress=without_counts(progress)
+            )
+            if reference:
+                progress("verifying")
+                verification = verify_conversion(opened, reference, destination, compiled.data, session, progress)
+        write_file(destination, compiled.data)
     return ConversionReport(
         source=opened.name,
         format=opened.format,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -15,6 +16,7 @@ from armconv.graph import Network
 from armconv.interface.parsing import parse_model
 from armconv.interface.values import given_values
 from armconv.layers.ordering import MAX_LISTED
+from armconv.mapped_files import MappedFiles
 from armconv.parsers import read_source
 from armconv.parsers.formats import detect_format
 from armconv.parsers.source import ParseOptions, SourceModel
@@ -109,8 +111,13 @@ class Source:
         return network
 
 
-def open_source(model: ModelLike, **options: Unpack[SourceOptions]) -> Source:
-    """Load the plugins, find the model's format and read its structure. A Network is never changed."""
+def open_source(
+    model: ModelLike, mapped_files: MappedFiles | None = None, /, **options: Unpack[SourceOptions]
+) -> Source:
+    """Load the plugins, find the model's format and read its structure. A Network is never changed.
+
+    Given `mapped_files`, the weights may be views of the source's files.
+    """
     check_keywords(options, SourceOptions.__annotations__)
     plugins = as_paths(options.get("plugins"))
     if plugins:
@@ -131,7 +138,7 @@ def open_source(model: ModelLike, **options: Unpack[SourceOptions]) -> Source:
     # The weights are looked at too, so that a file that is not a model is named for what it is.
     formats = [detect_format(file, options.get("format")) for file in files]
     if formats[0] != "armnn":
-        source_model = read_source(files, formats[0], parse_options)
+        source_model = read_source(files, formats[0], dataclasses.replace(parse_options, mapped_files=mapped_files))
         return Source(path, formats[0], parse_options, source_model, plugins=plugins)
     if has_source_options:
         raise UsageError(f"{model} is a .armnn file, whose shapes, inputs and outputs are fixed; convert its source")

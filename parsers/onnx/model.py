@@ -53,6 +53,7 @@ class OnnxModel(SourceModel):
         graph = model.graph
         remove_dynamic_quantization(graph, {*options.input_names, *options.output_names})
         self.files = [path, *external_files(model, path)]
+        self._mapped_files = options.mapped_files
         # Those that are external or sparse, and so were not read with the weights.
         self._initializers = initializers(graph)
         self._opsets = opsets_of(model) or {"": 1}
@@ -80,7 +81,7 @@ class OnnxModel(SourceModel):
     def stored(self, name: str) -> Array | None:
         """The value of an initializer or of a Constant node's tensor, in its own type."""
         return (
-            read_tensor(self._initializers[name], self.files[0])
+            read_tensor(self._initializers[name], self.files[0], self._mapped_files)
             if name in self._initializers
             else self._weights.get(name)
         )

@@ -14,6 +14,7 @@ from armconv.errors import ConversionError, require
 from armconv.graph import Array, DataType
 from armconv.lowering import Builder, Tensor, shaping
 from armconv.lowering.tensor import check_size
+from armconv.mapped_files import MappedFiles
 
 Initializer = TensorProto | SparseTensorProto
 # What each type is computed as.
@@ -83,17 +84,18 @@ def _external_fields(tensor: TensorProto) -> dict[str, str]:
     return {entry.key: entry.value for entry in tensor.external_data}
 
 
-def read_tensor(tensor: Initializer, model_file: Path) -> Array:
+def read_tensor(tensor: Initializer, model_file: Path, mapped_files: MappedFiles | None = None) -> Array:
     """The values of a stored tensor, whether it is embedded, external or sparse."""
     require(min(tensor.dims, default=0) >= 0, f"a stored tensor has the shape {list(tensor.dims)}")
     check_size(tensor.dims, 1)
     if isinstance(tensor, SparseTensorProto):
         return _densify(tensor, model_file)
     if path := external_file(tensor, model_file):
-        raw_data = _read_external(tensor, path)
+        raw_data = _read_external(tensor, path, mapped_files)
         if tensor.data_type in _COMPUTED:
-            return np.frombuffer(raw_data, helper.tensor_dtype_to_np_dtype(tensor.data_type)).reshape(tensor.dims)
-        tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=raw_data)
+            values = np.frombuffer(raw_data, helper.tensor_dtype_to_np_dtype(tensor.data_type))
+            return np.require(values, requirements="A").reshape(tensor.dims)
+        tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=bytes(raw_data))
     return numpy_helper.to_array(tensor)
 
 
@@ -104,7 +106,7 @@ def _stored_bytes(tensor: TensorProto) -> int:
     return shaping.ceil_div(math.prod(tensor.dims) * bits, 8)
 
 
-def _read_external(tensor: TensorProto, path: Path) -> bytes:
+def _read_external(tensor: TensorProto, path: Path, mapped_files: MappedFiles | None) -> bytes | memoryview:
     fields = _external_fields(tensor)
     offset = int(fields.get("offset", 0))
     # Some exporters write a length of 0, which ONNX Runtime takes for none.
@@ -112,6 +114,8 @@ def _read_external(tensor: TensorProto, path: Path) -> bytes:
     try:
         fits = min(offset, length) >= 0 and offset + length <= path.stat().st_size
         require(fits, f"{str(path)!r} is cut short: it does not hold the tensor {tensor.name!r}")
+        if mapped_files and (mapped := mapped_files.map(path)):
+            return memoryview(mapped)[offset : offset + length]
         with path.open("rb") as file:
             file.seek(offset)
             return file.read(length)

@@ -26,7 +26,7 @@ class TfliteModel(SourceModel):
 
     def __init__(self, path: Path, options: ParseOptions) -> None:
         self.files = [path]
-        self._file = TfliteFile(read_file(path))
+        self._file = TfliteFile(options.mapped_files.read(path) if options.mapped_files else read_file(path))
         self._notes: list[str] = []
         signature = self._choose_signature(options.signature)
         self.subgraph = self._file.subgraph(signature.subgraph)

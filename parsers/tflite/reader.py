@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -90,7 +91,7 @@ class Signature:
 class TfliteFile:
     """A .tflite file. `subgraph(index)` reads a subgraph the first time that it is asked for."""
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes | mmap.mmap) -> None:
         self._root = tflite.Model.GetRootAs(data, 0)
         version = self._root.Version()
         require(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import mmap
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -49,7 +50,7 @@ class Scaling(NamedTuple):
 class FileBytes:
     """The bytes of a file, with a budget for how much structure may be read from them."""
 
-    def __init__(self, data: bytes, root: Any) -> None:
+    def __init__(self, data: bytes | mmap.mmap, root: Any) -> None:
         self._bytes = np.frombuffer(data, np.uint8)
         self._root = root
         # Tables may share their vectors and strings, so a small file could describe an endless structure.

@@ -1,7 +1,6 @@
 """Damages a model: its bytes, or one of its values, so that it still parses and reaches the later stages."""
 
 import copy
-import dataclasses
 import enum
 import functools
 import json
@@ -12,7 +11,6 @@ import numpy as np
 from google.protobuf import text_format
 from google.protobuf.message import Message
 
-from armconv.graph.record import Record
 from armconv.serializer import deserialize
 
 RECORD_MARK = b"armconv:record:1"
@@ -184,14 +182,19 @@ def _message_class(reader):
 def _open_armnn(data):
     from tests.serializer.rewriting import Tables
 
-    network = deserialize(data)
-    tables = Tables(network)
-    if network.record == Record():
-        return [*tables.layers.values()], tables.to_bytes
-    record = json.loads(json.dumps(dataclasses.asdict(network.record)))
-    # The layers are in other seeds too, so the record gets most of the changes.
-    root = [record, *(tables.base(layer.name) for layer in network.inputs)]
-    return root, lambda: with_trailer(tables.to_bytes(), record)
+    if data.endswith(RECORD_MARK):
+        # Other seeds have the same layers, so only the record is changed.
+        flatbuffer, record = split_trailer(data)
+        return record, lambda: with_trailer(flatbuffer, record)
+    tables = Tables(deserialize(data))
+    return [*tables.layers.values()], tables.to_bytes
+
+
+def split_trailer(data):
+    """The FlatBuffer of a file that has a record, and the record's JSON, parsed."""
+    end = len(data) - len(RECORD_MARK) - 4
+    start = end - struct.unpack_from("<I", data, end)[0]
+    return data[:start], json.loads(data[start:end])
 
 
 def with_trailer(data, record):

@@ -1,7 +1,6 @@
 """A quick, seeded form of fuzz.py, and the kinds of damage that chance seldom makes."""
 
 import collections
-import dataclasses
 import functools
 import random
 
@@ -11,11 +10,10 @@ from onnx import TensorProto, helper
 
 import armconv
 from armconv import Network, TensorInfo, layers
-from armconv.serializer import deserialize
 from tests.caffe import models as caffe
 from tests.onnx.models import floats, make_model, node
 from tests.robustness.judging import judge
-from tests.robustness.mutating import mutate, with_trailer
+from tests.robustness.mutating import mutate, split_trailer, with_trailer
 from tests.robustness.seeds import SUFFIXES, recorded_files, seeds
 from tests.serializer.rewriting import Tables
 from tests.tensorflow.models import Graph
@@ -66,10 +64,9 @@ def test_a_mutated_record_gives_a_file_or_a_refusal(tmp_path):
     ],
 )
 def test_a_record_that_does_not_fit_its_network(part, change, tmp_path):
-    network = deserialize(next(recorded_files()))
-    record = dataclasses.asdict(network.record)
+    flatbuffer, record = split_trailer(next(recorded_files()))
     record[part]["x"] = record[part]["x"] | change if part == "frames" else change
-    data = with_trailer(Tables(network).to_bytes(), record)
+    data = with_trailer(flatbuffer, record)
     assert "record at the end of the file is damaged" in refusal(tmp_path, "armnn", data)
 
 
