@@ -16,6 +16,7 @@ from tests.robustness.judging import judge
 from tests.robustness.mutating import mutate, split_trailer, with_trailer
 from tests.robustness.seeds import SUFFIXES, recorded_files, seeds
 from tests.serializer.rewriting import Tables
+from tests.support.networks import build, int8
 from tests.tensorflow.models import Graph
 from tests.tflite.case import fed
 from tests.tflite.models import Model
@@ -75,6 +76,20 @@ def test_truncation(reader, tmp_path):
     data = max(seeds(reader)[:40], key=len)
     counts = outcomes(reader, (data[:length] for length in range(0, len(data), len(data) // 40)), tmp_path)
     assert counts["refused"] >= 38
+
+
+@pytest.mark.parametrize("function", [layers.ScatterNdFunction.Add, layers.ScatterNdFunction.Sub])
+def test_updates_of_one_place_whose_sum_is_beyond_8_bits(function, tmp_path, quick_engine):
+    network = build(
+        lambda x, indices, updates: x.apply(layers.ScatterNd(function), indices, updates),
+        int8([2], 1.0, 0),
+        TensorInfo([2, 1], armconv.DataType.Signed32),
+        int8([2], 1.0, 0),
+    )
+    armconv.save(network, tmp_path / "out.armnn")
+    update = 100 if function is layers.ScatterNdFunction.Add else -100
+    feeds = {"x0": np.int8([-120, 7]), "x1": np.int32([[0], [0]]), "x2": np.int8([update, update])}
+    assert quick_engine.run(tmp_path / "out.armnn", feeds)["y0"].tolist() == [80, 7]
 
 
 def tflite_relus():

@@ -57,6 +57,10 @@ def scatter_nd(
 
 def spelled_out_scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, function: ScatterNdFunction | None) -> Tensor:
     """Compute `scatter_nd` without a ScatterNd layer."""
+    if x.info.is_scaled and function in (ScatterNdFunction.Add, ScatterNdFunction.Sub, None):
+        # The updates of one place are combined in steps, and only the last may round or saturate.
+        real = spelled_out_scatter_nd(arithmetic.to_float(x), indices, arithmetic.to_float(updates), function)
+        return arithmetic.convert_to(real, x.info)
     sizes = x.shape[: indices.shape[-1]]
     positions = flat_indices(indices, sizes).reshape([-1])
     rows = x.reshape([math.prod(sizes), -1])
