@@ -63,9 +63,8 @@ def loop(
                 break
             check_steps(step + 1)
             keep_going, *results = body([op.builder.constant(np.int64(step)), keep_going, *states])
-            require(
-                len(results) >= len(states), f"its body has too few outputs: {len(results)} for {len(states)} states"
-            )
+            too_few = f"its body has too few outputs: {len(results)} for {len(states)} states"
+            require(len(results) >= len(states), too_few)
             states = results[: len(states)]
             rows.append(results[len(states) :])
     return (*states, *(_stack(op, column, 0) for column in zip(*rows, strict=True)))

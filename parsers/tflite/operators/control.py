@@ -21,14 +21,16 @@ def _holds(condition: Tensor) -> bool:
     return bool(condition.item())
 
 
+def _take_branch(op: TfliteOp, index: int) -> list[Tensor]:
+    with op.inliner.budget.branching():
+        return op.inliner.run(index, _arguments(op, 1))
+
+
 @operator("IF", takes_complex=True)
 def if_(op: TfliteOp) -> Sequence[Tensor]:
     """Inline the branch that the constant condition chooses."""
     options = op.options(tflite.IfOptions)
-    with op.inliner.budget.branching():
-        return op.inliner.run(
-            options.ThenSubgraphIndex() if _holds(op[0]) else options.ElseSubgraphIndex(), _arguments(op, 1)
-        )
+    return _take_branch(op, options.ThenSubgraphIndex() if _holds(op[0]) else options.ElseSubgraphIndex())
 
 
 @operator("STABLEHLO_CASE", takes_complex=True)
@@ -38,8 +40,7 @@ def case(op: TfliteOp) -> Sequence[Tensor]:
     require(branches, "it has no branches")
     require(op.stored(0).is_constant, "its index depends on the model's input, and Arm NN has no control flow")
     index = op.integer(0)
-    with op.inliner.budget.branching():
-        return op.inliner.run(branches[index if 0 <= index < len(branches) else -1], _arguments(op, 1))
+    return _take_branch(op, branches[index if 0 <= index < len(branches) else -1])
 
 
 @operator("WHILE", takes_complex=True)
