@@ -41,7 +41,7 @@ def fill_blob(blob, values, storage="float"):
 
 def merged(prototxt, weights, storage="float"):
     """A NetParameter with each layer's blobs in it."""
-    net = text_format.Parse(prototxt, NET.root(text=True))
+    net = text_format.Parse(prototxt, NET.root(text=True), allow_unknown_field=True)
     for record in net.layer or net.layers:
         for values in weights.get(record.name, ()):
             fill_blob(record.blobs.add(), values, storage)
