@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 import click
 
 from armconv.cli.signals import interruptible
+from armconv.cli.stray_words import refuse_stray_words
 from armconv.cli.streams import discard, dropping_unwritable, prepare_streams
 from armconv.cli.text import printable
 from armconv.errors import ArmconvError, Blocker, ConversionError, ErrorDescription, UsageError
@@ -52,7 +53,7 @@ def _with_finite_numbers(value: Any) -> Any:
 
 def print_error(error: ErrorDescription) -> None:
     """Print an error on standard error, with its blockers and its way out."""
-    lines = [*error.message.split("\n"), *_blocker_lines(error.blockers), error.way_out]
+    lines = [*error.message.split("\n"), *_blocker_lines(error.blockers), *error.way_out.split("\n")]
     with dropping_unwritable(sys.stderr):
         click.echo("Error: " + "\n".join(printable(line) for line in lines if line), err=True)
 
@@ -108,6 +109,14 @@ class Commands(_Program, click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return getattr(importlib.import_module(f"armconv.cli.{cmd_name}"), cmd_name) if cmd_name in _COMMANDS else None
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, arguments = super().resolve_command(ctx, args)
+        if command is not None and not ctx.resilient_parsing:
+            refuse_stray_words(command, arguments)
+        return name, command, arguments
 
     def main(
         self, args: Sequence[str] | None = None, *rest: Any, early_signals: Sequence[int] = (), **settings: Any

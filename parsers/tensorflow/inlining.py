@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 
 from armconv.errors import ConversionError, require
@@ -60,6 +60,19 @@ class Inliner:
         results = [tensors.get(name) for name in wanted]
         require(None not in results, f"a result of {function.name!r} is not defined")
         return list(filter(None, results))
+
+    def nodes_inside(self, node: Node) -> Iterator[Node]:
+        """The nodes of the loops and functions that this node runs, at any depth, but not those of branches."""
+        pending = [node]
+        seen: set[Function] = set()
+        while pending:
+            attributes = pending.pop().record.attributes
+            for function in (attributes.get(name) for name in ("f", "cond", "body")):
+                if isinstance(function, Function) and function not in seen:
+                    seen.add(function)
+                    inner = self._plan(function, tuple(function.results))
+                    pending += inner
+                    yield from inner
 
     def parameters_behind(self, function: Function, wanted: Sequence[str]) -> set[int]:
         """The positions of the parameters that these tensors depend on."""
