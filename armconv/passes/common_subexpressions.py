@@ -47,5 +47,6 @@ def _certainly_unique_constants(order: list[Layer]) -> set[Layer]:
 
 
 def _fingerprint(constant: layers.Constant) -> Hashable:
-    step = constant.value.size // _FINGERPRINT_VALUES + 1
-    return constant.info, constant.value.flat[::step].tobytes()
+    """Values from one place, as weights may be a map of their file, which each read brings into memory."""
+    middle = constant.value.size // 2
+    return constant.info, constant.value.flat[middle : middle + _FINGERPRINT_VALUES].tobytes()
