@@ -16,7 +16,9 @@ from armconv.files import PathLike, check_outputs, write_file
 from armconv.graph import Network
 from armconv.interface.options import BindingOptions, take_binding_changes
 from armconv.layers.conversion import is_constant_once_loaded
+from armconv.pipeline.advice import advising
 from armconv.pipeline.compiling import compile_network, prepare
+from armconv.pipeline.goal import Goal
 from armconv.pipeline.sources import ModelLike, Source, SourceOptions, open_source
 from armconv.progress import Progress, begin_stage, silent, track
 from armconv.quantizer.histogram import METHODS
@@ -132,7 +134,7 @@ def quantize(
     _check_sources_of_ranges(settings, has_samples, ranges is not None, min_snr)
     changes = take_binding_changes(options, mean, std, bgr, has_samples=True)
     opened = open_source(source, **cast(SourceOptions, options))
-    parsed = changes.apply(opened.build())
+    parsed = changes.apply(opened.build(Goal(settings.target, change_bindings=changes.apply)))
     loaded = _load_calibration(parsed, sample_options) if has_samples else None
     ranges_file = [Path(ranges)] if isinstance(ranges, str | os.PathLike) else []
     check_outputs([output], [*opened.files_read, *ranges_file, *(loaded.files if loaded else ())])
@@ -201,15 +203,16 @@ def _quantize(
     quantizer = Quantizer(parsed, settings, calibration, progress)
     losses: list[Loss] = []
     exemption = Exemption()
-    if calibration:
-        plan = quantizer.plan()
-        losses = rank_losses(plan, calibration, quantizer.parts, progress)
-        if min_snr is None:
-            exemption = Exemption(layers_not_worth_quantizing(plan, losses), "they lose much for what 8 bits save")
-        else:
-            sample_sets = [held_out, calibration] if held_out else [calibration]
-            exemption = exempt_for_ratio(quantizer, losses, sample_sets, min_snr, prepare, progress)
-    compiled = compile_network(quantizer.build(exemption), quantizer.target, progress=progress)
+    with advising(source, Goal(settings.target), rebuild=quantizer.build):
+        if calibration:
+            plan = quantizer.plan()
+            losses = rank_losses(plan, calibration, quantizer.parts, progress)
+            if min_snr is None:
+                exemption = Exemption(layers_not_worth_quantizing(plan, losses), "they lose much for what 8 bits save")
+            else:
+                sample_sets = [held_out, calibration] if held_out else [calibration]
+                exemption = exempt_for_ratio(quantizer, losses, sample_sets, min_snr, prepare, progress)
+        compiled = compile_network(quantizer.build(exemption), quantizer.target, progress=progress)
     quality = []
     if measured := held_out or calibration:
         expected = with_reference_outputs(parsed, track(progress, "measuring", measured))

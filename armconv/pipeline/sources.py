@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -15,9 +16,12 @@ from armconv.graph import Network
 from armconv.interface.parsing import parse_model
 from armconv.interface.values import given_values
 from armconv.layers.ordering import MAX_LISTED
+from armconv.mapped_files import MappedFiles
 from armconv.parsers import read_source
 from armconv.parsers.formats import detect_format
 from armconv.parsers.source import ParseOptions, SourceModel
+from armconv.parsers.survey import Blocked
+from armconv.pipeline.goal import Goal
 from armconv.serializer.reader import StoredNetwork, read_stored
 
 # What the public functions take as a model.
@@ -96,10 +100,20 @@ class Source:
         value_files = [value for value in self.options.input_values.values() if isinstance(value, Path)]
         return [*self.model_files, *self.plugins, *value_files]
 
-    def build(self) -> Network:
-        """Make a valid network of it, before any rewrite. Each call gives a new one, which the caller may change."""
+    def build(self, goal: Goal | None = None) -> Network:
+        """Make a valid network of it, before any rewrite. Each call gives a new one, which the caller may change.
+
+        The ways out of a refusal are tried for the `goal`.
+        """
         if self.model is not None:
-            network = parse_model(self.model, self.options, self.format)
+            try:
+                network = parse_model(self.model, self.options, self.format)
+            except Blocked as refusal:
+                # Imported only here, as it needs the whole compiler, which reading a model does not.
+                from armconv.pipeline.advice import advise_on_parsing
+
+                # The traceback would keep the weights of the refused network in memory.
+                raise advise_on_parsing(refusal.with_traceback(None), self, goal) from None
         elif self.network is not None:
             network = copy_with_tensor_infos(self.network)
         else:
@@ -109,8 +123,13 @@ class Source:
         return network
 
 
-def open_source(model: ModelLike, **options: Unpack[SourceOptions]) -> Source:
-    """Load the plugins, find the model's format and read its structure. A Network is never changed."""
+def open_source(
+    model: ModelLike, mapped_files: MappedFiles | None = None, /, **options: Unpack[SourceOptions]
+) -> Source:
+    """Load the plugins, find the model's format and read its structure. A Network is never changed.
+
+    Given `mapped_files`, the weights may be views of the source's files.
+    """
     check_keywords(options, SourceOptions.__annotations__)
     plugins = as_paths(options.get("plugins"))
     if plugins:
@@ -131,7 +150,7 @@ def open_source(model: ModelLike, **options: Unpack[SourceOptions]) -> Source:
     # The weights are looked at too, so that a file that is not a model is named for what it is.
     formats = [detect_format(file, options.get("format")) for file in files]
     if formats[0] != "armnn":
-        source_model = read_source(files, formats[0], parse_options)
+        source_model = read_source(files, formats[0], dataclasses.replace(parse_options, mapped_files=mapped_files))
         return Source(path, formats[0], parse_options, source_model, plugins=plugins)
     if has_source_options:
         raise UsageError(f"{model} is a .armnn file, whose shapes, inputs and outputs are fixed; convert its source")

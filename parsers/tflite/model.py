@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from armconv.files import read_file
@@ -26,7 +26,7 @@ class TfliteModel(SourceModel):
 
     def __init__(self, path: Path, options: ParseOptions) -> None:
         self.files = [path]
-        self._file = TfliteFile(read_file(path))
+        self._file = TfliteFile(options.mapped_files.read(path) if options.mapped_files else read_file(path))
         self._notes: list[str] = []
         signature = self._choose_signature(options.signature)
         self.subgraph = self._file.subgraph(signature.subgraph)
@@ -117,6 +117,9 @@ class TfliteModel(SourceModel):
 
     def unsupported_reason(self, node: Node) -> str | None:
         return unsupported_reason(node.record.operator)
+
+    def inner_reasons(self, node: Node, builder: Builder) -> Iterator[str]:
+        return self._inliner_for(builder).inner_reasons(node)
 
     def lower(self, node: Node, inputs: Sequence[Tensor | None], builder: Builder) -> Sequence[Tensor | None]:
         return self._inliner_for(builder).lower(node, inputs)

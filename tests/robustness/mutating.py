@@ -3,6 +3,7 @@
 import copy
 import enum
 import functools
+import json
 import math
 import struct
 
@@ -12,6 +13,7 @@ from google.protobuf.message import Message
 
 from armconv.serializer import deserialize
 
+RECORD_MARK = b"armconv:record:1"
 SMALL = [-3, -2, -1, -1, 0, 0, 1, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 16]
 LARGE = [127, 255, -128, 1000, 4096, 65536, 10**6, 10**8, 2**31 - 1, -(2**31), 2**32 - 1, 2**40, 2**63 - 1, -(2**63)]
 FLOATS = [
@@ -180,8 +182,25 @@ def _message_class(reader):
 def _open_armnn(data):
     from tests.serializer.rewriting import Tables
 
+    if data.endswith(RECORD_MARK):
+        # Other seeds have the same layers, so only the record is changed.
+        flatbuffer, record = split_trailer(data)
+        return record, lambda: with_trailer(flatbuffer, record)
     tables = Tables(deserialize(data))
     return [*tables.layers.values()], tables.to_bytes
+
+
+def split_trailer(data):
+    """The FlatBuffer of a file that has a record, and the record's JSON, parsed."""
+    end = len(data) - len(RECORD_MARK) - 4
+    start = end - struct.unpack_from("<I", data, end)[0]
+    return data[:start], json.loads(data[start:end])
+
+
+def with_trailer(data, record):
+    """A FlatBuffer followed by any JSON as its record."""
+    text = json.dumps(record).encode()
+    return data + text + struct.pack("<I", len(text)) + RECORD_MARK
 
 
 _OPENERS = {

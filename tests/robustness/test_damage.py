@@ -13,9 +13,10 @@ from armconv import Network, TensorInfo, layers
 from tests.caffe import models as caffe
 from tests.onnx.models import floats, make_model, node
 from tests.robustness.judging import judge
-from tests.robustness.mutating import mutate
-from tests.robustness.seeds import SUFFIXES, seeds
+from tests.robustness.mutating import mutate, split_trailer, with_trailer
+from tests.robustness.seeds import SUFFIXES, recorded_files, seeds
 from tests.serializer.rewriting import Tables
+from tests.support.networks import build, int8
 from tests.tensorflow.models import Graph
 from tests.tflite.case import fed
 from tests.tflite.models import Model
@@ -47,11 +48,48 @@ def test_a_mutation_gives_a_file_or_a_refusal(reader, tmp_path):
     assert min(counts["converted"], counts["refused"]) >= 10
 
 
+def test_a_mutated_record_gives_a_file_or_a_refusal(tmp_path):
+    chance, files = random.Random(0), list(recorded_files())
+    assert outcomes("armnn", files, tmp_path) == {"converted": len(files)}
+    counts = outcomes("armnn", (mutate("armnn", *chance.sample(files, 2), chance) for _ in range(60)), tmp_path)
+    assert min(counts["converted"], counts["refused"]) >= 10
+
+
+@pytest.mark.parametrize(
+    ("part", "change"),
+    [
+        ("frames", {"mean": [1, 2]}),
+        ("frames", {"std": [0]}),
+        ("frames", {"picture_shape": [1, 2, 4, 4]}),
+        ("values", "values.npy"),
+    ],
+)
+def test_a_record_that_does_not_fit_its_network(part, change, tmp_path):
+    flatbuffer, record = split_trailer(next(recorded_files()))
+    record[part]["x"] = record[part]["x"] | change if part == "frames" else change
+    data = with_trailer(flatbuffer, record)
+    assert "record at the end of the file is damaged" in refusal(tmp_path, "armnn", data)
+
+
 @pytest.mark.parametrize("reader", SUFFIXES)
 def test_truncation(reader, tmp_path):
     data = max(seeds(reader)[:40], key=len)
     counts = outcomes(reader, (data[:length] for length in range(0, len(data), len(data) // 40)), tmp_path)
     assert counts["refused"] >= 38
+
+
+@pytest.mark.parametrize("function", [layers.ScatterNdFunction.Add, layers.ScatterNdFunction.Sub])
+def test_updates_of_one_place_whose_sum_is_beyond_8_bits(function, tmp_path, quick_engine):
+    network = build(
+        lambda x, indices, updates: x.apply(layers.ScatterNd(function), indices, updates),
+        int8([2], 1.0, 0),
+        TensorInfo([2, 1], armconv.DataType.Signed32),
+        int8([2], 1.0, 0),
+    )
+    armconv.save(network, tmp_path / "out.armnn")
+    update = 100 if function is layers.ScatterNdFunction.Add else -100
+    feeds = {"x0": np.int8([-120, 7]), "x1": np.int32([[0], [0]]), "x2": np.int8([update, update])}
+    assert quick_engine.run(tmp_path / "out.armnn", feeds)["y0"].tolist() == [80, 7]
 
 
 def tflite_relus():
