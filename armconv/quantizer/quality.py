@@ -88,8 +88,8 @@ def find_parts(network: Network, cases: Iterable[Case]) -> Parts:
 def measure_outputs(network: Network, cases: Iterable[Case], parts: Parts) -> list[OutputQuality]:
     """The quality of each output over all the cases."""
     shapes = [layer.bound_info.shape for layer in network.outputs]
-    has_boxes = any(len(shape) > 2 and _BOX_COORDINATES in shape[1:] for shape in shapes)
     has_tokens = any(layer.bound_info.dtype.is_integer for layer in network.inputs)
+    has_boxes = not has_tokens and any(len(shape) > 2 and _BOX_COORDINATES in shape[1:] for shape in shapes)
     tallies = {
         layer.name: _QualityTally(layer.bound_info, parts.get(layer.name, ()), has_boxes, has_tokens)
         for layer in network.outputs

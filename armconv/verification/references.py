@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from armconv import layers
 from armconv.errors import ConversionError
 from armconv.graph import Array, Layer, Network, Shape, names
 from armconv.parsers.custom_operators import CUSTOM_OPERATORS
@@ -57,7 +58,9 @@ class ParsedGraphReference(Reference):
     """The graph that a file is being made from, whose quantized layers the file must follow to the step."""
 
     def offers(self, layer: Layer) -> bool:
-        return True
+        # Steps that no source operator made are skipped, but for the results of quantized layers: compared as one,
+        # a run of those would amplify a step of rounding.
+        return layer.source is not None or not names.is_step(layer.name) or isinstance(layer.kind, layers.Quantize)
 
     def precision(self, layer: Layer) -> Precision:
         return float_precision(layer)
