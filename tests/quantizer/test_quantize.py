@@ -89,6 +89,12 @@ def test_cpuacc_runs_all_those_layers(tmp_path, cpuacc, scheme):
     assert model.snr(cpuacc, model.quantize(scheme=scheme, backend="CpuAcc")) > 26
 
 
+def test_a_gelu_that_is_rounded_at_once_passes_the_check(tmp_path, quick_engine):
+    nodes = "z = Mul(a, gain) u = Div(z, root) e = Erf(u) p = Add(e, one) h = Mul(z, p) b = Mul(h, half)"
+    model = between_convolutions(tmp_path, nodes, gain=2.0, root=2**0.5, one=1.0, half=0.5)
+    assert model.snr(quick_engine, model.quantize(min_snr=0)) > 28
+
+
 def test_weights_are_per_channel_and_biases_at_the_product_of_the_scales(tmp_path):
     convolutions = layers_of(mobile_net(tmp_path).quantize(), CONVOLUTIONS)
     assert len(convolutions) >= 3

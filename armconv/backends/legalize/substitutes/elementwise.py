@@ -31,7 +31,11 @@ def spell_out_gelu(context: MatchContext[layers.Activation]) -> Replacement:
     """Build a Gelu that the target lacks from simpler layers."""
     if not _lacks_gelu(context):
         return None
-    return spelled_out_gelu(context.x, coarse=all(map(_rounds_coarsely, context.layer.consumers)))
+    coarse = all(map(_rounds_coarsely, context.layer.consumers))
+    if coarse:
+        # Until it is rounded, the result is not the source's tensor of that name.
+        context.layer.name = context.builder.network.step_name(context.layer.name)
+    return spelled_out_gelu(context.x, coarse=coarse)
 
 
 @rule(layers.Activation)
