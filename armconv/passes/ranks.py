@@ -30,6 +30,9 @@ def transpose_before_reshape(context: MatchContext[layers.Transpose]) -> Replace
     if not isinstance(context.x.kind, layers.Reshape) or not all(map(_has_layout, context.layer.consumers)):
         return None
     x = context.x.operands[0]
+    if _has_layout(x.layer):
+        # There is nothing to cancel with, and `transpose_after_reshape` would move it back.
+        return None
     order = _to_channels_last(x.rank)
     if x.rank < 3 or Permutation.of(x.shape, order) != Permutation.of(context.x.shape, context.kind.axes):
         return None

@@ -343,3 +343,9 @@ def test_a_rewritten_layer_keeps_the_name_of_its_tensor():
     network = build(named, (1, 4, 5, 6))
     passes.optimize(network)
     assert [layer.kind.name for layer in network if layer.name == "features@0,3,1,2"] == ["Activation"]
+
+
+def test_a_transpose_between_two_reshaped_layers_comes_to_rest():
+    network = build(lambda x: max_pool(max_pool(x).reshape([1, 4, 2, 2]).transpose([0, 2, 3, 1])), (1, 3, 3, 4))
+    passes.optimize(network)
+    assert kinds_in(network)["Transpose"] == 1
