@@ -346,6 +346,6 @@ def test_a_rewritten_layer_keeps_the_name_of_its_tensor():
 
 
 def test_a_transpose_between_two_reshaped_layers_comes_to_rest():
-    network = build(lambda x: max_pool(max_pool(x).reshape([1, 4, 2, 2]).transpose([0, 2, 3, 1])), (1, 3, 3, 4))
+    network = build(lambda x: max_pool(max_pool(x).reshape([1, 2, 3, 4]).move_axis(3, 1)), (1, 7, 2, 4))
     passes.optimize(network)
     assert kinds_in(network)["Transpose"] == 1
