@@ -213,12 +213,12 @@ def _quantize(
                 sample_sets = [held_out, calibration] if held_out else [calibration]
                 exemption = exempt_for_ratio(quantizer, losses, sample_sets, min_snr, prepare, progress)
         compiled = compile_network(quantizer.build(exemption), quantizer.target, progress=progress)
+    begin_stage(progress, "estimating the float file's cost")
+    float_device_cost = _float_device_cost(parsed, settings.target)
     quality = []
     if measured := held_out or calibration:
         expected = with_reference_outputs(parsed, track(progress, "measuring", measured))
         quality = measure_outputs(deserialize(compiled.data), expected, quantizer.parts)
-    begin_stage(progress, "estimating the float file's cost")
-    float_device_cost = _float_device_cost(parsed, settings.target)
     write_file(output, compiled.data)
     return QuantizationReport(
         source=source.name,
