@@ -15,6 +15,7 @@ from armconv.lowering.padded.tensor import NEEDS_FIXED_SIZES, elementwise, is_co
 from armconv.lowering.padded.tracking import fold_if_fixed, sizes_in
 from armconv.parsers.padded_rules import PaddedRules
 from armconv.parsers.tflite.op import TfliteOp
+from armconv.parsers.tflite.operators.shaping import slice_masks
 from armconv.parsers.tflite.storage import vector
 
 RULES = PaddedRules()
@@ -165,11 +166,7 @@ def strided_slice(op: TfliteOp) -> Sequence[Tensor]:
         begin,
         [first + last for first, last in zip(begin, end, strict=True)] if options.Offset() else end,
         op.ints(3),
-        begin_mask=options.BeginMask(),
-        end_mask=options.EndMask(),
-        ellipsis_mask=options.EllipsisMask(),
-        new_axis_mask=options.NewAxisMask(),
-        shrink_axis_mask=options.ShrinkAxisMask(),
+        **slice_masks(options),
     )
     return _stored(op, result)
 

@@ -127,6 +127,17 @@ def slice_(op: TfliteOp) -> Tensor:
     return x
 
 
+def slice_masks(options: tflite.StridedSliceOptions) -> dict[str, int]:
+    """The masks of a STRIDED_SLICE, as `masked_slice` takes them."""
+    return {
+        "begin_mask": options.BeginMask(),
+        "end_mask": options.EndMask(),
+        "ellipsis_mask": options.EllipsisMask(),
+        "new_axis_mask": options.NewAxisMask(),
+        "shrink_axis_mask": options.ShrinkAxisMask(),
+    }
+
+
 @operator("STRIDED_SLICE", reading=Reading.COPIED)
 def strided_slice(op: TfliteOp) -> Tensor:
     """Slice the input as Python's indexing does. With the option `offset`, each end counts from its begin."""
@@ -137,11 +148,7 @@ def strided_slice(op: TfliteOp) -> Tensor:
         begin,
         [first + last for first, last in zip(begin, end, strict=True)] if options.Offset() else end,
         op.ints(3),
-        begin_mask=options.BeginMask(),
-        end_mask=options.EndMask(),
-        ellipsis_mask=options.EllipsisMask(),
-        new_axis_mask=options.NewAxisMask(),
-        shrink_axis_mask=options.ShrinkAxisMask(),
+        **slice_masks(options),
     )
 
 
