@@ -81,3 +81,17 @@ def test_a_nan_guard_goes_only_where_it_changes_nothing(values_of, keeps_guard, 
     assert np.isfinite(actual[1]).all()
     prepare(network, Target())
     assert ("Comparison" in kinds_in(network)) == keeps_guard
+
+
+@pytest.mark.parametrize("engine", [CPUACC, GPUACC], ids=str)
+def test_a_mask_of_minus_infinity_is_tested_by_its_condition(engine, tmp_path):
+    def attention(x):
+        is_open = logic.compare(x, ComparisonOperation.Greater, 0)
+        mask = logic.select(is_open, x.constant_like(0), x.constant_like(-np.inf))
+        shares = reduction.softmax(x.constant_like(noise(3, 8)) + mask)
+        return logic.select(logic.compare(shares, ComparisonOperation.NotEqual, shares), x.constant_like(0), shares)
+
+    x = np.float32([np.ones(8), np.arange(8) % 2, np.zeros(8)])
+    powers = np.exp(noise(3, 8)) * x
+    assert_close(run_on(engine, attention, x, tmp_path), powers / np.maximum(powers.sum(1, keepdims=True), 1e-30))
+    assert kinds_in(armconv.load(tmp_path / "model.armnn"))["Comparison"] == 1

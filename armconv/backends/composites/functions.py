@@ -11,7 +11,7 @@ import numpy as np
 
 from armconv import layers
 from armconv.kernels.special import ERF_POLYNOMIAL
-from armconv.layers import MathOperation
+from armconv.layers import ActivationFunction, MathOperation
 from armconv.layers.composites import GELU_CUBIC, GELU_SLOPE
 from armconv.lowering import Tensor, arithmetic
 from armconv.lowering.arithmetic import absolute, clip, exp, floor, linear, log, sigmoid, sin, sqrt, square, tanh
@@ -25,9 +25,9 @@ _SMALL_ANGLE = 16
 _LARGE = 1e8
 # Up to it, three terms of a series give log1p to float32's precision.
 _SMALL = 0.125
-# GELU is x * sigmoid(x * P(x * x)). These minimax fits of P are within 1.6e-6 and 1.6e-4 of the result's peak.
+# GELU is x * sigmoid(g(x)). These minimax fits of g are within 9e-7 and 1.6e-4 of the result's peak.
 # Each grows without bound, so the sigmoid stays at 0 and 1 beyond the range that was fitted.
-_GELU_POLYNOMIAL = (1.59574788, 7.27657664e-2, -1.65879678e-4, -7.50239642e-5, 2.93026851e-6)
+_GELU_FRACTION = (10.7781471, -8.20262581, -1.63904415, 0.161179387)
 _COARSE_GELU_POLYNOMIAL = (1.59718372, 7.07573678e-2)
 
 
@@ -145,7 +145,14 @@ def _erfc(x: Tensor) -> Tensor:
 def spelled_out_gelu(x: Tensor, coarse: bool = False) -> Tensor:
     """The erf form of GELU, for releases without that activation. A `coarse` one is for float16 and 8 bits."""
     # A Sigmoid costs a third of a TanH, and only it reaches zero on GpuAcc, which a large negative x needs.
-    return x * sigmoid(_odd_polynomial(x, _COARSE_GELU_POLYNOMIAL if coarse else _GELU_POLYNOMIAL))
+    return x * sigmoid(_odd_polynomial(x, _COARSE_GELU_POLYNOMIAL) if coarse else _logit_of_phi(x))
+
+
+def _logit_of_phi(x: Tensor) -> Tensor:
+    """x over a quadratic in 1 / (x * x + pole). Between -3 and 3, HardSwish is a quadratic in a single layer."""
+    pole, numerator, slope, shift = _GELU_FRACTION
+    fraction = numerator / linear(square(x), 1, pole)
+    return x / linear(arithmetic.activation(fraction, ActivationFunction.HardSwish), slope, shift)
 
 
 def _gelu_tanh(x: Tensor) -> Tensor:

@@ -31,7 +31,13 @@ def expand_select(context: MatchContext[layers.Select]) -> Replacement:
         return _select_by_gather(condition, a, b, context.info.shape, context.target)
     # A gate of +inf lets a value through Minimum; one of -inf makes it lose in Maximum.
     gate = arithmetic.linear(arithmetic.cast(condition, a.dtype), 2, -1) * math.inf
+    if _is_minus_infinity(b):
+        return arithmetic.minimum(a, gate)
     return arithmetic.maximum(arithmetic.minimum(a, gate), arithmetic.minimum(b, -gate))
+
+
+def _is_minus_infinity(x: Tensor) -> bool:
+    return x.size == 1 and x.is_filled_with(-math.inf)
 
 
 def _mask_of_zero_and_number(condition: Tensor, a: Tensor, b: Tensor) -> Tensor | None:
@@ -148,13 +154,22 @@ def _is_linear(x: Tensor) -> bool:
 def _softmax_with_zero_rows(scores: Tensor, softmax: layers.Softmax) -> Tensor:
     """Softmax of scores that are finite or -inf, with zeros for a row of nothing but -inf. No NaN arises."""
     product, mask = _split_scores(scores)
-    is_open = arithmetic.cast(logic.compare(mask, ComparisonOperation.Greater, -math.inf), DataType.Float32)
+    is_open = arithmetic.cast(_open_positions(mask), DataType.Float32)
     row_is_open = reduction.reduce(is_open, ReduceOperation.Max, [softmax.axis], keep_dims=True)
     # Zero for a closed row, which makes it finite, and -inf for the others, which changes nothing.
     floor = arithmetic.minimum(arithmetic.linear(row_is_open, -2, 1) * math.inf, 0)
     lifted = arithmetic.maximum(mask, floor)
     finite_rows = lifted if product is None else product + lifted
     return finite_rows.apply(softmax) * row_is_open
+
+
+def _open_positions(mask: Tensor) -> Tensor:
+    """Where the mask is above -inf. If it was chosen by a condition, that is the condition."""
+    if isinstance(mask.kind, layers.Select):
+        condition, kept, dropped = mask.operands
+        if condition.shape == mask.shape and _is_minus_infinity(dropped) and value_range(kept.slot).is_finite:
+            return condition
+    return logic.compare(mask, ComparisonOperation.Greater, -math.inf)
 
 
 def _split_scores(scores: Tensor) -> tuple[Tensor | None, Tensor]:
@@ -177,7 +192,7 @@ def find_closed_rows_by_element(context: MatchContext[layers.Select]) -> Replace
     peak, bound = condition.operands
     maximum = peak.kind
     is_maximum = isinstance(maximum, layers.Reduce) and maximum.operation is ReduceOperation.Max
-    if not is_maximum or bound.size != 1 or not bound.is_filled_with(-math.inf):
+    if not is_maximum or not _is_minus_infinity(bound):
         return None
     is_open = logic.compare(peak.operands[0], ComparisonOperation.NotEqual, -math.inf)
     row_is_open = arithmetic.cast(is_open, DataType.Float32).apply(maximum)
