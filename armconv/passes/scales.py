@@ -14,10 +14,13 @@ from armconv.layers.rules import replace_at
 from armconv.layers.slicing import Slicing
 from armconv.lowering import Tensor, arithmetic, shaping
 from armconv.passes.polynomials import as_scalar_affine
+from armconv.passes.rows import data_sources, moves_whole_rows
 from armconv.passes.weights import Affine, as_affine
 from armconv.rewrite import MatchContext, Replacement, operand_orders, rule
 
 _MAX_DEPTH = 10
+# Enough for shifted windows: two rolls, and the partition.
+_MAX_MOVES = 12
 # Weights that are scaled by a number within this range stay far from float32's limits.
 _MIN_FACTOR, _MAX_FACTOR = 1e-6, 1e6
 _MAX_TERM = 1000
@@ -85,12 +88,33 @@ def _reads_last_axis(layer: Layer) -> bool:
 
 
 def _only_weights_read(layer: Layer) -> bool:
-    """Otherwise the layer would stay, and folding it would save nothing."""
-    width = layer.output.info.shape[-1:]
-    reshapes = [reader for reader in layer.consumers if isinstance(reader.kind, layers.Reshape)]
-    readers = [reader for reader in layer.consumers if reader not in reshapes]
-    readers += [reader for reshape in reshapes for reader in reshape.consumers]
-    return all(_reads_last_axis(reader) and reader.input_infos[0].shape[-1:] == width for reader in readers)
+    """Whether they alone read it, after its rows are moved about. Otherwise it would stay, and folding save nothing."""
+    reached = [layer]
+    for each in reached:
+        for reader in each.consumers:
+            if not _reads_last_axis(reader) and reader not in reached:
+                if not moves_whole_rows(reader) or len(reached) > _MAX_MOVES:
+                    return False
+                reached.append(reader)
+    return all(source.owner in reached for move in reached[1:] for source in data_sources(move))
+
+
+def _before_moves(x: Tensor) -> Tensor:
+    """A tensor that x has rows of."""
+    for _ in range(_MAX_MOVES):
+        if not moves_whole_rows(x.layer):
+            break
+        x = x.operands[0]
+    return x
+
+
+def _moved_alike(moved: Tensor, origin: Tensor, x: Tensor) -> Tensor:
+    """x after the layers that lead from `origin` to `moved`."""
+    if moved.slot is origin.slot:
+        return x
+    count = len(data_sources(moved.layer))
+    operands = [_moved_alike(operand, origin, x) for operand in moved.operands[:count]]
+    return x.builder.add(moved.kind, *operands, *moved.operands[count:])
 
 
 def _affine_of_rows(tensor: Tensor, context: MatchContext[Kind]) -> Affine | None:
@@ -117,14 +141,14 @@ def _is_normalized(x: Tensor) -> bool:
 def fold_affine_into_next_weights(context: MatchContext[Weighted]) -> Replacement:
     """Fold a normalization's gamma and beta into the weights after them: W (s * x + t) + b = (W s) x + (W t + b)."""
     rows, weights, *bias = context.inputs
-    tensor = rows.operands[0] if isinstance(rows.kind, layers.Reshape) else rows
+    tensor = _before_moves(rows)
     is_linear = isinstance(tensor.kind, layers.Activation) and tensor.kind.function is ActivationFunction.Linear
     if context.info.dtype is not DataType.Float32 or not (
         is_linear or isinstance(tensor.kind, layers.ElementwiseBinary)
     ):
         return None
     affine = _affine_of_rows(tensor, context)
-    if affine is None or not _only_weights_read(tensor.layer) or not _is_normalized(affine.x):
+    if affine is None or not _is_normalized(affine.x) or not _only_weights_read(tensor.layer):
         return None
     matrix: Array = np.moveaxis(weights.value, context.kind.weights_output_axis, 0)
     added = (matrix * affine.shift.ravel().astype(np.float64)).reshape(len(matrix), -1).sum(1)
@@ -133,7 +157,7 @@ def fold_affine_into_next_weights(context: MatchContext[Weighted]) -> Replacemen
     if (affine.scale != 1).any():
         weights = rows.constant_like(np.moveaxis(matrix * affine.scale.ravel(), 0, context.kind.weights_output_axis))
     kind = dataclasses.replace(context.kind, bias_enabled=bool(bias))
-    return context.rebuild(affine.x.reshape(rows.shape), weights, *bias, kind=kind)
+    return context.rebuild(_moved_alike(rows, tensor, affine.x), weights, *bias, kind=kind)
 
 
 @rule(layers.ElementwiseBinary)

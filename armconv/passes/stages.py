@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 from armconv.graph import Network
 from armconv.passes import (
     activations,
+    centring,
     folding,
     identities,
     layout,
@@ -20,6 +21,7 @@ from armconv.passes import (
     ranks,
     recognition,
     scales,
+    selected_rows,
     spatial,
     weights,
 )
@@ -117,6 +119,11 @@ def fold_scales(network: Network) -> Counter[str]:
     return fired + rewrite(network, rules) if fired else fired
 
 
+def drop_unused_rows(network: Network) -> Counter[str]:
+    """Select rows as early as can be. It comes late, as the copies of layers that it makes have lost their names."""
+    return rewrite(network, [selected_rows.select_rows_early])
+
+
 def fuse_transposes(network: Network) -> Counter[str]:
     """Fold the Transposes that remain into their readers, and fuse the activations that they hid."""
     return rewrite(network, (*_SIMPLIFICATIONS, *_ACTIVATION_FUSIONS, *_TRANSPOSE_FUSIONS))
@@ -133,6 +140,8 @@ _ALL_STAGES: tuple[Stage, ...] = (
     free_transposes,
     layout.cancel_transposes,
     fold_scales,
+    centring.centre_streams,
+    drop_unused_rows,
     *_FINAL_STAGES,
 )
 

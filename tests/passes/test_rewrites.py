@@ -121,7 +121,27 @@ def keys_as_matrices(x, shape):
     return matrices.matmul(x, x.reshape([6, 6, 4]).move_axis(1, 2).reshape(shape))
 
 
+def layer_norm(x):
+    return x.apply(layers.Standardize((x.rank - 1,), 1e-5))
+
+
+def feed_forward(x):
+    hidden = arithmetic.relu(matrices.fully_connected(x, weights(x, 128, 32)))
+    return x + matrices.fully_connected(hidden, weights(x, 32, 128))
+
+
 CASES = {
+    "select_rows_early": Case(
+        lambda x: shaping.along(feed_forward(x), 0, slice(1)),
+        "Slice FullyConnected Activation FullyConnected Addition",
+        also_output(lambda x: shaping.along(x, 0, slice(1)), feed_forward),
+        (40, 32),
+    ),
+    "centre_streams": Case(
+        lambda x: layer_norm(conv(x) + noise(4)),
+        "Convolution2d Standardize",
+        also_output(layer_norm, conv),
+    ),
     "recognise_gelu": Case(
         lambda x: x * (arithmetic.erf(x / 2**0.5) + 1) * 0.5, "Activation", lambda x: x * (arithmetic.erf(x) + 1) * 0.5
     ),
@@ -295,7 +315,7 @@ def test_every_rewrite_has_a_case():
     modules = [importlib.import_module(f"armconv.passes.{each.name}") for each in pkgutil.iter_modules(passes.__path__)]
     values = [value for module in (*modules, cleanup) for value in vars(module).values()]
     rules = {value.name for value in values if isinstance(value, RewriteRule)}
-    whole_network_rewrites = {"push_transposes", "share_equal_constants", "share_equal_siblings"}
+    whole_network_rewrites = {"centre_streams", "push_transposes", "share_equal_constants", "share_equal_siblings"}
     assert rules | whole_network_rewrites == CASES.keys()
 
 
