@@ -81,6 +81,14 @@ def convolution(
     )
 
 
+def sequence_convolution(draw: Drawing, size: int, dilation: int = 1) -> Tensor:
+    channels = draw.choice((16, 32, 64, 128))
+    x = draw.input(1, 1, draw.choice((32, 100, 250)), channels)
+    reach = size // 2 * dilation
+    kind = layers.Convolution2d(False, pads=((0, 0), (reach, reach)), dilations=(1, dilation))
+    return x.apply(kind, draw.weights(draw.choice((channels, channels, 32)), 1, size, channels))
+
+
 def depthwise(draw: Drawing, multiplier: int) -> Tensor:
     x = draw.image(1 if multiplier > 1 else None)
     # With a multiplier, only a few windows have kernels of their own. The others are measured.
@@ -167,6 +175,10 @@ LAYERS: list[Callable[[Drawing], Tensor]] = [
         )
         for _ in range(3)
     ),
+    lambda d: convolution(d, d.choice([(3, 3), (3, 2), (5, 5)]), (d.choice((1, 2)), 1), d.choice(CHANNELS[:6])),
+    *(lambda d, k=k: sequence_convolution(d, k) for k in (3, 5, 7, 11)),
+    lambda d: sequence_convolution(d, d.choice((3, 7)), d.choice((2, 3, 5))),
+    lambda d: arithmetic.rsqrt(d.matrix()),
     lambda d: depthwise(d, 1),
     lambda d: depthwise(d, d.choice((4, 16, 64))),
     transposed_convolution,

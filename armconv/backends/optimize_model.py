@@ -44,6 +44,7 @@ from armconv.layers import BinaryOperation, PoolingAlgorithm
 from armconv.layers.pooling import Pooling
 from armconv.targets import Platform
 
+CPU_REMOVES_RESHAPES_SINCE = "23.08"
 # Releases before this one were not run on CpuAcc or GpuAcc, and their tables of exceptions differ.
 _FIRST_STUDIED_RELEASE = "23.08"
 _FUSE_ACTIVATIONS = (

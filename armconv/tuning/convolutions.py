@@ -21,8 +21,6 @@ _PIXELS_JOINED = (2, 3, 4, 5, 6, 7, 8)
 # With this many channels in and out, a product already fills its vectors.
 _MANY_CHANNELS = 32
 _MAX_WEIGHTS = 1 << 22
-# The table is least exact for convolutions of few channels.
-_WORTHWHILE = 0.8
 
 
 def _is_plain(context: MatchContext[Convolution]) -> bool:
@@ -111,7 +109,7 @@ def widen_pixels(context: MatchContext[layers.Convolution2d]) -> Replacement:
         n for n in _PIXELS_JOINED if x.shape[2] % (n * stride) == 0 and x.shape[2] // stride >= context.info.shape[2]
     ]
     counts = [count for count in counts if context.info.shape[2] % count == 0]
-    return cheapest(context, [functools.partial(_widened, context, count) for count in counts], _WORTHWHILE)
+    return cheapest(context, [functools.partial(_widened, context, count) for count in counts])
 
 
 def _widened(context: MatchContext[layers.Convolution2d], count: int) -> Tensor:
@@ -133,6 +131,36 @@ def _widened(context: MatchContext[layers.Convolution2d], count: int) -> Tensor:
     wide = dataclasses.replace(kind, strides=(kind.strides[0], 1), pads=(kind.pads[0], (before, max(after, 0))))
     result = context.rebuild(pixels, filters, *_repeated_bias(context, count), kind=wide)
     return shaping.along(result, 2, slice(width)).reshape(context.info.shape)
+
+
+@rule(layers.Convolution2d)
+def fold_dilation_into_rows(context: MatchContext[layers.Convolution2d]) -> Replacement:
+    """Lay a sequence out in rows as long as the dilation, so that an undilated window down the columns does the same.
+
+    The Compute Library has its quick methods only for undilated windows.
+    """
+    kind = context.kind
+    x, weights, *bias = context.inputs
+    dilation = kind.dilations[1]
+    if not _is_plain(context) or dilation == 1 or kind.strides[1] > 1:
+        return None
+    if (x.shape[1], weights.shape[1], context.info.shape[1]) != (1, 1, 1):
+        return None
+    batch, _, length, channels = x.shape
+    rows_before, cells_before = divmod(kind.pads[1][0], dilation)
+    rows = ceil_div(cells_before + length, dilation)
+    rows_after = ceil_div(context.info.shape[2], dilation) + weights.shape[2] - 1 - rows_before - rows
+
+    def down_columns() -> Tensor:
+        cells_after = rows * dilation - cells_before - length
+        padded = shaping.pad(reshaped(x, [batch, -1]), [(0, 0), (cells_before * channels, cells_after * channels)])
+        image = reshaped(padded, [batch, rows, dilation, channels])
+        undilated = layers.Convolution2d(kind.bias_enabled, pads=((rows_before, max(rows_after, 0)), (0, 0)))
+        result = context.rebuild(image, weights.transpose([0, 2, 1, 3]), *bias, kind=undilated)
+        kept = shaping.along(result.reshape([batch, -1]), 1, slice(context.info.size // batch))
+        return reshaped(kept, context.info.shape)
+
+    return cheapest(context, [down_columns])
 
 
 @rule(layers.Convolution2d)

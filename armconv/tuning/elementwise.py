@@ -61,6 +61,14 @@ def _regrouped_forms(context: MatchContext[Broadcasting]) -> Iterator[Form]:
             yield functools.partial(widened, repeats)
 
 
+@rule(layers.ElementwiseUnary)
+def flatten_rows(context: MatchContext[layers.ElementwiseUnary]) -> Replacement:
+    """Run a function of short rows, such as a normalization's Rsqrt of one value for each, on a single long row."""
+    if context.info.dtype is DataType.Boolean or context.x.size == context.x.shape[-1]:
+        return None
+    return cheapest(context, [lambda: context.rebuild(reshaped(context.x, [-1])).reshape(context.info.shape)])
+
+
 @rule(layers.ElementwiseBinary)
 def scale_and_shift_as_depthwise(context: MatchContext[layers.ElementwiseBinary]) -> Replacement:
     """Replace x * gamma + beta, along the last of four axes, by a 1x1 depthwise convolution, which is one launch."""

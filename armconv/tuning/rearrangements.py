@@ -12,6 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from armconv import layers
+from armconv.backends.costs.work import TRANSPOSE_BLOCK
 from armconv.backends.legalize.ranks import MAX_KERNEL_RANK
 from armconv.graph import Array, DataType, Kind, Layer, Shape
 from armconv.layers.rules import replace_at
@@ -27,6 +28,7 @@ MAX_ELEMENTS = 1 << 23
 _MAX_INDICES = 1 << 16
 _MAX_DEPTH = 12
 _MAX_BRANCHES = 4
+_THIN = 2 * TRANSPOSE_BLOCK
 _INDICES_OF_ANY_RANK_SINCE = "23.08"
 
 
@@ -114,6 +116,26 @@ def _transposes(x: Tensor, permutation: Permutation, shape: Shape) -> Iterator[F
             yield functools.partial(transposed, source_shape, axes)
     if permutation.order in ((1, 0, 2), (0, 2, 1, 3)):
         yield lambda: _swap_by_matrices(x, *permutation.sizes[-3:]).reshape(shape)
+    if permutation.order in ((1, 0), (0, 2, 1)) and min(permutation.sizes[-2:]) < _THIN:
+        yield lambda: _transpose_thin_matrices(x, *permutation.sizes[-2:]).reshape(shape)
+
+
+def _transpose_thin_matrices(x: Tensor, rows: int, columns: int) -> Tensor:
+    """Transpose a picture's three channels, say, by two Transposes of matrices that have whole blocks.
+
+    With the long axis split into height and width, each of them rotates the three axes by one place.
+    """
+    pixels = max(rows, columns)
+    divisors = [size for size in range(1, math.isqrt(pixels) + 1) if pixels % size == 0]
+    height = max(divisors, key=lambda size: (size % TRANSPOSE_BLOCK == 0, size))
+    width = pixels // height
+    if rows < columns:
+        views = [(rows * height, width), (width * rows, height)]
+    else:
+        views = [(height, width * columns), (width, columns * height)]
+    for view in views:
+        x = reshaped(x, [-1, *view]).transpose([0, 2, 1])
+    return x
 
 
 def _swap_by_matrices(x: Tensor, first: int, second: int, inner: int) -> Tensor:

@@ -10,7 +10,7 @@ from typing import Any
 
 from armconv import layers
 from armconv.backends import optimize_model
-from armconv.backends.costs.estimate import CPU_REMOVES_RESHAPES_SINCE, cost_as_it_is
+from armconv.backends.costs.estimate import cost_as_it_is
 from armconv.backends.equivalents import copy_of
 from armconv.graph import DataType, Kind
 from armconv.layers import ActivationFunction, PaddingMode
@@ -103,7 +103,7 @@ def copy_instead_of_reshaping(context: MatchContext[layers.Reshape]) -> Replacem
     if context.info.dtype is DataType.Boolean or not (is_kept_by_producer or is_kept_by_reader):
         return None
 
-    if context.target.backend == "GpuAcc" or context.target.before(CPU_REMOVES_RESHAPES_SINCE):
+    if context.target.backend == "GpuAcc" or context.target.before(optimize_model.CPU_REMOVES_RESHAPES_SINCE):
         return None
 
     def between_copies(copy: Callable[[Tensor], Tensor]) -> Tensor:

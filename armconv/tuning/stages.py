@@ -18,6 +18,7 @@ _ARITHMETIC = (
     convolutions.convolve_by_phases,
     convolutions.join_groups,
     convolutions.convolve_over_heads,
+    convolutions.fold_dilation_into_rows,
     convolutions.widen_pixels,
     convolutions.single_channel_as_depthwise,
     elementwise.mean_as_pooling,
@@ -29,6 +30,7 @@ _ARITHMETIC = (
 # These give single layers the shapes that their kernels are quickest on.
 _SHAPES = (
     elementwise.regroup_rows,
+    elementwise.flatten_rows,
     elementwise.scale_and_shift_as_depthwise,
     short_rows.lengthen_rows,
 )

@@ -71,6 +71,19 @@ def test_convolutions_of_few_channels(cpuref, kernel, stride, pads, channels, dt
     check_forced(cpuref, network, backend)
 
 
+@given(st.integers(1, 7), st.integers(2, 5), st.tuples(st.integers(0, 16), st.integers(0, 16)), TYPES, BACKENDS)
+def test_dilated_convolutions_of_sequences(cpuref, taps, dilation, pads, dtype, backend):
+    kind = layers.Convolution2d(True, pads=((0, 0), pads), dilations=(1, dilation))
+    network = build(lambda x: weighted(x, kind, (2, 1, taps, 3)), info_of((2, 1, 37, 3), dtype))
+    check_forced(cpuref, network, backend)
+
+
+@given(st.integers(1, 2), st.integers(2, 5), st.sampled_from([48, 56, 60, 64]), st.booleans(), BACKENDS)
+def test_thin_matrices(cpuref, batch, channels, side, channels_first, backend):
+    shape = (batch, channels, side * 80) if channels_first else (batch, side * 80, channels)
+    check_forced(cpuref, build(lambda x: arithmetic.absolute(x).transpose([0, 2, 1]), shape), backend)
+
+
 def rearranged(x, draw):
     axis = draw(st.integers(0, x.rank - 1))
     length = x.shape[axis]

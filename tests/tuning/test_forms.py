@@ -12,7 +12,7 @@ from armconv.lowering import arithmetic, convolution, indexing, matrices, reduct
 from armconv.pipeline.compiling import prepare
 from armconv.rewrite import RewriteRule
 from armconv.targets import Target
-from tests.support.comparing import first_difference
+from tests.support.comparing import assert_all_close, first_difference
 from tests.support.engines import CPUACC, GPUACC
 from tests.support.networks import build, feeds_for, kinds_in, noise, weights
 
@@ -31,6 +31,11 @@ def conv(x, channels, size=3, groups=1, **settings):
     pads = [(size // 2, size // 2)] * 2
     filters = weights(x, channels, size, size, x.shape[-1] // groups)
     return convolution.convolve(x, filters, weights(x, channels), pads=pads, **settings)
+
+
+def dilated(x, taps=2, stride=1):
+    filters = weights(x, x.shape[3], 1, taps, x.shape[3])
+    return convolution.convolve(x, filters, pads=[(0, 0), (5, 5)], dilations=(1, 5), strides=(1, stride))
 
 
 def deconv(x, filters):
@@ -100,6 +105,20 @@ CASES = {
         between_activations(lambda x: conv(x, 2)),
         "Activation Reshape Convolution2d Activation Reshape Activation",
         between_activations(lambda x: conv(x, 2, dilations=(1, 2))),
+    ),
+    "fold_dilation_into_rows": Case(
+        "CpuAcc",
+        (1, 1, 1024, 16),
+        lambda x: arithmetic.relu(dilated(arithmetic.relu(x))),
+        "Activation Reshape Pad Reshape Convolution2d Reshape Slice Activation Reshape",
+        lambda x: arithmetic.relu(dilated(arithmetic.relu(x), stride=2)),
+    ),
+    "flatten_rows": Case(
+        "CpuAcc",
+        (500, 1),
+        between_activations(arithmetic.rsqrt),
+        "Activation Reshape ElementwiseUnary Reshape Activation",
+        between_activations(lambda x: arithmetic.rsqrt(x.reshape([500]))),
     ),
     "single_channel_as_depthwise": Case(
         "GpuAcc", (1, 8, 8, 1), lambda x: conv(x, 8), "DepthwiseConvolution2d", lambda x: conv(x, 8, size=1)
@@ -253,3 +272,21 @@ def test_recurrences_side_by_side_take_the_layers_of_one():
         return kinds_in(network).total()
 
     assert layer_count(lambda x: [gru(x, seed) for seed in range(4)]) < 1.2 * layer_count(gru)
+
+
+def test_the_channels_of_a_picture_are_moved_by_two_transposes_of_wide_matrices():
+    network = build(between_activations(lambda x: x.move_axis(1, 3)), (1, 3, 64, 64))
+    prepare(network, Target(backend="CpuAcc"))
+    transposes = [layer for layer in network.topological_order() if isinstance(layer.kind, layers.Transpose)]
+    assert [layer.input_infos[0].shape[-2:] for layer in transposes] == [(192, 64), (192, 64)]
+
+
+@pytest.mark.parametrize("taps", [3, 5, 7])
+def test_dilated_sequences_by_winograds_method(taps, cpuacc, cpuref, tmp_path):
+    network = build(lambda x: dilated(x, taps), (1, 1, 251, 64))
+    armconv.save(network, tmp_path / "plain")
+    armconv.save(network, tmp_path / "tuned", optimize=True, backend="CpuAcc")
+    assert kinds_in(armconv.load(tmp_path / "tuned"))["Pad"] == 1
+    feeds = feeds_for(network)
+    # The method's own error is about 1e-5, dilated or not.
+    assert_all_close(cpuacc.run(tmp_path / "tuned", feeds), cpuref.run(tmp_path / "plain", feeds), 5e-5)

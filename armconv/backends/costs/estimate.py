@@ -23,7 +23,6 @@ _INSTRUCTIONS_PER_LAUNCH = 50_000
 # The emulator cannot time a GPU. These assumed rates only keep a saved launch from buying much more work.
 _GPU_ELEMENTS_PER_INSTRUCTION = 4
 _GPU_PRODUCTS_PER_INSTRUCTION = 80
-CPU_REMOVES_RESHAPES_SINCE = "23.08"
 
 
 @functools.cache
@@ -76,7 +75,7 @@ def _gpu_cost(layer: Layer, readers: Sequence[Layer]) -> float:
 def _reshape_instructions(reshape: Layer, readers: Sequence[Layer], target: Target) -> float:
     """CpuAcc removes most Reshapes, and any other once a copy stands between it and the neighbour that keeps it."""
     as_it_is = cpu_instructions(work_of(reshape))
-    if target.before(CPU_REMOVES_RESHAPES_SINCE):
+    if target.before(optimize_model.CPU_REMOVES_RESHAPES_SINCE):
         return as_it_is
     is_kept_by_reader = any(map(optimize_model.keeps_reshape_before, readers))
     copies = optimize_model.keeps_reshape_after(reshape.producers[0]) + is_kept_by_reader

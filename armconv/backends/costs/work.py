@@ -16,12 +16,24 @@ from armconv.lowering.shaping import ceil_div
 
 _VECTOR_BYTES = 16
 # A matrix product computes this many output channels at a time.
-_FLOAT_CHANNEL_BLOCK = 8
+_FLOAT_CHANNEL_BLOCK = 4
 _INTEGER_CHANNEL_BLOCK = 16
-_WINOGRAD_KERNELS = ((3, 3), (5, 5), (1, 3), (1, 5), (1, 7))
+# With fewer output channels, a float product has another kernel.
+_WIDE_PRODUCT = 12
+# The windows that have Winograd's method, and the tile of outputs that it computes at a time.
+_WINOGRAD_TILES = {
+    (3, 3): (4, 4),
+    (5, 5): (2, 2),
+    (1, 3): (1, 6),
+    (3, 1): (6, 1),
+    (1, 5): (1, 4),
+    (5, 1): (4, 1),
+    (1, 7): (1, 2),
+    (7, 1): (2, 1),
+}
 _WINOGRAD_MIN_CHANNELS = 16
 # The Compute Library transposes a matrix in square blocks of this size.
-_TRANSPOSE_BLOCK = 8
+TRANSPOSE_BLOCK = 8
 _SLOW_ACTIVATIONS = {
     ActivationFunction.Sigmoid: "Sigmoid",
     ActivationFunction.SoftReLu: "Sigmoid",
@@ -116,12 +128,12 @@ def _transpose(kind: layers.Transpose, x: TensorInfo) -> Work:
         return Work("Transpose", {"rows": _by_rows(x)["rows"], "elements": x.size})
     *batch, height, width = x.shape
     matrices = math.prod(batch)
-    whole_rows = height - height % _TRANSPOSE_BLOCK
+    whole_rows = height - height % TRANSPOSE_BLOCK
     amounts = {
         "matrices": matrices,
         "rows": matrices * height,
-        "elements in blocks": matrices * whole_rows * (width - width % _TRANSPOSE_BLOCK),
-        "elements right of blocks": matrices * whole_rows * (width % _TRANSPOSE_BLOCK),
+        "elements in blocks": matrices * whole_rows * (width - width % TRANSPOSE_BLOCK),
+        "elements right of blocks": matrices * whole_rows * (width % TRANSPOSE_BLOCK),
         "elements below blocks": matrices * (height - whole_rows) * width,
     }
     return Work("Transpose of matrices", dict(amounts))
@@ -132,7 +144,15 @@ def _product(rows: int, depth: int, y: TensorInfo) -> dict[str, float]:
     channels = y.size // rows
     block = _FLOAT_CHANNEL_BLOCK if y.dtype.is_float else _INTEGER_CHANNEL_BLOCK
     weights = depth * ceil_div(channels, block) * block
-    return {"rows": rows, "inputs": rows * depth, "weights": weights, "products": rows * weights, "elements": y.size}
+    is_narrow = y.dtype.is_float and channels < _WIDE_PRODUCT
+    return {
+        "rows": rows,
+        "inputs": rows * depth,
+        "weights": weights,
+        "products": 0 if is_narrow else rows * weights,
+        "narrow products": rows * weights if is_narrow else 0,
+        "elements": y.size,
+    }
 
 
 def _batch_matmul(layer: Layer, kind: layers.BatchMatMul, y: TensorInfo) -> Work:
@@ -164,8 +184,15 @@ def _convolution(
         return Work("TransposeConvolution", amounts | {"input elements": x.size, "upsampled": pixels * channels})
     if kernel == (1, 1) and kind.strides == (1, 1):
         return Work("Convolution of 1x1", amounts)
-    short, long = sorted(kernel)
-    is_winograd = x.dtype.is_float and (short, long) in _WINOGRAD_KERNELS and {*kind.strides, *kind.dilations} == {1}
-    is_winograd = is_winograd and channels >= _WINOGRAD_MIN_CHANNELS
-    name = f"Convolution of {short}x{long}" if is_winograd else "Convolution"
-    return Work(name, amounts | {"kernel rows": pixels * kernel[0], "taps": pixels * math.prod(kernel)})
+    amounts |= {"kernel rows": pixels * kernel[0], "taps": pixels * math.prod(kernel)}
+    if max(kind.dilations) > 1:
+        return Work("Convolution, dilated", amounts)
+    if channels < _WINOGRAD_MIN_CHANNELS:
+        return Work("Convolution of few channels", amounts)
+    tile = _WINOGRAD_TILES.get((kernel[0], kernel[1]))
+    if tile is None or not x.dtype.is_float or kind.strides != (1, 1):
+        return Work("Convolution", amounts)
+    sizes = kind.layout.split(y)[1]
+    in_whole_tiles = math.prod(ceil_div(size, step) * step / size for size, step in zip(sizes, tile, strict=True))
+    scaled = {name: amount * in_whole_tiles for name, amount in amounts.items()}
+    return Work(f"Convolution of {min(kernel)}x{max(kernel)}", scaled)
