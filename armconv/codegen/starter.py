@@ -14,6 +14,7 @@ from armconv.graph import DataType, Layer, Network
 from armconv.runtime import run
 from armconv.samples import Feeds
 from armconv.verification import limits
+from armconv.verification.detections import follows_suppression
 
 _TEMPLATES = Path(__file__).with_name("templates")
 # Users make these their own, so a second run leaves them as they are.
@@ -39,6 +40,8 @@ class _Tolerance:
     absolute: float
     of_peak: float
     of_rms: float
+    # It holds indices or detections that come from fewer than 32 bits, so rounding can change it by any amount.
+    can_jump: bool
 
 
 def pyarmnn_obstacle(network: Network) -> str | None:
@@ -102,14 +105,20 @@ def _tolerances(network: Network, fp16_turbo: bool) -> list[_Tolerance]:
     precisions = limits.coarsest(network, limits.precision_on_device)
     tolerances = []
     for layer in network.outputs:
-        limit = limits.output_limit(layer.bound_info, max(precisions[layer], limits.precision_of_loading(fp16_turbo)))
+        precision = max(precisions[layer], limits.precision_of_loading(fp16_turbo))
+        limit = limits.output_limit(layer.bound_info, precision)
+        is_discontinuous = limits.is_discrete(layer.bound_info) or follows_suppression(layer)
+        can_jump = is_discontinuous and precision > limits.Precision.FLOAT32
         absolute = limit.absolute + limit.steps * limits.step_size(layer.bound_info)
-        tolerances.append(_Tolerance(absolute, limit.of_peak, limit.of_rms))
+        tolerances.append(_Tolerance(absolute, limit.of_peak, limit.of_rms, can_jump))
     return tolerances
 
 
 def _cpp_tolerances(network: Network, fp16_turbo: bool) -> str:
-    return ", ".join(f"{{{x.absolute:.6g}, {x.of_peak:g}, {x.of_rms:g}}}" for x in _tolerances(network, fp16_turbo))
+    return ", ".join(
+        f"{{{x.absolute:.6g}, {x.of_peak:g}, {x.of_rms:g}, {json.dumps(x.can_jump)}}}"
+        for x in _tolerances(network, fp16_turbo)
+    )
 
 
 def _description_for_python(network: Network, options: LoadOptions) -> bytes:

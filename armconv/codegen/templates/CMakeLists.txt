@@ -18,5 +18,8 @@ target_link_libraries(starter "${ARMNN_LIBRARY}" "${ARMNN_SERIALIZER_LIBRARY}")
 file(COPY model.armnn sample DESTINATION "${CMAKE_CURRENT_BINARY_DIR}")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS model.armnn)
 
+# cmake --build build --target run. With the emulator's toolchain file, CMake starts the program in the emulator.
+add_custom_target(run COMMAND starter WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}" USES_TERMINAL)
+
 enable_testing()
 add_test(NAME self_test COMMAND starter --self-test)

@@ -9,6 +9,8 @@
 // Their sum is allowed. With `ofRms` it bounds the root mean square of the errors, and otherwise each error.
 struct Tolerance {
     double absolute, ofPeak, ofRms;
+    // The output holds indices or detections that come from fewer than 32 bits, so rounding can change it by any amount.
+    bool canJump;
 };
 
 inline std::vector<Tolerance> Tolerances(bool fp16Turbo) {
@@ -47,6 +49,13 @@ inline bool IsClose(const std::vector<double>& actual, const std::vector<double>
     return std::sqrt(noise) <= allowed && largestError <= 2 * tolerance.absolute + peak / 2;
 }
 
+// All that can be asked of an output that can jump.
+inline bool IsFiniteAndNotBlank(const std::vector<double>& values) {
+    const auto isFinite = [](double value) { return std::isfinite(value); };
+    const auto isZero = [](double value) { return value == 0; };
+    return std::all_of(values.begin(), values.end(), isFinite) && !std::all_of(values.begin(), values.end(), isZero);
+}
+
 // It runs twice, since some faults show only in the second inference.
 inline bool SelfTest(Model& model, const std::string& sampleFolder, const LoadOptions& options) {
     const std::vector<AnyTensor*> inputs = model.Inputs();
@@ -64,7 +73,12 @@ inline bool SelfTest(Model& model, const std::string& sampleFolder, const LoadOp
         for (AnyTensor* output : outputs) std::memset(output->Data(), 0, output->Bytes());
         model.Run();
         for (size_t index = 0; index < outputs.size(); ++index) {
-            if (IsClose(RealValues(*outputs[index]), expected[index], tolerances[index])) continue;
+            const std::vector<double> actual = RealValues(*outputs[index]);
+            if (IsClose(actual, expected[index], tolerances[index])) continue;
+            if (tolerances[index].canJump && IsFiniteAndNotBlank(actual)) {
+                if (inference == 1) std::cout << "Output " << index << " differs, as rounded indices and detections can.\n";
+                continue;
+            }
             std::cout << "Output " << index << " is wrong in inference " << inference << ".\n";
             passed = false;
         }
