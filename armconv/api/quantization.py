@@ -6,7 +6,7 @@ import math
 import os
 import random
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Unpack, cast
 
@@ -36,9 +36,14 @@ from armconv.samples import Range, SampleOptions, Samples, SampleSources, by_nam
 from armconv.samples.sample_table import read_sample_table
 from armconv.serializer import deserialize
 from armconv.targets import DEFAULT_RELEASE, Target
+from armconv.verification.detections import follows_suppression
 
 _LOSSES_REPORTED = 5
 _POOR_SNR_DB = 10
+_ADVICE_AFTER_SUPPRESSION = (
+    "Its detections are compared row by row, so one box more or less is enough for that. "
+    "To see the real loss, quantize the model without its suppression."
+)
 # From this many samples on, some are held out of calibration, to measure on.
 _ENOUGH_TO_HOLD_OUT = 16
 _SAMPLES_PER_HELD_OUT = 6
@@ -84,7 +89,8 @@ class QuantizationReport:
     backend: str | None = None
     # How many of the samples were not calibrated on. `quality` is measured on those or, if there are none, on all.
     held_out_count: int = 0
-    # Estimates, in instructions of the processor, for this file and for the one that `convert` would write.
+    # Estimates, in instructions on CpuAcc, for this file and for the one that `convert` would write. For the backend
+    # GpuAcc they weigh its kernel launches and their work, and only their ratio means anything.
     device_cost: float | None = None
     float_device_cost: float | None = None
 
@@ -236,7 +242,7 @@ def _quantize(
         quality=quality,
         worst_layers=_worst_layers(losses, exemption, quality),
         notes=compiled.network.notes,
-        warnings=[FIXED_RANGES_WARNING] if settings.fixed_ranges else _warnings(quality),
+        warnings=[FIXED_RANGES_WARNING] if settings.fixed_ranges else _warnings(quality, compiled.network),
         held_out_count=held_out.count if held_out else 0,
         device_cost=_device_cost(compiled.network, settings.target),
         float_device_cost=float_device_cost,
@@ -268,8 +274,10 @@ def _worst_layers(losses: Sequence[Loss], exemption: Exemption, quality: Sequenc
 def _device_cost(network: Network, target: Target) -> float | None:
     if target.backend == "CpuRef":
         return None
+    # Without a backend, layer_cost adds up both, which is the cost on no device.
+    device = replace(target, backend=target.backend or "CpuAcc")
     running = (x for x in network if not is_constant_once_loaded(x))
-    return sum(layer_cost(layer, layer.consumers, target) for layer in running)
+    return sum(layer_cost(layer, layer.consumers, device) for layer in running)
 
 
 def _float_device_cost(parsed: Network, target: Target) -> float | None:
@@ -287,9 +295,12 @@ def _source_bytes(source: Source, parsed: Network) -> int:
     return sum(file.stat().st_size for file in set(source.model_files))
 
 
-def _warnings(quality: Sequence[OutputQuality]) -> list[str]:
-    return [
-        f"The output {output.name!r} has a signal-to-noise ratio of only {output.snr_db:.1f} dB. Try --min-snr."
-        for output in quality
-        if output.snr_db < _POOR_SNR_DB
-    ]
+def _warnings(quality: Sequence[OutputQuality], network: Network) -> list[str]:
+    detections = {layer.name for layer in network.outputs if follows_suppression(layer)}
+    warnings = []
+    for output in quality:
+        if output.snr_db < _POOR_SNR_DB:
+            finding = f"The output {output.name!r} has a signal-to-noise ratio of only {output.snr_db:.1f} dB."
+            advice = _ADVICE_AFTER_SUPPRESSION if output.name in detections else "Try --min-snr."
+            warnings.append(f"{finding} {advice}")
+    return warnings

@@ -82,10 +82,12 @@ def show_quantization(report: QuantizationReport) -> None:
     where = Target(report.target, report.backend)
     text.say(f"Wrote {report.output}: {report.scheme}, {report.layer_count} layers, {size}, for {where}")
     if report.device_cost and report.float_device_cost:
-        text.say(
-            f"Estimated cost on the device: {report.device_cost:,.0f} instructions, "
-            f"{report.device_cost / report.float_device_cost:.0%} of the float file's {report.float_device_cost:,.0f}"
-        )
+        share = f"{report.device_cost / report.float_device_cost:.0%} of the float file's"
+        if report.backend == "GpuAcc":
+            text.say(f"Estimated cost on GpuAcc: {share}")
+        else:
+            instructions = f"{report.device_cost:,.0f} instructions"
+            text.say(f"Estimated cost on CpuAcc: {instructions}, {share} {report.float_device_cost:,.0f}")
     text.say()
     text.show_bindings(report.inputs, report.outputs)
     text.say()

@@ -80,7 +80,7 @@ def judge(measured: Measurements, policy: Policy) -> Findings:
         device_results=device_results,
         first_divergence=_divergence_on_device(device) if file_passed else measured.first_divergence,
         layers=list(measured.layers),
-        warnings=_warnings(measured, file_passed),
+        warnings=_warnings(measured, policy, file_passed),
         device=device,
     )
 
@@ -112,7 +112,7 @@ def _is_near_exact(output: OutputMeasurement) -> bool:
     return not is_quantized and output.metrics.max_rel_error <= _NEAR_EXACT
 
 
-def _warnings(measured: Measurements, file_passed: bool) -> list[str]:
+def _warnings(measured: Measurements, policy: Policy, file_passed: bool) -> list[str]:
     warnings = [
         f"The source's output {name!r} {finding} on these inputs, so its match proves little. "
         "Pass real inputs with --input, or another --input-range."
@@ -121,6 +121,13 @@ def _warnings(measured: Measurements, file_passed: bool) -> list[str]:
     first = measured.first_divergence
     if first and file_passed:
         warnings.append(f"The outputs agree, but {first.name!r} ({first.operator}) does not: {first.detail}.")
+    if file_passed and (policy.was_quantized or policy.was_made_float16):
+        warnings += [
+            f"The output {output.name!r} holds indices, decisions or detections, which any loss of precision can "
+            "change. Every layer agrees, but the loss that adds up was not judged: --layers shows it."
+            for output in measured.outputs
+            if any(deviation.cause is Cause.TIE for deviation in output.deviations)
+        ]
     return warnings
 
 

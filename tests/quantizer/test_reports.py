@@ -6,6 +6,7 @@ import pytest
 
 import armconv
 from armconv import DataType, layers
+from tests.project import stand_ins
 from tests.quantizer.models import make, mobile_net
 
 HEADS = {
@@ -119,3 +120,19 @@ def test_padding_tokens_do_not_count(tmp_path):
     (quality,) = model.quantize(calibration=calibration, ranges={"x": (-1, 1), "h": (-2, 2), "y": (-2, 3)}).quality
     assert quality.snr_db > 30
     assert 0.999 < quality.embedding_cosine < 1
+
+
+def test_without_a_backend_the_cost_is_that_on_cpuacc(tmp_path):
+    model = detector(tmp_path)
+    for_any = model.quantize()
+    for_cpu = model.quantize(backend="CpuAcc")
+    assert for_any.float_device_cost == pytest.approx(for_cpu.float_device_cost, rel=0.25)
+
+
+def test_a_poor_ratio_after_a_suppression_is_explained(tmp_path):
+    stand_ins.detector(tmp_path / "a.onnx")
+    # Every cell scores almost the same, so rounding reorders the boxes.
+    pictures = np.random.default_rng(0).uniform(0.5, 0.6, (2, 1, 3, 288, 384)).astype(np.float32)
+    report = armconv.quantize(tmp_path / "a.onnx", tmp_path / "a.armnn", calibration=pictures, min_snr=0)
+    (warning,) = report.warnings
+    assert "without its suppression" in warning

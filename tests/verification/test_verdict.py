@@ -41,6 +41,13 @@ def test_which_policy_waives_which_cause(cause, passes_under):
     assert [policy for policy in policies if judge(measured(output(cause)), policy).passed] == passes_under
 
 
+@pytest.mark.parametrize(("policy", "warns"), [(FAITHFUL, False), (QUANTIZED, True), (FLOAT16, True)])
+def test_a_tie_in_a_lossy_file_warns_that_the_loss_was_not_judged(policy, warns):
+    findings = judge(measured(output(Cause.TIE), output(name="z")), policy)
+    assert findings.passed
+    assert ["'y'" in warning and "not judged" in warning for warning in findings.warnings] == [True] * warns
+
+
 def test_the_first_failing_sample_is_the_remark_whatever_else_is_waived():
     findings = judge(measured(output(Cause.TIE, Cause.UNKNOWN, Cause.UNKNOWN, Cause.TIE)), FAITHFUL)
     assert [(result.passed, result.remark) for result in findings.results] == [(False, "sample 1 is off")]
