@@ -5,7 +5,7 @@ import pytest
 
 from armconv import DataType, Network, TensorInfo, layers, runtime
 from armconv.backends.constraints.registry import CONSTRAINTS, oldest_release, violations
-from armconv.backends.constraints.tables import KINDS, bug_table, layer_table, support_tables
+from armconv.backends.constraints.tables import KINDS, bug_table, layer_table, support_table
 from armconv.graph import Kind
 from armconv.layers import ActivationFunction, BinaryOperation, PaddingMode, UnaryOperation
 from armconv.serializer.layer_table import ROW_OF_KIND
@@ -98,7 +98,7 @@ def test_the_tables_have_every_kind_and_sentence():
     assert set(KINDS) == set(ROW_OF_KIND)
     assert len(layer_table().splitlines()) - 2 == len(KINDS)
     assert "| Shape |  | 21.08 | yes | no | no |" in layer_table()
-    tables = support_tables() + bug_table()
+    tables = support_table() + bug_table()
     for constraint in CONSTRAINTS:
         assert constraint.finding[:-1] in tables
         assert constraint.finding.endswith(".")

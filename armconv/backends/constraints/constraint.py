@@ -77,6 +77,10 @@ class Constraint:
     late: bool = False
     # The layer has no form in this type, whatever its scales. The quantizer keeps such a layer float.
     rules_out_type: bool = False
+    # For the manual: only a layer that has one of these values in each of these fields can break it.
+    only_for: tuple[tuple[str, tuple[Enum, ...]], ...] = ()
+    # For the manual: the types that pass, if the type is all that it tests.
+    allowed_types: frozenset[DataType] | None = None
 
     def concerns(self, platform: Platform) -> bool:
         """Whether any of the platform's releases has it."""
@@ -109,11 +113,17 @@ class Constraint:
             finding=f"{case}, {self.finding[0].lower()}{self.finding[1:]}",
             is_broken=lambda view: applies(view) and self.is_broken(view),
             fields=f"{fields} {self.fields}",
+            allowed_types=None,
         )
 
     def where(self, field: str, *choices: Enum) -> Constraint:
         """The constraint for layers with one of these values in a field of their descriptor."""
-        return self.when(f"For {either(choices)}", lambda view: getattr(view.kind, field) in choices, field)
+        narrowed = self.when(f"For {either(choices)}", lambda view: getattr(view.kind, field) in choices, field)
+        return narrowed.described_as_only_for(field, *choices)
+
+    def described_as_only_for(self, field: str, *choices: Enum) -> Constraint:
+        """Tell the manual that the predicate holds only with one of these values in a field. It tests the same."""
+        return replace(self, only_for=(*self.only_for, (field, choices)))
 
     def for_types(self, *types: DataType) -> Constraint:
         """The constraint for layers whose first input has one of these types."""

@@ -96,12 +96,17 @@ ONE_TYPE = Constraint(
 def takes(*types: DataType) -> Constraint:
     """The first input must have one of these types."""
     finding = f"Its input is not {either(types)}."
-    return Constraint("type", finding, lambda view: view.input.dtype not in types, rules_out_type=True)
+    return Constraint(
+        "type", finding, lambda view: view.input.dtype not in types, rules_out_type=True, allowed_types=frozenset(types)
+    )
 
 
 def gives(*types: DataType) -> Constraint:
     """The first output must have one of these types."""
-    return Constraint("output-type", f"Its output is not {either(types)}.", lambda view: view.output.dtype not in types)
+    finding = f"Its output is not {either(types)}."
+    return Constraint(
+        "output-type", finding, lambda view: view.output.dtype not in types, allowed_types=frozenset(types)
+    )
 
 
 def rank_up_to(limit: int) -> Constraint:
@@ -124,4 +129,4 @@ def none_of(field: str, *choices: Enum) -> Constraint:
     """A field of the descriptor may not have any of these values."""
     return Constraint(
         field, f"Its {field} is {either(choices)}.", lambda view: getattr(view.kind, field) in choices, field
-    )
+    ).described_as_only_for(field, *choices)

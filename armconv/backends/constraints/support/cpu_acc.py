@@ -64,7 +64,9 @@ TABLE: Table = {
         ),
         Constraint(
             "broadcast", "It broadcasts the last axis.", lambda view: view.input.shape[-1:] != view.inputs[1].shape[-1:]
-        ).when("For a QSymmS16 Mul", _is_16_bit_product),
+        )
+        .when("For a QSymmS16 Mul", _is_16_bit_product)
+        .described_as_only_for("operation", BinaryOperation.Mul),
     ],
     layers.Comparison: [takes(*FLOAT_OR_ASYMM8, S32, BOOLEAN)],
     layers.Prelu: [takes(*FLOAT_OR_ASYMM8)],
