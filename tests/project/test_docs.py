@@ -13,15 +13,11 @@ import onnxruntime
 import pytest
 
 import armconv
+from tests.project.markdown import ROOT, blocks, read_page
 from tests.support.engines import GPUACC
 
-ROOT = Path(__file__).resolve().parents[2]
-README = (ROOT / "README.md").read_text(encoding="utf-8")
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(text, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+README = read_page("README.md")
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 @pytest.fixture
@@ -32,7 +28,7 @@ def clone(tmp_path, monkeypatch):
 
 
 def test_the_readme_commands_run_and_print_what_it_shows(clone):
-    commands = re.findall(r"(?:^|bin/)armconv (.*)", "".join(blocks(README, "sh")), re.MULTILINE)
+    commands = re.findall(r"^armconv (.*)", "".join(blocks(README, "sh")), re.MULTILINE)
     assert len(commands) > 8
     if GPUACC.missing:
         commands = [command for command in commands if "--on emulator" not in command]
@@ -41,7 +37,8 @@ def test_the_readme_commands_run_and_print_what_it_shows(clone):
         for command in commands
     ]
     assert [done.stderr for done in printed if done.returncode] == []
-    assert printed[0].stdout == blocks(README, "text")[0]
+    shown = re.sub(r"ONNX Runtime [\d.]+", f"ONNX Runtime {onnxruntime.__version__}", blocks(README, "text")[0])
+    assert printed[0].stdout == shown
 
 
 def test_ci_runs_the_test_command_of_the_readme():
@@ -49,9 +46,9 @@ def test_ci_runs_the_test_command_of_the_readme():
     assert command in (ROOT / ".ci/run").read_text()
 
 
-def test_the_cpp_of_the_readme_runs_the_example_on_arm_nn(clone, cpuref):
+def test_the_cpp_of_the_manual_runs_the_example_on_arm_nn(clone, cpuref):
     program = (ROOT / "examples/classify.cpp").read_text()
-    assert " ".join(blocks(README, "cpp")[0].split()) in " ".join(program.split())
+    assert " ".join(blocks(read_page("docs/deploying.md"), "cpp")[0].split()) in " ".join(program.split())
     build = cpuref.emulator_build
     launch = build.launch(clone / "classify")
     backends = launch.environment["ARMNN_BACKENDS_PATH"]
@@ -68,7 +65,7 @@ def test_the_cpp_of_the_readme_runs_the_example_on_arm_nn(clone, cpuref):
 
 
 def test_the_python_examples_run(clone):
-    examples = blocks((ROOT / "docs/python-api.md").read_text(encoding="utf-8"), "python")
+    examples = blocks(read_page("docs/python-api.md"), "python")
     for example in examples:
         exec(example, {})
     assert armconv.load("by_hand.armnn").outputs[0].bound_info.dtype is armconv.DataType.QAsymmS8
@@ -85,7 +82,34 @@ def test_generated_tables_are_current():
     assert stale == [], "run: python docs/generate.py"
 
 
+def test_the_support_table_has_only_what_can_apply_to_a_layer():
+    def rows(layer):
+        return "".join(re.findall(rf"^\| {layer} \|.*\n", read_page("docs/support.md"), re.MULTILINE))
+
+    assert "SqDiff" in rows("ElementwiseBinary")
+    assert "QSymmS16 Mul" in rows("Multiplication")
+    assert not re.search("SqDiff|Mul|Div|Power", rows("Addition"))
+    # ElementwiseBinary came after the release that could not broadcast across ranks.
+    assert "equal-ranks" in rows("Addition")
+    assert "equal-ranks" not in rows("ElementwiseBinary")
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+
+
+def test_the_readme_leads_to_every_page():
+    assert [page for page in PAGES if page.name != "README.md" and f"({page.relative_to(ROOT)}" not in README] == []
+
+
+def test_the_changelog_starts_with_this_version():
+    assert re.search(r"^## (.*)", read_page("CHANGELOG.md"), re.MULTILINE)[1] == armconv.__version__

@@ -1,0 +1,110 @@
+"""Follows each guide, and compares what its program prints with ONNX Runtime.
+
+The export needs PyTorch, so a small model with the same inputs and outputs stands in for its result. Every later block
+of the page is run as it is written.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+from PIL import Image
+
+from tests.project import stand_ins
+from tests.project.markdown import all_blocks, read_page
+from tests.support.engines import need
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    need(shutil.which("cmake"), "needs cmake")
+    monkeypatch.chdir(tmp_path)
+    stand_ins.write_photos(tmp_path / "photos", 4)
+
+
+def follow(name):
+    """Run a guide's blocks after its export in one shell, and return all that they print."""
+    _, after_export = read_page(f"docs/guides/{name}.md").split("\n## 2. ")
+    script = ['armconv() { python -m armconv "$@"; }']
+    for number, (language, code) in enumerate(all_blocks(after_export)):
+        file = Path(f"block{number}.{language}")
+        file.write_text(code)
+        replace_use = f"sed -i -e '/^void Use(/,/^}}/{{/^}}/r {file}' -e 'd}}' app/main.cpp"
+        script.append({"sh": code, "python": f"python {file}", "cpp": replace_use}[language])
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    done = subprocess.run(
+        ["bash", "-e", "-c", "\n".join(script)], env=os.environ | {"PATH": path}, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "Self-test passed." in done.stdout
+    return done.stdout
+
+
+def run_program():
+    return subprocess.run(["cmake", "--build", "app/build", "--target", "run"], capture_output=True, text=True).stdout
+
+
+def pixels(number, size):
+    picture = Image.open(f"photos/{number}.png").resize(size, Image.Resampling.NEAREST)
+    return np.asarray(picture, np.float32).transpose(2, 0, 1)[None]
+
+
+def test_the_detector_finds_the_boxes_of_each_frame(cpuacc):
+    stand_ins.detector("yolo11n.onnx")
+    printed = follow("detector")
+    assert len(re.findall("^Verified: .* on CpuAcc,CpuRef of Arm NN", printed, re.MULTILINE)) == 2
+
+    session = onnxruntime.InferenceSession("yolo11n.onnx")
+    expected = []
+    for frame in range(2):
+        (rows,) = session.run(None, {"images": pixels(frame, (384, 288)) / 255})
+        expected += [[frame, row[5], row[4], *row[:4] * 640 / 384] for row in rows[0] if row[4]]
+    lines = re.findall(r"^frame \d.*", printed, re.MULTILINE)
+    found = [list(map(float, re.findall(r"[\d.]+", line))) for line in lines]
+    assert len(expected) == 4
+    # The frames are resized twice, which blurs the cells' edges and so lowers their scores.
+    np.testing.assert_allclose(found, expected, atol=0.05)
+
+    # Other rounding on a device can reorder an int8 detector's boxes, which must not stop the program.
+    stored = Path("app/build/sample/expected_0.bin")
+    np.fromfile(stored, np.float32).reshape(-1, 6)[::-1].tofile(stored)
+    assert re.search("Output 0 differs.*\nSelf-test passed", run_program())
+    Path("app/build/sample/input_0.bin").write_bytes(bytes(640 * 480 * 3))
+    assert "Self-test FAILED" in run_program()
+
+
+def test_the_embeddings_have_the_cosines_of_the_source(gpuacc):
+    stand_ins.encoders("image.onnx", "text.onnx")
+    printed = follow("embeddings")
+    assert len(re.findall("^Verified: .* on GpuAcc of Arm NN", printed, re.MULTILINE)) == 2
+
+    crops = np.fromfile("app/photos.rgb", np.uint8).reshape(3, 1, 224, 224, 3)
+    images = (crops / 255 - [0.48145466, 0.4578275, 0.40821073]) / [0.26862954, 0.26130258, 0.27577711]
+    session = onnxruntime.InferenceSession("image.onnx")
+    vectors = np.array([session.run(None, {"image": x.transpose(0, 3, 1, 2).astype("f")})[0][0] for x in images])
+    distances = 1 - np.array(re.findall(r"^photo \d: cosine (.*)", printed, re.MULTILINE), float)
+    expected = 1 - vectors @ vectors[0]
+    assert expected[1:].min() > 0.01
+    np.testing.assert_allclose(distances, expected, atol=0.002)
+
+
+def test_the_decoder_generates_the_tokens_of_the_source(cpuacc):
+    stand_ins.decoder("step.onnx")
+    printed = follow("decoder")
+    assert re.search("^Verified: .* on CpuAcc of Arm NN", printed, re.MULTILINE)
+
+    session = onnxruntime.InferenceSession("step.onnx")
+    tokens = [464, 3139, 286, 4881, 318]
+    keys = values = np.zeros((1, 1, 64, 8), np.float32)
+    for position in range(11):
+        feeds = {"token": [[tokens[position]]], "position": [[position]], "keys": keys, "values": values}
+        logits, keys, values = session.run(None, feeds)
+        if position + 1 == len(tokens):
+            tokens.append(int(logits.argmax()))
+    assert f"tokens: {' '.join(map(str, tokens))}\n" in printed
