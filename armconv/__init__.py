@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from armconv.graph import DataType, Network, Quantization, TensorInfo
     from armconv.report.tensors import Binding
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ArmconvError",
     "BatchReport",
