@@ -15,13 +15,13 @@ from armconv.files import PathLike, check_outputs, write_file
 from armconv.interface.options import take_binding_changes
 from armconv.mapped_files import MappedFiles
 from armconv.pipeline.advice import advising
-from armconv.pipeline.compiling import Compiled, compile_network
+from armconv.pipeline.compiling import Compiled, compile_network, stream_network
 from armconv.pipeline.goal import Goal
 from armconv.pipeline.sources import ModelLike, open_source, split_options
-from armconv.pipeline.streaming import Streamed, stream_network
 from armconv.pipeline.verifying import reference_for
 from armconv.progress import silent, without_counts
 from armconv.report.tensors import Binding, describe_bindings
+from armconv.serializer.streaming import StreamedFile
 from armconv.targets import DEFAULT_RELEASE, Target
 from armconv.verification.readback import ReadBackCheck
 
@@ -87,7 +87,7 @@ def convert(
     network = changes.apply(parsed.copy())
     verification = None
     stages = without_counts(progress)
-    compiled: Compiled | Streamed
+    compiled: Compiled[memoryview] | Compiled[StreamedFile]
     if mapped_files:
         del parsed
         with advising(opened, goal):

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -24,20 +26,23 @@ from armconv.serializer import serialize
 from armconv.serializer.custom_kinds import is_custom, refuse_custom_kinds
 from armconv.serializer.quirks import Quirks
 from armconv.serializer.reader import read_stored
-from armconv.serializer.writer import Conventions, written_layers
+from armconv.serializer.streaming import StreamedFile
+from armconv.serializer.writer import Conventions, serialize_streamed, written_layers
 from armconv.targets import Target
 from armconv.verification.readback import ReadBackCheck, check_read_back
 
+Data = TypeVar("Data", memoryview, StreamedFile)
+
 
 @dataclass(frozen=True)
-class Compiled:
+class Compiled(Generic[Data]):
     """A network as it was written, its bytes, how often each rewrite fired, and what the check compared."""
 
     network: Network
-    data: memoryview
+    data: Data
     layer_count: int
     rewrites: Counter[str]
-    check: ReadBackCheck | None
+    check: ReadBackCheck | None = None
 
 
 def prepare(network: Network, target: Target, optimize: bool = True, fp16: bool = False) -> Counter[str]:
@@ -83,23 +88,43 @@ def compile_network(
     check: bool = True,
     fp16: bool = False,
     progress: Progress = silent,
-) -> Compiled:
+) -> Compiled[memoryview]:
     """Rewrite a network in place for the target, serialize it and, with `check`, compare the result with it."""
+    original = network.copy() if check else None
+    compiled = _compile(network, target, optimize, fp16, progress, serialize)
+    if original is None:
+        return compiled
+    begin_stage(progress, "checking")
+    written, _, quirks = read_stored(compiled.data)
+    written.validate()
+    _refuse_quirks(quirks, target)
+    return replace(compiled, check=check_read_back(original, written, float16=fp16))
+
+
+@np.errstate(all="ignore")
+def stream_network(
+    network: Network, target: Target, *, optimize: bool, fp16: bool, progress: Progress
+) -> Compiled[StreamedFile]:
+    """As `compile_network`, but the file is given a piece at a time, and so cannot be checked."""
+    return _compile(network, target, optimize, fp16, progress, serialize_streamed)
+
+
+def _compile(
+    network: Network,
+    target: Target,
+    optimize: bool,
+    fp16: bool,
+    progress: Progress,
+    serializer: Callable[[Network, str], Data],
+) -> Compiled[Data]:
     if fp16:
         float16.check_target(target)
-    original = network.copy() if check else None
     begin_stage(progress, "optimizing")
     fired = prepare(network, target, optimize, fp16)
     begin_stage(progress, "serializing")
-    data = serialize(network, target.release)
+    data = serializer(network, target.release)
     layer_count = len(written_layers(network, Conventions.choose(network, target.release)))
-    if original is None:
-        return Compiled(network, data, layer_count, fired, None)
-    begin_stage(progress, "checking")
-    written, _, quirks = read_stored(data)
-    written.validate()
-    _refuse_quirks(quirks, target)
-    return Compiled(network, data, layer_count, fired, check_read_back(original, written, float16=fp16))
+    return Compiled(network, data, layer_count, fired)
 
 
 def _refuse_quirks(quirks: Quirks, target: Target) -> None:
