@@ -224,7 +224,7 @@ class Builder:
         self._made: dict[Hashable, Any] = {}
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
-        """What `make` returned when this key was first asked for. For parsers, as a rewrite may remove the layers."""
+        """What `make` returned when this key was first asked for. A rewrite keeps no layers so, as they may go."""
         if key not in self._made:
             self._made[key] = make()
         result: T = self._made[key]

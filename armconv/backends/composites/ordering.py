@@ -54,7 +54,9 @@ def refuse_without_suppression(network: Network, target: Target) -> None:
 
 
 def _needs_cpu_ref_anyway(context: MatchContext[Any]) -> bool:
-    return any(isinstance(layer.kind, _SUPPRESSING) for layer in context.builder.network)
+    """Whether the network suppresses. No expansion changes that, so it is searched only once."""
+    builder = context.builder
+    return builder.once("suppresses", lambda: any(isinstance(layer.kind, _SUPPRESSING) for layer in builder.network))
 
 
 def _begin_exact(context: MatchContext[Any]) -> None:
