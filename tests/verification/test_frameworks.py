@@ -6,7 +6,9 @@ import pytest
 
 import armconv
 from armconv import layers
+from armconv.parsers.onnx.model import OnnxModel
 from armconv.verification import references
+from armconv.verification.frameworks import onnx_runtime
 from tests.caffe import models as caffe
 from tests.caffe.cases import CASES as CAFFE_CASES
 from tests.onnx.models import floats, integers, node
@@ -174,3 +176,31 @@ def test_rounding_in_real_models_is_no_fault(tmp_path, name):
     source = shared_path(f"models/tflite/{name}.tflite")
     armconv.convert(source, tmp_path / "a.armnn", check=False)
     assert armconv.verify(source, tmp_path / "a.armnn", samples=2).passed
+
+
+@pytest.mark.parametrize("cut", [{}, {"input_names": ["act1"]}])
+def test_onnx_runtime_is_fed_the_parsers_weights(tmp_path, monkeypatch, cut):
+    monkeypatch.setattr(onnx_runtime, "MIN_SHARED_BYTES", 1)
+    weights_in_session = []
+    make_session = onnx_runtime.onnxruntime.InferenceSession
+
+    def recording(data, *arguments, **options):
+        weights_in_session.append(len(onnx.ModelProto.FromString(data).graph.initializer))
+        return make_session(data, *arguments, **options)
+
+    monkeypatch.setattr(onnx_runtime.onnxruntime, "InferenceSession", recording)
+    source = two_heads(tmp_path)
+    file = converted(source, **cut)
+    assert armconv.verify(source, file).passed
+    assert not armconv.verify(source, plant(file, change_weight, "conv2")).passed
+    assert set(weights_in_session) == {0}
+
+
+def test_weights_that_the_parser_misreads_are_not_shared(tmp_path, monkeypatch):
+    monkeypatch.setattr(onnx_runtime, "MIN_SHARED_BYTES", 1)
+    stored = OnnxModel.stored
+    monkeypatch.setattr(
+        OnnxModel, "stored", lambda model, name: -stored(model, name) if name == "w2" else stored(model, name)
+    )
+    source = two_heads(tmp_path)
+    assert not armconv.verify(source, converted(source)).passed

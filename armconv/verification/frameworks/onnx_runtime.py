@@ -15,14 +15,18 @@ from onnxruntime.capi import onnxruntime_pybind11_state as states
 from armconv.graph import Array, Layer
 from armconv.parsers.cutting import needed_nodes, producers_of
 from armconv.parsers.onnx.files import external_tensors, parse_model
+from armconv.parsers.onnx.model import OnnxModel
 from armconv.parsers.onnx.structure import captured_names
 from armconv.parsers.onnx.tensors import external_file
-from armconv.parsers.source import Node, SourceModel
+from armconv.parsers.source import Node
 from armconv.verification.frameworks.base import Framework
 from armconv.verification.limits import Precision
 
 _FATAL_ONLY = 4
 _CARRY_INTEGERS = ("Cast", "ConvInteger", "MatMulInteger", "Mul")
+# Integer weights are left in the model, since ONNX Runtime chooses other kernels for those if they are not constant.
+_SHARED_TYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16)
+MIN_SHARED_BYTES = 1 << 20
 
 
 class OnnxRuntime(Framework):
@@ -35,11 +39,14 @@ class OnnxRuntime(Framework):
         *(kind for kind in vars(states).values() if isinstance(kind, type) and issubclass(kind, Exception)),
     )
 
-    def __init__(self, model: SourceModel) -> None:
+    def __init__(self, model: OnnxModel) -> None:
         super().__init__(model)
         onnxruntime.set_default_logger_severity(_FATAL_ONLY)
         # Read again, as the parser has rearranged its own copy.
-        self._model = parse_model(model.files[0])
+        whole = parse_model(model.files[0])
+        self._weights = _turn_weights_into_inputs(whole.graph, model)
+        # Protobuf frees nothing until the whole message goes, so continue with a copy.
+        self._model = onnx.ModelProto.FromString(whole.SerializeToString())
         self._weights_folder = _follow_links(self._model, model.files[0])
         graph = self._model.graph
         self._nodes = [
@@ -82,7 +89,7 @@ class OnnxRuntime(Framework):
     def run(self, feeds: Mapping[str, Array], names: Sequence[str]) -> Sequence[Array]:
         if feeds.keys() - self._types.keys():
             self._types = _element_types(onnx.shape_inference.infer_shapes(self._model).graph)
-        typed = {name: self._as_declared(name, values) for name, values in feeds.items()}
+        typed = self._weights | {name: self._as_declared(name, values) for name, values in feeds.items()}
         if self._last is None or self._last[0] != names:
             # Free the earlier session's memory before the next is made.
             self._last = None
@@ -123,6 +130,37 @@ class OnnxRuntime(Framework):
         graph.input.extend(value for value in whole.input if value.name in weights)
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
         return model
+
+
+def _turn_weights_into_inputs(graph: onnx.GraphProto, parsed: OnnxModel) -> dict[str, Array]:
+    """Replace the graph's large weights with inputs, and return the parser's arrays to feed those.
+
+    ONNX Runtime reads an input in place, while a model's own weights are copied several times on their way to it.
+    """
+    weights = {}
+    declared = {value.name for value in graph.input}
+    for index in reversed(range(len(graph.initializer))):
+        tensor = graph.initializer[index]
+        values = _shared_values(tensor, parsed)
+        if values is None:
+            continue
+        weights[tensor.name] = values
+        if tensor.name not in declared:
+            graph.input.append(onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
+        del graph.initializer[index]
+    return weights
+
+
+def _shared_values(tensor: onnx.TensorProto, parsed: OnnxModel) -> Array | None:
+    """The parser's array for a large float tensor, unless it differs from the file, whose weights are what counts."""
+    stored_bytes = tensor.raw_data
+    if tensor.data_type not in _SHARED_TYPES or len(stored_bytes) < MIN_SHARED_BYTES:
+        return None
+    values = parsed.stored(tensor.name)
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
+    if values is None or values.dtype != dtype or values.shape != tuple(tensor.dims):
+        return None
+    return values if values.tobytes() == stored_bytes else None
 
 
 def _follow_links(model: onnx.ModelProto, path: Path) -> Path:
