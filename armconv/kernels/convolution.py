@@ -6,9 +6,10 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided
 
 from armconv.kernels import Array, Pads
+from armconv.kernels.padding import pad
 
 # About this many elements of patches are copied at a time, so that memory does not grow with the kernel's area.
 _PATCH_ELEMENTS = 1 << 21
@@ -16,13 +17,15 @@ _PATCH_ELEMENTS = 1 << 21
 
 def _windows(x: Array, kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int], pads: Pads) -> Array:
     """The sliding windows of x, as a view of the shape [batch, *output, *kernel, channels]."""
-    if any(map(any, pads)):
-        x = np.pad(x, ((0, 0), *pads, (0, 0)))
-    spans = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True)]
-    view = sliding_window_view(x, spans, tuple(range(1, x.ndim - 1)))
-    # The view is [batch, *positions, channels, *spans].
-    steps = [slice(None, None, step) for step in (1, *strides, 1, *dilations)]
-    return np.moveaxis(view[tuple(steps)], x.ndim - 1, -1)
+    x = pad(x, ((0, 0), *pads, (0, 0)))
+    batch, *sizes, channels = x.shape
+    batch_step, *steps, channel_step = x.strides
+    spans = [(taps - 1) * dilation + 1 for taps, dilation in zip(kernel, dilations, strict=True)]
+    output = [(size - span) // stride + 1 for size, span, stride in zip(sizes, spans, strides, strict=True)]
+    window_steps = [step * stride for step, stride in zip(steps, strides, strict=True)]
+    tap_steps = [step * dilation for step, dilation in zip(steps, dilations, strict=True)]
+    shape = (batch, *output, *kernel, channels)
+    return as_strided(x, shape, (batch_step, *window_steps, *tap_steps, channel_step), writeable=False)
 
 
 def convolve(x: Array, weights: Array, strides: Sequence[int], dilations: Sequence[int], pads: Pads) -> Array:

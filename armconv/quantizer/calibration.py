@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from armconv import layers
 from armconv.graph import Array, Layer, Network, OutputSlot
 from armconv.layers.convolution import Weighted
 from armconv.quantizer.histogram import METHODS, Histogram
@@ -57,7 +59,10 @@ def calibrate(
         if Correlations.supports(layer) and layer not in plainly_rounded
     }
     for tensor, values in activations(network, samples):
-        histograms[tensor].add(values)
+        if source := _same_values_as(tensor):
+            histograms[tensor] = histograms[source]
+        else:
+            histograms[tensor].add(values)
         if tensor in means and histograms[tensor].is_finite:
             counts[tensor] += 1
             means[tensor] += (values - means[tensor]) / counts[tensor]
@@ -66,7 +71,15 @@ def calibrate(
                     correlations[slot.owner].add(values)
     choose_range = METHODS[method]
     not_finite = {tensor for tensor, histogram in histograms.items() if not histogram.is_finite}
-    ranges = {
-        tensor: choose_range(histogram, scheme) for tensor, histogram in histograms.items() if histogram.is_finite
-    }
+    # Tensors may share a histogram, and searching one for its range is slow.
+    range_of = functools.cache(lambda histogram: choose_range(histogram, scheme))
+    ranges = {tensor: range_of(histogram) for tensor, histogram in histograms.items() if histogram.is_finite}
     return Calibration(ranges, means, correlations, not_finite)
+
+
+def _same_values_as(tensor: OutputSlot) -> OutputSlot | None:
+    """The activation of which this one is only a rearrangement, if there is one. Both have the same histogram."""
+    if not isinstance(tensor.owner.kind, layers.Reshape | layers.Transpose | layers.ChannelShuffle):
+        return None
+    source = tensor.owner.inputs[0].source
+    return source if is_activation(source) else None

@@ -100,9 +100,18 @@ def _channel_extremes(network: Network, chains: list[_Chain], samples: Iterable[
     extremes = {tensor: np.zeros((2, tensor.info.shape[axis])) for tensor, axis in axes.items()}
     for tensor, values in activations(network, samples):
         if tensor in axes:
-            others = tuple(other for other in range(values.ndim) if other != axes[tensor])
-            extremes[tensor] = np.maximum(extremes[tensor], [-values.min(others), values.max(others)])
+            lowest = _per_channel(np.minimum, values, axes[tensor])
+            highest = _per_channel(np.maximum, values, axes[tensor])
+            extremes[tensor] = np.maximum(extremes[tensor], [-lowest, highest])
     return extremes
+
+
+def _per_channel(combine: np.ufunc, values: Array, axis: int) -> Array:
+    """Reduce all axes but this one. One at a time keeps NumPy's inner loop long, even with few channels."""
+    for other in range(values.ndim):
+        if other != axis and values.shape[other] > 1:
+            values = combine.reduce(values, other, keepdims=True)
+    return values.ravel()
 
 
 def _peaks_along(values: Array, axis: int) -> Array:

@@ -60,8 +60,9 @@ class _Extreme:
 
 def _clipping_errors(values: Array, counts: Array, ends: Array) -> Array:
     """For each end, the sum of the squares of what clipping there cuts off."""
-    excess = np.maximum(values - ends[:, None], 0)
-    return np.asarray(np.square(excess) @ counts)
+    excess = values - ends[:, None]
+    np.maximum(excess, 0, out=excess)
+    return np.asarray(np.square(excess, out=excess) @ counts)
 
 
 class Histogram:
@@ -86,9 +87,10 @@ class Histogram:
         self._negative.add(-low)
         self._positive.add(high)
         self._widen(max(-low, high))
-        positions = values.ravel() * np.float32(_BINS / 2 / self._limit) + np.float32(_BINS / 2)
+        positions = values.ravel() * np.float32(_BINS / 2 / self._limit)
+        positions += np.float32(_BINS / 2)
         self._counts += np.bincount(positions.astype(np.intp), minlength=_BINS)[:_BINS]
-        self._counts[_BINS // 2] -= values.size - np.count_nonzero(values)
+        self._counts[_BINS // 2] -= np.count_nonzero(values == 0)
 
     def _widen(self, peak: float) -> None:
         _, exponent = math.frexp(peak * _LIMIT_MARGIN)

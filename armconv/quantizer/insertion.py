@@ -66,11 +66,17 @@ def insert_conversions(plan: QuantizationPlan) -> Network:
     return _Inserter(plan).run()
 
 
+def insert_conversions_with_copies(plan: QuantizationPlan) -> tuple[Network, Mapping[Layer, Layer]]:
+    """As `insert_conversions`, with the layer that stands for each of the plan's."""
+    inserter = _Inserter(plan)
+    return inserter.run(), inserter.copies
+
+
 class _Inserter:
     def __init__(self, plan: QuantizationPlan) -> None:
         self._plan = plan
         self._result = plan.network.copy()
-        self._copies = dict(zip(plan.network, self._result, strict=True))
+        self.copies = dict(zip(plan.network, self._result, strict=True))
         self._builder = Builder(self._result)
         self._rounder = WeightRounder(self._builder, plan.target, plan.evened)
         self._quantized_rows: dict[OutputSlot, tuple[Tensor, Tensor]] = {}
@@ -78,7 +84,7 @@ class _Inserter:
     def run(self) -> Network:
         plan = self._plan
         for layer in plan.network.topological_order():
-            copy = self._copies[layer]
+            copy = self.copies[layer]
             copy.keep_float = computes_floats(layer) and layer not in plan.quantized
             self._builder.source = layer.source
             if layer in plan.quantized:
@@ -97,7 +103,7 @@ class _Inserter:
     def _scale_rows(self, layer: Layer) -> None:
         """Replace the copy of a product with its row-scaled form. All products of a tensor share its rows."""
         product = self._plan.row_scaled[layer]
-        copy = self._copies[layer]
+        copy = self.copies[layer]
         x = layer.inputs[0].source
         if x not in self._quantized_rows:
             rows = Tensor(self._builder, copy.inputs[0].source)
@@ -105,7 +111,7 @@ class _Inserter:
         result = multiply_rows(*self._quantized_rows[x], product, self._plan.scheme)
         result.layer.name = copy.name
         copy.output.move_connections(result.slot)
-        self._copies[layer] = result.layer
+        self.copies[layer] = result.layer
 
     def _quantize_activation(self, tensor: OutputSlot) -> None:
         """Put a Quantize and a Dequantize between the tensor and each reader, unless both layers are float."""
@@ -114,7 +120,7 @@ class _Inserter:
         readers = quantized_readers(tensor, quantized)
         if not readers or tensor in self._plan.unrounded or self._is_quantized_after_clamp(tensor):
             return
-        copy = self._copies[layer]
+        copy = self.copies[layer]
         stored = copy.outputs[tensor.index]
         if isinstance(layer.kind, layers.Input) and layer in quantized:
             stored.info = self._plan.encodings[tensor]
@@ -143,7 +149,7 @@ class _Inserter:
 
     def _reconnect(self, slot: InputSlot, tensor: OutputSlot) -> None:
         """Let the copy of the float network's slot read this tensor."""
-        self._copies[slot.owner].inputs[slot.index].reconnect(tensor)
+        self.copies[slot.owner].inputs[slot.index].reconnect(tensor)
 
     def _quantize_constants(self, layer: Layer) -> None:
         constants = {slot: slot.source.constant for slot in float_inputs(layer) if slot.source.constant is not None}

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from armconv.graph import Array, Layer, Network, OutputSlot
 from armconv.progress import Progress, track
-from armconv.quantizer.insertion import QuantizationPlan, insert_conversions
+from armconv.quantizer.insertion import QuantizationPlan, insert_conversions_with_copies
 from armconv.quantizer.predicates import is_clamp
-from armconv.quantizer.quality import OutputQuality, Parts, measure_outputs, with_reference_outputs
-from armconv.samples import Samples
+from armconv.quantizer.quality import Known, OutputQuality, Parts, measure_outputs, stored_feeds, with_reference_outputs
+from armconv.runtime import Execution
+from armconv.samples import Feeds, Samples
 
-# Each trial runs the whole network, so in a deep one neighbouring layers are tried together.
+# Each trial runs the rest of the network, so in a deep one neighbouring layers are tried together.
 _MAX_TRIALS = 100
 _MAX_SAMPLES = 8
 # The work, in multiply-accumulates, that the trials may spend on samples after the first: a few seconds.
@@ -56,6 +57,7 @@ def rank_losses(plan: QuantizationPlan, samples: Samples, parts: Parts, progress
     extra_samples = int(_WORK_BUDGET / _work(plan.network) / max(len(trials), 1))
     count = min(1 + extra_samples, _MAX_SAMPLES)
     cases = list(with_reference_outputs(plan.network, samples.evenly_spaced(count)))
+    float_runs = [_values_before(trials, plan.network, feeds) for feeds, _ in cases]
     losses = []
     for layers in track(progress, "finding the layers that lose most", trials):
         clamps = [reader for layer in layers for reader in layer.consumers if is_clamp(reader)]
@@ -65,10 +67,15 @@ def rank_losses(plan: QuantizationPlan, samples: Samples, parts: Parts, progress
         unrounded = {
             x for x, origin in origins.items() if origin in plan.quantized and origin.inputs and origin not in layers
         }
-        trial = insert_conversions(plan.only({*layers, *clamps}, unrounded))
+        trial, copies = insert_conversions_with_copies(plan.only({*layers, *clamps}, unrounded))
+        # Up to its first layer, a trial computes what the float network does.
+        known = [
+            {copies[tensor.owner].outputs[tensor.index]: values for tensor, values in next(run).items()}
+            for run in float_runs
+        ]
         readers = [reader for layer in layers if layer in plan.quantized for reader in readers_of(layer.output, plan)]
         cure = [*layers, *(reader for reader in readers if is_lossy(reader, plan) and reader in plan.quantized)]
-        losses.append(Loss(layers, cure, noise_ratios(measure_outputs(trial, cases, parts))))
+        losses.append(Loss(layers, cure, noise_ratios(measure_outputs(trial, cases, parts, known))))
     return sorted(losses, key=lambda loss: -loss.noise.max())
 
 
@@ -87,6 +94,15 @@ def _trials(plan: QuantizationPlan) -> Sequence[list[Layer]]:
     lossy = [layer for layer in plan.network.topological_order() if is_lossy(layer, plan)]
     size = max(math.ceil(len(lossy) / _MAX_TRIALS), 1)
     return [lossy[start : start + size] for start in range(0, len(lossy), size)]
+
+
+def _values_before(trials: Sequence[list[Layer]], network: Network, feeds: Feeds) -> Iterator[Known]:
+    """Run the float network once, and yield for each trial the tensors that are live when its first layer runs."""
+    first_layers = {layers[0] for layers in trials}
+    execution = Execution(network, stored_feeds(network, feeds))
+    for layer in execution:
+        if layer in first_layers:
+            yield {tensor: values for tensor, values in execution.values.items() if tensor.owner is not layer}
 
 
 def _only_passes_on(layer: Layer, plan: QuantizationPlan) -> bool:

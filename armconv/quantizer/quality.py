@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from armconv.graph import Array, Network, TensorInfo
+from armconv.graph import Array, Network, OutputSlot, TensorInfo
 from armconv.runtime import decode, encode, run
 from armconv.samples import Feeds
 from armconv.verification.limits import is_discrete
@@ -18,6 +18,8 @@ from armconv.verification.output_parts import OutputPart, OutputSplitter
 Case = tuple[Feeds, Mapping[str, Array]]
 # The parts of each output that has several.
 Parts = Mapping[str, Sequence[OutputPart]]
+# The stored values that some of a network's tensors have for one sample.
+Known = Mapping[OutputSlot, Array]
 
 _MASK_NAMES = ("attention_mask", "input_mask")
 # A last axis of this many values is taken for an embedding, and a longer one for a vocabulary.
@@ -60,13 +62,18 @@ def with_reference_outputs(network: Network, samples: Iterable[Feeds]) -> Iterat
     return ((feeds, _real_outputs(network, feeds)) for feeds in samples)
 
 
-def _real_outputs(network: Network, feeds: Feeds) -> dict[str, Array]:
-    """Run the network on real values: feeds are quantized, and outputs dequantized, where it needs that."""
+def stored_feeds(network: Network, feeds: Feeds) -> Feeds:
+    """The feeds, with real values quantized where the network's inputs need that."""
     stored = dict(feeds)
     for layer in network.inputs:
         if layer.bound_info.is_scaled and feeds[layer.name].dtype.kind == "f":
             stored[layer.name] = encode(feeds[layer.name].reshape(layer.bound_info.shape), layer.bound_info)
-    outputs = run(network, stored)
+    return stored
+
+
+def _real_outputs(network: Network, feeds: Feeds, known: Known | None = None) -> dict[str, Array]:
+    """Run the network on real values: feeds are quantized, and outputs dequantized, where it needs that."""
+    outputs = run(network, stored_feeds(network, feeds), known)
     return {layer.name: decode(outputs[layer.name], layer.bound_info) for layer in network.outputs}
 
 
@@ -85,8 +92,10 @@ def find_parts(network: Network, cases: Iterable[Case]) -> Parts:
     return {name: parts for name, parts in found.items() if parts}
 
 
-def measure_outputs(network: Network, cases: Iterable[Case], parts: Parts) -> list[OutputQuality]:
-    """The quality of each output over all the cases."""
+def measure_outputs(
+    network: Network, cases: Iterable[Case], parts: Parts, known: Sequence[Known] = ()
+) -> list[OutputQuality]:
+    """The quality of each output over all the cases. `known` has, for each case, what need not be computed again."""
     shapes = [layer.bound_info.shape for layer in network.outputs]
     has_tokens = any(layer.bound_info.dtype.is_integer for layer in network.inputs)
     has_boxes = not has_tokens and any(len(shape) > 2 and _BOX_COORDINATES in shape[1:] for shape in shapes)
@@ -94,8 +103,8 @@ def measure_outputs(network: Network, cases: Iterable[Case], parts: Parts) -> li
         layer.name: _QualityTally(layer.bound_info, parts.get(layer.name, ()), has_boxes, has_tokens)
         for layer in network.outputs
     }
-    for feeds, expected in cases:
-        for name, actual in _real_outputs(network, feeds).items():
+    for index, (feeds, expected) in enumerate(cases):
+        for name, actual in _real_outputs(network, feeds, known[index] if known else None).items():
             tallies[name].add(expected[name].reshape(actual.shape), actual, _real_tokens(feeds, actual))
     return [tally.quality(name) for name, tally in tallies.items()]
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from armconv import layers
 from armconv.graph import Array, Layer, TensorInfo
+from armconv.kernels.padding import pad
 
 # The terms are the weights of one output. Memory and time grow with the square of their number.
 _MAX_TERMS = 1024
@@ -66,7 +67,9 @@ class Correlations:
         kernel_rows, kernel_columns = np.indices(self._layer.input_infos[1].shape[1:3]).reshape(2, -1)
         rows = output_rows * kind.strides[0] + kernel_rows * kind.dilations[0]
         columns = output_columns * kind.strides[1] + kernel_columns * kind.dilations[1]
-        patches: Array = np.pad(x, ((0, 0), *kind.pads, (0, 0)))[batch, rows, columns]
+        padded = pad(x, ((0, 0), *kind.pads, (0, 0)))
+        pixels = np.ravel_multi_index((batch, rows, columns), padded.shape[:3])
+        patches: Array = padded.reshape(-1, x.shape[3]).take(pixels, axis=0)
         if isinstance(kind, layers.DepthwiseConvolution2d):
             return np.ascontiguousarray(patches.transpose(2, 0, 1))
         return patches.reshape(1, count, -1)

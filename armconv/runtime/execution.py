@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from armconv.errors import ConversionError, UsageError
-from armconv.graph import Array, Input, Kind, Layer, Network, Output, OutputSlot, TensorInfo
+from armconv.graph import Array, Constant, Input, Kind, Layer, Network, Output, OutputSlot, TensorInfo
 from armconv.runtime.encoding import decode, encode
 from armconv.runtime.liveness import last_uses
 
@@ -54,12 +54,16 @@ class Execution:
     """One inference. Iterating runs a layer and yields it, with its results in `values`.
 
     A caller may read or replace those results before it goes on. Each is freed after its last reader.
+    `known` gives the values of some tensors, and then only the layers that the outputs still need are run.
     """
 
-    def __init__(self, network: Network, feeds: Mapping[str, ArrayLike]) -> None:
-        self._order = network.topological_order()
+    def __init__(
+        self, network: Network, feeds: Mapping[str, ArrayLike], known: Mapping[OutputSlot, Array] | None = None
+    ) -> None:
+        order = network.topological_order()
+        self._order = _still_needed(order, known) if known else order
         self._inputs = bind_inputs(network, feeds)
-        self.values: dict[OutputSlot, Array] = {}
+        self.values: dict[OutputSlot, Array] = dict(known or {})
         self.outputs: dict[str, Array] = {}
 
     def __iter__(self) -> Iterator[Layer]:
@@ -70,9 +74,11 @@ class Execution:
                 self.values.pop(tensor, None)
 
     def _compute(self, layer: Layer) -> Sequence[Array]:
-        values = [self.values[slot.source] for slot in layer.inputs]
+        if isinstance(layer.kind, Constant):
+            return [layer.kind.value]
         if isinstance(layer.kind, Input):
             return [self._inputs[layer.name]]
+        values = [self.values[slot.source] for slot in layer.inputs]
         if isinstance(layer.kind, Output):
             self.outputs[layer.name] = values[0].copy()
             return []
@@ -82,9 +88,23 @@ class Execution:
             raise ConversionError(f"{layer}: {error}") from None
 
 
-def run(network: Network, feeds: Mapping[str, ArrayLike]) -> dict[str, Array]:
-    """Run one inference, and return the stored values of every output. Feeds that name no input are ignored."""
-    execution = Execution(network, feeds)
+def _still_needed(order: Sequence[Layer], known: Container[OutputSlot]) -> list[Layer]:
+    """The layers, in their order, that lead to an output from the known tensors, the inputs and the constants."""
+    needed = {layer for layer in order if isinstance(layer.kind, Output)}
+    for layer in reversed(order):
+        if layer in needed:
+            needed.update(slot.source.owner for slot in layer.inputs if slot.source not in known)
+    return [layer for layer in order if layer in needed]
+
+
+def run(
+    network: Network, feeds: Mapping[str, ArrayLike], known: Mapping[OutputSlot, Array] | None = None
+) -> dict[str, Array]:
+    """Run one inference, and return the stored values of every output. Feeds that name no input are ignored.
+
+    `known` is as in `Execution`.
+    """
+    execution = Execution(network, feeds, known)
     for _ in execution:
         pass
     return execution.outputs

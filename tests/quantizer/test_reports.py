@@ -6,6 +6,7 @@ import pytest
 
 import armconv
 from armconv import DataType, layers
+from armconv.quantizer import losses, quality
 from tests.quantizer.models import make, mobile_net
 
 HEADS = {
@@ -119,3 +120,19 @@ def test_padding_tokens_do_not_count(tmp_path):
     (quality,) = model.quantize(calibration=calibration, ranges={"x": (-1, 1), "h": (-2, 2), "y": (-2, 3)}).quality
     assert quality.snr_db > 30
     assert 0.999 < quality.embedding_cosine < 1
+
+
+@pytest.mark.parametrize("most_trials", [100, 2])
+def test_trials_that_start_from_float_values_measure_what_whole_runs_do(tmp_path, monkeypatch, most_trials):
+    pairs = []
+
+    def both_ways(network, cases, parts, known):
+        assert len(known) == len(cases) > 1 and all(known)
+        pairs.append([quality.measure_outputs(network, cases, parts, given) for given in (known, ())])
+        return pairs[-1][0]
+
+    monkeypatch.setattr(losses, "measure_outputs", both_ways)
+    monkeypatch.setattr(losses, "_MAX_TRIALS", most_trials)
+    detector(tmp_path).quantize()
+    assert len(pairs) >= 2
+    assert all(resumed == whole for resumed, whole in pairs)
