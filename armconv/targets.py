@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from armconv.errors import UsageError
@@ -71,7 +72,7 @@ class Target:
     def __str__(self) -> str:
         return f"{self.backend} of Arm NN {self.release}" if self.backend else f"Arm NN {self.release}"
 
-    @property
+    @cached_property
     def platforms(self) -> tuple[Platform, ...]:
         """Where the file must be right. CpuRef is always among them, as it is every application's fallback."""
         backends = dict.fromkeys(("CpuRef", self.backend)) if self.backend else BACKENDS

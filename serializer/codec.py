@@ -57,8 +57,8 @@ def _python_value(field: Field, number: Any) -> Any:
 
 
 @functools.cache
-def _absent_values(table: Table) -> list[Any]:
-    return [_python_value(field, field.default) if _scalar_of(field) else None for field in table.fields]
+def _absent_values(table: Table) -> Mapping[str, Any]:
+    return {field.name: _python_value(field, field.default) if _scalar_of(field) else None for field in table.fields}
 
 
 class Encoder:
@@ -101,12 +101,16 @@ class Encoder:
         self._table_count += 1
         if self._table_count > MAX_TABLES:
             raise ConversionError(f"the result has too many layers: Arm NN loads at most {MAX_TABLES:,} tables")
-        given = [(slot, field, values.get(field.name)) for slot, field in enumerate(table.fields)]
-        ready = [(slot, field, self._child(field, value)) for slot, field, value in given if value is not None]
+        ready = []
+        for slot, field in enumerate(table.fields):
+            value = values.get(field.name)
+            if value is not None:
+                scalar = _scalar_of(field)
+                ready.append((slot, field, scalar, value if scalar else self._child(field, value)))
         builder = self._builder
         builder.StartObject(len(table.fields))
-        for slot, field, value in ready:
-            if scalar := _scalar_of(field):
+        for slot, field, scalar, value in ready:
+            if scalar:
                 self._prepend[scalar](slot, value, field.default)
             elif field.type is CONNECTION:
                 layer_index, output_index = value
@@ -177,11 +181,11 @@ class Decoder:
         # A file of another release may have more fields than the schema, or fewer.
         present = min(entries, len(table.fields))
         offsets = self._unpack(f"{present}H", vtable + _VTABLE_HEADER_BYTES)
-        offsets += (0,) * (len(table.fields) - present)
-        return {
-            field.name: self._field(field, position + offset) if offset else absent
-            for field, offset, absent in zip(table.fields, offsets, _absent_values(table), strict=True)
-        }
+        values = dict(_absent_values(table))
+        for field, offset in zip(table.fields, offsets, strict=False):
+            if offset:
+                values[field.name] = self._field(field, position + offset)
+        return values
 
     def _field(self, field: Field, position: int) -> Any:
         if scalar := _scalar_of(field):

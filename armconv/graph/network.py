@@ -156,10 +156,12 @@ class Network:
         lost_a_reader = []
         while pending:
             layer = pending.pop()
-            unread = not any(slot.connection_count for slot in layer.outputs)
-            if unread and layer in self._layers and not isinstance(layer.kind, Input | Output):
-                pending += layer.producers
-                lost_a_reader += layer.producers
+            if layer not in self._layers or any(slot.connection_count for slot in layer.outputs):
+                continue
+            if not isinstance(layer.kind, Input | Output):
+                producers = layer.producers
+                pending += producers
+                lost_a_reader += producers
                 self.remove(layer)
         return [layer for layer in lost_a_reader if layer in self._layers]
 
@@ -266,14 +268,19 @@ def _infer_unset(layer: Layer) -> None:
 
 def _place_with_producers(root: Layer, placed: dict[Layer, None]) -> None:
     """Append `root` to `placed`, after all that it depends on. A depth-first search without recursion."""
-    path = {root: iter(root.producers)}
-    stack = [root]
+    path = {root}
+    stack = [(root, iter(root.inputs))]
     while stack:
-        producer = next(path[stack[-1]], None)
-        if producer is None:
-            placed[stack.pop()] = None
-        elif producer not in placed:
+        layer, remaining_slots = stack[-1]
+        for slot in remaining_slots:
+            if slot.connection is None or slot.connection.owner in placed:
+                continue
+            producer = slot.connection.owner
             if producer in path:
                 raise ValidationError(f"{producer}: it is part of a cycle")
-            path[producer] = iter(producer.producers)
-            stack.append(producer)
+            path.add(producer)
+            stack.append((producer, iter(producer.inputs)))
+            break
+        else:
+            placed[layer] = None
+            stack.pop()

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -30,21 +31,21 @@ class DataType(IntEnum):
     QSymmS8 = 9
     Signed64 = 10
 
-    @property
+    @cached_property
     def numpy(self) -> np.dtype[Any]:
         """The NumPy type that stores it."""
         return _STORAGE[self]
 
-    @property
+    @cached_property
     def is_float(self) -> bool:
         return self in (DataType.Float16, DataType.Float32)
 
-    @property
+    @cached_property
     def is_integer(self) -> bool:
         """Plain integers, as opposed to quantized ones."""
         return self in (DataType.Signed32, DataType.Signed64)
 
-    @property
+    @cached_property
     def is_quantized(self) -> bool:
         return DataType.QAsymmU8 <= self <= DataType.QSymmS8
 
@@ -134,7 +135,7 @@ class TensorInfo:
     @property
     def is_scaled(self) -> bool:
         """Whether stored values stand for real ones: a quantized type, or a Signed32 bias."""
-        return self.dtype.is_quantized or self.quantization != UNSCALED
+        return self.dtype.is_quantized or (self.quantization is not UNSCALED and self.quantization != UNSCALED)
 
     @property
     def is_per_axis(self) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from enum import IntEnum
+from functools import cached_property
 from typing import TypeVar
 
 from armconv.errors import ValidationError
@@ -21,17 +22,17 @@ class DataLayout(IntEnum):
     NDHWC = 2
     NCDHW = 3
 
-    @property
+    @cached_property
     def channels_first(self) -> bool:
         """Whether the channels come before the spatial axes."""
         return self in (DataLayout.NCHW, DataLayout.NCDHW)
 
-    @property
+    @cached_property
     def rank(self) -> int:
         """The number of axes."""
         return len(self.name)
 
-    @property
+    @cached_property
     def channel_axis(self) -> int:
         """The position of the channels."""
         return self.name.index("C")

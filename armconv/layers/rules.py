@@ -86,6 +86,8 @@ def normalize_axis(axis: int, rank: int) -> int:
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
     """The shape that these shapes broadcast to, by NumPy's rules."""
+    if len(set(shapes)) == 1:
+        return shapes[0]
     rank = max(map(len, shapes))
     padded = [(1,) * (rank - len(shape)) + shape for shape in shapes]
     result = []

@@ -224,7 +224,7 @@ class Builder:
         self._made: dict[Hashable, Any] = {}
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
-        """What `make` returned when this key was first asked for. A rewrite keeps no layers so, as they may go."""
+        """What `make` returned when this key was first asked for. Only a parser may keep layers in this way."""
         if key not in self._made:
             self._made[key] = make()
         result: T = self._made[key]
@@ -245,7 +245,8 @@ class Builder:
 
     def place(self, kind: Kind, *inputs: Tensor, output: TensorInfo | None = None) -> list[Tensor]:
         """Add a layer just as it is, without folding. `output` gives the encoding of output 0; its shape is ignored."""
-        require(len(self.network) < MAX_LAYERS, f"the model needs more than {MAX_LAYERS:,} layers")
+        if len(self.network) >= MAX_LAYERS:
+            raise ConversionError(f"the model needs more than {MAX_LAYERS:,} layers")
         name = self.network.step_name(self.source.name if self.source else kind.name)
         layer = self.network.add(kind, *(tensor.slot for tensor in inputs), name=name, source=self.source)
         self.created.append(layer)

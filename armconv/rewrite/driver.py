@@ -87,8 +87,9 @@ class _Driver:
             return None
         builder = self._builder
         context = MatchContext(layer, layer.kind, builder, self._target)
+        source = _source_of(layer)
         for rule in rules:
-            builder.source = _source_of(layer)
+            builder.source = source
             builder.created = []
             try:
                 replacement = rule.propose(context)
