@@ -13,9 +13,9 @@ from tests.tflite import models as tflite
 WIDTH, DEPTH = 2048, 25
 
 
-def _dense_weights() -> list[np.ndarray]:
+def _dense_weights(depth: int = DEPTH) -> list[np.ndarray]:
     generator = np.random.default_rng(0)
-    return [generator.standard_normal((WIDTH, WIDTH), np.float32) / np.float32(WIDTH**0.5) for _ in range(DEPTH)]
+    return [generator.standard_normal((WIDTH, WIDTH), np.float32) / np.float32(WIDTH**0.5) for _ in range(depth)]
 
 
 def _save_onnx(path: Path, nodes: list[onnx.NodeProto], weights: dict[str, np.ndarray], shape: list[int]) -> None:
@@ -37,10 +37,12 @@ def dense_tflite(path: Path) -> None:
     model.save(path)
 
 
-def dense_onnx(path: Path) -> None:
-    """Write the same chain as ONNX."""
-    nodes = [helper.make_node("Gemm", [f"t{i}", f"w{i}", f"b{i}"], [f"t{i + 1}"], transB=1) for i in range(DEPTH)]
-    weights = {name: value for i, w in enumerate(_dense_weights()) for name, value in ((f"w{i}", w), (f"b{i}", w[0]))}
+def dense_onnx(path: Path, depth: int = DEPTH) -> None:
+    """Write the same chain, or one of another depth, as ONNX."""
+    nodes = [helper.make_node("Gemm", [f"t{i}", f"w{i}", f"b{i}"], [f"t{i + 1}"], transB=1) for i in range(depth)]
+    weights = {}
+    for i, matrix in enumerate(_dense_weights(depth)):
+        weights |= {f"w{i}": matrix, f"b{i}": matrix[0]}
     _save_onnx(path, nodes, weights, [1, WIDTH])
 
 

@@ -1,6 +1,7 @@
 """Measures armconv beside its yardsticks, and prints the ratios: python -m benchmarks.speed [PART...]
 
 Run it from the checkout on an idle machine, with the test extra, Arm NN 23.08 and the shared models.
+`quantizing` needs scikit-image too. With --baseline it measures against that checkout, and against ONNX Runtime.
 """
 
 import argparse
@@ -29,6 +30,7 @@ class ProcessCost(NamedTuple):
 
     seconds: float
     peak_bytes: int
+    processor_seconds: float
 
 
 class Row(NamedTuple):
@@ -57,7 +59,7 @@ def cost_of(*command: object) -> ProcessCost:
     process.returncode = status
     if status:
         sys.exit(f"failed: {command}")
-    return ProcessCost(time.perf_counter() - start, usage.ru_maxrss * 1024)
+    return ProcessCost(time.perf_counter() - start, usage.ru_maxrss * 1024, usage.ru_utime + usage.ru_stime)
 
 
 def best_of(repeats: int, *commands: list[object]) -> list[ProcessCost]:
@@ -108,21 +110,72 @@ def large(options: argparse.Namespace) -> Iterator[Row]:
         yield Row(f"420 MB {name}: peak memory, against its size", peak / 1e9, model.stat().st_size / 1e9, "GB", 3)
 
 
+def _armconv_of(checkout: Path) -> list[object]:
+    """The command that runs the armconv of a checkout."""
+    return ["env", f"PYTHONPATH={checkout}", sys.executable, "-P", "-m", "armconv"]
+
+
+def _peak_gigabytes(baseline: Path, *arguments: object) -> list[float]:
+    """The peak memory of one command of armconv, here and in the baseline."""
+    return [cost_of(*_armconv_of(checkout), *arguments).peak_bytes / 1e9 for checkout in (ROOT, baseline)]
+
+
+def _least_processor_seconds(repeats: int, *commands: list[object]) -> list[float]:
+    """As `best_of`, for the time on the processor, which other work on the machine disturbs less."""
+    rounds = [[cost_of(*command).processor_seconds for command in commands] for _ in range(repeats)]
+    return [min(times) for times in zip(*rounds, strict=True)]
+
+
+def nodes(options: argparse.Namespace) -> Iterator[Row]:
+    """The time for a model of many small layers, against the baseline."""
+    model = made(options.scratch / "8000.onnx", "residual_onnx", 8_000)
+    commands = [[*_armconv_of(checkout), "convert", model] for checkout in (ROOT, options.baseline)]
+    ours, theirs = _least_processor_seconds(3, *commands)
+    yield Row("convert 8,000 ONNX nodes with the check: processor time, against the baseline", ours, theirs, "s", 0.6)
+
+
 def streaming(options: argparse.Namespace) -> Iterator[Row]:
-    """Peak memory where weights go from the source to the file, against an earlier checkout."""
-    if options.baseline is None:
-        print("Streaming is left out: give --baseline.", file=sys.stderr)
-        return
+    """Peak memory where weights go from the source to the file, against the baseline."""
     for name, file, builder in (
         ("TFLite", "dense.tflite", "dense_tflite"),
         ("ONNX with external data", "external.onnx", "dense_external_onnx"),
     ):
         model = made(options.scratch / file, builder)
-        convert = [sys.executable, "-P", "-m", "armconv", "convert", "--no-check", model]
-        ours, theirs = (
-            cost_of("env", f"PYTHONPATH={checkout}", *convert).peak_bytes / 1e9 for checkout in (ROOT, options.baseline)
-        )
+        ours, theirs = _peak_gigabytes(options.baseline, "convert", "--no-check", model)
         yield Row(f"420 MB {name}: peak memory, against the baseline", ours, theirs, "GB", 0.4)
+
+
+def verifying(options: argparse.Namespace) -> Iterator[Row]:
+    """Peak memory where the source's framework runs the model too, against the baseline."""
+    model = made(options.scratch / "deeper.onnx", "dense_onnx", 29)
+    ours, theirs = _peak_gigabytes(options.baseline, "convert", "--verify", model)
+    yield Row("convert and verify 487 MB of ONNX: peak memory, against the baseline", ours, theirs, "GB", 0.6)
+
+
+def quantizing(options: argparse.Namespace) -> Iterator[Row]:
+    """The time to quantize a detector on 16 pictures, and the noise on 16 others, against the baseline."""
+    import numpy as np
+
+    import armconv
+    from benchmarks.quantization import CALIBRATION_PHOTOS, TEST_PHOTOS, crops, run_onnx, worst_snr
+
+    model = SHARED / "onnx/fastestdet.onnx"
+    shape = [1, 3, 352, 352]
+    samples = options.scratch / "calibration.npy"
+    np.save(samples, crops(CALIBRATION_PHOTOS, 16, shape, (0, 1), seed=0))
+    files = {ROOT: options.scratch / "ours.armnn", options.baseline: options.scratch / "theirs.armnn"}
+    quantize = ["quantize", model, "--calibration", samples, "-o"]
+    commands = [[*_armconv_of(checkout), *quantize, file] for checkout, file in files.items()]
+    ours, theirs = _least_processor_seconds(3, *commands)
+    yield Row("quantize fastestdet on 16 samples: processor time, against the baseline", ours, theirs, "s", 0.6)
+
+    tests = [{"input.1": crop} for crop in crops(TEST_PHOTOS, 16, shape, (0, 1), seed=1)]
+    expected = run_onnx(model, tests)
+    noise = []
+    for network in map(armconv.load, files.values()):
+        decibels = worst_snr(expected, [armconv.run(network, feeds) for feeds in tests])
+        noise.append(100 * 10 ** (-decibels / 20))
+    yield Row("its error on other pictures, as a share of the RMS, against the baseline", *noise, "%", 1)
 
 
 def start(options: argparse.Namespace) -> Iterator[Row]:
@@ -218,25 +271,31 @@ def onnx_runtime(options: argparse.Namespace) -> Iterator[Row]:
         wide = {key: value.astype("int64") if value.dtype.kind == "i" else value for key, value in feeds.items()}
         theirs = quickest(functools.partial(session.run, None, wide), 20)
         del session
-        yield Row(f"inference of {name}, against ONNX Runtime", ours * 1e3, theirs * 1e3, "ms", 3)
+        yield Row(f"inference of {name}, against ONNX Runtime", ours * 1e3, theirs * 1e3, "ms", 1.6)
 
 
-PARTS = {part.__name__: part for part in (large, streaming, start, scaling, batch, cpuref, onnx_runtime)}
+AGAINST_BASELINE = (nodes, streaming, verifying, quantizing)
+AGAINST_OTHERS = (large, start, scaling, batch, cpuref, onnx_runtime)
+PARTS = {part.__name__: part for part in (*AGAINST_BASELINE, *AGAINST_OTHERS)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; by default all")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
     parser.add_argument("--resnet50", type=Path, help="microsoft/resnet-50, exported with torch.onnx.export")
     parser.add_argument("--minilm", type=Path, help="onnx/model.onnx of Xenova/all-MiniLM-L6-v2")
     parser.add_argument("--baseline", type=Path, help="a checkout of armconv 0.1.0")
     parser.add_argument("--scratch", type=Path, help="keep the generated models here, for the next run")
     options = parser.parse_args()
+    default_parts = (*AGAINST_BASELINE, onnx_runtime) if options.baseline else AGAINST_OTHERS
+    parts = [PARTS[name] for name in options.parts] or default_parts
+    if options.baseline is None and any(part in AGAINST_BASELINE for part in parts):
+        parser.error("these parts need --baseline")
     with tempfile.TemporaryDirectory() as scratch:
         options.scratch = options.scratch or Path(scratch)
         print("| Work | armconv | Yardstick | Ratio | Target | Met |\n| --- | --- | --- | --- | --- | --- |")
-        for name in options.parts or PARTS:
-            for row in PARTS[name](options):
+        for part in parts:
+            for row in part(options):
                 print(row, flush=True)
 
 
