@@ -6,6 +6,7 @@ import pytest
 
 import armconv
 from armconv import DataType, layers
+from armconv.quantizer import losses, quality
 from tests.project import stand_ins
 from tests.quantizer.models import make, mobile_net
 
@@ -136,3 +137,19 @@ def test_a_poor_ratio_after_a_suppression_is_explained(tmp_path):
     report = armconv.quantize(tmp_path / "a.onnx", tmp_path / "a.armnn", calibration=pictures, min_snr=0)
     (warning,) = report.warnings
     assert "without its suppression" in warning
+
+
+@pytest.mark.parametrize("most_trials", [100, 2])
+def test_trials_that_start_from_float_values_measure_what_whole_runs_do(tmp_path, monkeypatch, most_trials):
+    pairs = []
+
+    def both_ways(network, cases, parts, known):
+        assert len(known) == len(cases) > 1 and all(known)
+        pairs.append([quality.measure_outputs(network, cases, parts, given) for given in (known, ())])
+        return pairs[-1][0]
+
+    monkeypatch.setattr(losses, "measure_outputs", both_ways)
+    monkeypatch.setattr(losses, "_MAX_TRIALS", most_trials)
+    detector(tmp_path).quantize()
+    assert len(pairs) >= 2
+    assert all(resumed == whole for resumed, whole in pairs)
