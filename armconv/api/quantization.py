@@ -36,13 +36,12 @@ from armconv.samples import Range, SampleOptions, Samples, SampleSources, by_nam
 from armconv.samples.sample_table import read_sample_table
 from armconv.serializer import deserialize
 from armconv.targets import DEFAULT_RELEASE, Target
-from armconv.verification.detections import follows_suppression
 
 _LOSSES_REPORTED = 5
 _POOR_SNR_DB = 10
-_ADVICE_AFTER_SUPPRESSION = (
-    "Its detections are compared row by row, so one box more or less is enough for that. "
-    "To see the real loss, quantize the model without its suppression."
+_DETECTIONS_NOTE = (
+    "Detections are compared row by row, so one box more or less looks like a large error. "
+    "Go by the figures from before suppression."
 )
 # From this many samples on, some are held out of calibration, to measure on.
 _ENOUGH_TO_HOLD_OUT = 16
@@ -212,7 +211,7 @@ def _quantize(
     with advising(source, Goal(settings.target), rebuild=quantizer.build):
         if calibration:
             plan = quantizer.plan()
-            losses = rank_losses(plan, calibration, quantizer.parts, progress)
+            losses = rank_losses(plan, calibration, quantizer.parts, progress, without=quantizer.candidates.detections)
             if min_snr is None:
                 exemption = Exemption(layers_not_worth_quantizing(plan, losses), "they lose much for what 8 bits save")
             else:
@@ -223,8 +222,11 @@ def _quantize(
     float_device_cost = _float_device_cost(parsed, settings.target)
     quality = []
     if measured := held_out or calibration:
-        expected = with_reference_outputs(parsed, track(progress, "measuring", measured))
-        quality = measure_outputs(deserialize(compiled.data), expected, quantizer.parts)
+        quality = _measure(quantizer, exemption, deserialize(compiled.data), measured, progress)
+    judged = [each for each in quality if each.name not in quantizer.candidates.detections]
+    notes = compiled.network.notes
+    if len(judged) < len(quality):
+        notes = [*notes, _DETECTIONS_NOTE]
     write_file(output, compiled.data)
     return QuantizationReport(
         source=source.name,
@@ -240,13 +242,28 @@ def _quantize(
         size_bytes=len(compiled.data),
         source_bytes=_source_bytes(source, parsed),
         quality=quality,
-        worst_layers=_worst_layers(losses, exemption, quality),
-        notes=compiled.network.notes,
-        warnings=[FIXED_RANGES_WARNING] if settings.fixed_ranges else _warnings(quality, compiled.network),
+        worst_layers=_worst_layers(losses, exemption, judged),
+        notes=notes,
+        warnings=[FIXED_RANGES_WARNING] if settings.fixed_ranges else _warnings(judged),
         held_out_count=held_out.count if held_out else 0,
         device_cost=_device_cost(compiled.network, settings.target),
         float_device_cost=float_device_cost,
     )
+
+
+def _measure(
+    quantizer: Quantizer, exemption: Exemption, written: Network, samples: Samples, progress: Progress
+) -> list[OutputQuality]:
+    """The quality of the file's outputs, and then of a detector's candidates."""
+    cases = with_reference_outputs(quantizer.parsed, track(progress, "measuring", samples))
+    quality = measure_outputs(written, cases, quantizer.parts)
+    if quantizer.candidates.added:
+        exposed = quantizer.build_with_candidates(exemption)
+        prepare(exposed, quantizer.target)
+        outputs = {layer.name for layer in written.outputs}
+        cases = with_reference_outputs(quantizer.parsed, track(progress, "measuring", samples), without=outputs)
+        quality += measure_outputs(exposed, cases, quantizer.parts)
+    return quality
 
 
 def _hold_out(samples: Samples, settings: Settings) -> tuple[Samples, Samples | None]:
@@ -295,12 +312,9 @@ def _source_bytes(source: Source, parsed: Network) -> int:
     return sum(file.stat().st_size for file in set(source.model_files))
 
 
-def _warnings(quality: Sequence[OutputQuality], network: Network) -> list[str]:
-    detections = {layer.name for layer in network.outputs if follows_suppression(layer)}
-    warnings = []
-    for output in quality:
-        if output.snr_db < _POOR_SNR_DB:
-            finding = f"The output {output.name!r} has a signal-to-noise ratio of only {output.snr_db:.1f} dB."
-            advice = _ADVICE_AFTER_SUPPRESSION if output.name in detections else "Try --min-snr."
-            warnings.append(f"{finding} {advice}")
-    return warnings
+def _warnings(quality: Sequence[OutputQuality]) -> list[str]:
+    return [
+        f"The output {output.name!r} has a signal-to-noise ratio of only {output.snr_db:.1f} dB. Try --min-snr."
+        for output in quality
+        if output.snr_db < _POOR_SNR_DB
+    ]

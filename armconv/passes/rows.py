@@ -15,6 +15,17 @@ def data_sources(layer: Layer) -> list[OutputSlot]:
     return [slot.source for slot in data_slots(layer)]
 
 
+def row_sources(layer: Layer) -> list[OutputSlot]:
+    """The inputs of a layer that computes row by row, but for weights and biases."""
+    sources = [slot.source for slot in layer.inputs]
+    return sources[:1] if isinstance(layer.kind, layers.FullyConnected) else sources
+
+
+def has_tied_weights(product: Layer) -> bool:
+    """Whether its weights are a table of embeddings too. If they were changed, the file would hold both forms."""
+    return any(isinstance(slot.owner.kind, layers.Gather) for slot in product.inputs[1].source.connections)
+
+
 def moves_whole_rows(layer: Layer) -> bool:
     """Whether each row of its output is a row of one of its inputs."""
     kind = layer.kind
@@ -52,7 +63,7 @@ def computes_row_by_row(layer: Layer) -> bool:
         return layer.input_infos[0].shape[:-1] == layer.output.info.shape[:-1]
     if isinstance(layer.kind, layers.Reshape):
         return moves_whole_rows(layer)
-    if isinstance(layer.kind, Elementwise):
+    if isinstance(layer.kind, Elementwise) and not isinstance(layer.kind, layers.Reinterpret):
         leading = layer.output.info.shape[:-1]
         return all(x.rank and (x.shape[:-1] == leading or x.size == x.shape[-1]) for x in layer.input_infos)
     return is_along_rows(layer)

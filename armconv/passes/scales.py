@@ -14,7 +14,7 @@ from armconv.layers.rules import replace_at
 from armconv.layers.slicing import Slicing
 from armconv.lowering import Tensor, arithmetic, shaping
 from armconv.passes.polynomials import as_scalar_affine
-from armconv.passes.rows import data_sources, moves_whole_rows
+from armconv.passes.rows import data_sources, has_tied_weights, moves_whole_rows
 from armconv.passes.weights import Affine, as_affine
 from armconv.rewrite import MatchContext, Replacement, operand_orders, rule
 
@@ -80,7 +80,7 @@ def _reads_last_axis(layer: Layer) -> bool:
     kind = layer.kind
     if not isinstance(kind, layers.FullyConnected | layers.Convolution2d):
         return False
-    if not all(producer.is_constant for producer in layer.producers[1:]):
+    if not all(producer.is_constant for producer in layer.producers[1:]) or has_tied_weights(layer):
         return False
     if isinstance(kind, layers.FullyConnected):
         return layer.input_infos[0].rank == 2

@@ -9,7 +9,7 @@ from armconv import layers
 from armconv.graph import Kind, Layer, OutputSlot
 from armconv.layers.normalization import SoftmaxFamily
 from armconv.lowering import Tensor
-from armconv.passes.rows import computes_row_by_row, moves_whole_rows
+from armconv.passes.rows import computes_row_by_row, moves_whole_rows, row_sources
 from armconv.rewrite import MatchContext, Replacement, rule
 
 # A smaller saving may not pay for selecting from several tensors instead of one.
@@ -30,18 +30,12 @@ def select_rows_early(context: MatchContext[layers.Slice | layers.Gather]) -> Re
     for layer in reversed(region):
         context.builder.source = layer.source or context.builder.source
         operands = Tensor(context.builder, layer.output).operands
-        for index, source in enumerate(_row_sources(layer)):
+        for index, source in enumerate(row_sources(layer)):
             if source not in selected:
                 selected[source] = _selected_rows(context, operands[index])
             operands[index] = selected[source]
         selected[layer.output] = _on_matrices(layer, operands)
     return selected[x.slot].reshape(context.info.shape)
-
-
-def _row_sources(layer: Layer) -> list[OutputSlot]:
-    """Its inputs but for weights and biases."""
-    sources = [slot.source for slot in layer.inputs]
-    return sources[:1] if isinstance(layer.kind, layers.FullyConnected) else sources
 
 
 def _computed_only_for(x: Tensor) -> list[Layer]:
@@ -54,7 +48,7 @@ def _computed_only_for(x: Tensor) -> list[Layer]:
         layer = pending.pop()
         if not layer.inputs or not computes_row_by_row(layer):
             continue
-        infos = [layer.output.info, *(source.info for source in _row_sources(layer))]
+        infos = [layer.output.info, *(source.info for source in row_sources(layer))]
         if infos[0].size != rows * infos[0].shape[-1]:
             continue
         if (
@@ -63,7 +57,7 @@ def _computed_only_for(x: Tensor) -> list[Layer]:
         ):
             continue
         region.append(layer)
-        for source in _row_sources(layer):
+        for source in row_sources(layer):
             readers_in_region[source] += 1
             if readers_in_region[source] == source.connection_count:
                 pending.append(source.owner)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,12 +51,17 @@ def worst_ratio_db(noise: Array) -> float:
     return -10 * math.log10(noise.max())
 
 
-def rank_losses(plan: QuantizationPlan, samples: Samples, parts: Parts, progress: Progress) -> list[Loss]:
-    """Quantize one layer, or one small group, at a time, and return the losses, the worst first."""
+def rank_losses(
+    plan: QuantizationPlan, samples: Samples, parts: Parts, progress: Progress, without: Container[str] = ()
+) -> list[Loss]:
+    """Quantize one layer, or one small group, at a time, and return the losses, the worst first.
+
+    The outputs named in `without` do not count.
+    """
     trials = _trials(plan)
     extra_samples = int(_WORK_BUDGET / _work(plan.network) / max(len(trials), 1))
     count = min(1 + extra_samples, _MAX_SAMPLES)
-    cases = list(with_reference_outputs(plan.network, samples.evenly_spaced(count)))
+    cases = list(with_reference_outputs(plan.network, samples.evenly_spaced(count), without))
     float_runs = [_values_before(trials, plan.network, feeds) for feeds, _ in cases]
     losses = []
     for layers in track(progress, "finding the layers that lose most", trials):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -57,9 +57,10 @@ class OutputQuality:
     matched_detections: float | None = None
 
 
-def with_reference_outputs(network: Network, samples: Iterable[Feeds]) -> Iterator[Case]:
-    """Each sample, paired with the network's outputs for it."""
-    return ((feeds, _real_outputs(network, feeds)) for feeds in samples)
+def with_reference_outputs(network: Network, samples: Iterable[Feeds], without: Container[str] = ()) -> Iterator[Case]:
+    """Each sample, paired with the network's outputs for it. Those named in `without` will not be measured."""
+    for feeds in samples:
+        yield feeds, {name: values for name, values in _real_outputs(network, feeds).items() if name not in without}
 
 
 def stored_feeds(network: Network, feeds: Feeds) -> Feeds:
@@ -95,7 +96,7 @@ def find_parts(network: Network, cases: Iterable[Case]) -> Parts:
 def measure_outputs(
     network: Network, cases: Iterable[Case], parts: Parts, known: Sequence[Known] = ()
 ) -> list[OutputQuality]:
-    """The quality of each output over all the cases. `known` has, for each case, what need not be computed again."""
+    """The quality of each output that the cases have. `known` has, for each case, what need not be computed again."""
     shapes = [layer.bound_info.shape for layer in network.outputs]
     has_tokens = any(layer.bound_info.dtype.is_integer for layer in network.inputs)
     has_boxes = not has_tokens and any(len(shape) > 2 and _BOX_COORDINATES in shape[1:] for shape in shapes)
@@ -103,10 +104,13 @@ def measure_outputs(
         layer.name: _QualityTally(layer.bound_info, parts.get(layer.name, ()), has_boxes, has_tokens)
         for layer in network.outputs
     }
+    measured = set()
     for index, (feeds, expected) in enumerate(cases):
         for name, actual in _real_outputs(network, feeds, known[index] if known else None).items():
-            tallies[name].add(expected[name].reshape(actual.shape), actual, _real_tokens(feeds, actual))
-    return [tally.quality(name) for name, tally in tallies.items()]
+            if name in expected:
+                tallies[name].add(expected[name].reshape(actual.shape), actual, _real_tokens(feeds, actual))
+                measured.add(name)
+    return [tally.quality(name) for name, tally in tallies.items() if name in measured]
 
 
 def worst_snr(quality: Iterable[OutputQuality]) -> float:

@@ -13,6 +13,7 @@ from armconv.progress import Progress, track
 from armconv.quantizer import placement
 from armconv.quantizer.blocks import Blocks, find_blocks
 from armconv.quantizer.calibration import Calibration, calibrate
+from armconv.quantizer.candidates import expose_candidates, remove_candidates
 from armconv.quantizer.encodings import KnownRanges, choose_encodings
 from armconv.quantizer.equalization import equalize
 from armconv.quantizer.frames import fold_for_8_bits
@@ -70,9 +71,10 @@ class Quantizer:
         self._settings = settings
         self._is_weights_only = settings.scheme == WEIGHTS_ONLY
         self._scheme = SCHEMES["int8" if self._is_weights_only else settings.scheme]
-        self.parsed = parsed
+        self.parsed = parsed.copy()
+        self.candidates = expose_candidates(self.parsed)
         self.target = _target_for(settings.scheme, settings.target)
-        self.network = _float_network(parsed, self.target)
+        self.network = _float_network(self.parsed, self.target)
         self.parts: Parts = {}
         if samples:
             cases = with_reference_outputs(self.network, samples.evenly_spaced(_SAMPLES_FOR_PARTS))
@@ -100,6 +102,8 @@ class Quantizer:
         """The Input and Output layers to quantize."""
         bindings = set(self.network.inputs) if self._settings.quantized_input else set()
         for output in self.network.outputs if self._settings.quantized_output else ():
+            if output.name in self.candidates.added:
+                continue
             if output.name in self.parts:
                 ranges = " and ".join(f"{part.range:.3g}" for part in self.parts[output.name])
                 self.network.note(
@@ -179,17 +183,23 @@ class Quantizer:
 
     def build(self, exemption: Exemption = _NO_EXEMPTION) -> Network:
         """The quantized network for `plan(exemption)`, with notes on what stays float and why."""
+        result = self.build_with_candidates(exemption)
+        remove_candidates(result, self.candidates)
+        return result
+
+    def build_with_candidates(self, exemption: Exemption) -> Network:
+        """As `build`, with the outputs of `self.parsed`: for a detector, its candidates too."""
         plan = self.plan(exemption)
         result = insert_conversions(plan)
-        candidates = list(filter(computes_floats, self.network.topological_order()))
-        if row_scaled := [layer for layer in candidates if layer in plan.row_scaled]:
+        unlisted = list(filter(computes_floats, self.network.topological_order()))
+        if row_scaled := [layer for layer in unlisted if layer in plan.row_scaled]:
             result.note(f"These products have a scale for each row, which the file computes: {list_names(row_scaled)}.")
         # Each layer is listed under the first reason that it has.
         for reason, kept in {**self._float_by_reason, exemption.reason: set(exemption.layers)}.items():
-            explained = [layer for layer in candidates if layer in kept]
+            explained = [layer for layer in unlisted if layer in kept]
             if explained:
                 result.note(f"These layers stay float because {reason}: {list_names(explained)}.")
-                candidates = [layer for layer in candidates if layer not in kept]
+                unlisted = [layer for layer in unlisted if layer not in kept]
         return result
 
 

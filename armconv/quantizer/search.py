@@ -36,11 +36,11 @@ def exempt_for_ratio(
 
     def suffices(count: int, exact: bool) -> bool:
         nonlocal best
-        network = quantizer.build(exempt(count, exact))
+        network = quantizer.build_with_candidates(exempt(count, exact))
         prepare(network, quantizer.target)
         for samples in sample_sets:
             feeds = track(progress, f"trying with the worst {count} in float", samples)
-            cases = with_reference_outputs(quantizer.parsed, feeds)
+            cases = with_reference_outputs(quantizer.parsed, feeds, without=quantizer.candidates.detections)
             reached = worst_snr(measure_outputs(network, cases, quantizer.parts))
             if reached < min_snr:
                 best = max(best, reached)

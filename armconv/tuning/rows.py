@@ -18,11 +18,11 @@ from armconv.backends.costs.estimate import kernel_launches
 from armconv.backends.costs.work import work_of
 from armconv.backends.legalize.ranks import MAX_KERNEL_RANK
 from armconv.graph import DataType, Kind, Layer, Network, OutputSlot, Shape, names
-from armconv.layers.elementwise import Elementwise
 from armconv.layers.normalization import SoftmaxFamily
 from armconv.lowering import Tensor
 from armconv.passes import identities
 from armconv.passes.common_subexpressions import eliminate_common_subexpressions
+from armconv.passes.rows import computes_row_by_row, has_tied_weights, row_sources
 from armconv.rewrite import MatchContext, Replacement, cleanup, rewrite, rule
 from armconv.targets import Target
 from armconv.tuning.choosing import is_legal
@@ -60,11 +60,6 @@ def choose_row_shapes(network: Network, target: Target) -> Counter[str]:
     return fired + eliminate_common_subexpressions(network, layers.Reshape)
 
 
-def _data(layer: Layer) -> list[OutputSlot]:
-    sources = [slot.source for slot in layer.inputs]
-    return sources[:1] if isinstance(layer.kind, layers.FullyConnected) else sources
-
-
 def _is_single_row(tensor: OutputSlot) -> bool:
     return math.prod(tensor.info.shape[:-1]) == 1
 
@@ -75,25 +70,23 @@ def _works_on_rows(layer: Layer) -> bool:
     kind = layer.kind
     result = layer.output.info
     last_axis = result.rank - 1
-    if any(tensor.info.is_per_axis or tensor.info.dtype is DataType.Boolean for tensor in _data(layer)):
+    if any(tensor.info.is_per_axis or tensor.info.dtype is DataType.Boolean for tensor in row_sources(layer)):
         return False
     if isinstance(kind, layers.Reshape):
         return result.shape[-1] == layer.input_infos[0].shape[-1]
     if not all(
         x.info.rank == result.rank and (x.info.shape[:-1] == result.shape[:-1] or _is_single_row(x))
-        for x in _data(layer)
+        for x in row_sources(layer)
     ):
         return False
     match kind:
         case layers.FullyConnected():
-            return all(producer.is_constant for producer in layer.producers[1:])
+            return all(producer.is_constant for producer in layer.producers[1:]) and not has_tied_weights(layer)
         case layers.Slice():
             return layer.input_infos[0].shape[:-1] == result.shape[:-1]
-        case SoftmaxFamily(axis) | layers.Concat(axis):
+        case layers.Concat(axis):
             return bool(axis % result.rank == last_axis)
-        case layers.Reduce():
-            return kind.reduced_axes(result.rank) == (last_axis,)
-    return isinstance(kind, Elementwise) and not isinstance(kind, layers.Reinterpret)
+    return computes_row_by_row(layer)
 
 
 def _row_count(tensor: OutputSlot) -> int:
@@ -119,7 +112,7 @@ def _best_arrangement(region: Sequence[Layer]) -> Shape | None:
     """The shape of all axes but the last that takes the fewest launches, if that is fewer than now."""
     inside = set(region)
     count = _row_count(region[0].output)
-    sources = dict.fromkeys(x for layer in region for x in _data(layer) if x.owner not in inside)
+    sources = dict.fromkeys(x for layer in region for x in row_sources(layer) if x.owner not in inside)
     entries = [x for x in sources if not x.owner.is_constant and _row_count(x) == count]
     exits = [x.output for x in region if not inside.issuperset(x.consumers)]
     # A Reshape outside takes any shape.

@@ -140,3 +140,15 @@ def test_a_large_bias_costs_a_centred_stream_no_digits(cpuacc, tmp_path):
     rows = feeds["x0"].astype(float) @ matrix.T
     expected = (rows - rows.mean(1, keepdims=True)) / np.sqrt(rows.var(1, keepdims=True) + 1e-5)
     np.testing.assert_allclose(cpuacc.run(tmp_path / "model", feeds)["y0"], expected, atol=2e-6)
+
+
+@pytest.mark.parametrize("backend", [None, "CpuAcc", "GpuAcc"])
+def test_a_table_that_is_also_the_last_weights_is_stored_once(backend, tmp_path):
+    def language_model(ids):
+        table = weights(ids, 2000, 32)
+        x = BLOCKS["pre-norm"](indexing.gather(table, ids), 1)
+        return matrices.fully_connected(normalized(x, 2), table)
+
+    network = build(language_model, TensorInfo((1, 8), DataType.Signed32))
+    armconv.save(network, tmp_path / "model", optimize=True, backend=backend)
+    assert (tmp_path / "model").stat().st_size < 1.5 * 2000 * 32 * 4

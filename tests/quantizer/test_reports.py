@@ -130,13 +130,17 @@ def test_without_a_backend_the_cost_is_that_on_cpuacc(tmp_path):
     assert for_any.float_device_cost == pytest.approx(for_cpu.float_device_cost, rel=0.25)
 
 
-def test_a_poor_ratio_after_a_suppression_is_explained(tmp_path):
+def test_a_detector_is_judged_before_its_suppression(tmp_path):
     stand_ins.detector(tmp_path / "a.onnx")
     # Every cell scores almost the same, so rounding reorders the boxes.
     pictures = np.random.default_rng(0).uniform(0.5, 0.6, (2, 1, 3, 288, 384)).astype(np.float32)
-    report = armconv.quantize(tmp_path / "a.onnx", tmp_path / "a.armnn", calibration=pictures, min_snr=0)
-    (warning,) = report.warnings
-    assert "without its suppression" in warning
+    report = armconv.quantize(tmp_path / "a.onnx", tmp_path / "a.armnn", calibration=pictures, min_snr=30)
+    detections, scores = report.quality
+    assert (detections.name, scores.name) == ("output0", "scores (before suppression)")
+    assert detections.snr_db < 10 < 30 < scores.snr_db
+    assert not report.warnings
+    assert not any(loss.kept_float for loss in report.worst_layers)
+    assert [layer.name for layer in armconv.load(tmp_path / "a.armnn").outputs] == ["output0"]
 
 
 @pytest.mark.parametrize("most_trials", [100, 2])
