@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import importlib
 import signal
 
@@ -27,4 +29,6 @@ def _launch(program: str, module: str) -> None:
     # A shell starts a job in the background with Ctrl-C ignored, and that must hold.
     if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
         signal.signal(signal.SIGINT, lambda number, _: early_signals.append(number))
+    # Python would free a large graph layer by layer as it exits.
+    atexit.register(gc.freeze)
     importlib.import_module(module).main(prog_name=program, early_signals=early_signals)

@@ -156,7 +156,8 @@ class Decoder:
         self._bytes_left = _BYTES_READ_PER_FILE_BYTE * len(data) + _BYTES_READ_ALLOWANCE
 
     def _unpack(self, layout: str, position: int) -> Any:
-        require(position >= 0, "an offset points before the start of the file")
+        if position < 0:
+            raise ConversionError("an offset points before the start of the file")
         return struct.unpack_from("<" + layout, self._data, position)
 
     def _count_read(self, size: int) -> None:

@@ -108,6 +108,7 @@ class OutputSlot:
             raise ValidationError(f"{destination.owner}: input slot {destination.index} is already connected")
         destination.connection = self
         self._connections[destination] = None
+        destination.owner.network.forget_order()
         _drop_analyses(destination.owner)
 
     def disconnect(self, destination: InputSlot) -> None:
@@ -116,6 +117,7 @@ class OutputSlot:
             raise ValidationError(f"{destination.owner}: input slot {destination.index} does not read {self.owner}")
         destination.connection = None
         del self._connections[destination]
+        destination.owner.network.forget_order()
 
     def move_connections(self, replacement: OutputSlot) -> None:
         """Let all readers of this tensor read `replacement` instead."""
@@ -138,8 +140,8 @@ class Layer:
         self.keep_float = False
         # Results of forward analyses, which last until this layer or one before it is rewired or retyped.
         self.analyses: dict[object, Any] = {}
-        self.inputs = tuple(InputSlot(self, index) for index in range(len(kind.input_names)))
-        self.outputs = tuple(OutputSlot(self, index) for index in range(kind.output_count))
+        self.inputs = tuple([InputSlot(self, index) for index in range(len(kind.input_names))])
+        self.outputs = tuple([OutputSlot(self, index) for index in range(kind.output_count)])
 
     @property
     def output(self) -> OutputSlot:
@@ -205,7 +207,7 @@ def _drop_analyses(changed: Layer) -> None:
 
     The walk stops at a layer without any, since an analysis of a layer always covers the layers before it.
     """
-    pending = [changed]
+    pending = [changed] if changed.analyses else []
     while pending:
         layer = pending.pop()
         if layer.analyses:

@@ -22,6 +22,7 @@ class Network:
     def __init__(self) -> None:
         self._layers: dict[Layer, None] = {}
         self._layers_made = 0
+        self._order: list[Layer] | None = None
         self._notes: dict[str, None] = {}
         self.record = Record()
 
@@ -82,11 +83,12 @@ class Network:
         """Add a layer. Given its inputs, it is connected and its outputs are inferred; `info` sets output 0."""
         _check_arguments(kind, inputs)
         layer = Layer(self, kind, self.step_name(kind.name) if name is None else name, source)
-        if inputs and len(inputs) != len(layer.inputs):
-            raise ValidationError(f"{layer}: it takes the inputs {list(kind.input_names)}, but got {len(inputs)}")
+        if inputs:
+            _check_input_count(layer, len(inputs))
         if info is not None and not layer.outputs:
             raise ValidationError(f"{layer}: it has no output for the tensor info {info}")
         self._layers[layer] = None
+        self._order = None
         # A step from a file keeps the number that an earlier run gave it, which no new step may get.
         self._layers_made = max(self._layers_made, names.step_number(name or "")) + 1
         for producer, slot in zip(inputs, layer.inputs, strict=False):
@@ -99,6 +101,26 @@ class Network:
             except Exception:
                 self.remove(layer)
                 raise
+        return layer
+
+    def add_inferred(
+        self,
+        kind: Kind,
+        inputs: Sequence[OutputSlot],
+        outputs: Sequence[TensorInfo],
+        near: str,
+        source: SourceOperator | None,
+    ) -> Layer:
+        """Add a step on the way to the tensor `near`, for a caller that has already applied the kind's shape rule."""
+        layer = Layer(self, kind, self.step_name(near), source)
+        _check_input_count(layer, len(inputs))
+        self._layers[layer] = None
+        self._order = None
+        self._layers_made += 1
+        for producer, slot in zip(inputs, layer.inputs, strict=True):
+            producer.connect(slot)
+        for output, info in zip(layer.outputs, outputs, strict=True):
+            output.info = info
         return layer
 
     def add_input(self, name: str, info: TensorInfo, binding_id: int | None = None) -> OutputSlot:
@@ -146,6 +168,7 @@ class Network:
             for reader in output.connections:
                 output.disconnect(reader)
         del self._layers[layer]
+        self._order = None
 
     def remove_unread(self, candidates: Iterable[Layer] | None = None) -> list[Layer]:
         """Remove the candidates that nothing reads, then what only they read. Inputs and outputs stay.
@@ -188,6 +211,15 @@ class Network:
 
     def topological_order(self) -> list[Layer]:
         """Inputs first, outputs last, and between them each layer as late as its first reader allows."""
+        if self._order is None:
+            self._order = self._sort()
+        return list(self._order)
+
+    def forget_order(self) -> None:
+        """Drop the cached topological order. Slots call this when they are linked or unlinked."""
+        self._order = None
+
+    def _sort(self) -> list[Layer]:
         placed = dict.fromkeys(self.inputs)
         outputs = self.outputs
         results = [producer for output in outputs for producer in output.producers]
@@ -234,6 +266,11 @@ def _check_arguments(kind: object, inputs: Sequence[object]) -> None:
         if not isinstance(given, OutputSlot):
             hint = "; pass its .output" if isinstance(given, Layer) else ""
             raise ValidationError(f"input {position} of a {kind.name} layer is {given!r}, not an output slot{hint}")
+
+
+def _check_input_count(layer: Layer, count: int) -> None:
+    if count != len(layer.inputs):
+        raise ValidationError(f"{layer}: it takes the inputs {list(layer.kind.input_names)}, but got {count}")
 
 
 def _check_same_infos(replacements: Mapping[OutputSlot, OutputSlot]) -> None:

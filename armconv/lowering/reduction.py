@@ -9,7 +9,7 @@ import numpy as np
 
 from armconv import layers
 from armconv.errors import require
-from armconv.graph import DataType
+from armconv.graph import DataType, TensorInfo
 from armconv.layers import ArgMinMaxFunction, ReduceOperation
 from armconv.layers.rules import replace_at
 from armconv.lowering import arithmetic, shaping
@@ -103,6 +103,14 @@ def batch_norm(
     x: Tensor, axis: int, average: Tensor, variance: Tensor, gamma: Tensor, beta: Tensor, epsilon: float
 ) -> Tensor:
     """Batch normalization with stored statistics, folded into one scale and one shift for each channel."""
+    statistics = (average, variance, gamma, beta)
+    if all(each.layer.is_constant and each.info == TensorInfo([x.shape[axis]]) for each in statistics):
+        # The usual case, in NumPy, since a layer for each step would take half of the time of parsing.
+        shape = replace_at((1,) * x.rank, x.axis(axis), -1)
+        with np.errstate(all="ignore"):
+            factors = gamma.value / np.sqrt(variance.value + np.float32(epsilon))
+            offsets = beta.value - average.value * factors
+        return x * x.builder.constant(factors.reshape(shape)) + x.builder.constant(offsets.reshape(shape))
     scale = gamma / arithmetic.sqrt(variance + epsilon)
     return scale_channels(x, axis, scale, beta - average * scale)
 

@@ -245,13 +245,14 @@ class Builder:
 
     def place(self, kind: Kind, *inputs: Tensor, output: TensorInfo | None = None) -> list[Tensor]:
         """Add a layer just as it is, without folding. `output` gives the encoding of output 0; its shape is ignored."""
+        return self._place(kind, inputs, _infer(kind, [tensor.info for tensor in inputs], output))
+
+    def _place(self, kind: Kind, inputs: Sequence[Tensor], results: Sequence[TensorInfo]) -> list[Tensor]:
         if len(self.network) >= MAX_LAYERS:
             raise ConversionError(f"the model needs more than {MAX_LAYERS:,} layers")
-        name = self.network.step_name(self.source.name if self.source else kind.name)
-        layer = self.network.add(kind, *(tensor.slot for tensor in inputs), name=name, source=self.source)
+        near = self.source.name if self.source else kind.name
+        layer = self.network.add_inferred(kind, [tensor.slot for tensor in inputs], results, near, self.source)
         self.created.append(layer)
-        if output is not None:
-            layer.output.info = output.with_shape(layer.output.info.shape)
         return [Tensor(self, slot) for slot in layer.outputs]
 
     def input(self, name: str, info: TensorInfo, binding_id: int) -> Tensor:
@@ -267,8 +268,10 @@ class Builder:
             has_type = array.dtype in (np.bool_, np.uint8, np.int8, np.int32)
             widest = DataType.Signed64 if array.dtype.kind in "iu" else DataType.Float32
             info = TensorInfo(array.shape, DataType.of(array.dtype) if has_type else widest)
-        with np.errstate(over="ignore"):
-            return self.place(layers.Constant(array.astype(info.dtype.numpy, copy=False), info))[0]
+        if array.dtype != info.dtype.numpy:
+            with np.errstate(over="ignore"):
+                array = array.astype(info.dtype.numpy)
+        return self.place(layers.Constant(array, info))[0]
 
     def full(self, shape: Sequence[int], fill: ArrayLike) -> Tensor:
         """A constant of one repeated value, which takes no memory until it is written."""
@@ -289,10 +292,7 @@ class Builder:
         if any(tensor.dtype is DataType.Signed64 for tensor in inputs):
             inputs = tuple(map(_widen if constant else narrow, inputs))
         infos = [tensor.info for tensor in inputs]
-        inferred = kind.infer(*infos)
-        results = [inferred] if isinstance(inferred, TensorInfo) else list(inferred)
-        if output is not None:
-            results[0] = output.with_shape(results[0].shape)
+        results = _infer(kind, infos, output)
         for info in results:
             check_size(info.shape, info.dtype.numpy.itemsize)
         if not any(info.size for info in results):
@@ -300,7 +300,9 @@ class Builder:
         stays_quantized = isinstance(kind, layers.Dequantize) and infos[0].is_scaled
         if constant and not stays_quantized and self.may_fold(kind, infos, results):
             return self._fold(kind, inputs, results)
-        return self.place(kind, *map(narrow, inputs), output=output)
+        if constant:
+            return self.place(kind, *map(narrow, inputs), output=output)
+        return self._place(kind, inputs, results)
 
     def may_fold(self, kind: Kind, inputs: Sequence[TensorInfo], results: Sequence[TensorInfo]) -> bool:
         """Whether to compute a layer of constants now. If so, its size counts towards the limit on folding."""
@@ -339,6 +341,15 @@ class Builder:
         except ValidationError:
             return None
         return moved.apply(layers.Dequantize(), output=x.info)
+
+
+def _infer(kind: Kind, inputs: Sequence[TensorInfo], output: TensorInfo | None) -> list[TensorInfo]:
+    """What the kind's shape rule gives, with the encoding of `output`, if there is one, for output 0."""
+    inferred = kind.infer(*inputs)
+    results = [inferred] if isinstance(inferred, TensorInfo) else list(inferred)
+    if output is not None:
+        results[0] = output.with_shape(results[0].shape)
+    return results
 
 
 def _defer(name: str, kind: Kind, inputs: Sequence[Tensor], results: Sequence[TensorInfo]) -> list[DeferredConstant]:

@@ -15,7 +15,7 @@ from armconv import layers
 from armconv.backends.legalize.queries import needs_more_workarounds
 from armconv.graph import InputSlot, Kind, Layer, Network, OutputSlot, Shape
 from armconv.layers.rules import inverse_permutation
-from armconv.lowering import shaping
+from armconv.lowering import Tensor, shaping
 from armconv.passes.common_subexpressions import eliminate_common_subexpressions
 from armconv.rewrite import MatchContext, Replacement, axes, rewrite, rule
 from armconv.rewrite.cleanup import merge_transposes
@@ -46,7 +46,7 @@ def cancel_transposes(network: Network) -> Counter[str]:
         if order is None:
             return None
         data_count = len(axes.data_slots(context.layer))
-        data = [x.transpose(order) for x in context.inputs[:data_count]]
+        data = [_transposed(x, order) for x in context.inputs[:data_count]]
         result = context.rebuild(*data, *context.inputs[data_count:], kind=axes.permuted(context.layer, order))
         return result.transpose(inverse_permutation(order))
 
@@ -57,6 +57,13 @@ def cancel_transposes(network: Network) -> Counter[str]:
         fired += rewrite(network, (push_transposes, merge_transposes))
         fired += eliminate_common_subexpressions(network, layers.Transpose)
     return fired
+
+
+def _transposed(x: Tensor, order: Shape) -> Tensor:
+    """x in this order of axes, from before any Transpose that made it."""
+    if isinstance(x.kind, layers.Transpose):
+        return x.operands[0].transpose([x.kind.axes[axis] for axis in order])
+    return x.transpose(order)
 
 
 def _better_orders(network: Network) -> Iterator[tuple[Layer, Shape]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from armconv.backends.costs.estimate import layer_cost
 from armconv.backends.legalize.ranks import MAX_KERNEL_RANK
 from armconv.graph import Layer
 from armconv.lowering import Tensor
-from armconv.rewrite import MatchContext
+from armconv.rewrite import MatchContext, Replacement, RewriteRule
 from armconv.targets import Target
 
 # Builds a replacement for the layer at hand.
@@ -40,6 +41,34 @@ def cheapest(
         network.remove_unread(context.builder.created)
     context.builder.created = []
     return max(savings, key=lambda saving: saving[0])[1]() if savings else None
+
+
+def skip_lookalikes(rule: RewriteRule) -> RewriteRule:
+    """Let a rule skip each layer that looks like one it has declined, since a deep model repeats its blocks.
+
+    This is for rules whose choice depends only on the layer and its next neighbours.
+    """
+
+    def propose(context: MatchContext[Any]) -> Replacement:
+        declined: set[object] = context.builder.once(rule.name, set)
+        surroundings = _surroundings(context.layer)
+        if surroundings in declined:
+            return None
+        replacement = rule.propose(context)
+        if replacement is None:
+            declined.add(surroundings)
+        return replacement
+
+    return dataclasses.replace(rule, propose=propose)
+
+
+def _surroundings(layer: Layer) -> object:
+    """What a layer's cost depends on. Scales are left out, as each layer has its own."""
+    producers = [
+        (type(x.kind), x.output.connection_count, *(type(y.kind) for y in x.producers)) for x in layer.producers
+    ]
+    tensors = [(info.shape, info.dtype, info.is_per_axis) for info in layer.input_infos]
+    return layer.kind, tuple(producers), tuple(tensors), tuple(type(reader.kind) for reader in layer.consumers)
 
 
 def reshaped(x: Tensor, shape: Iterable[int]) -> Tensor:

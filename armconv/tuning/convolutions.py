@@ -11,11 +11,12 @@ import numpy as np
 
 from armconv import layers
 from armconv.graph import Array, Quantization
+from armconv.kernels.padding import pad
 from armconv.layers.convolution import Convolution
 from armconv.lowering import Tensor, shaping
 from armconv.lowering.shaping import ceil_div
 from armconv.rewrite import MatchContext, Replacement, rule
-from armconv.tuning.choosing import cheapest, reshaped
+from armconv.tuning.choosing import cheapest, reshaped, skip_lookalikes
 
 _PIXELS_JOINED = (2, 3, 4, 5, 6, 7, 8)
 # With this many channels in and out, a product already fills its vectors.
@@ -47,7 +48,7 @@ def _repeated_bias(context: MatchContext[Convolution], repeats: int) -> list[Ten
 
 
 def _padded_with_zeros(weights: Tensor, height: tuple[int, int], width: tuple[int, int]) -> Array:
-    return np.pad(weights.value, [(0, 0), height, width, (0, 0)], constant_values=weights.info.quantization.offset)
+    return pad(weights.value, [(0, 0), height, width, (0, 0)], weights.info.quantization.offset)
 
 
 @rule(layers.TransposeConvolution2d)
@@ -98,6 +99,7 @@ def _interleaved(cells: Tensor, strides: tuple[int, ...]) -> Tensor:
     return cells.reshape([batch, height * strides[0], width * strides[1], -1])
 
 
+@skip_lookalikes
 @rule(layers.Convolution2d)
 def widen_pixels(context: MatchContext[layers.Convolution2d]) -> Replacement:
     """Take several neighbouring pixels of few channels for one of many, as the work for each pixel outweighs theirs."""

@@ -15,7 +15,7 @@ from armconv.layers import ActivationFunction, BinaryOperation, PoolingAlgorithm
 from armconv.layers.elementwise import Broadcasting
 from armconv.lowering import Tensor, arithmetic
 from armconv.rewrite import MatchContext, Replacement, operand_orders, rule
-from armconv.tuning.choosing import Form, cheapest, reshaped
+from armconv.tuning.choosing import Form, cheapest, reshaped, skip_lookalikes
 
 # Rows of this length spend little of their time on the loop round them.
 _LONG_ROW = 512
@@ -23,6 +23,7 @@ _LONG_ROW = 512
 _MAX_WINDOW = 4096
 
 
+@skip_lookalikes
 @rule(Broadcasting)
 def regroup_rows(context: MatchContext[Broadcasting]) -> Replacement:
     """Merge the axes that broadcast alike, and join short rows into long ones by repeating a constant."""
@@ -61,6 +62,7 @@ def _regrouped_forms(context: MatchContext[Broadcasting]) -> Iterator[Form]:
             yield functools.partial(widened, repeats)
 
 
+@skip_lookalikes
 @rule(layers.ElementwiseUnary)
 def flatten_rows(context: MatchContext[layers.ElementwiseUnary]) -> Replacement:
     """Run a function of short rows, such as a normalization's Rsqrt of one value for each, on a single long row."""

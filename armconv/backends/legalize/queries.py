@@ -31,7 +31,8 @@ def is_too_new(context: MatchContext[Any]) -> bool:
 
 def needs_more_workarounds(new: Layer, old: Layer, target: Target) -> bool:
     """Whether legalization would have to rewrite the new layer for a reason that the old one does not give it."""
-    return bool(_broken_names(new, target) - _broken_names(old, target))
+    broken = _broken_names(new, target)
+    return bool(broken and broken - _broken_names(old, target))
 
 
 def _broken_names(layer: Layer, target: Target) -> set[str]:
