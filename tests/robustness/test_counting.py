@@ -17,14 +17,14 @@ from tests.tflite.case import fed
 @pytest.fixture
 def tanh_layers(monkeypatch):
     """Gathers the Tanh layers that are built, which the loops here have in their innermost body."""
-    built, place = [], Builder.place
+    built, place = [], Builder._place
 
     def watch(builder, kind, *inputs, **details):
         if isinstance(kind, armconv.layers.Activation):
             built.append(kind)
         return place(builder, kind, *inputs, **details)
 
-    monkeypatch.setattr(Builder, "place", watch)
+    monkeypatch.setattr(Builder, "_place", watch)
     return built
 
 

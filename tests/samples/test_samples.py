@@ -117,7 +117,7 @@ GREYS = np.array([[0, 51], [128, 255]])
     ("name", "stored"),
     [
         ("x.png", np.uint16(GREYS * 257)),
-        ("x.pgm", np.uint16(GREYS * 257)),
+        ("x.pgm", np.int32(GREYS * 257)),
         ("x.tif", np.uint16(GREYS * 257)),
         ("x.tif", np.int32(GREYS * 257)),
         ("x.tif", np.int32(GREYS)),

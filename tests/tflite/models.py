@@ -32,6 +32,13 @@ _IRREGULAR_OPTIONS = {
 }
 
 
+def filled(table, **fields):
+    """A table of the schema with these fields set. In older releases of LiteRT, constructors take no arguments."""
+    assert fields.keys() <= vars(table).keys()
+    vars(table).update(fields)
+    return table
+
+
 @dataclass
 class Value:
     """A tensor with its values: a constant, a model input if `fed`, or a variable, which keeps only the shape."""
@@ -61,7 +68,7 @@ class Result:
 class Graph:
     def __init__(self, model):
         self.model = model
-        self.table = schema.SubGraphT(tensors=[], inputs=[], outputs=[], operators=[])
+        self.table = filled(schema.SubGraphT(), tensors=[], inputs=[], outputs=[], operators=[])
         self.index = len(model.table.subgraphs)
         self.feeds = {}
         model.table.subgraphs.append(self.table)
@@ -72,15 +79,18 @@ class Graph:
             return -1 if spec is None else spec
         spec = spec if isinstance(spec, Value | Result) else Value(np.asarray(spec))
         index = len(self.table.tensors)
-        tensor = schema.TensorT(name=f"t{self.index}_{index}" if spec.name is None else spec.name)
+        tensor = filled(schema.TensorT(), name=f"t{self.index}_{index}" if spec.name is None else spec.name)
         dtype, shape = (spec.dtype, spec.shape) if isinstance(spec, Result) else (spec.array.dtype, spec.array.shape)
         tensor.type = getattr(schema.TensorType, dtype if isinstance(dtype, str) else np.dtype(dtype).name.upper())
         tensor.shape = list(shape)
         if spec.scale is not None:
             scales = np.atleast_1d(np.float32(spec.scale))
             zeros = np.broadcast_to(spec.zero, scales.shape).astype(np.int64)
-            tensor.quantization = schema.QuantizationParametersT(
-                scale=scales, zeroPoint=zeros, quantizedDimension=getattr(spec, "axis", 0)
+            tensor.quantization = filled(
+                schema.QuantizationParametersT(),
+                scale=scales,
+                zeroPoint=zeros,
+                quantizedDimension=getattr(spec, "axis", 0),
             )
         self.table.tensors.append(tensor)
         if isinstance(spec, Value):
@@ -95,20 +105,22 @@ class Graph:
             tensor.isVariable = True
         else:
             tensor.buffer = len(self.model.table.buffers)
-            self.model.table.buffers.append(schema.BufferT(data=np.frombuffer(value.array.tobytes(), np.uint8)))
+            self.model.table.buffers.append(
+                filled(schema.BufferT(), data=np.frombuffer(value.array.tobytes(), np.uint8))
+            )
         vars(tensor).update(value.fields)
 
     def add(self, operator, /, *inputs, out=None, custom=None, intermediates=(), **options):
         """Add an operator and return its outputs' indexes. `out` is a Result or a list; `custom` the option bytes."""
         results = Result() if out is None else out
-        table = schema.OperatorT(opcodeIndex=self.model.code(operator), inputs=list(map(self.tensor, inputs)))
+        table = filled(schema.OperatorT(), opcodeIndex=self.model.code(operator), inputs=list(map(self.tensor, inputs)))
         table.outputs = list(map(self.tensor, results if isinstance(results, list) else [results]))
         table.intermediates = list(map(self.tensor, intermediates))
         table.customOptions = custom and list(custom)
         if name := _OPTION_TABLES.get(_IRREGULAR_OPTIONS.get(operator, operator).replace("_", "").lower()):
             union = "uiltinOptions" if hasattr(schema.BuiltinOptions, name) else "uiltinOptions2"
             setattr(table, f"b{union}Type", getattr(getattr(schema, f"B{union}"), name))
-            setattr(table, f"b{union}", getattr(schema, f"{name}T")(**options))
+            setattr(table, f"b{union}", filled(getattr(schema, f"{name}T")(), **options))
         else:
             assert not options
         self.table.operators.append(table)
@@ -130,8 +142,19 @@ class Model(Graph):
 
     def sign(self, key, graph, inputs, outputs):
         """Add a signature. `inputs` and `outputs` map its own names to tensor indexes."""
-        maps = [[schema.TensorMapT(name, index) for name, index in side.items()] for side in (inputs, outputs)]
-        self.file.table.signatureDefs.append(schema.SignatureDefT(*maps, signatureKey=key, subgraphIndex=graph.index))
+        input_maps, output_maps = [
+            [filled(schema.TensorMapT(), name=name, tensorIndex=index) for name, index in side.items()]
+            for side in (inputs, outputs)
+        ]
+        self.file.table.signatureDefs.append(
+            filled(
+                schema.SignatureDefT(),
+                inputs=input_maps,
+                outputs=output_maps,
+                signatureKey=key,
+                subgraphIndex=graph.index,
+            )
+        )
 
     def operators(self):
         """The names of the operators in every subgraph."""
@@ -150,14 +173,23 @@ class Model(Graph):
 
 class _File:
     def __init__(self):
-        self.table = schema.ModelT(3, operatorCodes=[], subgraphs=[], buffers=[schema.BufferT()], signatureDefs=[])
+        self.table = filled(
+            schema.ModelT(), version=3, operatorCodes=[], subgraphs=[], buffers=[schema.BufferT()], signatureDefs=[]
+        )
 
     def code(self, operator):
         """A name that is no builtin is a custom operator."""
         number = getattr(schema.BuiltinOperator, operator, schema.BuiltinOperator.CUSTOM)
         custom = operator if number == schema.BuiltinOperator.CUSTOM else None
         version = 2 if operator == "BROADCAST_TO" else 1
-        self.table.operatorCodes.append(schema.OperatorCodeT(min(number, 127), custom, version, number))
+        code = filled(
+            schema.OperatorCodeT(),
+            deprecatedBuiltinCode=min(number, 127),
+            customCode=custom,
+            version=version,
+            builtinCode=number,
+        )
+        self.table.operatorCodes.append(code)
         return len(self.table.operatorCodes) - 1
 
 

@@ -68,14 +68,14 @@ def test_a_wrong_quantized_weight_is_named(tmp_path):
 def test_a_fault_of_the_parser_is_named_and_leaves_no_file(tmp_path, monkeypatch):
     from armconv.lowering.tensor import Builder
 
-    place = Builder.place
+    add = Builder.add_multiple
 
     def misread(builder, kind, *inputs, **details):
         if isinstance(kind, layers.Activation) and kind.function is layers.ActivationFunction.LeakyReLu:
             kind = layers.Activation(kind.function, 0.25)
-        return place(builder, kind, *inputs, **details)
+        return add(builder, kind, *inputs, **details)
 
-    monkeypatch.setattr(Builder, "place", misread)
+    monkeypatch.setattr(Builder, "add_multiple", misread)
     with pytest.raises(armconv.MismatchError, match=r"diverges is 'act1' \(LeakyRelu\)"):
         armconv.convert(two_heads(tmp_path), verify=True)
     assert not list(tmp_path.glob("*.armnn"))
