@@ -124,6 +124,11 @@ def wide_pad_before_convolution(x):
     return padded.apply(layers.Convolution2d(), weights(x, 3, 3, 3, 17))
 
 
+def depthwise_and_elu(x):
+    product = x.apply(layers.DepthwiseConvolution2d(), weights(x, 1, 1, 1, x.shape[3]))
+    return arithmetic.activation(product, layers.ActivationFunction.Elu, 1)
+
+
 def shared_depthwise_weights(x):
     kernel = weights(x, 1, 3, 3, 5)
     kind = layers.DepthwiseConvolution2d(layout=DataLayout.NCHW)
@@ -266,6 +271,7 @@ CASES = {
         lambda x: x.apply(layers.Gather(1), x.builder.constant(np.int32([-1, 0]))), shows_on=ACCELERATED
     ),
     "infinite_pad": Case(lambda x: shaping.pad(x, SPATIAL_PADS, -np.inf), shows_on=(GPUACC,)),
+    "relaxed_elu": Case(depthwise_and_elu, shows_on=(GPUACC,)),
     "floor_saturates": Case(lambda x: arithmetic.floor(x * 1e10), shows_on=(CPUACC,)),
     "reduction_axes": Case(lambda x: x.apply(layers.Reduce(layers.ReduceOperation.Sum, (2, 0))), shows_on=ACCELERATED),
     "partial_means": Case(lambda x: x.apply(layers.Mean((1, 2)), output=int8((), 0.01)), (int8(IMAGE),), (CPUACC,)),

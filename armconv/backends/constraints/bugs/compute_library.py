@@ -8,12 +8,14 @@ import math
 import numpy as np
 
 from armconv import layers
+from armconv.backends import optimize_model
 from armconv.backends.constraints.constraint import LayerView
 from armconv.backends.constraints.declaring import ACCELERATED, bug, workaround_for
-from armconv.backends.equivalents import dequantize_by_multiplying, in_float
+from armconv.backends.equivalents import dequantize_by_multiplying, in_float, unfused
 from armconv.graph import DataType, Kind
 from armconv.layers import ActivationFunction as Function
 from armconv.layers import BinaryOperation, ReduceOperation
+from armconv.layers.convolution import Convolution
 from armconv.layers.pooling import Pooling
 from armconv.layers.rules import replace_at
 from armconv.lowering import arithmetic, indexing, quantized, shaping
@@ -286,6 +288,27 @@ _CAST_FLOORS_ON_CPU_REF = dataclasses.replace(
     cast_rounding, finding="CpuRef's Cast from float to 8 or 16 bits rounds down.", backends=("CpuRef",), since="24.08"
 )
 
+
+def _is_elu_in_convolution(view: LayerView) -> bool:
+    if view.kind.function is not Function.Elu or view.input.dtype is not DataType.Float32:
+        return False
+    fused_into = optimize_model.may_fuse_into(view.layer)
+    return fused_into is not None and isinstance(fused_into.kind, Convolution)
+
+
+@workaround_for(
+    "GpuAcc fuses this Elu into a convolution, whose relaxed exponential can leave it off by 2e-4 where it is near 0.",
+    layers.Activation,
+    when=_is_elu_in_convolution,
+    backends=("GpuAcc",),
+    since="20.11",
+    late=True,
+)
+def relaxed_elu(context: MatchContext[layers.Activation]) -> Replacement:
+    """Keep the activation from being fused."""
+    return unfused(context)
+
+
 CONSTRAINTS = (
     Q_LSTM,
     QUANTIZED_LSTM,
@@ -305,4 +328,5 @@ CONSTRAINTS = (
     negative_base,
     cast_rounding,
     _CAST_FLOORS_ON_CPU_REF,
+    relaxed_elu,
 )
