@@ -67,8 +67,9 @@ def prepare(network: Network, target: Target, optimize: bool = True, fp16: bool 
     if fp16:
         float16.convert_to_fp16(network, target)
         fired += legalize.narrow(network, target)
-    if optimize:
-        fired += tuning.tune(network, target)
+    tuned = tuning.tune(network, target) if optimize else Counter()
+    if tuned:
+        fired += tuned + legalize.renew_workarounds(network, target)
     if optimize and not fp16 and target.has(layers.Reinterpret):
         fired += dequantize_frames_by_rows(network)
     if may_pack:

@@ -95,3 +95,12 @@ def test_a_mask_of_minus_infinity_is_tested_by_its_condition(engine, tmp_path):
     powers = np.exp(noise(3, 8)) * x
     assert_close(run_on(engine, attention, x, tmp_path), powers / np.maximum(powers.sum(1, keepdims=True), 1e-30))
     assert kinds_in(armconv.load(tmp_path / "model.armnn"))["Comparison"] == 1
+
+
+def test_a_floor_after_a_tuned_normalization_gets_its_workaround(cpuacc, tmp_path):
+    """The tuned form hides that the values are far below those where CpuAcc's Floor saturates."""
+    network = build(lambda x: arithmetic.floor(x.apply(layers.Standardize((1,), 1e-5))), (4, 8))
+    armconv.save(network, tmp_path / "model.armnn", optimize=True)
+    x = noise(4, 8)
+    expected = np.floor((x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5))
+    np.testing.assert_array_equal(cpuacc.run(tmp_path / "model.armnn", {"x0": x})["y0"], expected)

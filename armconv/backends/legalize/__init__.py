@@ -33,6 +33,12 @@ def narrow(network: Network, target: Target, extra_rules: Sequence[RewriteRule] 
     return rewrite(network, rules, target)
 
 
+def renew_workarounds(network: Network, target: Target) -> Counter[str]:
+    """Work round the bugs that only the range of some values had ruled out, as a rewrite can make that less certain."""
+    fired = rewrite(network, workaround_rules(target, late=False), target)
+    return fired + narrow(network, target) if fired else fired
+
+
 def finish(network: Network, target: Target) -> Counter[str]:
     """Shield a narrowed network from Arm NN's own rewrites, and refuse it if it still breaks a constraint.
 
