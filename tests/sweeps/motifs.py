@@ -16,6 +16,8 @@ from armconv.targets import Target
 from tests.support.engines import Engine
 
 MOTIFS_IN_A_FILE = 40
+# One run of Arm NN has a time limit, and GpuAcc may have to compile every kernel.
+FILES_IN_A_RUN = 20
 # Every 8-bit tensor covers about -4 to 4, on one of these two grids.
 SCALES = (0.031, 0.037)
 OFFSETS = {DataType.QAsymmS8: (3, -9), DataType.QAsymmU8: (131, 119)}
@@ -148,7 +150,7 @@ def failures(motifs, deployment, folder):
     while groups:
         bundles = {}
         errors = []
-        for bundle, path in zip(map(Bundle, groups), paths, strict=False):
+        for bundle, path in zip(map(Bundle, groups[:FILES_IN_A_RUN]), paths, strict=False):
             try:
                 bundle.write(path, deployment)
                 bundles[path] = bundle
@@ -161,7 +163,7 @@ def failures(motifs, deployment, folder):
             else:
                 found |= bundle.wrong_motifs(result, deployment.tolerance)
         # A file that fails as a whole is split, until the motif to blame stands alone.
-        groups = []
+        groups = groups[FILES_IN_A_RUN:]
         for group, error in errors:
             if len(group) == 1:
                 found[group[0].name] = " ".join(str(error).split())[-300:]
