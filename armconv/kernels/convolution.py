@@ -22,8 +22,9 @@ def _windows(x: Array, kernel: Sequence[int], strides: Sequence[int], dilations:
     batch_step, *steps, channel_step = x.strides
     spans = [(taps - 1) * dilation + 1 for taps, dilation in zip(kernel, dilations, strict=True)]
     output = [(size - span) // stride + 1 for size, span, stride in zip(sizes, spans, strides, strict=True)]
-    window_steps = [step * stride for step, stride in zip(steps, strides, strict=True)]
-    tap_steps = [step * dilation for step, dilation in zip(steps, dilations, strict=True)]
+    # A stride or a dilation beyond the size is never taken, and its step might not fit 64 bits.
+    window_steps = [step * min(stride, size) for step, stride, size in zip(steps, strides, sizes, strict=True)]
+    tap_steps = [step * min(dilation, size) for step, dilation, size in zip(steps, dilations, sizes, strict=True)]
     shape = (batch, *output, *kernel, channels)
     return as_strided(x, shape, (batch_step, *window_steps, *tap_steps, channel_step), writeable=False)
 

@@ -86,6 +86,7 @@ class RandomInputs:
             return encode(real, info).reshape(info.shape)
 
 
+@np.errstate(all="ignore")
 def _sample(draw: Draw, info: TensorInfo, generator: np.random.Generator) -> Array:
     """Values for an input that takes the place of a random operator."""
     first, second = draw.parameters

@@ -55,8 +55,8 @@ def _data_operands(layer: Layer) -> range:
 
 def _may_absorb(layer: Layer) -> bool:
     """A layer with several readers goes only if they all can do without it."""
-    readers = layer.consumers
-    return _only_moves(layer) and len(readers) <= _MAX_BRANCHES and all(map(_only_moves, readers))
+    has_few_readers = sum(slot.connection_count for slot in layer.outputs) <= _MAX_BRANCHES
+    return has_few_readers and _only_moves(layer) and all(map(_only_moves, layer.consumers))
 
 
 def _trace(tensor: Tensor, depth: int = _MAX_DEPTH) -> tuple[Tensor, Array]:

@@ -68,6 +68,15 @@ def _is_worth_unrolling(layer: Layer) -> bool:
     return is_float and fits and all(producer.is_constant for producer in layer.producers[3:])
 
 
+def _has_special_weights(layer: Layer) -> bool:
+    """Whether a NaN or an infinity is among its constants, or those of the product that gives its input."""
+    product = layer.producers[0]
+    while product.kind.copies_bytes and product.inputs:
+        product = product.producers[0]
+    constants = [x.kind for x in (*layer.producers, *product.producers) if isinstance(x.kind, layers.Constant)]
+    return not all(np.isfinite(constant.value).all() for constant in constants)
+
+
 def _independent_groups(network: Network) -> Iterator[list[Layer]]:
     """Layers that have equally many recurrences before them, on their longest paths, cannot depend on each other."""
     depths: dict[Layer, int] = {}
@@ -76,7 +85,9 @@ def _independent_groups(network: Network) -> Iterator[list[Layer]]:
         depths[layer] = max((depths[producer] for producer in layer.producers), default=0)
         if _is_worth_unrolling(layer):
             depths[layer] += 1
-            alike[depths[layer], layer.kind, layer.input_infos[0].shape[:2]].append(layer)
+            # The zeros between side-by-side weights would carry its NaN to the others.
+            apart = layer if _has_special_weights(layer) else None
+            alike[depths[layer], layer.kind, layer.input_infos[0].shape[:2], apart].append(layer)
     for candidates in alike.values():
         group: list[Layer] = []
         for layer in candidates:

@@ -132,6 +132,7 @@ def spell_out_scatter(context: MatchContext[layers.ScatterNd]) -> Replacement:
     x, indices, updates = context.inputs
     if not is_refused(context) or not updates.info.same_encoding(context.info):
         return None
+    check_size(context.info.shape)
     x = x if context.kind.input_enabled else updates.constant_like(np.zeros(context.info.shape))
     return indexing.spelled_out_scatter_nd(x, indices, updates, context.kind.function)
 

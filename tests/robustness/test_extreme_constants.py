@@ -1,0 +1,45 @@
+"""Models whose constants or attributes are extreme: each converts, or is refused with the cause."""
+
+import numpy as np
+import pytest
+
+import armconv
+from armconv import DataType, TensorInfo, layers
+from tests.onnx.models import floats, parse, run_onnxruntime, single
+from tests.support.comparing import assert_all_close
+from tests.support.networks import build
+
+
+@pytest.mark.parametrize(("operator", "gates"), [("GRU", 3), ("LSTM", 4)])
+def test_a_nan_in_one_direction_stays_out_of_the_other(operator, gates, cpuref, tmp_path):
+    weights = floats(2, gates * 3, 5)
+    weights[0, 0, 0] = np.nan
+    recurrent = floats(2, gates * 3, 3)
+    model, feeds = single(operator, floats(4, 2, 5), weights, recurrent, direction="bidirectional", hidden_size=3)
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    armconv.convert(tmp_path / "model.onnx")
+    (y,) = cpuref.run(tmp_path / "model.armnn", feeds).values()
+    assert np.isfinite(y[:, 1]).all()
+
+
+def test_a_remainder_whose_quotient_overflows_is_refused(tmp_path):
+    model, _ = single("Mod", floats(5, 2), np.float32([3e-41, 2]), fmod=1)
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    with pytest.raises(armconv.ConversionError, match="cannot follow it through NaN, an infinity or an overflow"):
+        armconv.convert(tmp_path / "model.onnx")
+
+
+def test_the_largest_stride_is_as_any_beyond_the_picture():
+    operands = floats(1, 4, 5, 6), floats(4, 4, 3, 2)
+    model, feeds = single("Conv", *operands, strides=[2, 2**63 - 1])
+    assert_all_close(armconv.run(parse(model), feeds), run_onnxruntime(*single("Conv", *operands, strides=[2, 100])))
+
+
+def test_a_scatter_into_an_enormous_tensor_is_refused(tmp_path):
+    def scatter(updates):
+        shape, indices = (updates.builder.constant(np.int32(each)) for each in ([3, 4, 2**31 - 1], [[0, 0, 0]]))
+        kind = layers.ScatterNd(input_enabled=False, shape=(3, 4, 2**31 - 1))
+        return updates.builder.place(kind, shape, indices, updates)[0]
+
+    with pytest.raises(armconv.ConversionError, match="larger than the limit"):
+        armconv.save(build(scatter, TensorInfo((1,), DataType.Float32)), tmp_path / "model.armnn")
