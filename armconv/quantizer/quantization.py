@@ -9,6 +9,9 @@ from armconv import layers, passes
 from armconv.backends.composites import expand_composites
 from armconv.errors import ConversionError, UsageError
 from armconv.graph import Layer, Network, OutputSlot
+from armconv.layers.convolution import Weighted
+from armconv.passes.rows import has_tied_weights
+from armconv.passes.stages import fold_scales
 from armconv.progress import Progress, track
 from armconv.quantizer import placement
 from armconv.quantizer.blocks import Blocks, find_blocks
@@ -226,6 +229,7 @@ def _float_network(parsed: Network, target: Target) -> Network:
             _fold_if_constant(layer)
     fold_for_8_bits(network)
     passes.optimize(network)
+    _untie_weights(network)
     quantized = list(filter(_is_quantized_layer, network))
     if quantized and not any(is_compute_heavy(layer) and computes_floats(layer) for layer in network):
         raise ConversionError(
@@ -247,6 +251,19 @@ def expand_linear(context: MatchContext[layers.Activation]) -> Replacement:
         return None
     scaled = context.x if kind.a == 1 else context.x * kind.a
     return scaled + kind.b if kind.b else scaled
+
+
+def _untie_weights(network: Network) -> None:
+    """Give a product whose weights are a table of embeddings too a copy of its own, and fold gamma and beta into that.
+
+    Each is stored with its own scales anyway, and gamma would magnify the rounding of a few channels.
+    """
+    products = [layer for layer in network if isinstance(layer.kind, Weighted) and layer.producers[1].is_constant]
+    tied = list(filter(has_tied_weights, products))
+    for product in tied:
+        product.inputs[1].reconnect(network.add(product.producers[1].kind).output)
+    if tied:
+        fold_scales(network)
 
 
 def _fold_if_constant(dequantize: Layer) -> None:
