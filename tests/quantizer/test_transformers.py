@@ -99,13 +99,13 @@ def test_min_snr_gives_up_8_bit_weights_only_if_it_must(tmp_path):
     assert modest.size_bytes < 0.36 * modest.source_bytes < strict.size_bytes
 
 
-def test_gamma_does_not_magnify_the_rounding_of_tied_weights(tmp_path):
-    gains = np.where(np.arange(WIDTH) < 3, 100.0, 1.0)
-    table = np.random.default_rng(0).normal(0, 1, (200, WIDTH)) / gains
+def test_gamma_and_beta_go_into_tied_weights_before_those_are_rounded(tmp_path):
     text = """(float[8,128] x) => (float[8,200] logits) {
         ids = ArgMax<axis=1, keepdims=0>(x) tokens = Gather(table, ids) sum = Add(tokens, x)
-        normal = LayerNormalization(sum, gamma) logits = Gemm<transB=1>(normal, table)
+        normal = LayerNormalization(sum, gamma, beta) logits = Gemm<transB=1>(normal, table)
     }"""
-    model = make(tmp_path, text, table=table, gamma=gains)
-    (quality,) = model.quantize(scheme="int8-weights", min_snr=-100).quality
-    assert quality.snr_db > 35
+    model = make(tmp_path, text, table=(200, WIDTH), gamma=(WIDTH,), beta=(WIDTH,))
+    report = model.quantize(scheme="int8-weights", backend="CpuAcc")
+    (head,) = products(report, quantized=False)
+    assert head.kind.bias_enabled
+    assert report.quality[0].snr_db > 35
