@@ -12,7 +12,9 @@ from collections import Counter
 import numpy as np
 
 from armconv import layers
+from armconv.backends.optimize_model import has_operation
 from armconv.graph import DataType, Layer, Network, OutputSlot
+from armconv.graph.walks import connected_groups
 from armconv.layers import BinaryOperation
 from armconv.lowering import Builder, Tensor, reduction
 from armconv.passes.rows import data_sources, is_along_rows, moves_whole_rows
@@ -27,7 +29,7 @@ def centre_streams(network: Network) -> Counter[str]:
     if not normalizations:
         return fired
     free = _with_any_mean(order, normalizations)
-    for stream in _connected(order, free):
+    for stream in connected_groups(layer for layer in order if layer in free):
         terms = {source: None for layer in stream for source in _terms(layer) if source.owner not in free}
         computed_terms = [term for term in terms if not term.owner.is_constant]
         tensors = [*(layer.output for layer in stream), *computed_terms]
@@ -62,8 +64,7 @@ def _is_product(layer: Layer) -> bool:
 
 
 def _is_sum(layer: Layer) -> bool:
-    kind = layer.kind
-    if not isinstance(kind, layers.ElementwiseBinary) or kind.operation is not BinaryOperation.Add:
+    if not has_operation(layer, BinaryOperation.Add):
         return False
     return all(info.shape[-1:] == layer.output.info.shape[-1:] for info in layer.input_infos)
 
@@ -92,24 +93,6 @@ def _with_any_mean(order: list[Layer], normalizations: set[Layer]) -> set[Layer]
                 free.add(layer)
                 indifferent.add(layer)
     return free
-
-
-def _connected(order: list[Layer], members: set[Layer]) -> list[list[Layer]]:
-    """The groups of these layers that feed each other."""
-    groups = []
-    unseen = set(members)
-    for first in order:
-        if first not in unseen:
-            continue
-        unseen.remove(first)
-        group = [first]
-        for layer in group:
-            for neighbour in (*layer.producers, *layer.consumers):
-                if neighbour in unseen:
-                    unseen.remove(neighbour)
-                    group.append(neighbour)
-        groups.append(group)
-    return groups
 
 
 def _centre(stream: list[Layer], normalizations: list[Layer]) -> None:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from armconv import layers
 from armconv.graph import Kind, Layer, Network
+from armconv.graph.walks import reachable
 from armconv.layers.convolution import Weighted
 
 
@@ -22,21 +23,13 @@ def note_float_layers(network: Network) -> None:
             "Some quantized weights are multiplied as float: Arm NN has no arithmetic for them with these activations."
         )
     quantizers = [layer for layer in network if isinstance(layer.kind, layers.Quantize)]
-    downstream = _reachable(dequantizers - weight_dequantizers, lambda layer: layer.consumers, layers.Quantize)
-    upstream = _reachable(quantizers, lambda layer: layer.producers, layers.Dequantize)
-    between = [layer for layer in downstream & upstream if not layer.keep_float]
+    downstream = reachable(dequantizers - weight_dequantizers, lambda layer: _except(layer.consumers, layers.Quantize))
+    upstream = reachable(quantizers, lambda layer: _except(layer.producers, layers.Dequantize))
+    between = [layer for layer in set(downstream).intersection(upstream) if not layer.keep_float]
     operators = sorted({layer.source.type if layer.source else layer.kind.name for layer in between})
     if operators:
         network.note(f"Computed in float, because Arm NN has no quantized form of them: {', '.join(operators)}.")
 
 
-def _reachable(starts: Iterable[Layer], neighbours: Callable[[Layer], list[Layer]], stop: type[Kind]) -> set[Layer]:
-    """The layers that can be reached from `starts` without entering a layer of the kind `stop`."""
-    found: set[Layer] = set()
-    pending = list(starts)
-    while pending:
-        for layer in neighbours(pending.pop()):
-            if layer not in found and not isinstance(layer.kind, stop):
-                found.add(layer)
-                pending.append(layer)
-    return found
+def _except(neighbours: Iterable[Layer], kind: type[Kind]) -> list[Layer]:
+    return [layer for layer in neighbours if not isinstance(layer.kind, kind)]

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from armconv import layers
 from armconv.backends.legalize.queries import needs_more_workarounds
 from armconv.graph import InputSlot, Kind, Layer, Network, OutputSlot, Shape
+from armconv.graph.walks import connected_groups
 from armconv.layers.rules import inverse_permutation
 from armconv.lowering import Tensor, shaping
 from armconv.passes.common_subexpressions import eliminate_common_subexpressions
@@ -69,7 +70,7 @@ def _transposed(x: Tensor, order: Shape) -> Tensor:
 def _better_orders(network: Network) -> Iterator[tuple[Layer, Shape]]:
     """Each layer whose region has a cheaper order of axes, with that order."""
     claimed: set[Layer] = set()
-    for region in _regions(network):
+    for region in connected_groups(filter(axes.works_in_any_order, network), _data_neighbours):
         boundary = _Boundary(region)
         # Two regions cannot both count on cancelling the transpose between them.
         if not boundary.transposes or not claimed.isdisjoint(boundary.transposes):
@@ -78,23 +79,6 @@ def _better_orders(network: Network) -> Iterator[tuple[Layer, Shape]]:
         if best != boundary.identity:
             claimed.update(boundary.transposes)
             yield from ((layer, best) for layer in region)
-
-
-def _regions(network: Network) -> Iterator[list[Layer]]:
-    """The connected groups of layers that work in any order of axes."""
-    unvisited = {layer: None for layer in network if axes.works_in_any_order(layer)}
-    for seed in list(unvisited):
-        if seed not in unvisited:
-            continue
-        del unvisited[seed]
-        region = [seed]
-        # A breadth-first search: the list grows while it is read.
-        for layer in region:
-            for neighbour in _data_neighbours(layer):
-                if neighbour in unvisited:
-                    del unvisited[neighbour]
-                    region.append(neighbour)
-        yield region
 
 
 def _data_neighbours(layer: Layer) -> list[Layer]:

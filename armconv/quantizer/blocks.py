@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 
 from armconv import layers
 from armconv.graph import Layer, Network
+from armconv.graph.walks import reachable, with_ancestors
 from armconv.layers.convolution import Convolution
-from armconv.quantizer.predicates import is_activation, is_compute_heavy, with_ancestors
+from armconv.quantizer.predicates import is_activation, is_compute_heavy
 from armconv.quantizer.range_sensitive import variance_layers
 
 # In a product of fewer terms, scaling each row costs more instructions than 8 bits save.
@@ -32,17 +33,11 @@ class Blocks:
 def find_blocks(network: Network) -> Blocks:
     """The blocks of a float network whose composite layers are expanded."""
     normalizations = list(filter(_averages_rows, variance_layers(network)))
-    members = set(normalizations)
-    pending = list(normalizations)
-    while pending:
-        for layer in _neighbours(pending.pop()):
-            if layer not in members and not isinstance(layer.kind, Convolution):
-                members.add(layer)
-                pending.append(layer)
+    members = set(reachable(normalizations, _neighbours))
     order = network.topological_order()
     wide_products = [layer for layer in order if layer in members and _is_wide_product(layer)]
     later_work = [*normalizations, *filter(is_compute_heavy, order)]
-    before_more_work = with_ancestors(order, (producer for layer in later_work for producer in layer.producers))
+    before_more_work = with_ancestors(producer for layer in later_work for producer in layer.producers)
     return Blocks(members, wide_products, set(wide_products) - before_more_work)
 
 
@@ -57,7 +52,7 @@ def _averages_rows(layer: Layer) -> bool:
 def _neighbours(layer: Layer) -> list[Layer]:
     producers = [slot.source.owner for slot in layer.inputs if is_activation(slot.source)]
     readers = [slot.owner for tensor in filter(is_activation, layer.outputs) for slot in tensor.connections]
-    return producers + readers
+    return [each for each in producers + readers if not isinstance(each.kind, Convolution)]
 
 
 def _is_wide_product(layer: Layer) -> bool:

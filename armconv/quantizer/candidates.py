@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from armconv import layers
 from armconv.graph import Layer, Network, OutputSlot
+from armconv.graph.walks import with_ancestors, with_descendants
 from armconv.layers.convolution import Weighted
 from armconv.layers.ordering import Listing, NonMaxSuppression
-from armconv.quantizer.predicates import is_activation, with_ancestors, with_descendants
+from armconv.quantizer.predicates import is_activation
 from armconv.rewrite.axes import data_slots
 
 
@@ -28,11 +29,11 @@ def expose_candidates(network: Network) -> Candidates:
     suppressions = [x for x in order if isinstance(x.kind, NonMaxSuppression | layers.DetectionPostProcess)]
     if not suppressions:
         return Candidates()
-    suppressed = with_descendants(order, suppressions)
+    suppressed = with_descendants(suppressions)
     detections = [layer for layer in network.outputs if layer in suppressed]
     products = [layer for layer in order if isinstance(layer.kind, Weighted)]
-    predicted = with_descendants(order, products)
-    chosen = with_descendants(order, [*suppressions, *filter(_decides, predicted)]) & with_ancestors(order, detections)
+    predicted = with_descendants(products)
+    chosen = with_descendants([*suppressions, *filter(_decides, predicted)]) & with_ancestors(detections)
     if not chosen.isdisjoint(products):
         return Candidates()
     read = [slot.source for layer in order if layer in chosen for slot in layer.inputs]

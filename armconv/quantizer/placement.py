@@ -7,6 +7,7 @@ from collections.abc import Collection
 from armconv import layers
 from armconv.backends.constraints.registry import TYPE_LIMITS
 from armconv.graph import DataType, Layer, Network
+from armconv.graph.walks import with_ancestors, with_descendants
 from armconv.layers.convolution import Weighted
 from armconv.passes.quantization import has_quantized_form
 from armconv.quantizer import range_sensitive
@@ -19,8 +20,6 @@ from armconv.quantizer.predicates import (
     is_activation,
     is_clamp,
     is_compute_heavy,
-    with_ancestors,
-    with_descendants,
 )
 from armconv.quantizer.schemes import Scheme
 from armconv.targets import Target
@@ -66,7 +65,7 @@ def layers_joining_parts(network: Network, outputs: Collection[Layer]) -> set[La
     They are those after the last compute-heavy layers, and such a layer too if it gives all the parts itself.
     """
     order = network.topological_order()
-    joining = with_ancestors(order, outputs) - with_ancestors(order, filter(is_compute_heavy, order))
+    joining = with_ancestors(outputs) - with_ancestors(filter(is_compute_heavy, order))
     for output in outputs:
         layer = output.producers[0]
         while layer.inputs and not is_compute_heavy(layer) and (layer.kind.selects_values or is_clamp(layer)):
@@ -114,8 +113,8 @@ def _output_head(network: Network, quantized_bindings: Collection[Layer]) -> set
     """
     order = network.topological_order()
     heavy = list(filter(is_compute_heavy, order))
-    after_last_heavy = with_descendants(order, heavy) - with_ancestors(order, [*heavy, *quantized_bindings])
-    return with_descendants(order, filter(_is_nonlinear, after_last_heavy))
+    after_last_heavy = with_descendants(heavy) - with_ancestors([*heavy, *quantized_bindings])
+    return with_descendants(filter(_is_nonlinear, after_last_heavy))
 
 
 def _after_unlike_concats(network: Network, calibration: Calibration) -> set[Layer]:
@@ -124,7 +123,7 @@ def _after_unlike_concats(network: Network, calibration: Calibration) -> set[Lay
     A detector may join its boxes and scores only to split them again.
     """
     order = network.topological_order()
-    before_heavy = with_ancestors(order, filter(is_compute_heavy, order))
+    before_heavy = with_ancestors(filter(is_compute_heavy, order))
     concats = []
     for layer in order:
         if isinstance(layer.kind, layers.Concat) and layer not in before_heavy:
@@ -132,7 +131,7 @@ def _after_unlike_concats(network: Network, calibration: Calibration) -> set[Lay
             peaks = [max(-low, high, 1) for low, high in ranges]
             if peaks and max(peaks) >= UNLIKE_RANGES * min(peaks):
                 concats.append(layer)
-    return with_descendants(order, concats)
+    return with_descendants(concats)
 
 
 def _is_nonlinear(layer: Layer) -> bool:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-
 from armconv import layers
 from armconv.graph import DataType, InputSlot, Layer, OutputSlot
 
@@ -33,21 +31,3 @@ def is_compute_heavy(layer: Layer) -> bool:
 def is_clamp(layer: Layer) -> bool:
     """Whether the layer is a ReLu or a BoundedReLu."""
     return isinstance(layer.kind, layers.Activation) and layer.kind.bounds is not None
-
-
-def with_descendants(order: Sequence[Layer], starts: Iterable[Layer]) -> set[Layer]:
-    """The `starts` and all layers after them. `order` is topological."""
-    reached = set(starts)
-    for layer in order:
-        if not reached.isdisjoint(layer.producers):
-            reached.add(layer)
-    return reached
-
-
-def with_ancestors(order: Sequence[Layer], starts: Iterable[Layer]) -> set[Layer]:
-    """The `starts` and all layers before them. `order` is topological."""
-    reached = set(starts)
-    for layer in reversed(order):
-        if layer in reached:
-            reached.update(layer.producers)
-    return reached

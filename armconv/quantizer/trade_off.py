@@ -12,10 +12,11 @@ import numpy as np
 from armconv import layers
 from armconv.backends.costs.estimate import layer_cost
 from armconv.graph import Layer, Network, OutputSlot
+from armconv.graph.walks import with_ancestors
 from armconv.quantizer.insertion import QuantizationPlan
 from armconv.quantizer.losses import Loss, is_lossy, readers_of, worst_ratio_db
 from armconv.quantizer.placement import with_quantized_tensors
-from armconv.quantizer.predicates import is_activation, with_ancestors
+from armconv.quantizer.predicates import is_activation
 
 
 class _Terms(NamedTuple):
@@ -37,10 +38,9 @@ _LEAST_SAVING = 0.2
 def layers_not_worth_quantizing(plan: QuantizationPlan, losses: Sequence[Loss]) -> set[Layer]:
     """Choose greedily, by the error that each choice removes against the cost that it adds."""
     costs = _Costs(plan)
-    order = plan.network.topological_order()
     cures = [set(loss.cure) for loss in losses]
     # Keeping the start of the network float moves the first conversion, and adds none.
-    starts = [with_ancestors(order, cure) for cure in cures]
+    starts = [with_ancestors(cure) for cure in cures]
     groups = [group & costs.savings_by_layer.keys() for group in (*cures, *starts)]
     remaining = list(losses)
     chosen: set[Layer] = set()

@@ -18,6 +18,7 @@ from armconv.backends.costs.estimate import kernel_launches
 from armconv.backends.costs.work import work_of
 from armconv.backends.legalize.ranks import MAX_KERNEL_RANK
 from armconv.graph import DataType, Kind, Layer, Network, OutputSlot, Shape, names
+from armconv.graph.walks import adjacent, connected_groups
 from armconv.layers.normalization import SoftmaxFamily
 from armconv.lowering import Tensor
 from armconv.passes import identities
@@ -95,17 +96,13 @@ def _row_count(tensor: OutputSlot) -> int:
 
 def _regions(network: Network) -> Iterator[list[Layer]]:
     """The connected groups of layers that work on rows, and have equally many."""
-    unvisited = dict.fromkeys(filter(_works_on_rows, network))
-    while unvisited:
-        region = [unvisited.popitem()[0]]
-        count = _row_count(region[0].output)
-        # A breadth-first search: the list grows while it is read.
-        for layer in region:
-            for neighbour in (*layer.producers, *layer.consumers):
-                if neighbour in unvisited and _row_count(neighbour.output) == count:
-                    del unvisited[neighbour]
-                    region.append(neighbour)
-        yield region
+    members = dict.fromkeys(filter(_works_on_rows, network))
+
+    def neighbours(layer: Layer) -> list[Layer]:
+        count = _row_count(layer.output)
+        return [each for each in adjacent(layer) if each in members and _row_count(each.output) == count]
+
+    return connected_groups(reversed(members), neighbours)
 
 
 def _best_arrangement(region: Sequence[Layer]) -> Shape | None:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from armconv.graph import Array, Layer
+from armconv.graph.walks import with_ancestors
 from armconv.kernels.detection import decode_boxes
 from armconv.layers import DetectionPostProcess
 
@@ -18,15 +19,7 @@ _JUMP = 1e-3
 
 def follows_suppression(layer: Layer) -> bool:
     """Whether the layer is a DetectionPostProcess or computes from one, so that rounding can reorder its rows."""
-    pending = [layer]
-    seen = {layer}
-    while pending:
-        current = pending.pop()
-        if isinstance(current.kind, DetectionPostProcess):
-            return True
-        pending += [producer for producer in current.producers if producer not in seen]
-        seen.update(current.producers)
-    return False
+    return any(isinstance(each.kind, DetectionPostProcess) for each in with_ancestors([layer]))
 
 
 def with_later_rows_open(movement: Array, values: Array) -> Array:
