@@ -12,8 +12,8 @@ from armconv.graph import Kind, Layer, Shape, TensorInfo
 from armconv.layers.conversion import is_constant_once_loaded
 from armconv.layers.recurrent import FloatLstm
 from armconv.layers.rules import replace_at
-from armconv.serializer.codec import Values
 from armconv.serializer.layer_table import Row
+from armconv.serializer.schema import Values
 
 _INT32_MAX = 2**31 - 1
 

@@ -8,10 +8,10 @@ from armconv import layers
 from armconv.graph import Layer
 from armconv.layers.recurrent import LstmFamily
 from armconv.serializer import descriptors, quirks, tensors
-from armconv.serializer.codec import Values
 from armconv.serializer.layer_table import WEIGHTS_MAY_BE_INPUTS
 from armconv.serializer.quirks import Quirk, Quirks
 from armconv.serializer.records import LayerRecord
+from armconv.serializer.schema import Values
 
 
 def find_quirks(records: Mapping[Layer, LayerRecord], features: Values) -> Quirks:

@@ -11,12 +11,13 @@ from armconv import layers
 from armconv.errors import MALFORMED, ConversionError, require
 from armconv.graph import DataType, Kind, Layer, Network, TensorInfo
 from armconv.serializer import descriptors, schema, tensors
-from armconv.serializer.codec import Decoder, Values
+from armconv.serializer.decoder import Decoder
 from armconv.serializer.quirk_detection import find_quirks
 from armconv.serializer.quirks import Quirks
 from armconv.serializer.reconciling import reconcile
 from armconv.serializer.record_trailer import read_record_trailer
 from armconv.serializer.records import LayerRecord, read_record
+from armconv.serializer.schema import Values
 
 
 class StoredNetwork(NamedTuple):

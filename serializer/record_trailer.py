@@ -17,12 +17,6 @@ _MARK = b"armconv:record:1"
 _LENGTH = struct.Struct("<I")
 
 
-def append_record(data: memoryview, record: Record) -> memoryview:
-    """The file with the record at its end. An empty record adds nothing."""
-    trailer = record_trailer(record)
-    return memoryview(b"".join([data, trailer])) if trailer else data
-
-
 def record_trailer(record: Record) -> bytes:
     """The bytes that follow the FlatBuffer."""
     if record == Record():

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from armconv import layers
 from armconv.errors import ConversionError
-from armconv.serializer.codec import Decoder, Values
+from armconv.serializer.decoder import Decoder
 from armconv.serializer.layer_table import ROW_OF_TAG, Row
+from armconv.serializer.schema import Values
 
 
 class LayerRecord(NamedTuple):

@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
+import struct
 from dataclasses import dataclass
 from enum import Enum, IntEnum
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 IDENTIFIER = b"ARMN"
 # The limits of the FlatBuffers verifier, which Arm NN runs first.
 MAX_BYTES = 2**31 - 1
 MAX_TABLES = 1_000_000
+# Offsets, and the lengths of vectors, are 32-bit.
+OFFSET_BYTES = 4
+# A vtable is 16-bit numbers: its own size, the table's size, and then the offset of each field.
+VTABLE_HEADER_BYTES = 4
+VTABLE_ENTRY_BYTES = 2
+
+# The contents of a table, by field name.
+Values = dict[str, Any]
 
 
 class Scalar(Enum):
-    """A FlatBuffer scalar type. The value is its format character in the struct module."""
+    """A FlatBuffer scalar type. Its `code` is its format character in the struct module."""
 
     BOOL = "?"
     U8 = "B"
@@ -22,9 +32,13 @@ class Scalar(Enum):
     I32 = "i"
     F32 = "f"
 
+    def __init__(self, code: str) -> None:
+        self.code = code
+        self.size = struct.calcsize(f"<{code}")
+
 
 class Special(Enum):
-    """The field types that the codec handles one by one."""
+    """The field types that the encoder and the decoder handle one by one."""
 
     STRING = "string"
     PAIRS = "a vector of u32, taken two at a time"
@@ -36,10 +50,11 @@ class Special(Enum):
 class Vector:
     """A FlatBuffer vector of one type."""
 
-    element: Scalar | Table | Special
+    element: Scalar | Table
 
 
-class Field(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Field:
     """A field of a table. An IntEnum type is stored as an I8, and a scalar that equals `default` is left out.
 
     In a descriptor, `name` is a field of the kind, with any indexes after dots: pads.1.0 is kind.pads[1][0].
@@ -48,6 +63,13 @@ class Field(NamedTuple):
     name: str
     type: FieldType
     default: Any = 0
+
+    @cached_property
+    def scalar(self) -> Scalar | None:
+        """The scalar type that it is stored as, or None if it is not a scalar or an enum."""
+        if isinstance(self.type, Scalar):
+            return self.type
+        return I8 if isinstance(self.type, type) else None
 
 
 class Table:

@@ -8,7 +8,9 @@ from armconv import layers
 from armconv.errors import ConversionError, require
 from armconv.graph import Array, DataType, Quantization, TensorInfo
 from armconv.serializer import schema
-from armconv.serializer.codec import Decoder, Encoder, Values
+from armconv.serializer.decoder import Decoder
+from armconv.serializer.encoder import Encoder
+from armconv.serializer.schema import Values
 from armconv.targets import MAX_FILE_RANK
 
 # The format's older names QuantisedAsymm8 and QuantisedSymm16.

@@ -3,33 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import numpy as np
 
 from armconv import layers
-from armconv.errors import MALFORMED, ConversionError, require
+from armconv.errors import MALFORMED, ConversionError
 from armconv.graph import InputSlot, Layer, Network
 from armconv.graph.validation import outputs_follow_slots
 from armconv.layers.conversion import producing_slot
 from armconv.serializer import descriptors, schema
-from armconv.serializer.codec import Encoder, Values
+from armconv.serializer.encoder import Encoder, FileTooLarge
 from armconv.serializer.layer_table import WEIGHTS_MAY_BE_INPUTS, row_of
-from armconv.serializer.record_trailer import append_record, record_trailer
-from armconv.serializer.streaming import StreamedFile, StreamingEncoder
+from armconv.serializer.record_trailer import record_trailer
+from armconv.serializer.schema import Values
+from armconv.serializer.streaming import StreamedFile
 from armconv.serializer.tensors import describe_info, to_old_depthwise_layout, write_constant
 from armconv.targets import DEFAULT_RELEASE, NEW_DEPTHWISE_LAYOUT_SINCE, OUTPUTS_BY_SLOT_SINCE, WEIGHTS_AS_INPUTS_SINCE
-
-AnyEncoder = TypeVar("AnyEncoder", bound=Encoder)
-
-# Generous estimates of the bytes that each part takes, for the size of the buffer.
-_GRAPH_BYTES = 1024
-_LAYER_BYTES = 320
-_SLOT_BYTES = 128
-_CONSTANT_BYTES = 128
-_BYTES_PER_NAME_CHARACTER = 4
-# A constant's scales are stored in its own table, and again in its output slot.
-_BYTES_PER_SCALE = 8
 
 
 @dataclass(frozen=True)
@@ -83,39 +72,22 @@ def written_layers(network: Network, conventions: Conventions) -> list[Layer]:
 
 def serialize(network: Network, release: str = DEFAULT_RELEASE) -> memoryview:
     """The file for a valid network, in the conventions of this release."""
-    return append_record(_Writer(network, Conventions.choose(network, release), Encoder).write(), network.record)
+    return serialize_streamed(network, release).joined()
 
 
 def serialize_streamed(network: Network, release: str = DEFAULT_RELEASE) -> StreamedFile:
     """The same bytes as `serialize` gives, but the weights are not copied until the file is iterated."""
-    writer = _Writer(network, Conventions.choose(network, release), StreamingEncoder)
-    return StreamedFile([*writer.encoder.parts(writer.write()), memoryview(record_trailer(network.record))])
+    flat_buffer = _Writer(network, Conventions.choose(network, release)).write()
+    return StreamedFile([*flat_buffer.parts, memoryview(record_trailer(network.record))])
 
 
-class _Writer(Generic[AnyEncoder]):
-    def __init__(self, network: Network, conventions: Conventions, encoder_class: type[AnyEncoder]) -> None:
+class _Writer:
+    def __init__(self, network: Network, conventions: Conventions) -> None:
         self._network = network
         self._conventions = conventions
         self._indexes = {layer: index for index, layer in enumerate(written_layers(network, conventions))}
         self._aliases = self._aliasing_outputs() if conventions.outputs_alias_producers else {}
-        size = self._estimate_size()
-        require(
-            size < schema.MAX_BYTES, "the result would be larger than 2 GiB, which is the limit of the .armnn format"
-        )
-        self.encoder = encoder_class(size + _GRAPH_BYTES)
-
-    def _estimate_size(self) -> int:
-        """An upper estimate of the bytes that the layers and their constants take."""
-        size = _SLOT_BYTES * sum(self._aliases.values())
-        for layer in self._indexes:
-            size += _LAYER_BYTES + _BYTES_PER_NAME_CHARACTER * len(layer.name)
-            size += _SLOT_BYTES * (len(layer.inputs) + len(layer.outputs))
-            stored = [slot.source.info for slot in layer.inputs if self._conventions.embeds(slot)]
-            if isinstance(layer.kind, layers.Constant):
-                stored.append(layer.kind.info)
-            for info in stored:
-                size += _CONSTANT_BYTES + info.nbytes + _BYTES_PER_SCALE * len(info.quantization.scales)
-        return size
+        self._encoder = Encoder()
 
     def _aliasing_outputs(self) -> dict[Layer, int]:
         """The Output layers that take their producer's index, and how many output slots each is written with.
@@ -128,8 +100,8 @@ class _Writer(Generic[AnyEncoder]):
         slot_counts = {output.producers[0]: position + 1 for position, output in enumerate(outputs)}
         return {output: slot_counts[output.producers[0]] for output in outputs[1:]}
 
-    def write(self) -> memoryview:
-        # A builder fills its buffer from the end.
+    def write(self) -> StreamedFile:
+        # The encoder fills the file from its end.
         tables = [self._write_layer(layer) for layer in reversed(self._indexes)]
         tables.reverse()
         graph = {
@@ -142,7 +114,7 @@ class _Writer(Generic[AnyEncoder]):
                 "weights_as_inputs": int(self._conventions.weights_as_inputs),
             },
         }
-        return self.encoder.finish(self.encoder.table(schema.GRAPH, graph))
+        return self._encoder.finish(self._encoder.table(schema.GRAPH, graph))
 
     def _write_layer(self, layer: Layer) -> Values:
         """Write the layer's own table, and return the values of its entry in the list of layers."""
@@ -151,10 +123,12 @@ class _Writer(Generic[AnyEncoder]):
             base: Values = self._base(layer, row.type_id)
             if row.is_bindable:
                 base = {"base": base, "binding_id": layer.binding_id}
-            tensors = {role: write_constant(self.encoder, each) for role, each in self._embedded(layer).items()}
+            tensors = {role: write_constant(self._encoder, each) for role, each in self._embedded(layer).items()}
             # The row's table picks the tensors up either one by one or as "parameters".
             values = {"base": base, "descriptor": descriptors.describe(layer, row), "parameters": tensors, **tensors}
-            return {"tag": row.tag, "layer": self.encoder.table(row.table, values)}
+            return {"tag": row.tag, "layer": self._encoder.table(row.table, values)}
+        except FileTooLarge:
+            raise
         except (ConversionError, *MALFORMED) as error:
             raise ConversionError(f"{layer} cannot be written: {error}") from error
 

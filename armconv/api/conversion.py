@@ -83,20 +83,20 @@ def convert(
     else:
         raise UsageError("the model is a Network, which has no path to write beside; pass an output")
     check_outputs([destination], opened.files_read)
-    parsed = opened.build(goal)
-    network = changes.apply(parsed.copy())
+    network = opened.build(goal)
+    parsed = network.copy() if verify or device else None
+    changes.apply(network)
     verification = None
     stages = without_counts(progress)
     compiled: Compiled[memoryview] | Compiled[StreamedFile]
     if mapped_files:
-        del parsed
         with advising(opened, goal):
             compiled = stream_network(network, goal.target, optimize=optimize, fp16=fp16, progress=stages)
         write_file(destination, mapped_files.releasing(compiled.data))
     else:
         # The device and the framework are looked for first, as converting may take long.
         with connect_if_any(device) as session:
-            reference = reference_for(opened, parsed, network.copy(), session) if verify or session else None
+            reference = None if parsed is None else reference_for(opened, parsed, network.copy(), session)
             # Otherwise it would keep the weights that the optimizer replaces.
             del parsed
             with advising(opened, goal):

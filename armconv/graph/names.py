@@ -9,6 +9,7 @@ Two layers of the same name, in a network and in any rewrite of it, hold the sam
 
 from __future__ import annotations
 
+import functools
 import re
 
 _STEP = re.compile(r"#\d+\Z")
@@ -24,10 +25,11 @@ def step_name(near: str, number: int) -> str:
 
 def step_number(name: str) -> int:
     """The number of a step, or 0 for any other name."""
-    match = _STEP_NUMBER.search(name)
+    match = _STEP_NUMBER.search(name) if "#" in name else None
     return int(match[1]) if match else 0
 
 
+@functools.lru_cache(maxsize=256)
 def source_tensor(name: str) -> str:
     """The tensor of the source that a layer holds, or is a step on the way to."""
     tensor, _ = split_transposed(name)
@@ -41,7 +43,7 @@ def is_step(name: str) -> bool:
 
 def split_transposed(name: str) -> tuple[str, tuple[int, ...] | None]:
     """The tensor's name, and the axes that transpose the layer's output into that tensor."""
-    match = _TRANSPOSED.fullmatch(name)
+    match = _TRANSPOSED.fullmatch(name) if "@" in name else None
     if match:
         return match[1], tuple(map(int, match[2].split(",")))
     return name, None

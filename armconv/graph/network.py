@@ -21,6 +21,8 @@ class Network:
 
     def __init__(self) -> None:
         self._layers: dict[Layer, None] = {}
+        # The Input and Output layers again, so that finding them takes no search.
+        self._bindings: dict[Layer, None] = {}
         self._layers_made = 0
         self._order: list[Layer] | None = None
         self._notes: dict[str, None] = {}
@@ -48,12 +50,12 @@ class Network:
     @property
     def inputs(self) -> list[Layer]:
         """The Input layers, in the order of creation."""
-        return [layer for layer in self._layers if isinstance(layer.kind, Input)]
+        return [layer for layer in self._bindings if isinstance(layer.kind, Input)]
 
     @property
     def outputs(self) -> list[Layer]:
         """The Output layers, in the order of creation."""
-        return [layer for layer in self._layers if isinstance(layer.kind, Output)]
+        return [layer for layer in self._bindings if isinstance(layer.kind, Output)]
 
     @property
     def notes(self) -> list[str]:
@@ -87,8 +89,7 @@ class Network:
             _check_input_count(layer, len(inputs))
         if info is not None and not layer.outputs:
             raise ValidationError(f"{layer}: it has no output for the tensor info {info}")
-        self._layers[layer] = None
-        self._order = None
+        self._enter(layer)
         # A step from a file keeps the number that an earlier run gave it, which no new step may get.
         self._layers_made = max(self._layers_made, names.step_number(name or "")) + 1
         for producer, slot in zip(inputs, layer.inputs, strict=False):
@@ -114,14 +115,19 @@ class Network:
         """Add a step on the way to the tensor `near`, for a caller that has already applied the kind's shape rule."""
         layer = Layer(self, kind, self.step_name(near), source)
         _check_input_count(layer, len(inputs))
-        self._layers[layer] = None
-        self._order = None
+        self._enter(layer)
         self._layers_made += 1
         for producer, slot in zip(inputs, layer.inputs, strict=True):
             producer.connect(slot)
         for output, info in zip(layer.outputs, outputs, strict=True):
             output.info = info
         return layer
+
+    def _enter(self, layer: Layer) -> None:
+        self._layers[layer] = None
+        if isinstance(layer.kind, (Input, Output)):
+            self._bindings[layer] = None
+        self._order = None
 
     def add_input(self, name: str, info: TensorInfo, binding_id: int | None = None) -> OutputSlot:
         """Add an Input layer, and return its tensor. By default it gets the next free binding id."""
@@ -168,6 +174,7 @@ class Network:
             for reader in output.connections:
                 output.disconnect(reader)
         del self._layers[layer]
+        self._bindings.pop(layer, None)
         self._order = None
 
     def remove_unread(self, candidates: Iterable[Layer] | None = None) -> list[Layer]:
@@ -181,7 +188,7 @@ class Network:
             layer = pending.pop()
             if layer not in self._layers or any(slot.connection_count for slot in layer.outputs):
                 continue
-            if not isinstance(layer.kind, Input | Output):
+            if layer not in self._bindings:
                 producers = layer.producers
                 pending += producers
                 lost_a_reader += producers
@@ -249,6 +256,7 @@ class Network:
         network._layers_made = self._layers_made
         copies = {layer: Layer(network, layer.kind, layer.name, layer.source) for layer in self._layers}
         network._layers = dict.fromkeys(copies.values())
+        network._bindings = {copies[layer]: None for layer in self._bindings}
         for layer, copied in copies.items():
             copied.keep_float = layer.keep_float
             for slot, copied_slot in zip(layer.outputs, copied.outputs, strict=True):

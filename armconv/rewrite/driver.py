@@ -77,7 +77,7 @@ class _Driver:
 
     def _rules_for(self, kind: type[Kind]) -> list[RewriteRule]:
         if kind not in self._rules_by_kind:
-            self._rules_by_kind[kind] = [rule for rule in self._rules if issubclass(kind, rule.kinds)]
+            self._rules_by_kind[kind] = [rule for rule in self._rules if rule.concerns(kind)]
         return self._rules_by_kind[kind]
 
     def _try_rules(self, layer: Layer) -> RewriteRule | None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from armconv.graph import Kind, Layer, TensorInfo
+from armconv.graph import Constant, Kind, Layer, TensorInfo
 from armconv.lowering.tensor import Builder, Tensor
 from armconv.targets import Target
 
@@ -53,6 +53,10 @@ class RewriteRule:
     name: str
     kinds: tuple[type[Kind], ...]
     propose: Callable[[MatchContext[Any]], Replacement]
+
+    def concerns(self, kind: type[Kind]) -> bool:
+        """Whether it is tried on layers of this kind. Only a rule that names Constant is tried on the many weights."""
+        return Constant in self.kinds if issubclass(kind, Constant) else issubclass(kind, self.kinds)
 
 
 def rule(*kinds: type[Kind]) -> Callable[[Callable[[MatchContext[Any]], Replacement]], RewriteRule]:

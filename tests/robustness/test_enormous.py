@@ -5,7 +5,7 @@ import pytest
 
 import armconv
 from armconv import Network, TensorInfo, layers
-from armconv.serializer import codec
+from armconv.serializer import encoder
 from tests.caffe import models as caffe
 from tests.cli.small_models import classifier, write_as_it_is
 from tests.onnx.models import describe, floats, make_model, node
@@ -132,7 +132,7 @@ def test_a_result_over_2_gib(tmp_path):
 
 
 def test_a_result_with_too_many_tables(tmp_path, monkeypatch):
-    monkeypatch.setattr(codec, "MAX_TABLES", 40)
+    monkeypatch.setattr(encoder, "MAX_TABLES", 40)
     with pytest.raises(armconv.ConversionError, match="at most 40 tables"):
         armconv.save(classifier(), tmp_path / "out.armnn")
     assert not list(tmp_path.iterdir())

@@ -1,7 +1,8 @@
 """Writes files that the serializer never would, by changing the tables of one that it did."""
 
 from armconv.serializer import schema, serialize
-from armconv.serializer.codec import Decoder, Encoder
+from armconv.serializer.decoder import Decoder
+from armconv.serializer.encoder import Encoder
 from armconv.serializer.layer_table import ROW_OF_TAG
 from armconv.serializer.tensors import read_constant, write_constant
 
@@ -24,12 +25,12 @@ class Tables:
         return self.base(name)["outputs"][0]["info"]
 
     def to_bytes(self):
-        encoder, entries = Encoder(1 << 20), []
+        encoder, entries = Encoder(), []
         for row, table in zip(self._rows, self.layers.values(), strict=True):
             holder = table["parameters"] if row.grouped else table
             moved = {role: self._moved(encoder, holder[role]) for role in row.embedded if holder[role]}
             entries.append({"tag": row.tag, "layer": encoder.table(row.table, table | moved | {"parameters": moved})})
-        return bytes(encoder.finish(encoder.table(schema.GRAPH, self.graph | {"layers": entries})))
+        return bytes(encoder.finish(encoder.table(schema.GRAPH, self.graph | {"layers": entries})).joined())
 
     def _moved(self, encoder, tensor):
         return tensor | {"payload": write_constant(encoder, read_constant(self._decoder, tensor))["payload"]}

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import armconv
 from armconv import DataType, Network, TensorInfo, mapped_files
-from armconv.serializer import serialize, streaming
+from armconv.serializer import encoder, serialize, streaming
 from armconv.serializer.writer import serialize_streamed
 from tests.onnx.models import floats, make_model, node
 from tests.tflite.case import fed
@@ -27,12 +27,13 @@ def test_the_pieces_make_up_the_file(constants):
         value = generator.integers(0, 3, shape).astype(dtype.numpy).T
         constant = network.add(armconv.layers.Constant(value, TensorInfo(value.shape, dtype)))
         network.add_output(f"y{position}", constant.output)
+    expected = serialize(network)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(streaming, "MIN_GAP_BYTES", 8)
+        patch.setattr(encoder, "MIN_STREAMED_BYTES", 8)
         patch.setattr(streaming, "PIECE_BYTES", 24)
         file = serialize_streamed(network)
-        assert b"".join(file) == serialize(network)
-        assert len(file) == len(serialize(network))
+        assert b"".join(file) == expected
+        assert len(file) == len(expected)
 
 
 def weights():
