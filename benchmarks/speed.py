@@ -291,6 +291,8 @@ def main() -> None:
     parts = [PARTS[name] for name in options.parts] or default_parts
     if options.baseline is None and any(part in AGAINST_BASELINE for part in parts):
         parser.error("these parts need --baseline")
+    # An installed package is compiled once, and not at every start.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     with tempfile.TemporaryDirectory() as scratch:
         options.scratch = options.scratch or Path(scratch)
         print("| Work | armconv | Yardstick | Ratio | Target | Met |\n| --- | --- | --- | --- | --- | --- |")

@@ -85,7 +85,8 @@ class OutputSlot:
     @info.setter
     def info(self, info: TensorInfo) -> None:
         self._info = info
-        _drop_analyses(self.owner)
+        if self.owner.analyses:
+            _drop_analyses(self.owner)
 
     @property
     def constant(self) -> Array | None:
@@ -109,7 +110,8 @@ class OutputSlot:
         destination.connection = self
         self._connections[destination] = None
         destination.owner.network.forget_order()
-        _drop_analyses(destination.owner)
+        if destination.owner.analyses:
+            _drop_analyses(destination.owner)
 
     def disconnect(self, destination: InputSlot) -> None:
         """Detach an input slot that reads this tensor."""
@@ -181,7 +183,7 @@ class Layer:
     @property
     def consumers(self) -> list[Layer]:
         """The layers that read this one, once for each connection."""
-        return [reader.owner for slot in self.outputs for reader in slot.connections]
+        return [reader.owner for slot in self.outputs for reader in slot._connections]
 
     def infer(self) -> Sequence[TensorInfo]:
         """The tensor infos that the kind's shape rule gives for the connected inputs."""
@@ -207,7 +209,7 @@ def _drop_analyses(changed: Layer) -> None:
 
     The walk stops at a layer without any, since an analysis of a layer always covers the layers before it.
     """
-    pending = [changed] if changed.analyses else []
+    pending = [changed]
     while pending:
         layer = pending.pop()
         if layer.analyses:

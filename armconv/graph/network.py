@@ -186,9 +186,12 @@ class Network:
         lost_a_reader = []
         while pending:
             layer = pending.pop()
-            if layer not in self._layers or any(slot.connection_count for slot in layer.outputs):
+            if layer not in self._layers or layer in self._bindings:
                 continue
-            if layer not in self._bindings:
+            for slot in layer.outputs:
+                if slot.connection_count:
+                    break
+            else:
                 producers = layer.producers
                 pending += producers
                 lost_a_reader += producers
@@ -283,7 +286,7 @@ def _check_input_count(layer: Layer, count: int) -> None:
 
 def _check_same_infos(replacements: Mapping[OutputSlot, OutputSlot]) -> None:
     for old, new in replacements.items():
-        if old.info != new.info:
+        if old.info is not new.info and old.info != new.info:
             raise ValidationError(f"{old.owner}: it gives {old.info}, but its substitute gives {new.info}")
 
 

@@ -143,7 +143,8 @@ class TensorInfo:
 
     def with_shape(self, shape: Iterable[int]) -> TensorInfo:
         """The same type and quantization with another shape."""
-        return TensorInfo(shape, self.dtype, self.quantization)
+        sizes = tuple(shape)
+        return self if sizes == self.shape else TensorInfo(sizes, self.dtype, self.quantization)
 
     def with_type(self, dtype: DataType, quantization: Quantization = UNSCALED) -> TensorInfo:
         """The same shape with another type and quantization."""

@@ -38,7 +38,7 @@ def check_size(shape: Sequence[int], itemsize: int = 4) -> None:
     """Refuse a tensor that Arm NN could not address, before anything is allocated for it."""
     if len(shape) > MAX_MODEL_RANK:
         raise ConversionError(f"a tensor has {len(shape)} axes, and the limit is {MAX_MODEL_RANK}")
-    if math.prod(max(int(size), 1) for size in shape) * itemsize > MAX_TENSOR_BYTES:
+    if math.prod([int(size) for size in shape if size > 1]) * itemsize > MAX_TENSOR_BYTES:
         raise ConversionError(f"a tensor of shape {list(map(int, shape))} is larger than the limit of 2 GiB")
 
 
@@ -66,7 +66,7 @@ class Tensor:
 
     @property
     def rank(self) -> int:
-        return self.slot.info.rank
+        return len(self.slot.info.shape)
 
     @property
     def size(self) -> int:
@@ -107,7 +107,10 @@ class Tensor:
 
     @property
     def is_constant(self) -> bool:
-        return self.layer.is_constant or self.quantized_constant is not None
+        kind = self.slot.owner.kind
+        if isinstance(kind, layers.Dequantize):
+            return self.quantized_constant is not None
+        return isinstance(kind, layers.Constant)
 
     @property
     def value(self) -> Array:
@@ -156,19 +159,22 @@ class Tensor:
     def reshape(self, shape: Iterable[int]) -> Tensor:
         """The tensor in another shape, of which one size may be -1."""
         sizes = tuple(map(int, shape))
-        known = math.prod(size for size in sizes if size != -1)
-        if sizes.count(-1) == 1 and known > 0 and self.size % known == 0:
-            sizes = tuple(self.size // known if size == -1 else size for size in sizes)
+        if sizes.count(-1) == 1:
+            known = -math.prod(sizes)
+            if known > 0 and self.size % known == 0:
+                sizes = tuple(self.size // known if size == -1 else size for size in sizes)
         return self if sizes == self.shape else self.apply(layers.Reshape(sizes))
 
     def with_rank(self, rank: int) -> Tensor:
         """The tensor with axes of size 1 in front, up to this rank."""
-        return self.reshape((1,) * (rank - self.rank) + self.shape)
+        shape = self.shape
+        return self.reshape((1,) * (rank - len(shape)) + shape) if rank > len(shape) else self
 
     def transpose(self, axes: Iterable[int]) -> Tensor:
         """The tensor with its axes in this order."""
-        order = tuple(map(self.axis, axes))
-        return self if order == tuple(range(self.rank)) else self.apply(layers.Transpose(order))
+        rank = self.rank
+        order = tuple([normalize_axis(axis, rank) for axis in axes])
+        return self if order == tuple(range(rank)) else self.apply(layers.Transpose(order))
 
     def move_axis(self, source: int, destination: int) -> Tensor:
         """The tensor with one axis moved, and the others in their order."""
@@ -271,7 +277,8 @@ class Builder:
         if array.dtype != info.dtype.numpy:
             with np.errstate(over="ignore"):
                 array = array.astype(info.dtype.numpy)
-        return self.place(layers.Constant(array, info))[0]
+        kind = layers.Constant(array, info)
+        return self._place(kind, (), [kind.infer()])[0]
 
     def full(self, shape: Sequence[int], fill: ArrayLike) -> Tensor:
         """A constant of one repeated value, which takes no memory until it is written."""
@@ -289,13 +296,16 @@ class Builder:
         if moved is not None:
             return [moved]
         constant = all(tensor.is_constant for tensor in inputs)
-        if any(tensor.dtype is DataType.Signed64 for tensor in inputs):
+        infos = [tensor.slot.info for tensor in inputs]
+        if DataType.Signed64 in [info.dtype for info in infos]:
             inputs = tuple(map(_widen if constant else narrow, inputs))
-        infos = [tensor.info for tensor in inputs]
+            infos = [tensor.info for tensor in inputs]
         results = _infer(kind, infos, output)
+        are_empty = True
         for info in results:
             check_size(info.shape, info.dtype.numpy.itemsize)
-        if not any(info.size for info in results):
+            are_empty &= 0 in info.shape
+        if are_empty:
             return [self.constant(np.empty(info.shape), info) for info in results]
         stays_quantized = isinstance(kind, layers.Dequantize) and infos[0].is_scaled
         if constant and not stays_quantized and self.may_fold(kind, infos, results):

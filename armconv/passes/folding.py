@@ -10,7 +10,9 @@ from armconv.rewrite import MatchContext, Replacement, rule
 @rule(Kind)
 def fold_constants(context: MatchContext[Kind]) -> Replacement:
     """Replace a layer that reads only constants with its result. Quantized weights stay behind their Dequantize."""
-    if not context.inputs or len(context.layer.outputs) != 1 or not all(x.is_constant for x in context.inputs):
+    if not context.inputs or not context.x.is_constant:
+        return None
+    if len(context.layer.outputs) != 1 or not all(x.is_constant for x in context.inputs):
         return None
     if isinstance(context.kind, layers.Dequantize) and context.x.info.is_scaled:
         return None

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 
 from armconv import layers
 from armconv.errors import Blocker, ConversionError
-from armconv.graph import Kind, Layer, Network, SourceOperator, names
+from armconv.graph import Layer, Network, SourceOperator, names
 from armconv.lowering.tensor import Builder, Tensor
 from armconv.rewrite.rules import MatchContext, RewriteRule
 from armconv.targets import Target
@@ -44,10 +45,9 @@ class _Driver:
 
     def __init__(self, network: Network, rules: list[RewriteRule], target: Target, backwards: bool) -> None:
         self._network = network
-        self._rules = rules
         self._target = target
         self._builder = Builder(network)
-        self._rules_by_kind: dict[type[Kind], list[RewriteRule]] = {}
+        self._rules_for = functools.cache(lambda kind: [rule for rule in rules if rule.concerns(kind)])
         self._queue = deque(network.topological_order())
         if backwards:
             self._queue.reverse()
@@ -61,9 +61,10 @@ class _Driver:
             layer = self._queue.popleft()
             self._queued.discard(layer)
             is_settled = optional and generations.get(layer.guid, 0) >= _MAX_OPTIONAL_GENERATIONS
-            if layer not in self._network or is_settled:
+            rules = self._rules_for(type(layer.kind))
+            if not rules or is_settled or layer not in self._network:
                 continue
-            applied = self._try_rules(layer)
+            applied = self._try_rules(layer, rules)
             if applied is None:
                 continue
             fired[applied.name] += 1
@@ -75,16 +76,8 @@ class _Driver:
             raise ConversionError(f"the model cannot be expressed in Arm NN {self._target.release}:", self._blockers)
         return fired
 
-    def _rules_for(self, kind: type[Kind]) -> list[RewriteRule]:
-        if kind not in self._rules_by_kind:
-            self._rules_by_kind[kind] = [rule for rule in self._rules if rule.concerns(kind)]
-        return self._rules_by_kind[kind]
-
-    def _try_rules(self, layer: Layer) -> RewriteRule | None:
+    def _try_rules(self, layer: Layer, rules: Sequence[RewriteRule]) -> RewriteRule | None:
         """Apply the first rule that proposes a replacement for the layer, and return that rule."""
-        rules = self._rules_for(type(layer.kind))
-        if not rules:
-            return None
         builder = self._builder
         context = MatchContext(layer, layer.kind, builder, self._target)
         source = _source_of(layer)

@@ -22,9 +22,14 @@ def decode(stored: Array, info: TensorInfo) -> Array:
     return real
 
 
-@np.errstate(all="ignore")
 def encode(real: Array, info: TensorInfo) -> Array:
     """Turn real values into stored ones. Quantizing rounds halves away from zero, and saturates."""
+    is_stored_as_it_is = real.dtype == info.dtype.numpy and not info.is_scaled
+    return real if is_stored_as_it_is else _convert(real, info)
+
+
+@np.errstate(all="ignore")
+def _convert(real: Array, info: TensorInfo) -> Array:
     if not info.is_scaled:
         return real.astype(info.dtype.numpy, copy=False)
     # float32 cannot count every step of a Signed32 bias.

@@ -75,8 +75,10 @@ class Scope:
     depth: int = 0
 
     def __getitem__(self, name: str) -> Value:
-        require(not name or name in self.values, f"the tensor {name!r} is not defined")
-        return self.values[name] if name else None
+        try:
+            return self.values[name] if name else None
+        except KeyError:
+            raise ConversionError(f"the tensor {name!r} is not defined") from None
 
     def attributes(self, node: NodeProto) -> dict[str, AttributeProto]:
         """The node's attributes, with each reference to an argument replaced by it, or dropped if there is none."""
