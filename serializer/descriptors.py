@@ -41,9 +41,15 @@ def make_kind(row: Row, values: Values, outputs: Sequence[TensorInfo]) -> Kind:
 def _nest(flat: Values) -> Values:
     """{"pads.0.0": 1, "pads.0.1": 2} becomes {"pads": ((1, 2),)}."""
     nested: Values = {}
-    for name, group in itertools.groupby(sorted(flat), lambda path: path.partition(".")[0]):
-        parts = {path.partition(".")[2]: flat[path] for path in group}
-        nested[name] = parts[""] if "" in parts else tuple(_nest(parts).values())
+    parts: dict[str, Values] = {}
+    for path, value in flat.items():
+        name, _, indexes = path.partition(".")
+        if indexes:
+            parts.setdefault(name, {})[indexes] = value
+        else:
+            nested[name] = value
+    for name, values in parts.items():
+        nested[name] = tuple([value for _, value in sorted(_nest(values).items())])
     return nested
 
 

@@ -58,9 +58,13 @@ class BatchNormalization(Kind):
             expect_shape(info, [channels], role)
         return x
 
-    def compute(self, x: Array, mean: Array, variance: Array, beta: Array, gamma: Array) -> Array:
+    def scale_and_shift(self, mean: Array, variance: Array, beta: Array, gamma: Array) -> tuple[Array, Array]:
+        """What each channel is multiplied by, and what is then added to it."""
         scale = gamma / np.sqrt(variance + self.eps)
-        shift = beta - scale * mean
+        return scale, beta - scale * mean
+
+    def compute(self, x: Array, mean: Array, variance: Array, beta: Array, gamma: Array) -> Array:
+        scale, shift = self.scale_and_shift(mean, variance, beta, gamma)
         return self.layout.from_channels_last(self.layout.to_channels_last(x) * scale + shift)
 
 

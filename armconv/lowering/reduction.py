@@ -10,7 +10,7 @@ import numpy as np
 from armconv import layers
 from armconv.errors import require
 from armconv.graph import DataType, TensorInfo
-from armconv.layers import ArgMinMaxFunction, ReduceOperation
+from armconv.layers import ArgMinMaxFunction, DataLayout, ReduceOperation
 from armconv.layers.rules import replace_at
 from armconv.lowering import arithmetic, shaping
 from armconv.lowering.tensor import Tensor
@@ -102,15 +102,19 @@ def scale_channels(x: Tensor, axis: int, scale: Tensor | None, shift: Tensor | N
 def batch_norm(
     x: Tensor, axis: int, average: Tensor, variance: Tensor, gamma: Tensor, beta: Tensor, epsilon: float
 ) -> Tensor:
-    """Batch normalization with stored statistics, folded into one scale and one shift for each channel."""
-    statistics = (average, variance, gamma, beta)
-    if all(each.layer.is_constant and each.info == TensorInfo([x.shape[axis]]) for each in statistics):
-        # The usual case, in NumPy, since a layer for each step would take half of the time of parsing.
-        shape = replace_at((1,) * x.rank, x.axis(axis), -1)
-        with np.errstate(all="ignore"):
-            factors = gamma.value / np.sqrt(variance.value + np.float32(epsilon))
-            offsets = beta.value - average.value * factors
-        return x * x.builder.constant(factors.reshape(shape)) + x.builder.constant(offsets.reshape(shape))
+    """Batch normalization with stored statistics: one layer where that fits, which the optimizer folds in one step."""
+    statistics = (average, variance, beta, gamma)
+    are_plain = all(each.layer.is_constant and each.info == TensorInfo([x.shape[axis]]) for each in statistics)
+    for layout in (DataLayout.NCHW, DataLayout.NHWC):
+        if are_plain and x.rank == 4 and x.dtype is DataType.Float32 and x.axis(axis) == layout.channel_axis:
+            return x.apply(layers.BatchNormalization(epsilon, layout), *statistics)
+    return batch_norm_as_arithmetic(x, axis, average, variance, gamma, beta, epsilon)
+
+
+def batch_norm_as_arithmetic(
+    x: Tensor, axis: int, average: Tensor, variance: Tensor, gamma: Tensor, beta: Tensor, epsilon: float
+) -> Tensor:
+    """Batch normalization as one scale and one shift for each channel."""
     scale = gamma / arithmetic.sqrt(variance + epsilon)
     return scale_channels(x, axis, scale, beta - average * scale)
 

@@ -160,7 +160,8 @@ def clean_up(network: Network) -> Counter[str]:
 def canonicalize(network: Network) -> Counter[str]:
     """Apply only the rewrites that a conversion needs even with the optimizer off."""
     network.remove_unread()
-    fired = rewrite(network, (folding.fold_constants, cleanup.merge_reshapes, *_QUANTIZATION_FUSIONS))
+    rules = (folding.fold_constants, cleanup.merge_reshapes, weights.batch_norm_as_affine, *_QUANTIZATION_FUSIONS)
+    fired = rewrite(network, rules)
     note_float_layers(network)
     return fired
 

@@ -40,11 +40,19 @@ def as_affine(context: MatchContext[Kind]) -> Affine | None:
             affine = Affine(context.x, _ONE * slope, _ONE * shift)
         case layers.ElementwiseBinary(operation) if any(x.is_constant for x in context.inputs):
             affine = _binary_as_affine(operation, *context.inputs)
+        case layers.BatchNormalization(layout=layout) as kind if all(map(_is_float32_constant, context.inputs[1:])):
+            scales, shifts = kind.scale_and_shift(*(x.value for x in context.inputs[1:]))
+            shape = layout.join(1, (1, 1), -1)
+            affine = Affine(context.x, scales.reshape(shape), shifts.reshape(shape))
         case _:
             return None
     if affine is None or affine.x.shape != context.info.shape:
         return None
     return affine if np.isfinite(affine.scale).all() and np.isfinite(affine.shift).all() else None
+
+
+def _is_float32_constant(x: Tensor) -> bool:
+    return x.is_constant and x.dtype is DataType.Float32
 
 
 def _binary_as_affine(operation: BinaryOperation, a: Tensor, b: Tensor) -> Affine | None:
@@ -90,7 +98,7 @@ def _scale_channels(weights: Tensor, axis: int, factors: Array) -> Tensor:
     return weights * factors.reshape(replace_at((1,) * weights.rank, axis, -1))
 
 
-@rule(layers.ElementwiseBinary, layers.Activation)
+@rule(layers.ElementwiseBinary, layers.Activation, layers.BatchNormalization)
 def fold_affine_into_weights(context: MatchContext[Kind]) -> Replacement:
     """Fold a scale and a shift into the weights before them: s * (W x + b) + t = (s W) x + (s b + t)."""
     reshaped = next((x for x in context.inputs if not x.is_constant), context.x)
@@ -117,11 +125,12 @@ def fold_affine_into_weights(context: MatchContext[Kind]) -> Replacement:
 
 @rule(layers.BatchNormalization)
 def batch_norm_as_affine(context: MatchContext[layers.BatchNormalization]) -> Replacement:
-    """Replace a float32 BatchNormalization with a multiplication and an addition, which can then be folded."""
+    """Replace a float32 BatchNormalization with a multiplication and an addition, which other rules know."""
     x, mean, variance, beta, gamma = context.inputs
     if any(tensor.dtype is not DataType.Float32 for tensor in context.inputs):
         return None
-    return reduction.batch_norm(x, context.kind.layout.channel_axis, mean, variance, gamma, beta, context.kind.eps)
+    axis = context.kind.layout.channel_axis
+    return reduction.batch_norm_as_arithmetic(x, axis, mean, variance, gamma, beta, context.kind.eps)
 
 
 @rule(layers.FullyConnected)

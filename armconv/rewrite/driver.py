@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 
 from armconv import layers
 from armconv.errors import Blocker, ConversionError
-from armconv.graph import Layer, Network, SourceOperator, names
+from armconv.graph import Kind, Layer, Network, SourceOperator, names
 from armconv.lowering.tensor import Builder, Tensor
 from armconv.rewrite.rules import MatchContext, RewriteRule
 from armconv.targets import Target
@@ -45,9 +44,10 @@ class _Driver:
 
     def __init__(self, network: Network, rules: list[RewriteRule], target: Target, backwards: bool) -> None:
         self._network = network
+        self._rules = rules
         self._target = target
         self._builder = Builder(network)
-        self._rules_for = functools.cache(lambda kind: [rule for rule in rules if rule.concerns(kind)])
+        self._rules_by_kind: dict[type[Kind], list[RewriteRule]] = {}
         self._queue = deque(network.topological_order())
         if backwards:
             self._queue.reverse()
@@ -75,6 +75,11 @@ class _Driver:
         if self._blockers:
             raise ConversionError(f"the model cannot be expressed in Arm NN {self._target.release}:", self._blockers)
         return fired
+
+    def _rules_for(self, kind: type[Kind]) -> list[RewriteRule]:
+        if kind not in self._rules_by_kind:
+            self._rules_by_kind[kind] = [rule for rule in self._rules if rule.concerns(kind)]
+        return self._rules_by_kind[kind]
 
     def _try_rules(self, layer: Layer, rules: Sequence[RewriteRule]) -> RewriteRule | None:
         """Apply the first rule that proposes a replacement for the layer, and return that rule."""

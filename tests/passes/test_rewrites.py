@@ -227,9 +227,11 @@ CASES = {
     ),
     "recognise_channel_shuffle": Case(shuffle, "ChannelShuffle", lambda x: shuffle(x, (0, 1, 3, 2, 4))),
     "fold_affine_into_weights": Case(
-        lambda x: (1 - conv(x) * noise(4) + noise(4)) / 3, "Convolution2d", also_output(lambda x: x * noise(4), conv)
+        lambda x: batch_norm(1 - conv(x) * noise(4) + noise(4)) / 3,
+        "Convolution2d",
+        also_output(lambda x: x * noise(4), conv),
     ),
-    "batch_norm_as_affine": Case(lambda x: batch_norm(conv(x)), "Convolution2d", lambda x: batch_norm(to_int8(x))),
+    "batch_norm_as_affine": Case(batch_norm, "Multiplication Addition", lambda x: batch_norm(to_int8(x))),
     "fold_transpose_into_weights": Case(
         lambda x: flatten_and_dense(x.move_axis(3, 1)),
         "Reshape FullyConnected",

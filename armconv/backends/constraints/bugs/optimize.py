@@ -146,7 +146,8 @@ def _follows_weights_of_others(view: LayerView) -> bool:
 def batch_norm_folded(context: MatchContext[layers.BatchNormalization]) -> Replacement:
     """Multiply and add instead."""
     x, mean, variance, beta, gamma = map(arithmetic.to_float, context.inputs)
-    result = reduction.batch_norm(x, context.kind.layout.channel_axis, mean, variance, gamma, beta, context.kind.eps)
+    axis = context.kind.layout.channel_axis
+    result = reduction.batch_norm_as_arithmetic(x, axis, mean, variance, gamma, beta, context.kind.eps)
     return arithmetic.convert_to(result, context.info)
 
 
