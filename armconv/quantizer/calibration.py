@@ -13,7 +13,7 @@ from armconv import layers
 from armconv.graph import Array, Layer, Network, OutputSlot
 from armconv.layers.convolution import Weighted
 from armconv.quantizer.histogram import METHODS, Histogram
-from armconv.quantizer.predicates import is_activation
+from armconv.quantizer.predicates import is_activation, is_clamp
 from armconv.quantizer.rounding import Correlations
 from armconv.quantizer.schemes import Scheme
 from armconv.runtime import Execution
@@ -58,8 +58,13 @@ def calibrate(
         for layer in weighted
         if Correlations.supports(layer) and layer not in plainly_rounded
     }
+    clamped = {layer.output: layer.consumers[0].output for layer in network if _is_only_clamped(layer)}
+    not_finite = set()
     for tensor, values in activations(network, samples):
-        if source := _same_values_as(tensor):
+        if tensor in clamped:
+            if not np.isfinite(values).all():
+                not_finite.add(tensor)
+        elif source := _same_values_as(tensor):
             histograms[tensor] = histograms[source]
         else:
             histograms[tensor].add(values)
@@ -70,11 +75,21 @@ def calibrate(
                 if slot.index == 0 and slot.owner in correlations:
                     correlations[slot.owner].add(values)
     choose_range = METHODS[method]
-    not_finite = {tensor for tensor, histogram in histograms.items() if not histogram.is_finite}
+    not_finite.update(tensor for tensor, histogram in histograms.items() if not histogram.is_finite)
     # Tensors may share a histogram, and searching one for its range is slow.
     range_of = functools.cache(lambda histogram: choose_range(histogram, scheme))
     ranges = {tensor: range_of(histogram) for tensor, histogram in histograms.items() if histogram.is_finite}
+    # What the clamp cuts off need not fit.
+    ranges |= {tensor: ranges[result] for tensor, result in clamped.items() if tensor not in not_finite}
     return Calibration(ranges, means, correlations, not_finite)
+
+
+def _is_only_clamped(layer: Layer) -> bool:
+    """Whether the layer is a float product that nothing but a clamp reads."""
+    readers = layer.consumers
+    return (
+        isinstance(layer.kind, Weighted) and is_activation(layer.output) and len(readers) == 1 and is_clamp(readers[0])
+    )
 
 
 def _same_values_as(tensor: OutputSlot) -> OutputSlot | None:

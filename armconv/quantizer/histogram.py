@@ -60,9 +60,13 @@ class _Extreme:
 
 def _clipping_errors(values: Array, counts: Array, ends: Array) -> Array:
     """For each end, the sum of the squares of what clipping there cuts off."""
-    excess = values - ends[:, None]
-    np.maximum(excess, 0, out=excess)
-    return np.asarray(np.square(excess, out=excess) @ counts)
+    order = np.argsort(-values, kind="stable")
+    values = values[order]
+    counts = counts[order]
+    clipped = np.searchsorted(-values, -ends)
+    # The sum of counts * (values - end)**2, multiplied out, so that running sums serve all ends.
+    total, linear, squares = (np.append(0, np.cumsum(counts * values**n))[clipped] for n in range(3))
+    return np.asarray(squares - 2 * ends * linear + ends**2 * total)
 
 
 class Histogram:

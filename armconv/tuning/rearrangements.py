@@ -26,6 +26,7 @@ KINDS = (layers.Reshape, layers.Transpose, Slicing, layers.Concat, layers.Gather
 # Beyond these, working out the positions takes too long, and the indices take too much of the file.
 MAX_ELEMENTS = 1 << 23
 _MAX_INDICES = 1 << 16
+_FIRST_POSITIONS = 64
 _MAX_DEPTH = 12
 _MAX_BRANCHES = 4
 _THIN = 2 * TRANSPOSE_BLOCK
@@ -147,8 +148,8 @@ def _swap_by_matrices(x: Tensor, first: int, second: int, inner: int) -> Tensor:
 def _gathers(x: Tensor, positions: Array, any_rank: bool) -> Iterator[Form]:
     """Along each axis of x that the elements move on, and along x as a list of the longest rows that stay whole."""
     flat = positions.ravel()
-    starts = np.flatnonzero(np.diff(flat, prepend=-2) != 1)
-    row = int(np.gcd.reduce(np.concatenate([starts, flat[starts], [flat.size, x.size]])))
+    # The first few positions often show that no rows stay whole.
+    row = 1 if _whole_row(flat[:_FIRST_POSITIONS]) == 1 else math.gcd(_whole_row(flat), flat.size, x.size)
     views = [(x.shape, axis) for axis in range(x.rank)]
     views += [((x.size // length, length), 0) for length in (row, positions.shape[-1]) if row % length == 0]
     for shape, axis in dict.fromkeys(views):
@@ -158,6 +159,12 @@ def _gathers(x: Tensor, positions: Array, any_rank: bool) -> Iterator[Form]:
         yield functools.partial(_gather, x, shape, axis, indices, positions.shape, any_rank)
         if axis and axis == len(shape) - 1:
             yield functools.partial(_gather_transposed, x, indices, positions.shape)
+
+
+def _whole_row(flat: Array) -> int:
+    """The greatest common divisor of where each run of consecutive positions starts, and where it comes from."""
+    starts = np.flatnonzero(np.diff(flat, prepend=-2) != 1)
+    return int(np.gcd.reduce(np.concatenate([starts, flat[starts]])))
 
 
 def _indices_along(flat: Array, shape: Shape, axis: int) -> Array | None:
