@@ -252,6 +252,36 @@ def cpuref(options: argparse.Namespace) -> Iterator[Row]:
     yield Row("inference, geometric mean of four models: speed-up over CpuRef", *means, "s", 30, at_least=True)
 
 
+def _least_numpy_work(file: Path) -> Callable[[], object]:
+    """A floor for any runtime in NumPy that gives each layer's result: the matrix products, and copies for the rest."""
+    import numpy as np
+
+    import armconv
+    from armconv.runtime.cost import multiply_accumulates
+
+    steps = []
+    for layer in armconv.load(file):
+        if not layer.inputs or not layer.outputs or layer.kind.name == "Reshape":
+            continue
+        result = np.ones(layer.output.info.shape, np.float32)
+        columns = result.shape[-1]
+        terms = multiply_accumulates(layer) // result.size
+        if layer.kind.name == "BatchMatMul":
+            factors = [(*result.shape[:-1], terms), (*result.shape[:-2], terms, columns)]
+        elif layer.kind.name in ("Convolution2d", "FullyConnected"):
+            factors = [(result.size // columns, terms), (terms, columns)]
+        else:
+            steps.append(result.copy)
+            continue
+        steps.append(functools.partial(np.matmul, *(np.ones(shape, np.float32) for shape in factors)))
+
+    def run() -> None:
+        for step in steps:
+            step()
+
+    return run
+
+
 def onnx_runtime(options: argparse.Namespace) -> Iterator[Row]:
     """The reference runtime against ONNX Runtime."""
     import onnxruntime
@@ -265,6 +295,7 @@ def onnx_runtime(options: argparse.Namespace) -> Iterator[Row]:
             continue
         infer, feeds = _converted(path, options.scratch / "model.armnn", dims=dims)
         ours = quickest(infer, 20)
+        floor = quickest(_least_numpy_work(options.scratch / "model.armnn"), 20)
         settings = onnxruntime.SessionOptions()
         settings.intra_op_num_threads = int(os.environ.get("OPENBLAS_NUM_THREADS", os.cpu_count()))
         session = onnxruntime.InferenceSession(path, settings)
@@ -272,6 +303,7 @@ def onnx_runtime(options: argparse.Namespace) -> Iterator[Row]:
         theirs = quickest(functools.partial(session.run, None, wide), 20)
         del session
         yield Row(f"inference of {name}, against ONNX Runtime", ours * 1e3, theirs * 1e3, "ms", 1.6)
+        yield Row("only its matrix products, and a copy for each other layer", floor * 1e3, theirs * 1e3, "ms", 1.6)
 
 
 AGAINST_BASELINE = (nodes, streaming, verifying, quantizing)

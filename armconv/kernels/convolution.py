@@ -48,6 +48,8 @@ def convolve_depthwise(x: Array, weights: Array, strides: Sequence[int], dilatio
     x = np.repeat(x, multiplier, axis=-1) if multiplier > 1 else np.ascontiguousarray(x)
     windows = _windows(x, weights.shape[:-1], strides, dilations, pads)
     batch, height, width, _, _, channels = windows.shape
+    if weights.shape[:2] == (1, 1):
+        return np.asarray(windows[..., 0, 0, :] * weights[0, 0])
     if strides[1] > 1:
         return np.asarray(np.einsum("nhwyxc,yxc->nhwc", windows, np.ascontiguousarray(weights)))
     # Whole rows make a long inner loop, which stays fast even with few channels.
