@@ -6,11 +6,14 @@ import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from armconv import layers
 from armconv.backends.constraints.registry import violations
 from armconv.backends.costs.estimate import layer_cost
 from armconv.backends.legalize.ranks import MAX_KERNEL_RANK
 from armconv.graph import Layer
+from armconv.layers.convolution import Convolution
 from armconv.lowering import Tensor
 from armconv.rewrite import MatchContext, Replacement, RewriteRule
 from armconv.targets import Target
@@ -40,7 +43,16 @@ def cheapest(
             savings.append((before - after, form))
         network.remove_unread(context.builder.created)
     context.builder.created = []
-    return max(savings, key=lambda saving: saving[0])[1]() if savings else None
+    # A convolution's forms let its weights meet zeros that they would not have met.
+    if not savings or (isinstance(context.kind, Convolution) and reads_special_constants(context.layer)):
+        return None
+    return max(savings, key=lambda saving: saving[0])[1]()
+
+
+def reads_special_constants(layer: Layer) -> bool:
+    """Whether a NaN or an infinity is among the constants that the layer reads."""
+    constants = [x.kind for x in layer.producers if isinstance(x.kind, layers.Constant)]
+    return not all(np.isfinite(constant.value).all() for constant in constants)
 
 
 def skip_lookalikes(rule: RewriteRule) -> RewriteRule:

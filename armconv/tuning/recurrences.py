@@ -16,6 +16,7 @@ from armconv import layers
 from armconv.graph import Array, DataType, Layer, Network, OutputSlot
 from armconv.lowering import Builder, Tensor, recurrent, shaping
 from armconv.targets import Target
+from armconv.tuning.choosing import reads_special_constants
 
 # Wider than this, multiplying the zeros between the blocks costs more than the layers that are saved.
 _MAX_JOINED_UNITS = 128
@@ -73,8 +74,7 @@ def _has_special_weights(layer: Layer) -> bool:
     product = layer.producers[0]
     while product.kind.copies_bytes and product.inputs:
         product = product.producers[0]
-    constants = [x.kind for x in (*layer.producers, *product.producers) if isinstance(x.kind, layers.Constant)]
-    return not all(np.isfinite(constant.value).all() for constant in constants)
+    return reads_special_constants(layer) or reads_special_constants(product)
 
 
 def _independent_groups(network: Network) -> Iterator[list[Layer]]:

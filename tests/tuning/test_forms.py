@@ -4,6 +4,7 @@ import importlib
 import pkgutil
 from typing import NamedTuple
 
+import numpy as np
 import pytest
 
 import armconv
@@ -263,6 +264,16 @@ def test_keeps_the_numbers(engine, cpuref, tmp_path):
         plain[tmp_path / f"{name}.plain"] = optimized[tmp_path / name] = feeds_for(network)
     results = zip(names, engine.installed().run_many(optimized), cpuref.run_many(plain), strict=True)
     assert {name: first_difference(actual, expected) for name, actual, expected in results} == dict.fromkeys(names)
+
+
+def test_a_weight_that_is_nan_meets_no_more_zeros(cpuref, tmp_path):
+    filters = noise(8, 3, 3, 16)
+    filters[0, 0, 0, 0] = np.nan
+    network = build(lambda x: deconv(x, x.builder.constant(filters)), (1, 8, 8, 16))
+    armconv.save(network, tmp_path / "plain")
+    armconv.save(network, tmp_path / "tuned", optimize=True, backend="CpuAcc")
+    feeds = feeds_for(network)
+    assert_all_close(cpuref.run(tmp_path / "tuned", feeds), cpuref.run(tmp_path / "plain", feeds))
 
 
 def test_recurrences_side_by_side_take_the_layers_of_one():
