@@ -6,7 +6,7 @@ import math
 from collections import Counter
 
 from armconv import layers
-from armconv.graph import DataType, Layer, Network
+from armconv.graph import Layer, Network, Shape
 from armconv.layers.convolution import Convolution
 from armconv.lowering import Builder, Tensor, arithmetic
 
@@ -21,19 +21,38 @@ def _frames(network: Network) -> list[Layer]:
 
 
 def dequantize_frames_by_rows(network: Network) -> Counter[str]:
-    """Put each frame's Dequantize between two views, which cost nothing. It needs a target with Reinterpret."""
+    """Let each frame's Dequantize read a view with long rows, which is free. It needs a target with Reinterpret."""
     fired: Counter[str] = Counter()
     builder = Builder(network)
     for frame in _frames(network):
+        pixels = Tensor(builder, frame.output)
+        batch, height, width, channels = pixels.shape
         for layer in frame.consumers:
-            if isinstance(layer.kind, layers.Dequantize) and _gains_from_views(layer):
-                builder.source = layer.source
-                batch, height, width, channels = frame.bound_info.shape
-                in_rows = frame.bound_info.with_shape((1, batch, height, width * channels))
-                rows = arithmetic.dequantize(Tensor(builder, frame.output).apply(layers.Reinterpret(in_rows)))
+            if not isinstance(layer.kind, layers.Dequantize):
+                continue
+            builder.source = layer.source
+            if reshape := _reshape_to_longer_rows(layer):
+                rows = _dequantized_as(pixels, reshape.output.info.shape)
+                network.replace_all_uses({reshape.output: rows.slot})
+            elif _gains_from_views(layer):
+                rows = _dequantized_as(pixels, (1, batch, height, width * channels))
                 network.replace_all_uses({layer.output: rows.apply(layers.Reinterpret(layer.output.info)).slot})
-                fired["dequantize_frames_by_rows"] += 1
+            else:
+                continue
+            fired["dequantize_frames_by_rows"] += 1
     return fired
+
+
+def _dequantized_as(pixels: Tensor, shape: Shape) -> Tensor:
+    return arithmetic.dequantize(pixels.apply(layers.Reinterpret(pixels.info.with_shape(shape))))
+
+
+def _reshape_to_longer_rows(dequantize: Layer) -> Layer | None:
+    """The only reader, if it is such a Reshape, as tuning puts before the addition of a mean for each channel."""
+    reader, *others = dequantize.consumers
+    if others or not isinstance(reader.kind, layers.Reshape):
+        return None
+    return reader if reader.output.info.shape[-1] > dequantize.output.info.shape[-1] else None
 
 
 def _gains_from_views(dequantize: Layer) -> bool:
@@ -58,6 +77,10 @@ def remove_row_views(network: Network) -> None:
         views = [view for view in frame.consumers if isinstance(view.kind, layers.Reinterpret)]
         in_rows = [layer for view in views if view.output.info.same_encoding(pixels.info) for layer in view.consumers]
         dequantized = [layer for layer in in_rows if isinstance(layer.kind, layers.Dequantize)]
-        for view in [view for layer in dequantized for view in layer.consumers]:
-            if view.kind == layers.Reinterpret(pixels.info.with_type(DataType.Float32)):
-                network.replace_all_uses({view.output: arithmetic.dequantize(pixels).slot})
+        for layer in dequantized:
+            picture = pixels.apply(layers.Dequantize(), output=layer.output.info)
+            views_back = [view for view in layer.consumers if view.kind == layers.Reinterpret(picture.info)]
+            if views_back:
+                network.replace_all_uses({view.output: picture.slot for view in views_back})
+            else:
+                network.replace_all_uses({layer.output: picture.reshape(layer.output.info.shape).slot})

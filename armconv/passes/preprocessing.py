@@ -113,13 +113,8 @@ def _fold(normalization: _Normalization, for_8_bits: bool) -> bool:
         start = pixels
     elif _is_uniform(shift):
         start = arithmetic.linear(pixels, 1, float(shift[0]))
-    elif for_8_bits:
-        # CpuAcc adds a whole tensor eight times as fast as it broadcasts three numbers.
-        in_nhwc = np.broadcast_to(shift, _nhwc_shape(normalization))
-        start = pixels + np.ascontiguousarray(layout.from_channels_last(in_nhwc))
     else:
-        # In float, the 1x1 convolution is the cheapest way to shift three channels.
-        return False
+        start = pixels + shift.reshape(layout.join(1, (1, 1), -1))
     layer.output.move_connections(start.slot)
     for move in moves:
         # It no longer holds the source's tensor.

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from armconv import layers
+from armconv.backends.optimize_model import CPU_REMOVES_RESHAPES_SINCE
 from armconv.graph import DataType, Shape
 from armconv.layers import ActivationFunction, BinaryOperation, PoolingAlgorithm
 from armconv.layers.elementwise import Broadcasting
@@ -19,6 +20,9 @@ from armconv.tuning.choosing import Form, cheapest, reshaped, skip_lookalikes
 
 # Rows of this length spend little of their time on the loop round them.
 _LONG_ROW = 512
+# Where Reshapes are copies, a constant for a picture's channels may be repeated for each pixel, up to this size.
+_PICTURE_CHANNELS = 4
+_MAX_SPREAD = 1 << 21
 # A pooling window adds its cells up in one run, which loses digits and, on a GPU, is one thread's work.
 _MAX_WINDOW = 4096
 
@@ -46,6 +50,14 @@ def _regrouped_forms(context: MatchContext[Broadcasting]) -> Iterator[Form]:
         ]
         return context.rebuild(*operands).reshape(context.info.shape)
 
+    def spread() -> Tensor:
+        shape = context.info.shape
+        operands = [
+            x.builder.constant(np.broadcast_to(x.value, shape), x.info.with_shape(shape)) if x.is_constant else x
+            for x in context.inputs
+        ]
+        return context.rebuild(*operands)
+
     long_axes = [axis for axis, size in enumerate(context.info.shape) if size > 1]
     runs = itertools.groupby(long_axes, lambda axis: [x.shape[axis] > 1 for x in context.inputs])
     groups = [list(run) for _, run in runs]
@@ -60,6 +72,9 @@ def _regrouped_forms(context: MatchContext[Broadcasting]) -> Iterator[Form]:
         repeats = max(count for count in range(1, _LONG_ROW // width + 2) if rows % count == 0)
         if repeats > 1 and rows * width == context.info.size:
             yield functools.partial(widened, repeats)
+        is_picture = width <= _PICTURE_CHANNELS and rows * width == context.info.size <= _MAX_SPREAD
+        if is_picture and context.target.before(CPU_REMOVES_RESHAPES_SINCE):
+            yield spread
 
 
 @skip_lookalikes

@@ -12,6 +12,7 @@ from armconv import DataType
 from armconv.errors import ConversionError, MismatchError, UsageError
 from tests.cli.small_models import invoke, invoke_json
 from tests.interface.models import FRONTS, QUANTIZED_FRONT, node, run_source, weights, write, write_front
+from tests.support.comparing import assert_close
 from tests.support.engines import RUNTIME
 from tests.tflite.case import Draw
 from tests.tflite.models import Model, Result, run_litert
@@ -86,7 +87,7 @@ def test_any_mean_and_deviation(tmp_path_factory, front, mean, std, bgr, optimiz
         ("padded", "whole", ["Dequantize", "Convolution2d"]),
         ("valid", "channels", ["Dequantize", "Convolution2d"]),
         ("padded", "half", ["Dequantize", "Activation", "Convolution2d"]),
-        ("padded", "channels", ["Dequantize", "Convolution2d", "Convolution2d"]),
+        ("padded", "channels", ["Dequantize", "Addition", "Convolution2d"]),
         ("padded", "resized", ["Dequantize", "Resize", "Convolution2d"]),
     ],
 )
@@ -101,6 +102,29 @@ def test_gpu_acc_reads_the_view_of_a_frame(tmp_path, gpuacc):
     feeds = {embed(*case, f"{index}.armnn"): {"x": frame_for(case[1])} for index, case in enumerate(cases)}
     for (source, options), result in zip(cases, gpuacc.run_many(feeds), strict=True):
         assert_like_source(result, source, frame_for(options), options)
+
+
+@pytest.mark.parametrize("target", ["22.11", "23.08"])
+def test_a_mean_for_each_channel_is_added_along_long_rows(tmp_path, engine, target):
+    source = write_front(tmp_path / "model.onnx", "activated", (2, 3, 96, 128))
+    file = embed(source, IMAGENET | {"target": target})
+    (addition,) = [layer for layer in armconv.load(file) if layer.kind.name == "Addition"]
+    pixels, means = addition.input_infos
+    assert means.shape == pixels.shape or means.shape[-1] > 100
+    frames = np.random.default_rng(0).integers(0, 256, (2, 96, 128, 3), np.uint8)
+    pictures = np.float32((frames - IMAGENET["mean"]) / IMAGENET["std"]).transpose(0, 3, 1, 2)
+    assert_close(engine.run(file, {"x": frames})["y"], run_source(source, x=pictures), 2e-5)
+
+
+def test_gpu_acc_reads_a_frame_as_a_matrix(tmp_path, gpuacc):
+    source = write_front(tmp_path / "model.onnx", "activated", (1, 3, 96, 128))
+    file = embed(source, IMAGENET)
+    assert kinds(file)[:2] == ["Dequantize", "Addition"]
+    assert armconv.load(file).inputs[0].consumers[0].output.info.rank == 2
+    frame = frame_for({"frame_size": (128, 96)})
+    picture = np.float32((frame - IMAGENET["mean"]) / IMAGENET["std"]).transpose(0, 3, 1, 2)
+    assert_close(gpuacc.run(file, {"x": frame})["y"], run_source(source, x=picture), 2e-5)
+    assert_starts_in_8_bits(armconv.quantize(file, tmp_path / "q.armnn", calibration=frame).output)
 
 
 def test_the_oldest_release(tmp_path, old_cpuref):
