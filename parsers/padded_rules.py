@@ -21,6 +21,9 @@ class PaddedRules:
     def __init__(self) -> None:
         self._registry: Registry[Sequence[int]] = Registry()
 
+    def __contains__(self, operator_type: str) -> bool:
+        return self._registry.first_version(operator_type) is not None
+
     def rule(self, *types: str, shaped_by: Sequence[int] = (), since: int = 1) -> Callable[[Function], Function]:
         """Register a rule for these operators. `shaped_by` lists the inputs whose values decide the result's shape."""
         return self._registry.register(types, shaped_by, since=since)

@@ -24,7 +24,7 @@ _PLAIN: dict[str, Callable[[Tensor], Tensor]] = {
 
 @operator(*_PLAIN)
 def plain_activation(op: CaffeOp, x: Tensor) -> Tensor:
-    """An activation that has no parameters."""
+    """An elementwise activation without parameters."""
     return _PLAIN[op.type](x)
 
 

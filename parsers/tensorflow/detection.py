@@ -43,7 +43,7 @@ def suppress(
     *,
     T_threshold: str = "float",
 ) -> Tensor:
-    """The same, with the thresholds as inputs."""
+    """The indices of the boxes that are kept, best first. The thresholds are inputs."""
     settings = suppression.Settings(iou_threshold.item(), kept=int(limit.item()))
     return suppression.suppress_one_class(boxes, scores, score_threshold, settings)
 

@@ -76,13 +76,13 @@ PREDICATES = (*_COMPARISONS, "IsNan", "LogicalAnd", "LogicalNot", "LogicalOr", "
 
 @operator(*_UNARY)
 def unary(op: TensorflowOp, x: Tensor) -> Tensor:
-    """A function of one tensor that has no attributes."""
+    """An elementwise function of one tensor."""
     return _UNARY[op.type](x)
 
 
 @operator(*_BINARY)
 def binary(op: TensorflowOp, a: Tensor, b: Tensor) -> Tensor:
-    """A function of two tensors, with broadcasting."""
+    """An elementwise function of two tensors, with broadcasting."""
     return _BINARY[op.type](a, b)
 
 
@@ -144,7 +144,7 @@ def cast(op: TensorflowOp, x: Tensor, *, DstT: str, Truncate: bool = False) -> T
 def fake_quantize_by_attributes(
     op: TensorflowOp, x: Tensor, *, min: float = -6.0, max: float = 6.0, num_bits: int = 8, narrow_range: bool = False
 ) -> Tensor:
-    """As `fake_quantize`, with the range in attributes."""
+    """Round x, in float, to a grid over the range in its attributes."""
     return fake_quantize(
         op, x, x.constant_like(min), x.constant_like(max), num_bits=num_bits, narrow_range=narrow_range
     )

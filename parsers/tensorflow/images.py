@@ -155,7 +155,7 @@ def pool(
 def pool_by_inputs(
     op: TensorflowOp, x: Tensor, ksize: Tensor, strides: Tensor, *, padding: str, data_format: str = "NHWC"
 ) -> Tensor:
-    """As `pool`, with the window and the strides as constant inputs."""
+    """The maximum of each window, with the window and the strides as constant inputs."""
     return pool(
         op, x, ksize=tuple(ksize.ints()), strides=tuple(strides.ints()), padding=padding, data_format=data_format
     )

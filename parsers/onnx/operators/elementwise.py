@@ -47,7 +47,7 @@ def _floats(x: Tensor) -> Tensor:
 
 @operator(*_OF_FLOATS)
 def function_of_floats(op: OnnxOp, x: Tensor) -> Tensor:
-    """A function of floats that has no attributes."""
+    """An elementwise function of floats."""
     return _OF_FLOATS[op.type](_floats(x))
 
 
@@ -70,13 +70,13 @@ def function_of_floats(op: OnnxOp, x: Tensor) -> Tensor:
     "Tan",
 )
 def math_function(op: OnnxOp, x: Tensor) -> Tensor:
-    """A function of floats that Arm NN has no layer for."""
+    """An elementwise function of floats, built from several layers."""
     return arithmetic.math_function(_floats(x), MathOperation[op.type])
 
 
 @operator(*_OF_NUMBERS)
 def function_of_numbers(op: OnnxOp, x: Tensor) -> Tensor:
-    """A function that takes integers too."""
+    """An elementwise function of floats or integers."""
     return apply_widened(_OF_NUMBERS[op.type], x, overflows=op.type in ("Abs", "Neg"))
 
 

@@ -111,7 +111,7 @@ _SOFTMAXES: dict[str, Callable[[Tensor, int], Tensor]] = {
 
 @operator(*_SOFTMAXES, since=13)
 def softmax(op: OnnxOp, x: Tensor, *, axis: int = -1) -> Tensor:
-    """Softmax, LogSoftmax or Hardmax along one axis."""
+    """Along one axis. Before opset 13, all axes from `axis` on count as one."""
     return _SOFTMAXES[op.type](x, x.axis(axis))
 
 

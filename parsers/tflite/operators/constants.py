@@ -79,7 +79,8 @@ def _constant_input(op: TfliteOp) -> Array:
 
 @operator("WHERE", reading=Reading.STORED)
 def where(op: TfliteOp) -> Tensor:
-    """The coordinates of a constant's true elements. Those of a computed tensor are `tflite.padded`'s."""
+    """The coordinates of the true elements."""
+    # This is for a constant. `tflite.padded` has the rule for a computed tensor.
     return _integers(op, np.argwhere(_constant_input(op)))
 
 

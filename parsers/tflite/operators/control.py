@@ -68,5 +68,6 @@ def composite(op: TfliteOp) -> Sequence[Tensor]:
 
 @operator("VAR_HANDLE", "CALL_ONCE", "READ_VARIABLE", "ASSIGN_VARIABLE", reading=Reading.COPIED)
 def variable(op: TfliteOp) -> Tensor:
-    """A copy of a tensor, which is all that is left once SsaGraph has resolved the variables' handles."""
+    """Part of a resource variable, which is state that the application feeds back."""
+    # SsaGraph has resolved the variables' handles, so only a copy is left.
     return op.stored(0)

@@ -16,7 +16,8 @@ from armconv.parsers.tflite.op import Reading, TfliteOp, operator
 
 @operator("QUANTIZE", "DEQUANTIZE")
 def requantize(op: TfliteOp) -> Tensor:
-    """The input's real values. Reading the input and storing the output do all the work."""
+    """Convert between real values and quantized ones."""
+    # Reading the input and storing the output do all the work.
     return op.scaled(0)
 
 

@@ -69,7 +69,7 @@ _COMPARISONS = {
 
 @operator(*_UNARY)
 def unary(op: TfliteOp) -> Tensor:
-    """A function of one tensor that has no options."""
+    """An elementwise function of one tensor."""
     return _UNARY[op.type](op[0])
 
 
@@ -91,7 +91,7 @@ def sigmoid_or_tanh(op: TfliteOp) -> Tensor:
 
 @operator(*_BINARY)
 def binary(op: TfliteOp) -> Tensor:
-    """A function of two tensors that has no options, with broadcasting."""
+    """An elementwise function of two tensors, with broadcasting."""
     return _BINARY[op.type](op[0], op[1])
 
 
