@@ -7,11 +7,15 @@ READER is tflite, onnx, caffe, tensorflow or armnn. The first run fills FOLDER/R
 reader's own tests make; later runs go on from there. A finding is an exception other than a refusal, a mismatch, a
 warning, over 10 seconds of processor time, or over 4 GB. The first input of each kind goes to FOLDER/READER/findings,
 and the run goes on. With 0 seconds, the findings are tried again, and those that are cured are removed.
+
+A sound model near the limits on work takes minutes, so those are 256 times lower here. What is still slow or large
+has got past them.
 """
 
 import collections
 import hashlib
 import os
+import pkgutil
 import random
 import re
 import resource
@@ -27,6 +31,24 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 MEMORY_BYTES = 4 << 30
 SECONDS_EACH = 10
 LARGEST_INPUT = 1 << 14
+LIMITS_DIVISOR = 256
+LIMITS_ON_WORK = {
+    "lowering.tensor": [
+        "MAX_TENSOR_BYTES",
+        "MAX_LAYERS",
+        "_FOLD_GROWTH_BYTES",
+        "_FOLD_TOTAL_BYTES",
+        "_FOLD_AT_ONCE_BYTES",
+        "_FOLD_MULTIPLY_ACCUMULATES",
+    ],
+    "runtime.cost": ["MAX_LIVE_BYTES", "MAX_MULTIPLY_ACCUMULATES", "MAX_VALUES"],
+    "serializer.schema": ["MAX_BYTES"],
+    "parsers.onnx.graphs": ["MAX_EXPANDED_NODES"],
+    "parsers.onnx.operators.constants": ["MAX_GENERATED_ELEMENTS"],
+    "parsers.tflite.subgraphs": ["MAX_INLINED_OPERATORS"],
+    "parsers.tensorflow.inlining": ["MAX_INLINED_NODES"],
+    "parsers.tensorflow.model": ["_MAX_TENSORS"],
+}
 
 
 def keep(corpus, data):
@@ -67,6 +89,16 @@ def fill(corpus, reader):
         subprocess.run(command, env=os.environ | {"FUZZ_CORPUS": str(corpus)}, stdout=subprocess.DEVNULL)
 
 
+def lower_limits():
+    """Divides each limit on work, in its module and in those that have imported it."""
+    for home, names in LIMITS_ON_WORK.items():
+        for name in names:
+            limit = pkgutil.resolve_name(f"armconv.{home}.{name}")
+            for module_name, module in sys.modules.items():
+                if module_name.startswith("armconv.") and vars(module).get(name) is limit:
+                    setattr(module, name, limit // LIMITS_DIVISOR)
+
+
 class TooSlow(Exception):
     pass
 
@@ -102,7 +134,7 @@ class Run:
             path = self.findings / re.sub(r"\W+", "_", outcome)[:100]
             path.write_bytes(data)
             path.with_suffix(".txt").write_text(details)
-        if self.start and time.monotonic() > self.start + self.seconds:
+        if self.start and time.process_time() > self.start + self.seconds:
             self.finish()
 
     def retry_findings(self):
@@ -137,7 +169,7 @@ def fuzz(run, corpus):
 
     def mutator(data, size, seed):
         # The time counts from here, when the corpus has been read.
-        run.start = run.start or time.monotonic()
+        run.start = run.start or time.process_time()
         chance = random.Random(seed)
         if chance.random() < 0.1:
             return atheris.Mutate(data, size)
@@ -164,6 +196,7 @@ def main(reader, folder, seconds="600"):
         signal.signal(signal.SIGPROF, stop_slow_input)
         import tests.robustness.judging  # noqa: F401
 
+        lower_limits()
         run = Run(reader, folder, int(seconds))
         fuzz(run, folder / "corpus") if int(seconds) else run.retry_findings()
 
