@@ -95,8 +95,7 @@ def _check_sample(comparator: Comparator, samples: Samples) -> ConversionError |
 
 def _error_for(mismatch: SegmentResult) -> ConversionError:
     point = mismatch.checkpoint
-    peak = np.abs(mismatch.expected.astype(np.float64)).max(initial=0)
-    if point.written.info.dtype.is_integer and peak > _LARGEST_EXACT_FLOAT32_INTEGER:
+    if point.written.info.dtype.is_integer and _has_large_integers(mismatch):
         return ConversionError(
             f"{point.name!r} holds integers above 2**24, and Arm NN can only compute it in float32, "
             "which loses their last bits"
@@ -111,6 +110,13 @@ def _error_for(mismatch: SegmentResult) -> ConversionError:
         f"{mismatch.describe()}",
         way_out="This is a bug in armconv. Try --no-optimize.",
     )
+
+
+def _has_large_integers(mismatch: SegmentResult) -> bool:
+    """Whether float32 cannot hold the results. One that overflows may wrap round to a small number in the original."""
+    peak = np.abs(mismatch.expected.astype(np.float64)).max(initial=0)
+    limits = np.iinfo(np.int32)
+    return bool(peak > _LARGEST_EXACT_FLOAT32_INTEGER or np.isin(mismatch.actual, (limits.min, limits.max)).any())
 
 
 def _has_special_values(mismatch: SegmentResult) -> bool:

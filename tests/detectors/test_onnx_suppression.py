@@ -148,7 +148,9 @@ def test_verify_allows_for_overlaps_that_only_rounding_puts_above_the_threshold(
 
 def test_the_summary_says_to_list_cpuref_last(tmp_path):
     notes = convert_onnx(sliced_detector()[0], tmp_path / "m", max_detections=8).notes
-    assert any("list CpuRef last" in note for note in notes)
+    assert [note for note in notes if "CpuRef" in note] == [
+        "CpuAcc and GpuAcc do not run this file's DetectionPostProcess: list CpuRef last."
+    ]
 
 
 @pytest.mark.parametrize("options", [{"backend": "CpuAcc", "max_detections": 8}, {"backend": "GpuAcc"}], ids=str)

@@ -73,6 +73,20 @@ def test_the_python_form_runs_on_debians_pyarmnn(tmp_path, int8_starter):
     assert "Self-test FAILED." in run(*python, int8_starter / "main.py", env=os.environ | environment).stderr
 
 
+def test_the_python_form_lets_rounded_indices_differ(tmp_path):
+    need(pyarmnn.python_command(), "needs PyArmNN: python -m tests.support.pyarmnn")
+    python, environment = pyarmnn.python_command()
+    network = Network()
+    scores = network.add_input("scores", TensorInfo((16, 8), DataType.QAsymmU8, armconv.Quantization(0.1)))
+    network.add_output("best", network.add(layers.ArgMinMax(layers.ArgMinMaxFunction.Max, 1), scores).output)
+    armconv.save(network, tmp_path / "best.armnn")
+    armconv.starter(tmp_path / "best.armnn", tmp_path / "app", backends="CpuRef")
+    spoil(tmp_path / "app/sample/expected_0.bin")
+    done = run(*python, tmp_path / "app/main.py", env=os.environ | environment)
+    assert "differs, as rounded indices and detections can" in done.stdout
+    assert "Self-test passed." in done.stdout
+
+
 HALVES = """#include "tensor.hpp"
 #include <cstdio>
 int main() {

@@ -1,5 +1,6 @@
 """Well-formed files with values that make no sense, of the kinds that the fuzzer found."""
 
+import numpy as np
 import pytest
 
 import armconv
@@ -55,3 +56,14 @@ def test_refusal(reason, tmp_path):
 def test_a_divisor_that_is_zero_only_for_some_inputs_is_no_mismatch(tmp_path):
     nodes = [node("Sub", "x five", "divisor"), node("Div", "x divisor")]
     assert armconv.convert(onnx(make_model(nodes, {"x": integers(9, 9)}, {"five": 5}))(tmp_path)).check.samples
+
+
+def test_an_integer_product_that_wraps_round_is_no_mismatch(tmp_path):
+    network = armconv.Network()
+    x = network.add_input("x", armconv.TensorInfo((1, 8), armconv.DataType.Signed32))
+    weights = network.add_constant(np.full((8, 1), -(2**31), np.int32))
+    doubled = network.add(armconv.layers.Addition(), x, x).output
+    network.add_output("y", network.add(armconv.layers.FullyConnected(False, False), doubled, weights).output)
+    with pytest.raises(armconv.ConversionError, match="can only compute it in float32") as caught:
+        armconv.convert(network, tmp_path / "model.armnn")
+    assert not isinstance(caught.value, armconv.MismatchError)

@@ -104,7 +104,6 @@ def expand_best_positions(context: MatchContext[BestPositions]) -> Replacement:
 def expand_suppression(context: MatchContext[NonMaxSuppression]) -> Replacement:
     """Rank the scores, suppress by rank, and look up the positions of the ranks that are left."""
     _begin_exact(context)
-    context.builder.note("Boxes are suppressed by DetectionPostProcess, which only CpuRef has: list CpuRef last.")
     boxes, scores = context.inputs
     kind = context.kind
     class_count, box_count = scores.shape

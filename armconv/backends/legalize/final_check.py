@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Mapping
+
 from armconv import layers
 from armconv.backends.constraints.lookup import Violation
 from armconv.backends.constraints.registry import violations
@@ -21,21 +24,28 @@ def refuse_unless_right(network: Network, target: Target) -> None:
     """
     platforms = [Platform(target.backend, target.release, cpu=target.cpu)] if target.backend else target.platforms
     failures: dict[Layer, tuple[str, Violation]] = {}
+    lacking: dict[str, set[str]] = defaultdict(set)
     for platform in platforms:
-        lacking = set()
         for layer in network:
             found = violations(layer, platform)
             unsupported = [violation for violation in found if violation.is_unsupported]
             if unsupported and _may_fall_back(layer, platform, target):
-                lacking.add(layer.kind.name)
+                lacking[platform.backend].add(layer.kind.name)
             elif found:
                 failures.setdefault(layer, (platform.backend, found[0]))
-        if lacking:
-            names = ", ".join(sorted(lacking))
-            network.note(f"{platform.backend} does not run this file's {names}: list another backend after it.")
+    _note_fallbacks(network, lacking)
     if failures:
         blockers = [blocker(layer, _describe(*failure)) for layer, failure in failures.items()]
         raise ConversionError(f"{target} cannot run this model:", dict.fromkeys(blockers))
+
+
+def _note_fallbacks(network: Network, lacking: Mapping[str, set[str]]) -> None:
+    """Name the kinds that each backend lacks. Backends that lack the same share a note."""
+    fallback = "a backend that does" if "CpuRef" in lacking else "CpuRef"
+    for kinds in lacking.values():
+        backends = [backend for backend, others in lacking.items() if others == kinds]
+        subject = f"{' and '.join(backends)} {'does' if len(backends) == 1 else 'do'}"
+        network.note(f"{subject} not run this file's {', '.join(sorted(kinds))}: list {fallback} last.")
 
 
 def note_load_options(network: Network, target: Target) -> None:
