@@ -54,7 +54,7 @@ _ACTIVATIONS: dict[ActivationFunction, Callable[[Array, float, float], Array]] =
     ActivationFunction.Sigmoid: lambda x, a, b: sigmoid(x),
     ActivationFunction.TanH: lambda x, a, b: np.tanh(x) if a == b == 1 else a * np.tanh(b * x),
     ActivationFunction.Linear: lambda x, a, b: x + b if a == 1 else a * x + b,
-    # NumPy's maximum is three times as fast with rows of zeros as with one zero.
+    # NumPy's maximum is twice as fast with rows of zeros as with one zero.
     ActivationFunction.ReLu: lambda x, a, b: np.maximum(x, np.zeros(x.shape[-2:], x.dtype)),
     ActivationFunction.BoundedReLu: lambda x, a, b: np.clip(x, b, a),
     ActivationFunction.SoftReLu: lambda x, a, b: np.logaddexp(x, 0),

@@ -6,9 +6,9 @@ import math
 from collections import Counter
 
 from armconv import layers
-from armconv.graph import Layer, Network, Shape
+from armconv.graph import Layer, Network, TensorInfo
 from armconv.layers.convolution import Convolution
-from armconv.lowering import Builder, Tensor, arithmetic
+from armconv.lowering import Builder, Tensor
 
 # The kinds that are known to take the shape of a view on every backend. Others read the shape behind it.
 _READ_VIEWS = (layers.Convolution2d, layers.DepthwiseConvolution2d, layers.Activation, layers.Resize)
@@ -32,10 +32,10 @@ def dequantize_frames_by_rows(network: Network) -> Counter[str]:
                 continue
             builder.source = layer.source
             if reshape := _reshape_to_longer_rows(layer):
-                rows = _dequantized_as(pixels, reshape.output.info.shape)
+                rows = _dequantized_as(pixels, reshape.output.info)
                 network.replace_all_uses({reshape.output: rows.slot})
             elif _gains_from_views(layer):
-                rows = _dequantized_as(pixels, (1, batch, height, width * channels))
+                rows = _dequantized_as(pixels, layer.output.info.with_shape((1, batch, height, width * channels)))
                 network.replace_all_uses({layer.output: rows.apply(layers.Reinterpret(layer.output.info)).slot})
             else:
                 continue
@@ -43,8 +43,9 @@ def dequantize_frames_by_rows(network: Network) -> Counter[str]:
     return fired
 
 
-def _dequantized_as(pixels: Tensor, shape: Shape) -> Tensor:
-    return arithmetic.dequantize(pixels.apply(layers.Reinterpret(pixels.info.with_shape(shape))))
+def _dequantized_as(pixels: Tensor, result: TensorInfo) -> Tensor:
+    view = pixels.apply(layers.Reinterpret(pixels.info.with_shape(result.shape)))
+    return view.apply(layers.Dequantize(), output=result)
 
 
 def _reshape_to_longer_rows(dequantize: Layer) -> Layer | None:
@@ -52,7 +53,8 @@ def _reshape_to_longer_rows(dequantize: Layer) -> Layer | None:
     reader, *others = dequantize.consumers
     if others or not isinstance(reader.kind, layers.Reshape):
         return None
-    return reader if reader.output.info.shape[-1] > dequantize.output.info.shape[-1] else None
+    before, after = dequantize.output.info, reader.output.info
+    return reader if after.rank <= before.rank and after.shape[-1] > before.shape[-1] else None
 
 
 def _gains_from_views(dequantize: Layer) -> bool:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from armconv.graph import Network
 from armconv.passes import (
@@ -28,7 +29,7 @@ from armconv.passes import (
 from armconv.passes.common_subexpressions import eliminate_common_subexpressions
 from armconv.passes.float_notes import note_float_layers
 from armconv.passes.preprocessing import fold_preprocessing
-from armconv.rewrite import cleanup, rewrite
+from armconv.rewrite import RewriteRule, cleanup, rewrite
 
 # Rewrites a network in place, and returns how often each rule fired.
 Stage = Callable[[Network], Counter[str]]
@@ -160,10 +161,16 @@ def clean_up(network: Network) -> Counter[str]:
 def canonicalize(network: Network) -> Counter[str]:
     """Apply only the rewrites that a conversion needs even with the optimizer off."""
     network.remove_unread()
-    rules = (folding.fold_constants, cleanup.merge_reshapes, weights.batch_norm_as_affine, *_QUANTIZATION_FUSIONS)
-    fired = rewrite(network, rules)
+    # Arm NN's own folding of a BatchNormalization is not relied on. One that the user built stays as it is.
+    batch_norm = _only_where_parsed(weights.batch_norm_as_affine)
+    fired = rewrite(network, (folding.fold_constants, cleanup.merge_reshapes, batch_norm, *_QUANTIZATION_FUSIONS))
     note_float_layers(network)
     return fired
+
+
+def _only_where_parsed(rule: RewriteRule) -> RewriteRule:
+    """The rule for layers that come from an operator of a source model."""
+    return replace(rule, propose=lambda context: rule.propose(context) if context.layer.source else None)
 
 
 def _run_stages(network: Network, stages: Iterable[Stage]) -> Counter[str]:

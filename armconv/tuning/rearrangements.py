@@ -26,9 +26,9 @@ KINDS = (layers.Reshape, layers.Transpose, Slicing, layers.Concat, layers.Gather
 # Beyond these, working out the positions takes too long, and the indices take too much of the file.
 MAX_ELEMENTS = 1 << 23
 _MAX_INDICES = 1 << 16
-_FIRST_POSITIONS = 64
 _MAX_DEPTH = 12
 _MAX_BRANCHES = 4
+_FIRST_POSITIONS = 64
 _THIN = 2 * TRANSPOSE_BLOCK
 _INDICES_OF_ANY_RANK_SINCE = "23.08"
 

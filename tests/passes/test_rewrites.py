@@ -10,6 +10,7 @@ import pytest
 
 import armconv
 from armconv import DataType, Quantization, TensorInfo, layers, passes
+from armconv.graph import SourceOperator
 from armconv.layers import DataLayout, PoolingAlgorithm
 from armconv.lowering import arithmetic, convolution, matrices, pooling, reduction, shaping
 from armconv.rewrite import RewriteRule, cleanup
@@ -371,3 +372,14 @@ def test_a_transpose_between_two_reshaped_layers_comes_to_rest():
     network = build(lambda x: max_pool(max_pool(x).reshape([1, 2, 3, 4]).move_axis(3, 1)), (1, 7, 2, 4))
     passes.optimize(network)
     assert kinds_in(network)["Transpose"] == 1
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [(None, ["BatchNormalization"]), (SourceOperator("BatchNorm", "bn"), ["Addition", "Multiplication"])],
+)
+def test_without_the_optimizer_only_a_parsed_batch_norm_is_spelled_out(source, expected):
+    network = build(batch_norm, IMAGE)
+    network.outputs[0].producers[0].source = source
+    passes.canonicalize(network)
+    assert sorted(kinds_in(network)) == expected

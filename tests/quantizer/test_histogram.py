@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from armconv.quantizer.histogram import METHODS, Histogram
+from armconv.quantizer.histogram import METHODS, Histogram, _clipping_errors
 from armconv.quantizer.schemes import SCHEMES
 from armconv.runtime import decode, encode
 
@@ -45,3 +45,11 @@ def test_any_values_give_a_valid_encoding_with_an_exact_zero(values, scheme):
         info = SCHEMES[scheme].encoding(method(histogram_of(values), SCHEMES[scheme])).with_shape([1])
         info.check()
         assert decode(encode(np.zeros(1), info), info) == 0
+
+
+@given(st.lists(st.tuples(st.floats(-8, 8), st.integers(1, 1000)), max_size=20))
+def test_clipping_errors_are_the_sums_of_squares(bins):
+    values, counts = np.reshape(bins, (-1, 2)).T
+    ends = np.linspace(9, 0.5, 18)
+    expected = np.square(np.maximum(values - ends[:, None], 0)) @ counts
+    np.testing.assert_allclose(_clipping_errors(values, counts, ends), expected, atol=1e-8)
