@@ -5,12 +5,13 @@ from __future__ import annotations
 import dataclasses
 import json
 import struct
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from armconv.errors import ConversionError
-from armconv.graph import Network, TensorInfo
+from armconv.graph import Layer, Network, TensorInfo
 from armconv.graph.record import Distribution, Draw, Frame, Record
 
 _MARK = b"armconv:record:1"
@@ -39,11 +40,19 @@ def read_record_trailer(data: memoryview, network: Network) -> Record:
             frames={name: _frame(each, inputs[name]) for name, each in fields["frames"].items() if name in inputs},
             draws={name: _draw(each, inputs[name]) for name, each in fields["draws"].items() if name in inputs},
             values={name: _value(each) for name, each in fields["values"].items()},
-            input_origins={name: str(origin) for name, origin in fields["input_origins"].items()},
-            output_origins={name: str(origin) for name, origin in fields["output_origins"].items()},
+            input_origins=_origins(fields["input_origins"], network.inputs),
+            output_origins=_origins(fields["output_origins"], network.outputs),
         )
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
         raise ConversionError(f"armconv's record at the end of the file is damaged ({error})") from error
+
+
+def _origins(fields: Any, bindings: Sequence[Layer]) -> dict[str, str]:
+    origins = {name: str(origin) for name, origin in fields.items()}
+    in_source = [*origins.values(), *(layer.name for layer in bindings if layer.name not in origins)]
+    if len(set(in_source)) < len(in_source):
+        raise ValueError("two bindings have one name in the source")
+    return origins
 
 
 def _frame(fields: Any, info: TensorInfo) -> Frame:
@@ -59,8 +68,9 @@ def _frame(fields: Any, info: TensorInfo) -> Frame:
         frame_is_bgr=bool(fields["frame_is_bgr"]),
         stays_8_bit=bool(fields["stays_8_bit"]),
     )
-    channels = frame.nhwc_shape[-1]
-    if info.rank != 4 or info.shape[-1] != channels or channels not in (1, 3) or info.dtype.numpy != np.uint8:
+    batch, _, _, channels = frame.nhwc_shape
+    fits = info.rank == 4 and (info.shape[0], info.shape[3]) == (batch, channels)
+    if not fits or channels not in (1, 3) or info.dtype.numpy != np.uint8:
         raise ValueError(f"{info} is not a frame for a picture of the shape {list(shape)}")
     are_finite = np.isfinite([*frame.mean, *frame.std]).all()
     if not are_finite or min(frame.std, default=1) <= 0 or not {len(frame.mean), len(frame.std)} <= {0, 1, channels}:

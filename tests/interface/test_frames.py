@@ -238,6 +238,17 @@ def test_verify_finds_a_file_that_does_not_do_what_it_records(tmp_path):
         armconv.load(file)
 
 
+@pytest.mark.parametrize(
+    ("old", "new"), [(b'"picture_shape":[1', b'"picture_shape":[2'), (b'{"image":"x"}', b'{"x":"image"}')]
+)
+def test_a_record_that_contradicts_its_file_is_damaged(tmp_path, old, new):
+    embed(write_front(tmp_path / "model.onnx"), IMAGENET | {"rename": {"x": "image"}})
+    file = tmp_path / "out.armnn"
+    file.write_bytes(file.read_bytes().replace(old, new))
+    with pytest.raises(ConversionError, match=r"record .* is damaged"):
+        armconv.load(file)
+
+
 def test_other_inputs_stay(tmp_path):
     inputs = {"x": [1, 3, 8, 10], "mask": [1, 1, 8, 10], "gain": [1]}
     source = write(tmp_path / "model.onnx", [node("Sum", list(inputs), ["y"])], inputs)
