@@ -1,4 +1,7 @@
-"""Views a frame as rows while it is dequantized, since CpuAcc vectorizes only along the last axis."""
+"""Views a frame as rows while it is dequantized, since CpuAcc vectorizes only along the last axis.
+
+GpuAcc gains nothing by it, and may lose a fused activation.
+"""
 
 from __future__ import annotations
 

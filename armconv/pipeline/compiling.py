@@ -70,7 +70,7 @@ def prepare(network: Network, target: Target, optimize: bool = True, fp16: bool 
     tuned = tuning.tune(network, target) if optimize else Counter()
     if tuned:
         fired += tuned + legalize.renew_workarounds(network, target)
-    if optimize and not fp16 and target.has(layers.Reinterpret):
+    if optimize and not fp16 and target.has(layers.Reinterpret) and target.backend != "GpuAcc":
         fired += dequantize_frames_by_rows(network)
     if may_pack:
         fired += packing.pack_weights(network, target)

@@ -127,6 +127,11 @@ def test_gpu_acc_reads_a_frame_as_a_matrix(tmp_path, gpuacc):
     assert_starts_in_8_bits(armconv.quantize(file, tmp_path / "q.armnn", calibration=frame).output)
 
 
+def test_a_file_for_gpu_acc_has_no_view_to_keep_an_activation_from_being_fused(tmp_path):
+    file = embed(write_front(tmp_path / "model.onnx", "activated"), SETTINGS["whole"] | {"backend": "GpuAcc"})
+    assert "Reinterpret" not in {layer.kind.name for layer in armconv.load(file)}
+
+
 def test_the_oldest_release(tmp_path, old_cpuref):
     options = SETTINGS["resized"] | {"target": "20.08"}
     source = write_front(tmp_path / "model.onnx")
