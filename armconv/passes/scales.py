@@ -15,7 +15,7 @@ from armconv.layers.slicing import Slicing
 from armconv.lowering import Tensor, arithmetic, shaping
 from armconv.passes.polynomials import as_scalar_affine
 from armconv.passes.rows import data_sources, has_tied_weights, moves_whole_rows
-from armconv.passes.weights import Affine, as_affine
+from armconv.passes.weights import Affine, as_affine, may_overflow
 from armconv.rewrite import MatchContext, Replacement, operand_orders, rule
 
 _MAX_DEPTH = 10
@@ -156,6 +156,8 @@ def fold_affine_into_next_weights(context: MatchContext[Weighted]) -> Replacemen
         bias = [rows.constant_like(added + (bias[0].value.ravel() if bias else 0))]
     if (affine.scale != 1).any():
         weights = rows.constant_like(np.moveaxis(matrix * affine.scale.ravel(), 0, context.kind.weights_output_axis))
+        if may_overflow(weights):
+            return None
     kind = dataclasses.replace(context.kind, bias_enabled=bool(bias))
     return context.rebuild(_moved_alike(rows, tensor, affine.x), weights, *bias, kind=kind)
 

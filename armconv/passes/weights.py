@@ -20,6 +20,7 @@ _ONE = np.ones((), np.float32)
 _ZERO = np.zeros((), np.float32)
 # The reciprocal of a smaller divisor comes near float32's overflow.
 _MIN_DIVISOR = 1e-30
+_MAX_WEIGHT = 1e30
 
 
 class Affine(NamedTuple):
@@ -98,6 +99,13 @@ def _scale_channels(weights: Tensor, axis: int, factors: Array) -> Tensor:
     return weights * factors.reshape(replace_at((1,) * weights.rank, axis, -1))
 
 
+def may_overflow(weights: Tensor) -> bool:
+    """Whether scaled weights are so large that a term of their sums may overflow, where the scaled sum would not."""
+    if not weights.layer.is_constant:
+        return False
+    return bool(weights.value.max() > _MAX_WEIGHT or weights.value.min() < -_MAX_WEIGHT)
+
+
 @rule(layers.ElementwiseBinary, layers.Activation, layers.BatchNormalization)
 def fold_affine_into_weights(context: MatchContext[Kind]) -> Replacement:
     """Fold a scale and a shift into the weights before them: s * (W x + b) + t = (s W) x + (s b + t)."""
@@ -116,6 +124,8 @@ def fold_affine_into_weights(context: MatchContext[Kind]) -> Replacement:
         return None
     if (scale != 1).any():
         weights = _scale_channels(weights, kind.weights_output_axis, scale)
+        if may_overflow(weights):
+            return None
     if bias or shift.any():
         old_bias = bias[0].value.ravel() if bias else np.zeros(weights.shape[kind.weights_output_axis], np.float32)
         bias = [x.constant_like(old_bias * scale + shift)]

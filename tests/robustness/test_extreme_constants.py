@@ -43,3 +43,11 @@ def test_a_scatter_into_an_enormous_tensor_is_refused(tmp_path):
 
     with pytest.raises(armconv.ConversionError, match="larger than the limit"):
         armconv.save(build(scatter, TensorInfo((1,), DataType.Float32)), tmp_path / "model.armnn")
+
+
+def test_a_factor_stays_out_of_weights_that_it_would_overflow(cpuref, tmp_path):
+    model, feeds = single("Gemm", np.float32([[0.5, 0.25]]), np.float32([[2], [-3]]), alpha=3e38)
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    armconv.convert(tmp_path / "model.onnx")
+    (y,) = cpuref.run(tmp_path / "model.armnn", feeds).values()
+    np.testing.assert_allclose(y, [[0.25 * 3e38]], rtol=1e-6)
