@@ -51,3 +51,17 @@ def test_a_factor_stays_out_of_weights_that_it_would_overflow(cpuref, tmp_path):
     armconv.convert(tmp_path / "model.onnx")
     (y,) = cpuref.run(tmp_path / "model.armnn", feeds).values()
     np.testing.assert_allclose(y, [[0.25 * 3e38]], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("kind", "info", "reason"),
+    [
+        (layers.Rank(), TensorInfo((2, 2**32 - 1, 2**32 - 1)), "larger than the limit"),
+        (layers.Pad(((0, 1),), np.inf), TensorInfo((3,), DataType.QAsymmS8), "pads with inf"),
+    ],
+)
+def test_a_layer_that_only_a_damaged_file_has_is_refused(kind, info, reason, tmp_path):
+    network = armconv.Network()
+    network.add_output("y", network.add(kind, network.add_input("x", info)).output)
+    with pytest.raises(armconv.ConversionError, match=reason):
+        armconv.save(network, tmp_path / "model.armnn")
