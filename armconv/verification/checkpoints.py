@@ -79,12 +79,16 @@ def pair_tensors(original: Network, written: Network, trusted: Callable[[Layer],
 
     `trusted` says whether the name of one of the original's layers may be relied on.
     """
-    originals = {name: location for name, location in reversed(_named_locations(original)) if trusted(location.layer)}
-    return [
-        Checkpoint(name, location, originals[name])
-        for name, location in _named_locations(written)
-        if name in originals and originals[name].info.size == location.info.size
-    ]
+    originals = [(name, location) for name, location in _named_locations(original) if trusted(location.layer)]
+    by_tensor = dict(reversed(originals))
+    # In an original that armconv did not write, "y" and "y@1,0" need not be one tensor.
+    by_layer_name = {location.layer.name: location for _, location in originals}
+    checkpoints = []
+    for name, location in _named_locations(written):
+        partner = by_layer_name.get(location.layer.name) or by_tensor.get(name)
+        if partner and partner.info.size == location.info.size:
+            checkpoints.append(Checkpoint(name, location, partner))
+    return checkpoints
 
 
 def _named_locations(network: Network) -> list[tuple[str, Location]]:

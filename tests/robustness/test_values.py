@@ -67,3 +67,8 @@ def test_an_integer_product_that_wraps_round_is_no_mismatch(tmp_path):
     with pytest.raises(armconv.ConversionError, match="can only compute it in float32") as caught:
         armconv.convert(network, tmp_path / "model.armnn")
     assert not isinstance(caught.value, armconv.MismatchError)
+
+
+def test_a_name_that_only_looks_like_a_transposed_tensors_is_no_mismatch(tmp_path):
+    nodes = [node("Tanh", "x", "y@1,0"), node("Neg", "y@1,0", "y"), node("Abs", "y", "z")]
+    assert armconv.convert(onnx(make_model(nodes, {"x": floats(3, 3)}))(tmp_path)).check.tensors
