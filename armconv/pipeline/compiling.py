@@ -19,6 +19,7 @@ from armconv.errors import MismatchError
 from armconv.graph import Network
 from armconv.passes.folding import fold_constants
 from armconv.passes.frame_rows import dequantize_frames_by_rows
+from armconv.pipeline.admission import check_admissible
 from armconv.progress import Progress, begin_stage, silent
 from armconv.quantizer import float16, packing
 from armconv.rewrite import blocker, rewrite
@@ -47,6 +48,7 @@ class Compiled(Generic[Data]):
 
 def prepare(network: Network, target: Target, optimize: bool = True, fp16: bool = False) -> Counter[str]:
     """Rewrite the network in place into what the target runs correctly, or refuse. Returns what fired."""
+    check_admissible(network)
     if any(is_custom(layer.kind) for layer in network):
         # One that reads only constants, or that nothing reads, never reaches the file.
         network.remove_unread()

@@ -58,6 +58,8 @@ def test_a_factor_stays_out_of_weights_that_it_would_overflow(cpuref, tmp_path):
     [
         (layers.Rank(), TensorInfo((2, 2**32 - 1, 2**32 - 1)), "larger than the limit"),
         (layers.Pad(((0, 1),), np.inf), TensorInfo((3,), DataType.QAsymmS8), "pads with inf"),
+        (layers.Pad(((0, 1),), 300), TensorInfo((3,), DataType.QAsymmU8), "pads with 300"),
+        (layers.Softmax(), TensorInfo((2**20, 2**20)), "larger than the limit"),
     ],
 )
 def test_a_layer_that_only_a_damaged_file_has_is_refused(kind, info, reason, tmp_path):

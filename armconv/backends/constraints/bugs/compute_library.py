@@ -12,7 +12,6 @@ from armconv.backends import optimize_model
 from armconv.backends.constraints.constraint import LayerView
 from armconv.backends.constraints.declaring import ACCELERATED, bug, workaround_for
 from armconv.backends.equivalents import dequantize_by_multiplying, in_float, unfused
-from armconv.errors import require
 from armconv.graph import DataType, Kind
 from armconv.layers import ActivationFunction as Function
 from armconv.layers import BinaryOperation, ReduceOperation
@@ -71,7 +70,6 @@ def gather_nd(context: MatchContext[layers.GatherNd]) -> Replacement:
 def infinite_pad(context: MatchContext[layers.Pad]) -> Replacement:
     """Join constants to the tensor instead."""
     x = context.x
-    require(x.dtype.is_float, f"it pads with {context.kind.value}, which {x.dtype.name} cannot store")
     for axis, pair in enumerate(context.kind.pads):
         before, after = (x.constant_like(np.full(replace_at(x.shape, axis, size), context.kind.value)) for size in pair)
         x = shaping.concat([before, x, after], axis)

@@ -60,7 +60,6 @@ def plain_strided_slice(context: MatchContext[layers.StridedSlice]) -> Replaceme
 @rule(layers.Shape, layers.Rank, layers.Fill)
 def metadata_as_constant(context: MatchContext[Kind]) -> Replacement:
     """Replace a Shape, Rank or Fill with its result, as all shapes are static."""
-    check_size(context.x.shape, context.x.dtype.numpy.itemsize)
     check_size(context.info.shape)
     value = context.kind.compute(np.broadcast_to(np.int32(0), context.x.shape))
     return context.builder.constant(np.reshape(value, context.info.shape), context.info)
