@@ -50,7 +50,7 @@ class _Reader(NamedTuple):
 
 
 def fold_preprocessing(network: Network, *, for_8_bits: bool = False) -> Counter[str]:
-    """Fold the normalization of each frame. `for_8_bits` chooses the forms that are cheapest once quantized."""
+    """Fold the normalization of each frame. With `for_8_bits`, the padding may be off by half a level."""
     fired: Counter[str] = Counter()
     remove_row_views(network)
     for layer in network.inputs:

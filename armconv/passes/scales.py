@@ -12,7 +12,7 @@ from armconv.layers import ActivationFunction, BinaryOperation
 from armconv.layers.convolution import Weighted
 from armconv.layers.rules import replace_at
 from armconv.layers.slicing import Slicing
-from armconv.lowering import Tensor, arithmetic, shaping
+from armconv.lowering import Tensor, shaping
 from armconv.passes.polynomials import as_scalar_affine
 from armconv.passes.rows import data_sources, has_tied_weights, moves_whole_rows
 from armconv.passes.weights import Affine, as_affine, may_overflow
@@ -62,7 +62,7 @@ def _operands_to_scale(tensor: Tensor, depth: int) -> list[int] | None:
 
 def _ends_in_weights(tensor: Tensor, depth: int) -> bool:
     if tensor.layer.is_constant:
-        return bool(np.abs(tensor.value).max() < arithmetic.FLOAT_MAX / _MAX_FACTOR)
+        return not may_overflow(tensor, _MAX_FACTOR)
     return _operands_to_scale(tensor, depth) is not None
 
 

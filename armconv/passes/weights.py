@@ -99,11 +99,12 @@ def _scale_channels(weights: Tensor, axis: int, factors: Array) -> Tensor:
     return weights * factors.reshape(replace_at((1,) * weights.rank, axis, -1))
 
 
-def may_overflow(weights: Tensor) -> bool:
-    """Whether scaled weights are so large that a term of their sums may overflow, where the scaled sum would not."""
+def may_overflow(weights: Tensor, factor: float = 1) -> bool:
+    """Whether the weights, times the factor, are so large that a term of a sum may overflow where the sum would not."""
     if not weights.layer.is_constant:
         return False
-    return bool(weights.value.max() > _MAX_WEIGHT or weights.value.min() < -_MAX_WEIGHT)
+    largest = _MAX_WEIGHT / factor
+    return float(weights.value.max()) > largest or float(weights.value.min()) < -largest
 
 
 @rule(layers.ElementwiseBinary, layers.Activation, layers.BatchNormalization)
