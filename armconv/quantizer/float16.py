@@ -14,6 +14,7 @@ from armconv.layers.recurrent import LstmFamily
 from armconv.quantizer import range_sensitive
 from armconv.quantizer.calibration import activations
 from armconv.quantizer.float16_sums import imprecise_sums, summed_terms
+from armconv.quantizer.frames import frame_conversions
 from armconv.quantizer.naming import list_names
 from armconv.quantizer.partition import choose_low_precision
 from armconv.quantizer.predicates import float_inputs, is_activation, is_compute_heavy
@@ -99,7 +100,9 @@ def convert_to_fp16(network: Network, target: Target) -> None:
     chosen = choose(sums or ())
     if not chosen:
         network.note("No layer was converted to float16.")
-    _retype(network, chosen)
+    # A frame is dequantized straight to float16, which saves a Cast.
+    frames = {layer for layer in frame_conversions(network) if chosen.issuperset(layer.consumers)}
+    _retype(network, chosen | frames)
 
 
 def _soften_constant_masks(network: Network) -> None:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from armconv import layers
 from armconv.graph import Layer, Network, TensorInfo
+from armconv.graph.walks import with_ancestors, with_descendants
 from armconv.passes.preprocessing import fold_preprocessing
 from armconv.passes.stages import simplify
+from armconv.quantizer.predicates import is_compute_heavy
 
 
 def fold_for_8_bits(network: Network) -> None:
@@ -41,3 +43,11 @@ def frame_encoding(layer: Layer) -> TensorInfo | None:
 def frame_conversions(network: Network) -> set[Layer]:
     """The Dequantize layers of frames. A quantized layer after one needs no conversion, so they count as quantized."""
     return {layer for layer in network if isinstance(layer.kind, layers.Dequantize) and frame_encoding(layer)}
+
+
+def frame_fronts(network: Network) -> set[Layer]:
+    """The first compute-heavy layers that read each frame, and all layers before them."""
+    after_frames = with_descendants(layer for layer in network.inputs if layer.name in network.record.frames)
+    heavy = set(filter(is_compute_heavy, after_frames))
+    after_heavy = with_descendants(reader for layer in heavy for reader in layer.consumers)
+    return with_ancestors(heavy - after_heavy) & after_frames

@@ -13,6 +13,7 @@ from armconv import layers
 from armconv.backends.costs.estimate import layer_cost
 from armconv.graph import Layer, Network, OutputSlot
 from armconv.graph.walks import with_ancestors
+from armconv.quantizer.frames import frame_fronts
 from armconv.quantizer.insertion import QuantizationPlan
 from armconv.quantizer.losses import Loss, is_lossy, readers_of, worst_ratio_db
 from armconv.quantizer.placement import with_quantized_tensors
@@ -41,7 +42,9 @@ def layers_not_worth_quantizing(plan: QuantizationPlan, losses: Sequence[Loss]) 
     cures = [set(loss.cure) for loss in losses]
     # Keeping the start of the network float moves the first conversion, and adds none.
     starts = [with_ancestors(cure) for cure in cures]
-    groups = [group & costs.savings_by_layer.keys() for group in (*cures, *starts)]
+    # A frame comes in 8 bits, and its file starts in them.
+    candidates = costs.savings_by_layer.keys() - frame_fronts(plan.network)
+    groups = [group & candidates for group in (*cures, *starts)]
     remaining = list(losses)
     chosen: set[Layer] = set()
     spent = 0.0

@@ -132,6 +132,28 @@ def test_a_file_for_gpu_acc_has_no_view_to_keep_an_activation_from_being_fused(t
     assert "Reinterpret" not in {layer.kind.name for layer in armconv.load(file)}
 
 
+@pytest.mark.parametrize("backend", ["cpuacc", "gpuacc"])
+def test_a_frame_is_dequantized_straight_to_float16(tmp_path, request, backend):
+    source = write_front(tmp_path / "model.onnx", "activated")
+    files = {embed(source, options | {"fp16": True}, f"{name}.armnn"): options for name, options in SETTINGS.items()}
+    engine = request.getfixturevalue(backend).with_fallback
+    results = engine.run_many({file: {"x": frame_for(options)} for file, options in files.items()})
+    for (file, options), result in zip(files.items(), results, strict=True):
+        (dequantize,) = armconv.load(file).inputs[0].consumers
+        assert dequantize.output.info.dtype is DataType.Float16
+        assert_like_source(result, source, frame_for(options), options, 5e-3)
+
+
+@pytest.mark.parametrize("front", FRONTS)
+def test_a_float16_file_with_a_frame_converts_again(tmp_path, front):
+    source = write_front(tmp_path / "model.onnx", front)
+    options = SETTINGS["half"]
+    file = embed(source, options | {"fp16": True, "verify": True})
+    again = armconv.convert(file, tmp_path / "again.armnn").output
+    frame = frame_for(options)
+    assert_like_source(RUNTIME.run(again, {"x": frame}), source, frame, options, 5e-3)
+
+
 def test_the_oldest_release(tmp_path, old_cpuref):
     options = SETTINGS["resized"] | {"target": "20.08"}
     source = write_front(tmp_path / "model.onnx")
@@ -173,6 +195,23 @@ def test_quantizing(tmp_path, cpuacc, front, setting):
     assert_starts_in_8_bits(report.output)
     assert_like_source(cpuacc.run(report.output, {"x": frames[0]}), source, frames[0], options, 0.04)
     assert armconv.verify(source, report.output).passed
+
+
+def test_the_first_convolution_is_quantized_though_it_loses_most(tmp_path):
+    # A large weight, for a channel that is black, leaves no steps for the other weights of its filter.
+    first = weights(4, 3, 3, 3)
+    first[:, 0, 1, 1] = 500
+    steps = [("x", "first", "a"), ("a", "second", "b"), ("b", "third", "y")]
+    nodes = [node("Conv", operands, [result]) for *operands, result in steps]
+    constants = {"first": first, "second": weights(16, 4, 3, 3), "third": weights(256, 16, 3, 3)}
+    source = write_front(tmp_path / "model.onnx", (nodes, constants), (1, 3, 32, 32))
+    frames = np.random.default_rng(0).integers(0, 256, (4, 1, 32, 32, 3), np.uint8)
+    frames[..., 0] = 0
+    output = tmp_path / "q.armnn"
+    plain = armconv.quantize(source, output, calibration=np.float32(frames).transpose(0, 1, 4, 2, 3))
+    assert plain.worst_layers[0].kept_float
+    armconv.quantize(source, output, calibration=frames, embed_preprocessing=True)
+    assert_starts_in_8_bits(output)
 
 
 def test_a_converted_file_keeps_its_frames_when_it_is_quantized(tmp_path):
