@@ -130,7 +130,8 @@ def nodes(options: argparse.Namespace) -> Iterator[Row]:
     """The time for a model of many small layers, against the baseline."""
     model = made(options.scratch / "8000.onnx", "residual_onnx", 8_000)
     commands = [[*_armconv_of(checkout), "convert", model] for checkout in (ROOT, options.baseline)]
-    ours, theirs = _least_processor_seconds(3, *commands)
+    # With fewer runs, a shared machine may have no calm moment for one of the two.
+    ours, theirs = _least_processor_seconds(10, *commands)
     yield Row("convert 8,000 ONNX nodes with the check: processor time, against the baseline", ours, theirs, "s", 0.6)
 
 
