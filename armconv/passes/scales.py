@@ -52,7 +52,7 @@ def _operands_to_scale(tensor: Tensor, depth: int) -> list[int] | None:
     kind = tensor.kind
     operation = kind.operation if isinstance(kind, layers.ElementwiseBinary) else None
     if _has_plain_weights(tensor):
-        return list(range(1, len(operands)))
+        return list(range(1, len(operands))) if all(_ends_in_weights(x, depth - 1) for x in operands[1:]) else None
     if isinstance(kind, layers.BatchMatMul) or operation is BinaryOperation.Mul:
         return next(([index] for index, x in enumerate(operands) if _ends_in_weights(x, depth - 1)), None)
     if isinstance(kind, (*_MOVES_VALUES, layers.Concat)) or operation in (BinaryOperation.Add, BinaryOperation.Sub):

@@ -104,7 +104,8 @@ def may_overflow(weights: Tensor, factor: float = 1) -> bool:
     if not weights.layer.is_constant:
         return False
     largest = _MAX_WEIGHT / factor
-    return float(weights.value.max()) > largest or float(weights.value.min()) < -largest
+    # A NaN hides the other weights from max and min, so it must fail the comparison.
+    return not -largest <= float(weights.value.min()) <= float(weights.value.max()) <= largest
 
 
 @rule(layers.ElementwiseBinary, layers.Activation, layers.BatchNormalization)

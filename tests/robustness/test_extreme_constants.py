@@ -67,3 +67,13 @@ def test_a_layer_that_only_a_damaged_file_has_is_refused(kind, info, reason, tmp
     network.add_output("y", network.add(kind, network.add_input("x", info)).output)
     with pytest.raises(armconv.ConversionError, match=reason):
         armconv.save(network, tmp_path / "model.armnn")
+
+
+@pytest.mark.parametrize("neighbour", [0, np.nan])
+def test_a_small_factor_stays_out_of_enormous_weights(cpuref, tmp_path, neighbour):
+    weights = np.float32([[neighbour, 1e38], [0, -1e38]])
+    model, feeds = single("Gemm", np.float32([[0.5, 0.5]]), weights, alpha=100.0)
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    armconv.convert(tmp_path / "model.onnx", check=False)
+    (y,) = cpuref.run(tmp_path / "model.armnn", feeds).values()
+    np.testing.assert_array_equal(y, [[neighbour, 0]])
