@@ -328,6 +328,7 @@ def main() -> None:
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     with tempfile.TemporaryDirectory() as scratch:
         options.scratch = options.scratch or Path(scratch)
+        options.scratch.mkdir(parents=True, exist_ok=True)
         print("| Work | armconv | Yardstick | Ratio | Target | Met |\n| --- | --- | --- | --- | --- | --- |")
         for part in parts:
             for row in part(options):
