@@ -112,6 +112,8 @@ class OutputSlot:
         destination.owner.network.forget_order()
         if destination.owner.analyses:
             _drop_analyses(destination.owner)
+        if self.owner.backward_analyses:
+            _drop_backward_analyses(self.owner)
 
     def disconnect(self, destination: InputSlot) -> None:
         """Detach an input slot that reads this tensor."""
@@ -120,6 +122,8 @@ class OutputSlot:
         destination.connection = None
         del self._connections[destination]
         destination.owner.network.forget_order()
+        if self.owner.backward_analyses:
+            _drop_backward_analyses(self.owner)
 
     def move_connections(self, replacement: OutputSlot) -> None:
         """Let all readers of this tensor read `replacement` instead."""
@@ -130,7 +134,18 @@ class OutputSlot:
 class Layer:
     """One node of a network. Create it with `Network.add`."""
 
-    __slots__ = ("analyses", "guid", "inputs", "keep_float", "kind", "name", "network", "outputs", "source")
+    __slots__ = (
+        "analyses",
+        "backward_analyses",
+        "guid",
+        "inputs",
+        "keep_float",
+        "kind",
+        "name",
+        "network",
+        "outputs",
+        "source",
+    )
 
     def __init__(self, network: Network, kind: Kind, name: str, source: SourceOperator | None = None) -> None:
         self.network = network
@@ -142,6 +157,8 @@ class Layer:
         self.keep_float = False
         # Results of forward analyses, which last until this layer or one before it is rewired or retyped.
         self.analyses: dict[object, Any] = {}
+        # Those of backward ones, which last until this layer or one after it gains or loses a reader.
+        self.backward_analyses: dict[object, Any] = {}
         self.inputs = tuple([InputSlot(self, index) for index in range(len(kind.input_names))])
         self.outputs = tuple([OutputSlot(self, index) for index in range(kind.output_count)])
 
@@ -215,3 +232,13 @@ def _drop_analyses(changed: Layer) -> None:
         if layer.analyses:
             layer.analyses.clear()
             pending += layer.consumers
+
+
+def _drop_backward_analyses(changed: Layer) -> None:
+    """Drop the cached backward analyses of a layer and of all layers before it that rest on them."""
+    pending = [changed]
+    while pending:
+        layer = pending.pop()
+        if layer.backward_analyses:
+            layer.backward_analyses.clear()
+            pending += layer.producers

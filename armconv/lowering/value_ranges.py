@@ -14,7 +14,7 @@ from enum import Enum, auto
 import numpy as np
 
 from armconv import layers
-from armconv.graph import DataType, Layer, OutputSlot, TensorInfo
+from armconv.graph import DataType, Layer, OutputSlot, TensorInfo, analyses
 from armconv.layers import ActivationFunction, BinaryOperation, MathOperation, ReduceOperation, UnaryOperation
 from armconv.layers.convolution import Weighted
 from armconv.layers.ordering import Listing
@@ -54,21 +54,11 @@ def ordinary_range(tensor: OutputSlot) -> ValueRange:
 
 @np.errstate(all="ignore")
 def _analyse(tensor: OutputSlot, inputs: _Inputs) -> ValueRange:
-    def known(slot: OutputSlot) -> ValueRange:
-        found: ValueRange = slot.owner.analyses[inputs][slot.index]
-        return found
+    def infer(layer: Layer) -> list[ValueRange]:
+        operands = [slot.source.owner.analyses[inputs][slot.source.index] for slot in layer.inputs]
+        return _output_ranges(layer, operands, inputs)
 
-    pending = [tensor.owner]
-    while pending:
-        layer = pending.pop()
-        if inputs in layer.analyses:
-            continue
-        waiting = [producer for producer in layer.producers if inputs not in producer.analyses]
-        if waiting:
-            pending += [layer, *waiting]
-        else:
-            layer.analyses[inputs] = _output_ranges(layer, [known(slot.source) for slot in layer.inputs], inputs)
-    return known(tensor)
+    return analyses.forward(tensor.owner, inputs, infer)[tensor.index]
 
 
 def _output_ranges(layer: Layer, operands: Sequence[ValueRange], inputs: _Inputs) -> list[ValueRange]:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from armconv import layers
 from armconv.errors import Blocker, ConversionError
 from armconv.graph import Kind, Layer, Network, SourceOperator, names
+from armconv.lowering.sensitivity import keeps_source_rounding
 from armconv.lowering.tensor import Builder, Tensor
 from armconv.rewrite.rules import MatchContext, RewriteRule
 from armconv.targets import Target
@@ -95,7 +96,7 @@ class _Driver:
                 self._blockers[blocker(layer, str(error))] = None
                 self._network.remove_unread(builder.created)
                 return None
-            if replacement is not None:
+            if replacement is not None and not _is_held_back(rule, layer):
                 self._commit(layer, [replacement] if isinstance(replacement, Tensor) else replacement)
                 return rule
             if builder.created:
@@ -141,6 +142,10 @@ class _Driver:
         waiting = [layer for layer in dict.fromkeys(changed) if layer not in self._queued and layer in self._network]
         self._queued.update(waiting)
         self._queue.extendleft(reversed(waiting))
+
+
+def _is_held_back(rule: RewriteRule, layer: Layer) -> bool:
+    return rule.changes_rounding and any(map(keeps_source_rounding, layer.outputs))
 
 
 def _source_of(layer: Layer) -> SourceOperator:

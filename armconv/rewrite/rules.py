@@ -53,19 +53,25 @@ class RewriteRule:
     name: str
     kinds: tuple[type[Kind], ...]
     propose: Callable[[MatchContext[Any]], Replacement]
+    # Its results may differ in their last bits, so the driver holds it back where a step or a pole would show that.
+    changes_rounding: bool = False
 
     def concerns(self, kind: type[Kind]) -> bool:
         """Whether it is tried on layers of this kind. Only a rule that names Constant is tried on the many weights."""
         return Constant in self.kinds if issubclass(kind, Constant) else issubclass(kind, self.kinds)
 
 
-def rule(*kinds: type[Kind]) -> Callable[[Callable[[MatchContext[Any]], Replacement]], RewriteRule]:
+def rule(
+    *kinds: type[Kind], changes_rounding: bool = False
+) -> Callable[[Callable[[MatchContext[Any]], Replacement]], RewriteRule]:
     """Make a rule of a function that is tried on layers of these kinds, and returns a replacement or None.
 
     The replacement is built from the layer's inputs, never from its outputs.
     A rule refuses the model by raising ConversionError.
+    It keeps the source's rounding if it gives the same bits, or adds the same terms in another order, which no source
+    defines. Any other rule that a conversion can do without must say that it `changes_rounding`.
     """
-    return lambda propose: RewriteRule(propose.__name__, kinds, propose)
+    return lambda propose: RewriteRule(propose.__name__, kinds, propose, changes_rounding)
 
 
 def operand_orders(operands: Sequence[Tensor], commutative: bool = True) -> list[tuple[Tensor, Tensor]]:
