@@ -74,9 +74,17 @@ class Target:
 
     @cached_property
     def platforms(self) -> tuple[Platform, ...]:
-        """Where the file must be right. CpuRef is always among them, as it is every application's fallback."""
-        backends = dict.fromkeys(("CpuRef", self.backend)) if self.backend else BACKENDS
-        return tuple(Platform(backend, self.release, cpu=self.cpu) for backend in backends)
+        """Where the file must be right: on every backend, as an application falls back to the next in silence.
+
+        A backend that is not served may take any layer that the newest processor lets it run.
+        """
+        return tuple(
+            Platform(backend, self.release, cpu=self.cpu if self.serves(backend) else CPUS[-1]) for backend in BACKENDS
+        )
+
+    def serves(self, backend: str) -> bool:
+        """Whether a layer that this backend turns down should be replaced. CpuRef is every application's fallback."""
+        return self.backend in (None, backend) or backend == "CpuRef"
 
     def has(self, kind: type[Kind]) -> bool:
         """Whether the oldest release reads this kind of layer."""

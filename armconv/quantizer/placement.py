@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from armconv import layers
-from armconv.backends.constraints.registry import TYPE_LIMITS
+from armconv.backends.constraints.registry import TYPE_LIMITS, breaches
 from armconv.graph import DataType, Layer, Network
 from armconv.graph.walks import with_ancestors, with_descendants
 from armconv.layers.convolution import Weighted
@@ -103,7 +103,7 @@ def with_quantized_tensors(layer: Layer, dtype: DataType) -> Layer:
 
 def _target_refuses_type(layer: Layer, scheme: Scheme, target: Target) -> bool:
     probe = with_quantized_tensors(layer, scheme.activations)
-    return any(TYPE_LIMITS.violations(probe, platform) for platform in target.platforms)
+    return any(breaches(probe, target, TYPE_LIMITS))
 
 
 def _output_head(network: Network, quantized_bindings: Collection[Layer]) -> set[Layer]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from armconv import layers
-from armconv.backends.constraints.registry import violations
+from armconv.backends.constraints.registry import breaches
 from armconv.backends.costs.estimate import layer_cost
 from armconv.backends.legalize.ranks import MAX_KERNEL_RANK
 from armconv.graph import Layer
@@ -89,10 +89,10 @@ def reshaped(x: Tensor, shape: Iterable[int]) -> Tensor:
 
 
 def is_legal(layer: Layer, target: Target) -> bool:
-    """Whether every backend of the target runs the layer as it is, once the late workarounds are done."""
+    """Whether the target takes the layer as it is, once the late workarounds are done."""
     if layer.output.info.rank > MAX_KERNEL_RANK:
         return False
-    return all(each.constraint.late for platform in target.platforms for each in violations(layer, platform))
+    return all(violation.constraint.late for _, violation in breaches(layer, target))
 
 
 def _still_read(created: Sequence[Layer], result: Tensor) -> list[Layer]:

@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from armconv.backends.constraints.bugs import BUGS
 from armconv.backends.constraints.constraint import LayerView
-from armconv.backends.constraints.lookup import ConstraintSet
+from armconv.backends.constraints.lookup import ConstraintSet, Violation
 from armconv.backends.constraints.support import SUPPORT
-from armconv.graph import Network
-from armconv.targets import BACKENDS, RELEASES, Platform
+from armconv.graph import Layer, Network
+from armconv.targets import BACKENDS, RELEASES, Platform, Target
 
 CONSTRAINTS = ConstraintSet([*SUPPORT, *BUGS])
 # What no choice of scales and no rewrite gets round, so that the quantizer must leave the layer float.
 TYPE_LIMITS = ConstraintSet(constraint for constraint in CONSTRAINTS if constraint.rules_out_type)
 violations = CONSTRAINTS.violations
+
+
+def breaches(layer: Layer, target: Target, constraints: ConstraintSet = CONSTRAINTS) -> Iterator[tuple[str, Violation]]:
+    """What the layer breaks, each with its backend. One that the target does not serve may turn the layer down."""
+    for platform in target.platforms:
+        found = constraints.violations(layer, platform)
+        if target.serves(platform.backend) or not any(violation.is_unsupported for violation in found):
+            yield from ((platform.backend, violation) for violation in found)
 
 
 def oldest_release(network: Network) -> str:

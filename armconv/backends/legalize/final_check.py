@@ -21,19 +21,20 @@ def refuse_unless_right(network: Network, target: Target) -> None:
     """Raise ConversionError unless every layer runs and is right. Notes name the layers that need a fallback.
 
     A named backend must run every layer. Without one, CpuRef must, and CpuAcc and GpuAcc may leave some to it.
+    Either way, each backend must be right on every layer that it takes.
     """
-    platforms = [Platform(target.backend, target.release, cpu=target.cpu)] if target.backend else target.platforms
     failures: dict[Layer, tuple[str, Violation]] = {}
     lacking: dict[str, set[str]] = defaultdict(set)
-    for platform in platforms:
+    for platform in target.platforms:
         for layer in network:
             found = violations(layer, platform)
-            unsupported = [violation for violation in found if violation.is_unsupported]
-            if unsupported and _may_fall_back(layer, platform, target):
+            is_turned_down = any(violation.is_unsupported for violation in found)
+            if is_turned_down and _may_fall_back(layer, platform, target):
                 lacking[platform.backend].add(layer.kind.name)
             elif found:
                 failures.setdefault(layer, (platform.backend, found[0]))
-    _note_fallbacks(network, lacking)
+    if target.backend is None:
+        _note_fallbacks(network, lacking)
     if failures:
         blockers = [blocker(layer, _describe(*failure)) for layer, failure in failures.items()]
         raise ConversionError(f"{target} cannot run this model:", dict.fromkeys(blockers))
@@ -56,7 +57,9 @@ def note_load_options(network: Network, target: Target) -> None:
 
 
 def _may_fall_back(layer: Layer, platform: Platform, target: Target) -> bool:
-    return target.backend is None and (platform.backend != "CpuRef" or isinstance(layer.kind, _PLACEHOLDERS))
+    if target.backend:
+        return platform.backend != target.backend
+    return platform.backend != "CpuRef" or isinstance(layer.kind, _PLACEHOLDERS)
 
 
 def _describe(backend: str, violation: Violation) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from armconv.backends.constraints.registry import violations
+from armconv.backends.constraints.registry import breaches, violations
 from armconv.graph import Layer
 from armconv.rewrite import MatchContext
 from armconv.targets import Target
@@ -12,9 +12,9 @@ from armconv.targets import Target
 
 def refusing_backend(layer: Layer, target: Target) -> str | None:
     """The first of the target's backends on which the layer breaks a constraint that has no workaround of its own."""
-    for platform in target.platforms:
-        if any(violation.constraint.workaround is None for violation in violations(layer, platform)):
-            return platform.backend
+    for backend, violation in breaches(layer, target):
+        if violation.constraint.workaround is None:
+            return backend
     return None
 
 
@@ -37,5 +37,5 @@ def needs_more_workarounds(new: Layer, old: Layer, target: Target) -> bool:
 
 def _broken_names(layer: Layer, target: Target) -> set[str]:
     """Late constraints are left out, as they depend on neighbours that may still change."""
-    found = (violation.constraint for platform in target.platforms for violation in violations(layer, platform))
+    found = (violation.constraint for _, violation in breaches(layer, target))
     return {constraint.name for constraint in found if not constraint.late}

@@ -52,7 +52,8 @@ def _has_untrusted_writer(view: LayerView) -> bool:
 def concat_in_place(context: MatchContext[layers.Concat]) -> Replacement:
     """Join copies. A copy that is written in place costs no more than the Concat's own copying, which falls away."""
     target = context.target
-    if context.info.dtype is DataType.Signed32 and target.backend is None and target.before(_INTEGER_SLICE_SINCE):
+    needs_cpu_ref = target.backend in (None, "CpuRef")
+    if context.info.dtype is DataType.Signed32 and needs_cpu_ref and target.before(_INTEGER_SLICE_SINCE):
         return in_float(context)
     return context.rebuild(*(x if _is_trusted(x.layer, context.layer) else copy_of(x) for x in context.inputs))
 
