@@ -10,6 +10,7 @@ from armconv.device import emulator
 from armconv.device.cache import cache_folder
 from armconv.device.connecting import connect
 from armconv.device.description import DeviceDescription
+from armconv.device.gpus import DEFAULT_GPU
 from armconv.device.installing import install_emulator
 from armconv.device.options import EMULATED_RELEASES, Emulator, LoadOptions, choose_device
 from armconv.errors import UsageError
@@ -60,18 +61,18 @@ def device_info(on: str = "emulator", *, device_timeout: float | None = None) ->
     """Start Arm NN on a device, and report its release, its backends and its processors."""
     device = choose_device({"on": on, "device_timeout": device_timeout})
     assert device is not None
-    is_emulator = isinstance(device.place, Emulator)
+    place = device.place
     backends: tuple[str, ...] = ()
-    if isinstance(device.place, Emulator):
+    if isinstance(place, Emulator):
         # It starts its GPU only if that is asked for.
-        release = emulator.choose_release(device.place.release, None, gpu=False)
+        release = emulator.choose_release(place.release, None, gpu=place.gpu is not None)
         backends = ("GpuAcc" if emulator.has_gpu(release) else "CpuAcc",)
     with connect(dataclasses.replace(device, load=LoadOptions(backends))) as session:
         description = session.description
     notes = []
     toolchain = None
-    if is_emulator:
-        toolchain = str(emulator.Build(description.release).cmake_toolchain())
+    if isinstance(place, Emulator):
+        toolchain = str(emulator.Build(description.release).cmake_toolchain(place.gpu or DEFAULT_GPU))
         notes.append("The emulator gives Arm NN's real results, but its times mean nothing.")
         if description.gpu is None:
             command = emulator.install_command(emulator.GPU_RELEASE, gpu=True)

@@ -7,7 +7,7 @@ import click
 from armconv.cli.options import F, together
 from armconv.device.options import DEFAULT_BACKENDS, DEFAULT_TIMEOUT_SECONDS
 
-WHERE = "emulator, local or ssh://[user@]host[:port]"
+WHERE = "emulator[:GPU], local or ssh://[user@]host[:port]"
 
 timeout_option = click.option(
     "--device-timeout",

@@ -12,6 +12,7 @@ from armconv.device import boards, emulator
 from armconv.device.cache import cache_folder
 from armconv.device.connection import Connection, ConnectionEndedError, Field, Launch
 from armconv.device.description import DeviceDescription
+from armconv.device.gpus import DEFAULT_GPU
 from armconv.device.options import Board, Device, Emulator, LoadOptions
 from armconv.device.runner import Loading, Runner, binding_ids, summarize_log
 from armconv.errors import DeviceError
@@ -87,8 +88,8 @@ def _emulator_launch(device: Device, place: Emulator, counts: Path | None, dry_r
     backends = device.load.backends
     if unknown := [backend for backend in backends if backend not in BACKENDS]:
         raise DeviceError(f"the emulator has no backend {quoted(unknown)}; it has {', '.join(BACKENDS)}")
-    gpu = "GpuAcc" in backends
-    release = emulator.choose_release(place.release, device.target, gpu)
+    gpu = (place.gpu or DEFAULT_GPU) if "GpuAcc" in backends else None
+    release = emulator.choose_release(place.release, device.target, gpu is not None)
     is_native = backends == ("CpuRef",) and counts is None
     build = emulator.Build(release, "amd64" if is_native else "arm64")
     return build.launch(build.runner(), gpu, counts, dry_run)

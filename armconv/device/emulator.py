@@ -9,6 +9,7 @@ from pathlib import Path
 
 from armconv.device.cache import cache_folder, compiled
 from armconv.device.connection import Launch
+from armconv.device.gpus import DEFAULT_GPU, GPUS
 from armconv.device.options import EMULATED_RELEASES
 from armconv.device.sources import NATIVE, RUNNER_FLAGS, RUNNER_LIBRARIES, RUNNER_SOURCE
 from armconv.errors import DeviceError, UsageError
@@ -77,10 +78,13 @@ class Build:
             "runner", self.compiler, RUNNER_SOURCE, [*RUNNER_FLAGS, *self.compiler_flags, *RUNNER_LIBRARIES]
         )
 
-    def launch(self, program: Path, gpu: bool = False, counts: Path | None = None, dry_run: bool = False) -> Launch:
+    def launch(
+        self, program: Path, gpu: str | None = None, counts: Path | None = None, dry_run: bool = False
+    ) -> Launch:
         """The command that runs a program that was compiled against it.
 
-        `gpu` adds the stand-in Mali, which in a `dry_run` runs no kernel. `counts` is the file for counting_clock.c.
+        `gpu`, a key of `GPUS`, adds the stand-in Mali, which in a `dry_run` runs no kernel. `counts` is the file for
+        counting_clock.c.
         """
         environment = {"ARMNN_BACKENDS_PATH": str(self.folder / ("backends" if gpu else "cpu-backends"))}
         first_folders = [self._mali().parent] if gpu else []
@@ -95,6 +99,7 @@ class Build:
             command = [*_qemu_command(counts is not None), *command]
         if gpu:
             opencl = cache_folder() / OPENCL
+            environment |= GPUS[gpu].environment
             environment["OCL_ICD_VENDORS"] = str(opencl / "lib/libintelocl.so")
             environment["LD_LIBRARY_PATH"] = str(opencl / "lib")
             environment["MALI_DRY_RUN"] = "1" if dry_run else ""
@@ -109,11 +114,12 @@ class Build:
         compiler = self.compiler.replace("g++", "gcc")
         return compiled("clock.so", compiler, NATIVE / "counting_clock.c", ["-std=c11", *_SHARED_LIBRARY])
 
-    def cmake_toolchain(self) -> Path:
+    def cmake_toolchain(self, gpu: str = DEFAULT_GPU) -> Path:
         """Write a toolchain file, with which CMake builds a program for this build and ctest runs it."""
-        launch = self.launch(Path(), gpu=has_gpu(self.release))
+        launch = self.launch(Path(), gpu if has_gpu(self.release) else None)
         emulator = ["env", *map("=".join, launch.environment.items()), *launch.command[:-1]]
-        script = self.folder / "run"
+        suffix = "" if gpu == DEFAULT_GPU else f"-{gpu}"
+        script = self.folder / f"run{suffix}"
         write_file(script, f'#!/bin/sh\nexec {shlex.join(emulator)} "$@"\n'.encode())
         lines = [
             "set(CMAKE_SYSTEM_NAME Linux)",
@@ -121,9 +127,9 @@ class Build:
             f"set(CMAKE_CXX_COMPILER {self.compiler})",
             "set(CMAKE_EXE_LINKER_FLAGS_INIT -Wl,--allow-shlib-undefined)",
             'set(CMAKE_PREFIX_PATH "${CMAKE_CURRENT_LIST_DIR}")',
-            'set(CMAKE_CROSSCOMPILING_EMULATOR sh "${CMAKE_CURRENT_LIST_DIR}/run")',
+            f'set(CMAKE_CROSSCOMPILING_EMULATOR sh "${{CMAKE_CURRENT_LIST_DIR}}/{script.name}")',
         ]
-        toolchain = self.folder / "toolchain.cmake"
+        toolchain = self.folder / f"toolchain{suffix}.cmake"
         write_file(toolchain, "\n".join([*lines, ""]).encode())
         return toolchain
 

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypedDict
 
+from armconv.device.gpus import GPUS
 from armconv.errors import UsageError
 from armconv.targets import BACKENDS
 
 # The releases that Debian has built, the newest last.
 EMULATED_RELEASES = ("20.08", "23.08")
 DEFAULT_BACKENDS = ("CpuAcc", "CpuRef")
+_GPU_BACKENDS = ("GpuAcc", "CpuRef")
 DEFAULT_TIMEOUT_SECONDS = 900
 MAX_TIMEOUT_SECONDS = 86_400
 # Arm NN ignores a higher number.
@@ -28,7 +30,7 @@ _HIGHEST_PORT = 65535
 class DeviceOptions(TypedDict, total=False):
     """The keyword arguments that choose a device, and how a file is loaded there."""
 
-    # "emulator", "emulator:20.08", "local" or "ssh://[user@]host[:port]".
+    # "emulator", "emulator:20.08", "emulator:G52", "local" or "ssh://[user@]host[:port]".
     on: str | None
     # The application's list, the preferred one first.
     backends: str | Sequence[str] | None
@@ -44,9 +46,11 @@ class Emulator:
     """Debian's build of a release under QEMU. Without a release, it is one of those that are installed."""
 
     release: str | None = None
+    # A key of `GPUS`, if the user named one.
+    gpu: str | None = None
 
     def __str__(self) -> str:
-        return "the emulator"
+        return f"the emulator's Mali-{self.gpu}" if self.gpu else "the emulator"
 
 
 @dataclass(frozen=True)
@@ -105,7 +109,14 @@ def choose_device(options: DeviceOptions, backend: str | None = None, target: st
     check_device_options(options)
     are_named = options.get("backends") is not None or backend is not None
     timeout = options.get("device_timeout") or DEFAULT_TIMEOUT_SECONDS
-    return Device(parse_place(where), load_options(options, backend), are_named, timeout, target)
+    place = parse_place(where)
+    load = load_options(options, backend)
+    if isinstance(place, Emulator) and place.gpu:
+        if not are_named:
+            load = replace(load, backends=_GPU_BACKENDS)
+        elif "GpuAcc" not in load.backends:
+            raise UsageError(f"--on {where} names a GPU, which {load} would not use; pass --backends GpuAcc,CpuRef")
+    return Device(place, load, are_named, timeout, target)
 
 
 def check_device_options(options: DeviceOptions) -> None:
@@ -141,11 +152,9 @@ def parse_backends(given: str | Sequence[str]) -> tuple[str, ...]:
 def parse_place(text: str) -> Emulator | Board:
     """Parse the value of --on."""
     where = text.strip()
-    word, colon, release = where.lower().partition(":")
-    if word == "emulator":
-        if colon and release not in EMULATED_RELEASES:
-            raise UsageError(f"the emulator has no release {release!r}; choose from {', '.join(EMULATED_RELEASES)}")
-        return Emulator(release or None)
+    word, colon, variant = where.partition(":")
+    if word.lower() == "emulator":
+        return _emulator_variant(variant) if colon else Emulator()
     if where.lower() == "local":
         return Board()
     address = _SSH_ADDRESS.fullmatch(where)
@@ -153,3 +162,14 @@ def parse_place(text: str) -> Emulator | Board:
     if not address or (port is not None and not 1 <= port <= _HIGHEST_PORT):
         raise UsageError(f"--on is {text!r}, but takes emulator, local or ssh://[user@]host[:port]")
     return Board(address["name"] or address["ipv6"], address["user"], port)
+
+
+def _emulator_variant(variant: str) -> Emulator:
+    """What follows "emulator:" is a release or a GPU. Only one release has GpuAcc, so there is no need for both."""
+    if variant in EMULATED_RELEASES:
+        return Emulator(release=variant)
+    gpu = variant.upper().removeprefix("MALI-")
+    if gpu not in GPUS:
+        choices = ", ".join([*EMULATED_RELEASES, *GPUS])
+        raise UsageError(f"the emulator has no release or GPU {variant!r}; choose from {choices}")
+    return Emulator(gpu=gpu)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from armconv.device.gpus import DEFAULT_GPU
 from tests.support.engines import GPUACC, need
 
 COMPILER = """#!/bin/sh
@@ -64,7 +65,7 @@ def wait_until(condition, seconds=30):
 
 def make_board(folder, gpu):
     build = GPUACC.installed().emulator_build
-    launch = build.launch(folder / "program", gpu=gpu)
+    launch = build.launch(folder / "program", gpu=DEFAULT_GPU if gpu else None)
     words = ["env", *map("=".join, launch.environment.items()), *launch.command]
     write_script(folder / "launcher", f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
     flags = shlex.join(build.compiler_flags)

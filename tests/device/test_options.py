@@ -16,6 +16,8 @@ from tests.cli.small_models import invoke_json, write_onnx
     [
         (" Emulator", Emulator()),
         ("emulator:20.08", Emulator("20.08")),
+        ("emulator:G52", Emulator(gpu="G52")),
+        ("emulator:mali-t860", Emulator(gpu="T860")),
         ("LOCAL", Board()),
         ("ssh://pi", Board("pi")),
         ("SSH://me@rock-5b.lan:2222/", Board("rock-5b.lan", "me", 2222)),
@@ -38,6 +40,8 @@ def test_places(text, place):
         "ssh://a:0",
         "ssh://a;b",
         "emulator:21.02",
+        "emulator:G53",
+        "emulator:",
     ],
 )
 def test_what_is_no_place(text):
@@ -71,6 +75,7 @@ def test_the_script_for_a_board_has_no_placeholder_left():
         (["--on", "emulator", "--threads", "0"], "from 1 to 64"),
         (["--on", "emulator", "--device-timeout", "nan"], "seconds above 0"),
         (["--on", "emulator:20.08", "--backends", "GpuAcc"], "GpuAcc only with Arm NN 23.08"),
+        (["--on", "emulator:G52", "--backends", "CpuAcc"], "names a GPU, which CpuAcc would not use"),
     ],
 )
 def test_bad_usage(flags, message, tmp_path):

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tests.random_graphs.judging import Mode, Outcome
 from tests.random_graphs.sweeping import sweep
-from tests.support.engines import Engine
+from tests.support.engines import BUILDS, Engine
 
 
 def seed_range(text):
@@ -26,7 +26,9 @@ def make_parser():
         prog="python -m tests.random_graphs", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--seeds", type=seed_range, default="0:100", metavar="A[:B]", help="A alone, or A to B - 1")
-    parser.add_argument("--build", default="23.08", help="which Arm NN judges; its release is the target")
+    parser.add_argument(
+        "--build", default="23.08", choices=BUILDS, help="which Arm NN judges; its release is the target"
+    )
     parser.add_argument("--backends", default="CpuRef", help="CpuAcc or GpuAcc alone also converts for that backend")
     parser.add_argument("--load-options", default="", choices=["fast-math", "fp16", "fast-math,fp16"])
     parser.add_argument("--kind", default="float", choices=["float", "qdq"])

@@ -11,11 +11,13 @@ import pytest
 import armconv
 from armconv.device import emulator
 from armconv.device.connection import Connection
+from armconv.device.gpus import DEFAULT_GPU, GPUS
 from armconv.device.options import DEFAULT_TIMEOUT_SECONDS, LoadOptions
 from armconv.device.runner import ArmnnError, Failure, Runner
 from tests.support import wire
 
 SHARED = Path(__file__).resolve().parents[3] / "shared"
+BUILDS = ["20.08", "20.08-arm64", "23.08", "23.08-arm64", "23.08-mali", *(f"23.08-mali-{gpu}" for gpu in GPUS)]
 
 
 def need(available, reason):
@@ -33,7 +35,8 @@ def shared_path(relative):
 class Engine:
     """A build of Arm NN, the list of backends and the load options. Without a build it is our own runtime.
 
-    A build is a release, for this PC or with "-arm64" or "-mali" after it. The options are "fast-math" and "fp16".
+    A build is a release, for this PC or with "-arm64", "-mali" or a GPU such as "-mali-G52" after it. The options are
+    "fast-math" and "fp16".
     """
 
     build: str | None
@@ -41,7 +44,10 @@ class Engine:
     options: str = ""
 
     def __str__(self):
-        return "-".join(filter(None, [self.backends, self.release, self.options])) if self.build else "runtime"
+        if not self.build:
+            return "runtime"
+        other_gpu = self.gpu if self.gpu != DEFAULT_GPU else None
+        return "-".join(filter(None, [self.backends, self.release, other_gpu, self.options]))
 
     @property
     def release(self):
@@ -58,7 +64,14 @@ class Engine:
 
     @property
     def has_gpu(self):
-        return self.build.endswith("-mali")
+        return "-mali" in self.build
+
+    @property
+    def gpu(self):
+        return (self.build.partition("-mali-")[2] or DEFAULT_GPU) if self.has_gpu else None
+
+    def on_gpu(self, gpu):
+        return replace(self, build=f"{self.release}-mali-{gpu}")
 
     @property
     def emulator_build(self):
@@ -109,7 +122,7 @@ class Engine:
     @contextlib.contextmanager
     def _runner(self, dry_run):
         build = self.emulator_build
-        with contextlib.closing(Connection(build.launch(build.runner(), self.has_gpu, dry_run=dry_run))) as connection:
+        with contextlib.closing(Connection(build.launch(build.runner(), self.gpu, dry_run=dry_run))) as connection:
             connection.wait_for_runner(DEFAULT_TIMEOUT_SECONDS)
             yield Runner(connection, "the emulator", DEFAULT_TIMEOUT_SECONDS)
 

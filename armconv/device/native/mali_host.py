@@ -23,6 +23,7 @@ import pyopencl as cl
 # Address space only: pages exist once they are written.
 MEMORY_BYTES = 8 << 30
 CACHE = Path(sys.prefix).with_name("mali-kernels")
+EXTENSIONS = Path(__file__).with_name("mali_extensions.cl").read_bytes()
 
 
 def for_this_pc(options: str) -> str:
@@ -50,7 +51,8 @@ class Device:
         return cl.CommandQueue(self.context)
 
     def _build(self, source: int, options: str, name: str) -> cl.Kernel:
-        context, text, options = self.context, self.sources[source], for_this_pc(options)
+        context, text, options = self.context, EXTENSIONS + self.sources[source], for_this_pc(options)
+        # Named by all that the compiler gets, so that no entry can be stale.
         stored = CACHE / hashlib.sha256(text + (options + context.devices[0].driver_version).encode()).hexdigest()
         if stored.exists():
             return cl.Kernel(cl._cl._Program(context, context.devices, [stored.read_bytes()]).build(b""), name)
