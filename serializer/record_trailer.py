@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import math
 import struct
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 
 from armconv.errors import ConversionError
 from armconv.graph import Layer, Network, TensorInfo
-from armconv.graph.record import Distribution, Draw, Frame, Record
+from armconv.graph.record import Distribution, Draw, Frame, InputRange, RangeOrigin, Record
 
 _MARK = b"armconv:record:1"
 _LENGTH = struct.Struct("<I")
@@ -42,6 +43,8 @@ def read_record_trailer(data: memoryview, network: Network) -> Record:
             values={name: _value(each) for name, each in fields["values"].items()},
             input_origins=_origins(fields["input_origins"], network.inputs),
             output_origins=_origins(fields["output_origins"], network.outputs),
+            # Files of 0.2.0 have none.
+            ranges={name: _range(each) for name, each in fields.get("ranges", {}).items() if name in inputs},
         )
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
         raise ConversionError(f"armconv's record at the end of the file is damaged ({error})") from error
@@ -83,6 +86,13 @@ def _draw(fields: Any, info: TensorInfo) -> Draw:
     if info.dtype.is_integer and not -(2**63) <= int(first) < int(second) <= 2**63:
         raise ValueError(f"no integers can be drawn from {first:g} to {second:g}")
     return Draw(Distribution(fields["distribution"]), (first, second), str(fields["tensor"]))
+
+
+def _range(fields: Any) -> InputRange:
+    low, high = fields["low"], fields["high"]
+    if not -math.inf < low <= high < math.inf:
+        raise ValueError(f"an input cannot lie from {low} to {high}")
+    return InputRange(low, high, RangeOrigin(fields["origin"]))
 
 
 def _value(value: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Unpack, cast
 
@@ -15,10 +15,12 @@ from armconv.device.options import DeviceOptions, check_device_options
 from armconv.errors import UsageError
 from armconv.files import PathLike, as_paths, check_outputs, write_file
 from armconv.interface.options import BindingOptions, take_binding_changes
+from armconv.interface.ranges import checked_ranges
 from armconv.interface.values import given_values
 from armconv.pipeline.sources import ReadingOptions, check_keywords
 from armconv.progress import Progress, silent
 from armconv.report.batch import batch_junit, batch_page
+from armconv.samples import Range
 from armconv.targets import DEFAULT_RELEASE, Target
 
 
@@ -32,6 +34,7 @@ class BatchOptions(ReadingOptions, BindingOptions, DeviceOptions, total=False):
     fp16: bool
     check: bool
     verify: bool
+    input_ranges: Mapping[str, Range] | None
     mean: Sequence[float]
     std: Sequence[float]
     bgr: bool
@@ -64,6 +67,8 @@ def batch(
         options["input_values"] = {
             name: each if isinstance(each, Path) else each.tolist() for name, each in values.items()
         }
+    if "input_ranges" in options:
+        options["input_ranges"] = checked_ranges(options["input_ranges"] or {})
     folder = Path(output)
     named = as_paths(paths)
     manifest_path = None if manifest is None else Path(manifest)

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, Unpack
 
 from armconv.backends.constraints.lookup import Violation, describe_tensors
 from armconv.backends.constraints.registry import oldest_release, violations
 from armconv.graph import Layer, Network
+from armconv.interface.options import BindingChanges
+from armconv.interface.ranges import checked_ranges
 from armconv.pipeline.contents import legalized
+from armconv.pipeline.goal import Goal
 from armconv.pipeline.sources import ModelLike, SourceOptions, open_source
+from armconv.samples import Range
 from armconv.serializer.quirks import Quirks
 from armconv.targets import DEFAULT_RELEASE, Platform, Target
 
@@ -61,6 +66,7 @@ def check(
     *,
     target: str = DEFAULT_RELEASE,
     cpu: str | None = None,
+    input_ranges: Mapping[str, Range] | None = None,
     **options: Unpack[SourceOptions],
 ) -> SupportReport:
     """Tell, layer by layer and without Arm NN, whether a backend runs a model and computes it correctly.
@@ -69,8 +75,9 @@ def check(
     verdict is the report's `supported`.
     """
     goal = Target(target, backend, cpu)
+    changes = BindingChanges(ranges=checked_ranges(input_ranges or {}))
     source = open_source(model, **options)
-    network, listed, quirks = legalized(source, Target(target, cpu=cpu))
+    network, listed, quirks = legalized(source, Goal(Target(target, cpu=cpu), change_bindings=changes.apply))
     problems = _problems(network, quirks, Platform.exactly(backend, goal.release, cpu))
     shown = set(listed)
     return SupportReport(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
@@ -21,6 +21,7 @@ from armconv.pipeline.sources import ModelLike, open_source, split_options
 from armconv.pipeline.verifying import reference_for
 from armconv.progress import silent, without_counts
 from armconv.report.tensors import Binding, describe_bindings
+from armconv.samples import Range
 from armconv.serializer.streaming import StreamedFile
 from armconv.targets import DEFAULT_RELEASE, Target
 from armconv.verification.readback import ReadBackCheck
@@ -56,6 +57,7 @@ def convert(
     fp16: bool = False,
     check: bool = True,
     verify: bool = False,
+    input_ranges: Mapping[str, Range] | None = None,
     mean: Sequence[float] = (),
     std: Sequence[float] = (),
     bgr: bool = False,
@@ -67,8 +69,9 @@ def convert(
     `check` compares the file with the graph as parsed, and `verify` with the source run by its own framework.
     With `on`, it is verified on the real Arm NN too. `progress` is called with the name of each stage.
     `mean`, `std` and `bgr` are the preprocessing that `embed_preprocessing` puts into the file.
+    `input_ranges` promises what the inputs lie between, and the file may be wrong outside them.
     """
-    changes = take_binding_changes(options, mean, std, bgr)
+    changes = take_binding_changes(options, mean, std, bgr, input_ranges)
     goal = Goal(Target(target, backend, cpu), optimize, fp16, changes.apply)
     source_options, device_options = split_options(options)
     device = choose_device(device_options, backend, target)

@@ -137,7 +137,7 @@ def quantize(
         fixed_ranges=fixed_ranges,
     )
     _check_sources_of_ranges(settings, has_samples, ranges is not None, min_snr)
-    changes = take_binding_changes(options, mean, std, bgr, has_samples=True)
+    changes = take_binding_changes(options, mean, std, bgr, input_ranges, has_samples=True)
     opened = open_source(source, **cast(SourceOptions, options))
     parsed = changes.apply(opened.build(Goal(settings.target, change_bindings=changes.apply)))
     loaded = _load_calibration(parsed, sample_options) if has_samples else None

@@ -15,6 +15,8 @@ from armconv.device.options import MAX_THREADS, MAX_TIMEOUT_SECONDS, DeviceOptio
 from armconv.errors import ConversionError, UsageError
 from armconv.files import read_file
 from armconv.interface.options import FRAME_ORDERS
+from armconv.interface.ranges import checked_ranges
+from armconv.samples import Range
 from armconv.targets import BACKENDS, CPUS, RELEASES, SOURCE_FORMATS
 
 _BACKSLASH_HINT = "In a path, write / or use single quotes: between double quotes, a backslash starts an escape."
@@ -133,6 +135,13 @@ def _input_values(value: Any) -> dict[str, Any]:
     return {name: _path(each) if isinstance(each, str) else each for name, each in value.items()}
 
 
+def _input_ranges(value: Any) -> dict[str, Range]:
+    try:
+        return checked_ranges(value if isinstance(value, dict) else {"": value})
+    except UsageError:
+        raise _WrongValueError('a range, [0, 255], or one for each input, { "x.1" = [-1, 1] }') from None
+
+
 def _device_option(key: str, types: type | UnionType, expected: str) -> Callable[[Any], Any]:
     def read(value: Any) -> Any:
         _expect(isinstance(value, types) and not isinstance(value, bool), expected)
@@ -155,6 +164,7 @@ _OPTIONS: Mapping[str, Callable[[Any], Any]] = {
     "signature": _text,
     "max_detections": _count,
     "input_values": _input_values,
+    "input_ranges": _input_ranges,
     "rename": _new_names,
     "embed_preprocessing": _flag,
     "mean": _numbers,

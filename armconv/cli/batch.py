@@ -15,7 +15,7 @@ from armconv.cli.command import finish, json_option, print_error
 from armconv.cli.device_options import device_options
 from armconv.cli.interface_options import binding_options, input_value_option
 from armconv.cli.options import PATH, cpu_option, source_options, target_options
-from armconv.cli.sample_options import picture_options
+from armconv.cli.sample_options import input_range_option, picture_options
 from armconv.errors import ErrorDescription
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 @click.option("--report", type=PATH, metavar="OUT.html", help="Write the results as one page.")
 @source_options
 @input_value_option
+@input_range_option
 @binding_options
 @picture_options
 @target_options

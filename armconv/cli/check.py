@@ -12,6 +12,7 @@ from armconv.cli import text
 from armconv.cli.command import finish, json_option
 from armconv.cli.interface_options import input_value_option
 from armconv.cli.options import BACKEND, PATH, cpu_option, source_options, target_option
+from armconv.cli.sample_options import input_range_option
 
 if TYPE_CHECKING:
     from armconv.api.checking import LayerVerdict, SupportReport
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 @cpu_option
 @source_options
 @input_value_option
+@input_range_option
 @json_option
 def check(model: Path, all_layers: bool, as_json: bool, **options: Any) -> None:
     """Tell whether a backend runs every layer, and computes it correctly.

@@ -13,7 +13,7 @@ from armconv.cli.command import finish, json_option
 from armconv.cli.device_options import device_options
 from armconv.cli.interface_options import binding_options, input_value_option
 from armconv.cli.options import PATH, cpu_option, source_options, target_options
-from armconv.cli.sample_options import picture_options
+from armconv.cli.sample_options import input_range_option, picture_options
 from armconv.cli.verify import show_verdict
 from armconv.targets import Target
 from armconv.wording import size_in_units
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 @click.option("-o", "--output", type=PATH, metavar="OUT.armnn", help="By default, beside the model.")
 @source_options
 @input_value_option
+@input_range_option
 @binding_options
 @picture_options
 @target_options

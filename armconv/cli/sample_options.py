@@ -64,16 +64,21 @@ def sample_options(flag: str = "--input", parameter: str = "inputs") -> Callable
         ),
         click.option("--samples", type=int, metavar="N", help="How many random samples, or of yours at most."),
         click.option("--seed", type=int, default=0, metavar="N", help="The seed of the random inputs.  [default: 0]"),
-        click.option(
-            "--input-range",
-            "input_ranges",
-            multiple=True,
-            metavar="[NAME=]LOW,HIGH",
-            callback=_ranges,
-            help="The real values that random inputs lie between. Repeatable.",
-        ),
+        input_range_option,
         picture_options,
     )
+
+
+def input_range_option(command: F) -> F:
+    """Add --input-range."""
+    return click.option(
+        "--input-range",
+        "input_ranges",
+        multiple=True,
+        metavar="[NAME=]LOW,HIGH",
+        callback=_ranges,
+        help="The real values that an input lies between. Repeatable.",
+    )(command)
 
 
 def picture_options(command: F) -> F:

@@ -52,10 +52,12 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 
 
 def show_bindings(inputs: Sequence[Binding], outputs: Sequence[Binding]) -> None:
-    """Print the table of a network's inputs and outputs."""
-    from armconv.report.tensors import BINDING_HEADINGS, binding_rows
+    """Print the table of a network's inputs and outputs, and the inputs' ranges."""
+    from armconv.report.tensors import BINDING_HEADINGS, binding_rows, range_sentences
 
     show_table(BINDING_HEADINGS, binding_rows(inputs, outputs))
+    for sentence in range_sentences(inputs):
+        say(sentence)
 
 
 def _stage_log() -> Callable[..., None]:

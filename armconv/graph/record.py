@@ -51,6 +51,29 @@ class Draw:
     tensor: str
 
 
+class RangeOrigin(StrEnum):
+    """Why an input is taken to lie in a range."""
+
+    # The user said so, with `--input-range`.
+    STATED = "stated"
+    # It indexes a table, and the source fails on other values.
+    TABLE = "table"
+    # It holds integers, and the file is exact for these.
+    EXACT = "exact"
+
+
+@dataclass(frozen=True)
+class InputRange:
+    """The real values of an input for which a file is right. Both ends are included."""
+
+    low: float
+    high: float
+    origin: RangeOrigin
+
+    def __str__(self) -> str:
+        return f"from {self.low:.10g} to {self.high:.10g}"
+
+
 @dataclass(frozen=True)
 class Record:
     """The differences. Each mapping but `values` goes by the network's own names."""
@@ -62,3 +85,5 @@ class Record:
     # The source's names for the bindings that were renamed.
     input_origins: Mapping[str, str] = field(default_factory=dict)
     output_origins: Mapping[str, str] = field(default_factory=dict)
+    # Proofs rest on these, so set them with `lowering.value_ranges.assume_ranges`.
+    ranges: Mapping[str, InputRange] = field(default_factory=dict)

@@ -10,7 +10,9 @@ from typing import Any, TypedDict, cast
 from armconv.errors import UsageError
 from armconv.graph import Network
 from armconv.interface.frames import Embedding, embed_preprocessing
+from armconv.interface.ranges import checked_ranges, state_ranges
 from armconv.interface.renaming import rename_bindings
+from armconv.samples import Range
 from armconv.samples.pictures import Preprocessing
 
 FRAME_ORDERS = ("rgb", "bgr")
@@ -34,6 +36,8 @@ class BindingChanges:
 
     embedding: Embedding | None = None
     rename: Mapping[str, str] = field(default_factory=dict)
+    # By the inputs' new names.
+    ranges: Mapping[str, Range] = field(default_factory=dict)
 
     def apply(self, network: Network) -> Network:
         """Change the network in place, and return it."""
@@ -41,11 +45,19 @@ class BindingChanges:
             embed_preprocessing(network, self.embedding)
         if self.rename:
             rename_bindings(network, self.rename)
+        if self.ranges:
+            state_ranges(network, self.ranges)
         return network
 
 
 def take_binding_changes(
-    options: BindingOptions, mean: Sequence[float], std: Sequence[float], bgr: bool, *, has_samples: bool = False
+    options: BindingOptions,
+    mean: Sequence[float],
+    std: Sequence[float],
+    bgr: bool,
+    input_ranges: Mapping[str, Range] | None = None,
+    *,
+    has_samples: bool = False,
 ) -> BindingChanges:
     """Remove the binding options from `options`, and check them.
 
@@ -56,17 +68,18 @@ def take_binding_changes(
     order = remaining.pop("frame_order", None)
     size = remaining.pop("frame_size", None)
     rename = _checked_names(remaining.pop("rename", None) or {})
+    ranges = checked_ranges(input_ranges or {})
     if not embeds:
         given = {"--frame-order": order is not None, "--frame-size": size is not None}
         if not has_samples:
             given |= {"--mean": len(mean) > 0, "--std": len(std) > 0, "--bgr": bgr}
         if flags := [flag for flag, is_given in given.items() if is_given]:
             raise UsageError(f"{', '.join(flags)} would have no effect without --embed-preprocessing")
-        return BindingChanges(None, rename)
+        return BindingChanges(None, rename, ranges)
     if order not in (None, *FRAME_ORDERS):
         raise UsageError(f"--frame-order is {order!r}, but takes {' or '.join(FRAME_ORDERS)}")
     preprocessing = Preprocessing(tuple(map(float, mean)), tuple(map(float, std)), bool(bgr))
-    return BindingChanges(Embedding(preprocessing, order == "bgr", _checked_size(size)), rename)
+    return BindingChanges(Embedding(preprocessing, order == "bgr", _checked_size(size)), rename, ranges)
 
 
 def _checked_size(size: Any) -> tuple[int, int] | None:

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 
 import numpy as np
 
 from armconv import layers
-from armconv.graph import DataType, Layer, OutputSlot, TensorInfo, analyses
+from armconv.graph import DataType, Layer, Network, OutputSlot, TensorInfo, analyses
+from armconv.graph.record import InputRange
 from armconv.layers import ActivationFunction, BinaryOperation, MathOperation, ReduceOperation, UnaryOperation
 from armconv.layers.convolution import Weighted
 from armconv.layers.ordering import Listing
@@ -39,8 +40,16 @@ class _Inputs(Enum):
     ORDINARY = auto()
 
 
+def assume_ranges(network: Network, ranges: Mapping[str, InputRange]) -> None:
+    """Record that these inputs lie in these ranges, and forget what was worked out without them."""
+    network.record = dataclasses.replace(network.record, ranges={**network.record.ranges, **ranges})
+    for layer in network:
+        layer.analyses.clear()
+        layer.backward_analyses.clear()
+
+
 def value_range(tensor: OutputSlot) -> ValueRange:
-    """What the tensor can hold, whatever the network is fed. Proofs rest on this one."""
+    """What the tensor can hold, for any inputs within the network's recorded ranges. Proofs rest on this one."""
     return _analyse(tensor, _Inputs.ANY)
 
 
@@ -100,6 +109,8 @@ def _infer(layer: Layer, operands: Sequence[ValueRange], inputs: _Inputs) -> Val
     """The range of the layer's real results, or None if there is no rule for it."""
     kind = layer.kind
     match kind:
+        case layers.Input() if recorded := layer.network.record.ranges.get(layer.name):
+            return ValueRange(recorded.low, recorded.high, may_be_nan=False)
         case layers.Constant():
             return intervals.of_values(decode(kind.value, kind.info))
         case layers.Cast() if layer.input_infos[0].is_scaled:

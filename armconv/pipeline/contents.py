@@ -49,12 +49,14 @@ def read_contents(source: Source, target: Target) -> Contents:
     return Contents(network, listed, quirks, data)
 
 
-def legalized(source: Source, target: Target) -> StoredNetwork:
-    """Read a .armnn file, or rewrite any other model for the target without writing it."""
+def legalized(source: Source, goal: Goal) -> StoredNetwork:
+    """Read a .armnn file, or rewrite any other model for the goal without writing it."""
     if source.armnn_file:
-        return read_armnn(source.armnn_file)
-    goal = Goal(target)
-    network = source.build(goal)
+        stored = read_armnn(source.armnn_file)
+        goal.change_bindings(stored.network)
+        return stored
+    target = goal.target
+    network = goal.change_bindings(source.build(goal))
     with advising(source, goal):
         prepare(network, target)
     return StoredNetwork(network, written_layers(network, Conventions.choose(network, target.release)), [])

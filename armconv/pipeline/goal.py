@@ -9,6 +9,10 @@ from armconv.graph import Network
 from armconv.targets import Target
 
 
+def _unchanged(network: Network) -> Network:
+    return network
+
+
 @dataclass(frozen=True)
 class Goal:
     """The options of a conversion that come after parsing. A way out of a refusal is tried with the same."""
@@ -16,5 +20,5 @@ class Goal:
     target: Target
     optimize: bool = True
     fp16: bool = False
-    # Applies --embed-preprocessing and --rename.
-    change_bindings: Callable[[Network], Network] | None = None
+    # Applies --embed-preprocessing, --rename and --input-range.
+    change_bindings: Callable[[Network], Network] = _unchanged

@@ -41,7 +41,7 @@ def reference_for(source: Source, parsed: Network, bound: Network, session: Sess
             f"The source ran as armconv parsed it, so a misread operator would pass. Fully {missing}"
         )
         return reference
-    if bound.record != Record():
+    if dataclasses.replace(bound.record, ranges={}) != Record():
         return AdaptedReference(bound, parsed, source.model, source.options, source.format)
     return FrameworkReference(bound, source.model, source.options, source.format)
 

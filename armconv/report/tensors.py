@@ -8,11 +8,17 @@ from typing import Any
 
 from armconv.errors import MALFORMED, ConversionError
 from armconv.graph import Layer, Quantization, TensorInfo
+from armconv.graph.record import InputRange, RangeOrigin
 from armconv.parsers.shapes import describe_shape
 from armconv.parsers.source import Dimension, SourceModel
 
 BINDING_HEADINGS = ("", "name", "binding id", "shape", "type", "quantization")
 DECLARED_BINDING_HEADINGS = ("", "name", "shape", "type", "quantization")
+_RANGE_SENTENCES = {
+    RangeOrigin.STATED: "{name!r} must lie {range}, as --input-range promised. The file may be wrong outside that.",
+    RangeOrigin.TABLE: "{name!r} must lie {range}, as it indexes a table.",
+    RangeOrigin.EXACT: "The file is exact for {name!r} {range}. For other values, convert with --input-range.",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,9 +65,10 @@ class _Named:
 
 @dataclass(frozen=True, kw_only=True)
 class Binding(TensorDescription, _Named):
-    """An input or an output of a network."""
+    """An input or an output of a network. An input's `range` holds the values for which the file is right."""
 
     binding_id: int
+    range: InputRange | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,6 +107,7 @@ def describe_bindings(layers: Iterable[Layer]) -> list[Binding]:
             binding_id=layer.binding_id,
             shape=layer.bound_info.shape,
             type=layer.bound_info.dtype.name,
+            range=None if layer.inputs else layer.network.record.ranges.get(layer.name),
             **_quantization_fields(layer.bound_info),
         )
         for layer in layers
@@ -129,6 +137,11 @@ def binding_rows(inputs: Sequence[Binding], outputs: Sequence[Binding]) -> list[
         for side, bindings in (("input", inputs), ("output", outputs))
         for binding in bindings
     ]
+
+
+def range_sentences(inputs: Sequence[Binding]) -> list[str]:
+    """A sentence for each input that has a range."""
+    return [_RANGE_SENTENCES[x.range.origin].format(name=x.name, range=x.range) for x in inputs if x.range]
 
 
 def declared_binding_rows(inputs: Sequence[DeclaredBinding], outputs: Sequence[DeclaredBinding]) -> list[list[object]]:

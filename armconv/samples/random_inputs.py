@@ -12,7 +12,7 @@ import numpy as np
 from armconv import layers
 from armconv.errors import UsageError
 from armconv.graph import Array, DataType, InputSlot, Layer, Network, TensorInfo
-from armconv.graph.record import Distribution, Draw
+from armconv.graph.record import Distribution, Draw, RangeOrigin
 from armconv.layers import ActivationFunction, BinaryOperation, UnaryOperation
 from armconv.layers.elementwise import Elementwise
 from armconv.runtime import decode, encode
@@ -61,7 +61,7 @@ class RandomInputs:
         self._infos = {layer.name: layer.bound_info for layer in network.inputs}
         self._draws = {name: draw for name, draw in network.record.draws.items() if name not in ranges}
         domains = _find_domains(network)
-        self._domains = {layer.name: _choose(layer, domains[layer], ranges) for layer in network.inputs}
+        self._domains = {layer.name: _choose_recorded(layer, domains[layer], ranges) for layer in network.inputs}
 
     def make_all(self, index: int) -> dict[str, Array]:
         """The stored values of every input in sample number `index`."""
@@ -100,6 +100,21 @@ def _sample(draw: Draw, info: TensorInfo, generator: np.random.Generator) -> Arr
             standard[beyond] = generator.standard_normal(int(beyond.sum()), np.float32)
         real = first + standard * second
     return encode(real, info).reshape(info.shape)
+
+
+def _choose_recorded(layer: Layer, domain: _Domain, ranges: Mapping[str, Range]) -> _Domain:
+    """As `_choose`, but within the range that the network records for the input."""
+    recorded = layer.network.record.ranges.get(layer.name)
+    if recorded is None:
+        return _choose(layer, domain, ranges)
+    chosen = _choose(layer, domain, ranges)
+    whole = chosen.whole and math.ceil(recorded.low) <= recorded.high
+    allowed = _stated(layer, (recorded.low, recorded.high), whole)
+    if recorded.origin is RangeOrigin.STATED and not ranges.keys() & {layer.name, ""}:
+        chosen = domain
+    within = allowed & chosen
+    has_whole = math.ceil(within.low) <= within.high
+    return within if has_whole or not within.whole else allowed
 
 
 def _choose(layer: Layer, domain: _Domain, ranges: Mapping[str, Range]) -> _Domain:
