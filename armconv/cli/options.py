@@ -123,5 +123,7 @@ def cpu_option(command: F) -> F:
 
 def target_options(command: F) -> F:
     """Add --target and --backend."""
-    backend = click.option("--backend", type=BACKEND, help="Refuse unless this backend runs every layer.")
+    backend = click.option(
+        "--backend", type=BACKEND, help="Tune for this backend, and refuse unless it runs every layer."
+    )
     return together(target_option(), backend)(command)

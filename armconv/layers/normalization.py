@@ -64,8 +64,10 @@ class BatchNormalization(Kind):
         return scale, beta - scale * mean
 
     def compute(self, x: Array, mean: Array, variance: Array, beta: Array, gamma: Array) -> Array:
-        scale, shift = self.scale_and_shift(mean, variance, beta, gamma)
-        return self.layout.from_channels_last(self.layout.to_channels_last(x) * scale + shift)
+        result = self.layout.to_channels_last(x) - mean
+        result *= gamma / np.sqrt(variance + self.eps)
+        result += beta
+        return self.layout.from_channels_last(result)
 
 
 @dataclass(frozen=True)

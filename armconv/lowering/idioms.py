@@ -14,6 +14,8 @@ from armconv.layers import ActivationFunction, BinaryOperation, ComparisonOperat
 WHOLE_FLOATS = 2.0**23
 # Adding less than this to a finite float32 cannot overflow.
 MODERATE = 1e30
+# An offset from this size on may cancel digits that matter, so it must be added just where the source adds it.
+LARGE_OFFSET = 1000
 
 
 def _operands(layer: Layer) -> list[OutputSlot]:

@@ -13,7 +13,8 @@ from armconv.errors import require
 from armconv.graph import Array, Shape
 from armconv.kernels import Pads
 from armconv.layers import DataLayout, PaddingMethod, PoolingAlgorithm
-from armconv.lowering import arithmetic, shaping
+from armconv.layers.rules import replace_at
+from armconv.lowering import arithmetic, reduction, shaping
 from armconv.lowering.convolution import first_spatial_axis, geometry, layout_of, spatial_shape, window_span
 from armconv.lowering.tensor import Tensor, check_size
 
@@ -139,15 +140,40 @@ def _pool_by_layer(
     """Pool with one layer. It always has floor rounding and a larger end pad, which every backend takes."""
     pads: Pads = tuple((axis.before, axis.after) for axis in axes)
     averages_padding = count_padding and any(any(axis.pads) for axis in axes)
+    if averages_padding and any(axis.after > axis.pads[1] for axis in axes):
+        # A layer counts all of its padding or none, so it keeps only the overhang.
+        counted = [(axis.before, min(axis.after, axis.pads[1])) for axis in axes]
+        x = shaping.pad(x, layout.join((0, 0), counted, (0, 0)))
+        pads = tuple((0, max(axis.after - axis.pads[1], 0)) for axis in axes)
+        averages_padding = False
     window: Shape = tuple(axis.taps for axis in axes)
     kind = layers.Pooling2d if x.rank == 4 else layers.Pooling3d
     method = PaddingMethod.IgnoreValue if averages_padding else PaddingMethod.Exclude
     strides = tuple(axis.stride if axis.length + axis.before + axis.after > axis.taps else 1 for axis in axes)
-    pooled = x.apply(kind(algorithm, window, strides, pads, padding_method=method, layout=layout))
-    if averages_padding and any(axis.after > axis.pads[1] for axis in axes):
-        correction = math.prod(window) / _divisors(axes, True, layout)
-        return pooled * (np.sqrt(correction) if algorithm is PoolingAlgorithm.L2 else correction)
-    return pooled
+    return x.apply(kind(algorithm, window, strides, pads, padding_method=method, layout=layout))
+
+
+def average_by_sums(
+    x: Tensor, algorithm: PoolingAlgorithm, axes: Sequence[Windows], count_padding: bool, layout: DataLayout
+) -> Tensor:
+    """An average or L2 pooling as sums and a division, which is exact for whole numbers where a layer need not be."""
+    is_l2 = algorithm is PoolingAlgorithm.L2
+    x = arithmetic.square(x) if is_l2 else x
+    for position, axis in enumerate(axes, first_spatial_axis(layout.channels_first)):
+        x = _window_sums(x, position, axis)
+    average = x / _divisors(axes, count_padding, layout)
+    return arithmetic.sqrt(average) if is_l2 else average
+
+
+def _window_sums(x: Tensor, position: int, axis: Windows) -> Tensor:
+    """The sum of each window along one axis, by a reduction if there is one window, and else by a filter of ones."""
+    if axis.count == 1 and axis.taps >= axis.before + axis.length:
+        return reduction.reduce_sum(x, [position])
+    lines = x.reshape([math.prod(x.shape[:position]), axis.length, 1, -1])
+    ones = x.constant_like(np.ones((1, axis.taps, 1, lines.shape[-1])))
+    pads = ((axis.before, axis.after), (0, 0))
+    sums = lines.apply(layers.DepthwiseConvolution2d(strides=(axis.stride, 1), pads=pads), ones)
+    return shaping.along(sums, 1, slice(axis.count)).reshape(replace_at(x.shape, position, axis.count))
 
 
 def _pool_by_taps(
@@ -164,5 +190,5 @@ def _pool_by_taps(
         x = functools.reduce(arithmetic.maximum if is_max else Tensor.__add__, axis.slices(x, position))
     if is_max:
         return x
-    average = x * (1 / _divisors(axes, count_padding, layout))
+    average = x / _divisors(axes, count_padding, layout)
     return arithmetic.sqrt(average) if is_l2 else average

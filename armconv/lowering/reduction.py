@@ -13,6 +13,7 @@ from armconv.graph import DataType, TensorInfo
 from armconv.layers import ArgMinMaxFunction, DataLayout, ReduceOperation
 from armconv.layers.rules import replace_at
 from armconv.lowering import arithmetic, shaping
+from armconv.lowering.idioms import LARGE_OFFSET
 from armconv.lowering.tensor import Tensor
 
 _IDENTITIES = {
@@ -114,8 +115,10 @@ def batch_norm(
 def batch_norm_as_arithmetic(
     x: Tensor, axis: int, average: Tensor, variance: Tensor, gamma: Tensor, beta: Tensor, epsilon: float
 ) -> Tensor:
-    """Batch normalization as one scale and one shift for each channel."""
+    """Batch normalization as one scale and one shift for each channel. A large mean is subtracted first."""
     scale = gamma / arithmetic.sqrt(variance + epsilon)
+    if not average.is_constant or np.abs(average.value).max() >= LARGE_OFFSET:
+        return scale_channels(scale_channels(x, axis, None, -average), axis, scale, beta)
     return scale_channels(x, axis, scale, beta - average * scale)
 
 

@@ -18,6 +18,7 @@ from armconv.layers.conversion import is_constant_once_loaded
 from armconv.layers.convolution import Weighted
 from armconv.layers.ordering import Listing
 from armconv.layers.recurrent import LstmFamily
+from armconv.lowering.idioms import LARGE_OFFSET
 from armconv.lowering.value_ranges import ordinary_range
 from armconv.runtime import decode
 
@@ -55,7 +56,7 @@ class Sensitivity(IntEnum):
     GUARDED_POLE = 2
     # A root, a logarithm or a divisor that can be zero. A zero must stay zero, and a small value keep its digits.
     POLE = 3
-    # A comparison or a rounding, or a difference in front of a pole. Every bit counts.
+    # A comparison, a rounding, or a difference that leaves only the last digits. Every bit counts.
     STEP = 4
 
 
@@ -127,7 +128,7 @@ def _of_input(slot: InputSlot) -> Sensitivity:
     reader = slot.owner
     if isinstance(reader.kind, layers.Output):
         return Sensitivity.OUTPUT
-    if _is_step(reader):
+    if _is_step(reader) or _keeps_only_last_digits(slot):
         return Sensitivity.STEP
     return max(_passed_back(reader), _of_pole(slot))
 
@@ -142,6 +143,20 @@ def _is_step(layer: Layer) -> bool:
             return operation in _ROUNDING_FUNCTIONS
         case layers.Cast():
             return layer.input_infos[0].dtype.is_float and not layer.output.info.dtype.is_float
+    return False
+
+
+def _keeps_only_last_digits(slot: InputSlot) -> bool:
+    """Whether the slot's layer takes a large offset off it, or whole turns off a large angle."""
+    match slot.owner.kind:
+        case layers.Activation(ActivationFunction.Linear, _, shift):
+            return abs(shift) >= LARGE_OFFSET
+        case layers.ElementwiseBinary(BinaryOperation.Add | BinaryOperation.Sub):
+            offset = slot.owner.inputs[1 - slot.index].source.constant
+            # A mask is large too, but has zeros.
+            return offset is not None and offset.dtype.kind == "f" and bool(np.abs(offset).min() >= LARGE_OFFSET)
+        case layers.ElementwiseUnary(UnaryOperation.Sin) | layers.MathFunction(MathOperation.Cos | MathOperation.Tan):
+            return ordinary_range(slot.source).magnitude >= LARGE_OFFSET
     return False
 
 

@@ -62,6 +62,13 @@ def ordinary_range(tensor: OutputSlot) -> ValueRange:
 
 
 @np.errstate(all="ignore")
+def unsaturated_range(layer: Layer) -> ValueRange:
+    """What the layer's real results can be, whatever the network is fed, before its output's type limits them."""
+    operands = [value_range(slot.source) for slot in layer.inputs]
+    return _infer(layer, operands, _Inputs.ANY) or ANYTHING
+
+
+@np.errstate(all="ignore")
 def _analyse(tensor: OutputSlot, inputs: _Inputs) -> ValueRange:
     def infer(layer: Layer) -> list[ValueRange]:
         operands = [slot.source.owner.analyses[inputs][slot.source.index] for slot in layer.inputs]
@@ -117,6 +124,8 @@ def _infer(layer: Layer, operands: Sequence[ValueRange], inputs: _Inputs) -> Val
             limits = np.iinfo(layer.input_infos[0].dtype.numpy)
             return ValueRange(limits.min, limits.max, may_be_nan=False, is_whole=True)
         case layers.Cast() | layers.Dequantize() | layers.Gather() | layers.GatherNd() | layers.ReverseV2():
+            return operands[0]
+        case layers.Quantize():
             return operands[0]
         case layers.Concat() | layers.Stack():
             return intervals.union(*operands)
@@ -248,6 +257,8 @@ def _of_summation(layer: Layer, operands: Sequence[ValueRange], inputs: _Inputs)
             return intervals.union(x, ZERO)
         case Pooling() if kind.algorithm is layers.PoolingAlgorithm.Average:
             return mean_of(x, math.prod(kind.size))
+        case Pooling():
+            return intervals.image(np.sqrt, mean_of(intervals.image(np.square, x), math.prod(kind.size)))
         case layers.Resize() if kind.method is layers.ResizeMethod.NearestNeighbor:
             return x
         case layers.Resize() if x.is_finite:

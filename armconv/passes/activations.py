@@ -13,6 +13,7 @@ from armconv.layers import ActivationFunction as Function
 from armconv.layers import BinaryOperation
 from armconv.layers.convolution import Weighted
 from armconv.lowering import Tensor, arithmetic
+from armconv.passes.polynomials import scalar_of
 from armconv.passes.weights import as_affine
 from armconv.rewrite import MatchContext, Replacement, operand_orders, rule
 
@@ -52,14 +53,6 @@ def _is_power_of_two(number: float) -> bool:
     return abs(mantissa) == 0.5
 
 
-def _is_division_of_hard_swish(x: Tensor, divisor: float) -> bool:
-    """Whether x / divisor is the division by 6 in a hard swish."""
-    producer = _as_linear(x).x.kind
-    if divisor != 6 or not isinstance(producer, layers.Activation):
-        return False
-    return producer.function is Function.HardSwish or producer.bounds == (0, 6)
-
-
 @rule(layers.ElementwiseBinary)
 def scalar_operand_as_activation(context: MatchContext[layers.ElementwiseBinary]) -> Replacement:
     """Replace arithmetic with one number by a Linear activation, and its minimum or maximum by a clamp."""
@@ -74,9 +67,7 @@ def scalar_operand_as_activation(context: MatchContext[layers.ElementwiseBinary]
         return arithmetic.clip(x, low=number)
     if operation is BinaryOperation.Minimum and may_clamp:
         return arithmetic.clip(x, high=number)
-    # A rounded reciprocal can put a whole quotient just under its value, where a later Floor would show it.
-    has_rounded_reciprocal = operation is BinaryOperation.Div and not _is_power_of_two(number)
-    if has_rounded_reciprocal and not _is_division_of_hard_swish(x, number):
+    if operation is BinaryOperation.Div and not _is_power_of_two(number):
         return None
     affine = as_affine(context)
     if affine is None:
@@ -84,9 +75,34 @@ def scalar_operand_as_activation(context: MatchContext[layers.ElementwiseBinary]
     return arithmetic.linear(x, affine.scale.item(), affine.shift.item())
 
 
+@rule(layers.ElementwiseBinary, changes_rounding=True)
+def divide_hard_swish(context: MatchContext[layers.ElementwiseBinary]) -> Replacement:
+    """Replace the division by 6 in a hard swish with a Linear activation, which `recognise_hard_swish` knows."""
+    x, divisor = context.inputs
+    if context.kind.operation is not BinaryOperation.Div or not _is_float32(context) or scalar_of(divisor) != 6:
+        return None
+    producer = _as_linear(x).x.kind
+    if x.shape != context.info.shape or not isinstance(producer, layers.Activation):
+        return None
+    is_hard_swish = producer.function is Function.HardSwish or producer.bounds == (0, 6)
+    return arithmetic.linear(x, 1 / 6) if is_hard_swish else None
+
+
 @rule(layers.Activation)
+def merge_exact_linears(context: MatchContext[layers.Activation]) -> Replacement:
+    """Replace two Linear activations in a row with one, if one of them only multiplies by a power of two."""
+    outer = context.kind
+    outer_is_exact = _is_power_of_two(outer.a) and not outer.b
+    return _merged_linears(context) if outer_is_exact or _is_power_of_two(_as_linear(context.x).slope) else None
+
+
+@rule(layers.Activation, changes_rounding=True)
 def merge_linears(context: MatchContext[layers.Activation]) -> Replacement:
-    """Replace two Linear activations in a row with one."""
+    """Replace any other two Linear activations in a row with one, which rounds once instead of twice."""
+    return _merged_linears(context)
+
+
+def _merged_linears(context: MatchContext[layers.Activation]) -> Tensor | None:
     outer = context.kind
     inner = _as_linear(context.x)
     if outer.function is not Function.Linear or inner.x is context.x or not _is_float32(context):
@@ -118,7 +134,7 @@ def merge_clamps(context: MatchContext[layers.Activation]) -> Replacement:
     return None
 
 
-@rule(layers.ElementwiseBinary)
+@rule(layers.ElementwiseBinary, changes_rounding=True)
 def recognise_hard_swish(context: MatchContext[layers.ElementwiseBinary]) -> Replacement:
     """Replace x * clip(a x + 3a, 0, 6a), with any factor on either side, by 6a * hard_swish(x)."""
     if context.kind.operation is not BinaryOperation.Mul or not _is_float32(context):
@@ -202,7 +218,7 @@ def _multiple_of_negative_part(tensor: Tensor, x: Tensor, depth: int = _MAX_PREL
     return None if multiple is None else multiple * factor
 
 
-@rule(layers.ElementwiseBinary)
+@rule(layers.ElementwiseBinary, changes_rounding=True)
 def recognise_prelu(context: MatchContext[layers.ElementwiseBinary]) -> Replacement:
     """Replace relu(x) + alpha * min(x, 0), however the second term is written, by a Prelu."""
     operation = context.kind.operation

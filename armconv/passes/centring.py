@@ -17,6 +17,7 @@ from armconv.graph import DataType, Layer, Network, OutputSlot
 from armconv.graph.walks import connected_groups
 from armconv.layers import BinaryOperation
 from armconv.lowering import Builder, Tensor, reduction
+from armconv.lowering.sensitivity import keeps_source_rounding
 from armconv.passes.rows import data_sources, is_along_rows, moves_whole_rows
 from armconv.rewrite.axes import data_slots
 
@@ -34,7 +35,7 @@ def centre_streams(network: Network) -> Counter[str]:
         computed_terms = [term for term in terms if not term.owner.is_constant]
         tensors = [*(layer.output for layer in stream), *computed_terms]
         readers = [slot.owner for tensor in tensors for slot in tensor.connections if _is_layer_norm(slot.owner)]
-        if len(computed_terms) >= len(readers):
+        if len(computed_terms) >= len(readers) or any(keeps_source_rounding(reader.output) for reader in readers):
             continue
         _centre(stream, readers)
         for reader in readers:

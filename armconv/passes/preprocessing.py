@@ -16,6 +16,7 @@ from armconv import layers
 from armconv.graph import Array, DataType, Layer, Network, OutputSlot, Quantization, Shape, TensorInfo
 from armconv.layers import DataLayout, PaddingMode
 from armconv.lowering import Builder, Tensor, arithmetic
+from armconv.lowering.sensitivity import keeps_source_rounding
 from armconv.passes.frame_rows import remove_row_views
 
 # A shift of this many levels, or a relative difference of this much in a scale, is only float32's rounding.
@@ -97,6 +98,8 @@ def _fold(normalization: _Normalization, for_8_bits: bool) -> bool:
         layer.output.move_connections(pixels.slot)
         return True
     moves, readers = _follow(normalization)
+    if not keeps_values and any(keeps_source_rounding(reader.layer.output) for reader in readers):
+        readers = []
     is_quantized = any(isinstance(move.kind, layers.Quantize) for move in moves)
     if is_quantized and not (readers and keeps_values):
         return _store_in_8_bits(normalization)

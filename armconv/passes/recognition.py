@@ -24,7 +24,7 @@ def _operands_of(tensor: Tensor, operation: BinaryOperation) -> list[Tensor] | N
     return tensor.operands if is_match else None
 
 
-@rule(layers.ElementwiseBinary)
+@rule(layers.ElementwiseBinary, changes_rounding=True)
 def recognise_gelu(context: MatchContext[layers.ElementwiseBinary]) -> Replacement:
     """Replace x * Phi(x) by a Gelu, where Phi is written with Erf, Erfc, TanH or Sigmoid, wherever factors stand."""
     if not _is_float32(context, BinaryOperation.Mul):
@@ -60,7 +60,7 @@ def _multiple_of_phi(function: Tensor, slope: float, shift: float, x: Tensor) ->
     return None
 
 
-@rule(layers.ElementwiseBinary)
+@rule(layers.ElementwiseBinary, changes_rounding=True)
 def recognise_sigmoid(context: MatchContext[layers.ElementwiseBinary]) -> Replacement:
     """Replace a / (1 + exp(-x)) by a * sigmoid(x). With x for a, that is SiLU."""
     if not _is_float32(context, BinaryOperation.Div):
@@ -71,8 +71,11 @@ def recognise_sigmoid(context: MatchContext[layers.ElementwiseBinary]) -> Replac
         return None
     if power.kind != layers.ElementwiseUnary(UnaryOperation.Exp):
         return None
-    exponent = as_scalar_affine(power.operands[0])
-    return numerator * arithmetic.sigmoid(arithmetic.linear(exponent.x, -exponent.slope, -exponent.shift))
+    (exponent,) = power.operands
+    x, slope, shift = as_scalar_affine(exponent)
+    # An offset stays where it is: multiplied out, a large one would cancel the digits of x.
+    negated = arithmetic.linear(exponent, -1) if shift else arithmetic.linear(x, -slope)
+    return numerator * arithmetic.sigmoid(negated)
 
 
 def _mean_of(tensor: Tensor) -> tuple[Tensor, tuple[int, ...]] | None:
@@ -132,7 +135,7 @@ def _standardization(scale: Tensor, is_inverse: bool) -> tuple[Tensor, layers.St
     return None
 
 
-@rule(layers.ElementwiseBinary)
+@rule(layers.ElementwiseBinary, changes_rounding=True)
 def recognise_normalization(context: MatchContext[layers.ElementwiseBinary]) -> Replacement:
     """Replace (x - mean) / sqrt(variance + epsilon), or x / sqrt(mean(x * x) + epsilon), by a Standardize."""
     is_product = _is_float32(context, BinaryOperation.Mul)
@@ -149,7 +152,7 @@ def recognise_normalization(context: MatchContext[layers.ElementwiseBinary]) -> 
     return None
 
 
-@rule(layers.ElementwiseBinary)
+@rule(layers.ElementwiseBinary, changes_rounding=True)
 def recognise_normalization_by_moments(context: MatchContext[layers.ElementwiseBinary]) -> Replacement:
     """Replace x * s + (beta - mean * s), with s = gamma / sqrt(variance + epsilon), as TensorFlow writes it."""
     if not _is_float32(context, BinaryOperation.Add):

@@ -13,6 +13,8 @@ from armconv.layers.convolution import Weighted
 from armconv.layers.rules import replace_at
 from armconv.layers.slicing import Slicing
 from armconv.lowering import Tensor, shaping
+from armconv.lowering.idioms import LARGE_OFFSET
+from armconv.lowering.sensitivity import is_blurred
 from armconv.passes.polynomials import as_scalar_affine
 from armconv.passes.rows import data_sources, has_tied_weights, moves_whole_rows
 from armconv.passes.weights import Affine, as_affine, may_overflow
@@ -23,15 +25,17 @@ _MAX_DEPTH = 10
 _MAX_MOVES = 12
 # Weights that are scaled by a number within this range stay far from float32's limits.
 _MIN_FACTOR, _MAX_FACTOR = 1e-6, 1e6
-_MAX_TERM = 1000
 _MOVES_VALUES = (layers.Reshape, layers.Transpose, Slicing, layers.Tile)
 
 
-@rule(layers.ElementwiseBinary, layers.Activation)
+@rule(layers.ElementwiseBinary, layers.Activation, changes_rounding=True)
 def hoist_factor_into_weights(context: MatchContext[Kind]) -> Replacement:
     """Move a factor up through products and rearrangements into weights, as for the scale of attention."""
     affine = as_affine(context)
     if affine is None or affine.scale.size != 1 or affine.shift.any():
+        return None
+    # Anywhere else, the factor might be multiplied into an offset that cancels most of the other term.
+    if not is_blurred(affine.x.slot):
         return None
     factor = affine.scale.item()
     if not _MIN_FACTOR < abs(factor) < _MAX_FACTOR or not _ends_in_weights(affine.x, _MAX_DEPTH):
@@ -137,7 +141,7 @@ def _is_normalized(x: Tensor) -> bool:
     return isinstance(x.kind, layers.Standardize)
 
 
-@rule(layers.FullyConnected, layers.Convolution2d)
+@rule(layers.FullyConnected, layers.Convolution2d, changes_rounding=True)
 def fold_affine_into_next_weights(context: MatchContext[Weighted]) -> Replacement:
     """Fold a normalization's gamma and beta into the weights after them: W (s * x + t) + b = (W s) x + (W t + b)."""
     rows, weights, *bias = context.inputs
@@ -182,7 +186,7 @@ def fold_signs_of_parts(context: MatchContext[layers.ElementwiseBinary]) -> Repl
     return None
 
 
-@rule(layers.ElementwiseBinary)
+@rule(layers.ElementwiseBinary, changes_rounding=True)
 def merge_constant_terms(context: MatchContext[layers.ElementwiseBinary]) -> Replacement:
     """Add two tables to each other instead of both to x, as for position embeddings, or attention's bias and mask."""
     if context.kind.operation is not BinaryOperation.Add or context.info.dtype is not DataType.Float32:
@@ -199,7 +203,7 @@ def merge_constant_terms(context: MatchContext[layers.ElementwiseBinary]) -> Rep
 
 def _is_table(x: Tensor) -> bool:
     """A large number may be added to round x, and then taken off again."""
-    return x.layer.is_constant and x.size > 1 and bool(np.abs(x.value).max() < _MAX_TERM)
+    return x.layer.is_constant and x.size > 1 and bool(np.abs(x.value).max() < LARGE_OFFSET)
 
 
 RULES = (hoist_factor_into_weights, fold_affine_into_next_weights, fold_signs_of_parts, merge_constant_terms)

@@ -61,6 +61,8 @@ _QUANTIZATION_FUSIONS = (
 # Rules for float layers only, which must wait until the quantized layers are fused.
 _ACTIVATION_FUSIONS = (
     activations.scalar_operand_as_activation,
+    activations.divide_hard_swish,
+    activations.merge_exact_linears,
     activations.merge_linears,
     activations.merge_clamps,
     activations.recognise_hard_swish,

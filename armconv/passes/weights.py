@@ -14,6 +14,8 @@ from armconv.layers import ActivationFunction, BinaryOperation
 from armconv.layers.convolution import Weighted
 from armconv.layers.rules import inverse_permutation, replace_at
 from armconv.lowering import Tensor, reduction
+from armconv.lowering.idioms import LARGE_OFFSET
+from armconv.lowering.sensitivity import is_blurred
 from armconv.rewrite import MatchContext, Replacement, rule
 
 _ONE = np.ones((), np.float32)
@@ -42,7 +44,10 @@ def as_affine(context: MatchContext[Kind]) -> Affine | None:
         case layers.ElementwiseBinary(operation) if any(x.is_constant for x in context.inputs):
             affine = _binary_as_affine(operation, *context.inputs)
         case layers.BatchNormalization(layout=layout) as kind if all(map(_is_float32_constant, context.inputs[1:])):
-            scales, shifts = kind.scale_and_shift(*(x.value for x in context.inputs[1:]))
+            mean, variance, beta, gamma = (x.value for x in context.inputs[1:])
+            if np.abs(mean).max() >= LARGE_OFFSET:
+                return None
+            scales, shifts = kind.scale_and_shift(mean, variance, beta, gamma)
             shape = layout.join(1, (1, 1), -1)
             affine = Affine(context.x, scales.reshape(shape), shifts.reshape(shape))
         case _:
@@ -108,7 +113,7 @@ def may_overflow(weights: Tensor, factor: float = 1) -> bool:
     return not -largest <= float(weights.value.min()) <= float(weights.value.max()) <= largest
 
 
-@rule(layers.ElementwiseBinary, layers.Activation, layers.BatchNormalization)
+@rule(layers.ElementwiseBinary, layers.Activation, layers.BatchNormalization, changes_rounding=True)
 def fold_affine_into_weights(context: MatchContext[Kind]) -> Replacement:
     """Fold a scale and a shift into the weights before them: s * (W x + b) + t = (s W) x + (s b + t)."""
     reshaped = next((x for x in context.inputs if not x.is_constant), context.x)
@@ -125,6 +130,8 @@ def fold_affine_into_weights(context: MatchContext[Kind]) -> Replacement:
     if scale is None or shift is None or not all(tensor.is_constant for tensor in (weights, *bias)):
         return None
     if (scale != 1).any():
+        if bias and np.abs(bias[0].value).max() >= LARGE_OFFSET and not is_blurred(product.slot):
+            return None
         weights = _scale_channels(weights, kind.weights_output_axis, scale)
         if may_overflow(weights):
             return None

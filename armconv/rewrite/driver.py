@@ -145,7 +145,13 @@ class _Driver:
 
 
 def _is_held_back(rule: RewriteRule, layer: Layer) -> bool:
-    return rule.changes_rounding and any(map(keeps_source_rounding, layer.outputs))
+    """Whether the proposal would round otherwise where that shows: in the result, or in an input that it absorbs."""
+    if not rule.changes_rounding:
+        return False
+    # The proposal is wired already, so an input that it reads too has a second reader.
+    computed = [slot.source for slot in layer.inputs if not slot.source.owner.is_constant]
+    absorbed = [tensor for tensor in computed if tensor.connection_count == 1]
+    return any(map(keeps_source_rounding, [*layer.outputs, *absorbed]))
 
 
 def _source_of(layer: Layer) -> SourceOperator:

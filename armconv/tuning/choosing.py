@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from armconv import layers
+from armconv.backends.constraints.bugs.rounding import spreads_errors
 from armconv.backends.constraints.registry import breaches
 from armconv.backends.costs.estimate import layer_cost
 from armconv.backends.legalize.ranks import MAX_KERNEL_RANK
@@ -39,7 +40,7 @@ def cheapest(
         made = _still_read(context.builder.created, result)
         before = instead_of or _cost_of_replaced(context.layer, result, made, context.target)
         after = _cost_of_made(context.layer, result, made, context.target)
-        if after < at_most * before and all(is_legal(layer, context.target) for layer in made):
+        if after < at_most * before and all(_may_stand_in(layer, context) for layer in made):
             savings.append((before - after, form))
         network.remove_unread(context.builder.created)
     context.builder.created = []
@@ -47,6 +48,11 @@ def cheapest(
     if not savings or (isinstance(context.kind, Convolution) and reads_special_constants(context.layer)):
         return None
     return max(savings, key=lambda saving: saving[0])[1]()
+
+
+def _may_stand_in(layer: Layer, context: MatchContext[Any]) -> bool:
+    """Whether a form may have this layer. Nothing reads the form yet, so the old layer's readers count."""
+    return is_legal(layer, context.target) and not spreads_errors(layer, context.layer.output)
 
 
 def reads_special_constants(layer: Layer) -> bool:

@@ -86,7 +86,7 @@ def flatten_rows(context: MatchContext[layers.ElementwiseUnary]) -> Replacement:
     return cheapest(context, [lambda: context.rebuild(reshaped(context.x, [-1])).reshape(context.info.shape)])
 
 
-@rule(layers.ElementwiseBinary)
+@rule(layers.ElementwiseBinary, changes_rounding=True)
 def scale_and_shift_as_depthwise(context: MatchContext[layers.ElementwiseBinary]) -> Replacement:
     """Replace x * gamma + beta, along the last of four axes, by a 1x1 depthwise convolution, which is one launch."""
     if context.kind.operation is not BinaryOperation.Add or not context.info.dtype.is_float or context.info.rank != 4:
@@ -115,7 +115,7 @@ def square_as_product(context: MatchContext[layers.Activation]) -> Replacement:
     return cheapest(context, [lambda: context.x * context.x])
 
 
-@rule(layers.Activation)
+@rule(layers.Activation, changes_rounding=True)
 def offset_before_mean(context: MatchContext[layers.Activation]) -> Replacement:
     """Replace mean(x * x) + epsilon by mean(x * x + epsilon), where GpuAcc fuses the addition into the product."""
     mean = context.x.single_use_producer(layers.Mean)
@@ -128,7 +128,7 @@ def offset_before_mean(context: MatchContext[layers.Activation]) -> Replacement:
     return cheapest(context, [lambda: (x * x).apply(context.kind).apply(mean)])
 
 
-@rule(layers.Mean)
+@rule(layers.Mean, changes_rounding=True)
 def mean_as_pooling(context: MatchContext[layers.Mean]) -> Replacement:
     """Replace a mean over the height and the width by a global average pooling."""
     x = context.x
@@ -141,7 +141,7 @@ def mean_as_pooling(context: MatchContext[layers.Mean]) -> Replacement:
     return cheapest(context, [lambda: x.apply(pooling).reshape(context.info.shape)])
 
 
-@rule(layers.Softmax)
+@rule(layers.Softmax, changes_rounding=True)
 def softmax_of_two_as_sigmoid(context: MatchContext[layers.Softmax]) -> Replacement:
     """Replace the softmax of a and b by the sigmoids of a - b and b - a."""
     x = context.x

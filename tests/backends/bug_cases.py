@@ -16,6 +16,7 @@ IMAGE = (2, 5, 6, 4)
 UINT8 = TensorInfo((3, 8), DataType.QAsymmU8, Quantization(0.05, 120))
 SPATIAL_PADS = ((0, 0), (1, 1), (1, 1), (0, 0))
 ACCELERATED = (CPUACC, GPUACC)
+COLUMN_AVERAGE = layers.Pooling2d(PoolingAlgorithm.Average, (41, 1), layout=DataLayout.NCHW)
 INTEGERS = TensorInfo(IMAGE, DataType.Signed32)
 
 
@@ -185,7 +186,36 @@ def drawn(function, dtype, *arguments):
     return case.finish().network
 
 
+def steps_of(x):
+    """Whole numbers, with many zeros."""
+    return arithmetic.floor(arithmetic.relu(x) * 9)
+
+
+def box_filtered(x):
+    return steps_of(x).apply(layers.Convolution2d(), x.constant_like(np.ones((16, 3, 3, 16))))
+
+
+def equal_values(x):
+    """The same whole number all over each channel."""
+    return steps_of(x) * 0 + np.arange(1, x.shape[-1] + 1)
+
+
+def rounded_both_ways(x):
+    return arithmetic.floor(x), arithmetic.ceil(x)
+
+
 CASES = {
+    "winograd": Case(lambda x: arithmetic.floor(box_filtered(x)), ((1, 12, 12, 16),), ACCELERATED),
+    "inexact_mean": Case(lambda x: rounded_both_ways(equal_values(x).apply(layers.Mean((0,)))), ((41, 64),), (CPUACC,)),
+    "inexact_average": Case(
+        lambda x: rounded_both_ways(equal_values(x).move_axis(3, 1).apply(COLUMN_AVERAGE)),
+        ((1, 42, 1, 64),),
+        ACCELERATED,
+    ),
+    "quantize_wraps": Case(lambda x: (x * 1e9).apply(layers.Quantize(), output=int8(IMAGE)), shows_on=ACCELERATED),
+    "quantized_result_wraps": Case(
+        lambda a, b: a.apply(layers.Addition(), b, output=b.info), (int8(IMAGE, 1e9), int8(IMAGE)), ACCELERATED
+    ),
     "soft_relu": Case(lambda x: arithmetic.activation(x, ActivationFunction.SoftReLu)),
     "reshape_of_later_output": Case(reshape_of_requantized_view, (int8(IMAGE),)),
     "per_axis_fully_connected": Case(per_axis_dense, (int8((3, 8)),), ACCELERATED),

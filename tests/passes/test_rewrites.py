@@ -12,7 +12,7 @@ import armconv
 from armconv import DataType, Quantization, TensorInfo, layers, passes
 from armconv.graph import SourceOperator
 from armconv.layers import DataLayout, PoolingAlgorithm
-from armconv.lowering import arithmetic, convolution, matrices, pooling, reduction, shaping
+from armconv.lowering import arithmetic, convolution, matrices, pooling, reduction, sensitivity, shaping
 from armconv.rewrite import RewriteRule, cleanup
 from tests.support.comparing import assert_all_close
 from tests.support.networks import build, feeds_for, int8, kinds_in, noise, to_int8, weights
@@ -251,6 +251,10 @@ CASES = {
     "recognise_dilated_convolution": Case(dilated, "Convolution2d", lambda x: dilated(x, max_pool)),
     "recognise_depth_to_space": Case(depth_to_space, "DepthToSpace", lambda x: depth_to_space(x, ((0, 1), (0, 0)))),
     "scalar_operand_as_activation": Case(lambda x: x * 3 + 1, "Activation", lambda x: x / 3),
+    "divide_hard_swish": Case(
+        lambda x: arithmetic.clip(x, 0, 6) / 6, "Activation Activation", lambda x: arithmetic.clip(x, 0, 5) / 6
+    ),
+    "merge_exact_linears": Case(lambda x: x * 2 + 5, "Activation", lambda x: x * 3 + 5),
     "merge_linears": Case(lambda x: x * 3 * 5, "Activation", lambda x: x + 1.5 * 2**23 - 1.5 * 2**23),
     "merge_clamps": Case(
         lambda x: arithmetic.minimum(arithmetic.relu(x), 1),
@@ -314,12 +318,19 @@ CASES = {
 }
 
 
+MODULES = [importlib.import_module(f"armconv.passes.{each.name}") for each in pkgutil.iter_modules(passes.__path__)]
+RULES = {
+    value.name: value
+    for module in (*MODULES, cleanup)
+    for value in vars(module).values()
+    if isinstance(value, RewriteRule)
+}
+CHANGE_ROUNDING = [name for name, rule in RULES.items() if rule.changes_rounding]
+
+
 def test_every_rewrite_has_a_case():
-    modules = [importlib.import_module(f"armconv.passes.{each.name}") for each in pkgutil.iter_modules(passes.__path__)]
-    values = [value for module in (*modules, cleanup) for value in vars(module).values()]
-    rules = {value.name for value in values if isinstance(value, RewriteRule)}
     whole_network_rewrites = {"centre_streams", "push_transposes", "share_equal_constants", "share_equal_siblings"}
-    assert rules | whole_network_rewrites == CASES.keys()
+    assert RULES.keys() | whole_network_rewrites == CASES.keys()
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -343,6 +354,16 @@ def test_keeps_the_numbers(name, form, cpuref, tmp_path):
     before, after = (cpuref.run(tmp_path / file, feeds) for file in ("plain.armnn", "optimized.armnn"))
     assert_all_close(after, before, steps=1)
     assert_all_close(armconv.run(network, feeds), before, steps=1)
+
+
+@pytest.mark.parametrize("name", CHANGE_ROUNDING)
+def test_is_held_back_in_front_of_a_step(name, monkeypatch):
+    # With trained weights, a value would meet the step only by chance.
+    monkeypatch.setattr(sensitivity, "_looks_trained", lambda constant: False)
+    network = build(CASES[name].fires, CASES[name].input)
+    for output in network.outputs:
+        network.insert_after(output.inputs[0].source, layers.Floor())
+    assert name not in passes.optimize(network)
 
 
 def test_a_residual_network_keeps_one_transpose_for_each_image_binding():

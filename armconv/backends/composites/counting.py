@@ -46,9 +46,7 @@ def first_reaching(totals: Tensor, targets: Tensor) -> Tensor:
     column = targets.reshape([-1, 1])
 
     def entries_below(rows: Tensor) -> Tensor:
-        below = reduction.reduce_sum(arithmetic.clip(column - rows, 0, 1), [1], keep_dims=False)
-        # Before 21.02 a sum is a mean times a count, so it is rounded.
-        return arithmetic.floor(arithmetic.linear(below, 1, 0.5))
+        return reduction.reduce_sum(arithmetic.clip(column - rows, 0, 1), [1], keep_dims=False)
 
     found = entries_below(levels.pop())
     for level in reversed(levels):

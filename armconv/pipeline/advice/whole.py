@@ -132,7 +132,7 @@ def target_way(trials: Trials, target: Target, flags: Sequence[str]) -> str:
         remarks.append(f"The file then needs Arm NN {target.release} or later.")
     if target.backend not in (own.backend, None):
         flags.append(f"--backend {target.backend}")
-        remarks.append(f"The file is then for {target.backend} alone.")
+        remarks.append("Other backends may then lack some of its layers.")
     instead = " instead" if any(flag.startswith("--input-shape") for flag in flags) else ""
     sentences = [f"Pass {' '.join(flags)}{instead}."] if flags else []
     if target.backend is None and own.backend is not None:

@@ -7,6 +7,8 @@ from armconv.backends.constraints.bugs import (
     loader,
     old_releases,
     optimize,
+    rounding,
+    saturation,
     shared_memory,
     single_layer,
 )
@@ -17,6 +19,8 @@ BUGS = (
     *optimize.CONSTRAINTS,
     *cpu_ref.CONSTRAINTS,
     *compute_library.CONSTRAINTS,
+    *rounding.CONSTRAINTS,
+    *saturation.CONSTRAINTS,
     *old_releases.CONSTRAINTS,
     *later_releases.CONSTRAINTS,
     *shared_memory.CONSTRAINTS,

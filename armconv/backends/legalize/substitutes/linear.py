@@ -6,6 +6,8 @@ import dataclasses
 import functools
 import math
 
+import numpy as np
+
 from armconv import layers
 from armconv.backends.equivalents import unrolled_lstm
 from armconv.backends.legalize.queries import is_refused, is_too_new
@@ -59,12 +61,20 @@ def substitute_reduce(context: MatchContext[layers.Reduce]) -> Replacement:
     if not x.dtype.is_float or x.rank > 4 or not is_refused(context):
         return None
     axes = kind.reduced_axes(x.rank)
-    if kind.operation is ReduceOperation.Sum:
-        count = math.prod(x.shape[axis] for axis in axes)
-        return arithmetic.linear(reduction.mean(x, axes), count).reshape(context.info.shape)
     for axis in axes:
-        x = _product(x, axis) if kind.operation is ReduceOperation.Prod else _extreme(x, axis, kind.operation)
+        if kind.operation is ReduceOperation.Sum:
+            x = _sum(x, axis)
+        elif kind.operation is ReduceOperation.Prod:
+            x = _product(x, axis)
+        else:
+            x = _extreme(x, axis, kind.operation)
     return x.reshape(context.info.shape)
+
+
+def _sum(x: Tensor, axis: int) -> Tensor:
+    """The sum along an axis, by a product with ones. A mean times the count would round a whole sum."""
+    ones = x.constant_like(np.ones((1, x.shape[axis])))
+    return matrices.fully_connected(x.move_axis(axis, -1), ones).move_axis(-1, axis)
 
 
 def _product(x: Tensor, axis: int) -> Tensor:

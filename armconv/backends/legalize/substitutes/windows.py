@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from armconv import layers
+from armconv.backends.constraints.bugs.rounding import is_inexact_average
 from armconv.backends.legalize.queries import is_refused, is_too_new
 from armconv.errors import require
 from armconv.graph import Shape
@@ -93,7 +94,7 @@ def substitute_pooling(context: MatchContext[Pooling]) -> Replacement:
     x = context.x
     if not any(kind.strides):
         return context.rebuild(kind=dataclasses.replace(kind, strides=kind.layout.split(x.info)[1]))
-    if not x.dtype.is_float or not is_refused(context):
+    if not x.dtype.is_float or not is_refused(context) or is_inexact_average(context.layer):
         return None
     # The layer gives 0 for a window with no data, which no composition does.
     if kind.algorithm is PoolingAlgorithm.Max and kind.pads_fill_window(kind.pads):
