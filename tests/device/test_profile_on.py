@@ -14,7 +14,7 @@ from armconv.profiler.on_device import _timed_workloads
 from armconv.profiler.source_names import original_names
 from tests.cli.small_models import classifier, invoke, invoke_json, write_as_it_is
 from tests.support.engines import OLD_CPUACC
-from tests.support.networks import build, write_as_is
+from tests.support.networks import build, weights, write_as_is
 from tests.sweeps.motifs import Bundle
 from tests.sweeps.steps import STEPS
 from tests.sweeps.test_neighbours import PLAIN, SHAPES, into_concat
@@ -110,3 +110,11 @@ def test_the_wait_for_the_gpu_is_not_charged_to_the_copy():
 )
 def test_the_names_that_optimize_makes_are_taken_apart(name, parts):
     assert original_names(name, {"a-into-x", "b", "c", "p"}) == parts
+
+
+def test_fast_math_reaches_the_backend_although_its_last_value_is_false(gpuacc, tmp_path):
+    """GpuAcc takes Winograd's method, with its three launches, for a 5x5 kernel only with fast math."""
+    network = build(lambda x: x.apply(layers.Convolution2d(), weights(x, 32, 5, 5, 32)), (1, 16, 16, 32))
+    file = write_as_is(network, tmp_path / "a.armnn")
+    plain, fast = (armconv.profile(file, on="emulator:G610", samples=1, fast_math=flag) for flag in (False, True))
+    assert plain.total.kernel_launches < 3 <= fast.total.kernel_launches

@@ -99,6 +99,11 @@ private:
         if (load.threads) cpu.AddOption({"NumberOfThreads", load.threads});
 #endif
         armnn::BackendOptions gpu("GpuAcc", {{"FastMathEnabled", load.fastMath}});
+#if ARMNN_MAJOR_VERSION >= 33 && ARMNN_MAJOR_VERSION <= 36
+        // From 24.11, Optimize turns the network into float16 if the last such option is true. A backend takes any that is.
+        cpu.AddOption({"FastMathEnabled", false});
+        gpu.AddOption({"FastMathEnabled", false});
+#endif
         if (!cache.empty()) {
             gpu.AddOption({"CachedNetworkFilePath", cache});
             gpu.AddOption({"SaveCachedNetwork", savesCache});

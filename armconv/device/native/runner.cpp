@@ -119,6 +119,11 @@ armnn::IOptimizedNetworkPtr Optimize(const armnn::INetwork& network, armnn::IRun
     if (load.fastMath)
         for (const char* backend : {"CpuAcc", "GpuAcc"}) modelOptions.push_back({backend, {{"FastMathEnabled", true}}});
 #endif
+#if ARMNN_MAJOR_VERSION >= 33 && ARMNN_MAJOR_VERSION <= 36
+    // From 24.11, Optimize turns the network into float16 if the last such option is true. A backend takes any that is.
+    if (load.fastMath)
+        for (const char* backend : {"CpuAcc", "GpuAcc"}) modelOptions.push_back({backend, {{"FastMathEnabled", false}}});
+#endif
 #if ARMNN_MAJOR_VERSION >= 24
     if (load.threads) modelOptions.push_back({"CpuAcc", {{"NumberOfThreads", load.threads}}});
 #endif
