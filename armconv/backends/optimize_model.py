@@ -45,6 +45,7 @@ from armconv.layers.pooling import Pooling
 from armconv.targets import Platform
 
 CPU_REMOVES_RESHAPES_SINCE = "23.08"
+GPU_REMOVES_RESHAPES_SINCE = "24.02"
 # Releases before this one were not run on CpuAcc or GpuAcc, and their tables of exceptions differ.
 _FIRST_STUDIED_RELEASE = "23.08"
 _FUSE_ACTIVATIONS = (
@@ -123,6 +124,35 @@ def _keeps_neighbouring_reshapes(layer: Layer) -> bool:
     """A BatchMatMul of the last two axes counts as an NCHW layer."""
     is_nchw = getattr(layer.kind, "layout", None) is layers.DataLayout.NCHW
     return is_nchw or isinstance(layer.kind, layers.BatchMatMul | layers.Splitter)
+
+
+def may_become_view(layer: Layer) -> bool:
+    """Whether the layer's readers may get its input's memory on GpuAcc, under another shape or type."""
+    if isinstance(layer.kind, layers.Reinterpret):
+        return True
+    if not _is_or_becomes_reshape(layer):
+        return False
+    # Reshapes in a row are merged for some of the readers, so one reader that keeps it is not enough.
+    is_kept = _keeps_neighbouring_reshapes(layer.producers[0]) or all(
+        map(_keeps_neighbouring_reshapes, layer.consumers)
+    )
+    return not is_kept
+
+
+def _is_or_becomes_reshape(layer: Layer) -> bool:
+    if not isinstance(layer.kind, layers.Transpose):
+        return isinstance(layer.kind, layers.Reshape)
+    shape = layer.input_infos[0].shape
+    long_axes = [axis for axis in layer.kind.mappings if shape[axis] > 1]
+    return long_axes == sorted(long_axes)
+
+
+def possible_readers(layer: Layer) -> list[Layer]:
+    """The layers that may read this one's tensor once equal Reshapes and Transposes are joined."""
+    if not isinstance(layer.kind, layers.Reshape | layers.Transpose):
+        return list(layer.consumers)
+    twins = [sibling for sibling in layer.producers[0].consumers if sibling.kind == layer.kind]
+    return [reader for twin in twins for reader in twin.consumers]
 
 
 def folded_pads(layer: Layer) -> Pads | None:

@@ -6,9 +6,10 @@ from armconv import layers
 from armconv.backends import optimize_model
 from armconv.backends.constraints.constraint import LayerView
 from armconv.backends.constraints.declaring import ACCELERATED, bug, workaround_for
-from armconv.backends.equivalents import behind_reshape, unfused
+from armconv.backends.equivalents import behind_reshape, copy_of, unfused
 from armconv.graph import Kind
 from armconv.layers import BinaryOperation
+from armconv.layers.conversion import is_constant_once_loaded
 from armconv.lowering import arithmetic
 from armconv.lowering.value_ranges import value_range
 from armconv.rewrite import MatchContext, Replacement
@@ -92,6 +93,31 @@ def pad_folded_after_reshape(context: MatchContext[Kind]) -> Replacement:
     return unfused(context)
 
 
+def _shares_second_operand_with_view(view: LayerView) -> bool:
+    operand = view.producer(1)
+    if not view.inputs[1].dtype.is_float or is_constant_once_loaded(operand):
+        return False
+    return any(map(optimize_model.may_become_view, [operand, *optimize_model.possible_readers(operand)]))
+
+
+@workaround_for(
+    "GpuAcc may pad the rows of its second operand to read them as an image. A Reshape of the same memory, which "
+    "Optimize removes, takes the rows for unpadded.",
+    layers.BatchMatMul,
+    layers.FullyConnected,
+    layers.Convolution2d,
+    layers.DepthwiseConvolution2d,
+    when=_shares_second_operand_with_view,
+    backends=("GpuAcc",),
+    since=optimize_model.GPU_REMOVES_RESHAPES_SINCE,
+    late=True,
+)
+def padded_for_image(context: MatchContext[Kind]) -> Replacement:
+    """Give the layer a copy of its own."""
+    x, operand, *bias = context.inputs
+    return context.rebuild(x, copy_of(operand), *bias)
+
+
 INTEGER_FLOOR_DIVISION = bug(
     "integer_floor_division",
     "A Signed32 FloorDiv writes its output in the first inference only.",
@@ -123,6 +149,7 @@ CONSTRAINTS = (
     fused_add_mul_add,
     floored_cast,
     pad_folded_after_reshape,
+    padded_for_image,
     INTEGER_FLOOR_DIVISION,
     REPEATED_SCATTER_INDICES,
 )
