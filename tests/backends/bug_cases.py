@@ -66,6 +66,11 @@ def rescaled_bias(x):
     return x.apply(layers.FullyConnected(bias_enabled=True), matrix, bias)
 
 
+def operand_also_reshaped(x, y):
+    operand = arithmetic.tanh(y)
+    return x.apply(layers.BatchMatMul(), operand), arithmetic.relu(operand.reshape([4, 24]))
+
+
 def shared_batch_norm(x):
     kernel, statistics = (
         weights(x, 4, 1, 1, 4),
@@ -320,6 +325,13 @@ CASES = {
     "cast_rounding": Case(
         lambda x: (x * 9).apply(layers.Cast(), output=TensorInfo((), DataType.QAsymmS8)), shows_on=ACCELERATED
     ),
+    "window_on_stack": Case(
+        lambda x: x.apply(layers.Pooling2d(PoolingAlgorithm.Max, (1030, 1030))), ((1, 1030, 1030, 1),), (CPUACC,)
+    ),
+    "long_window_sum": Case(
+        lambda x: arithmetic.linear(x, 0.001, 0.7).apply(layers.Pooling2d(PoolingAlgorithm.Average, (500, 500))),
+        ((1, 500, 500, 1),),
+    ),
     "any_pad_folded": Case(lambda x: conv(shaping.pad(x, SPATIAL_PADS, 1)), shows_on=(OLD_CPUREF,)),
     "softmax_axis": Case(lambda x: x.apply(layers.Softmax(1)), shows_on=(OLD_CPUREF,)),
     "gather_axis": Case(
@@ -339,6 +351,7 @@ CASES = {
     "pad_folded_after_reshape": only_read(
         lambda x: conv(shaping.pad(arithmetic.tanh(x).reshape([2, 6, 5, 4]), SPATIAL_PADS)), "CpuRef", "25.11"
     ),
+    "padded_for_image": only_read(operand_also_reshaped, "GpuAcc", "24.02", ((1, 8, 8), (1, 8, 12))),
     "integer_floor_division": only_read(lambda x: arithmetic.floor_divide(x, 4), "CpuAcc", "24.11", (INTEGERS,)),
     "repeated_scatter_indices": only_read(scatter_twice, "CpuRef", "24.05", ((5, 4), (3, 4))),
 }

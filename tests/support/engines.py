@@ -36,7 +36,7 @@ class Engine:
     """A build of Arm NN, the list of backends and the load options. Without a build it is our own runtime.
 
     A build is a release, for this PC or with "-arm64", "-mali" or a GPU such as "-mali-G52" after it. The options are
-    "fast-math" and "fp16".
+    "fast-math", "fp16" and "one-thread".
     """
 
     build: str | None
@@ -127,7 +127,9 @@ class Engine:
             yield Runner(connection, "the emulator", DEFAULT_TIMEOUT_SECONDS)
 
     def _run_file(self, runner, path, samples):
-        options = LoadOptions(tuple(self.backends.split(",")), "fast-math" in self.options, "fp16" in self.options)
+        backends = tuple(self.backends.split(","))
+        threads = 1 if "one-thread" in self.options else None
+        options = LoadOptions(backends, "fast-math" in self.options, "fp16" in self.options, threads)
         runner.load(Path(path).read_bytes(), *wire.bindings(path), options)
         outputs = [runner.infer(_bound(path, feeds)).outputs for feeds in samples]
         runner.unload()

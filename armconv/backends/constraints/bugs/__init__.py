@@ -11,6 +11,7 @@ from armconv.backends.constraints.bugs import (
     saturation,
     shared_memory,
     single_layer,
+    windows,
 )
 
 BUGS = (
@@ -21,6 +22,7 @@ BUGS = (
     *compute_library.CONSTRAINTS,
     *rounding.CONSTRAINTS,
     *saturation.CONSTRAINTS,
+    *windows.CONSTRAINTS,
     *old_releases.CONSTRAINTS,
     *later_releases.CONSTRAINTS,
     *shared_memory.CONSTRAINTS,
