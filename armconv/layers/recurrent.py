@@ -24,9 +24,7 @@ GATES = ("input", "forget", "cell", "output")
 def standardize(rows: Array) -> Array:
     """Each row at mean 0 and variance 1: an LSTM's layer normalization, before its weights."""
     variance = rows.var(1, keepdims=True)
-    # As on CpuRef, the epsilon replaces a variance of 0, and is not added to others.
-    variance = np.where(variance == 0, LAYER_NORM_EPSILON, variance)
-    return np.asarray((rows - rows.mean(1, keepdims=True)) / np.sqrt(variance))
+    return np.asarray((rows - rows.mean(1, keepdims=True)) / np.sqrt(variance + LAYER_NORM_EPSILON))
 
 
 class LstmActivation(IntEnum):

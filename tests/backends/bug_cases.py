@@ -114,6 +114,13 @@ def sequence(x):
     return lstm(layers.UnidirectionalSequenceLstm(), x, x.shape[0])
 
 
+def normalized_silence(x):
+    kind = layers.UnidirectionalSequenceLstm(layer_norm=True)
+    hidden, cell = (x.builder.constant(np.zeros((x.shape[0], 5))) for _ in range(2))
+    parameters = lstm(kind, x, x.shape[0])[2].operands[3:]
+    return place(kind, x * 1e-6, hidden, cell, *parameters)[2]
+
+
 def detection(boxes, scores):
     anchors = boxes.builder.constant(np.abs(noise(6, 4)) + 0.1)
     return place(layers.DetectionPostProcess(2, 3, score_threshold=-9), boxes, scores, anchors)
@@ -247,6 +254,7 @@ CASES = {
     "unconnected_detection_output": Case(
         lambda boxes, scores: arithmetic.tanh(detection(boxes, scores)[2]), ((1, 6, 4), (1, 6, 3))
     ),
+    "lstm_layer_norm": Case(normalized_silence, ((1, 2, 4),)),
     "unread_input": Case(lambda x, _: arithmetic.tanh(x), (IMAGE, IMAGE)),
     "normalization_within": Case(
         lambda x: x.apply(layers.Normalization(3, channel=layers.NormalizationChannel.Within))

@@ -11,6 +11,7 @@ from armconv.backends.constraints.declaring import ACCELERATED, bug, workaround_
 from armconv.backends.equivalents import in_float, unrolled_lstm
 from armconv.graph import DataType
 from armconv.layers import ActivationFunction, NormalizationChannel, NormalizationMethod
+from armconv.layers.recurrent import FloatLstm
 from armconv.lowering import arithmetic
 from armconv.lowering.value_ranges import ordinary_range
 from armconv.rewrite import MatchContext, Replacement, axes
@@ -87,6 +88,17 @@ def final_lstm_states(context: MatchContext[Any]) -> Replacement:
     return unrolled_lstm(context)
 
 
+@workaround_for(
+    "CpuRef's layer normalization in an LSTM adds no epsilon, and so makes a full signal of near silence.",
+    FloatLstm,
+    when=lambda view: view.kind.layer_norm,
+    backends=_CPU_REF,
+)
+def lstm_layer_norm(context: MatchContext[FloatLstm]) -> Replacement:
+    """Unroll the LSTM."""
+    return unrolled_lstm(context)
+
+
 def _shares_its_input(view: LayerView) -> bool:
     """Optimize removes a Reshape, whose readers then share the memory before it."""
     shared = view.layer.inputs[0].source.connection_count > 1 or isinstance(view.producer().kind, layers.Reshape)
@@ -132,6 +144,7 @@ CONSTRAINTS = (
     normalization_scale,
     infinite_half_output,
     final_lstm_states,
+    lstm_layer_norm,
     scrambled_lstm_input,
     overwritten_lstm_states,
 )
