@@ -178,6 +178,8 @@ class Standardize(Composite):
     def compute(self, x: Array) -> Array:
         if self.centred:
             x = x - x.mean(self.axes, keepdims=True)
+            # What the rounding of a large mean left.
+            x -= x.mean(self.axes, keepdims=True)
         variance = np.mean(x * x, self.axes, keepdims=True)
         return np.asarray(x / np.sqrt(variance + self.epsilon))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -73,6 +73,12 @@ def softmax(x: Tensor, axis: int = -1, beta: float = 1.0) -> Tensor:
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     """The logarithm of the softmax along an axis."""
     return x.apply(layers.LogSoftmax(x.axis(axis)))
+
+
+def centre(x: Tensor, axes: Sequence[int], twice: bool) -> Tensor:
+    """x less its mean over the axes. The mean of a large offset is rounded coarsely, which doing it `twice` mends."""
+    centred = x - mean(x, axes)
+    return centred - mean(centred, axes) if twice else centred
 
 
 def standardize(x: Tensor, axes: Iterable[int], epsilon: float, centred: bool = True) -> Tensor:

@@ -77,7 +77,7 @@ def mean_variance(op: CaffeOp, x: Tensor) -> Tensor:
     """Normalize to a mean of 0 and a variance of 1. Caffe adds eps to the deviation, not to the variance."""
     params = op.message.mvn_param
     axes = range(1 if params.across_channels else 2, x.rank)
-    centred = x - reduction.mean(x, axes)
+    centred = reduction.centre(x, axes, twice=True)
     if not params.normalize_variance:
         return centred
     deviation = arithmetic.sqrt(reduction.mean(arithmetic.square(centred), axes))

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.onnx.models import floats, make_model, merge, node, run_converted, run_onnxruntime
-from tests.support.comparing import assert_all_close
+from tests.support.comparing import assert_all_close, assert_close
 from tests.support.engines import CPUACC, CPUREF, GPUACC, OLD_CPUREF, RUNTIME
 
 ENGINES = [CPUREF, CPUACC.with_fallback, GPUACC.with_fallback, OLD_CPUREF]
@@ -113,6 +113,24 @@ def test_batch_normalization_subtracts_a_large_mean_first(engine):
     model, feeds = chain(times, ("BatchNormalization", ones(1), ones(1), ones(1) * 1.7e9, ones(1) * 600**2))
     expected = (times.astype(float) - np.float32(1.7e9)) / 600 + 1
     assert_all_close(run_converted(engine.installed(), model, feeds), {"t1": expected})
+
+
+@pytest.mark.parametrize("engine", ENGINES, ids=str)
+def test_normalizations_keep_the_digits_beside_a_large_offset(engine):
+    pressures = floats(1, 4, 9, 11, low=-20, high=20) + 101325
+    shift = np.zeros(4, np.float32)
+    normalizations = [
+        (("InstanceNormalization", ones(4), shift), (4, -1)),
+        (("GroupNormalization", ones(4), shift, {"num_groups": 2}), (2, -1)),
+        (("LayerNormalization", ones(11)), (-1, 11)),
+        (("MeanVarianceNormalization",), (4, -1)),
+    ]
+    model, feeds = merge([chain(pressures, step) for step, _ in normalizations])
+    actual = run_converted(engine.installed(), model, feeds)
+    for output, (_, shape) in zip(model.graph.output, normalizations, strict=True):
+        rows = pressures.astype(float).reshape(shape)
+        expected = (rows - rows.mean(1, keepdims=True)) / rows.std(1, keepdims=True)
+        assert_close(actual[output.name], expected.reshape(pressures.shape), name=output.name)
 
 
 @given(st.integers(1, 5).map(lambda radius: 2 * radius + 1))

@@ -6,6 +6,7 @@ import numpy as np
 
 from armconv import layers
 from armconv.lowering import Tensor, matrices, recurrent, reduction
+from armconv.lowering.sensitivity import is_blurred
 from armconv.lowering.value_ranges import value_range
 from armconv.rewrite import MatchContext, Replacement, rule
 
@@ -30,7 +31,10 @@ def expand_cumsum(context: MatchContext[layers.CumSum]) -> Replacement:
 def expand_standardize(context: MatchContext[layers.Standardize]) -> Replacement:
     """Subtracts the mean before squaring, as a difference of squares loses its digits when the mean is large."""
     kind = context.kind
-    x = context.x - reduction.mean(context.x, kind.axes) if kind.centred else context.x
+    x = context.x
+    if kind.centred:
+        # Raw measurements can have any offset, and trained features have a moderate one.
+        x = reduction.centre(x, kind.axes, twice=not is_blurred(x.slot))
     return x * reduction.inverse_rms(x, kind.axes, kind.epsilon)
 
 

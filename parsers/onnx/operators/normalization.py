@@ -1,4 +1,8 @@
-"""Normalizations. Group, RMS and mean-variance normalization are functions, and expand."""
+"""Normalizations. RMS normalization is a function, and expands.
+
+ONNX's functions for the others take the variance as a difference of squares, which in float32 loses all its digits
+when the mean is large.
+"""
 
 from __future__ import annotations
 
@@ -47,6 +51,28 @@ def instance_normalization(op: OnnxOp, x: Tensor, scale: Tensor, bias: Tensor, *
     return reduction.scale_channels(standard, 1, _per_channel(x, scale), _per_channel(x, bias))
 
 
+@operator("GroupNormalization")
+def group_normalization(
+    op: OnnxOp, x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
+) -> Tensor:
+    """Normalize each group of channels. The scale and the bias are for each channel, or before opset 21 each group."""
+    fits = x.rank > 1 and num_groups > 0 and x.shape[1] % num_groups == 0
+    require(fits, f"the channels of {list(x.shape)} do not make {num_groups} groups")
+    standard = reduction.standardize(x.reshape([x.shape[0], num_groups, -1]), [2], epsilon)
+    if scale.size != num_groups:
+        standard = standard.reshape(x.shape)
+    scaled = reduction.scale_channels(standard, 1, _per_channel(standard, scale), _per_channel(standard, bias))
+    return scaled.reshape(x.shape)
+
+
+@operator("MeanVarianceNormalization", since=9)
+def mean_variance_normalization(op: OnnxOp, x: Tensor, *, axes: tuple[int, ...] = (0, 2, 3)) -> Tensor:
+    """(x - mean) / (deviation + 1e-9) over the axes."""
+    centred = reduction.centre(x, axes, twice=True)
+    deviation = arithmetic.sqrt(reduction.mean(arithmetic.square(centred), axes))
+    return centred / arithmetic.linear(deviation, 1, 1e-9)
+
+
 def normalize_layer(
     x: Tensor, axis: int, epsilon: float, scale: Tensor, bias: Tensor | None, centred: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -57,8 +83,7 @@ def normalize_layer(
     return reduction.layer_norm(x, axes, epsilon, scale, bias, centred), mean, inverse_deviation
 
 
-# ONNX Runtime has it before opset 17 too, where it is no function. The function also takes the variance as a
-# difference of squares, which in float32 loses all its digits when the mean is large.
+# ONNX Runtime has it before opset 17 too.
 @operator("LayerNormalization")
 def layer_normalization(
     op: OnnxOp,
