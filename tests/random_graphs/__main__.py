@@ -11,6 +11,7 @@ import argparse
 import sys
 from pathlib import Path
 
+from tests.random_graphs.graphs import KINDS
 from tests.random_graphs.judging import Mode, Outcome
 from tests.random_graphs.sweeping import sweep
 from tests.support.engines import BUILDS, Engine
@@ -31,7 +32,7 @@ def make_parser():
     )
     parser.add_argument("--backends", default="CpuRef", help="CpuAcc or GpuAcc alone also converts for that backend")
     parser.add_argument("--load-options", default="", choices=["fast-math", "fp16", "fast-math,fp16"])
-    parser.add_argument("--kind", default="float", choices=["float", "qdq"])
+    parser.add_argument("--kind", default="float", choices=KINDS)
     precision = parser.add_mutually_exclusive_group()
     precision.add_argument("--fp16", action="store_true", help="convert to float16")
     precision.add_argument("--quantize", choices=["int8", "uint8", "int16"], help="then armconv.run is the reference")
@@ -46,6 +47,9 @@ def main(arguments=None):
     engine = Engine(options.build, options.backends, options.load_options)
     if engine.missing:
         parser.error(engine.missing)
+    is_lossy = options.fp16 or options.quantize or "fp16" in options.load_options
+    if is_lossy and options.kind in ("structured", "integer"):
+        parser.error(f"graphs of --kind {options.kind} rely on exact results, which only float32 gives")
     mode = Mode(engine, options.kind, options.fp16, options.quantize)
 
     refusals = 0

@@ -132,6 +132,10 @@ class Builder:
         finally:
             self._depth -= 1
 
+    def is_operand(self, tensor):
+        """Whether the families can read the tensor."""
+        return tensor.is_float
+
     def keep(self, tensor):
         """Offer a well-conditioned result to later nodes. Returns what they will read, which may be its QDQ pair."""
         require(len(self.pool) <= MAX_NODES)
@@ -140,7 +144,7 @@ class Builder:
             require(MIN_PEAK < tensor.peak < MAX_PEAK)
             require(tensor.noise < share * tensor.peak)
             if self.qdq and self.chance(0.92):
-                tensor = self._qdq_pair(tensor)
+                tensor = self.qdq_pair(tensor)
         self.pool.append(tensor)
         return tensor
 
@@ -168,18 +172,24 @@ class Builder:
         self.nodes.append(node)
 
         grid = inputs[0].grid if op in GRID_KEEPERS else None
-        for name, runs in _run_node(node, filter(None, inputs)).items():
+        operands = list(filter(None, inputs))
+        for index, (name, runs) in enumerate(run_node(node, operands).items()):
             # Dequantizing is exact, and weights may be of any size.
             if op != "DequantizeLinear":
                 exact = runs[0]
                 require(0 < exact.size <= MAX_ELEMENTS)
                 require(0 < exact.ndim <= MAX_RANK)
                 require(np.isfinite(runs).all())
-                if op not in MOVERS and exact.dtype == np.float32:
-                    error = self.rounding * np.abs(exact).max()
-                    runs = perturb(runs, error, np.finfo(np.float32), self.numbers)
+                if exact.dtype == np.float32:
+                    runs = self.rounded(node, operands, index, runs)
             self.results[name] = Tensor(name, runs, grid)
         return [self.results[name] for name in output_names]
+
+    def rounded(self, node, operands, index, runs):
+        """The runs of one of the node's float outputs, with the error that the node may add."""
+        if node.op_type in MOVERS:
+            return runs
+        return perturb(runs, self.rounding * np.abs(runs[0]).max(), np.finfo(np.float32), self.numbers)
 
     def _name(self, stem):
         self._names_given += 1
@@ -240,11 +250,11 @@ class Builder:
         """An operand to go with `x`: weights or an input of `shape`, an earlier tensor that fits, or a new branch."""
         if self.chance(0.2):
             return self.weights(shape, low=low / 2)
-        earlier = [t for t in self.pool if t.is_float and fits(t) and (t is not x or self.chance(0.3))]
+        earlier = [t for t in self.pool if self.is_operand(t) and fits(t) and (t is not x or self.chance(0.3))]
         source = self.pick(earlier) if earlier and self.chance(0.5) else self.input(shape, low)
         attempts = self.pick([0, 6, 6]) if self._depth < MAX_BRANCH_DEPTH else 0
         for _ in range(attempts):
-            if branch := self.grow(self.families, source, fits):
+            if branch := self.grow(self.families, source, lambda tensor: self.is_operand(tensor) and fits(tensor)):
                 return branch
         return source
 
@@ -280,9 +290,9 @@ class Builder:
         self.stored[result] = stored
         return result
 
-    def _qdq_pair(self, tensor):
+    def qdq_pair(self, tensor, fitted_to=None):
         """Quantize and dequantize. Unless the values were only moved from the same grid, they may round a step off."""
-        grid = tensor.grid if tensor.grid and self.chance(0.75) else self._grid_for(tensor.value)
+        grid = tensor.grid if tensor.grid and self.chance(0.75) else self._grid_for((fitted_to or tensor).value)
         stored = self._quantize(tensor, grid)
         if grid is not tensor.grid or not grid.holds(tensor.value):
             stored = Tensor(stored.name, perturb(stored.runs, 1, grid.limits, self.numbers))
@@ -290,7 +300,7 @@ class Builder:
         return self._dequantize(stored, grid)
 
 
-def _run_node(node, operands):
+def run_node(node, operands):
     """For each of the node's outputs, its value in each run. Raises Unfit if ONNX or its runtime refuses the node."""
     runs_by_name = {tensor.name: tensor.runs for tensor in operands}
     inputs = [value_info(name, runs[0]) for name, runs in runs_by_name.items()]
@@ -298,7 +308,8 @@ def _run_node(node, operands):
     model = make_model([node], node.op_type, inputs, outputs)
     try:
         session = open_session(onnx.shape_inference.infer_shapes(model, strict_mode=True))
-        results = [session.run(None, {name: runs[i] for name, runs in runs_by_name.items()}) for i in range(RUNS)]
+        feeds = [dict(zip(runs_by_name, run, strict=False)) for run in zip(*runs_by_name.values(), strict=False)]
+        results = [session.run(None, each) for each in feeds]
     except Exception as error:  # ONNX Runtime's errors share no other base
         raise Unfit from error
     return {name: [result[i] for result in results] for i, name in enumerate(node.output)}

@@ -10,13 +10,38 @@ from onnx import helper, numpy_helper
 
 from tests.random_graphs.builder import MAX_BOUND_RANK, MAX_ELEMENTS, MAX_NODES, Builder
 from tests.random_graphs.families import FAMILIES
+from tests.random_graphs.integers import INTEGER_FAMILIES, IntegerBuilder
 from tests.random_graphs.reference import make_model, value_info
+from tests.random_graphs.steps_and_poles import ENDINGS, STRUCTURED_FAMILIES
+from tests.random_graphs.structured_builder import StructuredBuilder
 
 # Attempts to add a node: first from the graph's own few families and then, as those may never fit, from all.
 OWN_ATTEMPTS = 100
 FURTHER_ATTEMPTS = 300
+ENDING_ATTEMPTS = 8
 MAX_PRINTED_ELEMENTS = 12
 CACHED_GRAPHS = 5000  # enough for the tests, and a bound on the memory of a longer sweep
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a kind of graph is grown."""
+
+    builder: object
+    families: list
+    node_counts: tuple = (3, MAX_NODES)
+    endings: tuple = ()
+    # That the first input is a picture.
+    picture_chance: float = 0
+
+
+KINDS = {
+    "float": Recipe(functools.partial(Builder, qdq=False), FAMILIES),
+    "qdq": Recipe(functools.partial(Builder, qdq=True), FAMILIES),
+    # Short, since few results stay exact for long.
+    "structured": Recipe(StructuredBuilder, STRUCTURED_FAMILIES, (1, 4), tuple(ENDINGS), picture_chance=0.6),
+    "integer": Recipe(IntegerBuilder, INTEGER_FAMILIES, (1, 8)),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,20 +108,24 @@ def _attribute_text(attribute):
 
 
 @functools.lru_cache(maxsize=CACHED_GRAPHS)
-def generate(seed, qdq, rounding):
-    """The graph of a seed. See Builder for `qdq` and `rounding`; the graph depends on both."""
-    builder = Builder(seed, qdq, rounding, FAMILIES)
-    builder.pool.append(builder.input(_first_shape(builder)))
-    wanted_nodes = builder.between(3, MAX_NODES)
+def generate(seed, kind, rounding):
+    """The graph of a seed, of one of the `KINDS`. See Builder for `rounding`; the graph depends on that too."""
+    recipe = KINDS[kind]
+    builder = recipe.builder(seed, rounding=rounding, families=recipe.families)
+    is_picture = builder.chance(recipe.picture_chance) if recipe.picture_chance else False
+    builder.pool.append(builder.input(_picture_shape(builder) if is_picture else _first_shape(builder)))
+    wanted_nodes = builder.between(*recipe.node_counts)
     chain_chance = builder.pick([0.5, 0.8, 0.95])  # that a node reads the latest result
     inner_output_chance = builder.pick([0, 0, 0.1, 0.3])  # that a result which is read is an output too
 
     for attempt in range(OWN_ATTEMPTS + FURTHER_ATTEMPTS):
         if len(builder.pool) > wanted_nodes:
             break
-        floats = [tensor for tensor in builder.pool if tensor.is_float]
-        x = floats[-1] if builder.chance(chain_chance) else builder.pick(floats)
-        builder.grow(builder.families if attempt < OWN_ATTEMPTS else FAMILIES, x)
+        operands = list(filter(builder.is_operand, builder.pool))
+        x = operands[-1] if builder.chance(chain_chance) else builder.pick(operands)
+        builder.grow(builder.families if attempt < OWN_ATTEMPTS else recipe.families, x)
+    if recipe.endings:
+        _add_endings(builder, recipe.endings)
 
     read = {name for node in builder.nodes for name in node.input}
     outputs = []
@@ -116,6 +145,22 @@ def generate(seed, qdq, rounding):
         values={tensor.name: tensor.value for tensor in [*builder.inputs, *constants, *results]},
         tolerances={tensor.name: builder.tolerance(tensor) for tensor in results},
     )
+
+
+def _add_endings(builder, endings):
+    """Have one of these families read each result that nothing reads yet, if any fits."""
+    read = {name for node in builder.nodes for name in node.input}
+    for x in [tensor for tensor in builder.pool if builder.is_operand(tensor) and tensor.name not in read]:
+        for _ in range(ENDING_ATTEMPTS):
+            if builder.grow(endings, x):
+                break
+
+
+def _picture_shape(builder):
+    """Large enough for regions that hold a whole window, and with channels for which backends take other methods."""
+    channels = builder.pick([1, 1, 2, 3, 8, 16])
+    side = min(builder.pick([8, 12, 16, 21]), math.isqrt(MAX_ELEMENTS // channels))
+    return [1, channels, side, builder.pick([side, side - 1])]
 
 
 def _first_shape(builder):

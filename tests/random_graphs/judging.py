@@ -68,15 +68,32 @@ class Mode:
         return FLOAT32_ROUNDING
 
     def graph(self, seed):
-        return generate(seed, self.kind == "qdq", self.rounding)
+        return generate(seed, self.kind, self.rounding)
 
     def convert(self, source, destination, feeds):
         backend = self.engine.backends if self.engine.backends in ("CpuAcc", "GpuAcc") else None
         goal = {"target": self.engine.release, "backend": backend}
-        if self.quantize:
+        if self.kind == "integer":
+            _convert_integers(source, destination, feeds, goal)
+        elif self.quantize:
             armconv.quantize(source, destination, calibration=feeds, scheme=self.quantize, **goal)
         else:
             armconv.convert(source, destination, fp16=self.fp16, **goal)
+
+
+def _convert_integers(source, destination, feeds, goal):
+    """Promise the inputs' ranges only if the file would otherwise be refused, or be for other values."""
+    ranges = {name: (int(values.min()), int(values.max())) for name, values in feeds.items()}
+    try:
+        armconv.convert(source, destination, **goal)
+    except armconv.ConversionError as error:
+        if isinstance(error, armconv.MismatchError):
+            raise
+    else:
+        recorded = armconv.load(destination).record.ranges
+        if all(limits.low <= ranges[name][0] and ranges[name][1] <= limits.high for name, limits in recorded.items()):
+            return
+    armconv.convert(source, destination, input_ranges=ranges, **goal)
 
 
 def judge(mode, graphs):

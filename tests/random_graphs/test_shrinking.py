@@ -23,7 +23,7 @@ def reads(graph, reader, producer):
 
 def first_graph(fails, qdq=False):
     """The first seed's graph that fails, and that leaves much to remove."""
-    graphs = (generate(seed, qdq, FLOAT32_ROUNDING) for seed in range(200))
+    graphs = (generate(seed, "qdq" if qdq else "float", FLOAT32_ROUNDING) for seed in range(200))
     return next(graph for graph in graphs if len(graph.nodes) >= 15 and fails(graph))
 
 

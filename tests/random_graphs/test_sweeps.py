@@ -39,16 +39,19 @@ class Plan:
 PLANS = [
     Plan(Mode(CPUREF), count=80, chunk=80),
     Plan(Mode(CPUREF, "qdq"), count=40, chunk=40),
+    Plan(Mode(CPUREF, "structured"), count=80, chunk=80, long_count=1000),
     # 20.08 has no layer for several of the operators, such as Log and Sin, so about one graph in seven is refused.
     Plan(Mode(OLD_CPUREF), count=60, chunk=60, long_count=600, refused_share=0.25),
     Plan(Mode(OLD_CPUREF, "qdq"), count=30, chunk=30, refused_share=0.25),
     Plan(Mode(CPU), count=80, chunk=80, long_count=3000),
     Plan(Mode(CPU, "qdq"), count=60, chunk=30, long_count=1000),
+    Plan(Mode(CPU, "structured"), count=100, chunk=100, long_count=3000),
     Plan(Mode(CPU, fp16=True), count=25, chunk=25),
     Plan(Mode(replace(CPU, options="fast-math,fp16")), count=25, chunk=25),
     Plan(Mode(CPUACC), count=30, chunk=30),
     Plan(Mode(GPU), count=6, chunk=3, long_count=600),
     Plan(Mode(GPU, "qdq"), count=6, chunk=3, long_count=300),
+    Plan(Mode(GPU, "structured"), count=5, chunk=5, long_count=600),
     Plan(Mode(GPU, fp16=True), count=3, chunk=3, long_count=200),
     Plan(Mode(replace(GPU, options="fast-math,fp16")), count=3, chunk=3),
 ]
