@@ -155,10 +155,16 @@ class _Walk:
                 self._lacks_sizes |= isinstance(error, UnknownSizeError)
                 self._stand_ins.lose_input(tensor)
             else:
+                bound.layer.integer_type = self._integer_type(tensor) if info.is_plain_integer else None
                 self._tensors[tensor] = self._model.adapt_input(tensor, bound)
                 declared_shape, _ = self._model.declared_result(tensor)
                 if tensor in self._shapes and (declared_shape is None or not fits_declared(info.shape, declared_shape)):
                     self._stand_ins.declared_shapes_hold = False
+
+    def _integer_type(self, name: str) -> str:
+        """The source's type for an integer input. One that it does not state may be the widest."""
+        declared = self._model.declared(name)
+        return (declared.replaced_type or "int32") if declared else "int64"
 
     def _input_info(self, name: str, dims: dict[str, int]) -> TensorInfo:
         declared = self._model.declared(name)

@@ -15,6 +15,7 @@ from armconv.files import PathLike, check_outputs, write_file
 from armconv.graph import Network
 from armconv.interface import matching
 from armconv.interface.options import BindingOptions, take_binding_changes
+from armconv.interface.ranges import check_within_recorded
 from armconv.parsers.formats import detect_format
 from armconv.pipeline.contents import Contents, read_contents
 from armconv.pipeline.implied_options import parse_like
@@ -95,6 +96,8 @@ def verify(
         contents = read_contents(converted, Target(session.description.release)) if session else None
         written = contents.network if contents else converted.build()
         matching.check_recorded(written, changes)
+        for name, limits in sample_options.ranges.items():
+            check_within_recorded(written, name, limits)
         opened, parsed = _parse_source(written, source, source_options)
         reference = reference_for(opened, parsed, matching.bind_like(parsed, written), session)
         brought = load_outputs(written, actual) if by_name(actual) else None

@@ -43,8 +43,6 @@ def in_float(context: MatchContext[Any]) -> list[Tensor]:
     if isinstance(kind, layers.Pad):
         kind = dataclasses.replace(kind, value=float(decode(np.array([kind.value]), context.info)[0]))
     inputs = [arithmetic.to_float(x) if index in data else x for index, x in enumerate(context.inputs)]
-    if any(x.dtype.is_integer and not x.info.is_scaled for index, x in enumerate(context.inputs) if index in data):
-        context.builder.note("Some integer tensors pass through float32, which is exact up to 2**24.")
     results = context.builder.add_multiple(kind, *inputs)
     return list(map(arithmetic.convert_to, results, context.layer.output_infos))
 

@@ -139,6 +139,7 @@ class Layer:
         "backward_analyses",
         "guid",
         "inputs",
+        "integer_type",
         "keep_float",
         "kind",
         "name",
@@ -155,6 +156,8 @@ class Layer:
         self.source = source
         # The optimizer leaves such a layer in float, even between a Dequantize and a Quantize.
         self.keep_float = False
+        # The source's type for the integers that it computes, such as "int64". None where they cannot overflow.
+        self.integer_type: str | None = None
         # Results of forward analyses, which last until this layer or one before it is rewired or retyped.
         self.analyses: dict[object, Any] = {}
         # Those of backward ones, which last until this layer or one after it gains or loses a reader.

@@ -262,6 +262,7 @@ class Network:
         network._bindings = {copies[layer]: None for layer in self._bindings}
         for layer, copied in copies.items():
             copied.keep_float = layer.keep_float
+            copied.integer_type = layer.integer_type
             for slot, copied_slot in zip(layer.outputs, copied.outputs, strict=True):
                 if slot.is_info_set:
                     copied_slot.info = slot.info

@@ -138,6 +138,11 @@ class TensorInfo:
         return self.dtype.is_quantized or (self.quantization is not UNSCALED and self.quantization != UNSCALED)
 
     @property
+    def is_plain_integer(self) -> bool:
+        """Whether it holds Signed32 or Signed64 values that stand for themselves."""
+        return self.dtype.is_integer and not self.is_scaled
+
+    @property
     def is_per_axis(self) -> bool:
         return self.quantization.axis is not None
 

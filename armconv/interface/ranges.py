@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
-from armconv.errors import UsageError
+from armconv.errors import ConversionError, UsageError
 from armconv.graph import DataType, Layer, Network
 from armconv.graph.record import InputRange, RangeOrigin
 from armconv.lowering import intervals
+from armconv.lowering.index_ranges import index_range
 from armconv.lowering.value_ranges import assume_ranges
 from armconv.samples import Range
 from armconv.samples.finding import check_name
@@ -49,12 +50,14 @@ def state_ranges(network: Network, ranges: Mapping[str, Range]) -> None:
             raise UsageError(f"the input {name!r} is {info}, which has no values from {low:g} to {high:g}")
         stated[name] = named
     for name, new in stated.items():
-        _check_within_recorded(network, name, new)
+        check_within_recorded(network, name, (new.low, new.high))
     assume_ranges(network, stated)
 
 
 def _has_own_range(layer: Layer) -> bool:
     record = layer.network.record
+    if index_range(layer.output):
+        return True
     return layer.bound_info.dtype is DataType.Boolean or layer.name in record.frames or layer.name in record.draws
 
 
@@ -64,14 +67,16 @@ def _fitted(layer: Layer, limits: Range) -> InputRange | None:
     everything = intervals.of_type(info)
     low = max(limits[0], everything.low)
     high = min(limits[1], everything.high)
+    if layer.integer_type not in (None, "int32") and (limits[0] < low or high < limits[1]):
+        raise ConversionError(f"Arm NN binds {layer.name!r} as int32, which does not hold all of its --input-range")
     if everything.is_whole and not info.is_scaled:
         low = math.ceil(low)
         high = math.floor(high)
     return InputRange(low, high, RangeOrigin.STATED) if low <= high else None
 
 
-def _check_within_recorded(network: Network, name: str, new: InputRange) -> None:
-    """A file that is converted again is right only where it was before."""
+def check_within_recorded(network: Network, name: str, limits: Range) -> None:
+    """Raise UsageError if a converted file was made for a narrower range of this input."""
     old = network.record.ranges.get(name)
-    if old and not old.low <= new.low <= new.high <= old.high:
+    if old and old.origin is not RangeOrigin.TABLE and not old.low <= limits[0] <= limits[1] <= old.high:
         raise UsageError(f"the file is only right for {name!r} {old}; for a wider range, convert its source")

@@ -9,7 +9,7 @@ from enum import Enum, auto
 
 import numpy as np
 
-from armconv.errors import ValidationError
+from armconv.errors import ValidationError, require
 from armconv.graph import Array, DataType, Kind, Shape, TensorInfo
 from armconv.kernels.special import erf, erfc, sigmoid
 from armconv.layers.elementwise import Broadcasting, Elementwise
@@ -102,15 +102,17 @@ class MathFunction(Composite, Elementwise):
 
 @dataclass(frozen=True)
 class Remainder(Composite, Broadcasting):
-    """The remainder of a / b, for floats. It has the sign of b if `floored`, and otherwise that of a."""
+    """The remainder of a / b. It has the sign of b if `floored`, and otherwise that of a."""
 
     floored: bool
 
     def infer(self, a: TensorInfo, b: TensorInfo) -> TensorInfo:
-        _expect_float(a)
+        if not a.is_plain_integer:
+            _expect_float(a)
         return super().infer(a, b)
 
     def compute(self, a: Array, b: Array) -> Array:
+        require(b.dtype.kind == "f" or b.all(), "an integer is divided by zero")
         return np.asarray(np.mod(a, b) if self.floored else np.fmod(a, b))
 
 

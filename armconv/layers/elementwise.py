@@ -73,6 +73,11 @@ def _divide(a: Array, b: Array) -> Array:
     return np.asarray((a - np.fmod(a, b)) // b)
 
 
+def _power(a: Array, b: Array) -> Array:
+    """NumPy raises integers exactly, but only to powers that are not negative."""
+    return np.asarray(np.power(a, b if b.dtype.kind == "f" or (b >= 0).all() else b.astype(float)))
+
+
 _UNARY: dict[UnaryOperation, Callable[[Array], Array]] = {
     UnaryOperation.Abs: np.abs,
     UnaryOperation.Rsqrt: lambda x: 1 / np.sqrt(x),
@@ -92,7 +97,7 @@ _BINARY: dict[BinaryOperation, Callable[[Array, Array], Array]] = {
     BinaryOperation.Mul: np.multiply,
     BinaryOperation.Sub: np.subtract,
     BinaryOperation.SqDiff: lambda a, b: np.square(a - b),
-    BinaryOperation.Power: lambda a, b: np.power(a, b if b.dtype.kind == "f" else b.astype(float)),
+    BinaryOperation.Power: _power,
     BinaryOperation.FloorDiv: lambda a, b: np.floor(a / b) if a.dtype.kind == "f" else a // b,
 }
 _COMPARISONS: dict[ComparisonOperation, Callable[[Array, Array], Array]] = {

@@ -12,7 +12,7 @@ from armconv.graph import DataType, Quantization, TensorInfo
 from armconv.layers import ActivationFunction as Function
 from armconv.layers import BinaryOperation, MathOperation, UnaryOperation
 from armconv.lowering.tensor import Operand, Tensor
-from armconv.lowering.value_ranges import ordinary_range
+from armconv.lowering.value_ranges import ordinary_range, value_range
 
 FLOAT_MAX = float(np.finfo(np.float32).max)
 # The smallest positive normal float32.
@@ -37,8 +37,10 @@ def wrap_around(x: Tensor, dtype: DTypeLike) -> Tensor:
     """Wrap 32-bit integers into the range of an 8- or 16-bit type, as overflow does. The result stays 32-bit."""
     limits = np.iinfo(np.dtype(dtype).name)
     period = 1 << limits.bits
-    from_lowest = x - limits.min if limits.min else x
-    return x - floor_divide(from_lowest, period) * period
+    if not limits.min:
+        return floor_mod(x, period)
+    may_overflow = value_range(x.slot).high > np.iinfo(np.int32).max + limits.min
+    return floor_mod((floor_mod(x, period) if may_overflow else x) - limits.min, period) + limits.min
 
 
 def to_float(x: Tensor) -> Tensor:
@@ -231,6 +233,8 @@ def _whole_power(x: Tensor, exponent: int) -> Tensor:
 
 def squared_difference(a: Tensor, b: Operand) -> Tensor:
     """(a - b) ** 2."""
+    if a.dtype.is_integer:
+        return square(a - b)
     return a.combine(layers.ElementwiseBinary(BinaryOperation.SqDiff), b)
 
 
@@ -271,13 +275,9 @@ def floor_divide(a: Tensor, b: Operand) -> Tensor:
 
 def floor_mod(a: Tensor, b: Operand) -> Tensor:
     """The remainder with the divisor's sign."""
-    if a.dtype.is_float:
-        return a.combine(layers.Remainder(floored=True), b)
-    return a - floor_divide(a, b) * b
+    return a.combine(layers.Remainder(floored=True), b)
 
 
 def truncated_mod(a: Tensor, b: Operand) -> Tensor:
     """The remainder with the dividend's sign."""
-    if a.dtype.is_float:
-        return a.combine(layers.Remainder(floored=False), b)
-    return a - a / b * b
+    return a.combine(layers.Remainder(floored=False), b)

@@ -10,6 +10,8 @@ import numpy as np
 
 from armconv.graph import Array, DataType, TensorInfo
 
+# Float32 holds every whole number up to this one.
+MAX_EXACT_INTEGER = 2**24
 _FLOAT_MAX = float(np.finfo(np.float32).max)
 # Every function given to `image` is monotonic between these. HardSwish has its minimum at -1.5, and GELU near -0.752.
 _TURNING_POINTS = np.array([-_FLOAT_MAX, -1.5, -1.0, -0.752, -0.0, 0.0, 1.0, _FLOAT_MAX])
@@ -125,3 +127,15 @@ def sum_of(term: ValueRange, count: int) -> ValueRange:
     high = max(term.high * count, 0)
     infinities_cancel = term.low == -math.inf and term.high == math.inf
     return ValueRange(low, high, term.may_be_nan or infinities_cancel, term.is_whole)
+
+
+def product_of(factor: ValueRange, count: float) -> ValueRange:
+    """The range of products of up to `count` whole numbers."""
+    largest = float(np.power(max(factor.magnitude, 1.0), max(count, 0)))
+    return ValueRange(-largest if factor.low < 0 else 0, largest, may_be_nan=False, is_whole=True)
+
+
+def whole_quotient(a: ValueRange, b: ValueRange, rounding: Callable[[Array], Array]) -> ValueRange:
+    """The range of the rounded quotients of whole numbers, of which the divisor is not zero."""
+    divisors = [each for each in (b.low, -1, 1, b.high) if each and b.includes(each)]
+    return of_values(rounding(np.divide.outer([a.low, a.high], divisors)))

@@ -7,7 +7,7 @@ import math
 from armconv import layers
 from armconv.errors import require
 from armconv.layers.rules import broadcast_shapes
-from armconv.lowering import arithmetic, shaping
+from armconv.lowering import shaping
 from armconv.lowering.tensor import Tensor
 
 
@@ -40,12 +40,16 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     return _batch_matmul(a, b)
 
 
+def products(kind: layers.BatchMatMul, x: Tensor, y: Tensor) -> Tensor:
+    """The terms of a matrix product, along a new last axis."""
+    rows = x.move_axis(-1, -2) if kind.transpose_x else x
+    columns = y if kind.transpose_y else y.move_axis(-1, -2)
+    return shaping.unsqueeze(rows, [-2]) * shaping.unsqueeze(columns, [-3])
+
+
 def _batch_matmul(a: Tensor, b: Tensor) -> Tensor:
     if not (a.size and b.size):
         shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
         return shaping.broadcast_to(a.constant_like(0), shape)
     rank = max(a.rank, b.rank)
-    if a.dtype.is_integer and not (a.is_constant and b.is_constant):
-        a.builder.note("Integer matrix products are computed in float32, which is exact up to 2**24.")
-        return arithmetic.cast(_batch_matmul(arithmetic.to_float(a), arithmetic.to_float(b)), a.dtype)
     return a.with_rank(rank).apply(layers.BatchMatMul(), b.with_rank(rank))

@@ -55,7 +55,10 @@ def reduce_sum(x: Tensor, axes: Iterable[int] | None, keep_dims: bool = True) ->
 def integer_mean(x: Tensor, axes: Iterable[int], keep_dims: bool = True) -> Tensor:
     """The mean of integers over the axes, rounded toward zero."""
     reduced = set(map(x.axis, axes))
-    return reduce_sum(x, reduced, keep_dims) / math.prod(x.shape[axis] for axis in reduced)
+    # The frameworks add up in 64 bits, so the sum must not wrap round.
+    with x.builder.integers_of("int64"):
+        total = reduce_sum(x, reduced, keep_dims)
+    return total / math.prod(x.shape[axis] for axis in reduced)
 
 
 def arg_extreme(x: Tensor, function: ArgMinMaxFunction, axis: int, keep_dims: bool = False) -> Tensor:

@@ -184,6 +184,7 @@ def pad(x: Tensor, pads: Sequence[Sequence[int]], value: float = 0.0, mode: str 
         return x
     if mode == "constant":
         stored_value = encode(np.array([value]), x.info)[0]
+        require(not x.info.is_plain_integer or stored_value == value, f"its value {value} does not fit 32 bits")
         return x.apply(layers.Pad(pairs, float(stored_value)))
     if mode in ("reflect", "symmetric") and mirrors_once(x, pairs, mode):
         return x.apply(layers.Pad(pairs, mode=layers.PaddingMode[mode.title()]))

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +20,7 @@ from armconv.runtime import decode, encode, evaluate
 
 K = TypeVar("K", bound=Kind)
 T = TypeVar("T")
+P = ParamSpec("P")
 Operand: TypeAlias = "Tensor | float | Array"
 
 MAX_TENSOR_BYTES = 2**31
@@ -225,6 +227,7 @@ class Builder:
         self.network = Network() if network is None else network
         self.source: SourceOperator | None = None
         self.created: list[Layer] = []
+        self._integer_type: str | None = None
         self._defers_folds = defers_folds
         self._folded_bytes = 0
         self._made: dict[Hashable, Any] = {}
@@ -245,6 +248,16 @@ class Builder:
         finally:
             self._made = before
 
+    @contextlib.contextmanager
+    def integers_of(self, source_type: str | None) -> Iterator[None]:
+        """Within this block, integer layers stand for the source's of this type. None is for what cannot overflow."""
+        before = self._integer_type
+        self._integer_type = source_type
+        try:
+            yield
+        finally:
+            self._integer_type = before
+
     def note(self, text: str) -> None:
         """Add a note for the user to the network."""
         self.network.note(text)
@@ -258,6 +271,8 @@ class Builder:
             raise ConversionError(f"the model needs more than {MAX_LAYERS:,} layers")
         near = self.source.name if self.source else kind.name
         layer = self.network.add_inferred(kind, [tensor.slot for tensor in inputs], results, near, self.source)
+        if self._integer_type and inputs and results[0].is_plain_integer:
+            layer.integer_type = self._integer_type
         self.created.append(layer)
         return [Tensor(self, slot) for slot in layer.outputs]
 
@@ -351,6 +366,17 @@ class Builder:
         except ValidationError:
             return None
         return moved.apply(layers.Dequantize(), output=x.info)
+
+
+def never_overflows(function: Callable[Concatenate[Tensor, P], T]) -> Callable[Concatenate[Tensor, P], T]:
+    """Declare that a function's own integer arithmetic, as that of indices, fits 32 bits wherever the source runs."""
+
+    @functools.wraps(function)
+    def declared(x: Tensor, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        with x.builder.integers_of(None):
+            return function(x, *args, **kwargs)
+
+    return declared
 
 
 def _infer(kind: Kind, inputs: Sequence[TensorInfo], output: TensorInfo | None) -> list[TensorInfo]:

@@ -16,7 +16,14 @@ import numpy as np
 from armconv import layers
 from armconv.graph import DataType, Layer, Network, OutputSlot, TensorInfo, analyses
 from armconv.graph.record import InputRange
-from armconv.layers import ActivationFunction, BinaryOperation, MathOperation, ReduceOperation, UnaryOperation
+from armconv.layers import (
+    ActivationFunction,
+    BinaryOperation,
+    MathOperation,
+    ReduceOperation,
+    ScatterNdFunction,
+    UnaryOperation,
+)
 from armconv.layers.convolution import Weighted
 from armconv.layers.ordering import Listing
 from armconv.layers.pooling import Pooling
@@ -68,6 +75,11 @@ def unsaturated_range(layer: Layer) -> ValueRange:
     return _infer(layer, operands, _Inputs.ANY) or ANYTHING
 
 
+def real_range(layer: Layer, operands: Sequence[ValueRange]) -> ValueRange | None:
+    """The layer's results for operands in these ranges, before its type rounds or wraps them. None if unknown."""
+    return _infer(layer, operands, _Inputs.ANY)
+
+
 @np.errstate(all="ignore")
 def _analyse(tensor: OutputSlot, inputs: _Inputs) -> ValueRange:
     def infer(layer: Layer) -> list[ValueRange]:
@@ -115,6 +127,8 @@ def _rounded_bound(bound: float, dtype: DataType, inputs: _Inputs) -> float:
 def _infer(layer: Layer, operands: Sequence[ValueRange], inputs: _Inputs) -> ValueRange | None:
     """The range of the layer's real results, or None if there is no rule for it."""
     kind = layer.kind
+    if operands and layer.outputs and layer.output.info.is_plain_integer and (whole := _of_integers(layer, operands)):
+        return whole
     match kind:
         case layers.Input() if recorded := layer.network.record.ranges.get(layer.name):
             return ValueRange(recorded.low, recorded.high, may_be_nan=False)
@@ -158,6 +172,33 @@ def _infer(layer: Layer, operands: Sequence[ValueRange], inputs: _Inputs) -> Val
     if kind.copies_bytes:
         return operands[0]
     return _of_summation(layer, operands, inputs)
+
+
+def _of_integers(layer: Layer, operands: Sequence[ValueRange]) -> ValueRange | None:
+    """The rules that hold for integers only. They are never divided by zero."""
+    a, b = operands[0], operands[-1]
+    match layer.kind:
+        case layers.Cast() if layer.input_infos[0].dtype.is_float:
+            # No source defines what NaN is cast to.
+            return dataclasses.replace(a, may_be_nan=False)
+        case layers.Remainder(floored=True):
+            return ValueRange(min(b.low + 1, 0), max(b.high - 1, 0), may_be_nan=False, is_whole=True)
+        case layers.Remainder():
+            largest = max(b.magnitude - 1, 0)
+            return ValueRange(-min(max(-a.low, 0), largest), min(max(a.high, 0), largest), False, is_whole=True)
+        case layers.ElementwiseBinary(BinaryOperation.Power):
+            return intervals.product_of(a, b.high)
+        case layers.ElementwiseBinary(BinaryOperation.Div | BinaryOperation.FloorDiv as operation):
+            return intervals.whole_quotient(a, b, np.floor if operation is BinaryOperation.FloorDiv else np.trunc)
+        case layers.Reduce(ReduceOperation.Prod):
+            return intervals.product_of(a, layer.input_infos[0].size // layer.output.info.size)
+        case layers.ScatterNd(ScatterNdFunction.Add | ScatterNdFunction.Sub as function, input_enabled=True):
+            indices = layer.input_infos[1]
+            term = b if function is ScatterNdFunction.Add else intervals.image(np.negative, b, is_whole=True)
+            return intervals.add(a, intervals.sum_of(term, indices.size // indices.shape[-1]))
+        case layers.ScatterNd(input_enabled=True):
+            return intervals.union(a, b)
+    return None
 
 
 def _of_select(layer: Layer, a: ValueRange, b: ValueRange) -> ValueRange:

@@ -15,8 +15,10 @@ from armconv.backends.composites import expand_composites
 from armconv.backends.composites.differences import note_differences
 from armconv.backends.composites.ordering import refuse_without_suppression
 from armconv.backends.legalize.substitutes.elementwise import spell_out_coarse_gelu
+from armconv.backends.overflow import settle_integers
 from armconv.errors import MismatchError
 from armconv.graph import Network
+from armconv.lowering.value_ranges import assume_ranges
 from armconv.passes.folding import fold_constants
 from armconv.passes.frame_rows import dequantize_frames_by_rows
 from armconv.pipeline.admission import check_admissible
@@ -55,6 +57,7 @@ def prepare(network: Network, target: Target, optimize: bool = True, fp16: bool 
         rewrite(network, [fold_constants])
         refuse_custom_kinds(network)
     refuse_without_suppression(network, target)
+    settle_integers(network)
     may_pack = packing.has_quantized_constants(network)
     fired = passes.optimize(network) if optimize else passes.canonicalize(network)
     note_differences(network, target)
@@ -98,6 +101,7 @@ def compile_network(
     if original is None:
         return compiled
     begin_stage(progress, "checking")
+    assume_ranges(original, network.record.ranges)
     written, _, quirks = read_stored(compiled.data)
     written.validate()
     _refuse_quirks(quirks, target)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from armconv import layers, passes
 from armconv.backends.composites import expand_composites
+from armconv.backends.overflow import settle_integers
 from armconv.errors import ConversionError, UsageError
 from armconv.graph import Layer, Network, OutputSlot
 from armconv.layers.convolution import Weighted
@@ -221,6 +222,7 @@ def _target_for(scheme: str, target: Target) -> Target:
 def _float_network(parsed: Network, target: Target) -> Network:
     """An optimized copy, in which weights that were only stored quantized are float too. Quantized layers stay."""
     network = parsed.copy()
+    settle_integers(network)
     if any(isinstance(layer.kind, layers.Quantize) for layer in network):
         # This fuses the quantized layers, while their weights are still quantized.
         passes.optimize(network)

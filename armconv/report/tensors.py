@@ -17,7 +17,7 @@ DECLARED_BINDING_HEADINGS = ("", "name", "shape", "type", "quantization")
 _RANGE_SENTENCES = {
     RangeOrigin.STATED: "{name!r} must lie {range}, as --input-range promised. The file may be wrong outside that.",
     RangeOrigin.TABLE: "{name!r} must lie {range}, as it indexes a table.",
-    RangeOrigin.EXACT: "The file is exact for {name!r} {range}. For other values, convert with --input-range.",
+    RangeOrigin.EXACT: "The file is exact for {name!r} {range}.",
 }
 
 

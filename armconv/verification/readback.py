@@ -25,7 +25,6 @@ _WAY_OUT = "To write the file without running it, pass --no-check."
 _WIDE_RANGE = (-16.0, 16.0)
 _SMALL_NETWORK_LAYERS = 2000
 _SMALL_NETWORK_VALUES = 10**7
-_LARGEST_EXACT_FLOAT32_INTEGER = 2**24
 
 
 @dataclass(frozen=True)
@@ -95,11 +94,6 @@ def _check_sample(comparator: Comparator, samples: Samples) -> ConversionError |
 
 def _error_for(mismatch: SegmentResult) -> ConversionError:
     point = mismatch.checkpoint
-    if point.written.info.dtype.is_integer and _has_large_integers(mismatch):
-        return ConversionError(
-            f"{point.name!r} holds integers above 2**24, and Arm NN can only compute it in float32, "
-            "which loses their last bits"
-        )
     if isinstance(point.original.layer.kind, Composite) and _has_special_values(mismatch):
         return ConversionError(
             f"Arm NN has no layer for {point.operator} {point.name!r}, and the layers that stand in for it cannot "
@@ -110,13 +104,6 @@ def _error_for(mismatch: SegmentResult) -> ConversionError:
         f"{mismatch.describe()}",
         way_out="This is a bug in armconv. Try --no-optimize.",
     )
-
-
-def _has_large_integers(mismatch: SegmentResult) -> bool:
-    """Whether float32 cannot hold the results. One that overflows may wrap round to a small number in the original."""
-    peak = np.abs(mismatch.expected.astype(np.float64)).max(initial=0)
-    limits = np.iinfo(np.int32)
-    return bool(peak > _LARGEST_EXACT_FLOAT32_INTEGER or np.isin(mismatch.actual, (limits.min, limits.max)).any())
 
 
 def _has_special_values(mismatch: SegmentResult) -> bool:

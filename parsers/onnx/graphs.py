@@ -23,6 +23,7 @@ from armconv.lowering.padded.tracking import fold_if_fixed
 from armconv.parsers.custom_operators import PLUGIN_HINT, CustomCall, CustomOperator, find_custom_operator
 from armconv.parsers.onnx import padded
 from armconv.parsers.onnx.folding import MAX_FOLDED_ELEMENTS, fold
+from armconv.parsers.onnx.integer_types import IntegerTypes, arithmetic_type
 from armconv.parsers.onnx.integers import widen
 from armconv.parsers.onnx.op import OPERATORS, OnnxOp, Value, call_handler, only_tensors
 from armconv.parsers.onnx.schemas import RANDOM_OPERATORS, find_schema, function_body, is_expandable
@@ -104,10 +105,12 @@ class NodeLowerer:
         self._budget = OperatorBudget(MAX_EXPANDED_NODES)
         self._constants: dict[int, tuple[Initializer, Tensor]] = {}
         self._stored_types: dict[Layer, int] = {}
+        self._integer_types = IntegerTypes()
 
     def constant(self, values: Array, builder: Builder) -> Tensor:
         """A constant for stored values. Its element type is remembered where the constant's own does not show it."""
         tensor = to_constant(builder, values)
+        self._integer_types.mark_constant(tensor, values.dtype.name)
         element_type = helper.np_dtype_to_tensor_dtype(values.dtype)
         if element_type in PACKED_TYPES or element_type in SHORT_INTEGERS:
             self._stored_types[tensor.layer] = element_type
@@ -181,6 +184,13 @@ class NodeLowerer:
     def lower(self, node: NodeProto, scope: Scope, builder: Builder) -> Sequence[Value]:
         """Build the node's outputs from the values in the scope."""
         inputs = [scope[name] for name in node.input]
+        cast_to = scope.attributes(node).get("to") if node.op_type == "Cast" else None
+        integer_type = self._integer_types.computed_by(node.op_type, inputs, cast_to.i if cast_to else None)
+        with builder.integers_of(arithmetic_type(integer_type)):
+            results = self._lower(node, inputs, scope, builder)
+            return results if self.local_function(node) else self._integer_types.mark(node, results, integer_type)
+
+    def _lower(self, node: NodeProto, inputs: Sequence[Value], scope: Scope, builder: Builder) -> Sequence[Value]:
         are_constant = all(is_constant(x) for x in inputs if isinstance(x, Tensor))
         if reason := self.unsupported_reason(node, scope, are_constant):
             raise ConversionError(reason)

@@ -80,6 +80,12 @@ def _as_nodes(node_defs: Sequence[NodeDef], wanted: Sequence[str]) -> list[Node]
     return [_as_node(node, counts[node.name]) for node in node_defs]
 
 
+def _integer_type(node: NodeDef) -> str | None:
+    """The type of the integers that the node computes with, if it does."""
+    stated = node.attributes.get("DstT") or node.attributes.get("T") or node.attributes.get("Tout")
+    return stated if stated in ("int32", "int64") else None
+
+
 def _output_type(node: NodeDef, index: int) -> str:
     """The name of the type of one of the node's outputs."""
     if node.op in PREDICATES:
@@ -201,13 +207,15 @@ class TensorflowModel(SourceModel):
                 output_count=len(node.outputs),
                 replaces_builtin=handler is not None,
             )
-            return custom.lower(call)
+            with builder.integers_of(_integer_type(node.record)):
+                return custom.lower(call)
         assert handler is not None
         has_8_bit = any(map(_is_8_bit, tensors))
         require(handler.traits.takes_8_bit or not has_8_bit, "it computes with 8-bit integers; cast them first")
         attributes = _with_constants(attributes_for(handler, node.record), builder)
         op = TensorflowOp(builder, node.operator, node.name, self._inliner_for(builder))
-        return padded.lower(handler, op, tensors, attributes)
+        with builder.integers_of(_integer_type(node.record)):
+            return padded.lower(handler, op, tensors, attributes)
 
     def _inliner_for(self, builder: Builder) -> Inliner:
         def lower(node: Node, inputs: Sequence[Tensor]) -> Sequence[Tensor | None]:

@@ -15,6 +15,7 @@ from armconv.errors import ConversionError, require
 from armconv.graph import Array, DataType, Quantization
 from armconv.graph.tensor_info import UNSCALED
 from armconv.lowering import Tensor, arithmetic, shaping
+from armconv.lowering.padded.tensor import is_constant
 from armconv.parsers.custom_operators import CustomCall, CustomOperator, find_custom_operator
 from armconv.parsers.registry import Function, Handler, Op, Registry
 from armconv.parsers.tflite import encoding
@@ -206,6 +207,16 @@ class TfliteOp(Op):
             limits = np.iinfo(np.int16)
             return arithmetic.clip(real, limits.min * info.quantization.scale, limits.max * info.quantization.scale)
         return encoding.decode(arithmetic.convert_to(real, info)) if info.dtype.is_quantized else real
+
+    @property
+    def integer_type(self) -> str | None:
+        """The type of the integers that it computes with, if it does."""
+        types = [record.type for record in self.record.outputs[:1] if record.type in ("INT32", "INT64")]
+        if self.type not in ("CAST", "STABLEHLO_CONVERT"):
+            pairs = zip(self.inputs, self.record.inputs, strict=False)
+            computed = {record.type for x, record in pairs if x and record and not is_constant(x)}
+            types = [each for each in types if each in computed]
+        return types[0].lower() if types else None
 
     def lower(self) -> list[Tensor | None]:
         """Build the outputs as they are stored, and after them the wanted states."""

@@ -61,7 +61,8 @@ class Inliner:
         assert traits is not None
         states = dict.fromkeys(node.record.state_positions)
         op = TfliteOp(self.builder, operator.name, operator, inputs, traits, self, self._file.subgraph, states)
-        return padded.lower(op)
+        with self.builder.integers_of(op.integer_type):
+            return padded.lower(op)
 
     def evaluate(
         self, graph: SsaGraph, nodes: Sequence[Node], given: dict[str, Tensor], wanted: Sequence[str]

@@ -61,3 +61,5 @@ def test_a_converted_file_cannot_be_given_a_wider_range(model, tmp_path):
     narrow = armconv.convert(model, input_ranges={"x": (0, 1)}).output
     with pytest.raises(UsageError, match="only right for 'x' from 0 to 1"):
         armconv.convert(narrow, tmp_path / "wide.armnn", input_ranges={"x": (0, 2)})
+    with pytest.raises(UsageError, match="only right for 'x' from 0 to 1"):
+        armconv.verify(model, narrow, input_ranges={"x": (0, 2)})

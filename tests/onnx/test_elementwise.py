@@ -72,7 +72,7 @@ def test_integers_truncate_and_wrap_round(engine, dtype):
     b = (integers(6, low=2, high=100) * [1, -1, 1, -1, 1, -1]).astype(dtype)
     cases = [single(name, a, b, live=2) for name in ("Add", "Sub", "Mul", "Div", "Max", "Min", "Mod")]
     cases += [single("Mod", a, b, fmod=1), single("Abs", a), single("Sign", a), single("Clip", a, dtype(3), dtype(50))]
-    check_model(engine, *merge(cases))
+    check_model(engine, *merge(cases), input_ranges={"": (-128, 255)})
 
 
 def test_remainder_of_floats(quick_engine):
@@ -86,7 +86,7 @@ def test_powers_of_negative_numbers(quick_engine, exponent):
 
 
 def test_powers_of_integers(quick_engine):
-    check(quick_engine, "Pow", integers(4, 3), 3)
+    check_model(quick_engine, *single("Pow", integers(4, 3), 3), input_ranges={"": (-9, 9)})
     check(quick_engine, "Pow", integers(4, 3), [0, 2, 5], live=0)
     assert "whole power" in refusal(single("Pow", integers(4), 0.5)[0])
 

@@ -41,7 +41,7 @@ def test_products(engine):
         cases.append(single("Gemm", floats(2, 3), floats(3, 4), floats(*shape), alpha=alpha, beta=0.3))
     cases += [single("Gemm", floats(2, 3), floats(3, 4)), single("MatMul", integers(2, 3), integers(3, 4), live=2)]
     cases.append(single("MatMul", floats(2, 1, 3, 3), floats(3, 3, 3), live=2))
-    check_model(engine, *merge(cases))
+    check_model(engine, *merge(cases), input_ranges={"14.MatMul.x0": (-9, 9), "14.MatMul.x1": (-9, 9)})
 
 
 @pytest.mark.parametrize("shape", [(3,), (2, 3, 3)])

@@ -61,7 +61,8 @@ def test_running_totals(quick_engine, name, opset):
         for exclusive in (0, 1)
         for reverse in (0, 1)
     ]
-    check_model(quick_engine, *merge(cases))
+    model, feeds = merge(cases)
+    check_model(quick_engine, model, feeds, input_ranges={name: (-9, 9) for name in feeds if feeds[name].dtype == int})
 
 
 @pytest.mark.parametrize("opset", [11, 13])

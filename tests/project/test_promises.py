@@ -41,7 +41,15 @@ OPEN_ENDED = ("rewrites", "parameters", "histogram", "operators")
 
 
 # Members of public classes that only the package itself uses.
-INTERNAL_MEMBERS = ("analyses", "keep_float", "note_unread_input", "replace_all_uses", "step_name")
+INTERNAL_MEMBERS = (
+    "analyses",
+    "integer_type",
+    "is_plain_integer",
+    "keep_float",
+    "note_unread_input",
+    "replace_all_uses",
+    "step_name",
+)
 
 
 def parameters_of(function, path):

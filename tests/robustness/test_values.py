@@ -29,11 +29,6 @@ def prior_box(params):
 
 REFUSALS = {
     "divided by zero": onnx(single("Div", integers(3), [1, 0, 2])[0]),
-    "integers above 2**24": onnx(
-        make_model(
-            [node("Add", "x large", "sum"), node("Div", "sum three")], {"x": integers(9)}, {"large": 2**30, "three": 3}
-        )
-    ),
     "scale has the wrong type": onnx(single("ImageScaler", floats(1, 1, 2, 2), scale="2")[0]),
     "alpha has the wrong type": graph("LeakyRelu", alpha="0.5"),
     "too wide or too narrow": graph("FakeQuantWithMinMaxArgs", min=-3e38, max=3e38),
@@ -64,8 +59,8 @@ def test_an_integer_product_that_wraps_round_is_no_mismatch(tmp_path):
     weights = network.add_constant(np.full((8, 1), -(2**31), np.int32))
     doubled = network.add(armconv.layers.Addition(), x, x).output
     network.add_output("y", network.add(armconv.layers.FullyConnected(False, False), doubled, weights).output)
-    with pytest.raises(armconv.ConversionError, match="can only compute it in float32") as caught:
-        armconv.convert(network, tmp_path / "model.armnn")
+    with pytest.raises(armconv.ConversionError, match="would round integers above") as caught:
+        armconv.convert(network, tmp_path / "model.armnn", check=False)
     assert not isinstance(caught.value, armconv.MismatchError)
 
 

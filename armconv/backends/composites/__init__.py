@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 
-from armconv.backends.composites import functions, ordering, selection, sums
+from armconv.backends.composites import functions, ordering, remainders, selection, sums
 from armconv.graph import Network
 from armconv.layers.composites import Composite
 from armconv.rewrite import rewrite
 from armconv.targets import Target
 
 RULES = (
+    remainders.expand_integer_remainder,
     functions.expand_math_function,
     functions.expand_remainder,
     ordering.expand_best_positions,

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from armconv.backends import composites
-from armconv.backends.legalize import bindings, booleans, final_check, old_layout, ranks, substitutes, types
+from armconv.backends.legalize import bindings, booleans, final_check, integers, old_layout, ranks, substitutes, types
 from armconv.backends.legalize.workarounds import workaround_rules
 from armconv.graph import Network
 from armconv.rewrite import RewriteRule, cleanup, rewrite
@@ -26,6 +26,7 @@ def narrow(network: Network, target: Target, extra_rules: Sequence[RewriteRule] 
         *cleanup.RULES,
         *substitutes.RULES,
         *ranks.RULES,
+        *integers.RULES,
         *workarounds,
         *booleans.RULES,
         *types.RULES,
@@ -35,7 +36,7 @@ def narrow(network: Network, target: Target, extra_rules: Sequence[RewriteRule] 
 
 def renew_workarounds(network: Network, target: Target) -> Counter[str]:
     """Work round the bugs that only the range of some values had ruled out, as a rewrite can make that less certain."""
-    fired = rewrite(network, workaround_rules(target, late=False), target)
+    fired = rewrite(network, [integers.keep_integers_exact, *workaround_rules(target, late=False)], target)
     return fired + narrow(network, target) if fired else fired
 
 

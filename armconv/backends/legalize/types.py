@@ -35,9 +35,6 @@ def compute_in_float(context: MatchContext[Kind]) -> Replacement:
     """Compute a layer in float32 if a backend refuses it in its own type."""
     if not context.inputs or context.x.dtype is DataType.Float32 or isinstance(context.kind, _NEVER_IN_FLOAT):
         return None
-    # A power soon outgrows the integers that float32 holds.
-    if context.x.dtype.is_integer and context.kind == layers.ElementwiseBinary(layers.BinaryOperation.Power):
-        return None
     backend = refusing_backend(context.layer, context.target)
     if backend is None:
         return None

@@ -13,9 +13,10 @@ from armconv.graph import Array
 from armconv.layers import ComparisonOperation
 from armconv.layers.rules import replace_at
 from armconv.lowering import arithmetic, logic, shaping
-from armconv.lowering.tensor import Tensor, check_size
+from armconv.lowering.tensor import Tensor, check_size, never_overflows
 
 
+@never_overflows
 def wrap_negative(indices: Tensor, size: int | Array) -> Tensor:
     """Count negative indices from the end. CpuAcc does not, and returns zeros for them."""
     if indices.is_constant:
@@ -26,6 +27,7 @@ def wrap_negative(indices: Tensor, size: int | Array) -> Tensor:
     return indices - arithmetic.maximum(arithmetic.minimum(indices, 0), -1) * size
 
 
+@never_overflows
 def gather(x: Tensor, indices: Tensor, axis: int = 0, batch_dims: int = 0) -> Tensor:
     """Take slices of x along an axis, as np.take. Computed indices must not be negative.
 
@@ -63,8 +65,9 @@ def ravel_indices(indices: Tensor, sizes: Sequence[int]) -> Tensor:
 
 def ravel_columns(columns: Sequence[Tensor], sizes: Sequence[int]) -> Tensor:
     """As `ravel_indices`, with the indices of each axis in a tensor of their own."""
-    terms = [column * math.prod(sizes[axis + 1 :]) for axis, column in enumerate(columns)]
-    return sum(terms[1:], terms[0])
+    with columns[0].builder.integers_of(None):
+        terms = [column * math.prod(sizes[axis + 1 :]) for axis, column in enumerate(columns)]
+        return sum(terms[1:], terms[0])
 
 
 def ravel_or_drop(columns: Sequence[Tensor], sizes: Sequence[int]) -> Tensor:
@@ -92,6 +95,7 @@ def gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
     return gather(flat, flat_indices(indices, x.shape[batch_dims:end]), batch_dims, batch_dims)
 
 
+@never_overflows
 def element_positions(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     """The position in flattened x of each element that `gather_elements` reads."""
     axis = x.axis(axis)
@@ -119,6 +123,7 @@ def one_hot(indices: Tensor, depth: int, on: Tensor, off: Tensor, axis: int = -1
     return logic.select(logic.compare(column, ComparisonOperation.Equal, positions), on, off)
 
 
+@never_overflows
 def reverse_sequences(x: Tensor, lengths: Tensor, batch_axis: int, time_axis: int) -> Tensor:
     """Reverse the first `length` steps of each sequence of the batch."""
     batch = x.axis(batch_axis)

@@ -17,7 +17,7 @@ from armconv.layers.rules import replace_at
 from armconv.lowering import arithmetic, logic, matrices, reduction, shaping
 from armconv.lowering.indexing.gathering import element_positions, flat_indices, gather, gather_elements, wrap_negative
 from armconv.lowering.indexing.sorting import MAX_LENGTH, top_k
-from armconv.lowering.tensor import Tensor, check_size
+from armconv.lowering.tensor import Tensor, check_size, never_overflows
 from armconv.lowering.value_ranges import value_range
 
 # Up to this many updates of one place at constant indices, each has a round of layers.
@@ -180,6 +180,7 @@ def _scatter_batches(rows: Tensor, positions: Tensor, changes: Tensor, function:
     return _combine_by_comparing(rows, positions, changes, function)
 
 
+@never_overflows
 def _replace_by_comparing(rows: Tensor, positions: Tensor, changes: Tensor) -> Tensor:
     """Each row looks through all the positions for its last update."""
     count = positions.shape[1]
@@ -192,6 +193,7 @@ def _replace_by_comparing(rows: Tensor, positions: Tensor, changes: Tensor) -> T
     return _replace_from(rows, changes, (count - 1) - from_end + is_untouched, is_untouched)
 
 
+@never_overflows
 def _replace_from(rows: Tensor, changes: Tensor, sources: Tensor, is_untouched: Tensor) -> Tensor:
     """Replace each row with the change that `sources` names, where `is_untouched` is 0 and not 1."""
     if rows.dtype.is_integer:
@@ -209,7 +211,7 @@ def _combine_by_comparing(
     """Each row combines all the updates, with a neutral value in place of those for other rows."""
     operation = _REDUCTIONS[function]
     is_extreme = operation in (ReduceOperation.Max, ReduceOperation.Min)
-    # The old value changes no extreme. The limits of Signed32 would not survive the way through float32.
+    # The old value changes no extreme.
     neutral = shaping.unsqueeze(rows, [2]) if is_extreme else _neutral(changes, operation)
     every_row = np.arange(rows.shape[1]).reshape(-1, 1, 1)
     hits = logic.compare(shaping.unsqueeze(positions, [1, 3]), ComparisonOperation.Equal, every_row)
@@ -236,6 +238,7 @@ def _scatter_by_sorting(rows: Tensor, positions: Tensor, changes: Tensor, functi
     return logic.select(shaping.unsqueeze(is_hit, [2]), rows.combine(_KINDS[function], totals), rows)
 
 
+@never_overflows
 def _last_at_most(ascending: Tensor, wanted: Array) -> Tensor:
     """By binary search, the index of the last number in each sorted list that is at most each wanted one, or 0."""
     batch, length = ascending.shape

@@ -17,17 +17,16 @@ from armconv.errors import require
 from armconv.graph import Array
 from armconv.layers import ArgMinMaxFunction, ComparisonOperation
 from armconv.layers.rules import replace_at
-from armconv.lowering import arithmetic, logic, reduction, shaping
+from armconv.lowering import arithmetic, halves, logic, reduction, shaping
 from armconv.lowering.indexing.gathering import gather, gather_elements
-from armconv.lowering.tensor import Tensor
+from armconv.lowering.intervals import MAX_EXACT_INTEGER
+from armconv.lowering.tensor import Tensor, never_overflows
 from armconv.lowering.value_ranges import value_range
 
 # Pairs of values in one tensor, at 4 bytes each.
 MAX_PAIRS = 2**28
 # Beyond this many pairs, a list is sorted in pieces.
 _PAIRS_AT_ONCE = 2**24
-# Float32 holds every whole number up to this one.
-MAX_EXACT_INTEGER = 2**24
 # An index must stay exact, with padding too.
 MAX_LENGTH = MAX_EXACT_INTEGER // 2
 # Up to this k, finding one value at a time takes fewer layers than ranking does.
@@ -36,6 +35,7 @@ _MAX_ROUNDS = 6
 _STAGE_COST = 2**17
 
 
+@never_overflows
 def top_k(x: Tensor, count: int, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
     """The `count` largest or smallest values along an axis, and their indices: best first, and ties in order."""
     axis = x.axis(axis)
@@ -50,7 +50,8 @@ def top_k(x: Tensor, count: int, axis: int = -1, largest: bool = True) -> tuple[
         return x.builder.constant(values, x.info.with_shape(order.shape)), x.builder.constant(order)
     require(length <= MAX_LENGTH, f"it sorts {length:,} values, and the limit is {MAX_LENGTH:,}")
     if x.dtype.is_integer and value_range(x.slot).magnitude > MAX_EXACT_INTEGER:
-        x.builder.note("Some integer tensors pass through float32, which is exact up to 2**24.")
+        indices = _best_by_halves(x, count, axis, largest)
+        return gather_elements(x, indices, axis), indices
     real = arithmetic.to_float(x)
     keys = real if largest else -real
     if count <= _MAX_ROUNDS:
@@ -60,6 +61,16 @@ def top_k(x: Tensor, count: int, axis: int = -1, largest: bool = True) -> tuple[
         best = _best_by_stages(lists.reshape([-1, length]), count)
         indices = best.reshape([*lists.shape[:-1], count]).move_axis(-1, axis)
     return gather_elements(x, indices, axis), indices
+
+
+def _best_by_halves(x: Tensor, count: int, axis: int, largest: bool) -> Tensor:
+    """The indices of the best integers, of any size: sorted by their lower halves, and then by the upper ones."""
+    if count == 1:
+        return reduction.arg_extreme(x, ArgMinMaxFunction.Max if largest else ArgMinMaxFunction.Min, axis, True)
+    high, low = halves.split(x)
+    _, by_low = top_k(low, x.shape[axis], axis, largest)
+    _, best = top_k(gather_elements(high, by_low, axis), count, axis, largest)
+    return gather_elements(by_low, best, axis)
 
 
 def _stable_order(values: Array, axis: int, descending: bool) -> Array:

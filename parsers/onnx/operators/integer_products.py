@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+import math
+from collections.abc import Callable
+
 import numpy as np
 
 from armconv.errors import require
 from armconv.graph import Array, DataType, Shape
 from armconv.lowering import Tensor, arithmetic, matrices
+from armconv.lowering.intervals import MAX_EXACT_INTEGER
+from armconv.lowering.value_ranges import value_range
 from armconv.parsers.onnx.op import MICROSOFT, OnnxOp, operator
 from armconv.parsers.onnx.operators.convolution import conv
 from armconv.parsers.onnx.operators.quantized import dequantized, stored_values
@@ -22,14 +28,31 @@ def _centred(x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
     return dequantized(x, x.builder.constant(1.0), zero, axis)
 
 
-def _integer_result(product: Tensor, *operands: Tensor) -> Tensor:
-    """The product as integers, unless `remove_dynamic_quantization` has left an operand float."""
-    if any(operand.dtype.is_float for operand in operands):
-        product.builder.note(DYNAMIC_NOTE)
-        return product
-    product.builder.note("Products of 8-bit integers are computed in float32, which is exact up to 2**24.")
-    # A fast convolution leaves rounding errors, which truncation would turn into whole steps.
-    return arithmetic.cast(arithmetic.round_half_even(product), DataType.Signed32)
+def _integer_product(
+    multiply: Callable[[Tensor], Tensor], x: Tensor, weights: Tensor, terms: int, stays_float: bool
+) -> Tensor:
+    """The sums of `terms` products of x and the weights, as integers. `multiply` computes them in float.
+
+    Where float32 may not hold a sum, x is multiplied a few bits at a time.
+    It `stays_float` if `remove_dynamic_quantization` has left an operand float.
+    """
+    if stays_float:
+        x.builder.note(DYNAMIC_NOTE)
+        return multiply(x)
+
+    def as_integers(digits: Tensor) -> Tensor:
+        # A fast convolution leaves rounding errors, which truncation would turn into whole steps.
+        return arithmetic.cast(arithmetic.round_half_even(multiply(digits)), DataType.Signed32)
+
+    largest_digit = int(MAX_EXACT_INTEGER / max(terms * value_range(weights.slot).magnitude, 1))
+    require(largest_digit > 1, f"its sums of {terms:,} products are too long to be exact")
+    base = 1 << (largest_digit.bit_length() - 1)
+    parts: list[Tensor] = []
+    while value_range(x.slot).magnitude > largest_digit:
+        higher = arithmetic.floor(arithmetic.linear(x, 1 / base))
+        parts.append(as_integers(arithmetic.clip(x - arithmetic.linear(higher, base), 0, base)))
+        x = higher
+    return functools.reduce(lambda total, part: total * base + part, reversed(parts), as_integers(x))
 
 
 @operator("MatMulInteger")
@@ -37,7 +60,11 @@ def matmul_integer(
     op: OnnxOp, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
     """The matrix product of two 8-bit tensors, less their zero points."""
-    return _integer_result(matrices.matmul(_centred(a, a_zero, -2), _centred(b, b_zero, -1)), a, b)
+    columns = _centred(b, b_zero, -1)
+    multiply = functools.partial(matrices.matmul, b=columns)
+    return _integer_product(
+        multiply, _centred(a, a_zero, -2), columns, a.shape[-1], a.dtype.is_float or b.dtype.is_float
+    )
 
 
 @operator("ConvInteger")
@@ -56,10 +83,11 @@ def conv_integer(
     strides: Shape = (),
 ) -> Tensor:
     """The convolution of two 8-bit tensors, less their zero points."""
-    product = conv(
+    filters = _centred(weights, weights_zero, 0)
+    multiply = functools.partial(
+        conv,
         op,
-        _centred(x, x_zero, 1),
-        _centred(weights, weights_zero, 0),
+        weights=filters,
         auto_pad=auto_pad,
         dilations=dilations,
         group=group,
@@ -67,7 +95,8 @@ def conv_integer(
         pads=pads,
         strides=strides,
     )
-    return _integer_result(product, x, weights)
+    stays_float = x.dtype.is_float or weights.dtype.is_float
+    return _integer_product(multiply, _centred(x, x_zero, 1), filters, math.prod(weights.shape[1:]), stays_float)
 
 
 @operator("MatMulIntegerToFloat", domain=MICROSOFT)

@@ -12,6 +12,7 @@ from armconv.backends import optimize_model
 from armconv.backends.constraints.constraint import LayerView
 from armconv.backends.constraints.declaring import ACCELERATED, bug, workaround_for
 from armconv.backends.equivalents import dequantize_by_multiplying, in_float, unfused
+from armconv.backends.integer_division import truncated_quotient
 from armconv.graph import DataType, Kind
 from armconv.layers import ActivationFunction as Function
 from armconv.layers import BinaryOperation, ReduceOperation
@@ -208,14 +209,14 @@ def signed_softmax(context: MatchContext[layers.Softmax]) -> Replacement:
 
 
 @workaround_for(
-    "Going by its source, an older Compute Library rounds a Signed32 division down; CpuRef truncates.",
+    "Going by its source, an older Compute Library divides Signed32 in float32 and rounds down; CpuRef truncates.",
     layers.ElementwiseBinary,
     when=lambda view: view.kind.operation is BinaryOperation.Div and view.input.dtype.is_integer,
     backends=ACCELERATED,
 )
 def integer_division(context: MatchContext[Kind]) -> Replacement:
-    """Divide in float, and truncate."""
-    return in_float(context)
+    """Divide in float, and correct the quotient where that can be off."""
+    return in_float(context) if context.x.info.is_scaled else truncated_quotient(*context.inputs)
 
 
 def _bounds_move_on_input_grid(view: LayerView) -> bool:

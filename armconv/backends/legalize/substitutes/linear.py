@@ -43,12 +43,9 @@ def substitute_matmul(context: MatchContext[layers.BatchMatMul]) -> Replacement:
         return context.rebuild(x.move_axis(-1, -3), y.move_axis(-1, -3), kind=plain).move_axis(-3, -1)
     if not is_too_new(context) or not x.dtype.is_float or kind.adjoint_x or kind.adjoint_y:
         return None
-    rows = x.move_axis(-1, -2) if kind.transpose_x else x
-    columns = y if kind.transpose_y else y.move_axis(-1, -2)
-    affordable = context.info.size * rows.shape[-1] <= _MAX_PRODUCT_ELEMENTS
+    affordable = kind.multiply_accumulates(context.layer.input_infos, context.info) <= _MAX_PRODUCT_ELEMENTS
     require(affordable, "a product of two computed matrices this large needs a later Arm NN")
-    products = shaping.unsqueeze(rows, [-2]) * shaping.unsqueeze(columns, [-3])
-    return reduction.reduce_sum(products, [-1], keep_dims=False)
+    return reduction.reduce_sum(matrices.products(kind, x, y), [-1], keep_dims=False)
 
 
 @rule(layers.Reduce)
