@@ -227,7 +227,7 @@ class Builder:
         self.network = Network() if network is None else network
         self.source: SourceOperator | None = None
         self.created: list[Layer] = []
-        self._integer_type: str | None = None
+        self.integer_type: str | None = None
         self._defers_folds = defers_folds
         self._folded_bytes = 0
         self._made: dict[Hashable, Any] = {}
@@ -251,12 +251,12 @@ class Builder:
     @contextlib.contextmanager
     def integers_of(self, source_type: str | None) -> Iterator[None]:
         """Within this block, integer layers stand for the source's of this type. None is for what cannot overflow."""
-        before = self._integer_type
-        self._integer_type = source_type
+        before = self.integer_type
+        self.integer_type = source_type
         try:
             yield
         finally:
-            self._integer_type = before
+            self.integer_type = before
 
     def note(self, text: str) -> None:
         """Add a note for the user to the network."""
@@ -271,8 +271,8 @@ class Builder:
             raise ConversionError(f"the model needs more than {MAX_LAYERS:,} layers")
         near = self.source.name if self.source else kind.name
         layer = self.network.add_inferred(kind, [tensor.slot for tensor in inputs], results, near, self.source)
-        if self._integer_type and inputs and results[0].is_plain_integer:
-            layer.integer_type = self._integer_type
+        if self.integer_type and inputs and results[0].is_plain_integer:
+            layer.integer_type = self.integer_type
         self.created.append(layer)
         return [Tensor(self, slot) for slot in layer.outputs]
 

@@ -57,6 +57,9 @@ def _scatter(x: Tensor, indices: Tensor, updates: Tensor, function: ScatterNdFun
 def unsorted_segments(op: TensorflowOp, data: Tensor, ids: Tensor, count: Tensor) -> Tensor:
     """Reduce the slices that have the same id, into a given number of segments. A negative id is left out."""
     operation = ReduceOperation[op.type.removeprefix("UnsortedSegment")]
+    if op.builder.integer_type == "int64" and operation in (ReduceOperation.Max, ReduceOperation.Min):
+        has_no_empty = ids.is_constant and len({each for each in ids.ints() if each >= 0}) == count.item()
+        require(has_no_empty, "a segment may be empty, and then holds the limit of int64, which does not fit 32 bits")
     return indexing.reduce_segments(data, ids, int(count.item()), operation)
 
 

@@ -82,6 +82,14 @@ def test_a_pad_value_must_fit(tmp_path):
         armconv.convert(graph.write(tmp_path))
 
 
+def test_an_empty_segment_of_int64_has_no_value_that_fits(tmp_path):
+    graph = Graph()
+    x = graph.placeholder("x", [3], np.int64)
+    graph.add("UnsortedSegmentMax", "y", x, graph.constant("ids", [0, 0, 2]), graph.constant("count", 3), T=np.int64)
+    with pytest.raises(armconv.ConversionError, match="the limit of int64"):
+        armconv.convert(graph.write(tmp_path))
+
+
 def positions_and_length(mask):
     nodes = [
         node("CumSum", f"{mask} axis", "counted"),
