@@ -68,7 +68,7 @@ def _fitted(layer: Layer, limits: Range) -> InputRange | None:
     low = max(limits[0], everything.low)
     high = min(limits[1], everything.high)
     if layer.integer_type not in (None, "int32") and (limits[0] < low or high < limits[1]):
-        raise ConversionError(f"Arm NN binds {layer.name!r} as int32, which does not hold all of its --input-range")
+        raise ConversionError(f"Arm NN binds {layer.name!r} as int32, which does not hold all of the stated range")
     if everything.is_whole and not info.is_scaled:
         low = math.ceil(low)
         high = math.floor(high)

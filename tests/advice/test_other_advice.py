@@ -27,6 +27,9 @@ FOLLOWED = {
     "armconv/api/quantization.py",
     "armconv/backends/composites/ordering.py",
     "armconv/backends/legalize/final_check.py",
+    "armconv/backends/legalize/integers.py",
+    "armconv/backends/overflow.py",
+    "armconv/backends/wide_sums.py",
     "armconv/cli/check.py",
     "armconv/cli/stray_words.py",
     "armconv/interface/frames.py",
@@ -148,6 +151,26 @@ def test_another_signature(tmp_path):
 def test_fp16_where_a_note_names_it(graph, tmp_path):
     arguments = ["convert", written(tmp_path, graph), "--max-detections", "4", "--no-optimize"]
     invoke_json(*arguments, flag_in(invoke_json(*arguments)["notes"], "--fp16"))
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        "(int64[4] x) => (int64[4] y) { y = Mul(x, x) }",
+        "(int32[40000] x) => (int32[1] y) { y = ReduceSum(x) }",
+    ],
+    ids=["int64 product", "long int32 sum"],
+)
+def test_integers_that_may_overflow(graph, tmp_path):
+    source = written(tmp_path, graph)
+    invoke_json("convert", source, flag_in(refused(source)["text"], "--input-range"), "x=0,255")
+
+
+def test_an_integer_exponent_that_may_be_negative(tmp_path):
+    graph = Graph()
+    graph.add("Pow", "y", graph.constant("base", 3), graph.placeholder("x", (4,), np.int32), T=np.int32)
+    source = graph.write(tmp_path)
+    invoke_json("convert", source, flag_in(refused(source)["text"], "--input-range"), "x=0,9")
 
 
 def test_preprocessing(tmp_path):
