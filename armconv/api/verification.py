@@ -121,6 +121,8 @@ def verify(
             if sample_folders:
                 model_name = converted.path.name if converted.path else "model.armnn"
                 cases.save_case(sample_folders[index], model_name, written, feeds, expected)
+        if not by_name(inputs) and not brought:
+            verification.compare_structured(sample_options)
         result = _report(verification.findings(loaded, case_folder, progress), opened.name, converted.name, written)
     if report is not None:
         write_file(Path(report), verification_page(result, result.source, result.file, result.inputs, result.outputs))
@@ -152,6 +154,7 @@ def verify_conversion(
     samples = verification.load_samples(SampleOptions(), _DEFAULT_SAMPLES)
     for _ in verification.compare(samples, None, silent):
         pass
+    verification.compare_structured(SampleOptions())
     findings = verification.findings(samples, None, progress)
     if not findings.passed:
         if session:

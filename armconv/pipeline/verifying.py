@@ -84,6 +84,10 @@ class Verification:
                 returned = self._device.run(index, [feeds] * (2 if len(samples) == 1 else 1))
             yield index, feeds, self._verifier.add(feeds, returned)
 
+    def compare_structured(self, options: SampleOptions) -> None:
+        """Measure structured samples too, on the reference runtime."""
+        self._verifier.add_structured(options)
+
     def findings(self, samples: Samples, case_folder: Path | None, progress: Callable[[str], None]) -> Findings:
         """The verdict. If the device fails, the smallest file that it fails on goes into `case_folder`."""
         on_device = None

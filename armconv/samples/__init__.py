@@ -1,11 +1,22 @@
 """The inputs that a network is run on: seeded random ones, or the user's files, folders and arrays."""
 
 from armconv.samples.finding import SampleSource
-from armconv.samples.loading import Feeds, SampleOptions, Samples, SampleSources, by_name, load_outputs, load_samples
+from armconv.samples.loading import (
+    Feeds,
+    SampleOptions,
+    Samples,
+    SampleSources,
+    by_name,
+    load_outputs,
+    load_samples,
+    structured_samples,
+)
+from armconv.samples.patterns import Pattern
 from armconv.samples.random_inputs import Range
 
 __all__ = [
     "Feeds",
+    "Pattern",
     "Range",
     "SampleOptions",
     "SampleSource",
@@ -14,4 +25,5 @@ __all__ = [
     "by_name",
     "load_outputs",
     "load_samples",
+    "structured_samples",
 ]

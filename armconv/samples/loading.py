@@ -12,6 +12,7 @@ from pathlib import Path
 from armconv.errors import UsageError
 from armconv.graph import Array, Network, TensorInfo
 from armconv.samples.finding import SampleFinder, SampleSource, check_name, holds_several_tensors
+from armconv.samples.patterns import Pattern
 from armconv.samples.pictures import Preprocessing
 from armconv.samples.random_inputs import RandomInputs, Range
 from armconv.wording import counted, quoted
@@ -115,6 +116,13 @@ def load_samples(network: Network, options: SampleOptions, default_count: int = 
     if missing:
         description += f", with random values for {quoted(missing)}"
     return Samples(len(given), read, description, missing, finder.files)
+
+
+def structured_samples(network: Network, options: SampleOptions) -> Iterator[tuple[Pattern, Feeds]]:
+    """A sample of each pattern, within the options' ranges and the network's own."""
+    random = RandomInputs(network, options.seed, options.ranges)
+    for index, pattern in enumerate(Pattern):
+        yield pattern, {layer.name: random.make_structured(layer, index, pattern) for layer in network.inputs}
 
 
 def _without_draws(

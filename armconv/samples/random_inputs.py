@@ -16,6 +16,8 @@ from armconv.graph.record import Distribution, Draw, RangeOrigin
 from armconv.layers import ActivationFunction, BinaryOperation, UnaryOperation
 from armconv.layers.elementwise import Elementwise
 from armconv.runtime import decode, encode
+from armconv.samples.landmarks import find_landmarks
+from armconv.samples.patterns import Pattern, draw_pattern
 
 # The lowest and the highest real value.
 Range = tuple[float, float]
@@ -62,6 +64,9 @@ class RandomInputs:
         self._draws = {name: draw for name, draw in network.record.draws.items() if name not in ranges}
         domains = _find_domains(network)
         self._domains = {layer.name: _choose_recorded(layer, domains[layer], ranges) for layer in network.inputs}
+        self._limits = {
+            layer.name: _widest(layer, domains[layer], self._domains[layer.name], ranges) for layer in network.inputs
+        }
 
     def make_all(self, index: int) -> dict[str, Array]:
         """The stored values of every input in sample number `index`."""
@@ -71,7 +76,7 @@ class RandomInputs:
         """The stored values of one input in sample number `index`."""
         info = self._infos[name]
         domain = self._domains[name]
-        generator = np.random.default_rng([self._seed, index, *name.encode(errors="replace")])
+        generator = self._generator(name, index)
         shape = info.shape or (1,)
         if name in self._draws:
             return _sample(self._draws[name], info, generator)
@@ -79,7 +84,28 @@ class RandomInputs:
             real: Array = generator.integers(math.ceil(domain.low), math.floor(domain.high), shape, endpoint=True)
         else:
             real = domain.low + generator.random(shape, np.float32) * (domain.high - domain.low)
-        if domain == _Domain(0, 1, whole=True) and _MASK.search(name):
+        return self._stored(name, real)
+
+    def make_structured(self, layer: Layer, index: int, pattern: Pattern) -> Array:
+        """The stored values of one input in the pattern, anywhere that the input may lie."""
+        name = layer.name
+        stored = self.make(name, index)
+        if name in self._draws:
+            return stored
+        noise = np.atleast_1d(decode(stored, layer.bound_info))
+        low, high = self._limits[name]
+        if self._domains[name].whole:
+            noise = np.rint(noise).astype(np.int64)
+            low, high = math.ceil(low), math.floor(high)
+        real = draw_pattern(pattern, noise, (low, high), self._generator(name, index), find_landmarks(layer))
+        return self._stored(name, real)
+
+    def _generator(self, name: str, index: int) -> np.random.Generator:
+        return np.random.default_rng([self._seed, index, *name.encode(errors="replace")])
+
+    def _stored(self, name: str, real: Array) -> Array:
+        info = self._infos[name]
+        if self._domains[name] == _Domain(0, 1, whole=True) and _MASK.search(name):
             # Attention over nothing but padding is undefined.
             real[..., 0] = 1
         with np.errstate(over="ignore"):
@@ -137,6 +163,22 @@ def _choose(layer: Layer, domain: _Domain, ranges: Mapping[str, Range]) -> _Doma
     if whole or high <= low:
         high = max(high, low + 1)
     return _Domain(low, high, whole)
+
+
+def _widest(layer: Layer, domain: _Domain, usual: _Domain, ranges: Mapping[str, Range]) -> Range:
+    """Where an input may lie in a structured sample. Its readers take `domain`, and its noise is from `usual`."""
+    info = layer.bound_info
+    is_given = ranges.keys() & {layer.name, ""} or layer.name in layer.network.record.frames
+    if is_given or info.is_scaled or _MASK.search(layer.name) or domain.high < math.inf:
+        return usual.low, usual.high
+    recorded = layer.network.record.ranges.get(layer.name)
+    low, high = _representable(info)
+    allowed = _Domain(max(low, -high), high)
+    if recorded:
+        allowed &= _Domain(recorded.low, recorded.high)
+    # Zero is the very pole that noise is kept away from.
+    allowed &= _Domain(0 if 0 < domain.low < 1 else domain.low)
+    return allowed.low, allowed.high
 
 
 def _stated(layer: Layer, limits: Range, whole: bool, otherwise: Range | None = None) -> _Domain:

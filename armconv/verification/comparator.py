@@ -44,8 +44,12 @@ class Comparator:
 
     def compare(self, feeds: Feeds, made_for: Network) -> Iterator[SegmentResult]:
         """Run both sides on one sample, which was made for either's inputs, and yield the result of each segment."""
-        values = self.reference.run(_convert_feeds(feeds, made_for, self.reference.network), self.checkpoints)
-        return self._tracer.run(_convert_feeds(feeds, made_for, self.written), values)
+        return self.trace(self.reference, self._tracer, feeds, made_for)
+
+    def trace(self, reference: Reference, tracer: Tracer, feeds: Feeds, made_for: Network) -> Iterator[SegmentResult]:
+        """As `compare`, with this way to run the reference's network, and at this tracer's checkpoints."""
+        values = reference.run(_convert_feeds(feeds, made_for, reference.network), tracer.checkpoints)
+        return tracer.run(_convert_feeds(feeds, made_for, self.written), values)
 
     def reference_outputs(self, feeds: Feeds, made_for: Network) -> list[Array]:
         """The real values of the outputs when the reference runs by itself on this sample."""

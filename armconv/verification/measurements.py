@@ -8,6 +8,7 @@ from enum import Enum, auto
 
 from armconv.verification.metrics import Metrics
 from armconv.verification.results import DeviceFindings, Divergence, LayerResult
+from armconv.verification.structured import StructuredResult
 
 
 class Cause(Enum):
@@ -69,3 +70,4 @@ class Measurements:
     known_differences: Mapping[str, str] = field(default_factory=dict)
     # The real Arm NN that gave `device_outputs`, unless the user brought them.
     device: DeviceFindings | None = None
+    structured: StructuredResult = field(default_factory=StructuredResult)

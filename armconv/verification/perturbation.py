@@ -7,7 +7,7 @@ Floor, a sum that cancels, and a step of quantization that later layers amplify.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 
 import numpy as np
 
@@ -22,12 +22,14 @@ from armconv.verification.detections import with_later_rows_open
 from armconv.verification.limits import is_discrete
 from armconv.verification.metrics import absolute_error
 
-_TRIALS = 3
 # A few trials do not find the worst case, so the slack is this many times what they show.
-_MARGIN = 3
+MARGIN = 3
 _STEPS_IN_8_BITS = 255
 # Some units in the last place, as a sum's error grows with its length.
 _RELATIVE_ERROR = {DataType.Float32: 2e-6, DataType.Float16: 1e-3}
+
+# Moves a tensor's values by up to an amplitude, if there is one.
+Shake = Callable[[OutputSlot, Array, Array | None], Array]
 
 
 class Segment:
@@ -36,6 +38,10 @@ class Segment:
     `known` gives the real values of such a start, if it has them. `coarse` means that one side of the comparison
     rounds its inputs and weights to 8 bits, and the other does not.
     """
+
+    trials = 3
+    # Whether the file's own layers are perturbed too, and not only the source's.
+    includes_file = True
 
     def __init__(
         self, end: Location, starts: Container[Layer], known: Callable[[Layer], Array | None], coarse: bool
@@ -69,7 +75,7 @@ class Segment:
             return np.where(movement > 0, np.inf, 0)
         # The typical movement stands in where an element happened not to move.
         typical = float(np.median(movement))
-        return _MARGIN * (movement + (typical if typical < np.inf else 0))
+        return MARGIN * (movement + (typical if typical < np.inf else 0))
 
     @np.errstate(all="ignore")
     def _largest_movement(self) -> Array:
@@ -84,7 +90,7 @@ class Segment:
     def _movement_from(self, baseline: Array, only_boxes: bool) -> Array:
         movement = absolute_error(baseline, baseline)
         # Each perturbation goes both ways, so that one of the two crosses any threshold that is near.
-        for seed, sign in itertools.product(range(_TRIALS), (1, -1)):
+        for seed, sign in itertools.product(range(self.trials), (1, -1)):
             np.maximum(movement, absolute_error(baseline, self._run(seed, sign, only_boxes)), out=movement)
         return movement
 
@@ -96,27 +102,33 @@ class Segment:
         generator = np.random.default_rng(seed)
         boxes = {layer.inputs[0].source for layer in self._layers if isinstance(layer.kind, layers.NonMaxSuppression)}
 
-        def perturb(slot: OutputSlot, real: Array, rounded_here: bool) -> Array:
-            if slot is self._end or not sign or (only_boxes and slot not in boxes):
-                return real
-            amplitude = self._rounding_error(slot, real, rounded_here)
-            if amplitude is None:
+        def shake(slot: OutputSlot, real: Array, amplitude: Array | None) -> Array:
+            if amplitude is None or slot is self._end or not sign or (only_boxes and slot not in boxes):
                 return real
             noise = (generator.random(real.shape, np.float32) * 2 - 1) * amplitude
             return np.asarray(np.where(np.isfinite(real), real + sign * noise, real), np.float32)
 
         values = {
-            slot: perturb(slot, real, rounded_here=False) for slot, real in self._starts.items() if real is not None
+            slot: self._perturbed_start(slot, real, shake) for slot, real in self._starts.items() if real is not None
         }
         for layer, dead in last_uses(list(self._layers), keep=[self._end]):
-            results = _compute_unrounded(layer, [values[slot.source] for slot in layer.inputs])
-            for slot, real in zip(layer.outputs, results, strict=True):
-                # A Boolean that is read as a byte is no more rounded than a copy is.
-                is_copy = layer.kind.copies_bytes or isinstance(layer.kind, layers.Reinterpret)
-                values[slot] = perturb(slot, real, rounded_here=not is_copy)
+            results = self._compute_perturbed(layer, [values[slot.source] for slot in layer.inputs], shake)
+            values.update(zip(layer.outputs, results, strict=True))
             for slot in dead:
                 del values[slot]
         return np.atleast_1d(values[self._end])
+
+    def _perturbed_start(self, slot: OutputSlot, real: Array, shake: Shake) -> Array:
+        return shake(slot, real, self._rounding_error(slot, real, rounded_here=False))
+
+    def _compute_perturbed(self, layer: Layer, operands: list[Array], shake: Shake) -> Sequence[Array]:
+        # A Boolean that is read as a byte is no more rounded than a copy is.
+        is_copy = layer.kind.copies_bytes or isinstance(layer.kind, layers.Reinterpret)
+        results = zip(layer.outputs, self._compute(layer, operands), strict=True)
+        return [shake(slot, real, self._rounding_error(slot, real, rounded_here=not is_copy)) for slot, real in results]
+
+    def _compute(self, layer: Layer, operands: list[Array]) -> Sequence[Array]:
+        return _compute_unrounded(layer, operands)
 
     def _rounding_error(self, slot: OutputSlot, real: Array, rounded_here: bool) -> Array | None:
         """How far rounding may have moved the values, or None if both sides have them exactly."""

@@ -17,6 +17,7 @@ from armconv.verification.bindings import binding_differences
 from armconv.verification.comparator import Comparator, retry_on_tamer_ranges
 from armconv.verification.limits import Precision, float_precision
 from armconv.verification.references import ParsedGraphReference
+from armconv.verification.structured import StructuredResult, compare_structured
 from armconv.verification.tracing import SegmentResult
 from armconv.wording import counted
 
@@ -35,6 +36,7 @@ class ReadBackCheck:
     samples: int = 0
     # Tensors inside the network, besides the outputs.
     tensors: int = 0
+    structured_samples: int = 0
 
 
 def check_read_back(original: Network, written: Network, *, float16: bool = False) -> ReadBackCheck:
@@ -64,13 +66,19 @@ def check_read_back(original: Network, written: Network, *, float16: bool = Fals
         wide = load_samples(original, SampleOptions(seed=1, ranges=dict.fromkeys(floats, _WIDE_RANGE)))
         if attempt(wide) is None:
             sample_count += 1
+    structured = StructuredResult() if float16 else compare_structured(comparator, SampleOptions())
+    if structured.mismatch:
+        pattern, mismatch = structured.mismatch
+        found = _error_for(mismatch)
+        raise type(found)(f"on an input with {pattern.value}, {found.message}", way_out=found.way_out)
     tensor_count = len(comparator.inner_tensors)
     compared = (
         f"the file, read back, agrees with the graph as parsed at {counted(len(written.outputs), 'output')} and "
-        f"{counted(tensor_count, 'inner tensor')}, on {counted(sample_count, 'random sample')}; "
+        f"{counted(tensor_count, 'inner tensor')}, on {counted(sample_count, 'random sample')}"
+        f"{structured.clause}; "
         "both ran on armconv's reference runtime"
     )
-    return ReadBackCheck(compared, sample_count, tensor_count)
+    return ReadBackCheck(compared, sample_count, tensor_count, structured.samples)
 
 
 def _has_no_kernel(layer: Layer) -> bool:

@@ -44,7 +44,7 @@ class Divergence:
 
     name: str
     operator: str
-    # Counted from 0.
+    # Counted from 0: among the structured samples, if the detail names one.
     sample: int
     detail: str
 

@@ -73,14 +73,20 @@ def describe_difference(expected: Array, actual: Array) -> str:
 
 
 class Tracer:
-    """Runs a network, and compares it at the checkpoints of `precisions`, each with the limit for its precision."""
+    """Runs a network, and compares it at the checkpoints of `precisions`, each with the limit for its precision.
+
+    `segment_kind` measures what rounding explains.
+    """
 
     def __init__(
         self,
         network: Network,
         precisions: Mapping[Checkpoint, Precision],
         limits: Mapping[Precision, Limit] = PER_SEGMENT,
+        segment_kind: type[Segment] = Segment,
     ) -> None:
+        self.checkpoints = list(precisions)
+        self._segment_kind = segment_kind
         self._network = network
         self._precisions = precisions
         self._limits = limits
@@ -156,9 +162,11 @@ class Tracer:
 
     def _slack(self, point: Checkpoint) -> Array:
         """The error that rounding explains, in the file's layout. Either side may be the one that rounds more."""
-        in_file = self._slack_on_side(point, self._by_written_layer, attrgetter("written"))
         in_original = self._slack_on_side(point, self._by_original_layer, attrgetter("original"))
-        return np.asarray(np.maximum(in_file, point.written.from_source(point.original.to_source(in_original))))
+        slack = point.written.from_source(point.original.to_source(in_original))
+        if not self._segment_kind.includes_file:
+            return slack
+        return np.asarray(np.maximum(slack, self._slack_on_side(point, self._by_written_layer, attrgetter("written"))))
 
     def _slack_on_side(
         self, point: Checkpoint, by_layer: Mapping[Layer, Checkpoint], side: Callable[[Checkpoint], Location]
@@ -175,7 +183,7 @@ class Tracer:
             return decode(stored, info).reshape(info.shape)
 
         end = side(point)
-        segment = Segment(end, by_layer, known, coarse=self._precisions[point] is Precision.APPROXIMATE)
+        segment = self._segment_kind(end, by_layer, known, coarse=self._precisions[point] is Precision.APPROXIMATE)
         return np.broadcast_to(segment.slack(), end.info.shape or (1,))
 
     def _settle_ties(

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from armconv.samples import Pattern
 from armconv.verification.limits import Limit
 from armconv.verification.measurements import Cause, Measurements, OutputMeasurement
 from armconv.verification.results import DeviceFindings, Divergence, Findings, Narrowing, OutputResult
+from armconv.verification.tracing import SegmentResult
 from armconv.wording import counted, quoted
 
 # Float outputs this close to the source's show that a differing inner tensor only has a misleading name.
@@ -61,7 +63,11 @@ def judge(measured: Measurements, policy: Policy) -> Findings:
     results = [_judge_output(output, policy) for output in measured.outputs]
     device_results = [_judge_output(output, policy) for output in measured.device_outputs]
     file_passed = all(result.passed for result in results) and not _divergence_is_fatal(measured, policy)
-    if file_passed:
+    first_divergence = measured.first_divergence
+    if file_passed and measured.structured.mismatch:
+        file_passed = False
+        summary, first_divergence = _explain_structured(measured, *measured.structured.mismatch)
+    elif file_passed:
         summary = _summarize_agreement(measured, device_results)
     else:
         summary = _summarize_mismatch(measured, results, policy)
@@ -78,7 +84,7 @@ def judge(measured: Measurements, policy: Policy) -> Findings:
         samples=measured.samples,
         results=results,
         device_results=device_results,
-        first_divergence=_divergence_on_device(device) if file_passed else measured.first_divergence,
+        first_divergence=_divergence_on_device(device) if file_passed else first_divergence,
         layers=list(measured.layers),
         warnings=_warnings(measured, policy, file_passed),
         device=device,
@@ -154,10 +160,24 @@ def _summarize_agreement(measured: Measurements, device_results: Sequence[Output
     if failures:
         return f"the device's {failures} from {source}, although the file agrees with it"
     compared = f"{counted(len(measured.outputs), 'output')} and {counted(measured.inner_tensor_count, 'inner tensor')}"
-    agreement = f"the file agrees with {source}, at {compared}"
+    agreement = f"the file agrees with {source}, at {compared}{measured.structured.clause}"
     if device:
-        return f"{agreement}; so do its outputs on {device.title}"
+        on_which = "on the random samples, " if measured.structured.samples else ""
+        return f"{agreement}; {on_which}so do its outputs on {device.title}"
     return f"{agreement}; so do the device's outputs" if device_results else agreement
+
+
+def _explain_structured(measured: Measurements, pattern: Pattern, result: SegmentResult) -> tuple[str, Divergence]:
+    """The summary and the divergence for a file that is wrong only on a structured sample."""
+    point = result.checkpoint
+    detail = f"on an input with {pattern.value}, {result.describe()}"
+    sentences = [
+        f"the file agrees with {_describe_source(measured)}, but differs on a structured sample",
+        f"The first tensor that diverges is {point.name!r} ({point.operator}): {detail}",
+    ]
+    if difference := measured.known_differences.get(point.operator):
+        sentences.append(f"The framework may be the one that is wrong: {difference}")
+    return ". ".join(sentences), Divergence(point.name, point.operator, measured.structured.samples - 1, detail)
 
 
 def _divergence_on_device(device: DeviceFindings | None) -> Divergence | None:

@@ -26,6 +26,7 @@ from armconv.verification.output_parts import OutputPart, OutputSplitter
 from armconv.verification.references import Reference
 from armconv.verification.results import DeviceFindings, Divergence, Findings, LayerResult
 from armconv.verification.sampling import choose_samples
+from armconv.verification.structured import StructuredResult, compare_structured
 from armconv.verification.tracing import SegmentResult, Tracer, describe_difference
 from armconv.verification.verdict import Policy, judge
 
@@ -78,6 +79,7 @@ class Verifier:
         }
         self._layers = {point: _LayerTally(point) for point in self._comparator.checkpoints}
         self._sample_count = 0
+        self._structured = StructuredResult()
         # The first sample for which a device's output fails.
         self.wrong_device_sample: int | None = None
 
@@ -117,6 +119,11 @@ class Verifier:
         self._sample_count += 1
         return {point.name: encode(values, point.written.info) for point, values in expected.items()}
 
+    def add_structured(self, options: SampleOptions) -> None:
+        """Measure structured samples too, if the file is to be exact and every layer has agreed so far."""
+        if not self._policy.is_lossy and not any(tally.divergence for tally in self._layers.values()):
+            self._structured = compare_structured(self._comparator, options)
+
     def findings(self, samples: str, device: DeviceFindings | None = None) -> Findings:
         """The verdict on all the samples so far, which `samples` describes in words."""
         reference = self._comparator.reference
@@ -135,6 +142,7 @@ class Verifier:
             all_outputs_constant=bool(reference.network.inputs) and all(x.degeneracy.proves_nothing() for x in tallies),
             known_differences=reference.known_differences,
             device=device,
+            structured=self._structured,
         )
         return judge(measured, self._policy)
 

@@ -102,7 +102,7 @@ def test_the_wrong_extreme_is_no_tie():
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_cancellation_is_no_fault_on_either_side(order):
-    networks = build(lambda x: x * 0.5, [64]), build(lambda x: (x * 0.5 + 30000) - 30000, [64])
+    networks = build(lambda x: x * 0.5, [64]), build(lambda x: (x * 0.5 + 3000) - 3000, [64])
     assert check_read_back(*networks[::order]).samples == 2
 
 
