@@ -21,6 +21,8 @@ DEFAULT_RELEASE = "23.08"
 OUTPUTS_BY_SLOT_SINCE = "21.05"
 NEW_DEPTHWISE_LAYOUT_SINCE = "21.08"
 WEIGHTS_AS_INPUTS_SINCE = "22.08"
+# The first release with a Log and a Sin.
+LOG_AND_SIN_SINCE = "21.08"
 # A tensor in a .armnn file has no more axes than this.
 MAX_FILE_RANK = 5
 BACKENDS = ("CpuRef", "CpuAcc", "GpuAcc")

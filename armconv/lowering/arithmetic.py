@@ -12,7 +12,7 @@ from armconv.graph import DataType, Quantization, TensorInfo
 from armconv.layers import ActivationFunction as Function
 from armconv.layers import BinaryOperation, MathOperation, UnaryOperation
 from armconv.lowering.tensor import Operand, Tensor
-from armconv.lowering.value_ranges import ordinary_range, value_range
+from armconv.lowering.value_ranges import value_range
 
 FLOAT_MAX = float(np.finfo(np.float32).max)
 # The smallest positive normal float32.
@@ -212,8 +212,7 @@ def power(x: Tensor, exponent: Operand) -> Tensor:
         if x.dtype.is_float and number == 0.5:
             return sqrt(x)
         if x.dtype.is_float and number == -0.5:
-            # CpuAcc's Rsqrt of zero is NaN.
-            return 1 / sqrt(x) if ordinary_range(x.slot).includes(0) else rsqrt(x)
+            return rsqrt(x)
         is_small_and_whole = float(number).is_integer() and abs(number) <= MAX_WHOLE_EXPONENT
         if is_small_and_whole and number > 0:
             return _whole_power(x, int(number))

@@ -12,6 +12,8 @@ from armconv.layers import ActivationFunction, BinaryOperation, ComparisonOperat
 
 # From here on every float32 is a whole number.
 WHOLE_FLOATS = 2.0**23
+# As a bound, it can be taken off any larger float32 and added again. A power of two would make ties.
+LARGEST_ODD_FLOAT = 2.0**24 - 1
 # Adding less than this to a finite float32 cannot overflow.
 MODERATE = 1e30
 # An offset from this size on may cancel digits that matter, so it must be added just where the source adds it.
@@ -45,6 +47,15 @@ def is_excess_over_whole_floats(layer: Layer) -> bool:
     match clipped.owner.kind:
         case layers.Activation(ActivationFunction.BoundedReLu, high, low):
             return min(high, -low) >= WHOLE_FLOATS and _operands(clipped.owner)[0] is x
+    return False
+
+
+def subtracts_own_maximum(layer: Layer) -> bool:
+    """Whether the layer, which is a subtraction, is x - max(x), as in a softmax."""
+    x, peak = _operands(layer)
+    match peak.owner.kind:
+        case layers.Reduce(ReduceOperation.Max, keep_dims=True):
+            return _operands(peak.owner)[0] is x
     return False
 
 

@@ -28,6 +28,11 @@ _WEIGHTS_SAMPLED = 2048
 # A smaller epsilon is no more than the square of a rounding error, and so does not keep one from a pole.
 _MIN_EPSILON = 1e-8
 
+# A sum of this many products is rounded so often that no two frameworks agree on its last bits.
+_MIN_NOISY_TERMS = 16
+# A signal that can fall this far below 0 is no tail of a function, such as GELU's.
+_SWAMPING_SIZE = 0.5
+
 _PRODUCTS = (Weighted, layers.BatchMatMul, LstmFamily, layers.Gru)
 _ROUNDING_FUNCTIONS = (UnaryOperation.Ceil, MathOperation.Round, MathOperation.Sign)
 _POLE_AT_ZERO = (UnaryOperation.Sqrt, UnaryOperation.Rsqrt, UnaryOperation.Log)
@@ -165,7 +170,7 @@ def _passed_back(layer: Layer) -> Sensitivity:
     result = sensitivity(layer.output)
     if result is Sensitivity.GUARDED_POLE and _is_never_negative(layer):
         return Sensitivity.OUTPUT
-    if result is Sensitivity.POLE and _may_cancel(layer):
+    if result is Sensitivity.POLE and may_cancel(layer):
         return Sensitivity.STEP
     return result
 
@@ -185,7 +190,7 @@ def _is_never_negative(layer: Layer) -> bool:
     return False
 
 
-def _may_cancel(layer: Layer) -> bool:
+def may_cancel(layer: Layer) -> bool:
     """Whether the layer subtracts, so that an operand's last bit can be all of its result."""
     match layer.kind:
         case layers.ElementwiseBinary(BinaryOperation.Sub | BinaryOperation.SqDiff):
@@ -222,3 +227,49 @@ def _has_pole_at_zero(slot: InputSlot) -> bool:
         case (layers.ElementwiseBinary(BinaryOperation.Div), 1) | (layers.ElementwiseBinary(BinaryOperation.Power), 0):
             return True
     return False
+
+
+def is_noisy(tensor: OutputSlot) -> bool:
+    """Whether its last bits depend on the order of a sum of products, so that a function of it has none to keep."""
+    return analyses.forward(tensor.owner, is_noisy, _gives_noisy_values)
+
+
+def _gives_noisy_values(layer: Layer) -> bool:
+    operands = [slot.source for slot in layer.inputs if slot.index not in layer.kind.index_inputs]
+    if not operands or _is_step(layer):
+        return False
+    if isinstance(layer.kind, layers.Concat | layers.Stack):
+        return all(map(is_noisy, operands))
+    return any(map(is_noisy, operands)) or _adds_rounded_products(layer)
+
+
+def _adds_rounded_products(layer: Layer) -> bool:
+    if not isinstance(layer.kind, _PRODUCTS):
+        return False
+    terms = layer.kind.multiply_accumulates(layer.input_infos, layer.output.info) // layer.output.info.size
+    if terms > 1 and has_trained_weights(layer):
+        return True
+    # Whole factors may only pick or count.
+    return terms >= _MIN_NOISY_TERMS and not any(ordinary_range(slot.source).is_whole for slot in layer.inputs[:2])
+
+
+def small_values_matter(tensor: OutputSlot) -> bool:
+    """Whether a tiny value can reach an output, a pole or a step before a trained signal swamps it."""
+    return analyses.backward(tensor.owner, small_values_matter, _shows_small_values, _readers_that_pass_errors)
+
+
+def _shows_small_values(layer: Layer) -> bool:
+    slots = [slot for output in layer.outputs for slot in output.connections if not _hides_errors(slot.owner)]
+    return any(map(_input_shows_small_values, slots))
+
+
+def _input_shows_small_values(slot: InputSlot) -> bool:
+    reader = slot.owner
+    if isinstance(reader.kind, layers.Output) or _is_step(reader) or _of_pole(slot) is not Sensitivity.NONE:
+        return True
+    match reader.kind:
+        case layers.ElementwiseBinary(BinaryOperation.Add | BinaryOperation.Sub):
+            other = reader.inputs[1 - slot.index].source
+            if is_blurred(other) and (other.owner.is_constant or ordinary_range(other).includes(-_SWAMPING_SIZE)):
+                return False
+    return bool(reader.outputs) and small_values_matter(reader.output)

@@ -231,6 +231,8 @@ def _of_binary(layer: Layer, kind: layers.ElementwiseBinary, a: ValueRange, b: V
             return intervals.image(np.square, a, is_whole=both_whole)
         case BinaryOperation.SqDiff:
             return intervals.image(np.square, intervals.image(np.subtract, a, b), is_whole=both_whole)
+        case BinaryOperation.Sub if idioms.subtracts_own_maximum(layer):
+            return dataclasses.replace(intervals.image(np.subtract, a, b, is_whole=both_whole), high=0)
         case BinaryOperation.Power if a.low < 0:
             return ValueRange(may_be_nan=a.may_be_nan or b.may_be_nan or not b.is_whole)
         case BinaryOperation.Power | BinaryOperation.Div:
@@ -278,7 +280,7 @@ def _of_summation(layer: Layer, operands: Sequence[ValueRange], inputs: _Inputs)
 
     def mean_of(term: ValueRange, count: int) -> ValueRange:
         total = sum_of(term, count)
-        bounds = intervals.union(term, ZERO) if total.is_finite else total
+        bounds = term if total.is_finite else total
         return dataclasses.replace(bounds, is_whole=False)
 
     kind = layer.kind
@@ -296,14 +298,15 @@ def _of_summation(layer: Layer, operands: Sequence[ValueRange], inputs: _Inputs)
             return sum_of(x, shape[kind.axis])
         case Pooling() if kind.algorithm is layers.PoolingAlgorithm.Max:
             return intervals.union(x, ZERO)
-        case Pooling() if kind.algorithm is layers.PoolingAlgorithm.Average:
-            return mean_of(x, math.prod(kind.size))
         case Pooling():
-            return intervals.image(np.sqrt, mean_of(intervals.image(np.square, x), math.prod(kind.size)))
+            cells = intervals.union(x, ZERO) if any(map(any, kind.pads)) else x
+            if kind.algorithm is layers.PoolingAlgorithm.Average:
+                return mean_of(cells, math.prod(kind.size))
+            return intervals.image(np.sqrt, mean_of(intervals.image(np.square, cells), math.prod(kind.size)))
         case layers.Resize() if kind.method is layers.ResizeMethod.NearestNeighbor:
             return x
         case layers.Resize() if x.is_finite:
-            return mean_of(x, 4)
+            return mean_of(intervals.union(x, ZERO), 4)
         case layers.Standardize():
             count = math.prod(shape[axis] for axis in kind.axes)
             if kind.epsilon <= 0:

@@ -5,12 +5,9 @@ from __future__ import annotations
 import functools
 from dataclasses import dataclass
 
-import numpy as np
-
 from armconv import layers
 from armconv.errors import ConversionError, MismatchError
 from armconv.graph import Layer, Network
-from armconv.layers.composites import Composite
 from armconv.runtime.cost import check_affordable
 from armconv.samples import SampleOptions, Samples, load_samples
 from armconv.verification.bindings import binding_differences
@@ -102,20 +99,8 @@ def _check_sample(comparator: Comparator, samples: Samples) -> ConversionError |
 
 def _error_for(mismatch: SegmentResult) -> ConversionError:
     point = mismatch.checkpoint
-    if isinstance(point.original.layer.kind, Composite) and _has_special_values(mismatch):
-        return ConversionError(
-            f"Arm NN has no layer for {point.operator} {point.name!r}, and the layers that stand in for it cannot "
-            f"follow it through NaN, an infinity or an overflow: {mismatch.describe()}"
-        )
     return MismatchError(
         f"the file, read back, differs from the graph as parsed, first at {point.name!r} ({point.operator}): "
         f"{mismatch.describe()}",
         way_out="This is a bug in armconv. Try --no-optimize.",
     )
-
-
-def _has_special_values(mismatch: SegmentResult) -> bool:
-    """Whether the file has a NaN or an infinity where the graph as parsed has a number."""
-    if mismatch.actual.shape != mismatch.expected.shape:
-        return False
-    return bool((np.isfinite(mismatch.expected) & ~np.isfinite(mismatch.actual)).any())

@@ -6,13 +6,14 @@ import numpy as np
 
 from armconv import DataType, Quantization, TensorInfo, layers
 from armconv.layers import ActivationFunction, BinaryOperation, DataLayout, PaddingMode, PoolingAlgorithm
-from armconv.lowering import arithmetic, logic, shaping
+from armconv.lowering import arithmetic, logic, reduction, shaping
 from tests.layers import recurrent_cases
 from tests.layers.drawing import Draw
 from tests.support.engines import CPUACC, CPUREF, GPUACC, OLD_CPUREF
 from tests.support.networks import build, int8, noise, weights
 
 IMAGE = (2, 5, 6, 4)
+LONG_ROW = (1, 2**16)
 UINT8 = TensorInfo((3, 8), DataType.QAsymmU8, Quantization(0.05, 120))
 SPATIAL_PADS = ((0, 0), (1, 1), (1, 1), (0, 0))
 ACCELERATED = (CPUACC, GPUACC)
@@ -137,9 +138,12 @@ def wide_pad_before_convolution(x):
     return padded.apply(layers.Convolution2d(), weights(x, 3, 3, 3, 17))
 
 
-def depthwise_and_elu(x):
-    product = x.apply(layers.DepthwiseConvolution2d(), weights(x, 1, 1, 1, x.shape[3]))
-    return arithmetic.activation(product, layers.ActivationFunction.Elu, 1)
+def depthwise(x):
+    return x.apply(layers.DepthwiseConvolution2d(), weights(x, 1, 1, 1, x.shape[3]))
+
+
+def like_terms(x):
+    return arithmetic.clip(x, 1 + 2**-11, 1 + 2**-11)
 
 
 def shared_depthwise_weights(x):
@@ -314,7 +318,7 @@ CASES = {
         lambda x: x.apply(layers.Gather(1), x.builder.constant(np.int32([-1, 0]))), shows_on=ACCELERATED
     ),
     "infinite_pad": Case(lambda x: shaping.pad(x, SPATIAL_PADS, -np.inf), shows_on=(GPUACC,)),
-    "relaxed_elu": Case(depthwise_and_elu, shows_on=(GPUACC,)),
+    "relaxed_elu": Case(lambda x: arithmetic.activation(depthwise(x), ActivationFunction.Elu, 1), shows_on=(GPUACC,)),
     "floor_saturates": Case(lambda x: arithmetic.floor(x * 1e10), shows_on=(CPUACC,)),
     "reduction_axes": Case(lambda x: x.apply(layers.Reduce(layers.ReduceOperation.Sum, (2, 0))), shows_on=ACCELERATED),
     "partial_means": Case(lambda x: x.apply(layers.Mean((1, 2)), output=int8((), 0.01)), (int8(IMAGE),), (CPUACC,)),
@@ -326,9 +330,32 @@ CASES = {
     ),
     # The Compute Library under test is 24.11, which is free of it.
     "integer_division": only_read(lambda x: x / np.array([-4, 4, 3, -3]), "CpuAcc", "23.08", (INTEGERS,)),
-    "negative_base": Case(
+    "rough_log": Case(lambda x: arithmetic.log(arithmetic.linear(x, 1e-3, 1)), shows_on=(CPUACC,)),
+    "log_of_zero": Case(lambda x: arithmetic.log(arithmetic.clip(x, 0, 0.5)), shows_on=(CPUACC,)),
+    "rsqrt_of_zero": Case(lambda x: arithmetic.rsqrt(arithmetic.relu(x)), shows_on=(CPUACC,)),
+    "rough_sin": Case(lambda x: arithmetic.sin(arithmetic.linear(x, 2**20)), shows_on=(CPUACC,)),
+    "early_overflow": Case(lambda x: arithmetic.exp(arithmetic.clip(x, 88.5, 88.6)) / 1e37, shows_on=(CPUACC,)),
+    "rough_power": Case(
         lambda x: x.combine(layers.ElementwiseBinary(BinaryOperation.Power), np.float32([1, 2, 3, 4])),
         shows_on=(CPUACC,),
+    ),
+    "elu_near_zero": Case(
+        lambda x: arithmetic.linear(arithmetic.activation(arithmetic.linear(x, 1e-5), ActivationFunction.Elu, 1), 1e5),
+        shows_on=(CPUREF, CPUACC),
+    ),
+    "hard_swish_overflows": only_read(
+        lambda x: arithmetic.activation(x, ActivationFunction.HardSwish), "CpuRef", "23.08"
+    ),
+    "relaxed_sigmoid": Case(lambda x: arithmetic.log(arithmetic.sigmoid(depthwise(x))), shows_on=(GPUACC,)),
+    "long_reduction": Case(lambda x: reduction.mean(like_terms(x), [1]), (LONG_ROW,)),
+    "long_average": Case(
+        lambda x: like_terms(x).apply(layers.Pooling2d(PoolingAlgorithm.Average, (128, 128))), ((1, 128, 128, 1),)
+    ),
+    "long_normalization": Case(
+        lambda x: arithmetic.linear(reduction.softmax(arithmetic.clip(x, 3, 3.1)), x.size), (LONG_ROW,)
+    ),
+    "long_product": Case(
+        lambda x: like_terms(x).apply(layers.FullyConnected(), x.constant_like(np.ones((x.size, 1)))), (LONG_ROW,)
     ),
     "cast_rounding": Case(
         lambda x: (x * 9).apply(layers.Cast(), output=TensorInfo((), DataType.QAsymmS8)), shows_on=ACCELERATED

@@ -5,7 +5,7 @@ import pytest
 
 import armconv
 from armconv import DataType, TensorInfo, layers
-from tests.onnx.models import floats, parse, run_onnxruntime, single
+from tests.onnx.models import floats, parse, run_converted, run_onnxruntime, single
 from tests.support.comparing import assert_all_close
 from tests.support.networks import build
 
@@ -22,11 +22,9 @@ def test_a_nan_in_one_direction_stays_out_of_the_other(operator, gates, cpuref, 
     assert np.isfinite(y[:, 1]).all()
 
 
-def test_a_remainder_whose_quotient_overflows_is_refused(tmp_path):
-    model, _ = single("Mod", floats(5, 2), np.float32([3e-41, 2]), fmod=1)
-    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
-    with pytest.raises(armconv.ConversionError, match="cannot follow it through NaN, an infinity or an overflow"):
-        armconv.convert(tmp_path / "model.onnx")
+def test_a_remainder_whose_quotient_overflows_is_right(cpuref):
+    model, feeds = single("Mod", floats(5, 2), np.float32([3e-41, 2]), fmod=1)
+    np.testing.assert_array_equal(run_converted(cpuref, model, feeds)["y0"], run_onnxruntime(model, feeds)["y0"])
 
 
 def test_the_largest_stride_is_as_any_beyond_the_picture():

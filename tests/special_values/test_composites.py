@@ -125,9 +125,11 @@ def test_functions_over_their_domains(backend):
 
 def test_cos_shifts_only_an_angle_that_is_known_to_be_small():
     small, _ = behind_look_up(node("Cos", "rows"))
+    larger, _ = behind_look_up(node("Cos", "rows"), table=X * 100)
     large, _ = behind_look_up(node("Cos", "rows"), table=X * 1000)
     assert kinds_written(small)["ElementwiseUnary"] == 1
-    assert kinds_written(large)["ElementwiseUnary"] == 2
+    assert kinds_written(larger)["ElementwiseUnary"] == 2
+    assert kinds_written(large)["ElementwiseUnary"] == 0
 
 
 def test_gelu_and_erf_survive_a_reduction_to_float16_at_load(gpuacc):

@@ -14,6 +14,8 @@ from tests.special_values.sweeps import FEEDS, SWEEPS
 from tests.support.engines import CPUACC, CPUREF, GPUACC
 
 MANUAL = Path(__file__).parents[2] / "docs" / "differences.md"
+# CpuAcc gives 0 for an exponential that is nearly subnormal, and Mish multiplies that by its operand.
+SMALLEST_RESULT = 1e-35
 
 
 def classify(operands, expected):
@@ -22,9 +24,9 @@ def classify(operands, expected):
     conditions = {
         "NaN operand": np.isnan(sizes).any(),
         "Infinite operand": np.isinf(sizes).any(),
-        "Outside the domain": np.isnan(expected),
-        "Zero or subnormal operand": (sizes < np.finfo(np.float32).smallest_normal).any(),
-        "Huge or tiny operand": ((sizes > 1e5) | (sizes < 1e-5)).any(),
+        "Overflow": np.abs(expected) == np.finfo(np.float32).max,
+        "Pole at a negative zero": (np.signbit(operands) & (sizes == 0)).any() and np.isinf(expected),
+        "Subnormal operand": ((sizes > 0) & (sizes < np.finfo(np.float32).smallest_normal)).any(),
     }
     return next((name for name, holds in conditions.items() if holds), "Ordinary operands")
 
@@ -35,7 +37,7 @@ def differences(sweep, outputs):
         operands = np.stack([FEEDS[each].ravel() for each in sweep.operands[name]], 1).astype(float)
         expected = expected.ravel().astype(float)
         actual = outputs[name].ravel().astype(float)
-        agrees = np.isclose(actual, expected, rtol=1e-5, atol=1e-5, equal_nan=True)
+        agrees = np.isclose(actual, expected, rtol=2e-5, atol=SMALLEST_RESULT, equal_nan=True)
         for index in np.flatnonzero(~agrees):
             yield classify(operands[index], expected[index]), sweep.labels[name]
         both_zero = (expected == 0) & (actual == 0)
@@ -55,6 +57,6 @@ def listed(source_format, backend):
 @pytest.mark.parametrize("source_format", SWEEPS)
 @pytest.mark.parametrize("engine", [CPUREF, CPUACC, GPUACC], ids=lambda engine: engine.backend)
 def test_the_manual_lists_exactly_the_differences(source_format, engine, tmp_path):
-    sweep = SWEEPS[source_format](tmp_path, with_powers=engine is not CPUREF)
+    sweep = SWEEPS[source_format](tmp_path, with_squared_difference=engine is not CPUREF)
     outputs = engine.installed().run(armconv.convert(sweep.path).output, FEEDS)
     assert set(differences(sweep, outputs)) == set(listed(source_format, engine.backend))

@@ -117,7 +117,7 @@ CASES = {
     "flatten_rows": Case(
         "CpuAcc",
         (500, 1),
-        between_activations(arithmetic.rsqrt),
+        between_activations(arithmetic.sqrt),
         "Activation Reshape ElementwiseUnary Reshape Activation",
         between_activations(lambda x: arithmetic.rsqrt(x.reshape([500]))),
     ),

@@ -2,58 +2,53 @@
 
 from __future__ import annotations
 
-import functools
-import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
 from armconv import layers
+from armconv.backends.precise import logarithms, remainders, tails, trigonometry
+from armconv.backends.precise.polynomials import fit_odd, odd_polynomial
 from armconv.kernels.special import ERF_POLYNOMIAL
 from armconv.layers import ActivationFunction, MathOperation
 from armconv.layers.composites import GELU_CUBIC, GELU_SLOPE
 from armconv.lowering import Tensor, arithmetic
-from armconv.lowering.arithmetic import absolute, clip, exp, floor, linear, log, sigmoid, sin, sqrt, square, tanh
-from armconv.lowering.idioms import WHOLE_FLOATS
-from armconv.lowering.value_ranges import value_range
+from armconv.lowering.arithmetic import (
+    absolute,
+    clip,
+    exp,
+    floor,
+    linear,
+    log,
+    minimum,
+    sigmoid,
+    sin,
+    sqrt,
+    square,
+    tanh,
+)
+from armconv.lowering.idioms import LARGEST_ODD_FLOAT
+from armconv.lowering.sensitivity import is_noisy, keeps_source_rounding, small_values_matter
+from armconv.lowering.value_ranges import ordinary_range, value_range
 from armconv.rewrite import MatchContext, Replacement, rule
+from armconv.targets import LOG_AND_SIN_SINCE
 
 # Up to it, adding pi / 2 rounds an angle by less than 1e-6.
 _SMALL_ANGLE = 16
 # Beyond it, 1 + x * x is x * x in float32.
 _LARGE = 1e8
-# Up to it, three terms of a series give log1p to float32's precision.
-_SMALL = 0.125
+# Within 2e-8 on [-1, 1].
+_ATAN_POLYNOMIAL = fit_odd(np.arctan, 9, 1)
 # GELU is x * sigmoid(g(x)). These minimax fits of g are within 9e-7 and 1.6e-4 of the result's peak.
 # Each grows without bound, so the sigmoid stays at 0 and 1 beyond the range that was fitted.
 _GELU_FRACTION = (10.7781471, -8.20262581, -1.63904415, 0.161179387)
 _COARSE_GELU_POLYNOMIAL = (1.59718372, 7.07573678e-2)
 
 
-def _odd_polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
-    """The coefficients are those of x, x**3, x**5 and so on.
-
-    The inner steps take ratios of neighbours, as the small coefficients themselves would vanish in float16.
-    """
-    first, *others = coefficients
-    squared = square(x)
-    term = squared
-    for lower, higher in reversed(list(itertools.pairwise(others))):
-        term = linear(term, higher / lower, 1) * squared
-    return linear(term, others[0], first) * x
-
-
-@functools.cache
-def _atan_coefficients() -> list[float]:
-    """Within 2e-8 on [-1, 1]."""
-    fit = np.polynomial.Chebyshev.interpolate(lambda u: np.arctan(np.sqrt(u)) / np.sqrt(u), 8, domain=[0, 1])
-    return list(map(float, fit.convert(kind=np.polynomial.Polynomial).coef))
-
-
 def _multiple_of_atan(tangent: Tensor, factor: int) -> Tensor:
     """The tangent must be within [-1, 1]."""
-    return _odd_polynomial(tangent, [factor * coefficient for coefficient in _atan_coefficients()])
+    return odd_polynomial(tangent, [factor * coefficient for coefficient in _ATAN_POLYNOMIAL])
 
 
 def _half_tangent(x: Tensor) -> Tensor:
@@ -74,46 +69,34 @@ def _acos(x: Tensor) -> Tensor:
     return _multiple_of_atan(sqrt(linear(x, -1, 1)) / linear(sqrt(linear(x, 1, 1)), 1, math.sqrt(2)), 4)
 
 
-def _expm1(x: Tensor) -> Tensor:
-    return tanh(linear(x, 0.5)) * linear(exp(x), 1, 1)
-
-
-def _log1p_in_domain(x: Tensor) -> Tensor:
-    """For a small x the two logarithms cancel exactly, and leave the series."""
-    small = clip(x, -_SMALL, _SMALL)
-    series = _odd_polynomial(small / linear(small, 1, 2), (2, 2 / 3, 2 / 5))
-    return log(linear(x, 1, 1)) - log(linear(small, 1, 1)) + series
-
-
-def _beyond_domain_of_log(x: Tensor) -> Tensor:
-    """0 for a positive x, -inf for 0, and NaN for a negative x. CpuAcc's own Log is finite for those two."""
-    infinite_unless_positive = linear(1 / arithmetic.is_positive(x), -1, 1)
-    nan_if_negative = sqrt(clip(x, high=0))
-    return infinite_unless_positive + nan_if_negative
-
-
 def _log1p(x: Tensor) -> Tensor:
-    if value_range(x.slot).low > -1:
-        return _log1p_in_domain(x)
-    return _log1p_in_domain(x) + _beyond_domain_of_log(linear(x, 1, 1))
+    return logarithms.log_in_parts(linear(x, 1, 1), x)
 
 
 def _cosh(x: Tensor) -> Tensor:
-    return exp(linear(x, 1, -math.log(2))) + exp(linear(x, -1, -math.log(2)))
+    # exp(x) itself would overflow too early.
+    root = exp(linear(absolute(x), 0.5))
+    return linear(root, 0.5) * root + 0.5 / square(root)
 
 
 def _sinh(x: Tensor) -> Tensor:
     return tanh(x) * _cosh(x)
 
 
+def _log_beyond_large(size: Tensor) -> Tensor:
+    """What asinh and acosh gain from `_LARGE` on, where twice their operand could overflow."""
+    return logarithms.log_above_two(linear(size, 2 / _LARGE))
+
+
 def _asinh(x: Tensor) -> Tensor:
-    size = absolute(x)
-    return _sign(x) * _log1p_in_domain(size * linear(_half_tangent(size), 1, 1))
+    size = clip(absolute(x), 0, _LARGE)
+    return _sign(x) * (_log1p(size * linear(_half_tangent(size), 1, 1)) + _log_beyond_large(absolute(x)))
 
 
 def _acosh(x: Tensor) -> Tensor:
-    above = linear(x, 1, -1)
-    return _log1p_in_domain(above + sqrt(above) * sqrt(linear(x, 1, 1)))
+    above = linear(minimum(x, _LARGE), 1, -1)
+    root = sqrt(above)
+    return _log1p(root * (root + sqrt(linear(above, 1, 2)))) + _log_beyond_large(x)
 
 
 def _atanh(x: Tensor) -> Tensor:
@@ -135,17 +118,21 @@ def _tan(x: Tensor) -> Tensor:
 
 def _erf(x: Tensor) -> Tensor:
     """The polynomial rises everywhere, so x needs no clipping, which would lose a NaN."""
-    return tanh(_odd_polynomial(x, ERF_POLYNOMIAL))
+    return tanh(odd_polynomial(x, ERF_POLYNOMIAL))
 
 
 def _erfc(x: Tensor) -> Tensor:
     return linear(_erf(x), -1, 1)
 
 
+def _erfc_with_tail(x: Tensor) -> Tensor:
+    return tails.erfc_of_size(arithmetic.relu(x)) - _erf(minimum(x, 0))
+
+
 def spelled_out_gelu(x: Tensor, coarse: bool = False) -> Tensor:
     """The erf form of GELU, for releases without that activation. A `coarse` one is for float16 and 8 bits."""
     # A Sigmoid costs a third of a TanH, and only it reaches zero on GpuAcc, which a large negative x needs.
-    return x * sigmoid(_odd_polynomial(x, _COARSE_GELU_POLYNOMIAL) if coarse else _logit_of_phi(x))
+    return x * sigmoid(odd_polynomial(x, _COARSE_GELU_POLYNOMIAL) if coarse else _logit_of_phi(x))
 
 
 def _logit_of_phi(x: Tensor) -> Tensor:
@@ -174,7 +161,7 @@ def _sign(x: Tensor) -> Tensor:
 
 def _round(x: Tensor) -> Tensor:
     """Not by adding and subtracting a large number: that fails in float16, and invites the optimizer to cancel it."""
-    bounded = clip(x, -WHOLE_FLOATS, WHOLE_FLOATS)
+    bounded = clip(x, -LARGEST_ODD_FLOAT, LARGEST_ODD_FLOAT)
     below = floor(bounded)
     is_odd = below - linear(floor(linear(below, 0.5)), 2)
     side_of_half = _sign(linear(bounded - below, 1, -0.5))
@@ -192,7 +179,7 @@ _EXPANSIONS: dict[MathOperation, Callable[[Tensor], Tensor]] = {
     MathOperation.Cosh: _cosh,
     MathOperation.Erf: _erf,
     MathOperation.Erfc: _erfc,
-    MathOperation.Expm1: _expm1,
+    MathOperation.Expm1: tails.expm1,
     MathOperation.GeluTanh: _gelu_tanh,
     MathOperation.Log1p: _log1p,
     MathOperation.Round: _round,
@@ -204,15 +191,55 @@ _EXPANSIONS: dict[MathOperation, Callable[[Tensor], Tensor]] = {
 }
 
 
+# These take the place of the above where `_needs_precise_form` says so.
+_PRECISE_EXPANSIONS: dict[MathOperation, Callable[[Tensor], Tensor]] = {
+    MathOperation.Cos: trigonometry.cosine,
+    MathOperation.Erfc: _erfc_with_tail,
+    MathOperation.Softplus: tails.softplus,
+    MathOperation.Tan: lambda x: trigonometry.sine(x) / trigonometry.cosine(x),
+}
+
+
+def _needs_precise_form(context: MatchContext[layers.MathFunction]) -> bool:
+    x = context.x.slot
+    result = context.layer.output
+    match context.kind.operation:
+        case MathOperation.Erfc | MathOperation.Softplus:
+            return small_values_matter(result) and ordinary_range(x).magnitude > 1
+        case MathOperation.Cos | MathOperation.Tan if context.target.before(LOG_AND_SIN_SINCE):
+            return False
+        case MathOperation.Cos:
+            return trigonometry.needs_reduction(x, result)
+        case MathOperation.Tan:
+            return not is_noisy(x) and (ordinary_range(x).magnitude > 1 or keeps_source_rounding(result))
+    return False
+
+
 @rule(layers.MathFunction)
 def expand_math_function(context: MatchContext[layers.MathFunction]) -> Replacement:
     """The function in terms of those that Arm NN has."""
-    return _EXPANSIONS[context.kind.operation](context.x)
+    operation = context.kind.operation
+    if not _needs_precise_form(context):
+        return _EXPANSIONS[operation](context.x)
+    context.layer.keep_float = True
+    result = _PRECISE_EXPANSIONS[operation](arithmetic.to_float(context.x))
+    return arithmetic.cast(result, context.info.dtype)
 
 
 @rule(layers.Remainder)
 def expand_remainder(context: MatchContext[layers.Remainder]) -> Replacement:
-    """a - quotient * b, which is as exact as the last bit of a."""
+    """a - quotient * b where that is exact, or loses only the last bit of a noisy a. Otherwise a long division."""
     a, b = context.inputs
-    quotient = arithmetic.floor_divide(a, b) if context.kind.floored else arithmetic.truncate(a / b)
-    return a - quotient * b
+    if is_noisy(a.slot) or _is_whole_power_of_two(b):
+        quotient = arithmetic.floor_divide(a, b) if context.kind.floored else arithmetic.truncate(a / b)
+        return a - quotient * b
+    context.layer.keep_float = True
+    result = remainders.remainder(arithmetic.to_float(a), arithmetic.to_float(b), context.kind.floored)
+    return arithmetic.cast(result, context.info.dtype)
+
+
+def _is_whole_power_of_two(x: Tensor) -> bool:
+    if not x.is_constant:
+        return False
+    fractions, exponents = np.frexp(np.abs(x.value))
+    return bool((fractions == 0.5).all() and (exponents > 0).all())

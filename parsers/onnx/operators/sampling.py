@@ -49,7 +49,9 @@ def _reflected(position: Tensor, length: int, margin: float) -> Tensor:
     span = length - 1 + 2 * margin
     if not span:
         return position
-    phase = arithmetic.floor_mod(arithmetic.linear(position, 1, margin), 2 * span)
+    # An exact remainder would take many layers, and the position is rounded already.
+    shifted = arithmetic.linear(position, 1, margin)
+    phase = shifted - arithmetic.floor_divide(shifted, 2 * span) * (2 * span)
     return arithmetic.linear(arithmetic.absolute(phase - span), -1, span - margin)
 
 

@@ -8,23 +8,21 @@ import math
 import numpy as np
 
 from armconv import layers
-from armconv.backends import optimize_model
 from armconv.backends.constraints.constraint import LayerView
 from armconv.backends.constraints.declaring import ACCELERATED, bug, workaround_for
-from armconv.backends.equivalents import dequantize_by_multiplying, in_float, unfused
+from armconv.backends.equivalents import dequantize_by_multiplying, in_float
 from armconv.backends.integer_division import truncated_quotient
 from armconv.graph import DataType, Kind
 from armconv.layers import ActivationFunction as Function
 from armconv.layers import BinaryOperation, ReduceOperation
-from armconv.layers.convolution import Convolution
 from armconv.layers.pooling import Pooling
 from armconv.layers.rules import replace_at
 from armconv.lowering import arithmetic, indexing, quantized, shaping
+from armconv.lowering.idioms import LARGEST_ODD_FLOAT
 from armconv.lowering.value_ranges import value_range
 from armconv.rewrite import MatchContext, Replacement
 from armconv.runtime import decode, encode
 
-_FLOOR_LIMIT = 2.0**30
 # An 8-bit Softmax gives probabilities in steps of 1/256.
 _HALF_A_PROBABILITY_STEP = 1 / 512
 
@@ -112,7 +110,7 @@ def _may_saturate_floor(view: LayerView) -> bool:
 )
 def floor_saturates(context: MatchContext[layers.Floor]) -> Replacement:
     """Floor the value clamped to the limit, and add the excess: beyond the limit every float32 is whole."""
-    bounded = arithmetic.clip(context.x, -_FLOOR_LIMIT, _FLOOR_LIMIT)
+    bounded = arithmetic.clip(context.x, -LARGEST_ODD_FLOAT, LARGEST_ODD_FLOAT)
     return arithmetic.floor(bounded) + (context.x - bounded)
 
 
@@ -242,36 +240,6 @@ def bounds_on_input_grid(context: MatchContext[layers.Activation]) -> Replacemen
     return context.rebuild(context.rebuild(kind=layers.Quantize()))
 
 
-def _may_raise_negative_base(view: LayerView) -> bool:
-    if view.kind.operation is not BinaryOperation.Power or not view.input.dtype.is_float:
-        return False
-    base, exponent = (layer.kind for layer in view.layer.producers)
-    if isinstance(base, layers.Constant):
-        return bool((base.value < 0).any())
-    is_never_negative = isinstance(base, layers.Activation) and base.function in (Function.Abs, Function.ReLu)
-    is_always_fractional = isinstance(exponent, layers.Constant) and (exponent.value % 1).all()
-    return not is_never_negative and not is_always_fractional
-
-
-@workaround_for(
-    "CpuAcc's Power goes through a logarithm, and is wrong for a negative base.",
-    layers.ElementwiseBinary,
-    when=_may_raise_negative_base,
-    backends=ACCELERATED,
-)
-def negative_base(context: MatchContext[layers.ElementwiseBinary]) -> Replacement:
-    """Raise the absolute value, and restore the sign for odd exponents."""
-    base, exponent = context.inputs
-    odd = exponent - arithmetic.linear(arithmetic.floor(arithmetic.linear(exponent, 0.5)), 2)
-    negative = arithmetic.is_positive(arithmetic.linear(base, -1))
-    result = context.rebuild(arithmetic.absolute(base), exponent) * arithmetic.linear(odd * negative, -2, 1)
-    fractional = arithmetic.is_positive(odd - arithmetic.floor(odd))
-    if fractional.is_filled_with(0):
-        return result
-    # The root of -1 makes the NaN that a fractional power of a negative number is.
-    return result * arithmetic.sqrt(arithmetic.linear(fractional * negative, -2, 1))
-
-
 @workaround_for(
     "A Cast from float to 8 bits rounds on CpuRef, and truncates on the other backends.",
     layers.Cast,
@@ -290,26 +258,6 @@ _CAST_FLOORS_ON_CPU_REF = dataclasses.replace(
 )
 
 
-def _is_elu_in_convolution(view: LayerView) -> bool:
-    if view.kind.function is not Function.Elu or view.input.dtype is not DataType.Float32:
-        return False
-    fused_into = optimize_model.may_fuse_into(view.layer)
-    return fused_into is not None and isinstance(fused_into.kind, Convolution)
-
-
-@workaround_for(
-    "GpuAcc fuses this Elu into a convolution, whose relaxed exponential can leave it off by 2e-4 where it is near 0.",
-    layers.Activation,
-    when=_is_elu_in_convolution,
-    backends=("GpuAcc",),
-    since="20.11",
-    late=True,
-)
-def relaxed_elu(context: MatchContext[layers.Activation]) -> Replacement:
-    """Keep the activation from being fused."""
-    return unfused(context)
-
-
 CONSTRAINTS = (
     Q_LSTM,
     QUANTIZED_LSTM,
@@ -326,8 +274,6 @@ CONSTRAINTS = (
     signed_softmax,
     integer_division,
     bounds_on_input_grid,
-    negative_base,
     cast_rounding,
     _CAST_FLOORS_ON_CPU_REF,
-    relaxed_elu,
 )

@@ -29,7 +29,7 @@ from armconv.layers import (
     UnaryOperation,
 )
 from armconv.layers.recurrent import LstmFamily
-from armconv.targets import MAX_FILE_RANK, RELEASES, WEIGHTS_AS_INPUTS_SINCE
+from armconv.targets import LOG_AND_SIN_SINCE, MAX_FILE_RANK, RELEASES, WEIGHTS_AS_INPUTS_SINCE
 
 _EVERY_LAYER = (
     Constraint(
@@ -98,7 +98,7 @@ _CLIPS = Constraint(
 _TABLE: Table = {
     layers.Activation: [none_of("function", ActivationFunction.Gelu).before("23.11")],
     layers.ElementwiseUnary: [
-        none_of("operation", UnaryOperation.Log, UnaryOperation.Sin).before("21.08"),
+        none_of("operation", UnaryOperation.Log, UnaryOperation.Sin).before(LOG_AND_SIN_SINCE),
         none_of("operation", UnaryOperation.Ceil).before("23.05"),
     ],
     layers.ElementwiseBinary: [

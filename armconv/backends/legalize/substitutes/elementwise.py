@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from armconv import layers
 from armconv.backends.composites.functions import spelled_out_gelu
 from armconv.backends.legalize.queries import is_refused, is_too_new
+from armconv.backends.precise import powers, tails
 from armconv.graph import DataType, Layer
 from armconv.layers import ActivationFunction as Function
 from armconv.layers import BinaryOperation, UnaryOperation
 from armconv.lowering import arithmetic
+from armconv.lowering.sensitivity import is_noisy, small_values_matter
+from armconv.lowering.value_ranges import ordinary_range
 from armconv.rewrite import MatchContext, Replacement, rule
 
+_FEW_VALUES = 16
 _OLDER_SPELLINGS = {
     kind.operation: kind
     for kind in (
@@ -28,7 +30,9 @@ _OLDER_SPELLINGS = {
 
 @rule(layers.Activation)
 def spell_out_gelu(context: MatchContext[layers.Activation]) -> Replacement:
-    """Build a Gelu that the target lacks from simpler layers."""
+    """Build a Gelu that the target lacks from simpler layers, and one whose negative tail matters on any target."""
+    if _shows_tail_of_gelu(context):
+        return tails.gelu(context.x)
     if not _lacks_gelu(context):
         return None
     coarse = all(map(_rounds_coarsely, context.layer.consumers))
@@ -46,6 +50,17 @@ def spell_out_coarse_gelu(context: MatchContext[layers.Activation]) -> Replaceme
 
 def _lacks_gelu(context: MatchContext[layers.Activation]) -> bool:
     return context.kind.function is Function.Gelu and context.x.dtype.is_float and is_refused(context)
+
+
+def _shows_tail_of_gelu(context: MatchContext[layers.Activation]) -> bool:
+    if context.kind.function is not Function.Gelu or context.x.dtype is not DataType.Float32:
+        return False
+    x = context.x
+    values = ordinary_range(x.slot)
+    # Among many results of a trained layer there are large ones, beside which the next product hides the tail.
+    has_large_results = is_noisy(x.slot) and x.size > _FEW_VALUES and values.high > 1
+    may_be_all_tail = not has_large_results and not all(map(_rounds_coarsely, context.layer.consumers))
+    return values.low < -1 and (may_be_all_tail or small_values_matter(context.layer.output))
 
 
 def _rounds_coarsely(reader: Layer) -> bool:
@@ -92,11 +107,8 @@ def substitute_binary(context: MatchContext[layers.ElementwiseBinary]) -> Replac
     if operation is BinaryOperation.FloorDiv and a.dtype.is_float:
         return arithmetic.floor(a / b)
     if operation is BinaryOperation.Power and a.dtype is DataType.Float32 and is_too_new(context):
-        if a.is_constant and (a.value > 0).all():
-            return arithmetic.exp(b * np.log(a.value))
-        # A negative base gives NaN either way, unless the exponent is whole.
-        if b.is_constant and (b.value % 1).all():
-            return arithmetic.exp(arithmetic.log(a) * b)
+        context.layer.keep_float = True
+        return powers.power(a, b, powers.must_be_exact(b.slot, context.layer.output))
     return None
 
 

@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from armconv import layers
+from armconv.backends.constraints.bugs.long_sums import is_long_reduction
 from armconv.backends.equivalents import unrolled_lstm
 from armconv.backends.legalize.queries import is_refused, is_too_new
 from armconv.errors import require
@@ -55,7 +56,7 @@ def substitute_reduce(context: MatchContext[layers.Reduce]) -> Replacement:
     x = context.x
     if kind.operation is ReduceOperation.Mean:
         return None if isinstance(kind, layers.Mean) else context.rebuild(kind=layers.Mean(kind.axes, kind.keep_dims))
-    if not x.dtype.is_float or x.rank > 4 or not is_refused(context):
+    if not x.dtype.is_float or x.rank > 4 or not is_refused(context) or is_long_reduction(context.layer):
         return None
     axes = kind.reduced_axes(x.rank)
     for axis in axes:
