@@ -70,7 +70,7 @@ def prepare(network: Network, target: Target, optimize: bool = True, fp16: bool 
         fired += rewrite(network, [spell_out_coarse_gelu], target)
     fired += legalize.narrow(network, target, passes.LEGALIZATION_CLEANUP if optimize else ())
     if fp16:
-        float16.convert_to_fp16(network, target)
+        float16.convert_to_fp16(network)
         fired += legalize.narrow(network, target)
     tuned = tuning.tune(network, target) if optimize else Counter()
     if tuned:

@@ -9,33 +9,25 @@ import numpy as np
 from armconv import layers
 from armconv.backends.optimize_model import has_operation
 from armconv.errors import UsageError
-from armconv.graph import DataType, Layer, Network, OutputSlot, TensorInfo
+from armconv.graph import DataType, Layer, Network, OutputSlot
 from armconv.layers.recurrent import LstmFamily
-from armconv.quantizer import range_sensitive
-from armconv.quantizer.calibration import activations
+from armconv.quantizer import float16_ranges, range_sensitive
+from armconv.quantizer.float16_ranges import LARGEST, MARGIN, SMALLEST_NORMAL
 from armconv.quantizer.float16_sums import imprecise_sums, summed_terms
+from armconv.quantizer.float16_trials import Trials, run_trials
 from armconv.quantizer.frames import frame_conversions
 from armconv.quantizer.naming import list_names
 from armconv.quantizer.partition import choose_low_precision
 from armconv.quantizer.predicates import float_inputs, is_activation, is_compute_heavy
 from armconv.runtime.cost import check_affordable
-from armconv.samples import SampleOptions, load_samples
 from armconv.targets import Target
-from armconv.verification.metrics import finite
 
-_LARGEST = float(np.finfo(np.float16).max)
-# Real inputs may give larger values than the trial ones, and a partial sum may be larger than the whole.
-_LARGEST_ACTIVATION = _LARGEST / 2
-_SMALLEST_NORMAL = float(np.finfo(np.float16).smallest_normal)
+_LARGEST_ACTIVATION = LARGEST / MARGIN
 # CpuAcc adds up in float16, where a sum stops growing once it is 2,048 times its terms.
 _LONGEST_SUM = 1024
 # A mask that float16 holds, and that no score makes up for.
 _SOFT_MASK = -(2.0**14)
 _LARGEST_SCORE_BIAS = 1000
-# The ranges that models usually take pictures in, the widest last.
-_PICTURE_RANGES = ((-1, 1), (0, 1), (0, 255))
-# A larger result from the last weighted layer shows that the model is not meant for that range.
-_LARGEST_LIKELY_RESULT = 4096
 _NORMALIZATIONS = (
     layers.BatchNormalization,
     layers.InstanceNormalization,
@@ -71,13 +63,17 @@ def check_target(target: Target) -> None:
         )
 
 
-def convert_to_fp16(network: Network, target: Target) -> None:
+def convert_to_fp16(network: Network) -> None:
     """Convert the network in place. Inputs and outputs keep their types, and notes name what stays float32."""
     check_affordable(network, "--fp16 has to run the model, to see what float16 can hold.")
     _soften_constant_masks(network)
     order = network.topological_order()
     allowed = {layer for layer in network if _has_fp16_form(layer)}
-    for reason, unsafe in _unsafe_layers(network).items():
+    trials = run_trials(network)
+    unbounded, assumed = float16_ranges.follow_unbounded_inputs(network)
+    reasons = _unsafe_layers(network, trials)
+    reasons["they compute with an input whose range is not known (state it with --input-range)"] = unbounded
+    for reason, unsafe in reasons.items():
         kept = [layer for layer in order if layer in unsafe and layer in allowed]
         if kept:
             network.note(f"These layers stay float32 because {reason}: {list_names(kept)}.")
@@ -87,8 +83,7 @@ def convert_to_fp16(network: Network, target: Target) -> None:
     def choose(kept: Collection[Layer]) -> set[Layer]:
         return choose_low_precision(network, allowed.difference(kept), required.difference(kept))
 
-    # CpuRef adds up in float32.
-    sums = [] if target.backend == "CpuRef" else imprecise_sums(network, choose)
+    sums = imprecise_sums(network, choose)
     if sums is None:
         network.note(
             "On random inputs, float16 changes the outputs by more than 1%: run armconv verify with real ones."
@@ -100,9 +95,21 @@ def convert_to_fp16(network: Network, target: Target) -> None:
     chosen = choose(sums or ())
     if not chosen:
         network.note("No layer was converted to float16.")
+    else:
+        _note_assumed_ranges(network, assumed, trials)
     # A frame is dequantized straight to float16, which saves a Cast.
     frames = {layer for layer in frame_conversions(network) if chosen.issuperset(layer.consumers)}
     _retype(network, chosen | frames)
+
+
+def _note_assumed_ranges(network: Network, assumed: Collection[Layer], trials: Trials) -> None:
+    names = [layer.name for layer in network.inputs if layer in assumed and layer.name in trials.ranges]
+    if names:
+        ranges = [f"{name!r} from {trials.ranges[name][0]:g} to {trials.ranges[name][1]:g}" for name in names]
+        network.note(
+            f"The float16 layers assume {' and '.join(ranges)}, and may overflow far outside that: "
+            "state the real range with --input-range."
+        )
 
 
 def _soften_constant_masks(network: Network) -> None:
@@ -135,14 +142,15 @@ def _has_fp16_form(layer: Layer) -> bool:
     return bool(float_inputs(layer)) and all(map(is_activation, layer.outputs))
 
 
-def _unsafe_layers(network: Network) -> dict[str, set[Layer]]:
+def _unsafe_layers(network: Network, trials: Trials) -> dict[str, set[Layer]]:
     """The layers that must stay float32, by the reason that the user is given."""
-    peaks = _trial_peaks(network)
-    overflowing = _neighbours([tensor for tensor, seen in peaks.items() if max(seen) > _LARGEST_ACTIVATION])
-    underflowing = _neighbours([tensor for tensor, seen in peaks.items() if any(map(_underflows, seen))])
+    peaks = trials.peaks
+    large = [tensor for tensor, peak in peaks.items() if peak > _LARGEST_ACTIVATION]
+    overflowing = _neighbours([*large, *float16_ranges.large_tensors(network, peaks)])
+    underflowing = _neighbours([tensor for run in trials.on_noise for tensor in run if _underflows(run[tensor])])
     for layer in network:
         constant_peaks = [range_sensitive.peak(values) for values in range_sensitive.constants_of(layer)]
-        if not all(peak <= _LARGEST for peak in constant_peaks):
+        if not all(peak <= LARGEST for peak in constant_peaks):
             overflowing.add(layer)
         if is_compute_heavy(layer):
             # Only the weights count: a bias that underflows is lost in the sum anyway.
@@ -157,15 +165,17 @@ def _unsafe_layers(network: Network) -> dict[str, set[Layer]]:
     return {
         f"they use a mask or another constant of {_LARGEST_ACTIVATION:,.0f} or more, which risks overflow": masks,
         "a normalization's variance or epsilon can overflow or underflow in float16": variances,
-        f"their weights or activations overflow float16, or come near its limit of {_LARGEST:,.0f}": overflowing,
-        f"their weights or activations underflow float16, being all below {_SMALLEST_NORMAL:.1e}": underflowing,
+        f"their weights or activations overflow float16, or come near its limit of {LARGEST:,.0f}": overflowing,
+        f"their weights or activations underflow float16, being all below {SMALLEST_NORMAL:.1e}": underflowing,
         f"their sums have more than {_LONGEST_SUM:,} terms, or overflow float16": sums,
         "they compute whole numbers, which float16 holds only up to 2,048": integers,
+        "small values would vanish before a logarithm or a division": float16_ranges.vanishing_layers(network),
+        "a step, a pole or a difference would show float16's rounding": float16_ranges.exact_layers(network),
     }
 
 
 def _underflows(peak: float) -> bool:
-    return 0 < peak < _SMALLEST_NORMAL
+    return 0 < peak < SMALLEST_NORMAL
 
 
 def _neighbours(tensors: list[OutputSlot]) -> set[Layer]:
@@ -173,34 +183,11 @@ def _neighbours(tensors: list[OutputSlot]) -> set[Layer]:
     return {layer for tensor in tensors for layer in (tensor.owner, *tensor.owner.consumers)}
 
 
-def _has_unsafe_sum(layer: Layer, peaks: dict[OutputSlot, list[float]]) -> bool:
+def _has_unsafe_sum(layer: Layer, peaks: dict[OutputSlot, float]) -> bool:
     if not isinstance(layer.kind, layers.Reduce | layers.Pooling2d | layers.Pooling3d):
         return False
     terms = summed_terms(layer)
-    return terms > _LONGEST_SUM or terms * max(peaks.get(layer.output, [0])) > _LARGEST
-
-
-def _trial_peaks(network: Network) -> dict[OutputSlot, list[float]]:
-    """The largest magnitude of each tensor on noise, in each range that models take pictures in."""
-    trials = [_peaks_on_noise(network, bounds) for bounds in _PICTURE_RANGES]
-    last = next(filter(is_compute_heavy, reversed(network.topological_order())), None)
-    if last and trials[-1].get(last.output, 0) > _LARGEST_LIKELY_RESULT:
-        trials.pop()
-    return {tensor: [trial[tensor] for trial in trials] for tensor in trials[0]}
-
-
-def _peaks_on_noise(network: Network, bounds: tuple[int, int]) -> dict[OutputSlot, float]:
-    """The largest finite magnitude of each tensor, on one random sample with pictures in these bounds."""
-    pictures = [layer.name for layer in network.inputs if _is_picture(layer.output.info)]
-    noise = load_samples(network, SampleOptions(seed=sum(bounds), ranges=dict.fromkeys(pictures, bounds)))
-    return {tensor: range_sensitive.peak(finite(values)) for tensor, values in activations(network, noise)}
-
-
-def _is_picture(info: TensorInfo) -> bool:
-    """Whether it has one or three channels, in NCHW or in NHWC."""
-    if not info.dtype.is_float or info.rank != 4:
-        return False
-    return info.shape[1] in (1, 3) or info.shape[3] in (1, 3)
+    return terms > _LONGEST_SUM or terms * peaks.get(layer.output, 0) > LARGEST
 
 
 def _retype(network: Network, chosen: set[Layer]) -> None:

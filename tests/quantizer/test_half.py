@@ -110,10 +110,9 @@ def test_a_sum_that_the_gpu_gets_too_wrong_stays_float32(tmp_path, gpuacc):
         c = Conv(x, w, b) mean = AveragePool<kernel_shape=[24,24]>(c) flat = Flatten(mean) y = Softmax(flat)
     }"""
     model = make(tmp_path, text, w=(8, 4, 1, 1), b=np.linspace(19, 20, 8))
-    for_cpuref = model.snr(gpuacc, halved(model, backend="CpuRef"))
-    report = halved(model)
+    report = halved(model, backend="CpuRef")
     assert "'mean'" in named_in(report, "adds up in float16")
-    assert model.snr(gpuacc, report) > max(40, for_cpuref + 6)
+    assert model.snr(gpuacc, report) > 40
 
 
 @pytest.mark.parametrize(("closed_rows", "casts"), [(0, 2), (1, 4)])
@@ -125,3 +124,51 @@ def test_a_constant_mask_needs_no_casts_unless_it_closes_a_row(tmp_path, gpuacc,
     report = halved(model)
     assert len(layers_of(report, layers.Cast)) == casts
     assert model.snr(gpuacc, report) > 50
+
+
+AREAS = "(float[8,2] x) => (float[8,1] y) { w, h = Split<axis=1>(x) area = Mul(w, h) y = Sqrt(area) }"
+
+
+@pytest.mark.parametrize("ranges", [None, {"x": (0, 1920)}])
+def test_the_areas_of_boxes_in_a_large_frame_do_not_overflow(tmp_path, quick_engine, ranges):
+    model = make(tmp_path, AREAS)
+    sides = np.linspace(900, 1920, 16, dtype=np.float32).reshape(8, 2)
+    assert model.snr(quick_engine, halved(model, input_ranges=ranges), {"x": sides}) > 100
+
+
+@pytest.mark.parametrize(("ranges", "casts"), [(None, 0), ({"x": (0, 1920)}, 0), ({"x": (0, 100)}, 2)])
+def test_arithmetic_on_an_input_is_halved_only_if_its_range_fits(tmp_path, ranges, casts):
+    model = make(tmp_path, "(float[8] x) => (float[8] y) { y = Mul(x, x) }")
+    assert len(layers_of(halved(model, input_ranges=ranges), layers.Cast)) == casts
+
+
+def test_a_difference_of_inputs_keeps_its_digits(tmp_path, quick_engine):
+    text = "(float[4,8] x) => (float[4,8] y) { centred = Sub(x, offset) y = MatMul(centred, w) }"
+    model = make(tmp_path, text, offset=np.linspace(500, 501, 8), w=(8, 8))
+    report = halved(model, input_ranges={"x": (499, 502)})
+    assert weighted_types(report) == ["Float16"]
+    assert model.snr(quick_engine, report, {"x": model.samples(1)["x"][0] + np.float32(500.5)}) > 50
+
+
+def test_the_summary_states_an_assumed_range_and_a_stated_one_is_tried(tmp_path, quick_engine):
+    model = make(tmp_path, "(float[4,8] x) => (float[4,8] y) { y = MatMul(x, w) }", w=(8, 8))
+    assert "'x' from -1 to 1" in named_in(halved(model), "assume")
+    report = halved(model, input_ranges={"x": (0, 1e6)})
+    assert not any("assume" in note for note in report.notes)
+    assert model.snr(quick_engine, report, {"x": np.full((4, 8), 1e6, np.float32)}) > 100
+
+
+def test_predicted_boxes_may_be_larger_than_on_noise(tmp_path, quick_engine):
+    text = """(float[4,8] x) => (float[4,8] y) {
+        z = Gemm(x, w, bias) share = Sigmoid(z) side = Mul(share, frame) y = Mul(side, side)
+    }"""
+    model = make(tmp_path, text, w=(8, 8), bias=np.full(8, -8.0), frame=1920.0)
+    report = halved(model)
+    assert weighted_types(report) == ["Float16"]
+    assert model.snr(quick_engine, report, {"x": model.samples(1)["x"][0] * 30}) > 40
+
+
+def test_a_small_probability_keeps_its_logarithm(tmp_path, quick_engine):
+    text = "(float[4,8] x) => (float[4,8] y) { z = Gemm(x, w, bias) p = Softmax(z) y = Log(p) }"
+    model = make(tmp_path, text, w=(8, 8), bias=np.linspace(-15, 15, 8))
+    assert model.snr(quick_engine, halved(model)) > 50
