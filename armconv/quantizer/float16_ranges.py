@@ -31,6 +31,8 @@ LARGEST = float(np.finfo(np.float16).max)
 MARGIN = 2
 SMALLEST_NORMAL = float(np.finfo(np.float16).smallest_normal)
 _LARGEST_EXACT_INTEGER = 2048
+# As a multiple of the width of a range. A larger one takes up more than two of float16's bits.
+_LARGEST_OFFSET = 4
 
 
 def _only_moves(layer: Layer) -> bool:
@@ -87,15 +89,18 @@ def exact_layers(network: Network) -> set[Layer]:
         if not layer.outputs or not any(x.owner in from_inputs for x in _operands(layer)) or is_noisy(layer.output):
             continue
         from_inputs.add(layer)
-        rounds_operand = not all(_is_exact_in_float16(x) for x in _operands(layer) if not x.owner.is_constant)
-        if keeps_source_rounding(layer.output) or (may_cancel(layer) and rounds_operand):
+        if keeps_source_rounding(layer.output) or _difference_shows_rounding(layer):
             found.add(layer)
     return _with_raw_producers(network, found)
 
 
-def _is_exact_in_float16(tensor: OutputSlot) -> bool:
-    values = ordinary_range(tensor)
-    return values.is_whole and values.magnitude <= _LARGEST_EXACT_INTEGER
+def _difference_shows_rounding(layer: Layer) -> bool:
+    """One that only centres a picture for trained weights does not."""
+    operands = [ordinary_range(x) for x in _operands(layer) if not x.owner.is_constant]
+    if not may_cancel(layer) or all(x.is_whole and x.magnitude <= _LARGEST_EXACT_INTEGER for x in operands):
+        return False
+    has_offset = any(x.magnitude > _LARGEST_OFFSET * (x.high - x.low) for x in operands)
+    return has_offset or sensitivity(layer.output) > Sensitivity.NONE
 
 
 def _with_raw_producers(network: Network, kept: set[Layer]) -> set[Layer]:

@@ -206,7 +206,7 @@ def test_quantizing_without_ranges(tmp_path):
 
 
 def test_the_command_that_check_prints(tmp_path):
-    source = written(tmp_path, "(float[4] x) => (float[4] y) { y = Gelu(x) }")
+    source = written(tmp_path, "(float[4] x) => (float[4] y) { t = Tanh(x) y = Gelu(t) }")
     flags = [armconv.convert(source, target="23.11").output, "--backend", "CpuAcc"]
     (typed,) = re.findall("armconv (convert .*) rewrites", invoke("check", *flags).stdout)
     invoke_json(*typed.split(), flags[0], "-o", tmp_path / "mended.armnn")
