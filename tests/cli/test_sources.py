@@ -94,8 +94,9 @@ def test_scalars_int64_and_unread_inputs_are_noted(tmp_path):
 
 @pytest.mark.parametrize(("target", "native"), [("23.08", False), ("23.11", True)])
 def test_gelu_is_one_layer_where_the_release_has_it(tmp_path, target, native):
-    report = armconv.convert(model(tmp_path, "(float[4] x) => (float[4] y) { y = Gelu(x) }"), target=target)
-    assert (kinds_in(armconv.load(report.output)) == {"Activation": 1}) == native
+    source = model(tmp_path, "(float[4] x) => (float[4] y) { t = Tanh(x) y = Gelu(t) }")
+    report = armconv.convert(source, target=target)
+    assert (kinds_in(armconv.load(report.output)) == {"Activation": 2}) == native
 
 
 @pytest.mark.parametrize("target", ["23.08", "24.05"])

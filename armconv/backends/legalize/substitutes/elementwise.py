@@ -32,6 +32,7 @@ _OLDER_SPELLINGS = {
 def spell_out_gelu(context: MatchContext[layers.Activation]) -> Replacement:
     """Build a Gelu that the target lacks from simpler layers, and one whose negative tail matters on any target."""
     if _shows_tail_of_gelu(context):
+        context.layer.keep_float = True
         return tails.gelu(context.x)
     if not _lacks_gelu(context):
         return None
@@ -44,8 +45,10 @@ def spell_out_gelu(context: MatchContext[layers.Activation]) -> Replacement:
 
 @rule(layers.Activation)
 def spell_out_coarse_gelu(context: MatchContext[layers.Activation]) -> Replacement:
-    """The same for a network that is about to become float16."""
-    return spelled_out_gelu(context.x, coarse=True) if _lacks_gelu(context) else None
+    """The same for a network that is about to become float16, as its layers between trained weights do."""
+    if not _lacks_gelu(context) or not is_noisy(context.x.slot) or _shows_tail_of_gelu(context):
+        return None
+    return spelled_out_gelu(context.x, coarse=True)
 
 
 def _lacks_gelu(context: MatchContext[layers.Activation]) -> bool:
