@@ -21,6 +21,7 @@ CASES = {
     for corners in (0, 1)
 }
 CASES |= {
+    "mirrored ties": single("GridSample", X, np.rint(GRID * 3), live=2, mode="nearest", padding_mode="reflection"),
     "constant grid": single("GridSample", floats(2, 2, 2, 2), floats(2, 2, 2, 2, seed=1)),
     "volume": single("GridSample", floats(1, 2, 3, 4, 5), floats(1, 2, 3, 2, 3, low=-1.2, high=1.2), live=2),
     "regions": roi_align(),

@@ -57,11 +57,12 @@ def _reflected(position: Tensor, length: int, margin: float) -> Tensor:
 
 def _cells(position: Tensor, length: int, mode: str, padding: str, margin: float) -> list[tuple[Tensor, Tensor]]:
     """As `_neighbours`, with integer indices that are all inside the axis."""
-    if padding == "reflection":
+    # The nearest cell is chosen before it is mirrored, which decides a tie.
+    if padding == "reflection" and mode != "nearest":
         position = _reflected(position, length, margin)
     cells = []
     for cell, weight in _neighbours(position, mode):
-        if padding == "reflection" and mode == "cubic":
+        if padding == "reflection" and mode != "linear":
             cell = _reflected(cell, length, margin)
         inside = arithmetic.clip(cell, 0, length - 1)
         if padding == "zeros":
