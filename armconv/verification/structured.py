@@ -23,7 +23,7 @@ from armconv.lowering.sensitivity import is_blurred
 from armconv.samples import Feeds, Pattern, SampleOptions, structured_samples
 from armconv.verification.checkpoints import Checkpoint
 from armconv.verification.comparator import Comparator
-from armconv.verification.limits import END_TO_END, PER_SEGMENT, Precision
+from armconv.verification.limits import END_TO_END, PER_SEGMENT, Precision, is_discrete
 from armconv.verification.references import Reference
 from armconv.verification.tracing import SegmentResult, Tracer
 from armconv.verification.worst_case import HandmadeSegment, WorstCaseSegment
@@ -36,6 +36,7 @@ MAX_LAYERS = 300
 MAX_NETWORK_LAYERS = 5000
 # Equal scores put detections in any order.
 _UNORDERED = (layers.DetectionPostProcess, layers.NonMaxSuppression)
+_OFFSETS = (Pattern.NEGATIVE, Pattern.OFFSET)
 
 
 @dataclass(frozen=True)
@@ -66,23 +67,30 @@ def compare_structured(comparator: Comparator, options: SampleOptions) -> Struct
     by_layer = Tracer(written, comparator.precisions(points), PER_SEGMENT, WorstCaseSegment)
     ends = _ends_of_handmade_layers(reference.network, points)
     end_to_end = Tracer(written, comparator.precisions(ends), END_TO_END, HandmadeSegment)
+    has_floats = any(not is_discrete(layer.bound_info) for layer in written.inputs)
 
     def differences(side: Reference, tracer: Tracer, feeds: Feeds) -> list[SegmentResult]:
         results = itertools.islice(comparator.trace(side, tracer, feeds, written), len(tracer.checkpoints))
         return [result for result in itertools.takewhile(_can_go_on_from, results) if not result.agrees]
 
-    def first_difference(feeds: Feeds) -> SegmentResult | None:
-        found = differences(Reference(reference.network), end_to_end, feeds) if ends else []
-        if found and reference.title != Reference.title:
-            # A framework approximates some functions, and the runtime sums in its own order. So both must differ.
-            suspects = {result.checkpoint for result in found}
-            found = [result for result in differences(reference, end_to_end, feeds) if result.checkpoint in suspects]
-        return next(iter(differences(reference, by_layer, feeds) + found), None)
+    def confirmed(tracer: Tracer, feeds: Feeds) -> list[SegmentResult]:
+        """The differences from the source that show on the reference runtime and on its framework alike."""
+        found = differences(Reference(reference.network), tracer, feeds) if tracer.checkpoints else []
+        if not found or reference.title == Reference.title:
+            return found
+        suspects = {result.checkpoint for result in found}
+        return [result for result in differences(reference, tracer, feeds) if result.checkpoint in suspects]
+
+    def first_difference(pattern: Pattern, feeds: Feeds) -> SegmentResult | None:
+        # Frameworks lose digits of their own: in a variance beside an offset, or in the tail of a function.
+        has_offset = pattern in _OFFSETS and has_floats
+        found = confirmed(by_layer, feeds) if has_offset else differences(reference, by_layer, feeds)
+        return next(iter(found or confirmed(end_to_end, feeds)), None)
 
     count = 0
     for pattern, feeds in structured_samples(written, options):
         try:
-            difference = first_difference(feeds)
+            difference = first_difference(pattern, feeds)
         except ConversionError:
             # As when the source computes an index that is out of range.
             continue

@@ -6,6 +6,7 @@ movement of any element is allowed for all of them.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -13,12 +14,13 @@ import numpy as np
 
 from armconv import layers
 from armconv.errors import ConversionError
-from armconv.graph import Array, DataType, Layer, OutputSlot
-from armconv.layers import ActivationFunction, BinaryOperation, PoolingAlgorithm
+from armconv.graph import Array, DataType, Layer, OutputSlot, TensorInfo
+from armconv.layers import ActivationFunction, BinaryOperation, ComparisonOperation, PoolingAlgorithm
 from armconv.layers.convolution import Weighted
 from armconv.layers.elementwise import Elementwise
 from armconv.layers.pooling import Pooling
 from armconv.lowering.sensitivity import keeps_source_rounding
+from armconv.runtime import encode
 from armconv.verification.limits import is_discrete
 from armconv.verification.perturbation import MARGIN, Segment, Shake
 
@@ -28,12 +30,23 @@ _EXACT_STEP = 2.0**-8
 _EXACT_LIMIT = 2.0**12
 _SMALLEST_NORMAL = float(np.finfo(np.float32).tiny)
 _LARGE = 1e30
+# LiteRT compares quantized numbers in steps of this size.
+_COMPARISON_STEP = 2.0**-8
+_EQUALITIES = (ComparisonOperation.Equal, ComparisonOperation.NotEqual)
 _EXACT_ACTIVATIONS = (ActivationFunction.Linear, ActivationFunction.Square, ActivationFunction.Abs)
 
 
 def _is_round(values: Array) -> Array:
     steps = values / _EXACT_STEP
     return np.asarray((steps == np.rint(steps)) & (np.abs(values) <= _EXACT_LIMIT))
+
+
+def _is_at_end_of_type(values: Array, info: TensorInfo) -> Array:
+    """Where a result may have overflowed, which one engine saturates, and another wraps round or makes infinite."""
+    if not info.is_scaled:
+        return np.asarray(np.abs(values) >= _LARGE)
+    limits = np.iinfo(info.dtype.numpy)
+    return np.isin(encode(values, info), (limits.min, limits.max))
 
 
 class WorstCaseSegment(Segment):
@@ -53,8 +66,7 @@ class WorstCaseSegment(Segment):
             return math.inf
         if is_discrete(self._end.info):
             return math.inf if movement else 0.0
-        # The limits take such a value for an infinity, which a step on the way to it may well reach.
-        return np.where(np.abs(baseline) < _LARGE, MARGIN * movement + self._floor(), np.inf)
+        return np.where(_is_at_end_of_type(baseline, self._end.info), np.inf, MARGIN * movement + self._floor())
 
     def _floor(self) -> float:
         """A result may be coarse if it is tiny beside what it was computed from, as in the tail of a function."""
@@ -65,13 +77,25 @@ class WorstCaseSegment(Segment):
         results = super()._compute(layer, operands)
         if not all(map(self._is_defined, (*operands, *results))) or _cast_overflows(layer, operands):
             raise ConversionError("engines differ in what they make of such values")
+        if isinstance(layer.kind, layers.Comparison) and layer.kind.operation in _EQUALITIES:
+            # A perturbed value passes the other without ever equalling it.
+            sides = np.greater(*operands)
+            if not np.array_equal(sides, self._unperturbed_sides.setdefault(layer, sides)):
+                raise ConversionError("rounding can make the operands equal")
         return results
+
+    @functools.cached_property
+    def _unperturbed_sides(self) -> dict[Layer, Array]:
+        """For each test of equality, where its first operand is the greater one in the first run."""
+        return {}
 
     @staticmethod
     def _is_defined(values: Array) -> bool:
         return bool(np.isfinite(values).all())
 
     def _rounding_error(self, slot: OutputSlot, real: Array, rounded_here: bool) -> Array | None:
+        if slot.info.is_scaled and is_discrete(self._end.info):
+            return np.asarray(np.maximum(slot.info.quantization.broadcast_scales(real.ndim), _COMPARISON_STEP))
         if slot.info.dtype is not DataType.Float32:
             return super()._rounding_error(slot, real, rounded_here)
         return None if _is_round(real).all() else np.abs(real) * _RELATIVE_ERROR

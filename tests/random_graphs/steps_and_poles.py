@@ -80,6 +80,8 @@ def variance(builder, x):
 def comparison(builder, x):
     """With one of the tensor's own values or another tensor, and then perhaps a Cast or a Where."""
     other = builder.broadcast_partner(x) if builder.chance(0.25) else number(builder, one_of_its_values(builder, x))
+    # A perturbed value passes the other without ever equalling it, so Equal itself would show no noise.
+    require(all(np.array_equal(a > b, x.value > other.value) for a, b in zip(x.runs, other.runs, strict=True)))
     mask = decided(builder.node(builder.pick(COMPARISONS), *builder.shuffled([x, other])))
     if builder.chance(0.3):
         return mask

@@ -1,6 +1,7 @@
 """Structured samples find what noise does not, and let every right way of rounding pass."""
 
 import numpy as np
+import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,7 +13,7 @@ from armconv.lowering import arithmetic, reduction
 from armconv.samples import Pattern, SampleOptions, structured_samples
 from armconv.samples.patterns import draw_pattern
 from armconv.verification.readback import check_read_back
-from tests.onnx.models import floats, node
+from tests.onnx.models import floats, make_model, node
 from tests.support.networks import build, noise, weights
 from tests.verification.sources import save_onnx
 
@@ -30,6 +31,10 @@ def divided(x, number):
 
 def reaches(x, threshold):
     return x.combine(layers.Comparison(ComparisonOperation.GreaterOrEqual), threshold)
+
+
+def equals(x, number):
+    return x.combine(layers.Comparison(ComparisonOperation.Equal), number)
 
 
 def unary(x, operation):
@@ -97,6 +102,10 @@ def trained(x):
 # Two ways to round, of which neither is exact.
 RIGHT = {
     "inexact weights": (lambda x: reaches(box(x, 1 / 49), 1), lambda x: reaches(divided(box(x, 1), 49), 1)),
+    "equal by rounding": (
+        lambda x: equals(box(x, 1) * np.float32(1 / 49), 1),
+        lambda x: equals(divided(box(x, 1), 49), 1),
+    ),
     "inexact factor": (
         lambda x: (x * 0.1 * 10).apply(layers.Floor()),
         lambda x: (x * 10 * 0.1).apply(layers.Floor()),
@@ -133,6 +142,15 @@ def test_a_function_that_the_framework_approximates_passes(tmp_path):
     source = save_onnx(tmp_path, nodes, {"x": floats(2, 8)}, {})
     report = armconv.convert(source, verify=True)
     assert "and at 4 tensors on 7 structured samples" in report.verification.summary
+
+
+def test_a_variance_that_the_framework_loses_beside_an_offset_passes(tmp_path):
+    """ONNX Runtime's GroupNormalization subtracts the square of the mean from the mean of the squares."""
+    nodes = [node("GroupNormalization", "x scale shift", "y", num_groups=2)]
+    constants = {"scale": floats(4), "shift": floats(4)}
+    source = tmp_path / "model.onnx"
+    onnx.save(make_model(nodes, {"x": floats(2, 4, 3, 3)}, constants, opset=21), source)
+    assert "7 structured samples" in armconv.convert(source, verify=True).verification.summary
 
 
 def test_a_stated_range_keeps_structured_samples_away_from_the_fault():
