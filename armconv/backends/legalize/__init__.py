@@ -31,7 +31,11 @@ def narrow(network: Network, target: Target, extra_rules: Sequence[RewriteRule] 
         *booleans.RULES,
         *types.RULES,
     )
-    return rewrite(network, rules, target)
+    fired = rewrite(network, rules, target)
+    # A workaround can make the last bit matter in layers before it, which the walk has already passed.
+    while fired and (renewed := rewrite(network, workarounds, target)):
+        fired += renewed + rewrite(network, rules, target)
+    return fired
 
 
 def renew_workarounds(network: Network, target: Target) -> Counter[str]:

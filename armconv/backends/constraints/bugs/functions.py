@@ -156,9 +156,9 @@ def _exp_nears_overflow(view: LayerView) -> bool:
     backends=_CPU_ACC,
 )
 def early_overflow(context: MatchContext[layers.ElementwiseUnary]) -> Replacement:
-    """Multiply by the exponential of the excess, which is a ratio of two Sigmoids."""
+    """Multiply by the exponential of the excess, which a Sigmoid gives."""
     excess = arithmetic.relu(arithmetic.linear(context.x, 1, -_LARGEST_SAFE_EXPONENT))
-    growth = arithmetic.sigmoid(excess) / arithmetic.sigmoid(arithmetic.linear(excess, -1))
+    growth = arithmetic.linear(1 / arithmetic.sigmoid(arithmetic.linear(excess, -1)), 1, -1)
     return arithmetic.exp(arithmetic.minimum(context.x, _LARGEST_SAFE_EXPONENT)) * growth
 
 
