@@ -257,7 +257,8 @@ def _inherited(slot: InputSlot, domain: _Domain) -> _Domain:
         return _ANY
     if kind.selects_values or isinstance(kind, _CONVERSIONS_AND_JOINS):
         return _ANY if slot.index in kind.index_inputs else domain
-    if not domain.whole or not isinstance(kind, Elementwise):
+    # An index that comes from a root or a logarithm says nothing about the operand.
+    if not domain.whole or not isinstance(kind, Elementwise) or isinstance(kind, layers.ElementwiseUnary):
         return _ANY
     other = slot.owner.producers[-1 - slot.index].kind
     if isinstance(kind, layers.ElementwiseBinary) and isinstance(other, layers.Constant):
