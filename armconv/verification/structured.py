@@ -36,7 +36,7 @@ MAX_LAYERS = 300
 MAX_NETWORK_LAYERS = 5000
 # Equal scores put detections in any order.
 _UNORDERED = (layers.DetectionPostProcess, layers.NonMaxSuppression)
-_OFFSETS = (Pattern.NEGATIVE, Pattern.OFFSET)
+_LARGE_VALUES = (Pattern.NEGATIVE, Pattern.OFFSET, Pattern.SPREAD)
 
 
 @dataclass(frozen=True)
@@ -82,9 +82,9 @@ def compare_structured(comparator: Comparator, options: SampleOptions) -> Struct
         return [result for result in differences(reference, tracer, feeds) if result.checkpoint in suspects]
 
     def first_difference(pattern: Pattern, feeds: Feeds) -> SegmentResult | None:
-        # Frameworks lose digits of their own: in a variance beside an offset, or in the tail of a function.
-        has_offset = pattern in _OFFSETS and has_floats
-        found = confirmed(by_layer, feeds) if has_offset else differences(reference, by_layer, feeds)
+        # Frameworks lose digits of their own: in a variance or a running sum of large values, or in a tail.
+        has_large_floats = pattern in _LARGE_VALUES and has_floats
+        found = confirmed(by_layer, feeds) if has_large_floats else differences(reference, by_layer, feeds)
         return next(iter(found or confirmed(end_to_end, feeds)), None)
 
     count = 0
