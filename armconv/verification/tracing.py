@@ -122,6 +122,8 @@ class Tracer:
 
     def run(self, feeds: Feeds, reference: ReferenceValues) -> Iterator[SegmentResult]:
         """Run one sample, and yield the comparison at each checkpoint as it is reached."""
+        # An earlier run may have been left unfinished.
+        self._held.clear()
         execution = Execution(self._network, feeds)
         self._inputs = {layer.name: decode(feeds[layer.name], layer.bound_info) for layer in self._network.inputs}
         for layer in execution:
