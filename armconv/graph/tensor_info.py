@@ -155,6 +155,11 @@ class TensorInfo:
         """The same shape with another type and quantization."""
         return TensorInfo(self.shape, dtype, quantization)
 
+    def binds_shape(self, shape: Shape) -> bool:
+        """Whether values of that shape fit it as a binding. A file may add an axis to a scalar or to a vector."""
+        shorter, longer = sorted([self.shape, shape], key=len)
+        return shorter == longer or (len(shorter) <= 1 and longer == (1, *shorter))
+
     def same_encoding(self, other: TensorInfo) -> bool:
         """Whether both have the same type and quantization."""
         return self.dtype is other.dtype and self.quantization == other.quantization

@@ -131,7 +131,7 @@ def sum_of(term: ValueRange, count: int) -> ValueRange:
 
 def product_of(factor: ValueRange, count: float) -> ValueRange:
     """The range of products of up to `count` whole numbers."""
-    largest = float(np.power(max(factor.magnitude, 1.0), max(count, 0)))
+    largest = float(np.power(max(factor.magnitude, 1), max(count, 0), dtype=np.float64))
     return ValueRange(-largest if factor.low < 0 else 0, largest, may_be_nan=False, is_whole=True)
 
 

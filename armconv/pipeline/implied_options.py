@@ -69,15 +69,12 @@ def _input_shapes(written: Network, model: SourceModel) -> dict[str, tuple[int, 
     own_inputs = _own_inputs(model)
     shapes = {own_inputs.get(layer.name, layer.name): layer.bound_info.shape for layer in written.inputs}
     for name in model.inputs:
-        # A file has no scalars, so a shape of [1] may stand for one.
-        if shapes.get(name) == (1,) and _is_declared_scalar(model, name):
-            del shapes[name]
+        declared = model.declared(name)
+        rank = None if declared is None or declared.shape is None else len(declared.shape)
+        # A file adds an axis to a scalar, and to some vectors.
+        if rank in (0, 1) and len(shapes.get(name, ())) == rank + 1 and shapes[name][0] == 1:
+            shapes[name] = shapes[name][1:]
     return shapes
-
-
-def _is_declared_scalar(model: SourceModel, name: str) -> bool:
-    declared = model.declared(name)
-    return declared is not None and declared.shape is not None and len(declared.shape) == 0
 
 
 def _input_cuts(written: Network, model: SourceModel) -> list[str]:

@@ -35,7 +35,7 @@ def _bind(layer: Layer, feeds: Mapping[str, ArrayLike]) -> Array:
     convertible = value.dtype == info.dtype.numpy or (
         not info.dtype.is_quantized and value.dtype.kind == info.dtype.numpy.kind
     )
-    if (value.shape or (1,)) != (info.shape or (1,)) or not convertible:
+    if not info.binds_shape(value.shape) or not convertible:
         expected = f"{info.dtype.numpy}{list(info.shape)}"
         given = f"{value.dtype}{list(value.shape)}"
         raise UsageError(f"the input {layer.name!r} takes {expected}, but was given {given}")

@@ -28,7 +28,7 @@ def binding_differences(original: Network, written: Network) -> list[str]:
 
 
 def _are_compatible(first: TensorInfo, second: TensorInfo) -> bool:
-    if (first.shape or (1,)) != (second.shape or (1,)) or is_discrete(first) != is_discrete(second):
+    if not first.binds_shape(second.shape) or is_discrete(first) != is_discrete(second):
         return False
     if first.is_scaled and second.is_scaled:
         return first.quantization == second.quantization and first.dtype.numpy == second.dtype.numpy

@@ -166,7 +166,8 @@ class Verifier:
             self._layers[point].add(result, free_values, self._sample_count)
             segments_agree &= result.agrees
             if point.is_output:
-                expected[point] = saturate(result.reference, location.info)
+                fits = location.info.binds_shape(result.reference.shape)
+                expected[point] = result.expected if fits else saturate(result.reference, location.info)
                 actual[point] = free_values
         return expected, actual, segments_agree
 

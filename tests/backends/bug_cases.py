@@ -259,6 +259,7 @@ CASES = {
         lambda boxes, scores: arithmetic.tanh(detection(boxes, scores)[2]), ((1, 6, 4), (1, 6, 3))
     ),
     "lstm_layer_norm": Case(normalized_silence, ((1, 2, 4),)),
+    "uncopyable_vector": Case(arithmetic.relu, ((46341,),), ACCELERATED),
     "unread_input": Case(lambda x, _: arithmetic.tanh(x), (IMAGE, IMAGE)),
     "normalization_within": Case(
         lambda x: x.apply(layers.Normalization(3, channel=layers.NormalizationChannel.Within))

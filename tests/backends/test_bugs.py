@@ -33,7 +33,10 @@ def problems(engine, networks_by_path):
         has_float16 = any(info.dtype is DataType.Float16 for info in infos)
         steps = int(any(info.is_scaled and info.quantization.scale != 1 for info in infos))
         for feeds, actual in zip(samples[path], results, strict=True):
-            difference = first_difference(actual, armconv.run(network, feeds), 1e-3 if has_float16 else 1e-5, steps)
+            expected = armconv.run(network, feeds)
+            # A long vector may be bound as a row.
+            actual = {name: y[0] if y.shape == (1, *expected[name].shape) else y for name, y in actual.items()}
+            difference = first_difference(actual, expected, 1e-3 if has_float16 else 1e-5, steps)
             if difference:
                 found[path.stem] = difference
     return found

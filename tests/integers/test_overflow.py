@@ -180,3 +180,10 @@ def test_int32_in_the_other_formats(write, operator, expected, cpuref, tmp_path)
 def test_int64_in_the_other_formats(write, operator, tmp_path):
     with pytest.raises(armconv.ConversionError, match="int64 result"):
         armconv.convert(write(operator, integers(4), integers(4), tmp_path))
+
+
+def test_a_product_beyond_64_bits_is_refused(tmp_path):
+    model, _ = single("ReduceProd", np.ones((2, 6), np.int64), [1])
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    with pytest.raises(armconv.ConversionError, match="may overflow"):
+        armconv.convert(tmp_path / "model.onnx")

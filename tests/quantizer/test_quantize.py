@@ -233,7 +233,7 @@ def test_keep_float_finds_a_layer_that_was_folded_into_another(tmp_path, name):
 def test_keep_float_holds_for_a_layer_without_weights(tmp_path, quick_engine, middle):
     kind = {"swish": layers.ElementwiseBinary, "clip": layers.Activation, "pad": layers.Pad, "concat": layers.Concat}
     model = between_convolutions(tmp_path, MIDDLES[middle][0], **MIDDLES[middle][1])
-    report = model.quantize(keep_float="b")
+    report = model.quantize(keep_float="b", input_ranges={"x": (-9, 9)})
     assert [layer.output.info.dtype for layer in layers_of(report, kind[middle])] == [DataType.Float32]
     assert model.snr(quick_engine, report) > 28
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from armconv import layers
+from armconv.backends.constraints.bugs.shared_memory import is_uncopyable
 from armconv.errors import ConversionError
 from armconv.graph import Layer, Network
 from armconv.rewrite import blocker
@@ -10,7 +11,7 @@ from armconv.targets import MAX_FILE_RANK
 
 
 def make_bindable(network: Network) -> None:
-    """Give scalar inputs and outputs the shape [1], and refuse those that are empty or have too many axes."""
+    """Give one more axis to the bindings that need it, and refuse those that are empty or have too many."""
     bound = [*network.inputs, *network.outputs]
     unfit = [layer for layer in bound if layer.bound_info.rank > MAX_FILE_RANK or not layer.bound_info.size]
     if unfit:
@@ -19,18 +20,23 @@ def make_bindable(network: Network) -> None:
             f"Arm NN binds only tensors that are not empty and have at most {MAX_FILE_RANK} axes:", blockers
         )
     for layer in bound:
-        if not layer.bound_info.rank:
+        info = layer.bound_info
+        if not info.rank:
             network.note(f"{layer.name!r} is a scalar in the source, and has the shape [1] here.")
-            _bind_as_vector(network, layer)
+            _add_leading_axis(network, layer)
+        elif is_uncopyable(info):
+            network.note(f"{layer.name!r} has the shape [1, {info.size}] here, as Arm NN cannot bind such a vector.")
+            _add_leading_axis(network, layer)
 
 
-def _bind_as_vector(network: Network, layer: Layer) -> None:
+def _add_leading_axis(network: Network, layer: Layer) -> None:
+    shape = layer.bound_info.shape
     if isinstance(layer.kind, layers.Input):
-        layer.output.info = layer.output.info.with_shape([1])
-        network.insert_after(layer.output, layers.Reshape(()))
+        layer.output.info = layer.output.info.with_shape((1, *shape))
+        network.insert_after(layer.output, layers.Reshape(shape))
     else:
-        vector = network.add(layers.Reshape((1,)), layer.inputs[0].source)
-        layer.inputs[0].reconnect(vector.output)
+        reshape = network.add(layers.Reshape((1, *shape)), layer.inputs[0].source)
+        layer.inputs[0].reconnect(reshape.output)
 
 
 def drop_unread_inputs(network: Network) -> None:

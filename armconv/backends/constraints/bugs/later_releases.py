@@ -101,8 +101,7 @@ def _shares_second_operand_with_view(view: LayerView) -> bool:
 
 
 @workaround_for(
-    "GpuAcc may pad the rows of its second operand to read them as an image. A Reshape of the same memory, which "
-    "Optimize removes, takes the rows for unpadded.",
+    "GpuAcc may pad its second operand's rows to read them as an image, and a removed Reshape of it misreads those.",
     layers.BatchMatMul,
     layers.FullyConnected,
     layers.Convolution2d,

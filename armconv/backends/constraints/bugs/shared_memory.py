@@ -5,9 +5,9 @@ from __future__ import annotations
 from armconv import layers
 from armconv.backends import optimize_model
 from armconv.backends.constraints.constraint import LayerView
-from armconv.backends.constraints.declaring import ACCELERATED, FLOAT_OR_ASYMM8, workaround_for
+from armconv.backends.constraints.declaring import ACCELERATED, FLOAT_OR_ASYMM8, bug, workaround_for
 from armconv.backends.equivalents import copy_of, in_float
-from armconv.graph import DataType, Kind, Layer
+from armconv.graph import DataType, Kind, Layer, TensorInfo
 from armconv.layers import BinaryOperation
 from armconv.rewrite import MatchContext, Replacement, axes
 
@@ -149,4 +149,27 @@ def overridden_slot(context: MatchContext[Kind]) -> Replacement:
     return context.rebuild(*(copy_of(x) if isinstance(x.kind, layers.Reinterpret) else x for x in context.inputs))
 
 
-CONSTRAINTS = (concat_in_place, squared_matrix, reshape_16_bits, two_layouts, unflattened_input, overridden_slot)
+def is_uncopyable(info: TensorInfo) -> bool:
+    """Whether it is a vector that Arm NN takes for too small: it multiplies the bytes by the length, in 32 bits."""
+    return info.rank == 1 and info.nbytes * info.size % 2**32 < info.nbytes
+
+
+# Legalization binds such a vector as a row.
+UNCOPYABLE_VECTOR = bug(
+    "uncopyable_vector",
+    "A check of sizes overflows for a vector of this length, such as 32,768 floats, and every inference fails.",
+    layers.Input,
+    layers.Output,
+    when=lambda view: is_uncopyable(view.input),
+    backends=ACCELERATED,
+)
+
+CONSTRAINTS = (
+    UNCOPYABLE_VECTOR,
+    concat_in_place,
+    squared_matrix,
+    reshape_16_bits,
+    two_layouts,
+    unflattened_input,
+    overridden_slot,
+)

@@ -35,7 +35,7 @@ def _fills_stack(view: LayerView) -> bool:
 
 
 @workaround_for(
-    f"Its window has over {MAX_WINDOW_CELLS:,} cells. CpuAcc puts a pointer to each on the stack, which may overflow.",
+    f"Its window has over {MAX_WINDOW_CELLS:,} cells, and a pointer to each may overflow CpuAcc's stack.",
     layers.Pooling2d,
     when=_fills_stack,
     backends=("CpuAcc",),
