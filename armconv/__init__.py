@@ -12,6 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from armconv import graph, layers, plugins
     from armconv.api.batches import batch
+    from armconv.api.batching.results import BatchReport
     from armconv.api.checking import SupportReport, check
     from armconv.api.conversion import ConversionReport, convert
     from armconv.api.devices import DeviceReport, InstallReport, device_info, device_install
@@ -19,11 +20,11 @@ if TYPE_CHECKING:
     from armconv.api.networks import load, save
     from armconv.api.profiling import ProfileReport, profile
     from armconv.api.quantization import QuantizationReport, quantize
+    from armconv.api.report.tensors import Binding
     from armconv.api.running import run
     from armconv.api.starters import StarterReport, starter
     from armconv.api.verification import VerificationReport, verify
-    from armconv.batching.results import BatchReport
-    from armconv.errors import (
+    from armconv.base.errors import (
         ArmconvError,
         Blocker,
         ConversionError,
@@ -33,8 +34,7 @@ if TYPE_CHECKING:
         UsageError,
         ValidationError,
     )
-    from armconv.graph import DataType, Network, Quantization, TensorInfo
-    from armconv.report.tensors import Binding
+    from armconv.ir.graph import DataType, Network, Quantization, TensorInfo
 
 __version__ = "0.2.0"
 __all__ = [
@@ -94,8 +94,8 @@ _LAZY_NAMES = {
     "api.running": ("run",),
     "api.starters": ("StarterReport", "starter"),
     "api.verification": ("VerificationReport", "verify"),
-    "batching.results": ("BatchReport",),
-    "errors": (
+    "api.batching.results": ("BatchReport",),
+    "base.errors": (
         "ArmconvError",
         "Blocker",
         "ConversionError",
@@ -105,8 +105,8 @@ _LAZY_NAMES = {
         "UsageError",
         "ValidationError",
     ),
-    "graph": ("DataType", "Network", "Quantization", "TensorInfo"),
-    "report.tensors": ("Binding",),
+    "ir.graph": ("DataType", "Network", "Quantization", "TensorInfo"),
+    "api.report.tensors": ("Binding",),
 }
 
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import armconv
-from armconv.device.runner import ArmnnError
-from armconv.runtime.cost import multiply_accumulates
+from armconv.armnn.device.runner import ArmnnError
+from armconv.ir.runtime.cost import multiply_accumulates
 from benchmarks.speed import SHARED
 from tests.support.tflite_converter import convert_with_arm_nn
 

@@ -17,14 +17,14 @@ import numpy as np
 
 import armconv
 from armconv import DataType, Quantization, TensorInfo, layers
-from armconv.backends.constraints.registry import violations
-from armconv.backends.costs.estimate import TABLE_FILE
-from armconv.backends.costs.work import Work, work_of
+from armconv.armnn.constraints.registry import violations
+from armconv.armnn.costs.estimate import TABLE_FILE
+from armconv.armnn.costs.work import Work, work_of
+from armconv.base.targets import Platform
 from armconv.graph import Kind
+from armconv.ir.lowering import Builder, Tensor, arithmetic, reduction, shaping
 from armconv.layers import ActivationFunction, PoolingAlgorithm
-from armconv.lowering import Builder, Tensor, arithmetic, reduction, shaping
 from armconv.serializer import serialize
-from armconv.targets import Platform
 
 DRAWS = 14
 ENCODINGS = {

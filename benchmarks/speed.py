@@ -218,7 +218,7 @@ def batch(options: argparse.Namespace) -> Iterator[Row]:
 def _converted(source: Path, out: Path, **settings: object) -> tuple[Callable[[], object], dict[str, object]]:
     """One inference of the converted model on the reference runtime, and its inputs."""
     import armconv
-    from armconv.samples import SampleOptions, load_samples
+    from armconv.frontend.samples import SampleOptions, load_samples
 
     armconv.convert(source, out, check=False, **settings)
     network = armconv.load(out)
@@ -229,9 +229,9 @@ def _converted(source: Path, out: Path, **settings: object) -> tuple[Callable[[]
 def cpu_ref_seconds(file: Path) -> float:
     """The time of one inference on the real CpuRef."""
     import armconv
-    from armconv.device.connecting import connect
-    from armconv.device.options import choose_device
-    from armconv.samples import SampleOptions, load_samples
+    from armconv.armnn.device.connecting import connect
+    from armconv.armnn.device.options import choose_device
+    from armconv.frontend.samples import SampleOptions, load_samples
 
     network = armconv.load(file)
     with connect(choose_device({"on": "emulator", "backends": "CpuRef"})) as session:
@@ -258,7 +258,7 @@ def _least_numpy_work(file: Path) -> Callable[[], object]:
     import numpy as np
 
     import armconv
-    from armconv.runtime.cost import multiply_accumulates
+    from armconv.ir.runtime.cost import multiply_accumulates
 
     steps = []
     for layer in armconv.load(file):

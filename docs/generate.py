@@ -7,8 +7,8 @@ from pathlib import Path
 
 import onnx
 
-from armconv.backends.constraints import tables
-from armconv.interface.random_operators import random_operator_names
+from armconv.armnn.constraints import tables
+from armconv.frontend.interface.random_operators import random_operator_names
 from armconv.parsers.onnx.folding import MAX_FOLDED_ELEMENTS
 from armconv.parsers.registry import Handler
 

@@ -6,7 +6,7 @@ import importlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from armconv.errors import MALFORMED, ConversionError, UsageError
+from armconv.base.errors import MALFORMED, ConversionError, UsageError
 from armconv.parsers.source import ParseOptions, SourceModel
 
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from armconv.graph import Array
-from armconv.lowering import Builder, Tensor
+from armconv.ir.graph import Array
+from armconv.ir.lowering import Builder, Tensor
 from armconv.parsers.registry import Handler
 
 PLUGIN_HINT = "a plugin can define it (--plugin FILE.py, see docs/custom-operators.md)"

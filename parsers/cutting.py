@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from armconv.errors import ConversionError, UsageError
+from armconv.base.errors import ConversionError, UsageError
 from armconv.parsers.source import Node
 
 # Up to this many names are all listed as suggestions.

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from armconv.errors import ConversionError, UsageError
-from armconv.files import read_file
-from armconv.targets import SOURCE_FORMATS
+from armconv.base.errors import ConversionError, UsageError
+from armconv.base.files import read_file
+from armconv.base.targets import SOURCE_FORMATS
 
 EXTENSIONS = {
     ".armnn": "armnn",

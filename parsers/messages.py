@@ -12,8 +12,8 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format, unknown_fields
 from google.protobuf.message import DecodeError
 
-from armconv.errors import ConversionError
-from armconv.files import read_file
+from armconv.base.errors import ConversionError
+from armconv.base.files import read_file
 from armconv.parsers.formats import check_downloaded
 
 # A message type whose contents do not matter, so that none of its fields counts as unknown.

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from armconv.errors import Blocker
-from armconv.graph import Layer
-from armconv.layers.ordering import Listing
-from armconv.lowering import Tensor
-from armconv.lowering.padded import Padded, slicing
-from armconv.lowering.padded.tensor import describe, variable_axes
-from armconv.wording import quoted
+from armconv.base.errors import Blocker
+from armconv.base.wording import quoted
+from armconv.ir.graph import Layer
+from armconv.ir.layers.ordering import Listing
+from armconv.ir.lowering import Tensor
+from armconv.ir.lowering.padded import Padded, slicing
+from armconv.ir.lowering.padded.tensor import describe, variable_axes
 
 COUNT_OUTPUT = "num_detections"
 

@@ -10,8 +10,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from armconv.lowering import Tensor
-from armconv.lowering.padded import Padded, tracking
+from armconv.ir.lowering import Tensor
+from armconv.ir.lowering.padded import Padded, tracking
 from armconv.parsers.registry import Function, Handler, Registry
 
 

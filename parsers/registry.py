@@ -21,8 +21,8 @@ from dataclasses import dataclass
 from types import UnionType
 from typing import Any, Generic, TypeVar, get_args, get_origin, get_type_hints
 
-from armconv.errors import require
-from armconv.lowering import Builder, Tensor
+from armconv.base.errors import require
+from armconv.ir.lowering import Builder, Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 FormatTraits = TypeVar("FormatTraits")

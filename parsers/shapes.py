@@ -5,10 +5,10 @@ from __future__ import annotations
 import shlex
 from collections.abc import Collection, Iterable, Sequence
 
-from armconv.errors import ConversionError, UsageError
-from armconv.graph import Network, Shape
+from armconv.base.errors import ConversionError, UsageError
+from armconv.base.wording import quoted
+from armconv.ir.graph import Network, Shape
 from armconv.parsers.source import Dimension, ParseOptions, SourceModel
-from armconv.wording import quoted
 
 
 class UnknownSizeError(ConversionError):

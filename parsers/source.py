@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from armconv.graph import Array, DataType, TensorInfo
-from armconv.lowering import Builder, Tensor, arithmetic
-from armconv.mapped_files import MappedFiles
+from armconv.base.mapped_files import MappedFiles
+from armconv.ir.graph import Array, DataType, TensorInfo
+from armconv.ir.lowering import Builder, Tensor, arithmetic
 from armconv.parsers.custom_operators import CustomOperator
 
 # A size, the name of a dynamic dimension, or None for an unnamed one.

@@ -9,10 +9,10 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
 
-from armconv.errors import MALFORMED, ConversionError
-from armconv.graph import DataType, Shape, TensorInfo
-from armconv.lowering import Builder, Tensor
-from armconv.lowering.padded.tensor import is_constant
+from armconv.base.errors import MALFORMED, ConversionError
+from armconv.ir.graph import DataType, Shape, TensorInfo
+from armconv.ir.lowering import Builder, Tensor
+from armconv.ir.lowering.padded.tensor import is_constant
 from armconv.parsers.source import Node, SourceModel
 
 # Tries to lower a node with some of its inputs replaced. Returns why that failed, or None.

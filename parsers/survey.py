@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from armconv.errors import Blocker, ConversionError
-from armconv.graph import Shape
-from armconv.lowering import Tensor
-from armconv.lowering.padded import Padded, data_of
-from armconv.lowering.padded.tensor import is_constant
+from armconv.base.errors import Blocker, ConversionError
+from armconv.base.targets import MAX_FILE_RANK
+from armconv.ir.graph import Shape
+from armconv.ir.lowering import Tensor
+from armconv.ir.lowering.padded import Padded, data_of
+from armconv.ir.lowering.padded.tensor import is_constant
 from armconv.parsers.source import Node
-from armconv.targets import MAX_FILE_RANK
 
 
 @dataclass(frozen=True)

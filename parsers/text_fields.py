@@ -11,7 +11,7 @@ from typing import Any
 
 from google.protobuf import text_encoding
 
-from armconv.errors import require
+from armconv.base.errors import require
 from armconv.parsers.messages import read_text
 
 _COMMENT = r"#.*"

@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from armconv.errors import require
-from armconv.lowering import Tensor
+from armconv.base.errors import require
+from armconv.ir.lowering import Tensor
 
 
 class OperatorBudget:

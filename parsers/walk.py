@@ -10,20 +10,20 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from armconv import layers
-from armconv.errors import MALFORMED, Blocker, ConversionError, require
-from armconv.graph import DataType, Network, SourceOperator, TensorInfo, names
-from armconv.lowering import Builder, Tensor
-from armconv.lowering.padded import Padded
-from armconv.lowering.suppression import stop_early
-from armconv.lowering.tensor import narrow
+from armconv.base.errors import MALFORMED, Blocker, ConversionError, require
+from armconv.base.wording import counted
+from armconv.ir import layers
+from armconv.ir.graph import DataType, Network, SourceOperator, TensorInfo, names
+from armconv.ir.lowering import Builder, Tensor
+from armconv.ir.lowering.padded import Padded
+from armconv.ir.lowering.suppression import stop_early
+from armconv.ir.lowering.tensor import narrow
 from armconv.parsers.cutting import check_name, needed_nodes, producers_of
 from armconv.parsers.padded_outputs import COUNT_OUTPUT, fix_sizes, size_problems
 from armconv.parsers.shapes import UnknownSizeError, batch_names, describe_shape, fits_declared, given_shapes, pin_shape
 from armconv.parsers.source import Dimension, Node, ParseOptions, SourceModel
 from armconv.parsers.stand_ins import StandIns
 from armconv.parsers.survey import Blocked, Survey, TensorFacts
-from armconv.wording import counted
 
 
 # A model may hold infinities and NaNs, and computing with them is no cause for a warning.

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from armconv import layers
-from armconv.errors import Blocker, ConversionError
-from armconv.graph import Kind, Network
+from armconv.base.errors import Blocker, ConversionError
+from armconv.ir import layers
+from armconv.ir.graph import Kind, Network
 
 _EXPORTED = {getattr(layers, name) for name in layers.__all__}
 

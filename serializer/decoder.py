@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from armconv.errors import ConversionError
-from armconv.graph import Array
+from armconv.base.errors import ConversionError
+from armconv.ir.graph import Array
 from armconv.serializer.schema import (
     CONNECTION,
     OFFSET_BYTES,

@@ -6,12 +6,12 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from armconv import layers
-from armconv.errors import ConversionError, require
-from armconv.graph import Kind, Layer, Shape, TensorInfo
-from armconv.layers.conversion import is_constant_once_loaded
-from armconv.layers.recurrent import FloatLstm
-from armconv.layers.rules import replace_at
+from armconv.base.errors import ConversionError, require
+from armconv.ir import layers
+from armconv.ir.graph import Kind, Layer, Shape, TensorInfo
+from armconv.ir.layers.conversion import is_constant_once_loaded
+from armconv.ir.layers.recurrent import FloatLstm
+from armconv.ir.layers.rules import replace_at
 from armconv.serializer.layer_table import Row
 from armconv.serializer.schema import Values
 

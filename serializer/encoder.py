@@ -10,8 +10,8 @@ import struct
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from armconv.errors import ConversionError
-from armconv.graph import Array
+from armconv.base.errors import ConversionError
+from armconv.ir.graph import Array
 from armconv.serializer.schema import (
     CONNECTION,
     IDENTIFIER,

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
-from armconv import layers
-from armconv.errors import ConversionError
-from armconv.graph import Kind, Layer
-from armconv.layers import DataLayout
-from armconv.layers.recurrent import GATES
+from armconv.base.errors import ConversionError
+from armconv.ir import layers
+from armconv.ir.graph import Kind, Layer
+from armconv.ir.layers import DataLayout
+from armconv.ir.layers.recurrent import GATES
 from armconv.serializer.schema import (
     BINDABLE_BASE,
     BOOL,

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from armconv import layers
-from armconv.graph import Layer
-from armconv.layers.recurrent import LstmFamily
+from armconv.ir import layers
+from armconv.ir.graph import Layer
+from armconv.ir.layers.recurrent import LstmFamily
 from armconv.serializer import descriptors, quirks, tensors
 from armconv.serializer.layer_table import WEIGHTS_MAY_BE_INPUTS
 from armconv.serializer.quirks import Quirk, Quirks

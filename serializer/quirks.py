@@ -7,8 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from armconv.graph import Layer
-from armconv.targets import (
+from armconv.base.targets import (
     BACKENDS,
     NEW_DEPTHWISE_LAYOUT_SINCE,
     OUTPUTS_BY_SLOT_SINCE,
@@ -16,6 +15,7 @@ from armconv.targets import (
     WEIGHTS_AS_INPUTS_SINCE,
     Platform,
 )
+from armconv.ir.graph import Layer
 
 
 @dataclass(frozen=True)

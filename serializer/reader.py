@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from armconv import layers
-from armconv.errors import MALFORMED, ConversionError, require
-from armconv.graph import DataType, Kind, Layer, Network, TensorInfo
+from armconv.base.errors import MALFORMED, ConversionError, require
+from armconv.ir import layers
+from armconv.ir.graph import DataType, Kind, Layer, Network, TensorInfo
 from armconv.serializer import descriptors, schema, tensors
 from armconv.serializer.decoder import Decoder
 from armconv.serializer.quirk_detection import find_quirks

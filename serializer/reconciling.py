@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from armconv import layers
-from armconv.graph import Kind, Layer, Network, OutputSlot, TensorInfo
-from armconv.layers.convolution import Weighted
+from armconv.ir import layers
+from armconv.ir.graph import Kind, Layer, Network, OutputSlot, TensorInfo
+from armconv.ir.layers.convolution import Weighted
 from armconv.serializer.quirks import HYBRID_WEIGHTS, OUTPUT_SHAPE, Quirks
 
 

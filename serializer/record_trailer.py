@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from armconv.errors import ConversionError
-from armconv.graph import Layer, Network, TensorInfo
-from armconv.graph.record import Distribution, Draw, Frame, InputRange, RangeOrigin, Record
+from armconv.base.errors import ConversionError
+from armconv.ir.graph import Layer, Network, TensorInfo
+from armconv.ir.graph.record import Distribution, Draw, Frame, InputRange, RangeOrigin, Record
 
 _MARK = b"armconv:record:1"
 _LENGTH = struct.Struct("<I")

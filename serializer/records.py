@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from armconv import layers
-from armconv.errors import ConversionError
+from armconv.base.errors import ConversionError
+from armconv.ir import layers
 from armconv.serializer.decoder import Decoder
 from armconv.serializer.layer_table import ROW_OF_TAG, Row
 from armconv.serializer.schema import Values

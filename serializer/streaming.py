@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from armconv.graph import Array
+from armconv.ir.graph import Array
 
 PIECE_BYTES = 16 << 20
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from armconv import layers
-from armconv.errors import ConversionError, require
-from armconv.graph import Array, DataType, Quantization, TensorInfo
+from armconv.base.errors import ConversionError, require
+from armconv.base.targets import MAX_FILE_RANK
+from armconv.ir import layers
+from armconv.ir.graph import Array, DataType, Quantization, TensorInfo
 from armconv.serializer import schema
 from armconv.serializer.decoder import Decoder
 from armconv.serializer.encoder import Encoder
 from armconv.serializer.schema import Values
-from armconv.targets import MAX_FILE_RANK
 
 # The format's older names QuantisedAsymm8 and QuantisedSymm16.
 _SUPERSEDED_TYPES = {2: DataType.QAsymmU8, 5: DataType.QSymmS16}

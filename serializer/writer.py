@@ -6,11 +6,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from armconv import layers
-from armconv.errors import MALFORMED, ConversionError
-from armconv.graph import InputSlot, Layer, Network
-from armconv.graph.validation import outputs_follow_slots
-from armconv.layers.conversion import producing_slot
+from armconv.base.errors import MALFORMED, ConversionError
+from armconv.base.targets import (
+    DEFAULT_RELEASE,
+    NEW_DEPTHWISE_LAYOUT_SINCE,
+    OUTPUTS_BY_SLOT_SINCE,
+    WEIGHTS_AS_INPUTS_SINCE,
+)
+from armconv.ir import layers
+from armconv.ir.graph import InputSlot, Layer, Network
+from armconv.ir.graph.validation import outputs_follow_slots
+from armconv.ir.layers.conversion import producing_slot
 from armconv.serializer import descriptors, schema
 from armconv.serializer.encoder import Encoder, FileTooLarge
 from armconv.serializer.layer_table import WEIGHTS_MAY_BE_INPUTS, row_of
@@ -18,7 +24,6 @@ from armconv.serializer.record_trailer import record_trailer
 from armconv.serializer.schema import Values
 from armconv.serializer.streaming import StreamedFile
 from armconv.serializer.tensors import describe_info, to_old_depthwise_layout, write_constant
-from armconv.targets import DEFAULT_RELEASE, NEW_DEPTHWISE_LAYOUT_SINCE, OUTPUTS_BY_SLOT_SINCE, WEIGHTS_AS_INPUTS_SINCE
 
 
 @dataclass(frozen=True)

@@ -6,22 +6,22 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Unpack, cast
 
-from armconv.batching.jobs import BatchModel
-from armconv.batching.journal import JOURNAL_NAME
-from armconv.batching.planning import plan_batch
-from armconv.batching.results import BatchReport
-from armconv.batching.running import BatchRun
-from armconv.device.options import DeviceOptions, check_device_options
-from armconv.errors import UsageError
-from armconv.files import PathLike, as_paths, check_outputs, write_file
-from armconv.interface.options import BindingOptions, take_binding_changes
-from armconv.interface.ranges import checked_ranges
-from armconv.interface.values import given_values
-from armconv.pipeline.sources import ReadingOptions, check_keywords
-from armconv.progress import Progress, silent
-from armconv.report.batch import batch_junit, batch_page
-from armconv.samples import Range
-from armconv.targets import DEFAULT_RELEASE, Target
+from armconv.api.batching.jobs import BatchModel
+from armconv.api.batching.journal import JOURNAL_NAME
+from armconv.api.batching.planning import plan_batch
+from armconv.api.batching.results import BatchReport
+from armconv.api.batching.running import BatchRun
+from armconv.api.report.batch import batch_junit, batch_page
+from armconv.api.sources.opening import ReadingOptions, check_keywords
+from armconv.armnn.device.options import DeviceOptions, check_device_options
+from armconv.base.errors import UsageError
+from armconv.base.files import PathLike, as_paths, check_outputs, write_file
+from armconv.base.progress import Progress, silent
+from armconv.base.targets import DEFAULT_RELEASE, Target
+from armconv.frontend.interface.options import BindingOptions, take_binding_changes
+from armconv.frontend.interface.ranges import checked_ranges
+from armconv.frontend.interface.values import given_values
+from armconv.frontend.samples import Range
 
 
 class BatchOptions(ReadingOptions, BindingOptions, DeviceOptions, total=False):

@@ -6,17 +6,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, Unpack
 
-from armconv.backends.constraints.lookup import Violation, describe_tensors
-from armconv.backends.constraints.registry import oldest_release, violations
-from armconv.graph import Layer, Network
-from armconv.interface.options import BindingChanges
-from armconv.interface.ranges import checked_ranges
-from armconv.pipeline.contents import legalized
-from armconv.pipeline.goal import Goal
-from armconv.pipeline.sources import ModelLike, SourceOptions, open_source
-from armconv.samples import Range
+from armconv.api.sources.contents import legalized
+from armconv.api.sources.opening import ModelLike, SourceOptions, open_source
+from armconv.armnn.constraints.lookup import Violation, describe_tensors
+from armconv.armnn.constraints.registry import oldest_release, violations
+from armconv.base.targets import DEFAULT_RELEASE, Platform, Target
+from armconv.compiler.goal import Goal
+from armconv.frontend.interface.options import BindingChanges
+from armconv.frontend.interface.ranges import checked_ranges
+from armconv.frontend.samples import Range
+from armconv.ir.graph import Layer, Network
 from armconv.serializer.quirks import Quirks
-from armconv.targets import DEFAULT_RELEASE, Platform, Target
 
 # The rules were compared with these builds of Arm NN, and with no others.
 _BUILDS_RUN = {("CpuRef", "20.08"), ("CpuRef", "23.08"), ("CpuAcc", "23.08"), ("GpuAcc", "23.08")}

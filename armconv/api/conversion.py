@@ -7,24 +7,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
+from armconv.accuracy.verification.readback import ReadBackCheck
+from armconv.api.report.tensors import Binding, describe_bindings
+from armconv.api.sources.advice import advising
+from armconv.api.sources.opening import ModelLike, open_source, split_options
+from armconv.api.sources.verifying import reference_for
 from armconv.api.verification import ConversionOptions, VerificationReport, verify_conversion
-from armconv.device.connecting import connect_if_any
-from armconv.device.options import choose_device
-from armconv.errors import UsageError
-from armconv.files import PathLike, check_outputs, write_file
-from armconv.interface.options import take_binding_changes
-from armconv.mapped_files import MappedFiles
-from armconv.pipeline.advice import advising
-from armconv.pipeline.compiling import Compiled, compile_network, stream_network
-from armconv.pipeline.goal import Goal
-from armconv.pipeline.sources import ModelLike, open_source, split_options
-from armconv.pipeline.verifying import reference_for
-from armconv.progress import silent, without_counts
-from armconv.report.tensors import Binding, describe_bindings
-from armconv.samples import Range
+from armconv.armnn.device.connecting import connect_if_any
+from armconv.armnn.device.options import choose_device
+from armconv.base.errors import UsageError
+from armconv.base.files import PathLike, check_outputs, write_file
+from armconv.base.mapped_files import MappedFiles
+from armconv.base.progress import silent, without_counts
+from armconv.base.targets import DEFAULT_RELEASE, Target
+from armconv.compiler.compiling import Compiled, compile_network, stream_network
+from armconv.compiler.goal import Goal
+from armconv.frontend.interface.options import take_binding_changes
+from armconv.frontend.samples import Range
 from armconv.serializer.streaming import StreamedFile
-from armconv.targets import DEFAULT_RELEASE, Target
-from armconv.verification.readback import ReadBackCheck
 
 
 @dataclass(frozen=True)

@@ -6,16 +6,16 @@ import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from armconv.device import emulator
-from armconv.device.cache import cache_folder
-from armconv.device.connecting import connect
-from armconv.device.description import DeviceDescription
-from armconv.device.gpus import DEFAULT_GPU
-from armconv.device.installing import install_emulator
-from armconv.device.options import EMULATED_RELEASES, Emulator, LoadOptions, choose_device
-from armconv.errors import UsageError
-from armconv.progress import silent
-from armconv.targets import BACKENDS
+from armconv.armnn.device import emulator
+from armconv.armnn.device.cache import cache_folder
+from armconv.armnn.device.connecting import connect
+from armconv.armnn.device.description import DeviceDescription
+from armconv.armnn.device.gpus import DEFAULT_GPU
+from armconv.armnn.device.installing import install_emulator
+from armconv.armnn.device.options import EMULATED_RELEASES, Emulator, LoadOptions, choose_device
+from armconv.base.errors import UsageError
+from armconv.base.progress import silent
+from armconv.base.targets import BACKENDS
 
 
 @dataclass(frozen=True)

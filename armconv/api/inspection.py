@@ -10,17 +10,8 @@ from enum import Enum
 from pathlib import Path
 from typing import Unpack
 
-from armconv import layers
-from armconv.backends.constraints.registry import oldest_release
-from armconv.errors import ConversionError, ErrorDescription
-from armconv.files import PathLike, check_outputs, write_file
-from armconv.graph import InputSlot, Kind, Layer, TensorInfo
-from armconv.layers.conversion import producing_slot
-from armconv.parsers.source import SourceModel
-from armconv.pipeline.contents import Contents, read_contents
-from armconv.pipeline.sources import ModelLike, Source, SourceOptions, open_source
-from armconv.report import drawing
-from armconv.report.tensors import (
+from armconv.api.report import drawing
+from armconv.api.report.tensors import (
     Binding,
     DeclaredBinding,
     LayerTensor,
@@ -28,8 +19,17 @@ from armconv.report.tensors import (
     describe_declared,
     describe_tensor,
 )
-from armconv.runtime.cost import weight_bytes
-from armconv.targets import DEFAULT_RELEASE, Target
+from armconv.api.sources.contents import Contents, read_contents
+from armconv.api.sources.opening import ModelLike, Source, SourceOptions, open_source
+from armconv.armnn.constraints.registry import oldest_release
+from armconv.base.errors import ConversionError, ErrorDescription
+from armconv.base.files import PathLike, check_outputs, write_file
+from armconv.base.targets import DEFAULT_RELEASE, Target
+from armconv.ir import layers
+from armconv.ir.graph import InputSlot, Kind, Layer, TensorInfo
+from armconv.ir.layers.conversion import producing_slot
+from armconv.ir.runtime.cost import weight_bytes
+from armconv.parsers.source import SourceModel
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Unpack
 
-from armconv.files import PathLike, check_outputs, write_file
-from armconv.graph import Network
-from armconv.pipeline.advice import advising
-from armconv.pipeline.compiling import compile_network
-from armconv.pipeline.goal import Goal
-from armconv.pipeline.sources import ModelLike, SourceOptions, open_source
-from armconv.targets import DEFAULT_RELEASE, Target
+from armconv.api.sources.advice import advising
+from armconv.api.sources.opening import ModelLike, SourceOptions, open_source
+from armconv.base.files import PathLike, check_outputs, write_file
+from armconv.base.targets import DEFAULT_RELEASE, Target
+from armconv.compiler.compiling import compile_network
+from armconv.compiler.goal import Goal
+from armconv.ir.graph import Network
 
 
 def load(path: ModelLike, **options: Unpack[SourceOptions]) -> Network:

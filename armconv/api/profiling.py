@@ -7,18 +7,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
-from armconv.device.options import choose_device
-from armconv.files import PathLike, check_outputs, write_file
-from armconv.pipeline.contents import read_contents
-from armconv.pipeline.sources import ModelLike, RunOptions, open_source, split_options
-from armconv.profiler.device_profile import DeviceProfile, profile_device_run
-from armconv.profiler.on_device import run_on_device
-from armconv.profiler.profile import Profile, profile_network
-from armconv.profiler.timeline import BACKEND
-from armconv.profiler.trace import chrome_trace
-from armconv.runtime.cost import check_affordable
-from armconv.samples import Range, SampleOptions, SampleSources, load_samples
-from armconv.targets import DEFAULT_RELEASE, Target
+from armconv.api.profiler.device_profile import DeviceProfile, profile_device_run
+from armconv.api.profiler.on_device import run_on_device
+from armconv.api.profiler.profile import Profile, profile_network
+from armconv.api.profiler.timeline import BACKEND
+from armconv.api.profiler.trace import chrome_trace
+from armconv.api.sources.contents import read_contents
+from armconv.api.sources.opening import ModelLike, RunOptions, open_source, split_options
+from armconv.armnn.device.options import choose_device
+from armconv.base.files import PathLike, check_outputs, write_file
+from armconv.base.targets import DEFAULT_RELEASE, Target
+from armconv.frontend.samples import Range, SampleOptions, SampleSources, load_samples
+from armconv.ir.runtime.cost import check_affordable
 
 _DEFAULT_INFERENCES = 3
 _TIMES_NOTE = "Times are those of armconv's reference runtime (NumPy) on this machine, not of Arm NN on a device."

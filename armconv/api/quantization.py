@@ -10,32 +10,32 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Unpack, cast
 
-from armconv.backends.costs.estimate import layer_cost
-from armconv.errors import ConversionError, UsageError
-from armconv.files import PathLike, check_outputs, write_file
-from armconv.graph import Network
-from armconv.interface.options import BindingOptions, take_binding_changes
-from armconv.layers.conversion import is_constant_once_loaded
-from armconv.pipeline.advice import advising
-from armconv.pipeline.compiling import compile_network, prepare
-from armconv.pipeline.goal import Goal
-from armconv.pipeline.sources import ModelLike, Source, SourceOptions, open_source
-from armconv.progress import Progress, begin_stage, silent, track
-from armconv.quantizer.histogram import METHODS
-from armconv.quantizer.losses import Loss, noise_ratios, rank_losses, share_out, worst_ratio_db
-from armconv.quantizer.naming import label
-from armconv.quantizer.quality import OutputQuality, measure_outputs, with_reference_outputs
-from armconv.quantizer.quantization import Exemption, Quantizer, Settings
-from armconv.quantizer.schemes import SCHEMES, WEIGHTS_ONLY
-from armconv.quantizer.search import exempt_for_ratio
-from armconv.quantizer.static_ranges import FIXED_RANGES_WARNING, read_ranges
-from armconv.quantizer.trade_off import layers_not_worth_quantizing
-from armconv.report.tensors import Binding, describe_bindings
-from armconv.runtime.cost import weight_bytes
-from armconv.samples import Range, SampleOptions, Samples, SampleSources, by_name, load_samples
-from armconv.samples.sample_table import read_sample_table
+from armconv.api.report.tensors import Binding, describe_bindings
+from armconv.api.sources.advice import advising
+from armconv.api.sources.opening import ModelLike, Source, SourceOptions, open_source
+from armconv.armnn.costs.estimate import layer_cost
+from armconv.base.errors import ConversionError, UsageError
+from armconv.base.files import PathLike, check_outputs, write_file
+from armconv.base.progress import Progress, begin_stage, silent, track
+from armconv.base.targets import DEFAULT_RELEASE, Target
+from armconv.compiler.compiling import compile_network, prepare
+from armconv.compiler.goal import Goal
+from armconv.compiler.precision.naming import label
+from armconv.compiler.quantizer.histogram import METHODS
+from armconv.compiler.quantizer.losses import Loss, noise_ratios, rank_losses, share_out, worst_ratio_db
+from armconv.compiler.quantizer.quality import OutputQuality, measure_outputs, with_reference_outputs
+from armconv.compiler.quantizer.quantization import Exemption, Quantizer, Settings
+from armconv.compiler.quantizer.schemes import SCHEMES, WEIGHTS_ONLY
+from armconv.compiler.quantizer.search import exempt_for_ratio
+from armconv.compiler.quantizer.static_ranges import FIXED_RANGES_WARNING, read_ranges
+from armconv.compiler.quantizer.trade_off import layers_not_worth_quantizing
+from armconv.frontend.interface.options import BindingOptions, take_binding_changes
+from armconv.frontend.samples import Range, SampleOptions, Samples, SampleSources, by_name, load_samples
+from armconv.frontend.samples.sample_table import read_sample_table
+from armconv.ir.graph import Network
+from armconv.ir.layers.conversion import is_constant_once_loaded
+from armconv.ir.runtime.cost import weight_bytes
 from armconv.serializer import deserialize
-from armconv.targets import DEFAULT_RELEASE, Target
 
 _LOSSES_REPORTED = 5
 _POOR_SNR_DB = 10

@@ -14,23 +14,30 @@ from typing import Unpack, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from armconv import runtime
-from armconv.device.connecting import connect
-from armconv.device.options import Device, choose_device
-from armconv.errors import UsageError
-from armconv.files import PathLike, check_outputs, write_file
-from armconv.graph import Array, Layer, Network
-from armconv.pipeline.contents import read_contents
-from armconv.pipeline.sources import ModelLike, RunOptions, Source, copy_with_tensor_infos, open_source, split_options
-from armconv.progress import Progress, begin_stage, silent, track
-from armconv.report.tensors import Binding, describe_bindings
-from armconv.runtime.cost import MAX_LIVE_BYTES, check_affordable
-from armconv.runtime.execution import bind_inputs
-from armconv.samples import Feeds, Range, SampleOptions, Samples, SampleSource, SampleSources, load_samples
-from armconv.samples.tensor_files import archive_bytes
-from armconv.targets import Target
-from armconv.verification.metrics import class_count
-from armconv.verification.references import Reference
+from armconv.accuracy.metrics import class_count
+from armconv.accuracy.verification.references import Reference
+from armconv.api.report.tensors import Binding, describe_bindings
+from armconv.api.sources.contents import read_contents
+from armconv.api.sources.opening import (
+    ModelLike,
+    RunOptions,
+    Source,
+    copy_with_tensor_infos,
+    open_source,
+    split_options,
+)
+from armconv.armnn.device.connecting import connect
+from armconv.armnn.device.options import Device, choose_device
+from armconv.base.errors import UsageError
+from armconv.base.files import PathLike, check_outputs, write_file
+from armconv.base.progress import Progress, begin_stage, silent, track
+from armconv.base.targets import Target
+from armconv.frontend.samples import Feeds, Range, SampleOptions, Samples, SampleSource, SampleSources, load_samples
+from armconv.frontend.samples.tensor_files import archive_bytes
+from armconv.ir import runtime
+from armconv.ir.graph import Array, Layer, Network
+from armconv.ir.runtime.cost import MAX_LIVE_BYTES, check_affordable
+from armconv.ir.runtime.execution import bind_inputs
 
 _FIRST_VALUES = 8
 _TOP_CLASSES = 5

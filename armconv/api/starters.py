@@ -6,18 +6,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from armconv.codegen.starter import EDITABLE_FILES, pyarmnn_obstacle, starter_files
-from armconv.device.options import load_options
-from armconv.errors import UsageError
-from armconv.files import PathLike, check_outputs, write_file
-from armconv.graph import Network
+from armconv.api.codegen.starter import EDITABLE_FILES, pyarmnn_obstacle, starter_files
+from armconv.api.report.tensors import Binding, describe_bindings
+from armconv.api.sources.contents import read_contents
+from armconv.api.sources.opening import ModelLike, open_source
+from armconv.armnn.device.options import load_options
+from armconv.base.errors import UsageError
+from armconv.base.files import PathLike, check_outputs, write_file
+from armconv.base.targets import Target
+from armconv.frontend.samples import Range, SampleOptions, SampleSources, load_samples
+from armconv.ir.graph import Network
+from armconv.ir.runtime.cost import check_affordable
 from armconv.parsers.formats import detect_format
-from armconv.pipeline.contents import read_contents
-from armconv.pipeline.sources import ModelLike, open_source
-from armconv.report.tensors import Binding, describe_bindings
-from armconv.runtime.cost import check_affordable
-from armconv.samples import Range, SampleOptions, SampleSources, load_samples
-from armconv.targets import Target
 
 
 @dataclass(frozen=True)

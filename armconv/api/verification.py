@@ -8,18 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
-from armconv.device.connecting import Session, connect_if_any
-from armconv.device.options import choose_device
-from armconv.errors import MismatchError, UsageError
-from armconv.files import PathLike, check_outputs, write_file
-from armconv.graph import Network
-from armconv.interface import matching
-from armconv.interface.options import BindingOptions, take_binding_changes
-from armconv.interface.ranges import check_within_recorded
-from armconv.parsers.formats import detect_format
-from armconv.pipeline.contents import Contents, read_contents
-from armconv.pipeline.implied_options import parse_like
-from armconv.pipeline.sources import (
+from armconv.accuracy.limits import Limit
+from armconv.accuracy.verification import cases
+from armconv.accuracy.verification.references import Reference
+from armconv.accuracy.verification.results import Findings
+from armconv.api.report.tensors import Binding, describe_bindings
+from armconv.api.report.verification import verification_junit, verification_page
+from armconv.api.sources.contents import Contents, read_contents
+from armconv.api.sources.implied_options import parse_like
+from armconv.api.sources.opening import (
     ModelLike,
     RunOptions,
     Source,
@@ -28,17 +25,20 @@ from armconv.pipeline.sources import (
     read_armnn,
     split_options,
 )
-from armconv.pipeline.verifying import Verification, reference_for
-from armconv.progress import silent
-from armconv.report.tensors import Binding, describe_bindings
-from armconv.report.verification import verification_junit, verification_page
-from armconv.samples import Range, SampleOptions, SampleSources, by_name, load_outputs
-from armconv.targets import Target
-from armconv.verification import cases
-from armconv.verification.limits import Limit
-from armconv.verification.references import Reference
-from armconv.verification.results import Findings
-from armconv.wording import counted
+from armconv.api.sources.verifying import Verification, reference_for
+from armconv.armnn.device.connecting import Session, connect_if_any
+from armconv.armnn.device.options import choose_device
+from armconv.base.errors import MismatchError, UsageError
+from armconv.base.files import PathLike, check_outputs, write_file
+from armconv.base.progress import silent
+from armconv.base.targets import Target
+from armconv.base.wording import counted
+from armconv.frontend.interface import matching
+from armconv.frontend.interface.options import BindingOptions, take_binding_changes
+from armconv.frontend.interface.ranges import check_within_recorded
+from armconv.frontend.samples import Range, SampleOptions, SampleSources, by_name, load_outputs
+from armconv.ir.graph import Network
+from armconv.parsers.formats import detect_format
 
 _DEFAULT_SAMPLES = 3
 

@@ -60,7 +60,7 @@ def _cut(
     model_path: Path, model_format: str, shapes: dict[str, str], outputs: Sequence[str], plugins: Sequence[Path]
 ) -> dict[str, Any]:
     """What -s and -o mean for Caffe and TensorFlow, as arguments of `convert`."""
-    from armconv.pipeline.sources import open_source
+    from armconv.api.sources.opening import open_source
 
     model = open_source(model_path, format=model_format, legacy_bindings=True, plugins=plugins).model
     assert model is not None

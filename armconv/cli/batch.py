@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
+from armconv.base.errors import ErrorDescription
 from armconv.cli import text
 from armconv.cli.command import finish, json_option, print_error
 from armconv.cli.device_options import device_options
 from armconv.cli.interface_options import binding_options, input_value_option
 from armconv.cli.options import PATH, cpu_option, source_options, target_options
 from armconv.cli.sample_options import input_range_option, picture_options
-from armconv.errors import ErrorDescription
 
 if TYPE_CHECKING:
-    from armconv.batching.results import BatchReport
+    from armconv.api.batching.results import BatchReport
 
 
 @click.command()
@@ -76,7 +76,7 @@ def batch(paths: Sequence[Path], as_json: bool, **options: Any) -> None:
 
 
 def _show(report: BatchReport) -> None:
-    from armconv.report.batch import MODEL_HEADINGS, model_row
+    from armconv.api.report.batch import MODEL_HEADINGS, model_row
 
     for model in report.models:
         if model.exit_status:

@@ -15,11 +15,11 @@ from typing import Any, NoReturn
 
 import click
 
+from armconv.base.errors import ArmconvError, Blocker, ConversionError, ErrorDescription, UsageError
 from armconv.cli.signals import interruptible
 from armconv.cli.stray_words import refuse_stray_words
 from armconv.cli.streams import discard, dropping_unwritable, prepare_streams
 from armconv.cli.text import printable
-from armconv.errors import ArmconvError, Blocker, ConversionError, ErrorDescription, UsageError
 
 # Each is the function of that name in the module of that name.
 _COMMANDS = ("convert", "verify", "run", "inspect", "check", "quantize", "profile", "batch", "device", "starter")

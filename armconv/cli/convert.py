@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from armconv.base.targets import Target
+from armconv.base.wording import size_in_units
 from armconv.cli import text
 from armconv.cli.command import finish, json_option
 from armconv.cli.device_options import device_options
@@ -15,8 +17,6 @@ from armconv.cli.interface_options import binding_options, input_value_option
 from armconv.cli.options import PATH, cpu_option, source_options, target_options
 from armconv.cli.sample_options import input_range_option, picture_options
 from armconv.cli.verify import show_verdict
-from armconv.targets import Target
-from armconv.wording import size_in_units
 
 if TYPE_CHECKING:
     from armconv.api.conversion import ConversionReport

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import click
 
+from armconv.armnn.device.options import EMULATED_RELEASES
 from armconv.cli import text
 from armconv.cli.command import finish, json_option
 from armconv.cli.device_options import WHERE, timeout_option
-from armconv.device.options import EMULATED_RELEASES
 
 if TYPE_CHECKING:
     from armconv.api.devices import DeviceReport, InstallReport

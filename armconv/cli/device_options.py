@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import click
 
+from armconv.armnn.device.options import DEFAULT_BACKENDS, DEFAULT_TIMEOUT_SECONDS
 from armconv.cli.options import F, together
-from armconv.device.options import DEFAULT_BACKENDS, DEFAULT_TIMEOUT_SECONDS
 
 WHERE = "emulator[:GPU], local or ssh://[user@]host[:port]"
 

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from armconv.base.wording import size_in_units
 from armconv.cli import text
 from armconv.cli.command import finish, json_option, print_error
 from armconv.cli.interface_options import input_value_option
 from armconv.cli.options import PATH, source_options, target_options
-from armconv.wording import size_in_units
 
 if TYPE_CHECKING:
     from armconv.api.inspection import BlockedInspectionReport, InspectionReport, LayerInput, LayerSummary
@@ -87,7 +87,7 @@ def _layer_row(layer: LayerSummary) -> list[object]:
 
 
 def _show_blocked(report: BlockedInspectionReport) -> None:
-    from armconv.report.tensors import DECLARED_BINDING_HEADINGS, declared_binding_rows
+    from armconv.api.report.tensors import DECLARED_BINDING_HEADINGS, declared_binding_rows
 
     text.say(f"{report.file} ({report.format}) cannot be converted as it is. It declares:")
     text.say()

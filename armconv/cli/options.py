@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
-from armconv.targets import BACKENDS, CPUS, DEFAULT_RELEASE, RELEASES, SOURCE_FORMATS
+from armconv.base.targets import BACKENDS, CPUS, DEFAULT_RELEASE, RELEASES, SOURCE_FORMATS
 
 F = TypeVar("F", bound=Callable[..., Any])
 # Not checked here: a model that is missing or a folder is for the API to name, with exit status 3.

@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from armconv.base.wording import counted, size_in_units
 from armconv.cli import text
 from armconv.cli.command import finish, json_option
 from armconv.cli.device_options import device_options
 from armconv.cli.interface_options import input_value_option
 from armconv.cli.options import PATH, source_options, target_options
 from armconv.cli.sample_options import sample_options
-from armconv.wording import counted, size_in_units
 
 if TYPE_CHECKING:
+    from armconv.api.profiler.clocks import Effort
+    from armconv.api.profiler.device_profile import DeviceProfile
+    from armconv.api.profiler.profile import Cost
     from armconv.api.profiling import ProfileReport
-    from armconv.profiler.clocks import Effort
-    from armconv.profiler.device_profile import DeviceProfile
-    from armconv.profiler.profile import Cost
 
 _TOP = 20
 

@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from armconv.base.targets import Target
+from armconv.base.wording import counted, size_in_units
 from armconv.cli import text
 from armconv.cli.command import finish, json_option
 from armconv.cli.interface_options import binding_options, input_value_option
 from armconv.cli.options import PATH, ExactCaseChoice, source_options, target_options
 from armconv.cli.sample_options import sample_options
-from armconv.targets import Target
-from armconv.wording import counted, size_in_units
 
 if TYPE_CHECKING:
     from armconv.api.quantization import LayerLoss, QuantizationReport
-    from armconv.quantizer.quality import OutputQuality
+    from armconv.compiler.quantizer.quality import OutputQuality
 
 
 @click.command()

@@ -51,7 +51,7 @@ def run(
       armconv run model.armnn --input cat.jpg --mean 127.5 --std 127.5
     """
     from armconv.api.running import run_and_summarize
-    from armconv.samples import SampleOptions
+    from armconv.frontend.samples import SampleOptions
 
     sample_options = SampleOptions(inputs, samples, seed, input_ranges, mean, std, bgr)
     with text.progress_display() as progress:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from armconv.targets import BACKENDS
+from armconv.base.targets import BACKENDS
 
 # The options that take a list in one word, and what goes between its items.
 _SEPARATORS = {

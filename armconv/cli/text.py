@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 import click
 
+from armconv.base.progress import silent
 from armconv.cli.streams import dropping_unwritable
-from armconv.progress import silent
 
 if TYPE_CHECKING:
-    from armconv.report.tensors import Binding
+    from armconv.api.report.tensors import Binding
 
 _BAR_WIDTH = 30
 # A run that is shorter than this logs no stages.
@@ -53,7 +53,7 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 
 def show_bindings(inputs: Sequence[Binding], outputs: Sequence[Binding]) -> None:
     """Print the table of a network's inputs and outputs, and the inputs' ranges."""
-    from armconv.report.tensors import BINDING_HEADINGS, binding_rows, range_sentences
+    from armconv.api.report.tensors import BINDING_HEADINGS, binding_rows, range_sentences
 
     show_table(BINDING_HEADINGS, binding_rows(inputs, outputs))
     for sentence in range_sentences(inputs):

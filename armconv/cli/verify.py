@@ -69,7 +69,7 @@ def verify(files: tuple[Path, ...], all_layers: bool, as_json: bool, **options: 
 
 
 def _show(report: VerificationReport, all_layers: bool) -> None:
-    from armconv.report import verification as tables
+    from armconv.api.report import verification as tables
 
     if all_layers:
         text.show_table(tables.LAYER_HEADINGS, map(tables.layer_row, report.layers))
@@ -84,7 +84,7 @@ def _show(report: VerificationReport, all_layers: bool) -> None:
 
 def show_verdict(report: VerificationReport) -> None:
     """Print a verification's warnings and its verdict."""
-    from armconv.report.verification import verdict_sentence
+    from armconv.api.report.verification import verdict_sentence
 
     for warning in report.warnings:
         text.warn(f"Warning: {warning}")

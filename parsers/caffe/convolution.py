@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from armconv.errors import require
-from armconv.lowering import Tensor, convolution
-from armconv.lowering.tensor import check_size
+from armconv.base.errors import require
+from armconv.ir.lowering import Tensor, convolution
+from armconv.ir.lowering.tensor import check_size
 from armconv.parsers.caffe.op import CaffeOp, check_same_shapes, operator
 
 

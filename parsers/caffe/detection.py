@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from armconv.errors import require
-from armconv.graph import Array
-from armconv.lowering import Tensor, arithmetic, indexing, shaping, suppression
-from armconv.lowering.padded import Size, data_of, sizes_of
-from armconv.lowering.padded import shaping as padded_shaping
-from armconv.lowering.padded.tensor import with_sizes
+from armconv.base.errors import require
+from armconv.ir.graph import Array
+from armconv.ir.lowering import Tensor, arithmetic, indexing, shaping, suppression
+from armconv.ir.lowering.padded import Size, data_of, sizes_of
+from armconv.ir.lowering.padded import shaping as padded_shaping
+from armconv.ir.lowering.padded.tensor import with_sizes
 from armconv.parsers.caffe.op import CaffeOp, operator
 from armconv.parsers.messages import enum_name
 

@@ -7,9 +7,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from armconv.errors import require
-from armconv.layers import ActivationFunction
-from armconv.lowering import Tensor, arithmetic
+from armconv.base.errors import require
+from armconv.ir.layers import ActivationFunction
+from armconv.ir.lowering import Tensor, arithmetic
 from armconv.parsers.caffe.op import CaffeOp, check_same_shapes, operator
 from armconv.parsers.messages import enum_name
 

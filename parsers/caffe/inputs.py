@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from armconv.errors import require
-from armconv.lowering import Tensor
+from armconv.base.errors import require
+from armconv.ir.lowering import Tensor
 from armconv.parsers.caffe.op import CaffeOp, operator
 from armconv.parsers.source import Dimension
 

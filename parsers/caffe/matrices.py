@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from armconv.graph import DataType
-from armconv.lowering import Tensor, arithmetic, indexing, matrices
+from armconv.ir.graph import DataType
+from armconv.ir.lowering import Tensor, arithmetic, indexing, matrices
 from armconv.parsers.caffe.op import CaffeOp, flatten_from, operator
 
 

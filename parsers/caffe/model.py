@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from armconv.errors import ConversionError, require
-from armconv.lowering import Builder, Tensor
+from armconv.base.errors import ConversionError, require
+from armconv.ir.lowering import Builder, Tensor
 from armconv.parsers.caffe.inputs import INPUT_LAYERS, is_constant_data, top_shape
 from armconv.parsers.caffe.op import OPERATORS, CaffeOp
 from armconv.parsers.caffe.reader import CaffeLayer, find_files, parameters_in_message, parameters_in_text, read_layers

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from armconv import layers
-from armconv.errors import require
-from armconv.graph import DataType
-from armconv.layers import DataLayout, NormalizationChannel, ReduceOperation
-from armconv.lowering import Tensor, arithmetic, indexing, reduction, shaping
+from armconv.base.errors import require
+from armconv.ir import layers
+from armconv.ir.graph import DataType
+from armconv.ir.layers import DataLayout, NormalizationChannel, ReduceOperation
+from armconv.ir.lowering import Tensor, arithmetic, indexing, reduction, shaping
 from armconv.parsers.caffe.op import CaffeOp, flatten_from, operator
 from armconv.parsers.messages import enum_name
 

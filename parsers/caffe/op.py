@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from armconv.errors import ConversionError, require
-from armconv.graph import Array, Shape
-from armconv.lowering import Tensor
+from armconv.base.errors import ConversionError, require
+from armconv.ir.graph import Array, Shape
+from armconv.ir.lowering import Tensor
 from armconv.parsers.registry import Function, Op, Registry
 
 OPERATORS: Registry[None] = Registry()

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from armconv.errors import require
-from armconv.layers import PoolingAlgorithm
-from armconv.lowering import Tensor, arithmetic, pooling, shaping
+from armconv.base.errors import require
+from armconv.ir.layers import PoolingAlgorithm
+from armconv.ir.lowering import Tensor, arithmetic, pooling, shaping
 from armconv.parsers.caffe.convolution import per_axis
 from armconv.parsers.caffe.op import CaffeOp, flatten_from, operator
 from armconv.parsers.caffe.unpooling import pooling_mask

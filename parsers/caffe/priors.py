@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from armconv.errors import require
-from armconv.lowering import Tensor
-from armconv.lowering.tensor import check_size
+from armconv.base.errors import require
+from armconv.ir.lowering import Tensor
+from armconv.ir.lowering.tensor import check_size
 from armconv.parsers.caffe.op import CaffeOp, operator
 
 _MAX_SIZES = 256

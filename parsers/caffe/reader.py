@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from google.protobuf import text_format
 
-from armconv.errors import ConversionError, UsageError, require
-from armconv.graph import Shape
-from armconv.lowering.tensor import MAX_LAYERS
+from armconv.base.errors import ConversionError, UsageError, require
+from armconv.ir.graph import Shape
+from armconv.ir.lowering.tensor import MAX_LAYERS
 from armconv.parsers.caffe.op import Blob
 from armconv.parsers.caffe.schema import NET, V1_TYPES, WEIGHTS
 from armconv.parsers.messages import enum_name, is_text, read_text, unknown_in_binary

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from armconv.errors import require
-from armconv.lowering import Tensor, arithmetic, matrices, recurrent, shaping
+from armconv.base.errors import require
+from armconv.ir.lowering import Tensor, arithmetic, matrices, recurrent, shaping
 from armconv.parsers.caffe.op import CaffeOp, flatten_from, operator
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
-from armconv import layers
-from armconv.errors import require
-from armconv.graph import DataType, Shape
-from armconv.layers import DataLayout, ResizeMethod
-from armconv.layers.rules import replace_at
-from armconv.lowering import Tensor, arithmetic, indexing, shaping
+from armconv.base.errors import require
+from armconv.ir import layers
+from armconv.ir.graph import DataType, Shape
+from armconv.ir.layers import DataLayout, ResizeMethod
+from armconv.ir.layers.rules import replace_at
+from armconv.ir.lowering import Tensor, arithmetic, indexing, shaping
 from armconv.parsers.caffe.op import CaffeOp, operator
 from armconv.parsers.caffe.unpooling import unpool
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from armconv import layers
-from armconv.errors import require
-from armconv.graph import DataType, Shape
-from armconv.layers import ArgMinMaxFunction, ComparisonOperation, DataLayout, ScatterNdFunction
-from armconv.lowering import Tensor, arithmetic, indexing, logic, pooling, reduction, shaping
-from armconv.lowering.pooling import Windows
+from armconv.base.errors import require
+from armconv.ir import layers
+from armconv.ir.graph import DataType, Shape
+from armconv.ir.layers import ArgMinMaxFunction, ComparisonOperation, DataLayout, ScatterNdFunction
+from armconv.ir.lowering import Tensor, arithmetic, indexing, logic, pooling, reduction, shaping
+from armconv.ir.lowering.pooling import Windows
 
 # Blobs are floats, which hold every whole number up to this one.
 _MAX_CELLS = 2**24

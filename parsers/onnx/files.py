@@ -10,9 +10,9 @@ from pathlib import Path
 import onnx
 from google.protobuf import json_format, message, text_format
 
-from armconv.errors import ConversionError, require
-from armconv.files import read_file
-from armconv.graph import Array
+from armconv.base.errors import ConversionError, require
+from armconv.base.files import read_file
+from armconv.ir.graph import Array
 from armconv.parsers.formats import check_downloaded
 from armconv.parsers.onnx.structure import subgraphs
 from armconv.parsers.onnx.tensors import external_file, read_tensor

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 from onnx import NodeProto
 
-from armconv.errors import ConversionError, require
-from armconv.lowering import Tensor
+from armconv.base.errors import ConversionError, require
+from armconv.ir.lowering import Tensor
 from armconv.parsers.onnx.op import OnnxOp, Value
 from armconv.parsers.onnx.tensors import to_constant
 

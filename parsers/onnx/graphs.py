@@ -14,12 +14,12 @@ import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, defs, helper
 
 import armconv.parsers.onnx.operators  # noqa: F401
-from armconv.errors import ConversionError, require
-from armconv.graph import Array, Layer
-from armconv.lowering import Builder, Tensor
-from armconv.lowering.padded import data_of
-from armconv.lowering.padded.tensor import is_constant
-from armconv.lowering.padded.tracking import fold_if_fixed
+from armconv.base.errors import ConversionError, require
+from armconv.ir.graph import Array, Layer
+from armconv.ir.lowering import Builder, Tensor
+from armconv.ir.lowering.padded import data_of
+from armconv.ir.lowering.padded.tensor import is_constant
+from armconv.ir.lowering.padded.tracking import fold_if_fixed
 from armconv.parsers.custom_operators import PLUGIN_HINT, CustomCall, CustomOperator, find_custom_operator
 from armconv.parsers.onnx import padded
 from armconv.parsers.onnx.folding import MAX_FOLDED_ELEMENTS, fold

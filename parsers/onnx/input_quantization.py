@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from armconv.graph import DataType, Quantization, TensorInfo
+from armconv.ir.graph import DataType, Quantization, TensorInfo
 from armconv.parsers.onnx.operators.quantized import per_tensor_quantization
 from armconv.parsers.source import Node
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from onnx import NodeProto
 
-from armconv.lowering import Tensor, arithmetic
-from armconv.lowering.padded import Padded, data_of
+from armconv.ir.lowering import Tensor, arithmetic
+from armconv.ir.lowering.padded import Padded, data_of
 from armconv.parsers.onnx.op import Value
 from armconv.parsers.onnx.tensors import type_name
 

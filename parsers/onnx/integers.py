@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from armconv.graph import DataType
-from armconv.lowering import Tensor, arithmetic
+from armconv.ir.graph import DataType
+from armconv.ir.lowering import Tensor, arithmetic
 
 
 def widen(x: Tensor) -> Tensor:

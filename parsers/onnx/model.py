@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from armconv.errors import require
-from armconv.graph import Array, DataType, TensorInfo
-from armconv.lowering import Builder, Tensor
+from armconv.base.errors import require
+from armconv.ir.graph import Array, DataType, TensorInfo
+from armconv.ir.lowering import Builder, Tensor
 from armconv.parsers.custom_operators import CustomOperator
 from armconv.parsers.onnx.dynamic_quantization import remove_dynamic_quantization
 from armconv.parsers.onnx.files import external_files, load_model

@@ -10,8 +10,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from armconv.errors import require
-from armconv.lowering import Tensor
+from armconv.base.errors import require
+from armconv.ir.lowering import Tensor
 from armconv.parsers.registry import Function, Handler, Op, Registry
 
 MICROSOFT = "com.microsoft"

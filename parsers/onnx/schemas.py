@@ -9,8 +9,8 @@ from typing import Any
 import onnx
 from onnx import FunctionProto, NodeProto, defs, helper
 
-from armconv.errors import ConversionError, require
-from armconv.lowering import Tensor
+from armconv.base.errors import ConversionError, require
+from armconv.ir.lowering import Tensor
 from armconv.parsers.onnx.op import Value
 from armconv.parsers.onnx.structure import opsets_of
 

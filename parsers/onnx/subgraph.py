@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from onnx import GraphProto, NodeProto
 
-from armconv.errors import require
+from armconv.base.errors import require
 from armconv.parsers.onnx.op import Value
 from armconv.parsers.onnx.structure import captured_names
 from armconv.parsers.unrolling import OperatorBudget

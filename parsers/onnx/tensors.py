@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
-from armconv.errors import ConversionError, require
-from armconv.graph import Array, DataType
-from armconv.lowering import Builder, Tensor, shaping
-from armconv.lowering.tensor import check_size
-from armconv.mapped_files import MappedFiles
+from armconv.base.errors import ConversionError, require
+from armconv.base.mapped_files import MappedFiles
+from armconv.ir.graph import Array, DataType
+from armconv.ir.lowering import Builder, Tensor, shaping
+from armconv.ir.lowering.tensor import check_size
 
 Initializer = TensorProto | SparseTensorProto
 # What each type is computed as.

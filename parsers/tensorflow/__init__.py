@@ -3,16 +3,7 @@
 from __future__ import annotations
 
 # Importing a family registers its operators.
-from armconv.parsers.tensorflow import (  # noqa: F401
-    arrays,
-    control,
-    detection,
-    elementwise,
-    images,
-    lists,
-    reductions,
-    scatters,
-)
+from armconv.parsers.tensorflow import arrays, control, detection, elementwise, images, lists, reductions, scatters  # noqa: F401
 from armconv.parsers.tensorflow.model import read
 from armconv.parsers.tensorflow.op import OPERATORS
 

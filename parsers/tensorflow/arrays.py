@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
-from armconv.errors import require
-from armconv.graph import Array, Shape
-from armconv.lowering import Tensor, indexing, shaping
-from armconv.lowering.tensor import check_size
+from armconv.base.errors import require
+from armconv.ir.graph import Array, Shape
+from armconv.ir.lowering import Tensor, indexing, shaping
+from armconv.ir.lowering.tensor import check_size
 from armconv.parsers.tensorflow.op import TensorflowOp, check_choice, operator
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from armconv import layers
-from armconv.errors import ConversionError, require
-from armconv.graph import DataType
-from armconv.layers import ComparisonOperation, LogicalBinaryOperation
-from armconv.lowering import Tensor, logic
-from armconv.lowering.recurrent import MAX_STEPS
-from armconv.lowering.value_ranges import value_range
+from armconv.base.errors import ConversionError, require
+from armconv.ir import layers
+from armconv.ir.graph import DataType
+from armconv.ir.layers import ComparisonOperation, LogicalBinaryOperation
+from armconv.ir.lowering import Tensor, logic
+from armconv.ir.lowering.recurrent import MAX_STEPS
+from armconv.ir.lowering.value_ranges import value_range
 from armconv.parsers.tensorflow.graph_def import Function
 from armconv.parsers.tensorflow.op import TensorflowOp, operator
 from armconv.parsers.tensorflow.tensor_list import TensorList

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from armconv.errors import require
-from armconv.lowering import Tensor, arithmetic, shaping, suppression
-from armconv.lowering.padded import indexing as padded_indexing
-from armconv.lowering.padded import slicing
+from armconv.base.errors import require
+from armconv.ir.lowering import Tensor, arithmetic, shaping, suppression
+from armconv.ir.lowering.padded import indexing as padded_indexing
+from armconv.ir.lowering.padded import slicing
 from armconv.parsers.tensorflow.op import TensorflowOp, operator
 
 # The type of each output of these operators.

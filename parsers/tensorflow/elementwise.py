@@ -7,11 +7,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from armconv.errors import require
-from armconv.graph import DataType
-from armconv.kernels.special import round_half_away
-from armconv.layers import ActivationFunction, ComparisonOperation, MathOperation
-from armconv.lowering import Tensor, arithmetic, logic, reduction
+from armconv.base.errors import require
+from armconv.ir.graph import DataType
+from armconv.ir.kernels.special import round_half_away
+from armconv.ir.layers import ActivationFunction, ComparisonOperation, MathOperation
+from armconv.ir.lowering import Tensor, arithmetic, logic, reduction
 from armconv.parsers.tensorflow.op import TensorflowOp, check_choice, data_type, is_channels_first, operator
 
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {

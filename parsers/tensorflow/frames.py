@@ -6,7 +6,7 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Sequence
 
-from armconv.errors import ConversionError, require
+from armconv.base.errors import ConversionError, require
 from armconv.parsers.tensorflow.graph_def import Function, NodeDef, split_name
 
 MAX_NESTING = 32

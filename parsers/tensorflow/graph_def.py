@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from armconv.errors import ConversionError, require
-from armconv.graph import Array, Shape
-from armconv.lowering.tensor import MAX_LAYERS, check_size
+from armconv.base.errors import ConversionError, require
+from armconv.ir.graph import Array, Shape
+from armconv.ir.lowering.tensor import MAX_LAYERS, check_size
 from armconv.parsers.messages import Schema, is_text
 from armconv.parsers.text_fields import unknown_in_text
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from armconv import layers
-from armconv.errors import require
-from armconv.graph import Shape
-from armconv.kernels import Pads
-from armconv.layers import PoolingAlgorithm, ResizeMethod
-from armconv.lowering import Tensor, arithmetic, convolution, pooling, shaping
+from armconv.base.errors import require
+from armconv.ir import layers
+from armconv.ir.graph import Shape
+from armconv.ir.kernels import Pads
+from armconv.ir.layers import PoolingAlgorithm, ResizeMethod
+from armconv.ir.lowering import Tensor, arithmetic, convolution, pooling, shaping
 from armconv.parsers.tensorflow.op import TensorflowOp, check_choice, is_channels_first, operator
 
 

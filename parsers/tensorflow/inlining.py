@@ -6,8 +6,8 @@ import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 
-from armconv.errors import ConversionError, require
-from armconv.lowering import Tensor
+from armconv.base.errors import ConversionError, require
+from armconv.ir.lowering import Tensor
 from armconv.parsers.cutting import needed_nodes, producers_of
 from armconv.parsers.source import Node
 from armconv.parsers.tensorflow.frames import MAX_NESTING, with_functional_loops

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from armconv.errors import ConversionError, require
-from armconv.graph import Shape
-from armconv.lowering import Tensor, indexing, shaping
+from armconv.base.errors import ConversionError, require
+from armconv.ir.graph import Shape
+from armconv.ir.lowering import Tensor, indexing, shaping
 from armconv.parsers.tensorflow.op import TensorflowOp, data_type, operator
 from armconv.parsers.tensorflow.tensor_list import TensorList, unwritten
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from armconv.errors import ConversionError, require
-from armconv.graph import DataType, TensorInfo
-from armconv.lowering import Builder, Tensor, arithmetic
-from armconv.lowering.padded import data_of
+from armconv.base.errors import ConversionError, require
+from armconv.ir.graph import DataType, TensorInfo
+from armconv.ir.lowering import Builder, Tensor, arithmetic
+from armconv.ir.lowering.padded import data_of
 from armconv.parsers.custom_operators import PLUGIN_HINT, CustomCall, CustomOperator, find_custom_operator
 from armconv.parsers.cutting import needed_nodes, producers_of
 from armconv.parsers.source import Declared, Dimension, Node, ParseOptions, SourceModel

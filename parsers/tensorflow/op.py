@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from armconv.errors import require
-from armconv.graph import DataType
+from armconv.base.errors import require
+from armconv.ir.graph import DataType
 from armconv.parsers.registry import Function, Handler, Op, Registry
 from armconv.parsers.tensorflow.graph_def import NodeDef
 from armconv.parsers.tensorflow.inlining import Inliner

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from armconv.errors import require
-from armconv.graph import Shape
-from armconv.lowering import Tensor
-from armconv.lowering.padded import Size, data_of, indexing, reduction, shaping, sizes, sizes_of, slicing
-from armconv.lowering.padded.tensor import NEEDS_FIXED_SIZES, elementwise
-from armconv.lowering.padded.tracking import fold_if_fixed, sizes_in
+from armconv.base.errors import require
+from armconv.ir.graph import Shape
+from armconv.ir.lowering import Tensor
+from armconv.ir.lowering.padded import Size, data_of, indexing, reduction, shaping, sizes, sizes_of, slicing
+from armconv.ir.lowering.padded.tensor import NEEDS_FIXED_SIZES, elementwise
+from armconv.ir.lowering.padded.tracking import fold_if_fixed, sizes_in
 from armconv.parsers.padded_rules import PaddedRules
 from armconv.parsers.registry import Handler
 from armconv.parsers.tensorflow.op import OPERATORS, TensorflowOp

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from armconv import layers
-from armconv.layers import ArgMinMaxFunction, ReduceOperation
-from armconv.lowering import Tensor, indexing, matrices, reduction
-from armconv.lowering import einsum as summation
+from armconv.ir import layers
+from armconv.ir.layers import ArgMinMaxFunction, ReduceOperation
+from armconv.ir.lowering import Tensor, indexing, matrices, reduction
+from armconv.ir.lowering import einsum as summation
 from armconv.parsers.tensorflow.op import TensorflowOp, check_choice, data_type, is_channels_first, operator
 
 REDUCTIONS = {

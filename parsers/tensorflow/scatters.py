@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
-from armconv.errors import require
-from armconv.graph import DataType
-from armconv.layers import ComparisonOperation, ReduceOperation, ScatterNdFunction
-from armconv.lowering import Tensor, arithmetic, indexing, logic, shaping
+from armconv.base.errors import require
+from armconv.ir.graph import DataType
+from armconv.ir.layers import ComparisonOperation, ReduceOperation, ScatterNdFunction
+from armconv.ir.lowering import Tensor, arithmetic, indexing, logic, shaping
 from armconv.parsers.tensorflow.op import TensorflowOp, check_choice, operator
 
 _OPERATIONS = ("Sum", "Prod", "Max", "Min")

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from armconv.errors import require
-from armconv.graph import Shape
-from armconv.lowering import Builder, Tensor, shaping
+from armconv.base.errors import require
+from armconv.ir.graph import Shape
+from armconv.ir.lowering import Builder, Tensor, shaping
 
 
 class TensorList(Tensor):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from armconv.graph import Array, DataType, Quantization, TensorInfo
-from armconv.graph.tensor_info import UNSCALED
-from armconv.lowering import Builder, Tensor, arithmetic
-from armconv.lowering.quantized import dequantize_as
+from armconv.ir.graph import Array, DataType, Quantization, TensorInfo
+from armconv.ir.graph.tensor_info import UNSCALED
+from armconv.ir.lowering import Builder, Tensor, arithmetic
+from armconv.ir.lowering.quantized import dequantize_as
 from armconv.parsers.tflite.records import TensorRecord
 
 

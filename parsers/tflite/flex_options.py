@@ -6,7 +6,7 @@ from typing import Any
 
 from flatbuffers import flexbuffers
 
-from armconv.errors import MALFORMED
+from armconv.base.errors import MALFORMED
 
 _MAX_NESTING = 32
 

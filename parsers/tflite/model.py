@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from armconv.files import read_file
-from armconv.graph import DataType
-from armconv.lowering import Builder, Tensor
+from armconv.base.files import read_file
+from armconv.ir.graph import DataType
+from armconv.ir.lowering import Builder, Tensor
 from armconv.parsers.custom_operators import CustomOperator
 from armconv.parsers.cutting import check_name
 from armconv.parsers.source import Declared, Dimension, Node, ParseOptions, SourceModel

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import tflite
 
-from armconv.errors import ConversionError, require
-from armconv.graph import Array, DataType, Quantization
-from armconv.graph.tensor_info import UNSCALED
-from armconv.lowering import Tensor, arithmetic, shaping
-from armconv.lowering.padded.tensor import is_constant
+from armconv.base.errors import ConversionError, require
+from armconv.ir.graph import Array, DataType, Quantization
+from armconv.ir.graph.tensor_info import UNSCALED
+from armconv.ir.lowering import Tensor, arithmetic, shaping
+from armconv.ir.lowering.padded.tensor import is_constant
 from armconv.parsers.custom_operators import CustomCall, CustomOperator, find_custom_operator
 from armconv.parsers.registry import Function, Handler, Op, Registry
 from armconv.parsers.tflite import encoding

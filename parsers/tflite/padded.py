@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 import tflite
 
-from armconv.errors import require
-from armconv.layers import ReduceOperation
-from armconv.lowering import Tensor
-from armconv.lowering.padded import data_of, indexing, reduction, shaping, sizes_of, slicing
-from armconv.lowering.padded.tensor import NEEDS_FIXED_SIZES, elementwise, is_constant, with_sizes
-from armconv.lowering.padded.tracking import fold_if_fixed, sizes_in
+from armconv.base.errors import require
+from armconv.ir.layers import ReduceOperation
+from armconv.ir.lowering import Tensor
+from armconv.ir.lowering.padded import data_of, indexing, reduction, shaping, sizes_of, slicing
+from armconv.ir.lowering.padded.tensor import NEEDS_FIXED_SIZES, elementwise, is_constant, with_sizes
+from armconv.ir.lowering.padded.tracking import fold_if_fixed, sizes_in
 from armconv.parsers.padded_rules import PaddedRules
 from armconv.parsers.tflite.op import TfliteOp
 from armconv.parsers.tflite.operators.shaping import slice_masks

@@ -11,7 +11,7 @@ from typing import Any
 import tflite
 from flatbuffers.number_types import Int32Flags
 
-from armconv.errors import require
+from armconv.base.errors import require
 from armconv.parsers.tflite.records import FileBytes, TensorRecord, enum_names
 from armconv.parsers.tflite.storage import vector
 

@@ -11,9 +11,9 @@ import numpy as np
 import tflite
 from flatbuffers.number_types import Uint32Flags
 
-from armconv.errors import ConversionError, require
-from armconv.graph import Array, DataType, Quantization, Shape, TensorInfo
-from armconv.lowering.tensor import MAX_MODEL_RANK, check_size
+from armconv.base.errors import ConversionError, require
+from armconv.ir.graph import Array, DataType, Quantization, Shape, TensorInfo
+from armconv.ir.lowering.tensor import MAX_MODEL_RANK, check_size
 from armconv.parsers.source import Declared
 from armconv.parsers.tflite.storage import STORAGE, densify, unpack, vector
 

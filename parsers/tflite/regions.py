@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import tflite
 
-from armconv.errors import require
-from armconv.graph import DataType
-from armconv.layers import ComparisonOperation, ReduceOperation
-from armconv.lowering import Tensor, arithmetic, logic
+from armconv.base.errors import require
+from armconv.ir.graph import DataType
+from armconv.ir.layers import ComparisonOperation, ReduceOperation
+from armconv.ir.lowering import Tensor, arithmetic, logic
 from armconv.parsers.tflite.op import TfliteOp, activation_name
 
 _LOGICAL = {

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import tflite
 
-from armconv.errors import ConversionError
+from armconv.base.errors import ConversionError
 from armconv.parsers.source import Node
 from armconv.parsers.tflite.op import traits_of
 from armconv.parsers.tflite.reader import OperatorRecord, Subgraph

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import tflite
 
-from armconv.errors import ConversionError
-from armconv.lowering import Tensor
+from armconv.base.errors import ConversionError
+from armconv.ir.lowering import Tensor
 from armconv.parsers.cutting import needed_nodes, producers_of
 from armconv.parsers.tflite.reader import Subgraph, TfliteFile
 from armconv.parsers.tflite.ssa import ResourceKey, SsaGraph, State

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import tflite
 
-from armconv.errors import require
-from armconv.graph import Array, Shape
-from armconv.lowering.tensor import MAX_MODEL_RANK, check_size
+from armconv.base.errors import require
+from armconv.ir.graph import Array, Shape
+from armconv.ir.lowering.tensor import MAX_MODEL_RANK, check_size
 
 _PLAIN = "FLOAT16 FLOAT32 FLOAT64 COMPLEX64 INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32"
 STORAGE = {name: name.lower() for name in _PLAIN.split()} | {

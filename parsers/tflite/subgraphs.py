@@ -7,9 +7,9 @@ from functools import cache
 
 import tflite
 
-from armconv.errors import ConversionError, require
-from armconv.lowering import Builder, Tensor
-from armconv.lowering.recurrent import MAX_STEPS
+from armconv.base.errors import ConversionError, require
+from armconv.ir.lowering import Builder, Tensor
+from armconv.ir.lowering.recurrent import MAX_STEPS
 from armconv.parsers.cutting import needed_nodes, producers_of
 from armconv.parsers.source import Node
 from armconv.parsers.tflite import padded

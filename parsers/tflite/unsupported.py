@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from armconv.errors import ConversionError
+from armconv.base.errors import ConversionError
 from armconv.parsers.custom_operators import PLUGIN_HINT
 from armconv.parsers.tflite.op import Reading, traits_of
 from armconv.parsers.tflite.reader import OperatorRecord

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import armconv
-from armconv.targets import RELEASES
+from armconv.base.targets import RELEASES
 from tests.advice.chains import FORMATS, NCHW, NHWC, SHAPES, write_chain
 from tests.advice.pasting import bindings, follow, nodes_of, refused, ways_in
 from tests.caffe.models import random

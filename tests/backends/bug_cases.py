@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from armconv import DataType, Quantization, TensorInfo, layers
+from armconv.ir.lowering import arithmetic, logic, reduction, shaping
 from armconv.layers import ActivationFunction, BinaryOperation, DataLayout, PaddingMode, PoolingAlgorithm
-from armconv.lowering import arithmetic, logic, reduction, shaping
 from tests.layers import recurrent_cases
 from tests.layers.drawing import Draw
 from tests.support.engines import CPUACC, CPUREF, GPUACC, OLD_CPUREF

@@ -4,8 +4,8 @@ import pytest
 
 import armconv
 from armconv import DataType
-from armconv.backends.constraints.bugs import BUGS, single_layer
-from armconv.targets import Target
+from armconv.armnn.constraints.bugs import BUGS, single_layer
+from armconv.base.targets import Target
 from tests.backends.bug_cases import CASES, GPU_LAYERS
 from tests.support.comparing import first_difference
 from tests.support.engines import CPUACC, CPUREF, GPUACC, OLD_CPUREF

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import armconv
 from armconv import layers
-from armconv.backends.constraints.bugs import windows
+from armconv.armnn.constraints.bugs import windows
 from armconv.layers import DataLayout, OutputShapeRounding, PaddingMethod, PoolingAlgorithm
 from tests.support.comparing import assert_all_close, assert_close
 from tests.support.networks import build, feeds_for, int8, weights, write_as_is

@@ -7,7 +7,7 @@ import pytest
 
 import armconv
 from armconv import DataType, layers
-from armconv.layers.convolution import Weighted
+from armconv.ir.layers.convolution import Weighted
 from tests.layers.drawing import defined_outputs
 from tests.layers.table import ROWS
 from tests.support.engines import CPUACC, CPUREF, GPUACC, OLD_CPUREF

@@ -4,9 +4,9 @@ import pytest
 
 import armconv
 from armconv import layers
-from armconv.lowering import arithmetic
-from armconv.rewrite import rewrite, rule
-from armconv.targets import Target
+from armconv.base.targets import Target
+from armconv.ir.lowering import arithmetic
+from armconv.ir.rewrite import rewrite, rule
 from tests.support.comparing import first_difference
 from tests.support.networks import broken_constraints, build, feeds_for, weights, write_as_is
 

@@ -6,9 +6,10 @@ import random
 import numpy as np
 import pytest
 
-from armconv import ConversionError, DataType, runtime
-from armconv.backends.constraints.bugs import single_layer
-from armconv.layers.convolution import Weighted
+from armconv import ConversionError, DataType
+from armconv.armnn.constraints.bugs import single_layer
+from armconv.ir import runtime
+from armconv.ir.layers.convolution import Weighted
 from armconv.serializer import serialize
 from tests.layers.drawing import defined_outputs, rounding, run_for_real
 from tests.layers.table import ROWS

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import armconv
-from armconv.errors import ArmconvError, UsageError
+from armconv.base.errors import ArmconvError, UsageError
 from tests.caffe.models import caffemodel, input_layer, layer, merged, random, write
 from tests.support.comparing import assert_all_close, assert_close
 from tests.support.engines import RUNTIME, shared_path

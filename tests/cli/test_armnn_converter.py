@@ -5,9 +5,9 @@ from click.testing import CliRunner
 from onnx import TensorProto, helper, numpy_helper, save
 
 import armconv
+from armconv.api.sources.opening import open_source
+from armconv.armnn.device.runner import ArmnnError
 from armconv.cli.armnn_converter import main
-from armconv.device.runner import ArmnnError
-from armconv.pipeline.sources import open_source
 from tests.caffe import models as caffe
 from tests.support.comparing import assert_all_close
 from tests.support.engines import SHARED, shared_path

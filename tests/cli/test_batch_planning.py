@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from armconv import UsageError
-from armconv.batching.planning import plan_batch
+from armconv.api.batching.planning import plan_batch
 
 DEFINITION = 'name: "net"\nlayer { name: "data" type: "Input" top: "data" }\n'
 

@@ -25,7 +25,7 @@ def test_fp16_computes_in_float16(tmp_path):
 
 
 def test_a_fault_in_writing_leaves_the_earlier_file(tmp_path, monkeypatch):
-    from armconv.pipeline import compiling
+    from armconv.compiler import compiling
 
     def faulty(network, *arguments, serialize=compiling.serialize):
         change_weight(network, "conv2")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from armconv import DataType, Network, Quantization, TensorInfo, layers
-from armconv.device.runner import ArmnnError
+from armconv.armnn.device.runner import ArmnnError
 from tests.cli.small_models import classifier, invoke, invoke_json, write_as_it_is, write_onnx
 from tests.support.engines import need
 

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from armconv import Network, TensorInfo, layers
-from armconv.runtime import Execution
-from armconv.runtime.cost import live_bytes
+from armconv.ir.runtime import Execution
+from armconv.ir.runtime.cost import live_bytes
 from tests.cli.small_models import classifier, invoke, invoke_json, write_as_it_is, write_onnx
 
 

@@ -66,7 +66,7 @@ def test_the_file_of_another_model_is_a_mismatch(pair, tmp_path):
 
 
 def test_a_missing_framework_names_its_package(pair, monkeypatch):
-    monkeypatch.delitem(sys.modules, "armconv.verification.frameworks.onnx_runtime", raising=False)
+    monkeypatch.delitem(sys.modules, "armconv.accuracy.verification.frameworks.onnx_runtime", raising=False)
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert "pip install onnxruntime" in invoke_json("verify", *pair, status=2)["error"]["message"]
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from armconv.device.gpus import DEFAULT_GPU
+from armconv.armnn.device.gpus import DEFAULT_GPU
 from tests.support.engines import GPUACC, need
 
 COMPILER = """#!/bin/sh

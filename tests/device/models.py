@@ -3,12 +3,12 @@
 import numpy as np
 
 from armconv import layers
-from armconv.backends.composites import expand_composites
+from armconv.api.sources.opening import open_source
+from armconv.base.targets import Target
+from armconv.compiler.composites import expand_composites
+from armconv.compiler.passes import optimize
+from armconv.ir.lowering import arithmetic
 from armconv.layers import BinaryOperation
-from armconv.lowering import arithmetic
-from armconv.passes import optimize
-from armconv.pipeline.sources import open_source
-from armconv.targets import Target
 from tests.onnx.models import floats, node
 from tests.support.networks import build, weights, write_as_is
 from tests.verification.sources import save_onnx

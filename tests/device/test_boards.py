@@ -8,7 +8,7 @@ import threading
 import pytest
 
 import armconv
-from armconv.device.runner import Runner
+from armconv.armnn.device.runner import Runner
 from tests.cli.small_models import classifier, invoke_json, write_as_it_is
 from tests.device import models
 from tests.device.conftest import free_port, wait_until, write_script

@@ -4,9 +4,9 @@ import pytest
 
 import armconv
 from armconv import layers
-from armconv.device.connecting import connect
-from armconv.device.gpus import GPUS
-from armconv.device.options import choose_device
+from armconv.armnn.device.connecting import connect
+from armconv.armnn.device.gpus import GPUS
+from armconv.armnn.device.options import choose_device
 from tests.support.comparing import assert_all_close
 from tests.support.networks import build, feeds_for, int8, weights, write_as_is
 

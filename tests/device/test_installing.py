@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from armconv import DeviceError
-from armconv.device import installing
-from armconv.device.cache import ensure_entry
+from armconv.armnn.device import installing
+from armconv.armnn.device.cache import ensure_entry
 from tests.cli.small_models import invoke_json, write_onnx
 
 FILL_SLOWLY = """

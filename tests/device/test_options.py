@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from armconv import DeviceError, UsageError
-from armconv.device.boards import board_launch
-from armconv.device.description import describe_processor, release_of
-from armconv.device.options import Board, Emulator, parse_place
+from armconv.armnn.device.boards import board_launch
+from armconv.armnn.device.description import describe_processor, release_of
+from armconv.armnn.device.options import Board, Emulator, parse_place
 from tests.cli.small_models import invoke_json, write_onnx
 
 

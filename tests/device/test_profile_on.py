@@ -6,12 +6,17 @@ import pytest
 
 import armconv
 from armconv import DataType, layers
-from armconv.device.connecting import connect
-from armconv.device.options import choose_device
-from armconv.lowering import arithmetic
-from armconv.profiler.armnn_output import ProfilerEvent, pair_with_layers, read_optimized_layers, read_workload_events
-from armconv.profiler.on_device import _timed_workloads
-from armconv.profiler.source_names import original_names
+from armconv.api.profiler.armnn_output import (
+    ProfilerEvent,
+    pair_with_layers,
+    read_optimized_layers,
+    read_workload_events,
+)
+from armconv.api.profiler.on_device import _timed_workloads
+from armconv.api.profiler.source_names import original_names
+from armconv.armnn.device.connecting import connect
+from armconv.armnn.device.options import choose_device
+from armconv.ir.lowering import arithmetic
 from tests.cli.small_models import classifier, invoke, invoke_json, write_as_it_is
 from tests.support.engines import OLD_CPUACC
 from tests.support.networks import build, weights, write_as_is

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import armconv
 from armconv import DataType, Network, TensorInfo, layers
-from armconv.codegen.cpp_text import identifiers, string_literal
+from armconv.api.codegen.cpp_text import identifiers, string_literal
 from tests.cli.small_models import classifier, invoke_json, write_as_it_is
 from tests.support import pyarmnn
 from tests.support.engines import need

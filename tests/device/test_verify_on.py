@@ -10,9 +10,9 @@ import pytest
 
 import armconv
 from armconv import layers
-from armconv.device.runner import Runner
-from armconv.lowering import logic
-from armconv.verification import frameworks
+from armconv.accuracy.verification import frameworks
+from armconv.armnn.device.runner import Runner
+from armconv.ir.lowering import logic
 from tests.cli.small_models import invoke, invoke_json
 from tests.device import models
 from tests.onnx.models import floats, node, run_onnxruntime

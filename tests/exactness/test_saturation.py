@@ -5,7 +5,7 @@ import pytest
 
 import armconv
 from armconv import layers
-from armconv.lowering import arithmetic
+from armconv.ir.lowering import arithmetic
 from tests.onnx.models import integers, make_model, merge, node, run_converted, run_onnxruntime
 from tests.support.comparing import assert_all_close
 from tests.support.engines import CPUACC, CPUREF, GPUACC

@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import armconv
-from armconv import DataType, Network, Quantization, TensorInfo, ValidationError, layers, runtime
+from armconv import DataType, Network, Quantization, TensorInfo, ValidationError, layers
+from armconv.ir import runtime
 from armconv.layers import ActivationFunction
 
 RELU = layers.Activation(ActivationFunction.ReLu)

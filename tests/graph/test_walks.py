@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from armconv import Network, TensorInfo, layers
-from armconv.graph.walks import connected_groups, with_ancestors, with_descendants
+from armconv.ir.graph.walks import connected_groups, with_ancestors, with_descendants
 
 
 def sums(picks):

@@ -9,7 +9,7 @@ from PIL import Image
 
 import armconv
 from armconv import DataType
-from armconv.errors import ConversionError, MismatchError, UsageError
+from armconv.base.errors import ConversionError, MismatchError, UsageError
 from tests.cli.small_models import invoke, invoke_json
 from tests.interface.models import FRONTS, QUANTIZED_FRONT, node, run_source, weights, write, write_front
 from tests.support.comparing import assert_close

@@ -5,9 +5,9 @@ import pytest
 from onnx import TensorProto
 
 import armconv
-from armconv.errors import UsageError
-from armconv.lowering.value_ranges import value_range
-from armconv.samples import SampleOptions, load_samples
+from armconv.base.errors import UsageError
+from armconv.frontend.samples import SampleOptions, load_samples
+from armconv.ir.lowering.value_ranges import value_range
 from tests.cli.small_models import invoke, invoke_json
 from tests.interface.models import node, write
 

@@ -5,7 +5,7 @@ import pytest
 from onnx import TensorProto
 
 import armconv
-from armconv.errors import UsageError
+from armconv.base.errors import UsageError
 from tests.cli.small_models import invoke, invoke_json
 from tests.interface.models import node, run_source, weights, write
 from tests.tensorflow.models import Graph

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from armconv import DataType, Network, Quantization, TensorInfo, ValidationError
-from armconv.runtime import encode
+from armconv.ir.runtime import encode
 from armconv.serializer import serialize
 
 # Each covers about -2 to 2, or more.

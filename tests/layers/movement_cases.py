@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from armconv import DataType, TensorInfo, layers
-from armconv.layers.rules import replace_at
+from armconv.ir.layers.rules import replace_at
 from tests.layers.arithmetic_cases import LAYOUTS
 from tests.layers.drawing import Row
 

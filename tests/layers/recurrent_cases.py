@@ -1,7 +1,7 @@
 """Cases of the LSTM layers."""
 
 from armconv import DataType, Quantization, TensorInfo, layers
-from armconv.errors import ValidationError
+from armconv.base.errors import ValidationError
 from tests.layers.drawing import Row
 
 FEATURES, UNITS = 3, 5

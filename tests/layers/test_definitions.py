@@ -7,7 +7,8 @@ import numpy as np
 import onnx
 import pytest
 
-from armconv import DataType, layers, runtime
+from armconv import DataType, layers
+from armconv.ir import runtime
 from armconv.layers import ActivationFunction, BinaryOperation, ScatterNdFunction
 from tests.layers.drawing import Draw, run_for_real
 from tests.layers.table import ROWS

@@ -5,8 +5,9 @@ import dataclasses
 
 import pytest
 
-from armconv import ConversionError, DataType, graph, layers, runtime
-from armconv.backends.constraints.bugs import single_layer
+from armconv import ConversionError, DataType, graph, layers
+from armconv.armnn.constraints.bugs import single_layer
+from armconv.ir import runtime
 from armconv.serializer import deserialize, serialize
 from armconv.serializer.layer_table import ROW_OF_KIND
 from tests.layers.drawing import defined_outputs, rounding, run_for_real

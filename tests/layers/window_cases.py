@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from armconv import DataType, Quantization, TensorInfo, layers
+from armconv.ir.runtime import encode
 from armconv.layers import DataLayout
-from armconv.runtime import encode
 from tests.layers.arithmetic_cases import LAYOUTS
 from tests.layers.drawing import Row
 

@@ -5,8 +5,8 @@ import pytest
 
 import armconv
 from armconv.graph import TensorInfo
+from armconv.ir.lowering import Builder, convolution, pooling
 from armconv.layers import PoolingAlgorithm
-from armconv.lowering import Builder, convolution, pooling
 from tests.onnx.models import floats, run_onnxruntime, single
 from tests.support.comparing import assert_close
 

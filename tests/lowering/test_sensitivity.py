@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from armconv import DataType, layers
+from armconv.ir.lowering import arithmetic, logic, matrices, reduction
+from armconv.ir.lowering.sensitivity import Sensitivity, is_blurred, sensitivity
 from armconv.layers import ComparisonOperation
-from armconv.lowering import arithmetic, logic, matrices, reduction
-from armconv.lowering.sensitivity import Sensitivity, is_blurred, sensitivity
 from tests.support.networks import build, to_int8, weights
 
 SHAPE = (3, 8)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import armconv
-from armconv.lowering import Builder, Tensor, arithmetic, fourier, logic, reduction, shaping
+from armconv.ir.lowering import Builder, Tensor, arithmetic, fourier, logic, reduction, shaping
 
 VALUES = np.random.default_rng(0).uniform(0.5, 2, (3, 5)).astype(np.float32)
 

@@ -6,8 +6,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from armconv import DataType, Quantization, TensorInfo
-from armconv.lowering.intervals import ValueRange, of_type
-from armconv.lowering.value_ranges import ordinary_range, value_range
+from armconv.ir.lowering.intervals import ValueRange, of_type
+from armconv.ir.lowering.value_ranges import ordinary_range, value_range
 from tests.onnx.models import floats, make_model, node, parse, run_onnxruntime
 
 SHAPE = (4, 4)

@@ -3,8 +3,8 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from armconv import layers
-from armconv.pipeline.compiling import prepare
-from armconv.targets import Target
+from armconv.base.targets import Target
+from armconv.compiler.compiling import prepare
 from tests.onnx.models import booleans, check_model, floats, make_model, merge, node, parse, run_converted, single
 from tests.support.comparing import assert_close
 

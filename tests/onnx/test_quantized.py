@@ -9,7 +9,7 @@ from onnxruntime import quantization
 import armconv
 from armconv import layers
 from armconv.graph import DataType, Quantization
-from armconv.layers.convolution import Weighted
+from armconv.ir.layers.convolution import Weighted
 from tests.onnx.models import (
     check_model,
     floats,

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import armconv
-from armconv.lowering.indexing import scattering, sorting
+from armconv.ir.lowering.indexing import scattering, sorting
 from tests.onnx.models import (
     booleans,
     check,

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from armconv import DataType, Quantization
+from armconv.ir.layers.rules import replace_at
+from armconv.ir.lowering import arithmetic, convolution, indexing, logic, matrices, pooling, reduction, shaping
 from armconv.layers import ComparisonOperation, PoolingAlgorithm, ReduceOperation
-from armconv.layers.rules import replace_at
-from armconv.lowering import arithmetic, convolution, indexing, logic, matrices, pooling, reduction, shaping
 from tests.support.networks import build
 
 MAX_ELEMENTS = 4000

@@ -5,10 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import armconv
-from armconv import passes
-from armconv.backends.constraints.registry import violations
+from armconv.armnn.constraints.registry import violations
+from armconv.base.targets import RELEASES, Target
+from armconv.compiler import passes
 from armconv.serializer.reader import read_stored
-from armconv.targets import RELEASES, Target
 from tests.passes.random_graphs import random_network
 from tests.support.comparing import assert_all_close
 from tests.support.networks import feeds_for

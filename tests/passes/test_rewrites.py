@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 
 import armconv
-from armconv import DataType, Quantization, TensorInfo, layers, passes
+from armconv import DataType, Quantization, TensorInfo, layers
+from armconv.compiler import passes
 from armconv.graph import SourceOperator
+from armconv.ir.lowering import arithmetic, convolution, matrices, pooling, reduction, sensitivity, shaping
+from armconv.ir.rewrite import RewriteRule, cleanup
 from armconv.layers import DataLayout, PoolingAlgorithm
-from armconv.lowering import arithmetic, convolution, matrices, pooling, reduction, sensitivity, shaping
-from armconv.rewrite import RewriteRule, cleanup
 from tests.support.comparing import assert_all_close
 from tests.support.networks import build, feeds_for, int8, kinds_in, noise, to_int8, weights
 
@@ -318,7 +319,9 @@ CASES = {
 }
 
 
-MODULES = [importlib.import_module(f"armconv.passes.{each.name}") for each in pkgutil.iter_modules(passes.__path__)]
+MODULES = [
+    importlib.import_module(f"armconv.compiler.passes.{each.name}") for each in pkgutil.iter_modules(passes.__path__)
+]
 RULES = {
     value.name: value
     for module in (*MODULES, cleanup)

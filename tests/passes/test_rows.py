@@ -10,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import armconv
-from armconv import DataType, TensorInfo, layers, passes
-from armconv.lowering import arithmetic, indexing, matrices, reduction, shaping
+from armconv import DataType, TensorInfo, layers
+from armconv.compiler import passes
+from armconv.ir.lowering import arithmetic, indexing, matrices, reduction, shaping
 from tests.support.comparing import assert_all_close
 from tests.support.engines import CPUACC, GPUACC
 from tests.support.networks import build, feeds_for, kinds_in, noise, weights

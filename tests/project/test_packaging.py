@@ -17,7 +17,7 @@ def test_the_wheel_holds_one_package_that_works_outside_the_checkout(tmp_path):
     (wheel,) = tmp_path.glob("*.whl")
     zipfile.ZipFile(wheel).extractall(tmp_path / "site")
     assert {path.name.split("-")[0] for path in (tmp_path / "site").iterdir()} == {"armconv"}
-    for folder in ("armconv/device/native", "armconv/codegen/templates"):
+    for folder in ("armconv/armnn/device/native", "armconv/api/codegen/templates"):
         shipped = {path.name for path in (tmp_path / "site" / folder).iterdir()}
         assert shipped == {path.name for path in (ROOT / folder).iterdir() if path.is_file()}
     program = (
@@ -30,8 +30,7 @@ def test_the_wheel_holds_one_package_that_works_outside_the_checkout(tmp_path):
 
 
 def test_help_imports_no_heavy_library():
-    program = (
-        "import sys, atexit; atexit.register(lambda: print(*sys.modules, file=sys.stderr)); import armconv.__main__"
-    )
+    listing = "import sys, atexit; atexit.register(lambda: print(*sys.modules, file=sys.stderr))"
+    program = f"{listing}; import armconv.__main__; armconv.__main__.armconv()"
     done = subprocess.run([sys.executable, "-c", program, "--help"], check=True, capture_output=True, text=True)
     assert not {"numpy", "onnx", "tflite", "rich"} & set(done.stderr.split())

@@ -17,8 +17,8 @@ from click.testing import CliRunner
 
 import armconv
 from armconv.api.batches import BatchOptions
+from armconv.api.sources.opening import SourceOptions
 from armconv.cli import armnn_converter, armnn_quantizer, main
-from armconv.pipeline.sources import SourceOptions
 from tests.support.comparing import assert_all_close
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -124,7 +124,9 @@ def python_names():
 
 
 def is_listed_elsewhere(name, cls):
-    return name in armconv.__all__ or cls.__module__.startswith("armconv.layers") or issubclass(cls, armconv.graph.Kind)
+    return (
+        name in armconv.__all__ or cls.__module__.startswith("armconv.ir.layers") or issubclass(cls, armconv.graph.Kind)
+    )
 
 
 def flags():

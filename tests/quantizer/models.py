@@ -9,8 +9,8 @@ import onnx.parser
 import onnxruntime
 
 import armconv
-from armconv.layers.conversion import is_constant_once_loaded
-from armconv.runtime import decode, encode
+from armconv.ir.layers.conversion import is_constant_once_loaded
+from armconv.ir.runtime import decode, encode
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from armconv.quantizer.histogram import METHODS, Histogram, _clipping_errors
-from armconv.quantizer.schemes import SCHEMES
-from armconv.runtime import decode, encode
+from armconv.compiler.quantizer.histogram import METHODS, Histogram, _clipping_errors
+from armconv.compiler.quantizer.schemes import SCHEMES
+from armconv.ir.runtime import decode, encode
 
 INT8 = SCHEMES["int8"]
 

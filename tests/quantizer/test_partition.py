@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from armconv import Network, TensorInfo, layers
-from armconv.quantizer.partition import choose_low_precision
+from armconv.compiler.precision.partition import choose_low_precision
 
 
 def conversions(network, narrow):

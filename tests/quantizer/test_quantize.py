@@ -7,11 +7,11 @@ import pytest
 
 import armconv
 from armconv import DataType, layers
-from armconv.pipeline.compiling import compile_network
-from armconv.progress import silent
-from armconv.quantizer.quantization import Quantizer, Settings
-from armconv.samples import SampleOptions, load_samples
-from armconv.targets import Target
+from armconv.base.progress import silent
+from armconv.base.targets import Target
+from armconv.compiler.compiling import compile_network
+from armconv.compiler.quantizer.quantization import Quantizer, Settings
+from armconv.frontend.samples import SampleOptions, load_samples
 from tests.quantizer.models import attention, between_convolutions, layers_of, make, mobile_net, weighted_types
 
 CONVERSIONS = (layers.Quantize, layers.Dequantize)

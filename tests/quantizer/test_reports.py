@@ -6,7 +6,7 @@ import pytest
 
 import armconv
 from armconv import DataType, layers
-from armconv.quantizer import losses, quality
+from armconv.compiler.quantizer import losses, quality
 from tests.project import stand_ins
 from tests.quantizer.models import make, mobile_net
 

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 import armconv
 from armconv import DataType, Network, TensorInfo, layers
-from armconv.device.runner import ArmnnError
-from armconv.quantizer.packing import pack_weights
+from armconv.armnn.device.runner import ArmnnError
+from armconv.base.targets import Target
+from armconv.compiler.packing import pack_weights
 from armconv.serializer import serialize
-from armconv.targets import Target
 from tests.quantizer.models import layers_of, make, mobile_net
 from tests.support.engines import CPUREF, Engine
 

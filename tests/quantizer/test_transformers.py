@@ -7,7 +7,7 @@ import pytest
 
 import armconv
 from armconv import DataType, layers
-from armconv.layers.convolution import Weighted
+from armconv.ir.layers.convolution import Weighted
 from tests.quantizer.models import Model, layers_of, make
 
 WIDTH = 128

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from armconv.samples.patterns import Pattern, draw_pattern
+from armconv.frontend.samples.patterns import Pattern, draw_pattern
 from tests.random_graphs import families
 from tests.random_graphs.builder import MAX_BOUND_RANK, MAX_ELEMENTS, MAX_NODES, Builder, require
 from tests.random_graphs.steps_and_poles import COMPARISONS, one_of_its_values

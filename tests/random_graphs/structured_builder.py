@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from armconv.samples.patterns import Pattern, draw_pattern
+from armconv.frontend.samples.patterns import Pattern, draw_pattern
 from tests.random_graphs.builder import (
     MAX_BOUND_RANK,
     MAX_ELEMENTS,

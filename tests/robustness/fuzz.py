@@ -33,7 +33,7 @@ SECONDS_EACH = 10
 LARGEST_INPUT = 1 << 14
 LIMITS_DIVISOR = 256
 LIMITS_ON_WORK = {
-    "lowering.tensor": [
+    "ir.lowering.tensor": [
         "MAX_TENSOR_BYTES",
         "MAX_LAYERS",
         "_FOLD_GROWTH_BYTES",
@@ -41,7 +41,7 @@ LIMITS_ON_WORK = {
         "_FOLD_AT_ONCE_BYTES",
         "_FOLD_MULTIPLY_ACCUMULATES",
     ],
-    "runtime.cost": ["MAX_LIVE_BYTES", "MAX_MULTIPLY_ACCUMULATES", "MAX_VALUES"],
+    "ir.runtime.cost": ["MAX_LIVE_BYTES", "MAX_MULTIPLY_ACCUMULATES", "MAX_VALUES"],
     "serializer.schema": ["MAX_BYTES"],
     "parsers.onnx.graphs": ["MAX_EXPANDED_NODES"],
     "parsers.onnx.operators.constants": ["MAX_GENERATED_ELEMENTS"],
@@ -58,7 +58,7 @@ def keep(corpus, data):
 
 def pytest_configure():
     """As a plugin of the reader's tests, keeps each model that they open, and the parts of those that they merge."""
-    from armconv.pipeline import sources
+    from armconv.api.sources import opening as sources
     from tests.onnx import models
 
     corpus, read_source, merge = os.environ["FUZZ_CORPUS"], sources.read_source, models.merge

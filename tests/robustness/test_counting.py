@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import armconv
-from armconv.lowering import Builder, tensor
+from armconv.ir.lowering import Builder, tensor
 from tests.onnx.models import check_model, floats, node, refusal
 from tests.onnx.test_control import X, model
 from tests.robustness.test_enormous import doubling_constants, onnx_file

@@ -15,25 +15,25 @@ def limit(name):
 
 # By each row's text up to its first comma.
 LIMITS = {
-    "Size of a source file": limit("files.MAX_SOURCE_BYTES"),
-    "Size of a tensor": limit("lowering.tensor.MAX_TENSOR_BYTES"),
-    "Axes of a tensor inside the model": limit("lowering.tensor.MAX_MODEL_RANK"),
-    "Layers": limit("lowering.tensor.MAX_LAYERS"),
-    "Constants computed while converting": limit("lowering.tensor._FOLD_TOTAL_BYTES"),
+    "Size of a source file": limit("base.files.MAX_SOURCE_BYTES"),
+    "Size of a tensor": limit("ir.lowering.tensor.MAX_TENSOR_BYTES"),
+    "Axes of a tensor inside the model": limit("ir.lowering.tensor.MAX_MODEL_RANK"),
+    "Layers": limit("ir.lowering.tensor.MAX_LAYERS"),
+    "Constants computed while converting": limit("ir.lowering.tensor._FOLD_TOTAL_BYTES"),
     "TFLite: names": limit("parsers.tflite.records._MAX_STRUCTURE_BYTES"),
     "TensorFlow: tensors": limit("parsers.tensorflow.model._MAX_TENSORS"),
     "ONNX's own text form: depth of brackets": limit("parsers.onnx.files._MAX_TEXT_NESTING"),
     "Caffe and TensorFlow text: depth of messages": limit("parsers.text_fields._MAX_NESTING"),
     "Bytes": limit("serializer.schema.MAX_BYTES"),
     "FlatBuffer tables": limit("serializer.schema.MAX_TABLES"),
-    "Axes of an input or an output": limit("targets.MAX_FILE_RANK"),
-    "Width or height of `--frame-size`": limit("interface.options.MAX_FRAME_SIDE"),
-    "Kernel cells of a convolution that the target lacks": limit("backends.legalize.substitutes.windows._MAX_TAPS"),
-    "Factors of a product": limit("backends.legalize.substitutes.linear._MAX_FACTORS"),
+    "Axes of an input or an output": limit("base.targets.MAX_FILE_RANK"),
+    "Width or height of `--frame-size`": limit("frontend.interface.options.MAX_FRAME_SIDE"),
+    "Kernel cells of a convolution that the target lacks": limit("compiler.legalize.substitutes.windows._MAX_TAPS"),
+    "Factors of a product": limit("compiler.legalize.substitutes.linear._MAX_FACTORS"),
     "Multiplications of a matrix product that the target lacks": limit(
-        "backends.legalize.substitutes.linear._MAX_PRODUCT_ELEMENTS"
+        "compiler.legalize.substitutes.linear._MAX_PRODUCT_ELEMENTS"
     ),
-    "Steps of an unrolled recurrent layer": limit("lowering.recurrent.MAX_STEPS"),
+    "Steps of an unrolled recurrent layer": limit("ir.lowering.recurrent.MAX_STEPS"),
     "ONNX: steps of a loop": limit("parsers.onnx.operators.sequences.MAX_LOOP_STEPS"),
     "ONNX: depth of functions and subgraphs": limit("parsers.onnx.graphs.MAX_NESTING"),
     "ONNX: operators that functions and loops expand to": limit("parsers.onnx.graphs.MAX_EXPANDED_NODES"),
@@ -44,17 +44,17 @@ LIMITS = {
     "TensorFlow: nodes between a branch and its constant condition": limit(
         "parsers.tensorflow.branches._MAX_PREDICATE_STEPS"
     ),
-    "Cells of a pooling window that is dilated or gives indices": limit("lowering.pooling.MAX_TAPS"),
-    "Parts that a tensor is split into": limit("lowering.shaping.MAX_PARTS"),
-    "Length of TopK's axis": limit("lowering.indexing.sorting.MAX_LENGTH"),
-    "Pairs that TopK or a scatter compares at once": limit("lowering.indexing.sorting.MAX_PAIRS"),
-    "Elements of a mask": limit("layers.ordering.MAX_LISTED"),
-    "Constant scores in a suppression": limit("lowering.suppression.MAX_CONSTANT_SCORES"),
-    "Operands of an Einsum": limit("lowering.einsum.MAX_OPERANDS"),
+    "Cells of a pooling window that is dilated or gives indices": limit("ir.lowering.pooling.MAX_TAPS"),
+    "Parts that a tensor is split into": limit("ir.lowering.shaping.MAX_PARTS"),
+    "Length of TopK's axis": limit("ir.lowering.indexing.sorting.MAX_LENGTH"),
+    "Pairs that TopK or a scatter compares at once": limit("ir.lowering.indexing.sorting.MAX_PAIRS"),
+    "Elements of a mask": limit("ir.layers.ordering.MAX_LISTED"),
+    "Constant scores in a suppression": limit("ir.lowering.suppression.MAX_CONSTANT_SCORES"),
+    "Operands of an Einsum": limit("ir.lowering.einsum.MAX_OPERANDS"),
     "TFLite: length of a Fourier transform": limit("parsers.tflite.operators.spectral.MAX_FFT_LENGTH"),
     "TFLite: bits of a right shift": limit("parsers.tflite.operators.elementwise._MAX_SHIFT"),
     "ONNX: length of a Fourier transform": limit("parsers.onnx.operators.signal.MAX_DFT_LENGTH"),
-    "ONNX: exponent of a computed integer": limit("lowering.arithmetic.MAX_WHOLE_EXPONENT"),
+    "ONNX: exponent of a computed integer": limit("ir.lowering.arithmetic.MAX_WHOLE_EXPONENT"),
     "ONNX: elements that an operator such as Range or EyeLike generates": limit(
         "parsers.onnx.operators.constants.MAX_GENERATED_ELEMENTS"
     ),
@@ -67,13 +67,13 @@ LIMITS = {
     "Caffe: sizes": limit("parsers.caffe.priors._MAX_SIZES"),
     "Caffe: pyramid height of SPP": limit("parsers.caffe.pooling._MAX_PYRAMID_HEIGHT"),
     "Caffe: cells of a plane that a pooling mask numbers": limit("parsers.caffe.unpooling._MAX_CELLS"),
-    "Tensors in memory at once": limit("runtime.cost.MAX_LIVE_BYTES"),
-    "Multiply-accumulates in one inference": limit("runtime.cost.MAX_MULTIPLY_ACCUMULATES"),
-    "Computed values in one inference": limit("runtime.cost.MAX_VALUES"),
-    "Samples": limit("samples.loading.MAX_SAMPLES"),
-    "Size of a sample's file": limit("samples.tensor_files._MAX_BYTES"),
-    "`--threads`": limit("device.options.MAX_THREADS"),
-    "`--device-timeout`": limit("device.options.MAX_TIMEOUT_SECONDS"),
+    "Tensors in memory at once": limit("ir.runtime.cost.MAX_LIVE_BYTES"),
+    "Multiply-accumulates in one inference": limit("ir.runtime.cost.MAX_MULTIPLY_ACCUMULATES"),
+    "Computed values in one inference": limit("ir.runtime.cost.MAX_VALUES"),
+    "Samples": limit("frontend.samples.loading.MAX_SAMPLES"),
+    "Size of a sample's file": limit("frontend.samples.tensor_files._MAX_BYTES"),
+    "`--threads`": limit("armnn.device.options.MAX_THREADS"),
+    "`--device-timeout`": limit("armnn.device.options.MAX_TIMEOUT_SECONDS"),
 }
 
 

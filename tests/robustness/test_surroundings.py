@@ -29,8 +29,8 @@ def output(tmp_path):
 
 def after(preparation):
     """The command line, once it is imported and these statements have run."""
-    imports = "import os, pathlib, signal, armconv.api.conversion, armconv.cli, armconv.launch"
-    return [sys.executable, "-c", f"{imports}\n{preparation}\narmconv.launch.armconv()"]
+    imports = "import os, pathlib, signal, armconv.api.conversion, armconv.cli, armconv.__main__"
+    return [sys.executable, "-c", f"{imports}\n{preparation}\narmconv.__main__.armconv()"]
 
 
 def on_importing(module, statement, program="armconv"):
@@ -43,8 +43,8 @@ def hook(event, arguments):
     if event == "import" and arguments[0] == {module!r}:
         {statement}
 sys.addaudithook(hook)
-from armconv import launch
-launch.{program}()
+from armconv import __main__
+__main__.{program}()
 """
     return [sys.executable, "-c", script]
 

@@ -7,7 +7,7 @@ import pytest
 
 import armconv
 from armconv import DataType, Network, Quantization, TensorInfo, layers
-from armconv.runtime import encode
+from armconv.ir.runtime import encode
 from tests.layers.table import ROWS
 
 

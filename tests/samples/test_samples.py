@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 from armconv import DataType, TensorInfo, UsageError, layers
-from armconv.samples import SampleOptions, load_samples
-from armconv.verification.metrics import measure
+from armconv.accuracy.metrics import measure
+from armconv.frontend.samples import SampleOptions, load_samples
 from tests.support.networks import build, int8, noise
 
 VALUES = np.array([[1.5, -2, 3], [4, 0.25, 6e3]], np.float32)

@@ -5,8 +5,8 @@ import pytest
 
 import armconv
 from armconv.api.checking import check
-from armconv.device.runner import ArmnnError
-from armconv.runtime import decode, encode
+from armconv.armnn.device.runner import ArmnnError
+from armconv.ir.runtime import decode, encode
 from tests.support import wire
 from tests.support.comparing import assert_close
 from tests.support.engines import CPUREF, OLD_CPUREF, shared_path

@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 
-from armconv import ConversionError, DataType, Quantization, TensorInfo, layers, runtime
-from armconv.device.runner import ArmnnError
+from armconv import ConversionError, DataType, Quantization, TensorInfo, layers
+from armconv.armnn.device.runner import ArmnnError
+from armconv.base.targets import Platform
+from armconv.ir import runtime
 from armconv.serializer import quirks
 from armconv.serializer.reader import read_stored
-from armconv.targets import Platform
 from tests.layers.drawing import Draw
 from tests.layers.table import ROWS
 from tests.serializer.rewriting import Tables

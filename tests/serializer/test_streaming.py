@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import armconv
-from armconv import DataType, Network, TensorInfo, mapped_files
+from armconv import DataType, Network, TensorInfo
+from armconv.base import mapped_files
 from armconv.serializer import encoder, serialize, streaming
 from armconv.serializer.writer import serialize_streamed
 from tests.onnx.models import floats, make_model, node

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import armconv
-from armconv.backends.composites import functions
+from armconv.base.targets import Target
+from armconv.compiler.compiling import prepare
+from armconv.compiler.composites import functions
+from armconv.ir.lowering import arithmetic
 from armconv.layers import MathOperation
-from armconv.lowering import arithmetic
-from armconv.pipeline.compiling import prepare
-from armconv.targets import Target
 from tests.onnx.models import (
     booleans,
     check_model,

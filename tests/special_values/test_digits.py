@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import armconv
-from armconv.interface.ranges import state_ranges
-from armconv.pipeline.compiling import prepare
-from armconv.targets import Target
+from armconv.base.targets import Target
+from armconv.compiler.compiling import prepare
+from armconv.frontend.interface.ranges import state_ranges
 from tests.onnx.models import floats, make_model, merge, node, parse, run_converted, run_onnxruntime, single
 from tests.special_values.definitions import gelu, sigmoid, softplus
 from tests.support.comparing import assert_all_close

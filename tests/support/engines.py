@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 import armconv
-from armconv.device import emulator
-from armconv.device.connection import Connection
-from armconv.device.gpus import DEFAULT_GPU, GPUS
-from armconv.device.options import DEFAULT_TIMEOUT_SECONDS, LoadOptions
-from armconv.device.runner import ArmnnError, Failure, Runner
+from armconv.armnn.device import emulator
+from armconv.armnn.device.connection import Connection
+from armconv.armnn.device.gpus import DEFAULT_GPU, GPUS
+from armconv.armnn.device.options import DEFAULT_TIMEOUT_SECONDS, LoadOptions
+from armconv.armnn.device.runner import ArmnnError, Failure, Runner
 from tests.support import wire
 
 SHARED = Path(__file__).resolve().parents[3] / "shared"

@@ -5,10 +5,10 @@ from collections import Counter
 import numpy as np
 
 from armconv import DataType, Quantization, TensorInfo
-from armconv.backends.constraints.registry import violations
-from armconv.lowering import Builder, Tensor, arithmetic
+from armconv.armnn.constraints.registry import violations
+from armconv.base.targets import Platform
+from armconv.ir.lowering import Builder, Tensor, arithmetic
 from armconv.serializer import serialize
-from armconv.targets import Platform
 
 
 def build(function, *inputs):

@@ -2,9 +2,9 @@
 
 import contextlib
 
-from armconv.device import debian
-from armconv.device.cache import cache_folder, ensure_entry
-from armconv.device.emulator import library_folder, loader_command
+from armconv.armnn.device import debian
+from armconv.armnn.device.cache import cache_folder, ensure_entry
+from armconv.armnn.device.emulator import library_folder, loader_command
 
 ENTRY = "pyarmnn"
 

@@ -3,9 +3,9 @@
 import subprocess
 from pathlib import Path
 
-from armconv.device.cache import compiled
-from armconv.device.emulator import Build
-from armconv.device.runner import ArmnnError, Failure
+from armconv.armnn.device.cache import compiled
+from armconv.armnn.device.emulator import Build
+from armconv.armnn.device.runner import ArmnnError, Failure
 
 
 def converter_command(release="23.08"):

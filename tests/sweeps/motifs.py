@@ -9,10 +9,10 @@ import numpy as np
 
 import armconv
 from armconv import DataType, Quantization, TensorInfo
-from armconv.lowering import Builder, arithmetic
-from armconv.pipeline.compiling import compile_network
-from armconv.runtime import encode
-from armconv.targets import Target
+from armconv.base.targets import Target
+from armconv.compiler.compiling import compile_network
+from armconv.ir.lowering import Builder, arithmetic
+from armconv.ir.runtime import encode
 from tests.support.engines import Engine
 
 MOTIFS_IN_A_FILE = 40

@@ -3,9 +3,9 @@
 import numpy as np
 
 from armconv import DataType, Quantization, layers
+from armconv.ir.layers.rules import replace_at
+from armconv.ir.lowering import arithmetic, convolution, logic, matrices, pooling, reduction, shaping
 from armconv.layers import ArgMinMaxFunction, ComparisonOperation, DataLayout, PoolingAlgorithm, ReduceOperation
-from armconv.layers.rules import replace_at
-from armconv.lowering import arithmetic, convolution, logic, matrices, pooling, reduction, shaping
 
 SAME = ((1, 1), (1, 1))
 

@@ -11,8 +11,8 @@ import pytest
 
 import armconv
 from armconv import DataType
-from armconv.backends.constraints.bugs import shared_memory
-from armconv.lowering import arithmetic, shaping
+from armconv.armnn.constraints.bugs import shared_memory
+from armconv.ir.lowering import arithmetic, shaping
 from tests.support.engines import CPUACC, CPUREF, GPUACC, Engine
 from tests.sweeps.motifs import Bundle, Deployment, Motif, failures, sample_of
 from tests.sweeps.steps import DISCONTINUOUS, STEPS

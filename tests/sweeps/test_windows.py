@@ -12,8 +12,8 @@ import random
 import pytest
 
 from armconv import DataType
+from armconv.ir.lowering import arithmetic, convolution, pooling, shaping
 from armconv.layers import PoolingAlgorithm
-from armconv.lowering import arithmetic, convolution, pooling, shaping
 from tests.support.engines import CPUACC, GPUACC, Engine
 from tests.sweeps.motifs import Deployment, Motif, failures, sample_of
 

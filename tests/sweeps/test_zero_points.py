@@ -9,8 +9,8 @@ import itertools
 import pytest
 
 from armconv import DataType
+from armconv.ir.lowering import reduction
 from armconv.layers import ReduceOperation
-from armconv.lowering import reduction
 from tests.support.engines import CPUACC, GPUACC
 from tests.sweeps.motifs import Deployment, Motif, failures, sample_of
 from tests.sweeps.steps import DISCONTINUOUS, STEPS

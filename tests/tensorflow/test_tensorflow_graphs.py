@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import armconv
-from armconv.errors import ArmconvError
+from armconv.base.errors import ArmconvError
 from tests.support.comparing import assert_all_close
 from tests.support.engines import RUNTIME, shared_path
 from tests.tensorflow.models import Graph, random

@@ -52,7 +52,7 @@ def test_a_loop_holds_its_weights_once(functional, tmp_path):
     ("outer", "inner", "reason"), [(2**31 - 1, 1, "at most 2,048 times"), (300, 300, "more than 200,000 operators")]
 )
 def test_too_many_steps_are_refused_before_any_is_built(functional, outer, inner, reason, tmp_path, monkeypatch):
-    monkeypatch.setattr("armconv.lowering.arithmetic.activation", lambda *_: pytest.fail("it built a step"))
+    monkeypatch.setattr("armconv.ir.lowering.arithmetic.activation", lambda *_: pytest.fail("it built a step"))
     assert reason in refusal(graph_case(lambda s, x: nested(s, x, outer, inner), functional), tmp_path)
 
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import armconv
-from armconv.pipeline.sources import open_source
+from armconv.api.sources.opening import open_source
 from tests.support.comparing import assert_all_close, assert_close
 from tests.support.engines import shared_path
 from tests.tflite.all_cases import CASES

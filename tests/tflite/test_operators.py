@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import armconv
+from armconv.api.sources.opening import open_source
 from armconv.parsers.tflite import supported_operators
-from armconv.pipeline.sources import open_source
 from tests.support.comparing import assert_all_close, assert_close
 from tests.support.engines import RUNTIME
 from tests.tflite.all_cases import CASES

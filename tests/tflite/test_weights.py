@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from armconv.api.sources.opening import open_source
 from armconv.graph import Constant
-from armconv.pipeline.sources import open_source
 from tests.support.comparing import assert_all_close
 from tests.tflite.case import Draw, case, fed
 from tests.tflite.graph_cases import adding_sparse, pruned, sparse

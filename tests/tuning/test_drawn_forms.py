@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 import armconv
 from armconv import DataType, Quantization, TensorInfo, layers
-from armconv.lowering import arithmetic, shaping
-from armconv.lowering.permutations import Permutation
-from armconv.tuning import choosing
+from armconv.compiler.tuning import choosing
+from armconv.ir.lowering import arithmetic, shaping
+from armconv.ir.lowering.permutations import Permutation
 from tests.support.comparing import assert_all_close
 from tests.support.networks import build, feeds_for, int8, noise, weights
 

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 
 import armconv
-from armconv import DataType, TensorInfo, layers, tuning
-from armconv.lowering import arithmetic, convolution, indexing, matrices, reduction, shaping
-from armconv.pipeline.compiling import prepare
-from armconv.rewrite import RewriteRule
-from armconv.targets import Target
+from armconv import DataType, TensorInfo, layers
+from armconv.base.targets import Target
+from armconv.compiler import tuning
+from armconv.compiler.compiling import prepare
+from armconv.ir.lowering import arithmetic, convolution, indexing, matrices, reduction, shaping
+from armconv.ir.rewrite import RewriteRule
 from tests.support.comparing import assert_all_close, first_difference
 from tests.support.engines import CPUACC, GPUACC
 from tests.support.networks import build, feeds_for, kinds_in, noise, weights
@@ -226,7 +227,9 @@ def tuned(name, form, backend=None):
 
 
 def test_every_rule_has_a_case():
-    modules = [importlib.import_module(f"armconv.tuning.{x.name}") for x in pkgutil.iter_modules(tuning.__path__)]
+    modules = [
+        importlib.import_module(f"armconv.compiler.tuning.{x.name}") for x in pkgutil.iter_modules(tuning.__path__)
+    ]
     rules = {value.name for module in modules for value in vars(module).values() if isinstance(value, RewriteRule)}
     whole_network_rewrites = {"join_sibling_products", "rearrange_rows", "unroll_recurrence", "unroll_side_by_side"}
     assert rules | whole_network_rewrites == CASES.keys()

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 import armconv
-from armconv import layers, passes
+from armconv import layers
+from armconv.base.targets import Target
+from armconv.compiler import passes
+from armconv.compiler.compiling import prepare
+from armconv.ir.lowering import arithmetic, logic, matrices, reduction
 from armconv.layers import ComparisonOperation, MathOperation
-from armconv.lowering import arithmetic, logic, matrices, reduction
-from armconv.pipeline.compiling import prepare
-from armconv.targets import Target
 from tests.support.comparing import assert_close
 from tests.support.engines import CPUACC, GPUACC
 from tests.support.networks import build, kinds_in, noise, weights

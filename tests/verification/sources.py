@@ -7,7 +7,7 @@ import onnx
 
 import armconv
 from armconv import layers
-from armconv.graph import names
+from armconv.ir.graph import names
 from tests.onnx.models import floats, make_model, node
 from tests.support.networks import write_as_is
 

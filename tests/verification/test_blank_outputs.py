@@ -6,7 +6,7 @@ from PIL import Image
 
 import armconv
 from armconv import DataType, Quantization, TensorInfo
-from armconv.verification.limits import END_TO_END, Precision
+from armconv.accuracy.limits import END_TO_END, Precision
 from tests.support.engines import shared_path
 from tests.support.networks import build, noise, to_int8, write_as_is
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import armconv
-from armconv.samples import SampleOptions, load_samples
+from armconv.frontend.samples import SampleOptions, load_samples
 from tests.cli.small_models import invoke
 from tests.onnx.models import floats, integers, node
 from tests.support.networks import build

@@ -6,9 +6,9 @@ import pytest
 
 import armconv
 from armconv import layers
+from armconv.accuracy.verification import references
+from armconv.accuracy.verification.frameworks import onnx_runtime
 from armconv.parsers.onnx.model import OnnxModel
-from armconv.verification import references
-from armconv.verification.frameworks import onnx_runtime
 from tests.caffe import models as caffe
 from tests.caffe.cases import CASES as CAFFE_CASES
 from tests.onnx.models import floats, integers, node
@@ -66,7 +66,7 @@ def test_a_wrong_quantized_weight_is_named(tmp_path):
 
 
 def test_a_fault_of_the_parser_is_named_and_leaves_no_file(tmp_path, monkeypatch):
-    from armconv.lowering.tensor import Builder
+    from armconv.ir.lowering.tensor import Builder
 
     add = Builder.add_multiple
 

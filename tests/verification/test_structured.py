@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 import armconv
 from armconv import DataType, MismatchError, TensorInfo, layers
+from armconv.accuracy.verification.readback import check_read_back
+from armconv.frontend.samples import Pattern, SampleOptions, structured_samples
+from armconv.frontend.samples.patterns import draw_pattern
+from armconv.ir.lowering import arithmetic, reduction
 from armconv.layers import ActivationFunction, ComparisonOperation, UnaryOperation
-from armconv.lowering import arithmetic, reduction
-from armconv.samples import Pattern, SampleOptions, structured_samples
-from armconv.samples.patterns import draw_pattern
-from armconv.verification.readback import check_read_back
 from tests.onnx.models import floats, make_model, node
 from tests.support.networks import build, noise, weights
 from tests.verification.sources import save_onnx

@@ -2,11 +2,11 @@
 
 import pytest
 
-from armconv.verification.limits import Limit
-from armconv.verification.measurements import Cause, Deviation, Measurements, OutputMeasurement
-from armconv.verification.metrics import Metrics
-from armconv.verification.results import Divergence
-from armconv.verification.verdict import Policy, judge
+from armconv.accuracy.limits import Limit
+from armconv.accuracy.metrics import Metrics
+from armconv.accuracy.verification.measurements import Cause, Deviation, Measurements, OutputMeasurement
+from armconv.accuracy.verification.results import Divergence
+from armconv.accuracy.verification.verdict import Policy, judge
 
 FAITHFUL = Policy()
 QUANTIZED = Policy(was_quantized=True)

@@ -6,12 +6,12 @@ import math
 
 import numpy as np
 
-from armconv import layers
-from armconv.errors import require
-from armconv.graph import Shape
-from armconv.layers import DataLayout
-from armconv.lowering import Tensor, convolution, pooling, shaping
-from armconv.lowering.tensor import check_size
+from armconv.base.errors import require
+from armconv.ir import layers
+from armconv.ir.graph import Shape
+from armconv.ir.layers import DataLayout
+from armconv.ir.lowering import Tensor, convolution, pooling, shaping
+from armconv.ir.lowering.tensor import check_size
 from armconv.parsers.onnx.op import OnnxOp, operator
 from armconv.parsers.onnx.operators.convolution import pad_pairs
 

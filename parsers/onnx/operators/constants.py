@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from armconv.errors import require
-from armconv.graph import Array
-from armconv.lowering import Tensor, arithmetic, shaping
+from armconv.base.errors import require
+from armconv.ir.graph import Array
+from armconv.ir.lowering import Tensor, arithmetic, shaping
 from armconv.parsers.onnx.op import OnnxOp, operator
 from armconv.parsers.onnx.tensors import computed_type
 

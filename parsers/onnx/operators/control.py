@@ -8,10 +8,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from armconv.errors import require
-from armconv.lowering import Tensor, logic, shaping
-from armconv.lowering.padded import branches
-from armconv.lowering.padded.tracking import depends_on_sizes
+from armconv.base.errors import require
+from armconv.ir.lowering import Tensor, logic, shaping
+from armconv.ir.lowering.padded import branches
+from armconv.ir.lowering.padded.tracking import depends_on_sizes
 from armconv.parsers.onnx.op import OnnxOp, Value, operator
 from armconv.parsers.onnx.operators.sequences import as_tensor, check_steps, concat_from_sequence
 from armconv.parsers.onnx.structure import subgraphs

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from armconv.errors import require
-from armconv.graph import Shape
-from armconv.kernels import Pads
-from armconv.lowering import Tensor, convolution, shaping
+from armconv.base.errors import require
+from armconv.ir.graph import Shape
+from armconv.ir.kernels import Pads
+from armconv.ir.lowering import Tensor, convolution, shaping
 from armconv.parsers.onnx.op import OnnxOp, operator
 
 _EXPLICIT = ("NOTSET", "")

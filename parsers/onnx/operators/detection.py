@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from armconv.errors import require
-from armconv.lowering import Tensor, shaping, suppression
-from armconv.lowering.padded import Size, data_of, sizes_of
-from armconv.lowering.padded import indexing as padded_indexing
-from armconv.lowering.padded import shaping as padded_shaping
-from armconv.lowering.padded.tensor import is_constant, with_sizes
+from armconv.base.errors import require
+from armconv.ir.lowering import Tensor, shaping, suppression
+from armconv.ir.lowering.padded import Size, data_of, sizes_of
+from armconv.ir.lowering.padded import indexing as padded_indexing
+from armconv.ir.lowering.padded import shaping as padded_shaping
+from armconv.ir.lowering.padded.tensor import is_constant, with_sizes
 from armconv.parsers.onnx.integers import widen
 from armconv.parsers.onnx.op import OnnxOp, operator
 

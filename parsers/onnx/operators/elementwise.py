@@ -8,9 +8,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from armconv.errors import require
-from armconv.layers import ActivationFunction, MathOperation
-from armconv.lowering import Tensor, arithmetic
+from armconv.base.errors import require
+from armconv.ir.layers import ActivationFunction, MathOperation
+from armconv.ir.lowering import Tensor, arithmetic
 from armconv.parsers.onnx.integers import apply_widened
 from armconv.parsers.onnx.op import OnnxOp, operator
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from armconv.errors import require
-from armconv.graph import Shape
-from armconv.lowering import Tensor, arithmetic, matrices
+from armconv.base.errors import require
+from armconv.ir.graph import Shape
+from armconv.ir.lowering import Tensor, arithmetic, matrices
 from armconv.parsers.onnx.op import MICROSOFT, OnnxOp, operator
 from armconv.parsers.onnx.operators.convolution import conv
 from armconv.parsers.onnx.operators.named_activations import named_activations

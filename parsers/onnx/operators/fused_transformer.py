@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from armconv.errors import require
-from armconv.graph import DataType, Shape
-from armconv.lowering import Tensor, arithmetic, indexing, matrices, reduction, shaping
+from armconv.base.errors import require
+from armconv.ir.graph import DataType, Shape
+from armconv.ir.lowering import Tensor, arithmetic, indexing, matrices, reduction, shaping
 from armconv.parsers.onnx.op import MICROSOFT, OnnxOp, operator
 from armconv.parsers.onnx.operators.normalization import normalize_layer
 from armconv.parsers.onnx.operators.qlinear import required

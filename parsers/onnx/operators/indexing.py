@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from armconv.errors import require
-from armconv.graph import DataType
-from armconv.layers import ComparisonOperation, ScatterNdFunction
-from armconv.lowering import Tensor, arithmetic, indexing, logic, shaping
+from armconv.base.errors import require
+from armconv.ir.graph import DataType
+from armconv.ir.layers import ComparisonOperation, ScatterNdFunction
+from armconv.ir.lowering import Tensor, arithmetic, indexing, logic, shaping
 from armconv.parsers.onnx.integers import apply_widened
 from armconv.parsers.onnx.op import OnnxOp, operator
 from armconv.parsers.onnx.operators.shaping import concat

@@ -8,11 +8,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from armconv.errors import require
-from armconv.graph import Array, DataType, Shape
-from armconv.lowering import Tensor, arithmetic, matrices
-from armconv.lowering.intervals import MAX_EXACT_INTEGER
-from armconv.lowering.value_ranges import value_range
+from armconv.base.errors import require
+from armconv.ir.graph import Array, DataType, Shape
+from armconv.ir.lowering import Tensor, arithmetic, matrices
+from armconv.ir.lowering.intervals import MAX_EXACT_INTEGER
+from armconv.ir.lowering.value_ranges import value_range
 from armconv.parsers.onnx.op import MICROSOFT, OnnxOp, operator
 from armconv.parsers.onnx.operators.convolution import conv
 from armconv.parsers.onnx.operators.quantized import dequantized, stored_values

@@ -6,10 +6,10 @@ import math
 
 from onnx import TensorProto
 
-from armconv.errors import require
-from armconv.graph import DataType
-from armconv.layers import ComparisonOperation
-from armconv.lowering import Tensor, arithmetic, logic
+from armconv.base.errors import require
+from armconv.ir.graph import DataType
+from armconv.ir.layers import ComparisonOperation
+from armconv.ir.lowering import Tensor, arithmetic, logic
 from armconv.parsers.onnx.integers import apply_widened, widen
 from armconv.parsers.onnx.op import OnnxOp, operator
 from armconv.parsers.onnx.tensors import SHORT_INTEGERS, computed_type, type_name

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from armconv.errors import require
-from armconv.lowering import Tensor, matrices
-from armconv.lowering.einsum import einsum
+from armconv.base.errors import require
+from armconv.ir.lowering import Tensor, matrices
+from armconv.ir.lowering.einsum import einsum
 from armconv.parsers.onnx.integers import apply_widened
 from armconv.parsers.onnx.op import OnnxOp, operator
 

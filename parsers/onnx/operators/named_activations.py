@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from armconv.errors import require
-from armconv.layers import ActivationFunction
-from armconv.lowering import Tensor, arithmetic
+from armconv.base.errors import require
+from armconv.ir.layers import ActivationFunction
+from armconv.ir.lowering import Tensor, arithmetic
 
 # Applies an activation, with its parameters already chosen.
 ActivationBuilder = Callable[[Tensor], Tensor]

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import math
 
-from armconv import layers
-from armconv.errors import require
-from armconv.layers import DataLayout, PoolingAlgorithm
-from armconv.lowering import Tensor, arithmetic, pooling, reduction
+from armconv.base.errors import require
+from armconv.ir import layers
+from armconv.ir.layers import DataLayout, PoolingAlgorithm
+from armconv.ir.lowering import Tensor, arithmetic, pooling, reduction
 from armconv.parsers.onnx.op import OnnxOp, operator
 
 

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from armconv.errors import require
-from armconv.graph import Shape
-from armconv.layers import ArgMinMaxFunction, PoolingAlgorithm, ReduceOperation
-from armconv.lowering import Tensor, arithmetic, convolution, indexing, pooling, reduction, shaping
-from armconv.lowering.tensor import check_size
+from armconv.base.errors import require
+from armconv.ir.graph import Shape
+from armconv.ir.layers import ArgMinMaxFunction, PoolingAlgorithm, ReduceOperation
+from armconv.ir.lowering import Tensor, arithmetic, convolution, indexing, pooling, reduction, shaping
+from armconv.ir.lowering.tensor import check_size
 from armconv.parsers.onnx.op import OnnxOp, operator
 from armconv.parsers.onnx.operators.convolution import pad_pairs, window_pads
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from armconv.errors import ConversionError, require
-from armconv.graph import Shape
-from armconv.layers import ActivationFunction, PoolingAlgorithm
-from armconv.lowering import Tensor, arithmetic, logic, matrices, reduction, shaping
+from armconv.base.errors import ConversionError, require
+from armconv.ir.graph import Shape
+from armconv.ir.layers import ActivationFunction, PoolingAlgorithm
+from armconv.ir.lowering import Tensor, arithmetic, logic, matrices, reduction, shaping
 from armconv.parsers.onnx.op import MICROSOFT, OnnxOp, operator
 from armconv.parsers.onnx.operators.convolution import conv
 from armconv.parsers.onnx.operators.pooling import average_pool, pool_globally

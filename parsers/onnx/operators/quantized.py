@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 from onnx import TensorProto
 
-from armconv.errors import require
-from armconv.graph import Array, DataType, Quantization, TensorInfo
-from armconv.layers.rules import replace_at
-from armconv.lowering import Tensor, arithmetic, indexing, shaping
-from armconv.lowering.quantized import dequantize_as
+from armconv.base.errors import require
+from armconv.ir.graph import Array, DataType, Quantization, TensorInfo
+from armconv.ir.layers.rules import replace_at
+from armconv.ir.lowering import Tensor, arithmetic, indexing, shaping
+from armconv.ir.lowering.quantized import dequantize_as
 from armconv.parsers.onnx.op import MICROSOFT, OnnxOp, operator
 from armconv.parsers.onnx.tensors import type_name
 

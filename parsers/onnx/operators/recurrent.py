@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from armconv import layers
-from armconv.errors import require
-from armconv.lowering import Tensor, arithmetic, matrices, recurrent, shaping
+from armconv.base.errors import require
+from armconv.ir import layers
+from armconv.ir.lowering import Tensor, arithmetic, matrices, recurrent, shaping
 from armconv.parsers.onnx.op import MICROSOFT, OnnxOp, operator
 from armconv.parsers.onnx.operators.integer_products import DYNAMIC_NOTE
 from armconv.parsers.onnx.operators.named_activations import ActivationBuilder, named_activations

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from armconv.errors import require
-from armconv.graph import DataType
-from armconv.layers import ArgMinMaxFunction, ReduceOperation
-from armconv.lowering import Tensor, arithmetic, indexing, reduction, shaping
+from armconv.base.errors import require
+from armconv.ir.graph import DataType
+from armconv.ir.layers import ArgMinMaxFunction, ReduceOperation
+from armconv.ir.lowering import Tensor, arithmetic, indexing, reduction, shaping
 from armconv.parsers.onnx.integers import apply_widened, widen
 from armconv.parsers.onnx.op import OnnxOp, operator
 

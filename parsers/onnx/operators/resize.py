@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from armconv.errors import ConversionError, require
-from armconv.graph import Array, Shape
-from armconv.layers.rules import replace_at
-from armconv.lowering import Tensor, arithmetic, indexing, resampling, shaping
-from armconv.lowering.tensor import check_size
+from armconv.base.errors import ConversionError, require
+from armconv.ir.graph import Array, Shape
+from armconv.ir.layers.rules import replace_at
+from armconv.ir.lowering import Tensor, arithmetic, indexing, resampling, shaping
+from armconv.ir.lowering.tensor import check_size
 from armconv.parsers.onnx.op import OnnxOp, operator
 
 _MAX_LENGTH = 1 << 22

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from armconv.errors import require
-from armconv.graph import Array, DataType, Shape
-from armconv.lowering import Tensor, arithmetic, convolution, indexing, pooling, resampling, shaping
-from armconv.lowering.tensor import check_size
+from armconv.base.errors import require
+from armconv.ir.graph import Array, DataType, Shape
+from armconv.ir.lowering import Tensor, arithmetic, convolution, indexing, pooling, resampling, shaping
+from armconv.ir.lowering.tensor import check_size
 from armconv.parsers.onnx.op import OnnxOp, operator
 from armconv.parsers.onnx.operators.convolution import check_groups, kernel_of, pad_pairs
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from armconv.errors import ConversionError, require
-from armconv.lowering import Tensor, shaping
+from armconv.base.errors import ConversionError, require
+from armconv.ir.lowering import Tensor, shaping
 from armconv.parsers.onnx.op import OnnxOp, Value, operator
 from armconv.parsers.onnx.operators.shaping import concat
 

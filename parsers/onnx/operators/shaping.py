@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from armconv.errors import require
-from armconv.lowering import Tensor, logic, shaping
+from armconv.base.errors import require
+from armconv.ir.lowering import Tensor, logic, shaping
+from armconv.ir.runtime import decode
 from armconv.parsers.onnx.integers import apply_widened
 from armconv.parsers.onnx.op import OnnxOp, operator
-from armconv.runtime import decode
 
 Ints = Sequence[int]
 # ONNX Runtime reads these as "to the end" in either direction, and exporters rely on it.

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from armconv.errors import require
-from armconv.graph import Array
-from armconv.lowering import Tensor, arithmetic, convolution, fourier, matrices, shaping
-from armconv.lowering.tensor import check_size
+from armconv.base.errors import require
+from armconv.ir.graph import Array
+from armconv.ir.lowering import Tensor, arithmetic, convolution, fourier, matrices, shaping
+from armconv.ir.lowering.tensor import check_size
 from armconv.parsers.onnx.op import OnnxOp, operator
 from armconv.parsers.onnx.tensors import computed_type
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from armconv.errors import require
-from armconv.lowering import Tensor
-from armconv.lowering.padded import Size, data_of, sizes_of
-from armconv.lowering.padded.tensor import (
+from armconv.base.errors import require
+from armconv.ir.lowering import Tensor
+from armconv.ir.lowering.padded import Size, data_of, sizes_of
+from armconv.ir.lowering.padded.tensor import (
     NEEDS_FIXED_SIZES,
     elementwise,
     filled,

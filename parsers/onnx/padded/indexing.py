@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from armconv.errors import require
-from armconv.lowering import Tensor
-from armconv.lowering.padded import indexing
-from armconv.lowering.padded.tensor import (
-    NEEDS_FIXED_SIZES,
-)
+from armconv.base.errors import require
+from armconv.ir.lowering import Tensor
+from armconv.ir.lowering.padded import indexing
+from armconv.ir.lowering.padded.tensor import NEEDS_FIXED_SIZES
 from armconv.parsers.onnx.op import OnnxOp
 from armconv.parsers.onnx.padded.rules import ordinary, refuse_8_bit, rule
 

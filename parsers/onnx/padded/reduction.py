@@ -4,17 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from armconv.errors import require
-from armconv.layers import ReduceOperation
-from armconv.lowering import Tensor, arithmetic
-from armconv.lowering.padded import Size, data_of, reduction, sizes_of
-from armconv.lowering.padded.tensor import (
-    NEEDS_FIXED_SIZES,
-    filled,
-    variable_axes,
-    with_sizes,
-)
-from armconv.lowering.padded.tracking import sizes_in
+from armconv.base.errors import require
+from armconv.ir.layers import ReduceOperation
+from armconv.ir.lowering import Tensor, arithmetic
+from armconv.ir.lowering.padded import Size, data_of, reduction, sizes_of
+from armconv.ir.lowering.padded.tensor import NEEDS_FIXED_SIZES, filled, variable_axes, with_sizes
+from armconv.ir.lowering.padded.tracking import sizes_in
 from armconv.parsers.onnx.op import OnnxOp
 from armconv.parsers.onnx.padded.rules import Ints, ordinary, refuse_8_bit, rule
 

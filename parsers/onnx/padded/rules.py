@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from armconv.errors import require
-from armconv.lowering import Tensor
-from armconv.lowering.padded import data_of
+from armconv.base.errors import require
+from armconv.ir.lowering import Tensor
+from armconv.ir.lowering.padded import data_of
 from armconv.parsers.onnx.op import OPERATORS, OnnxOp
 from armconv.parsers.padded_rules import PaddedRules
 

@@ -5,16 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from armconv.errors import require
-from armconv.layers.rules import replace_at
-from armconv.lowering import Tensor
-from armconv.lowering.padded import Size, data_of, shaping, sizes, sizes_of, slicing
-from armconv.lowering.padded.tensor import (
-    NEEDS_FIXED_SIZES,
-    stretch,
-    with_sizes,
-)
-from armconv.lowering.padded.tracking import sizes_in
+from armconv.base.errors import require
+from armconv.ir.layers.rules import replace_at
+from armconv.ir.lowering import Tensor
+from armconv.ir.lowering.padded import Size, data_of, shaping, sizes, sizes_of, slicing
+from armconv.ir.lowering.padded.tensor import NEEDS_FIXED_SIZES, stretch, with_sizes
+from armconv.ir.lowering.padded.tracking import sizes_in
 from armconv.parsers.onnx.op import OnnxOp
 from armconv.parsers.onnx.operators.shaping import OPEN_ENDS
 from armconv.parsers.onnx.padded.rules import Ints, ordinary, refuse_8_bit, rule

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from armconv.errors import require
-from armconv.graph import Array
-from armconv.layers.rules import broadcast_shapes
-from armconv.lowering import Tensor, shaping
-from armconv.lowering.tensor import check_size
+from armconv.base.errors import require
+from armconv.ir.graph import Array
+from armconv.ir.layers.rules import broadcast_shapes
+from armconv.ir.lowering import Tensor, shaping
+from armconv.ir.lowering.tensor import check_size
 from armconv.parsers.tflite.op import Reading, TfliteOp, operator
 
 

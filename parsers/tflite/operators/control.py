@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import tflite
 
-from armconv.errors import ConversionError, require
-from armconv.lowering import Tensor
-from armconv.lowering.recurrent import MAX_STEPS
+from armconv.base.errors import ConversionError, require
+from armconv.ir.lowering import Tensor
+from armconv.ir.lowering.recurrent import MAX_STEPS
 from armconv.parsers.tflite.op import Reading, TfliteOp, operator
 
 

@@ -7,10 +7,10 @@ import math
 import numpy as np
 import tflite
 
-from armconv.errors import require
-from armconv.graph import DataType
-from armconv.layers import ComparisonOperation
-from armconv.lowering import Tensor, arithmetic, logic
+from armconv.base.errors import require
+from armconv.ir.graph import DataType
+from armconv.ir.layers import ComparisonOperation
+from armconv.ir.lowering import Tensor, arithmetic, logic
 from armconv.parsers.tflite.op import Reading, TfliteOp, operator
 
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import tflite
 
-from armconv.errors import require
-from armconv.kernels import Pads
-from armconv.layers import PoolingAlgorithm
-from armconv.lowering import Tensor, convolution, pooling
+from armconv.base.errors import require
+from armconv.ir.kernels import Pads
+from armconv.ir.layers import PoolingAlgorithm
+from armconv.ir.lowering import Tensor, convolution, pooling
 from armconv.parsers.tflite.op import Reading, TfliteOp, operator
 
 # TfLitePadding, as the C structure in a custom operator's options counts it.

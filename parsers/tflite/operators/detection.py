@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from flatbuffers import flexbuffers
 
-from armconv import layers
-from armconv.errors import ConversionError, require
-from armconv.lowering import Tensor, shaping
+from armconv.base.errors import ConversionError, require
+from armconv.ir import layers
+from armconv.ir.lowering import Tensor, shaping
 from armconv.parsers.tflite.op import TfliteOp, operator
 
 _REQUIRED = ("num_classes", "max_detections", "max_classes_per_detection", "nms_score_threshold", "nms_iou_threshold")

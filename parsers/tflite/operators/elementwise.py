@@ -9,11 +9,11 @@ from collections.abc import Callable
 import numpy as np
 import tflite
 
-from armconv.errors import require
-from armconv.graph import Array, DataType
-from armconv.layers import ActivationFunction, ComparisonOperation, MathOperation
-from armconv.lowering import Tensor, arithmetic, indexing, logic, reduction, shaping
-from armconv.lowering.value_ranges import ordinary_range
+from armconv.base.errors import require
+from armconv.ir.graph import Array, DataType
+from armconv.ir.layers import ActivationFunction, ComparisonOperation, MathOperation
+from armconv.ir.lowering import Tensor, arithmetic, indexing, logic, reduction, shaping
+from armconv.ir.lowering.value_ranges import ordinary_range
 from armconv.parsers.tflite.op import Reading, TfliteOp, operator
 
 # LiteRT's int16 LOGISTIC and TANH first rescale their input to this many steps for each unit.

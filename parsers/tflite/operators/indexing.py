@@ -6,10 +6,10 @@ import math
 
 import tflite
 
-from armconv.errors import require
-from armconv.graph import DataType
-from armconv.layers import ComparisonOperation, ReduceOperation, ScatterNdFunction
-from armconv.lowering import Tensor, arithmetic, indexing, logic, shaping
+from armconv.base.errors import require
+from armconv.ir.graph import DataType
+from armconv.ir.layers import ComparisonOperation, ReduceOperation, ScatterNdFunction
+from armconv.ir.lowering import Tensor, arithmetic, indexing, logic, shaping
 from armconv.parsers.tflite.op import Reading, TfliteOp, operator
 
 _SEGMENT_OPERATIONS = {

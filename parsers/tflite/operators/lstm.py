@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import tflite
 
-from armconv import layers
-from armconv.errors import require
-from armconv.layers import LstmActivation
-from armconv.lowering import Tensor, arithmetic, matrices, shaping
-from armconv.lowering.recurrent import join_steps, lstm_cell, unroll_lstm
-from armconv.lowering.tensor import check_size
+from armconv.base.errors import require
+from armconv.ir import layers
+from armconv.ir.layers import LstmActivation
+from armconv.ir.lowering import Tensor, arithmetic, matrices, shaping
+from armconv.ir.lowering.recurrent import join_steps, lstm_cell, unroll_lstm
+from armconv.ir.lowering.tensor import check_size
 from armconv.parsers.tflite.op import TfliteOp, activation_name, operator
 from armconv.parsers.tflite.operators.recurrent import (
     has_values,

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 import tflite
 
-from armconv.errors import require
-from armconv.lowering import Tensor, logic, matrices, shaping
-from armconv.lowering.tensor import check_size
+from armconv.base.errors import require
+from armconv.ir.lowering import Tensor, logic, matrices, shaping
+from armconv.ir.lowering.tensor import check_size
 from armconv.parsers.tflite.op import Reading, TfliteOp, operator
 
 # Newer than the schema of the `tflite` package.

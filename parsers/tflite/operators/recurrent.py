@@ -7,9 +7,9 @@ from typing import Any
 
 import tflite
 
-from armconv.errors import require
-from armconv.lowering import Tensor, arithmetic, matrices, reduction, shaping
-from armconv.lowering.recurrent import join_steps, time_steps
+from armconv.base.errors import require
+from armconv.ir.lowering import Tensor, arithmetic, matrices, reduction, shaping
+from armconv.ir.lowering.recurrent import join_steps, time_steps
 from armconv.parsers.tflite.op import TfliteOp, activation_name, operator
 
 # The positions of a bidirectional RNN's auxiliary input and of SVDF's state.

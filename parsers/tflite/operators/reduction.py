@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import tflite
 
-from armconv import layers
-from armconv.layers import ArgMinMaxFunction, ReduceOperation
-from armconv.lowering import Tensor, arithmetic, indexing, reduction
+from armconv.ir import layers
+from armconv.ir.layers import ArgMinMaxFunction, ReduceOperation
+from armconv.ir.lowering import Tensor, arithmetic, indexing, reduction
 from armconv.parsers.tflite.op import Reading, TfliteOp, operator
 
 _COMBINING = {"SUM": ReduceOperation.Sum, "REDUCE_PROD": ReduceOperation.Prod}

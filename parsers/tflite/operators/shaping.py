@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 import tflite
 
-from armconv.errors import require
-from armconv.lowering import Tensor, arithmetic, convolution, indexing, logic, shaping
-from armconv.lowering.tensor import check_size
+from armconv.base.errors import require
+from armconv.ir.lowering import Tensor, arithmetic, convolution, indexing, logic, shaping
+from armconv.ir.lowering.tensor import check_size
 from armconv.parsers.tflite.op import Reading, TfliteOp, operator
 from armconv.parsers.tflite.storage import vector
 

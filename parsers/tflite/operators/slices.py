@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import tflite
 
-from armconv.errors import require
-from armconv.layers import ScatterNdFunction
-from armconv.layers.rules import replace_at
-from armconv.lowering import Tensor, arithmetic, indexing, shaping
-from armconv.lowering.tensor import check_size
+from armconv.base.errors import require
+from armconv.ir.layers import ScatterNdFunction
+from armconv.ir.layers.rules import replace_at
+from armconv.ir.lowering import Tensor, arithmetic, indexing, shaping
+from armconv.ir.lowering.tensor import check_size
 from armconv.parsers.tflite import regions
 from armconv.parsers.tflite.op import Reading, TfliteOp, operator
 from armconv.parsers.tflite.storage import vector

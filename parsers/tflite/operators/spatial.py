@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import tflite
 
-from armconv import layers
-from armconv.errors import require
-from armconv.lowering import Tensor, indexing
-from armconv.lowering.tensor import check_size
+from armconv.base.errors import require
+from armconv.ir import layers
+from armconv.ir.lowering import Tensor, indexing
+from armconv.ir.lowering.tensor import check_size
 from armconv.parsers.tflite.op import Reading, TfliteOp, operator
 
 

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from armconv.errors import require
-from armconv.lowering import Tensor, arithmetic, fourier, matrices, shaping
+from armconv.base.errors import require
+from armconv.ir.lowering import Tensor, arithmetic, fourier, matrices, shaping
 from armconv.parsers.tflite.op import TfliteOp, operator
 
 MAX_FFT_LENGTH = 8192

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from armconv.errors import require
-from armconv.lowering import Tensor, suppression
-from armconv.lowering.padded import indexing, slicing
+from armconv.base.errors import require
+from armconv.ir.lowering import Tensor, suppression
+from armconv.ir.lowering.padded import indexing, slicing
 from armconv.parsers.tflite.op import TfliteOp, operator
 
 

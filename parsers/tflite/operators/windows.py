@@ -10,12 +10,12 @@ from collections.abc import Sequence
 import numpy as np
 import tflite
 
-from armconv.errors import ConversionError, require
-from armconv.layers import PoolingAlgorithm, ReduceOperation
-from armconv.layers.rules import replace_at
-from armconv.lowering import Tensor, arithmetic, indexing, pooling, reduction, shaping
-from armconv.lowering.pooling import Windows
-from armconv.lowering.tensor import check_size
+from armconv.base.errors import ConversionError, require
+from armconv.ir.layers import PoolingAlgorithm, ReduceOperation
+from armconv.ir.layers.rules import replace_at
+from armconv.ir.lowering import Tensor, arithmetic, indexing, pooling, reduction, shaping
+from armconv.ir.lowering.pooling import Windows
+from armconv.ir.lowering.tensor import check_size
 from armconv.parsers.tflite import regions
 from armconv.parsers.tflite.op import Reading, TfliteOp, operator
 from armconv.parsers.tflite.operators.shaping import pad_with

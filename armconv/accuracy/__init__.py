@@ -1,0 +1,1 @@
+"""How near a file comes to its source: metrics, their limits, and the verification that applies them."""

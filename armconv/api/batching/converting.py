@@ -1,0 +1,90 @@
+"""What a worker does with one job: find that the model is up to date, or convert it.
+
+A worker is a program of its own, and calls the public `armconv.convert` as any other program would.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import hashlib
+import json
+import os
+from pathlib import Path
+
+import armconv
+from armconv.api.batching.jobs import BatchModel, Job, JournalRecord, Outcome, Status
+from armconv.api.sources.opening import SourceOptions, open_source
+from armconv.base.errors import ArmconvError, ConversionError
+
+
+def run_job(job: Job) -> Outcome:
+    """Convert the job's model unless it is up to date. A refusal is an outcome, not an exception."""
+    try:
+        if job.earlier and _is_up_to_date(job, job.earlier):
+            return Outcome(Status.UP_TO_DATE, record=job.earlier)
+        return Outcome(Status.CONVERTED, record=_convert(job))
+    except ArmconvError as error:
+        return Outcome.of_error(error)
+    except MemoryError:
+        return Outcome.of_error(ConversionError("there is not enough memory for this model; try fewer --jobs"))
+
+
+def _digest(file: Path) -> str:
+    """The SHA-256 of a file, or "" if it cannot be read."""
+    try:
+        if not file.is_file():
+            return ""
+        with file.open("rb") as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()
+    except OSError:
+        return ""
+
+
+def _relative_to_model(file: Path, model: BatchModel) -> str:
+    """A path from the model's folder, so that outputs stay up to date when everything is moved elsewhere."""
+    same_drive = file.absolute().drive == model.source.absolute().drive
+    return os.path.relpath(file.resolve(), model.source.parent.resolve()) if same_drive else str(file.absolute())
+
+
+@functools.cache
+def _digest_as_loaded(plugin: Path) -> str:
+    """A worker runs a plugin only once, so its later jobs use the plugin as it was then."""
+    return _digest(plugin)
+
+
+def _recipe(model: BatchModel) -> str:
+    options = {key: value for key, value in model.options.items() if key != "plugins"}
+    if model.plugins:
+        options["plugins"] = [_relative_to_model(plugin, model) for plugin in model.plugins]
+    if model.value_files:
+        options["input_values"] = {
+            name: _relative_to_model(value, model) if isinstance(value, Path) else value
+            for name, value in options["input_values"].items()
+        }
+    files = [_relative_to_model(file, model) for file in model.files]
+    # A caller in Python may give sizes as NumPy's numbers, which JSON does not take.
+    return json.dumps([armconv.__version__, files, options], sort_keys=True, default=repr)
+
+
+def _is_up_to_date(job: Job, earlier: JournalRecord) -> bool:
+    return (
+        earlier.recipe == _recipe(job.model)
+        and earlier.output == _digest(job.destination)
+        and all(digest == _digest(job.model.source.parent / name) for name, digest in earlier.sources.items())
+    )
+
+
+def _convert(job: Job) -> JournalRecord:
+    model = job.model
+    reading = {key: value for key, value in model.options.items() if key in SourceOptions.__annotations__}
+    # Hashed first: a file that changes during the conversion must count as changed afterwards.
+    sources = {_relative_to_model(plugin, model): _digest_as_loaded(plugin) for plugin in model.plugins}
+    files = open_source(model.source, weights=model.weights, **reading).model_files
+    sources |= {_relative_to_model(file, model): _digest(file) for file in (*files, *model.value_files)}
+    report = dataclasses.asdict(armconv.convert(model.source, job.destination, weights=model.weights, **model.options))
+    conversion = {key: value for key, value in report.items() if key not in ("source", "output")}
+    if conversion["verification"]:
+        # An entry for every layer of every model would swamp the journal and the batch's own report.
+        del conversion["verification"]["layers"]
+    return JournalRecord(_recipe(model), sources, _digest(job.destination), conversion)

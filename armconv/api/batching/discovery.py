@@ -1,0 +1,117 @@
+"""Finds the models among files and in folders."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from armconv.api.batching.jobs import BatchModel
+from armconv.api.batching.pairing import definitions_for, is_for_training
+from armconv.base.errors import ConversionError
+from armconv.parsers.formats import EXTENSIONS, format_of_content
+
+# Solvers, label maps and stored tensors have these extensions too.
+_SHARED_EXTENSIONS = (".pb", ".pbtxt", ".prototxt")
+
+
+def output_name(file: Path) -> Path:
+    """The name of a model's .armnn file. An unknown extension stays, since the 0 of net_1.0 is not one."""
+    return Path(f"{file.stem if file.suffix.lower() in EXTENSIONS else file.name}.armnn")
+
+
+def _with_extension(files: Sequence[Path], extension: str) -> list[Path]:
+    return [file for file in files if file.suffix.lower() == extension]
+
+
+def _is_caffe(file: Path) -> bool:
+    return EXTENSIONS.get(file.suffix.lower()) == "caffe"
+
+
+def _is_source_model(file: Path) -> bool:
+    """Whether a file in a folder is to be converted. A damaged model counts, so that it fails visibly."""
+    extension = file.suffix.lower()
+    if extension not in _SHARED_EXTENSIONS:
+        return EXTENSIONS.get(extension, "armnn") != "armnn"
+    try:
+        return format_of_content(file) is not None
+    except ConversionError:
+        return True
+
+
+def _caffe_models(files: Sequence[Path], place: Path) -> list[BatchModel]:
+    """The models in one folder's Caffe files.
+
+    A pair is named after its weights, since many definitions are just called `deploy`.
+    """
+    definitions = _with_extension(files, ".prototxt")
+    chosen = definitions_for(_with_extension(files, ".caffemodel"), definitions)
+    models = [_caffe_model(weights, found, place) for weights, found in chosen.items()]
+    taken = {definition for found in chosen.values() for definition in found}
+    alone = [file for file in definitions if file not in taken and not (chosen and is_for_training(file))]
+    return models + [BatchModel(file, place / output_name(file)) for file in alone]
+
+
+def _caffe_model(weights: Path, definitions: Sequence[Path], place: Path) -> BatchModel:
+    output = place / output_name(weights)
+    if len(definitions) == 1:
+        return BatchModel(definitions[0], output, weights)
+    if not definitions:
+        return BatchModel(weights, output)
+    candidates = " or ".join(definition.name for definition in definitions)
+    problem = f"{weights} could belong to {candidates}; give the pair as `path` and `weights` in a manifest"
+    return BatchModel(weights, output, problem=problem)
+
+
+def _listing(folder: Path) -> tuple[list[Path], list[Path]]:
+    """A folder's files and its folders, without hidden ones such as .git and macOS's ._model.onnx."""
+    with os.scandir(folder) as entries:
+        visible = sorted((entry.is_dir(), folder / entry.name) for entry in entries if not entry.name.startswith("."))
+    return [path for is_folder, path in visible if not is_folder], [path for is_folder, path in visible if is_folder]
+
+
+def in_folder(root: Path) -> Iterator[BatchModel | Path]:
+    """Yield the models in a folder at any depth, and as bare paths the files that are part of none."""
+    pending = [root]
+    seen = set()
+    while pending:
+        folder = pending.pop()
+        if folder.resolve() in seen:
+            continue
+        seen.add(folder.resolve())
+        place = folder.relative_to(root)
+        try:
+            files, folders = _listing(folder)
+        except OSError as error:
+            yield BatchModel(folder, place, problem=f"cannot read {folder}: {error.strerror}")
+            continue
+        pending += reversed(folders)
+        sources = list(filter(_is_source_model, files))
+        models = [BatchModel(file, place / output_name(file)) for file in sources if not _is_caffe(file)]
+        models += _caffe_models(sources, place)
+        used = {file for model in models for file in model.files}
+        yield from sorted(models, key=lambda model: model.output)
+        yield from (file for file in files if file not in used)
+
+
+def among_files(files: Sequence[Path]) -> list[BatchModel]:
+    """The models in files that the user named, each of which is tried.
+
+    A Caffe file finds its other half among the named ones, or else beside it.
+    """
+    models = [BatchModel(file, output_name(file)) for file in files if not _is_caffe(file)]
+    by_folder: dict[Path, list[Path]] = {}
+    for file in filter(_is_caffe, files):
+        by_folder.setdefault(file.parent, []).append(file)
+    for folder, named in by_folder.items():
+        models += _named_caffe_models(folder, named)
+    return models
+
+
+def _named_caffe_models(folder: Path, named: Sequence[Path]) -> list[BatchModel]:
+    both_halves = len({file.suffix.lower() for file in named}) > 1
+    candidates = named if both_halves or not folder.is_dir() else _listing(folder)[0]
+    paired = _caffe_models([file for file in candidates if _is_caffe(file) and _is_source_model(file)], Path())
+    models = [model for model in paired if any(file in named for file in model.files)]
+    used = {file for model in models for file in model.files}
+    return models + [BatchModel(file, output_name(file)) for file in named if file not in used]

@@ -1,0 +1,92 @@
+"""What passes between a batch and its workers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+from armconv.base.errors import ArmconvError, Blocker, ErrorDescription, MismatchError
+
+
+class Status(StrEnum):
+    """What became of a model."""
+
+    CONVERTED = "converted"
+    UP_TO_DATE = "up to date"
+    MISMATCH = "mismatch"
+    FAILED = "failed"
+    TIMED_OUT = "timed out"
+    CRASHED = "crashed"
+
+
+@dataclass(frozen=True)
+class BatchModel:
+    """A model to convert. `output` is relative to the batch's folder; `problem` is why it cannot be tried."""
+
+    source: Path
+    output: Path
+    weights: Path | None = None
+    # Keyword arguments of `convert`.
+    options: Mapping[str, Any] = field(default_factory=dict)
+    problem: str = ""
+
+    @property
+    def files(self) -> list[Path]:
+        """The model's file and, for Caffe, its weights."""
+        return [self.source, self.weights] if self.weights else [self.source]
+
+    @property
+    def plugins(self) -> list[Path]:
+        """The plugin files that it is converted with."""
+        return list(self.options.get("plugins", ()))
+
+    @property
+    def value_files(self) -> list[Path]:
+        """The files that hold the values of its fixed inputs."""
+        return [value for value in self.options.get("input_values", {}).values() if isinstance(value, Path)]
+
+
+@dataclass(frozen=True)
+class JournalRecord:
+    """How an output was made, so that a later run can tell whether it is up to date."""
+
+    # armconv's version, the model's files and the options, as JSON.
+    recipe: str
+    # The hash of each file that was read, by its path from the model's folder.
+    sources: dict[str, str]
+    # The hash of the output.
+    output: str
+    # What `convert` reported.
+    conversion: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Job:
+    """A request to a worker. `earlier` is the journal's record of the last run, if it has one."""
+
+    model: BatchModel
+    destination: Path
+    earlier: JournalRecord | None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A worker's answer: a `record` if the output is there, and otherwise why not."""
+
+    status: Status
+    exit_status: int = 0
+    record: JournalRecord | None = None
+    message: str = ""
+    blockers: tuple[Blocker, ...] = ()
+    way_out: str = ""
+
+    @staticmethod
+    def of_error(error: ArmconvError, status: Status = Status.FAILED) -> Outcome:
+        """The outcome of a job that ended with this error."""
+        if isinstance(error, MismatchError):
+            status = Status.MISMATCH
+        described = ErrorDescription.of(error)
+        return Outcome(status, error.exit_status, None, described.message, described.blockers, described.way_out)

@@ -1,0 +1,54 @@
+"""What a batch reports."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from armconv.api.batching.jobs import Status
+from armconv.base.errors import Blocker, ConversionError
+from armconv.base.wording import counted
+
+
+@dataclass(frozen=True)
+class ModelResult:
+    """What became of one model. `message`, `blockers` and `way_out` are empty unless it failed."""
+
+    name: str
+    source: str
+    weights: str | None
+    output: str
+    status: Status
+    exit_status: int
+    seconds: float
+    message: str
+    blockers: tuple[Blocker, ...]
+    way_out: str
+    # A failure leaves the output of an earlier run as it was.
+    earlier_output_kept: bool
+    # What `convert` reported, in this run or in the one that made the output.
+    conversion: dict[str, Any] | None
+
+    @property
+    def error(self) -> ConversionError:
+        """Why the model failed, as an exception."""
+        kept = f"{self.output} is from an earlier run, and was left as it was." if self.earlier_output_kept else ""
+        return ConversionError(self.message, self.blockers, "\n".join(filter(None, (self.way_out, kept))))
+
+
+@dataclass(frozen=True)
+class BatchReport:
+    """What `batch` did. `exit_status` is the highest of the models', and `counts` is by status."""
+
+    folder: str
+    exit_status: int
+    seconds: float
+    counts: dict[str, int]
+    models: list[ModelResult]
+    skipped_files: list[str]
+
+    @property
+    def summary(self) -> str:
+        """The number of models, the time and the counts, as one line."""
+        counts = ", ".join(f"{count} {status}" for status, count in self.counts.items())
+        return f"{counted(len(self.models), 'model')} in {self.seconds:.1f} s: {counts}"

@@ -1,0 +1,86 @@
+"""Gives a refusal its ways out. Each is tried before it is offered, so its flags do convert the model."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+from armconv.api.sources.advice.cuts import CutFinder
+from armconv.api.sources.advice.trials import Trials
+from armconv.api.sources.advice.whole import corrected_shapes, other_targets, rows_way, shape_flags, target_way
+from armconv.base.errors import Blocker, ConversionError, MismatchError, UsageError
+from armconv.compiler.goal import Goal
+from armconv.ir import layers
+from armconv.ir.graph import Network
+from armconv.parsers.survey import Blocked
+
+if TYPE_CHECKING:
+    from armconv.api.sources.opening import Source
+
+
+def advise_on_parsing(refusal: Blocked, source: Source, goal: Goal | None) -> ConversionError:
+    """The parser's refusal with its ways out. Without a goal, a way only has to parse."""
+    trials = Trials(source, goal)
+    options = source.options
+    remaining: Network | ConversionError = refusal
+    lines = []
+    flags: list[str] = []
+    if corrected := corrected_shapes(trials, refusal):
+        options, remaining = corrected
+        flags = shape_flags(options)
+        lines.append("The model does not work with the --input-shape that was given.")
+    if not isinstance(remaining, Blocked):
+        assert isinstance(remaining, Network)
+        lines += [target_way(trials, target, flags) for target in other_targets(trials, remaining, or_same=True)[:1]]
+        return ConversionError(refusal.message, refusal.blockers, "\n".join(lines))
+    lines.append(rows_way(trials, options, flags) if remaining.needs_rows else remaining.way_out)
+    finder = CutFinder(trials, options, remaining.survey, flags)
+    # Any cut would be tried on sizes that the user has not chosen.
+    if not remaining.survey.lacks_sizes:
+        lines += finder.ways_out()
+    blockers = dict.fromkeys([*refusal.blockers, *finder.further_blockers])
+    message = refusal.message if len(blockers) == len(refusal.blockers) else "the model cannot be converted:"
+    return ConversionError(message, blockers, "\n".join(filter(None, lines)))
+
+
+@contextlib.contextmanager
+def advising(source: Source, goal: Goal, rebuild: Callable[[], Network] | None = None) -> Iterator[None]:
+    """Add the ways out to a refusal by the target within this block.
+
+    `rebuild` makes the network that was refused again, if that is not the one that the source and the goal give.
+    """
+    try:
+        yield
+    except UsageError as error:
+        if goal.fp16 and not goal.target.has(layers.Cast):
+            _name_release_for_fp16(error, Trials(source, goal))
+        raise
+    except ConversionError as refusal:
+        if refusal.blockers and not refusal.way_out and not isinstance(refusal, MismatchError):
+            refusal.blockers, refusal.way_out = _advise_on_target(refusal, Trials(source, goal), rebuild)
+        raise
+
+
+def _advise_on_target(
+    refusal: ConversionError, trials: Trials, rebuild: Callable[[], Network] | None
+) -> tuple[tuple[Blocker, ...], str]:
+    """All the blockers that trying shows, and the ways out."""
+    network = rebuild() if rebuild else trials.with_bindings_changed(trials.source.build())
+    lines = [target_way(trials, target, []) for target in other_targets(trials, network)]
+    blockers = list(refusal.blockers)
+    if survey := trials.survey():
+        finder = CutFinder(trials, trials.source.options, survey, [])
+        finder.avoid(blockers)
+        lines += finder.ways_out()
+        blockers += finder.further_blockers
+    return tuple(blockers), "\n".join(lines)
+
+
+def _name_release_for_fp16(error: UsageError, trials: Trials) -> None:
+    """Raise a better error if the first release with a Cast layer is too old for something else in the model."""
+    assert trials.goal is not None
+    targets = other_targets(trials, trials.source.build())
+    if targets and targets[0].release != layers.Cast.since:
+        problem = f"--fp16 needs the Cast layer, which Arm NN {trials.goal.target.release} lacks."
+        raise UsageError(f"{problem}\n{target_way(trials, targets[0], [])}") from error

@@ -1,0 +1,98 @@
+"""One verification of a file: against its source, on the reference runtime and perhaps on a device."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from armconv.accuracy.limits import Limit, precision_of_loading
+from armconv.accuracy.verification.adapted import AdaptedReference
+from armconv.accuracy.verification.frameworks import find_framework
+from armconv.accuracy.verification.on_device import DeviceCheck
+from armconv.accuracy.verification.references import FrameworkReference, Reference
+from armconv.accuracy.verification.results import Findings
+from armconv.accuracy.verification.verifier import Verifier
+from armconv.api.sources.contents import Contents
+from armconv.api.sources.opening import Source
+from armconv.armnn.device.connecting import Session
+from armconv.base.errors import UsageError
+from armconv.frontend.samples import Feeds, SampleOptions, Samples
+from armconv.ir.graph import Network
+from armconv.ir.graph.record import Record
+from armconv.serializer.reader import StoredNetwork
+
+
+def reference_for(source: Source, parsed: Network, bound: Network, session: Session | None) -> Reference:
+    """What runs a source: its own framework, or the reference runtime for a .armnn file or a Network.
+
+    `bound` is the `parsed` source with the file's frames and names.
+    A run on a device is worth making even where the framework is missing, as it often is on a board.
+    """
+    if source.model is None:
+        return Reference(bound)
+    try:
+        find_framework(source.format)
+    except UsageError as missing:
+        if session is None:
+            raise
+        reference = Reference(bound)
+        reference.warnings.append(
+            f"The source ran as armconv parsed it, so a misread operator would pass. Fully {missing}"
+        )
+        return reference
+    if dataclasses.replace(bound.record, ranges={}) != Record():
+        return AdaptedReference(bound, parsed, source.model, source.options, source.format)
+    return FrameworkReference(bound, source.model, source.options, source.format)
+
+
+class Verification:
+    """Compares `written` with a reference. Given a session, it loads the file there, which `contents` then holds."""
+
+    def __init__(
+        self,
+        reference: Reference,
+        written: Network,
+        stated_limit: Limit | None,
+        session: Session | None,
+        contents: Contents | None,
+    ) -> None:
+        self._reference = reference
+        self._warnings = [*reference.warnings, *(session.warnings if session else ())]
+        device_precision = precision_of_loading(bool(session and session.options.fp16_turbo))
+        self._verifier = Verifier(reference, written, stated_limit, device_precision)
+        self._device = None
+        if session and contents:
+            self._device = DeviceCheck(session, contents.data, StoredNetwork(written, contents.layers, contents.quirks))
+
+    def load_samples(self, options: SampleOptions, default_count: int) -> Samples:
+        """Load samples that the reference accepts."""
+        return self._verifier.load_samples(options, default_count)
+
+    def compare(
+        self, samples: Samples, brought: Samples | None, progress: Callable[[str], None]
+    ) -> Iterator[tuple[int, Feeds, Feeds]]:
+        """Measure each sample, and yield its index, its inputs and the source's outputs.
+
+        `brought` are the outputs that the user brought from a device.
+        """
+        for index, feeds in enumerate(samples):
+            progress(f"comparing sample {index + 1} of {len(samples)}")
+            returned = [brought[index]] if brought else []
+            if self._device:
+                # Some faults show only in a second inference.
+                returned = self._device.run(index, [feeds] * (2 if len(samples) == 1 else 1))
+            yield index, feeds, self._verifier.add(feeds, returned)
+
+    def compare_structured(self, options: SampleOptions) -> None:
+        """Measure structured samples too, on the reference runtime."""
+        self._verifier.add_structured(options)
+
+    def findings(self, samples: Samples, case_folder: Path | None, progress: Callable[[str], None]) -> Findings:
+        """The verdict. If the device fails, the smallest file that it fails on goes into `case_folder`."""
+        on_device = None
+        if self._device:
+            wrong_sample = self._verifier.wrong_device_sample
+            on_device = self._device.findings(samples, wrong_sample, self._reference.network, case_folder, progress)
+        findings = self._verifier.findings(samples.description, on_device)
+        return dataclasses.replace(findings, warnings=[*self._warnings, *findings.warnings])

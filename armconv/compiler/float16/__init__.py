@@ -1,0 +1,1 @@
+"""Converts the layers that can bear it to float16."""

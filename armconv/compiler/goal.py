@@ -1,0 +1,24 @@
+"""What a model is being converted for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from armconv.base.targets import Target
+from armconv.ir.graph import Network
+
+
+def _unchanged(network: Network) -> Network:
+    return network
+
+
+@dataclass(frozen=True)
+class Goal:
+    """The options of a conversion that come after parsing. A way out of a refusal is tried with the same."""
+
+    target: Target
+    optimize: bool = True
+    fp16: bool = False
+    # Applies --embed-preprocessing, --rename and --input-range.
+    change_bindings: Callable[[Network], Network] = _unchanged

@@ -1,0 +1,182 @@
+"""The optimizer's stages, their order, and the rules of each.
+
+Within a stage, rules run until none applies, and of two rules for one kind the earlier is tried first.
+A new rule goes into the first stage at which its pattern is complete and it hides no later stage's pattern.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from armconv.compiler.passes import (
+    activations,
+    centring,
+    folding,
+    identities,
+    layout,
+    movement,
+    quantization,
+    ranks,
+    recognition,
+    scales,
+    selected_rows,
+    spatial,
+    weights,
+)
+from armconv.compiler.passes.common_subexpressions import eliminate_common_subexpressions
+from armconv.compiler.passes.float_notes import note_float_layers
+from armconv.compiler.passes.preprocessing import fold_preprocessing
+from armconv.ir.graph import Network
+from armconv.ir.rewrite import RewriteRule, cleanup, rewrite
+
+# Rewrites a network in place, and returns how often each rule fired.
+Stage = Callable[[Network], Counter[str]]
+
+# Rules that never hide a pattern. Every stage that rewrites runs them too.
+_SIMPLIFICATIONS = (
+    folding.fold_constants,
+    identities.drop_identity,
+    identities.drop_neutral_operand,
+    cleanup.cancel_inverse_casts,
+    cleanup.merge_reshapes,
+    cleanup.merge_transposes,
+    movement.merge_slices,
+    movement.slice_one_part_of_concat,
+    movement.merge_concats,
+    weights.fold_affine_into_weights,
+    weights.batch_norm_as_affine,
+    spatial.fold_pad_into_convolution,
+    spatial.fold_pad_into_pooling,
+    spatial.recognise_dilated_convolution,
+    spatial.recognise_depth_to_space,
+)
+_QUANTIZATION_FUSIONS = (
+    quantization.sink_dequantize,
+    quantization.cancel_dequantize,
+    quantization.raise_quantize,
+    quantization.fuse_quantized_layer,
+)
+# Rules for float layers only, which must wait until the quantized layers are fused.
+_ACTIVATION_FUSIONS = (
+    activations.scalar_operand_as_activation,
+    activations.divide_hard_swish,
+    activations.merge_exact_linears,
+    activations.merge_linears,
+    activations.merge_clamps,
+    activations.recognise_hard_swish,
+    activations.recognise_leaky_relu,
+    activations.recognise_prelu,
+    activations.activate_before_reshaping,
+)
+# Rules that consume a Transpose, which must wait until the layout is chosen.
+_TRANSPOSE_FUSIONS = (
+    weights.fold_transpose_into_weights,
+    cleanup.transpose_as_reshape,
+    movement.transpose_matrices_last,
+    movement.fold_transpose_into_matmul,
+)
+# Rules that legalization may run beside its own, as they make no layer that it would replace again.
+LEGALIZATION_CLEANUP = (
+    identities.drop_identity,
+    movement.merge_slices,
+    movement.slice_one_part_of_concat,
+    movement.merge_concats,
+)
+
+
+def simplify(network: Network) -> Counter[str]:
+    """Fold constants, drop identities, and fold constant arithmetic into weights while both are still float."""
+    return rewrite(network, _SIMPLIFICATIONS)
+
+
+def fuse_quantization(network: Network) -> Counter[str]:
+    """Fuse each Dequantize, float layer and Quantize into a quantized layer, and note what stays float."""
+    fired = rewrite(network, (*_SIMPLIFICATIONS, activations.merge_clamps, *_QUANTIZATION_FUSIONS))
+    note_float_layers(network)
+    return fired
+
+
+def recognise_functions(network: Network) -> Counter[str]:
+    """Replace the GELUs and normalizations that are spelled out, before other rules merge parts of them."""
+    return rewrite(network, recognition.RULES)
+
+
+def fuse_patterns(network: Network) -> Counter[str]:
+    """Recognise activations and channel shuffles, and put each NCHW layer in NHWC between two Transposes."""
+    rules = (*_SIMPLIFICATIONS, *_ACTIVATION_FUSIONS, movement.recognise_channel_shuffle, layout.use_channels_last)
+    return rewrite(network, (*rules, ranks.flat_convolution_as_2d))
+
+
+def free_transposes(network: Network) -> Counter[str]:
+    """Move the Transposes round NHWC layers out across Reshapes, so that the next stage sees them."""
+    return rewrite(network, (*_SIMPLIFICATIONS, ranks.transpose_before_reshape, ranks.transpose_after_reshape))
+
+
+def fold_scales(network: Network) -> Counter[str]:
+    """Fold constant factors and offsets into weights that are a few layers away."""
+    rules = (*_SIMPLIFICATIONS, *scales.RULES)
+    fired = rewrite(network, rules)
+    # Gamma can go only once beta has gone into all of its readers.
+    return fired + rewrite(network, rules) if fired else fired
+
+
+def drop_unused_rows(network: Network) -> Counter[str]:
+    """Select rows as early as can be. It comes late, as the copies of layers that it makes have lost their names."""
+    return rewrite(network, [selected_rows.select_rows_early])
+
+
+def fuse_transposes(network: Network) -> Counter[str]:
+    """Fold the Transposes that remain into their readers, and fuse the activations that they hid."""
+    return rewrite(network, (*_SIMPLIFICATIONS, *_ACTIVATION_FUSIONS, *_TRANSPOSE_FUSIONS))
+
+
+_FINAL_STAGES: tuple[Stage, ...] = (fuse_transposes, eliminate_common_subexpressions)
+_ALL_STAGES: tuple[Stage, ...] = (
+    simplify,
+    fold_preprocessing,
+    eliminate_common_subexpressions,
+    fuse_quantization,
+    recognise_functions,
+    fuse_patterns,
+    free_transposes,
+    layout.cancel_transposes,
+    fold_scales,
+    centring.centre_streams,
+    drop_unused_rows,
+    *_FINAL_STAGES,
+)
+
+
+def optimize(network: Network) -> Counter[str]:
+    """Run every stage on the network, in place. Returns how often each rule fired."""
+    network.remove_unread()
+    return _run_stages(network, _ALL_STAGES)
+
+
+def clean_up(network: Network) -> Counter[str]:
+    """Run the final stages again, on what composite layers were expanded to."""
+    return _run_stages(network, _FINAL_STAGES)
+
+
+def canonicalize(network: Network) -> Counter[str]:
+    """Apply only the rewrites that a conversion needs even with the optimizer off."""
+    network.remove_unread()
+    # Arm NN's own folding of a BatchNormalization is not relied on. One that the user built stays as it is.
+    batch_norm = _only_where_parsed(weights.batch_norm_as_affine)
+    fired = rewrite(network, (folding.fold_constants, cleanup.merge_reshapes, batch_norm, *_QUANTIZATION_FUSIONS))
+    note_float_layers(network)
+    return fired
+
+
+def _only_where_parsed(rule: RewriteRule) -> RewriteRule:
+    """The rule for layers that come from an operator of a source model."""
+    return replace(rule, propose=lambda context: rule.propose(context) if context.layer.source else None)
+
+
+def _run_stages(network: Network, stages: Iterable[Stage]) -> Counter[str]:
+    fired: Counter[str] = Counter()
+    for stage in stages:
+        fired += stage(network)
+    return fired

@@ -1,0 +1,62 @@
+"""Finds the blocks of a transformer: its residual streams and normalizations, and the products between them.
+
+A few channels and tokens there are hundreds of times larger than the rest, so one fixed scale cannot serve a tensor.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from armconv.compiler.precision.predicates import is_activation, is_compute_heavy
+from armconv.compiler.precision.range_sensitive import variance_layers
+from armconv.ir import layers
+from armconv.ir.graph import Layer, Network
+from armconv.ir.graph.walks import reachable, with_ancestors
+from armconv.ir.layers.convolution import Convolution
+
+# In a product of fewer terms, scaling each row costs more instructions than 8 bits save.
+_MIN_TERMS = 128
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """The layers of a network's transformer blocks. Products that are not listed apart are quantized as usual."""
+
+    # All that can be reached from a normalization without passing a convolution.
+    members: set[Layer] = field(default_factory=set)
+    # The products with weights that are worth a scale for each row.
+    wide_products: list[Layer] = field(default_factory=list)
+    # Those of them that give the results, such as logits, whose ranking does not survive 8 bits.
+    heads: set[Layer] = field(default_factory=set)
+
+
+def find_blocks(network: Network) -> Blocks:
+    """The blocks of a float network whose composite layers are expanded."""
+    normalizations = list(filter(_averages_rows, variance_layers(network)))
+    members = set(reachable(normalizations, _neighbours))
+    order = network.topological_order()
+    wide_products = [layer for layer in order if layer in members and _is_wide_product(layer)]
+    later_work = [*normalizations, *filter(is_compute_heavy, order)]
+    before_more_work = with_ancestors(producer for layer in later_work for producer in layer.producers)
+    return Blocks(members, wide_products, set(wide_products) - before_more_work)
+
+
+def _averages_rows(layer: Layer) -> bool:
+    kind = layer.kind
+    if not isinstance(kind, layers.Reduce) or kind.operation is not layers.ReduceOperation.Mean:
+        return False
+    rank = layer.input_infos[0].rank
+    return kind.reduced_axes(rank) == (rank - 1,)
+
+
+def _neighbours(layer: Layer) -> list[Layer]:
+    producers = [slot.source.owner for slot in layer.inputs if is_activation(slot.source)]
+    readers = [slot.owner for tensor in filter(is_activation, layer.outputs) for slot in tensor.connections]
+    return [each for each in producers + readers if not isinstance(each.kind, Convolution)]
+
+
+def _is_wide_product(layer: Layer) -> bool:
+    if not isinstance(layer.kind, layers.FullyConnected) or not is_activation(layer.inputs[0].source):
+        return False
+    x = layer.input_infos[0]
+    return x.rank == 2 and x.shape[1] >= _MIN_TERMS and all(other.is_constant for other in layer.producers[1:])

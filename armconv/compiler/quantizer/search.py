@@ -1,0 +1,60 @@
+"""Finds the fewest layers to keep float for the outputs to reach a signal-to-noise ratio."""
+
+from __future__ import annotations
+
+import bisect
+import math
+from collections.abc import Callable, Sequence
+
+from armconv.base.errors import MismatchError
+from armconv.base.progress import Progress, track
+from armconv.base.targets import Target
+from armconv.compiler.quantizer.losses import Loss
+from armconv.compiler.quantizer.quality import measure_outputs, with_reference_outputs, worst_snr
+from armconv.compiler.quantizer.quantization import Exemption, Quantizer
+from armconv.frontend.samples import Samples
+from armconv.ir.graph import Network
+
+
+def exempt_for_ratio(
+    quantizer: Quantizer,
+    losses: Sequence[Loss],
+    sample_sets: Sequence[Samples],
+    min_snr: float,
+    prepare: Callable[[Network, Target], object],
+    progress: Progress,
+) -> Exemption:
+    """Bisect for how many of the `losses`, the worst first, must stay float for every output to reach `min_snr`.
+
+    Each try is rewritten by `prepare` into what Arm NN will get, and then measured on each set of samples.
+    Raises MismatchError if only a network with nothing quantized would do.
+    """
+    best = -math.inf
+
+    def exempt(count: int, exact: bool) -> Exemption:
+        return Exemption({layer for loss in losses[:count] for layer in loss.cure}, "--min-snr needs them to", exact)
+
+    def suffices(count: int, exact: bool) -> bool:
+        nonlocal best
+        network = quantizer.build_with_candidates(exempt(count, exact))
+        prepare(network, quantizer.target)
+        for samples in sample_sets:
+            feeds = track(progress, f"trying with the worst {count} in float", samples)
+            cases = with_reference_outputs(quantizer.parsed, feeds, without=quantizer.candidates.detections)
+            reached = worst_snr(measure_outputs(network, cases, quantizer.parts))
+            if reached < min_snr:
+                best = max(best, reached)
+                return False
+        return True
+
+    if suffices(0, exact=False):
+        return Exemption()
+    # Their weights can stay in 8 bits if those alone are good enough.
+    exact = not suffices(len(losses), exact=False)
+    count = bisect.bisect_left(range(len(losses)), True, lo=min(1, len(losses)), key=lambda n: suffices(n, exact))
+    if (exact and count == len(losses)) or not quantizer.quantizes_any(exempt(count, exact)):
+        raise MismatchError(
+            f"no choice of quantized layers reaches {min_snr:g} dB; the best gives {best:.1f} dB. "
+            "Lower --min-snr, or try armconv convert --fp16"
+        )
+    return exempt(count, exact)

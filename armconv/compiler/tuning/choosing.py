@@ -1,0 +1,132 @@
+"""Builds each of some equal forms of a layer in turn, and keeps the cheapest."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from armconv.armnn.constraints.bugs.rounding import spreads_errors
+from armconv.armnn.constraints.registry import breaches
+from armconv.armnn.costs.estimate import layer_cost
+from armconv.base.targets import Target
+from armconv.compiler.legalize.ranks import MAX_KERNEL_RANK
+from armconv.ir import layers
+from armconv.ir.graph import Layer
+from armconv.ir.layers.convolution import Convolution
+from armconv.ir.lowering import Tensor
+from armconv.ir.rewrite import MatchContext, Replacement, RewriteRule
+
+# Builds a replacement for the layer at hand.
+Form = Callable[[], Tensor]
+# The table is no more exact than this, so a smaller saving changes nothing.
+_WORTHWHILE = 0.9
+
+
+def cheapest(
+    context: MatchContext[Any], forms: Iterable[Form], at_most: float = _WORTHWHILE, instead_of: float | None = None
+) -> Tensor | None:
+    """The legal form that saves the most, of those that cost `at_most` this share of what they replace, or None.
+
+    `instead_of` is the cost of what they replace, where the usual estimate will not do.
+    """
+    network = context.builder.network
+    savings = []
+    for form in forms:
+        context.builder.created = []
+        result = form()
+        made = _still_read(context.builder.created, result)
+        before = instead_of or _cost_of_replaced(context.layer, result, made, context.target)
+        after = _cost_of_made(context.layer, result, made, context.target)
+        if after < at_most * before and all(_may_stand_in(layer, context) for layer in made):
+            savings.append((before - after, form))
+        network.remove_unread(context.builder.created)
+    context.builder.created = []
+    # A convolution's forms let its weights meet zeros that they would not have met.
+    if not savings or (isinstance(context.kind, Convolution) and reads_special_constants(context.layer)):
+        return None
+    return max(savings, key=lambda saving: saving[0])[1]()
+
+
+def _may_stand_in(layer: Layer, context: MatchContext[Any]) -> bool:
+    """Whether a form may have this layer. Nothing reads the form yet, so the old layer's readers count."""
+    return is_legal(layer, context.target) and not spreads_errors(layer, context.layer.output)
+
+
+def reads_special_constants(layer: Layer) -> bool:
+    """Whether a NaN or an infinity is among the constants that the layer reads."""
+    constants = [x.kind for x in layer.producers if isinstance(x.kind, layers.Constant)]
+    return not all(np.isfinite(constant.value).all() for constant in constants)
+
+
+def skip_lookalikes(rule: RewriteRule) -> RewriteRule:
+    """Let a rule skip each layer that looks like one it has declined, since a deep model repeats its blocks.
+
+    This is for rules whose choice depends only on the layer and its next neighbours.
+    """
+
+    def propose(context: MatchContext[Any]) -> Replacement:
+        declined: set[object] = context.builder.once(rule.name, set)
+        surroundings = _surroundings(context.layer)
+        if surroundings in declined:
+            return None
+        replacement = rule.propose(context)
+        if replacement is None:
+            declined.add(surroundings)
+        return replacement
+
+    return dataclasses.replace(rule, propose=propose)
+
+
+def _surroundings(layer: Layer) -> object:
+    """What a layer's cost depends on. Scales are left out, as each layer has its own."""
+    producers = [
+        (type(x.kind), x.output.connection_count, *(type(y.kind) for y in x.producers)) for x in layer.producers
+    ]
+    tensors = [(info.shape, info.dtype, info.is_per_axis) for info in layer.input_infos]
+    return layer.kind, tuple(producers), tuple(tensors), tuple(type(reader.kind) for reader in layer.consumers)
+
+
+def reshaped(x: Tensor, shape: Iterable[int]) -> Tensor:
+    """x in this shape, from before any Reshape that made it."""
+    return (x.operands[0] if isinstance(x.kind, layers.Reshape) else x).reshape(shape)
+
+
+def is_legal(layer: Layer, target: Target) -> bool:
+    """Whether the target takes the layer as it is, once the late workarounds are done."""
+    if layer.output.info.rank > MAX_KERNEL_RANK:
+        return False
+    return all(violation.constraint.late for _, violation in breaches(layer, target))
+
+
+def _still_read(created: Sequence[Layer], result: Tensor) -> list[Layer]:
+    """Remove what a form built and then did not use, and return the rest."""
+    needed = {result.layer}
+    for layer in reversed(created):
+        if layer in needed:
+            needed.update(layer.producers)
+        else:
+            result.builder.network.remove(layer)
+    return [layer for layer in created if layer in needed]
+
+
+def _cost_of_made(old: Layer, result: Tensor, made: Sequence[Layer], target: Target) -> float:
+    return sum(layer_cost(layer, old.consumers if layer is result.layer else layer.consumers, target) for layer in made)
+
+
+def _cost_of_replaced(old: Layer, result: Tensor, made: Sequence[Layer], target: Target) -> float:
+    """The cost of `old`, and of the layers between it and what the form reads.
+
+    Each reader of a layer bears an equal share of it, so that the first of several that can do without it counts that.
+    """
+    still_needed = {result.layer, *(producer for layer in made for producer in layer.producers)}
+    cost = 0.0
+    pending = [(old, 1.0)]
+    while pending:
+        layer, share = pending.pop()
+        cost += share * layer_cost(layer, layer.consumers, target)
+        replaced = [producer for producer in layer.producers if producer not in still_needed]
+        pending += [(producer, share / len(producer.consumers)) for producer in replaced]
+    return cost

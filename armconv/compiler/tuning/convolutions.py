@@ -1,0 +1,236 @@
+"""Other forms of convolutions. Each multiplies some zeros, for a shape that the Compute Library is quick on."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from armconv.compiler.tuning.choosing import cheapest, reshaped, skip_lookalikes
+from armconv.ir import layers
+from armconv.ir.graph import Array, Quantization
+from armconv.ir.kernels.padding import pad
+from armconv.ir.layers.convolution import Convolution
+from armconv.ir.lowering import Tensor, shaping
+from armconv.ir.lowering.shaping import ceil_div
+from armconv.ir.rewrite import MatchContext, Replacement, rule
+
+_PIXELS_JOINED = (2, 3, 4, 5, 6, 7, 8)
+# With this many channels in and out, a product already fills its vectors.
+_MANY_CHANNELS = 32
+_MAX_WEIGHTS = 1 << 22
+
+
+def _is_plain(context: MatchContext[Convolution]) -> bool:
+    """Whether it is NHWC, with constant weights and bias."""
+    return not context.kind.layout.channels_first and _has_constant_weights(context)
+
+
+def _has_constant_weights(context: MatchContext[Any]) -> bool:
+    return all(x.layer.is_constant for x in context.inputs[1:])
+
+
+def _repeated(parameter: Tensor, values: Array, repeats: int) -> Tensor:
+    """Weights or a bias for `repeats` times the output channels, with any scale of each channel repeated too."""
+    quantization = parameter.info.quantization
+    if parameter.info.is_per_axis:
+        quantization = Quantization(quantization.scales * repeats, axis=0)
+    return parameter.builder.constant(
+        values, parameter.info.with_type(parameter.dtype, quantization).with_shape(values.shape)
+    )
+
+
+def _repeated_bias(context: MatchContext[Convolution], repeats: int) -> list[Tensor]:
+    return [_repeated(bias, np.tile(bias.value, repeats), repeats) for bias in context.inputs[2:]]
+
+
+def _padded_with_zeros(weights: Tensor, height: tuple[int, int], width: tuple[int, int]) -> Array:
+    return pad(weights.value, [(0, 0), height, width, (0, 0)], weights.info.quantization.offset)
+
+
+@rule(layers.TransposeConvolution2d)
+def convolve_by_phases(context: MatchContext[layers.TransposeConvolution2d]) -> Replacement:
+    """Replace a transposed convolution by an ordinary one with channels for each phase of the strides, interleaved.
+
+    The Compute Library would put zeros between the input's cells, and multiply them all.
+    """
+    if not _is_plain(context) or context.inputs[1].size * math.prod(context.kind.strides) > 16 * _MAX_WEIGHTS:
+        return None
+    return cheapest(context, [functools.partial(_by_phases, context, shifted) for shifted in (False, True)])
+
+
+def _by_phases(context: MatchContext[layers.TransposeConvolution2d], shifted: bool) -> Tensor:
+    """Taps of zero in front make the crop whole cells if `shifted`. Otherwise a Slice crops the rest."""
+    x, weights = context.inputs[:2]
+    strides = context.kind.strides
+    zero_taps = []
+    pads = []
+    crops = []
+    for axis, (stride, (crop, _)) in enumerate(zip(strides, context.kind.pads, strict=True), 1):
+        shift = -crop % stride if shifted else 0
+        taps = ceil_div(weights.shape[axis] + shift, stride)
+        zero_taps.append((shift, taps * stride - weights.shape[axis] - shift))
+        first_cell, offset = divmod(crop + shift, stride)
+        end_cell = ceil_div(crop + shift + context.info.shape[axis], stride)
+        before, after = taps - 1 - first_cell, end_cell - x.shape[axis]
+        pads.append((max(before, 0), max(after, 0)))
+        start = offset + max(-before, 0) * stride
+        crops.append(slice(start, start + context.info.shape[axis]))
+    whole = _padded_with_zeros(weights, *zero_taps)
+    outputs, height, width, channels = whole.shape
+    split = whole.reshape(outputs, height // strides[0], strides[0], width // strides[1], strides[1], channels)
+    by_phase = split[:, ::-1, :, ::-1].transpose(2, 4, 0, 1, 3, 5)
+    phases = math.prod(strides)
+    filters = _repeated(weights, by_phase.reshape(phases * outputs, *by_phase.shape[3:]), phases)
+    kind = layers.Convolution2d(context.kind.bias_enabled, pads=tuple(pads))
+    cells = context.rebuild(x, filters, *_repeated_bias(context, phases), kind=kind)
+    return shaping.index(_interleaved(cells, strides), slice(None), *crops)
+
+
+def _interleaved(cells: Tensor, strides: tuple[int, ...]) -> Tensor:
+    batch, height, width, _ = cells.shape
+    if strides[0] == strides[1] > 1:
+        return cells.apply(layers.DepthToSpace(strides[0]))
+    if strides[0] > 1:
+        cells = cells.reshape([batch * height, width, strides[0], -1]).transpose([0, 2, 1, 3])
+    return cells.reshape([batch, height * strides[0], width * strides[1], -1])
+
+
+@skip_lookalikes
+@rule(layers.Convolution2d)
+def widen_pixels(context: MatchContext[layers.Convolution2d]) -> Replacement:
+    """Take several neighbouring pixels of few channels for one of many, as the work for each pixel outweighs theirs."""
+    x, weights = context.inputs[:2]
+    if not _is_plain(context) or context.kind.dilations[1] > 1 or max(x.shape[3], weights.shape[0]) > _MANY_CHANNELS:
+        return None
+    stride = context.kind.strides[1]
+    counts = [
+        n for n in _PIXELS_JOINED if x.shape[2] % (n * stride) == 0 and x.shape[2] // stride >= context.info.shape[2]
+    ]
+    counts = [count for count in counts if context.info.shape[2] % count == 0]
+    return cheapest(context, [functools.partial(_widened, context, count) for count in counts])
+
+
+def _widened(context: MatchContext[layers.Convolution2d], count: int) -> Tensor:
+    """Each new pixel gives `count` outputs, from `count` times the stride of inputs."""
+    kind = context.kind
+    x, weights = context.inputs[:2]
+    stride = kind.strides[1]
+    joined = count * stride
+    before = ceil_div(kind.pads[1][0], joined)
+    first = before * joined - kind.pads[1][0]
+    taps = ceil_div(first + (count - 1) * stride + weights.shape[2], joined)
+    spare = taps * joined - weights.shape[2]
+    starts = range(first, first + joined, stride)
+    shifted = np.concatenate([_padded_with_zeros(weights, (0, 0), (start, spare - start)) for start in starts])
+    filters = _repeated(weights, shifted.reshape(*shifted.shape[:2], taps, -1), count)
+    pixels = reshaped(x, [*x.shape[:2], -1, joined * x.shape[3]])
+    width = context.info.shape[2] // count
+    after = width + taps - 1 - before - pixels.shape[2]
+    wide = dataclasses.replace(kind, strides=(kind.strides[0], 1), pads=(kind.pads[0], (before, max(after, 0))))
+    result = context.rebuild(pixels, filters, *_repeated_bias(context, count), kind=wide)
+    return shaping.along(result, 2, slice(width)).reshape(context.info.shape)
+
+
+@rule(layers.Convolution2d)
+def fold_dilation_into_rows(context: MatchContext[layers.Convolution2d]) -> Replacement:
+    """Lay a sequence out in rows as long as the dilation, so that an undilated window down the columns does the same.
+
+    The Compute Library has its quick methods only for undilated windows.
+    """
+    kind = context.kind
+    x, weights, *bias = context.inputs
+    dilation = kind.dilations[1]
+    if not _is_plain(context) or dilation == 1 or kind.strides[1] > 1:
+        return None
+    if (x.shape[1], weights.shape[1], context.info.shape[1]) != (1, 1, 1):
+        return None
+    batch, _, length, channels = x.shape
+    rows_before, cells_before = divmod(kind.pads[1][0], dilation)
+    rows = ceil_div(cells_before + length, dilation)
+    rows_after = ceil_div(context.info.shape[2], dilation) + weights.shape[2] - 1 - rows_before - rows
+
+    def down_columns() -> Tensor:
+        cells_after = rows * dilation - cells_before - length
+        padded = shaping.pad(reshaped(x, [batch, -1]), [(0, 0), (cells_before * channels, cells_after * channels)])
+        image = reshaped(padded, [batch, rows, dilation, channels])
+        undilated = layers.Convolution2d(kind.bias_enabled, pads=((rows_before, max(rows_after, 0)), (0, 0)))
+        result = context.rebuild(image, weights.transpose([0, 2, 1, 3]), *bias, kind=undilated)
+        kept = shaping.along(result.reshape([batch, -1]), 1, slice(context.info.size // batch))
+        return reshaped(kept, context.info.shape)
+
+    return cheapest(context, [down_columns])
+
+
+@rule(layers.Convolution2d)
+def single_channel_as_depthwise(context: MatchContext[layers.Convolution2d]) -> Replacement:
+    """Replace a convolution of one channel by a depthwise one with a multiplier, which is one launch."""
+    x, weights, *bias = context.inputs
+    if not _is_plain(context) or x.shape[3] != 1:
+        return None
+    kind = layers.DepthwiseConvolution2d(
+        **{field.name: getattr(context.kind, field.name) for field in dataclasses.fields(context.kind)}
+    )
+    return cheapest(context, [lambda: context.rebuild(x, weights.transpose([3, 1, 2, 0]), *bias, kind=kind)])
+
+
+@rule(layers.Concat)
+def join_groups(context: MatchContext[layers.Concat]) -> Replacement:
+    """Replace the convolutions of a grouped one, between their Slices and their Concat, by one with zeros in it."""
+    groups = context.inputs
+    kind = groups[0].single_use_producer(layers.Convolution2d)
+    if kind is None or kind.layout.channels_first or context.kind.axis != 3 or not context.info.dtype.is_float:
+        return None
+    if any(group.single_use_producer(layers.Convolution2d) != kind for group in groups):
+        return None
+    parts = [group.operands[0] for group in groups]
+    if not all(part.single_use_producer(layers.Slice) for part in parts):
+        return None
+    x = parts[0].operands[0]
+    kernels = {group.operands[1].shape[1:3] for group in groups}
+    is_of_channels = all(part.operands[0].slot is x.slot and part.shape[:3] == x.shape[:3] for part in parts)
+    are_constant = all(tensor.layer.is_constant for group in groups for tensor in group.operands[1:])
+    shape = (context.info.shape[3], *kernels.pop(), x.shape[3])
+    if kernels or not is_of_channels or not are_constant or math.prod(shape) > _MAX_WEIGHTS:
+        return None
+
+    def joined() -> Tensor:
+        filters = np.zeros(shape, np.float32)
+        row = 0
+        for group, part in zip(groups, parts, strict=True):
+            assert isinstance(part.kind, layers.Slice)
+            block = group.operands[1].value
+            filters[row : row + len(block), ..., part.kind.begin[3] : part.kind.begin[3] + part.shape[3]] = block
+            row += len(block)
+        biases = [np.concatenate([group.operands[2].value for group in groups])] if kind.bias_enabled else []
+        return x.apply(kind, *map(x.constant_like, [filters, *biases]))
+
+    return cheapest(context, [joined])
+
+
+@rule(layers.FullyConnected)
+def convolve_over_heads(context: MatchContext[layers.FullyConnected]) -> Replacement:
+    """Replace joining attention's heads and projecting them by one convolution, whose window spans the heads."""
+    x, weights, *bias = context.inputs
+    if (
+        not x.single_use_producer(layers.Reshape)
+        or not context.info.dtype.is_float
+        or not _has_constant_weights(context)
+    ):
+        return None
+    (joined,) = x.operands
+    if joined.single_use_producer(layers.Transpose) != layers.Transpose((0, 2, 1, 3)):
+        return None
+    (heads,) = joined.operands
+    _, count, _, width = heads.shape
+    if x.shape[-1] != count * width:
+        return None
+
+    def convolved() -> Tensor:
+        filters = weights.move_axis(context.kind.weights_output_axis, 0).reshape([-1, count, 1, width])
+        return heads.apply(layers.Convolution2d(context.kind.bias_enabled), filters, *bias).reshape(context.info.shape)
+
+    return cheapest(context, [convolved], at_most=1)

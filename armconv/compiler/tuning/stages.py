@@ -1,0 +1,63 @@
+"""The order of the tuning stages. Each leaves the network legal, but for the late workarounds."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from armconv.base.targets import Target
+from armconv.compiler.passes import activations, identities
+from armconv.compiler.passes.common_subexpressions import eliminate_common_subexpressions
+from armconv.compiler.tuning import convolutions, elementwise, rearrangements, rows, short_rows, siblings
+from armconv.ir import layers
+from armconv.ir.graph import Network
+from armconv.ir.rewrite import RewriteRule, cleanup, rewrite
+
+# These change what is computed, and may leave Reshapes and Transposes for the later stages.
+_ARITHMETIC = (
+    convolutions.convolve_by_phases,
+    convolutions.join_groups,
+    convolutions.convolve_over_heads,
+    convolutions.fold_dilation_into_rows,
+    convolutions.widen_pixels,
+    convolutions.single_channel_as_depthwise,
+    elementwise.mean_as_pooling,
+    elementwise.softmax_of_two_as_sigmoid,
+    elementwise.offset_before_mean,
+    elementwise.square_as_product,
+    siblings.activate_before_slicing,
+)
+# These give single layers the shapes that their kernels are quickest on.
+_SHAPES = (
+    elementwise.regroup_rows,
+    elementwise.flatten_rows,
+    elementwise.scale_and_shift_as_depthwise,
+    short_rows.lengthen_rows,
+)
+
+
+def tune(network: Network, target: Target) -> Counter[str]:
+    """Rewrite a narrowed network in place, for the target's backend or else for CpuAcc and GpuAcc together."""
+    fired: Counter[str] = Counter()
+    if target.backend == "CpuRef":
+        return fired
+
+    def choose(rules: Sequence[RewriteRule], backwards: bool = False) -> Counter[str]:
+        chosen = rewrite(network, rules, target, backwards=backwards, optional=True)
+        return chosen + _tidy(network) if chosen else chosen
+
+    fired += choose(_ARITHMETIC)
+    fired += siblings.join_projections(network, target)
+    # From the outputs back, so that the longest chain is tried first.
+    fired += choose([rearrangements.fuse_rearrangements, rearrangements.gather_in_shape], backwards=True)
+    fired += rows.choose_row_shapes(network, target)
+    fired += choose(_SHAPES)
+    if fired:
+        fired += eliminate_common_subexpressions(network)
+    # Last, as tidying would drop the copies.
+    return fired + rewrite(network, [short_rows.copy_instead_of_reshaping], target, optional=True)
+
+
+def _tidy(network: Network) -> Counter[str]:
+    fired = rewrite(network, (cleanup.merge_reshapes, identities.drop_identity, activations.activate_before_reshaping))
+    return fired + eliminate_common_subexpressions(network, layers.Reshape)

@@ -1,0 +1,82 @@
+"""Puts the ranges that the user states for the inputs on a network."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+from armconv.base.errors import ConversionError, UsageError
+from armconv.frontend.samples import Range
+from armconv.frontend.samples.finding import check_name
+from armconv.ir.graph import DataType, Layer, Network
+from armconv.ir.graph.record import InputRange, RangeOrigin
+from armconv.ir.lowering import intervals
+from armconv.ir.lowering.index_ranges import index_range
+from armconv.ir.lowering.value_ranges import assume_ranges
+
+
+def checked_ranges(ranges: Any) -> dict[str, Range]:
+    """The option `input_ranges`, with each range as two floats."""
+    if not isinstance(ranges, Mapping) or not all(map(_is_range, ranges.values())):
+        raise UsageError(
+            f"--input-range is {ranges!r}, but takes names of inputs, each with two finite numbers, the lower first"
+        )
+    return {name: (float(low), float(high)) for name, (low, high) in ranges.items()}
+
+
+def _is_range(limits: Any) -> bool:
+    if not isinstance(limits, Sequence) or len(limits) != 2 or not all(isinstance(each, Real) for each in limits):
+        return False
+    return bool(-math.inf < limits[0] <= limits[1] < math.inf)
+
+
+def state_ranges(network: Network, ranges: Mapping[str, Range]) -> None:
+    """Record the user's ranges, by input name. The one under "" is for each input that has no range of another kind."""
+    inputs = {layer.name: layer for layer in network.inputs}
+    stated = {}
+    if "" in ranges:
+        fitted = {name: _fitted(layer, ranges[""]) for name, layer in inputs.items() if not _has_own_range(layer)}
+        stated = {name: each for name, each in fitted.items() if each}
+        if not stated:
+            raise UsageError("--input-range without a name fits none of the inputs; write NAME=LOW,HIGH")
+    for name in filter(None, ranges):
+        check_name(name, inputs, "input")
+        low, high = ranges[name]
+        named = _fitted(inputs[name], (low, high))
+        if named is None:
+            info = inputs[name].bound_info
+            raise UsageError(f"the input {name!r} is {info}, which has no values from {low:g} to {high:g}")
+        stated[name] = named
+    for name, new in stated.items():
+        check_within_recorded(network, name, (new.low, new.high))
+    assume_ranges(network, stated)
+
+
+def _has_own_range(layer: Layer) -> bool:
+    record = layer.network.record
+    if index_range(layer.output):
+        return True
+    return layer.bound_info.dtype is DataType.Boolean or layer.name in record.frames or layer.name in record.draws
+
+
+def _fitted(layer: Layer, limits: Range) -> InputRange | None:
+    """The part of a range that the input can hold, if any."""
+    info = layer.bound_info
+    everything = intervals.of_type(info)
+    low = max(limits[0], everything.low)
+    high = min(limits[1], everything.high)
+    if layer.integer_type not in (None, "int32") and (limits[0] < low or high < limits[1]):
+        raise ConversionError(f"Arm NN binds {layer.name!r} as int32, which does not hold all of the stated range")
+    if everything.is_whole and not info.is_scaled:
+        low = math.ceil(low)
+        high = math.floor(high)
+    return InputRange(low, high, RangeOrigin.STATED) if low <= high else None
+
+
+def check_within_recorded(network: Network, name: str, limits: Range) -> None:
+    """Raise UsageError if a converted file was made for a narrower range of this input."""
+    old = network.record.ranges.get(name)
+    if old and old.origin is not RangeOrigin.TABLE and not old.low <= limits[0] <= limits[1] <= old.high:
+        raise UsageError(f"the file is only right for {name!r} {old}; for a wider range, convert its source")

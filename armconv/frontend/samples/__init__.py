@@ -1,0 +1,29 @@
+"""The inputs that a network is run on: seeded random ones, or the user's files, folders and arrays."""
+
+from armconv.frontend.samples.finding import SampleSource
+from armconv.frontend.samples.loading import (
+    Feeds,
+    SampleOptions,
+    Samples,
+    SampleSources,
+    by_name,
+    load_outputs,
+    load_samples,
+    structured_samples,
+)
+from armconv.frontend.samples.patterns import Pattern
+from armconv.frontend.samples.random_inputs import Range
+
+__all__ = [
+    "Feeds",
+    "Pattern",
+    "Range",
+    "SampleOptions",
+    "SampleSource",
+    "SampleSources",
+    "Samples",
+    "by_name",
+    "load_outputs",
+    "load_samples",
+    "structured_samples",
+]

@@ -1,0 +1,168 @@
+"""Finds the samples in what the user gave: files, folders and arrays, for all the bindings or for each."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import stat
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from armconv.base.errors import UsageError
+from armconv.base.files import PathLike
+from armconv.base.wording import quoted
+from armconv.frontend.samples import pictures, tensor_files
+from armconv.frontend.samples.tensor_files import LazyTensor
+from armconv.ir.graph import Array, TensorInfo
+from armconv.ir.graph.record import Frame
+
+# A file, a folder or an array that holds one sample or several.
+SampleSource = PathLike | Array
+# One sample that is not read yet: a function that reads each tensor, by name.
+SampleReaders = dict[str, Callable[[], Array]]
+
+_SUFFIXES = frozenset({*tensor_files.SUFFIXES, *pictures.SUFFIXES})
+# How ONNX's test data and --save-case name their files.
+_NUMBERED = re.compile(r"(input|output|expected)_\d+", re.IGNORECASE)
+# --save-case may write this beside a case, for another network.
+SMALLEST_FILE_INPUTS = "smallest.inputs.npz"
+
+
+def check_name(name: str, names: Collection[str], side: str) -> None:
+    """Raise UsageError unless `name` is one of the network's inputs or outputs, whichever `side` says."""
+    if name not in names:
+        raise UsageError(f"there is no {side} {name!r}; the {side}s are {quoted(names)}")
+
+
+def holds_several_tensors(path: Path, names: Collection[str]) -> bool:
+    """Whether a file or a folder has more than one input in a sample: in an archive, or in files named for them."""
+    first_sample = path / "sample_0"
+    folder = first_sample if first_sample.is_dir() else path
+    files = sorted(folder.glob("*")) if folder.is_dir() else [path]
+    archive = next((file for file in files if file.suffix.lower() == ".npz"), None)
+    if archive:
+        return len(tensor_files.open_archive(archive)) > 1
+    stems = {file.stem for file in files}
+    return stems.issuperset(names) or (folder / "case.json").is_file()
+
+
+def _natural_order(path: Path) -> list[tuple[int, str]]:
+    """A sort key under which 2.npy comes before 10.npy."""
+    return [(int(number or -1), text) for number, text in re.findall(r"([0-9]+)|([^0-9]+)", path.name)]
+
+
+@dataclass(frozen=True)
+class SampleFinder:
+    """Finds samples for the tensors of `infos`, and checks their shapes and types."""
+
+    infos: Mapping[str, TensorInfo]
+    # "input" or "output".
+    side: str
+    preprocessing: pictures.Preprocessing = field(default_factory=pictures.Preprocessing)
+    # The inputs that take pictures without preprocessing.
+    frames: Mapping[str, Frame] = field(default_factory=dict)
+    # Every file in which samples have been found.
+    files: list[Path] = field(default_factory=list)
+
+    def find(self, sources: Mapping[str, SampleSource]) -> list[SampleReaders]:
+        """List the samples. The nth of each source go together; a source with only one goes with every sample."""
+        columns = [self._samples(name, source) for name, source in sources.items()]
+        count = max(map(len, columns))
+        if any(len(column) not in (1, count) for column in columns):
+            counts = ", ".join(f"{len(column)} for {name!r}" for name, column in zip(sources, columns, strict=True))
+            raise UsageError(f"the {self.side}s have different numbers of samples: {counts}")
+        return [
+            {name: read for column in columns for name, read in column[index % len(column)].items()}
+            for index in range(count)
+        ]
+
+    def _samples(self, name: str, source: SampleSource) -> list[SampleReaders]:
+        if name:
+            check_name(name, self.infos, self.side)
+        if name and len(self.infos) > 1:
+            return replace(self, infos={name: self.infos[name]})._samples(name, source)
+        if not isinstance(source, str | os.PathLike):
+            return self._split(self._only_name("an array"), tensor_files.in_memory(np.asarray(source)))
+        path = Path(source)
+        try:
+            samples = self._in_folder(path) if path.is_dir() else self._in_file(path)
+        except OSError as error:
+            raise UsageError(f"cannot read {error.filename or path}: {error.strerror}") from error
+        if not samples:
+            raise UsageError(f"{path} holds no {self.side}s: no files that end in {', '.join(sorted(_SUFFIXES))}")
+        return samples
+
+    def _only_name(self, what: object) -> str:
+        if len(self.infos) != 1:
+            raise UsageError(
+                f"{what} is one tensor, but the {self.side}s are {quoted(self.infos) or 'none'}. "
+                "Write NAME=FILE for each, or give an .npz file with those names"
+            )
+        return next(iter(self.infos))
+
+    def _in_folder(self, root: Path) -> list[SampleReaders]:
+        samples: list[SampleReaders] = []
+        pending = [root]
+        seen = set()
+        while pending:
+            folder = pending.pop()
+            if folder.resolve() in seen:
+                continue
+            seen.add(folder.resolve())
+            entries = sorted(folder.iterdir(), key=_natural_order)
+            entries = [entry for entry in entries if not entry.name.startswith((".", "__MACOSX"))]
+            samples += self._among([entry for entry in entries if self._is_sample(entry)])
+            pending += reversed([entry for entry in entries if entry.is_dir()])
+        return samples
+
+    def _is_sample(self, path: Path) -> bool:
+        if path.name == SMALLEST_FILE_INPUTS:
+            return False
+        numbered = _NUMBERED.fullmatch(path.stem)
+        for_other_side = numbered and numbered[1].lower() != self.side and path.stem not in self.infos
+        return path.suffix.lower() in _SUFFIXES and not for_other_side and path.is_file()
+
+    def _among(self, files: list[Path]) -> list[SampleReaders]:
+        """The files of one folder: a sample each, or one sample together if they are named after the bindings."""
+        if len(self.infos) > 1:
+            stems = {file.stem: file for file in files}
+            for keys in (list(self.infos), [f"{self.side}_{position}" for position in range(len(self.infos))]):
+                if all(key in stems for key in keys):
+                    return self.find({name: stems[key] for name, key in zip(self.infos, keys, strict=True)})
+        # Beside pictures, text files are labels and licences.
+        files = [file for file in files if file.suffix.lower() in pictures.SUFFIXES] or files
+        return [sample for file in files for sample in self._in_file(file)]
+
+    def _in_file(self, path: Path) -> list[SampleReaders]:
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise UsageError(f"{path} is a device or a pipe, not a file")
+        self.files.append(path)
+        if path.suffix.lower() == ".npz":
+            return self._in_archive(path)
+        name = self._only_name(path)
+        if path.suffix.lower() in pictures.SUFFIXES and name in self.frames:
+            return [{name: functools.partial(pictures.read_frame, path, self.infos[name], self.frames[name])}]
+        if path.suffix.lower() in pictures.SUFFIXES:
+            return [{name: functools.partial(pictures.read_picture, path, name, self.infos[name], self.preprocessing)}]
+        return self._split(name, tensor_files.open_tensor(path, self.infos[name]))
+
+    def _in_archive(self, path: Path) -> list[SampleReaders]:
+        members = tensor_files.open_archive(path)
+        if len(members) == len(self.infos) == 1:
+            members = dict(zip(self.infos, members.values(), strict=True))
+        if self.infos.keys() - members.keys():
+            wanted = f"the {self.side}s are {quoted(self.infos)}"
+            raise UsageError(f"{path} holds {quoted(members) or 'nothing'}, but {wanted}")
+        columns = [self._split(name, members[name]) for name in self.infos]
+        if len(set(map(len, columns))) > 1:
+            raise UsageError(f"the arrays in {path} hold different numbers of samples: {list(map(len, columns))}")
+        return [{name: read for part in parts for name, read in part.items()} for parts in zip(*columns, strict=True)]
+
+    def _split(self, name: str, tensor: LazyTensor) -> list[SampleReaders]:
+        """A tensor is one sample, or several along its first axis."""
+        count = tensor.count_samples(f"the {self.side} {name!r}", self.infos[name])
+        return [{name: functools.partial(tensor.sample, index, count, self.infos[name])} for index in range(count)]

@@ -1,0 +1,160 @@
+"""Turns the user's options into samples for a network."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import os
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from armconv.base.errors import UsageError
+from armconv.base.wording import counted, quoted
+from armconv.frontend.samples.finding import SampleFinder, SampleSource, check_name, holds_several_tensors
+from armconv.frontend.samples.patterns import Pattern
+from armconv.frontend.samples.pictures import Preprocessing
+from armconv.frontend.samples.random_inputs import RandomInputs, Range
+from armconv.ir.graph import Array, Network, TensorInfo
+
+# The stored values of one sample, by the name of the input or output.
+Feeds = Mapping[str, Array]
+# A source for each name. One without a name, or under "", is for all the inputs or outputs.
+SampleSources = Mapping[str, SampleSource] | SampleSource
+MAX_SAMPLES = 1_000_000
+
+
+@dataclass(frozen=True)
+class SampleOptions:
+    """What the user says about the inputs to run on."""
+
+    inputs: SampleSources | None = None
+    # How many random samples to make, or how many of the user's to take at most.
+    count: int | None = None
+    seed: int = 0
+    # The real values that random inputs lie between, by input name; "" stands for every input.
+    ranges: Mapping[str, Range] = field(default_factory=dict)
+    # A picture becomes (pixel - mean) / std, with pixels from 0 to 255.
+    mean: Sequence[float] = ()
+    std: Sequence[float] = ()
+    bgr: bool = False
+
+    def __post_init__(self) -> None:
+        if self.count is not None and not 1 <= self.count <= MAX_SAMPLES:
+            raise UsageError(f"the number of samples must be from 1 to {MAX_SAMPLES:,}, not {self.count}")
+        if self.seed < 0:
+            raise UsageError(f"the seed cannot be negative, but is {self.seed}")
+        for low, high in self.ranges.values():
+            if not -math.inf < low <= high < math.inf:
+                raise UsageError(f"an input range is two finite numbers, the lower first, not {low:g},{high:g}")
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        """How a picture becomes an input's values."""
+        return Preprocessing(tuple(self.mean), tuple(self.std), self.bgr)
+
+
+@dataclass(frozen=True)
+class Samples:
+    """A sequence of feeds. Each is read or made when it is asked for, and is the same every time."""
+
+    count: int
+    read: Callable[[int], Feeds]
+    # In words, such as "3 random samples (seed 0)".
+    description: str
+    # The inputs that get random values, in some samples or in all.
+    random_inputs: Sequence[str] = ()
+    # The user's files that hold the samples.
+    files: Collection[Path] = ()
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, index: int) -> Feeds:
+        return self.read(index)
+
+    def __iter__(self) -> Iterator[Feeds]:
+        return map(self.read, range(self.count))
+
+    def evenly_spaced(self, most: int) -> Iterator[Feeds]:
+        """At most this many samples, from all over the sequence, since neighbours tend to be alike."""
+        return map(self.read, range(0, self.count, math.ceil(self.count / most)))
+
+    def select(self, indexes: Sequence[int]) -> Samples:
+        """The samples at these positions."""
+        return dataclasses.replace(self, count=len(indexes), read=lambda index: self.read(indexes[index]))
+
+
+def load_samples(network: Network, options: SampleOptions, default_count: int = 1) -> Samples:
+    """Find the user's samples for a network, and fill in the inputs that they lack with random values.
+
+    `default_count` is the number of random samples to make if the options give neither samples nor a count.
+    """
+    infos = {layer.name: layer.bound_info for layer in network.inputs}
+    for name in filter(None, options.ranges):
+        check_name(name, infos, "input")
+    frames = {name: frame for name, frame in network.record.frames.items() if name in infos}
+    for name, frame in frames.items():
+        options.preprocessing.check_embedded(name, frame)
+    random = RandomInputs(network, options.seed, options.ranges)
+    sources = by_name(options.inputs)
+    if not sources:
+        count = options.count or default_count
+        description = f"{counted(count, 'random sample')} (seed {options.seed})"
+        return Samples(count, random.make_all, description, random_inputs=list(infos))
+
+    finder = SampleFinder(_without_draws(infos, network, sources), "input", options.preprocessing, frames)
+    given = finder.find(sources)[: options.count]
+
+    def read(index: int) -> Feeds:
+        readers = given[index]
+        return {name: readers[name]() if name in readers else random.make(name, index) for name in infos}
+
+    origins = (os.fspath(source) if isinstance(source, str | os.PathLike) else "arrays" for source in sources.values())
+    description = f"{counted(len(given), 'sample')} from {', '.join(dict.fromkeys(origins))}"
+    missing = [name for name in infos if any(name not in readers for readers in given)]
+    if missing:
+        description += f", with random values for {quoted(missing)}"
+    return Samples(len(given), read, description, missing, finder.files)
+
+
+def structured_samples(network: Network, options: SampleOptions) -> Iterator[tuple[Pattern, Feeds]]:
+    """A sample of each pattern, within the options' ranges and the network's own."""
+    random = RandomInputs(network, options.seed, options.ranges)
+    for index, pattern in enumerate(Pattern):
+        yield pattern, {layer.name: random.make_structured(layer, index, pattern) for layer in network.inputs}
+
+
+def _without_draws(
+    infos: Mapping[str, TensorInfo], network: Network, sources: Mapping[str, SampleSource]
+) -> Mapping[str, TensorInfo]:
+    """The inputs to look for. One tensor without a name is for the source's only input, not for a random operator's."""
+    own = {name: info for name, info in infos.items() if name not in network.record.draws}
+    if len(own) != 1 or list(sources) != [""]:
+        return infos
+    source = sources[""]
+    is_path = isinstance(source, str | os.PathLike)
+    return infos if is_path and holds_several_tensors(Path(str(source)), infos) else own
+
+
+def load_outputs(network: Network, sources: SampleSources | None) -> Samples:
+    """Find the outputs that a device returned for a network. None may be missing."""
+    infos = {layer.name: layer.bound_info for layer in network.outputs}
+    finder = SampleFinder(infos, "output")
+    given = finder.find(by_name(sources))
+    missing = sorted(infos.keys() - given[0].keys())
+    if missing:
+        raise UsageError(f"--actual needs every output, but lacks {quoted(missing)}")
+    return Samples(
+        count=len(given),
+        read=lambda index: {name: read() for name, read in given[index].items()},
+        description=counted(len(given), "sample"),
+        files=finder.files,
+    )
+
+
+def by_name(sources: SampleSources | None) -> Mapping[str, SampleSource]:
+    """The sources as a mapping, in which one that was given without a name is under ""."""
+    if sources is None:
+        return {}
+    return sources if isinstance(sources, Mapping) else {"": sources}

@@ -1,0 +1,1 @@
+"""The intermediate representation: the graph and its layers, and how they are built, analysed, rewritten and run."""

@@ -1,0 +1,89 @@
+"""How a network's inputs and outputs differ from its source's. A file keeps this, so that no flag is needed twice."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from armconv.ir.graph.tensor_info import Shape
+
+
+@dataclass(frozen=True)
+class Frame:
+    """How an input's uint8 NHWC frame becomes the picture that the source takes."""
+
+    # The shape of the source's input, with or without a batch axis.
+    picture_shape: Shape
+    channels_first: bool
+    # As in `--mean`, `--std` and `--bgr`.
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    bgr: bool
+    frame_is_bgr: bool
+    # The source quantizes its picture, so a resized frame is rounded to 8 bits.
+    stays_8_bit: bool
+
+    @property
+    def nhwc_shape(self) -> Shape:
+        """The picture's batch, height, width and channels."""
+        batch, first, second, third = (1, *self.picture_shape)[-4:]
+        return (batch, second, third, first) if self.channels_first else (batch, first, second, third)
+
+
+class Distribution(StrEnum):
+    """What a random input is drawn from."""
+
+    UNIFORM = "uniform"
+    NORMAL = "normal"
+    TRUNCATED_NORMAL = "truncated normal"
+
+
+@dataclass(frozen=True)
+class Draw:
+    """The random numbers that an input takes in place of an operator of the source."""
+
+    distribution: Distribution
+    # A uniform distribution's lowest value and its excluded upper end, or a normal one's mean and standard deviation.
+    parameters: tuple[float, float]
+    # The operator's output. It is the input itself, or is computed from it.
+    tensor: str
+
+
+class RangeOrigin(StrEnum):
+    """Why an input is taken to lie in a range."""
+
+    # The user said so, with `--input-range`.
+    STATED = "stated"
+    # It indexes a table, and the source fails on other values.
+    TABLE = "table"
+    # It holds integers, and the file is exact for these.
+    EXACT = "exact"
+
+
+@dataclass(frozen=True)
+class InputRange:
+    """The real values of an input for which a file is right. Both ends are included."""
+
+    low: float
+    high: float
+    origin: RangeOrigin
+
+    def __str__(self) -> str:
+        return f"from {self.low:.10g} to {self.high:.10g}"
+
+
+@dataclass(frozen=True)
+class Record:
+    """The differences. Each mapping but `values` goes by the network's own names."""
+
+    frames: Mapping[str, Frame] = field(default_factory=dict)
+    draws: Mapping[str, Draw] = field(default_factory=dict)
+    # The source's inputs that are constants here, as nested lists. None stands for a value too large to keep.
+    values: Mapping[str, Any] = field(default_factory=dict)
+    # The source's names for the bindings that were renamed.
+    input_origins: Mapping[str, str] = field(default_factory=dict)
+    output_origins: Mapping[str, str] = field(default_factory=dict)
+    # Proofs rest on these, so set them with `lowering.value_ranges.assume_ranges`.
+    ranges: Mapping[str, InputRange] = field(default_factory=dict)
