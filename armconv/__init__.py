@@ -1,6 +1,6 @@
 """Converts TFLite, ONNX, Caffe and frozen TensorFlow models to Arm NN's .armnn format.
 
-What this module, `armconv.graph`, `armconv.layers` and `armconv.plugins` export is public. All else is internal.
+What the manual shows of this module, `armconv.graph`, `armconv.layers` and `armconv.plugins` is public.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""What a release gave its users stays: the public names, flags and JSON fields, and the files that it wrote."""
+"""What a release gave its users stays: the names and flags that its manual shows, and the files that it wrote."""
 
 import dataclasses
 import enum
@@ -36,20 +36,6 @@ COMMANDS = [
     ["starter", "edges.armnn", "-o", "app"],
     ["convert", "missing.onnx"],
 ]
-# Keyed by the model's own names, not by fields.
-OPEN_ENDED = ("rewrites", "parameters", "histogram", "operators")
-
-
-# Members of public classes that only the package itself uses.
-INTERNAL_MEMBERS = (
-    "analyses",
-    "integer_type",
-    "is_plain_integer",
-    "keep_float",
-    "note_unread_input",
-    "replace_all_uses",
-    "step_name",
-)
 
 
 def parameters_of(function, path):
@@ -72,13 +58,9 @@ def members_of(cls, path):
     if issubclass(cls, Exception):
         members.update(vars(cls("message")))
     for name in members:
-        if name.startswith("_") or name in INTERNAL_MEMBERS:
-            continue
         yield f"{path}.{name}"
         if inspect.isfunction(getattr(cls, name, None)):
             yield from parameters_of(getattr(cls, name), f"{path}.{name}")
-    if inspect.isfunction(members.get("__init__")) and not is_report(cls):
-        yield from parameters_of(members["__init__"], f"{path}.__init__")
 
 
 def is_report(cls):
@@ -118,15 +100,7 @@ def python_names():
                 yield from (f"{path}({field.name})" for field in dataclasses.fields(value) if field.init)
             if issubclass(value, enum.Enum):
                 yield from (f"{path}.{member}" for member in value.__members__)
-            # A layer kind promises its fields. A class that two modules export is listed once.
-            if module is armconv or not is_listed_elsewhere(name, value):
-                yield from members_of(value, path)
-
-
-def is_listed_elsewhere(name, cls):
-    return (
-        name in armconv.__all__ or cls.__module__.startswith("armconv.ir.layers") or issubclass(cls, armconv.graph.Kind)
-    )
+            yield from members_of(value, path)
 
 
 def flags():
@@ -147,7 +121,7 @@ def flags():
 
 def fields_of(value, path):
     yield path
-    if isinstance(value, dict) and not path.endswith(OPEN_ENDED):
+    if isinstance(value, dict):
         for key, entry in value.items():
             yield from fields_of(entry, f"{path}.{key}")
     for entry in value if isinstance(value, list) else ():
@@ -159,15 +133,10 @@ def json_fields():
         yield from fields_of(json.loads(CliRunner().invoke(main, [*command, "--json"]).stdout), f"{command[0]} --json ")
 
 
-def public_surface():
-    return sorted({*python_names(), *flags(), *json_fields()})
-
-
-def test_the_public_surface_only_grows(tmp_path, monkeypatch):
+def test_what_the_manual_of_a_release_shows_is_still_there(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    surface, promised = public_surface(), (FIXTURES / "public.txt").read_text().splitlines()
-    assert sorted(set(promised) - set(surface)) == [], "these were released, and must keep working"
-    assert sorted(set(surface) - set(promised)) == [], "add these to tests/fixtures/public.txt"
+    promised = set((FIXTURES / "public.txt").read_text().splitlines())
+    assert sorted(promised - {*python_names(), *flags(), *json_fields()}) == []
 
 
 @pytest.mark.parametrize("path", sorted(FIXTURES.glob("*/*.armnn")), ids=lambda path: f"{path.parent.name}/{path.stem}")
