@@ -13,7 +13,7 @@ import numpy as np
 from armconv.accuracy.metrics import finite
 from armconv.ir import layers
 from armconv.ir.graph import Array, OutputSlot
-from armconv.ir.layers.slicing import Slicing
+from armconv.ir.lowering import matching
 
 # Values whose ranges differ by this factor would lose three bits by sharing a scale.
 UNLIKE_RANGES = 8.0
@@ -23,7 +23,6 @@ _MIN_VALUES = 16
 _SMALLEST_LIVE_CHANNEL = 0.01
 _MAX_LAYERS_SEARCHED = 256
 _KEEP_PLACES = (layers.Quantize, layers.Dequantize, layers.Cast)
-_MOVE_VALUES = (layers.Reshape, layers.Transpose, Slicing)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,10 +58,11 @@ def _concat_origins(tensor: OutputSlot) -> Array | None:
 
     # The count of layers bounds the depth.
     def origins(slot: OutputSlot) -> Array:
-        kind = slot.owner.kind
-        if isinstance(kind, (*_KEEP_PLACES, *_MOVE_VALUES, layers.Concat)) and next(searched) < _MAX_LAYERS_SEARCHED:
-            operands = [origins(operand.source) for operand in slot.owner.inputs]
-            return operands[0] if isinstance(kind, _KEEP_PLACES) else np.asarray(kind.compute(*operands))
+        layer = slot.owner
+        keeps_places = isinstance(layer.kind, _KEEP_PLACES)
+        if (keeps_places or matching.has_fixed_places(layer)) and next(searched) < _MAX_LAYERS_SEARCHED:
+            operands = list(map(origins, matching.data_operands(layer)))
+            return operands[0] if keeps_places else matching.trace_positions(layer, operands)
         return np.broadcast_to(np.int32(next(numbers)), slot.info.shape)
 
     found = origins(tensor)

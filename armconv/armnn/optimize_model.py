@@ -43,6 +43,7 @@ from armconv.ir.graph import DataType, Kind, Layer, OutputSlot
 from armconv.ir.kernels import Pads
 from armconv.ir.layers import BinaryOperation, PoolingAlgorithm
 from armconv.ir.layers.pooling import Pooling
+from armconv.ir.lowering.matching import has_operation
 
 CPU_REMOVES_RESHAPES_SINCE = "23.08"
 GPU_REMOVES_RESHAPES_SINCE = "24.02"
@@ -75,11 +76,6 @@ def may_leave_backend(layer: Layer, platform: Platform) -> bool:
     if isinstance(layer.kind, layers.Input):
         return any(SUPPORT.violations(reader, platform) for reader in layer.consumers)
     return bool(SUPPORT.violations(layer, platform))
-
-
-def has_operation(layer: Layer, *operations: BinaryOperation) -> bool:
-    """Whether the loader makes an ElementwiseBinary layer of it, with one of these operations."""
-    return isinstance(layer.kind, layers.ElementwiseBinary) and layer.kind.operation in operations
 
 
 def _transposes_move_above(layer: Layer) -> bool:

@@ -6,22 +6,18 @@ import math
 
 import numpy as np
 
-from armconv.armnn.optimize_model import has_operation
 from armconv.base.targets import Target
 from armconv.ir import layers
 from armconv.ir.graph import Array, DataType, Shape
 from armconv.ir.layers import (
-    ActivationFunction,
     ArgMinMaxFunction,
     BinaryOperation,
     ComparisonOperation,
     ReduceOperation,
 )
-from armconv.ir.lowering import Tensor, arithmetic, idioms, indexing, logic, reduction, shaping
+from armconv.ir.lowering import Tensor, arithmetic, idioms, indexing, logic, matching, reduction, shaping
 from armconv.ir.lowering.value_ranges import value_range
 from armconv.ir.rewrite import MatchContext, Replacement, rule
-
-_KEEP_NAN = (layers.Reshape, layers.Transpose, layers.Slice, layers.FullyConnected)
 
 
 @rule(layers.Select)
@@ -143,18 +139,12 @@ def _hides_no_nan(guard: MatchContext[layers.Select], scores: Tensor) -> bool:
 
 def _before_constant_steps(x: Tensor) -> Tensor:
     """The tensor that x is computed from by rearranging, and by sums and products with constants."""
-    while isinstance(x.kind, _KEEP_NAN) or _is_linear(x):
+    while matching.moves_values(x.kind) or isinstance(x.kind, layers.FullyConnected) or matching.affine(x.slot):
         computed = [operand for operand in x.operands if not operand.is_constant]
-        if len(computed) != 1:
+        if len(computed) != 1 or x.kind.index_inputs:
             break
         (x,) = computed
     return x
-
-
-def _is_linear(x: Tensor) -> bool:
-    if isinstance(x.kind, layers.Activation):
-        return x.kind.function is ActivationFunction.Linear
-    return has_operation(x.layer, BinaryOperation.Add, BinaryOperation.Mul)
 
 
 def _softmax_with_zero_rows(scores: Tensor, softmax: layers.Softmax) -> Tensor:

@@ -6,7 +6,6 @@ from collections.abc import Collection
 
 import numpy as np
 
-from armconv.armnn.optimize_model import has_operation
 from armconv.base.errors import UsageError
 from armconv.base.targets import Target
 from armconv.compiler.float16 import ranges as float16_ranges
@@ -21,6 +20,7 @@ from armconv.compiler.quantizer.frames import frame_conversions
 from armconv.ir import layers
 from armconv.ir.graph import DataType, Layer, Network, OutputSlot
 from armconv.ir.layers.recurrent import LstmFamily
+from armconv.ir.lowering.matching import has_operation
 from armconv.ir.runtime.cost import check_affordable
 
 _LARGEST_ACTIVATION = LARGEST / MARGIN

@@ -16,6 +16,7 @@ from armconv.ir import layers
 from armconv.ir.graph import Layer, Network, OutputSlot
 from armconv.ir.layers import ActivationFunction, UnaryOperation
 from armconv.ir.lowering.intervals import ValueRange
+from armconv.ir.lowering.matching import data_operands, moves_values
 from armconv.ir.lowering.sensitivity import (
     Sensitivity,
     has_trained_weights,
@@ -37,11 +38,7 @@ _LARGEST_OFFSET = 4
 
 def _only_moves(layer: Layer) -> bool:
     """Whether its results are among its operands, so that it adds no rounding."""
-    return layer.kind.selects_values or isinstance(layer.kind, layers.Concat | layers.Stack)
-
-
-def _operands(layer: Layer) -> list[OutputSlot]:
-    return [slot.source for slot in layer.inputs if slot.index not in layer.kind.index_inputs]
+    return layer.kind.selects_values or moves_values(layer.kind)
 
 
 def _before_trained_weights(network: Network) -> set[Layer]:
@@ -64,7 +61,7 @@ def follow_unbounded_inputs(network: Network) -> tuple[set[Layer], set[Layer]]:
     unsafe: set[Layer] = set()
     assumed: set[Layer] = set()
     for layer in network.topological_order():
-        unbounded = [tensor.owner for tensor in _operands(layer) if tensor.owner in origins]
+        unbounded = [tensor.owner for tensor in data_operands(layer) if tensor.owner in origins]
         if not unbounded or not layer.outputs:
             continue
         inputs = set().union(*(origins[producer] for producer in unbounded))
@@ -86,7 +83,7 @@ def exact_layers(network: Network) -> set[Layer]:
     # A row of a table is trained, and no value of the input that picks it.
     from_inputs = set(network.inputs)
     for layer in network.topological_order():
-        if not layer.outputs or not any(x.owner in from_inputs for x in _operands(layer)) or is_noisy(layer.output):
+        if not layer.outputs or not any(x.owner in from_inputs for x in data_operands(layer)) or is_noisy(layer.output):
             continue
         from_inputs.add(layer)
         if keeps_source_rounding(layer.output) or _difference_shows_rounding(layer):
@@ -96,7 +93,7 @@ def exact_layers(network: Network) -> set[Layer]:
 
 def _difference_shows_rounding(layer: Layer) -> bool:
     """One that only centres a picture for trained weights does not."""
-    operands = [ordinary_range(x) for x in _operands(layer) if not x.owner.is_constant]
+    operands = [ordinary_range(x) for x in data_operands(layer) if not x.owner.is_constant]
     if not may_cancel(layer) or all(x.is_whole and x.magnitude <= _LARGEST_EXACT_INTEGER for x in operands):
         return False
     has_offset = any(x.magnitude > _LARGEST_OFFSET * (x.high - x.low) for x in operands)
@@ -108,7 +105,7 @@ def _with_raw_producers(network: Network, kept: set[Layer]) -> set[Layer]:
     found = set(kept)
     for layer in reversed(network.topological_order()):
         if layer in found:
-            found.update(tensor.owner for tensor in _operands(layer) if not is_noisy(tensor))
+            found.update(tensor.owner for tensor in data_operands(layer) if not is_noisy(tensor))
     return found
 
 
@@ -158,7 +155,7 @@ def large_tensors(network: Network, peaks: Mapping[OutputSlot, float]) -> set[Ou
                 ranges[tensor] = _within(measured, ranges[tensor])
                 continue
             ranges[tensor] = _within(real_range(layer, operands) or ranges[tensor], ranges[tensor])
-            is_explained = all(x in large or ranges[x].magnitude <= LARGEST for x in _operands(layer))
+            is_explained = all(x in large or ranges[x].magnitude <= LARGEST for x in data_operands(layer))
             if is_explained and ranges[tensor].magnitude > LARGEST:
                 large.add(tensor)
     return large

@@ -14,7 +14,6 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
-from armconv.armnn.optimize_model import has_operation
 from armconv.base.errors import ConversionError
 from armconv.compiler.integers import wide_sums
 from armconv.compiler.legalize.integers import may_lose_bits
@@ -25,6 +24,7 @@ from armconv.ir.graph.walks import with_ancestors, with_descendants
 from armconv.ir.layers import BinaryOperation, ReduceOperation
 from armconv.ir.lowering.index_ranges import index_range
 from armconv.ir.lowering.intervals import MAX_EXACT_INTEGER, ValueRange
+from armconv.ir.lowering.matching import has_operation
 from armconv.ir.lowering.value_ranges import assume_ranges, real_range, value_range
 from armconv.ir.rewrite import blocker
 

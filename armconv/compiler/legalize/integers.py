@@ -17,11 +17,11 @@ from armconv.compiler.legalize.queries import is_refused
 from armconv.ir import layers
 from armconv.ir.graph import DataType, Kind, Layer, OutputSlot
 from armconv.ir.layers import ArgMinMaxFunction, BinaryOperation, ComparisonOperation, ReduceOperation, UnaryOperation
-from armconv.ir.lowering import Tensor, arithmetic, halves, indexing, logic, matrices, reduction, shaping
+from armconv.ir.lowering import Tensor, arithmetic, halves, indexing, logic, matching, matrices, reduction, shaping
 from armconv.ir.lowering.index_ranges import index_range
 from armconv.ir.lowering.intervals import MAX_EXACT_INTEGER, ValueRange
 from armconv.ir.lowering.value_ranges import value_range
-from armconv.ir.rewrite import MatchContext, Replacement, axes, rule
+from armconv.ir.rewrite import MatchContext, Replacement, rule
 
 _WAY_OUT = "state the inputs' values with --input-range"
 _ALWAYS_EXACT = (
@@ -37,7 +37,6 @@ _ALWAYS_EXACT = (
     layers.Switch,
     layers.StandIn,
 )
-_JOIN_OR_REPEAT = (layers.Concat, layers.Stack, layers.Tile, layers.Splitter)
 _COMBINE: dict[ReduceOperation, Callable[[Tensor, Tensor], Tensor]] = {
     ReduceOperation.Sum: Tensor.__add__,
     ReduceOperation.Prod: Tensor.__mul__,
@@ -48,22 +47,22 @@ _COMBINE: dict[ReduceOperation, Callable[[Tensor, Tensor], Tensor]] = {
 
 def may_lose_bits(layer: Layer, range_of: Callable[[OutputSlot], ValueRange] = value_range) -> bool:
     """Whether the layer may take integers through float32 that it does not hold."""
-    data = [slot.source for slot in axes.data_slots(layer)]
+    data = matching.data_operands(layer)
     if isinstance(layer.kind, _ALWAYS_EXACT) or not data or not data[0].info.is_plain_integer:
         return False
     magnitudes = [range_of(tensor).magnitude for tensor in data]
     if isinstance(layer.kind, layers.Comparison):
         # Rounding keeps a large number beyond every small one.
         return min(magnitudes) >= MAX_EXACT_INTEGER
-    if _moves_values(layer.kind) and all(map(_holds_small_indices, layer.outputs)):
+    if _moves_or_pads(layer.kind) and all(map(_holds_small_indices, layer.outputs)):
         return False
     return max(*magnitudes, *(range_of(tensor).magnitude for tensor in layer.outputs)) > MAX_EXACT_INTEGER
 
 
-def _moves_values(kind: Kind) -> bool:
+def _moves_or_pads(kind: Kind) -> bool:
     if isinstance(kind, layers.Reduce | layers.Pooling2d | layers.Pooling3d):
         return False
-    return kind.selects_values or isinstance(kind, _JOIN_OR_REPEAT)
+    return kind.selects_values or matching.moves_values(kind) or isinstance(kind, layers.Splitter)
 
 
 def _holds_small_indices(tensor: OutputSlot) -> bool:
@@ -92,7 +91,7 @@ def keep_integers_exact(context: MatchContext[Any]) -> Replacement:
             return -context.x
         case layers.ScatterNd(input_enabled=True):
             return indexing.spelled_out_scatter_nd(context.x, context.inputs[1], context.inputs[2], kind.function)
-    if not _moves_values(kind):
+    if not _moves_or_pads(kind):
         raise ConversionError(f"its {kind.name} layer would round integers above 2**24; {_WAY_OUT}")
     return _move_halves(context)
 

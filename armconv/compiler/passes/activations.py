@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
-from armconv.compiler.passes.polynomials import scalar_of
-from armconv.compiler.passes.weights import as_affine
+from armconv.compiler.passes.polynomials import ScalarAffine
 from armconv.ir import layers
 from armconv.ir.graph import Array, DataType, Kind
 from armconv.ir.layers import ActivationFunction as Function
 from armconv.ir.layers import BinaryOperation
 from armconv.ir.layers.convolution import Weighted
-from armconv.ir.lowering import Tensor, arithmetic
+from armconv.ir.lowering import Tensor, arithmetic, matching
 from armconv.ir.rewrite import MatchContext, Replacement, operand_orders, rule
 
 _MAX_PRELU_DEPTH = 6
@@ -22,20 +20,12 @@ _MAX_PRELU_DEPTH = 6
 _MIN_SLOPE, _MAX_SLOPE = 1e-15, 1e15
 
 
-class _Linear(NamedTuple):
-    """A tensor written as `slope * x + shift`."""
-
-    x: Tensor
-    slope: float
-    shift: float
-
-
-def _as_linear(tensor: Tensor) -> _Linear:
+def _as_linear(tensor: Tensor) -> ScalarAffine:
     """Look through a Linear layer with one reader. Any other tensor is itself, with slope 1."""
     match tensor.single_use_producer(layers.Activation):
         case layers.Activation(Function.Linear, slope, shift):
-            return _Linear(tensor.operands[0], slope, shift)
-    return _Linear(tensor, 1.0, 0.0)
+            return ScalarAffine(tensor.operands[0], slope, shift)
+    return ScalarAffine(tensor, 1.0, 0.0)
 
 
 def _clamp_bounds(x: Tensor) -> tuple[float, float] | None:
@@ -69,7 +59,7 @@ def scalar_operand_as_activation(context: MatchContext[layers.ElementwiseBinary]
         return arithmetic.clip(x, high=number)
     if operation is BinaryOperation.Div and not _is_power_of_two(number):
         return None
-    affine = as_affine(context)
+    affine = matching.affine(context.layer.output)
     if affine is None:
         return None
     return arithmetic.linear(x, affine.scale.item(), affine.shift.item())
@@ -79,7 +69,11 @@ def scalar_operand_as_activation(context: MatchContext[layers.ElementwiseBinary]
 def divide_hard_swish(context: MatchContext[layers.ElementwiseBinary]) -> Replacement:
     """Replace the division by 6 in a hard swish with a Linear activation, which `recognise_hard_swish` knows."""
     x, divisor = context.inputs
-    if context.kind.operation is not BinaryOperation.Div or not _is_float32(context) or scalar_of(divisor) != 6:
+    if (
+        context.kind.operation is not BinaryOperation.Div
+        or not _is_float32(context)
+        or matching.scalar(divisor.slot) != 6
+    ):
         return None
     producer = _as_linear(x).x.kind
     if x.shape != context.info.shape or not isinstance(producer, layers.Activation):

@@ -11,13 +11,13 @@ from collections import Counter
 
 import numpy as np
 
-from armconv.armnn.optimize_model import has_operation
-from armconv.compiler.passes.rows import data_sources, is_along_rows, moves_whole_rows
+from armconv.compiler.passes.rows import is_along_rows, moves_whole_rows
 from armconv.ir import layers
 from armconv.ir.graph import DataType, Layer, Network, OutputSlot
 from armconv.ir.graph.walks import connected_groups
 from armconv.ir.layers import BinaryOperation
 from armconv.ir.lowering import Builder, Tensor, reduction
+from armconv.ir.lowering.matching import data_operands, has_operation
 from armconv.ir.lowering.sensitivity import keeps_source_rounding
 from armconv.ir.rewrite.axes import data_slots
 
@@ -72,7 +72,7 @@ def _is_sum(layer: Layer) -> bool:
 
 def _terms(layer: Layer) -> list[OutputSlot]:
     """The inputs of a stream's layer that must be centred for its output to be."""
-    return [] if _is_product(layer) else data_sources(layer)
+    return [] if _is_product(layer) else data_operands(layer)
 
 
 def _with_any_mean(order: list[Layer], normalizations: set[Layer]) -> set[Layer]:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 
-from armconv.compiler.passes.polynomials import as_polynomial, as_scalar_affine, has_coefficients, is_about, scalar_of
+from armconv.compiler.passes.polynomials import as_polynomial, as_scalar_affine, has_coefficients, is_about
 from armconv.ir import layers
-from armconv.ir.graph import DataType
-from armconv.ir.layers import ActivationFunction, BinaryOperation, MathOperation, ReduceOperation, UnaryOperation
+from armconv.ir.graph import DataType, OutputSlot
+from armconv.ir.layers import ActivationFunction, BinaryOperation, MathOperation, UnaryOperation
 from armconv.ir.layers.composites import GELU_CUBIC, GELU_SLOPE
-from armconv.ir.lowering import Tensor, arithmetic, reduction
+from armconv.ir.lowering import Tensor, arithmetic, matching, reduction
+from armconv.ir.lowering.matching import Normalizer
 from armconv.ir.rewrite import MatchContext, Replacement, operand_orders, rule
 
 _SQRT_HALF = math.sqrt(0.5)
@@ -17,11 +18,6 @@ _SQRT_HALF = math.sqrt(0.5)
 
 def _is_float32(context: MatchContext[layers.ElementwiseBinary], operation: BinaryOperation) -> bool:
     return context.kind.operation is operation and context.info.dtype is DataType.Float32
-
-
-def _operands_of(tensor: Tensor, operation: BinaryOperation) -> list[Tensor] | None:
-    is_match = isinstance(tensor.kind, layers.ElementwiseBinary) and tensor.kind.operation is operation
-    return tensor.operands if is_match else None
 
 
 @rule(layers.ElementwiseBinary, changes_rounding=True)
@@ -78,77 +74,31 @@ def recognise_sigmoid(context: MatchContext[layers.ElementwiseBinary]) -> Replac
     return numerator * arithmetic.sigmoid(negated)
 
 
-def _mean_of(tensor: Tensor) -> tuple[Tensor, tuple[int, ...]] | None:
-    """What the tensor is the mean of, and over which axes."""
-    match tensor.kind:
-        case layers.Reduce(ReduceOperation.Mean, keep_dims=True) as kind:
-            (x,) = tensor.operands
-            return x, tuple(kind.reduced_axes(x.rank))
-    return None
-
-
-def _before_centring(a: Tensor, b: Tensor, axes: tuple[int, ...]) -> Tensor | None:
-    """x, if a - b is x less its mean over these axes."""
-    mean = _mean_of(b)
-    return a if mean is not None and mean[0].slot is a.slot and mean[1] == axes else None
-
-
-def _uncentred(deviation: Tensor, axes: tuple[int, ...]) -> Tensor | None:
-    operands = _operands_of(deviation, BinaryOperation.Sub)
-    return _before_centring(operands[0], operands[1], axes) if operands else None
-
-
-def _radicand(tensor: Tensor, is_inverse: bool) -> Tensor | None:
-    """What the tensor is the square root of, or with `is_inverse` one over that."""
-    match tensor.kind:
-        case layers.ElementwiseUnary(UnaryOperation.Rsqrt) if is_inverse:
-            return tensor.operands[0]
-        case layers.ElementwiseBinary(BinaryOperation.Div) if is_inverse and scalar_of(tensor.operands[0]) == 1:
-            return _radicand(tensor.operands[1], is_inverse=False)
-        case layers.ElementwiseUnary(UnaryOperation.Sqrt) | layers.Activation(ActivationFunction.Sqrt) if (
-            not is_inverse
-        ):
-            return tensor.operands[0]
-    return None
-
-
-def _standardization(scale: Tensor, is_inverse: bool) -> tuple[Tensor, layers.Standardize] | None:
-    """If the tensor is sqrt(variance + epsilon) of some x, or one over that: x, and the layer that divides by it."""
-    radicand = _radicand(scale, is_inverse)
-    if radicand is None:
+def _standardization(normalizer: Normalizer) -> tuple[OutputSlot, layers.Standardize] | None:
+    """The x whose variance or mean square the normalizer is, and the layer that divides x by its root."""
+    squares, axes, epsilon = normalizer
+    if difference := matching.binary(squares, BinaryOperation.SqDiff):
+        x, mean = difference
+        return (x, layers.Standardize(axes, epsilon)) if matching.mean_of(mean) == (x, axes) else None
+    deviation = matching.square_of(squares)
+    if deviation is None:
         return None
-    variance, slope, epsilon = as_scalar_affine(radicand)
-    mean = _mean_of(variance)
-    if mean is None or slope != 1 or epsilon <= 0:
-        return None
-    squares, axes = mean
-    match squares.kind:
-        case layers.ElementwiseBinary(BinaryOperation.SqDiff):
-            x = _before_centring(squares.operands[0], squares.operands[1], axes)
-            return None if x is None else (x, layers.Standardize(axes, epsilon))
-        case layers.Activation(ActivationFunction.Square) | layers.ElementwiseBinary(BinaryOperation.Mul):
-            deviation = squares.operands[0]
-            if deviation.slot is not squares.operands[-1].slot:
-                return None
-            x = _uncentred(deviation, axes)
-            return x or deviation, layers.Standardize(axes, epsilon, centred=x is not None)
-    return None
+    uncentred = matching.centred_of(deviation, axes)
+    return uncentred or deviation, layers.Standardize(axes, epsilon, centred=uncentred is not None)
 
 
 @rule(layers.ElementwiseBinary, changes_rounding=True)
 def recognise_normalization(context: MatchContext[layers.ElementwiseBinary]) -> Replacement:
     """Replace (x - mean) / sqrt(variance + epsilon), or x / sqrt(mean(x * x) + epsilon), by a Standardize."""
-    is_product = _is_float32(context, BinaryOperation.Mul)
-    if not is_product and not _is_float32(context, BinaryOperation.Div):
+    if context.info.dtype is not DataType.Float32:
         return None
-    for deviation, scale in operand_orders(context.inputs, commutative=is_product):
-        found = _standardization(scale, is_inverse=is_product)
+    for deviation, normalizer in matching.normalizations(context.layer.output):
+        found = _standardization(normalizer)
         if found is None:
             continue
         x, kind = found
-        source = _uncentred(deviation, kind.axes) if kind.centred else deviation
-        if source is not None and source.slot is x.slot:
-            return x.apply(kind)
+        if x is (matching.centred_of(deviation, kind.axes) if kind.centred else deviation):
+            return context.x.at(x).apply(kind)
     return None
 
 
@@ -158,26 +108,30 @@ def recognise_normalization_by_moments(context: MatchContext[layers.ElementwiseB
     if not _is_float32(context, BinaryOperation.Add):
         return None
     for scaled, offset in operand_orders(context.inputs):
-        product = _operands_of(scaled, BinaryOperation.Mul)
-        difference = _operands_of(offset, BinaryOperation.Sub)
-        scaled_mean = _operands_of(difference[1], BinaryOperation.Mul) if difference else None
+        difference = matching.binary(offset.slot, BinaryOperation.Sub)
+        scaled_mean = matching.binary(difference[1], BinaryOperation.Mul) if difference else None
+        product = matching.binary(scaled.slot, BinaryOperation.Mul)
         if not product or not difference or not scaled_mean:
             continue
         for x, scale in operand_orders(product):
-            means = [mean for mean, other in operand_orders(scaled_mean) if other.slot is scale.slot]
-            found = _gamma_and_standardization(scale)
-            if means and found and found[1].slot is x.slot and _before_centring(x, means[0], found[2].axes):
-                gamma, _, kind = found
-                return reduction.layer_norm(x, kind.axes, kind.epsilon, gamma, difference[0])
+            found = _gamma_and_standardization(scaled.at(scale), x)
+            if found is None:
+                continue
+            gamma, kind = found
+            pairs = operand_orders(scaled_mean)
+            if any(other is scale and matching.mean_of(mean) == (x, kind.axes) for mean, other in pairs):
+                return reduction.layer_norm(scaled.at(x), kind.axes, kind.epsilon, gamma, scaled.at(difference[0]))
     return None
 
 
-def _gamma_and_standardization(scale: Tensor) -> tuple[Tensor, Tensor, layers.Standardize] | None:
-    factors = _operands_of(scale, BinaryOperation.Mul) or [scale.constant_like(1), scale]
-    for gamma, inverse in operand_orders(factors):
-        found = _standardization(inverse, is_inverse=True)
-        if found and found[1].centred:
-            return gamma, *found
+def _gamma_and_standardization(scale: Tensor, x: OutputSlot) -> tuple[Tensor, layers.Standardize] | None:
+    """If the scale is gamma / sqrt(variance + epsilon) of x: gamma, and the layer that standardizes x."""
+    is_product = matching.has_operation(scale.layer, BinaryOperation.Mul)
+    for gamma, inverse in operand_orders(scale.operands if is_product else [scale.constant_like(1), scale]):
+        normalizer = matching.normalizer(matching.rsqrt_of(inverse.slot))
+        found = _standardization(normalizer) if normalizer else None
+        if found and found[0] is x and found[1].centred:
+            return gamma, found[1]
     return None
 
 

@@ -7,12 +7,6 @@ from armconv.ir.graph import Layer, OutputSlot
 from armconv.ir.layers.elementwise import Elementwise
 from armconv.ir.layers.normalization import SoftmaxFamily
 from armconv.ir.layers.slicing import Slicing
-from armconv.ir.rewrite.axes import data_slots
-
-
-def data_sources(layer: Layer) -> list[OutputSlot]:
-    """The tensors whose values the layer reads, as opposed to its indices."""
-    return [slot.source for slot in data_slots(layer)]
 
 
 def row_sources(layer: Layer) -> list[OutputSlot]:

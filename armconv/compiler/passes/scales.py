@@ -7,16 +7,16 @@ import dataclasses
 import numpy as np
 
 from armconv.compiler.passes.polynomials import as_scalar_affine
-from armconv.compiler.passes.rows import data_sources, has_tied_weights, moves_whole_rows
-from armconv.compiler.passes.weights import Affine, as_affine, may_overflow
+from armconv.compiler.passes.rows import has_tied_weights, moves_whole_rows
+from armconv.compiler.passes.weights import float32_affine, may_overflow
 from armconv.ir import layers
 from armconv.ir.graph import Array, DataType, Kind, Layer
 from armconv.ir.layers import ActivationFunction, BinaryOperation
 from armconv.ir.layers.convolution import Weighted
 from armconv.ir.layers.rules import replace_at
-from armconv.ir.layers.slicing import Slicing
-from armconv.ir.lowering import Tensor, shaping
+from armconv.ir.lowering import Tensor, matching, shaping
 from armconv.ir.lowering.idioms import LARGE_OFFSET
+from armconv.ir.lowering.matching import Affine, data_operands
 from armconv.ir.lowering.sensitivity import is_blurred
 from armconv.ir.rewrite import MatchContext, Replacement, operand_orders, rule
 
@@ -25,26 +25,26 @@ _MAX_DEPTH = 10
 _MAX_MOVES = 12
 # Weights that are scaled by a number within this range stay far from float32's limits.
 _MIN_FACTOR, _MAX_FACTOR = 1e-6, 1e6
-_MOVES_VALUES = (layers.Reshape, layers.Transpose, Slicing, layers.Tile)
 
 
 @rule(layers.ElementwiseBinary, layers.Activation, changes_rounding=True)
 def hoist_factor_into_weights(context: MatchContext[Kind]) -> Replacement:
     """Move a factor up through products and rearrangements into weights, as for the scale of attention."""
-    affine = as_affine(context)
+    affine = float32_affine(context.result)
     if affine is None or affine.scale.size != 1 or affine.shift.any():
         return None
     # Anywhere else, the factor might be multiplied into an offset that cancels most of the other term.
-    if not is_blurred(affine.x.slot):
+    if not is_blurred(affine.x):
         return None
+    x = context.x.at(affine.x)
     factor = affine.scale.item()
-    if not _MIN_FACTOR < abs(factor) < _MAX_FACTOR or not _ends_in_weights(affine.x, _MAX_DEPTH):
+    if not _MIN_FACTOR < abs(factor) < _MAX_FACTOR or not _ends_in_weights(x, _MAX_DEPTH):
         return None
-    return _scaled(affine.x, factor, _MAX_DEPTH)
+    return _scaled(x, factor, _MAX_DEPTH)
 
 
 def _has_plain_weights(tensor: Tensor) -> bool:
-    """Quantized ones would become float if they were scaled."""
+    """Whether it is a product with float constants. Quantized ones would become float if they were scaled."""
     return isinstance(tensor.kind, Weighted) and all(x.layer.is_constant for x in tensor.operands[1:])
 
 
@@ -59,7 +59,8 @@ def _operands_to_scale(tensor: Tensor, depth: int) -> list[int] | None:
         return list(range(1, len(operands))) if all(_ends_in_weights(x, depth - 1) for x in operands[1:]) else None
     if isinstance(kind, layers.BatchMatMul) or operation is BinaryOperation.Mul:
         return next(([index] for index, x in enumerate(operands) if _ends_in_weights(x, depth - 1)), None)
-    if isinstance(kind, (*_MOVES_VALUES, layers.Concat)) or operation in (BinaryOperation.Add, BinaryOperation.Sub):
+    is_moved = matching.moves_values(kind) and not kind.index_inputs
+    if is_moved or operation in (BinaryOperation.Add, BinaryOperation.Sub):
         return list(range(len(operands))) if all(_ends_in_weights(x, depth - 1) for x in operands) else None
     return None
 
@@ -100,7 +101,7 @@ def _only_weights_read(layer: Layer) -> bool:
                 if not moves_whole_rows(reader) or len(reached) > _MAX_MOVES:
                     return False
                 reached.append(reader)
-    return all(source.owner in reached for move in reached[1:] for source in data_sources(move))
+    return all(source.owner in reached for move in reached[1:] for source in data_operands(move))
 
 
 def _before_moves(x: Tensor) -> Tensor:
@@ -116,14 +117,14 @@ def _moved_alike(moved: Tensor, origin: Tensor, x: Tensor) -> Tensor:
     """x after the layers that lead from `origin` to `moved`."""
     if moved.slot is origin.slot:
         return x
-    count = len(data_sources(moved.layer))
+    count = len(data_operands(moved.layer))
     operands = [_moved_alike(operand, origin, x) for operand in moved.operands[:count]]
     return x.builder.add(moved.kind, *operands, *moved.operands[count:])
 
 
-def _affine_of_rows(tensor: Tensor, context: MatchContext[Kind]) -> Affine | None:
+def _affine_of_rows(tensor: Tensor) -> Affine | None:
     """The tensor's layer as a scale and a shift along the last axis, if it is one."""
-    affine = as_affine(MatchContext(tensor.layer, tensor.kind, context.builder, context.target))
+    affine = float32_affine(tensor)
     if affine is None or any(
         constant.size != (constant.shape or (1,))[-1] for constant in (affine.scale, affine.shift)
     ):
@@ -132,7 +133,7 @@ def _affine_of_rows(tensor: Tensor, context: MatchContext[Kind]) -> Affine | Non
 
 
 def _is_normalized(x: Tensor) -> bool:
-    """An offset on other values may cancel most of their digits, which must happen before they are summed."""
+    """Whether x is a Standardize times constants. On other values an offset may cancel digits, and so must stay."""
     while isinstance(x.kind, layers.ElementwiseBinary) and x.kind.operation is BinaryOperation.Mul:
         variable = [operand for operand in x.operands if not operand.is_constant]
         if len(variable) != 1:
@@ -151,8 +152,8 @@ def fold_affine_into_next_weights(context: MatchContext[Weighted]) -> Replacemen
         is_linear or isinstance(tensor.kind, layers.ElementwiseBinary)
     ):
         return None
-    affine = _affine_of_rows(tensor, context)
-    if affine is None or not _is_normalized(affine.x) or not _only_weights_read(tensor.layer):
+    affine = _affine_of_rows(tensor)
+    if affine is None or not _is_normalized(tensor.at(affine.x)) or not _only_weights_read(tensor.layer):
         return None
     matrix: Array = np.moveaxis(weights.value, context.kind.weights_output_axis, 0)
     added = (matrix * affine.shift.ravel().astype(np.float64)).reshape(len(matrix), -1).sum(1)
@@ -163,7 +164,7 @@ def fold_affine_into_next_weights(context: MatchContext[Weighted]) -> Replacemen
         if may_overflow(weights):
             return None
     kind = dataclasses.replace(context.kind, bias_enabled=bool(bias))
-    return context.rebuild(_moved_alike(rows, tensor, affine.x), weights, *bias, kind=kind)
+    return context.rebuild(_moved_alike(rows, tensor, tensor.at(affine.x)), weights, *bias, kind=kind)
 
 
 @rule(layers.ElementwiseBinary)
@@ -202,7 +203,7 @@ def merge_constant_terms(context: MatchContext[layers.ElementwiseBinary]) -> Rep
 
 
 def _is_table(x: Tensor) -> bool:
-    """A large number may be added to round x, and then taken off again."""
+    """Whether x is a constant of several moderate numbers. A large one may be added to round, and taken off again."""
     return x.layer.is_constant and x.size > 1 and bool(np.abs(x.value).max() < LARGE_OFFSET)
 
 

@@ -4,77 +4,38 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from armconv.ir import layers
 from armconv.ir.graph import Array, DataType, Kind, Quantization
-from armconv.ir.layers import ActivationFunction, BinaryOperation
 from armconv.ir.layers.convolution import Weighted
 from armconv.ir.layers.rules import inverse_permutation, replace_at
-from armconv.ir.lowering import Tensor, reduction
+from armconv.ir.lowering import Tensor, matching, reduction
 from armconv.ir.lowering.idioms import LARGE_OFFSET
+from armconv.ir.lowering.matching import MIN_DIVISOR, Affine
 from armconv.ir.lowering.sensitivity import is_blurred
 from armconv.ir.rewrite import MatchContext, Replacement, rule
 
-_ONE = np.ones((), np.float32)
-_ZERO = np.zeros((), np.float32)
-# The reciprocal of a smaller divisor comes near float32's overflow.
-_MIN_DIVISOR = 1e-30
 _MAX_WEIGHT = 1e30
 
 
-class Affine(NamedTuple):
-    """A layer written as `x * scale + shift`, with constant scale and shift."""
-
-    x: Tensor
-    scale: Array
-    shift: Array
-
-
-def as_affine(context: MatchContext[Kind]) -> Affine | None:
-    """The layer as an affine function, if it is one in float32, with finite constants that do not enlarge x."""
-    if context.info.dtype is not DataType.Float32:
+def float32_affine(tensor: Tensor) -> Affine | None:
+    """The tensor's layer as an affine function in float32. Unlike `matching.affine`, it takes a BatchNormalization."""
+    kind = tensor.kind
+    if tensor.dtype is not DataType.Float32:
         return None
-    affine: Affine | None
-    match context.kind:
-        case layers.Activation(ActivationFunction.Linear, slope, shift):
-            affine = Affine(context.x, _ONE * slope, _ONE * shift)
-        case layers.ElementwiseBinary(operation) if any(x.is_constant for x in context.inputs):
-            affine = _binary_as_affine(operation, *context.inputs)
-        case layers.BatchNormalization(layout=layout) as kind if all(map(_is_float32_constant, context.inputs[1:])):
-            mean, variance, beta, gamma = (x.value for x in context.inputs[1:])
-            if np.abs(mean).max() >= LARGE_OFFSET:
-                return None
-            scales, shifts = kind.scale_and_shift(mean, variance, beta, gamma)
-            shape = layout.join(1, (1, 1), -1)
-            affine = Affine(context.x, scales.reshape(shape), shifts.reshape(shape))
-        case _:
-            return None
-    if affine is None or affine.x.shape != context.info.shape:
+    if not isinstance(kind, layers.BatchNormalization):
+        return matching.affine(tensor.slot)
+    x, *statistics = tensor.operands
+    if not all(each.is_constant and each.dtype is DataType.Float32 for each in statistics):
         return None
-    return affine if np.isfinite(affine.scale).all() and np.isfinite(affine.shift).all() else None
-
-
-def _is_float32_constant(x: Tensor) -> bool:
-    return x.is_constant and x.dtype is DataType.Float32
-
-
-def _binary_as_affine(operation: BinaryOperation, a: Tensor, b: Tensor) -> Affine | None:
-    x, constant = (b, a) if a.is_constant else (a, b)
-    match operation:
-        case BinaryOperation.Add:
-            return Affine(x, _ONE, constant.value)
-        case BinaryOperation.Sub if a.is_constant:
-            return Affine(x, -_ONE, constant.value)
-        case BinaryOperation.Sub:
-            return Affine(x, _ONE, -constant.value)
-        case BinaryOperation.Mul:
-            return Affine(x, constant.value, _ZERO)
-        case BinaryOperation.Div if not a.is_constant and (np.abs(constant.value) > _MIN_DIVISOR).all():
-            return Affine(x, 1 / constant.value, _ZERO)
-    return None
+    mean, variance, beta, gamma = (each.value for each in statistics)
+    scales, shifts = kind.scale_and_shift(mean, variance, beta, gamma)
+    if np.abs(mean).max() >= LARGE_OFFSET or not np.isfinite([scales, shifts]).all():
+        return None
+    shape = kind.layout.join(1, (1, 1), -1)
+    return Affine(x.slot, scales.reshape(shape), shifts.reshape(shape))
 
 
 def _per_channel(constant: Array, reshaped: Tensor, product: Tensor, channel_axis: int) -> Array | None:
@@ -97,7 +58,7 @@ def _scale_channels(weights: Tensor, axis: int, factors: Array) -> Tensor:
         scales = np.array(old.scales) * factors
         is_per_axis = scales.size > 1
         is_symmetric = stored.dtype.numpy == np.int8 and not old.offset
-        if (is_symmetric or not is_per_axis) and ((scales > _MIN_DIVISOR) & (scales < 1 / _MIN_DIVISOR)).all():
+        if (is_symmetric or not is_per_axis) and ((scales > MIN_DIVISOR) & (scales < 1 / MIN_DIVISOR)).all():
             quantization = Quantization(scales, old.offset, axis if is_per_axis else None)
             info = stored.info.with_type(DataType.QSymmS8 if is_per_axis else stored.dtype, quantization)
             return weights.builder.constant(stored.value, info).apply(layers.Dequantize(), output=weights.info)
@@ -121,7 +82,7 @@ def fold_affine_into_weights(context: MatchContext[Kind]) -> Replacement:
     kind = product.single_use_producer(Weighted)
     if kind is None:
         return None
-    affine = as_affine(context)
+    affine = float32_affine(context.result)
     if affine is None:
         return None
     x, weights, *bias = context.absorb(product)

@@ -11,6 +11,7 @@ from armconv.ir import layers
 from armconv.ir.graph import Array, Kind, Layer, Network, names
 from armconv.ir.layers import ActivationFunction as Function
 from armconv.ir.layers import BinaryOperation, UnaryOperation
+from armconv.ir.lowering.matching import has_operation, sqrt_of, square_of
 
 _SATURATING = (Function.Sigmoid, Function.TanH)
 
@@ -64,7 +65,7 @@ def variance_layers(network: Network) -> set[Layer]:
             squared.add(layer)
     found: set[Layer] = set()
     for layer in reversed(order):
-        undoes_square = _is_root_or_log(layer.kind) or _divides(layer)
+        undoes_square = _is_root_or_log(layer) or _divides(layer)
         if layer in found or (undoes_square and layer.producers[-1] in squared):
             found.add(layer)
             if not _squares(layer):
@@ -108,30 +109,18 @@ def _has_large_constant(layer: Layer, threshold: float) -> bool:
 def _saturates(kind: Kind) -> bool:
     if isinstance(kind, layers.Activation):
         return kind.function in _SATURATING
-    return isinstance(kind, layers.Softmax) or _is_unary(kind, UnaryOperation.Exp)
-
-
-def _is_unary(kind: Kind, *operations: UnaryOperation) -> bool:
-    return isinstance(kind, layers.ElementwiseUnary) and kind.operation in operations
-
-
-def _is_binary(kind: Kind, *operations: BinaryOperation) -> bool:
-    return isinstance(kind, layers.ElementwiseBinary) and kind.operation in operations
+    return isinstance(kind, layers.Softmax) or kind == layers.ElementwiseUnary(UnaryOperation.Exp)
 
 
 def _squares(layer: Layer) -> bool:
-    if isinstance(layer.kind, layers.Activation):
-        return layer.kind.function is Function.Square
-    if _is_binary(layer.kind, BinaryOperation.Mul):
-        return layer.inputs[0].source is layer.inputs[1].source
-    return _is_binary(layer.kind, BinaryOperation.SqDiff, BinaryOperation.Power)
+    is_square = bool(layer.outputs) and square_of(layer.output) is not None
+    return is_square or has_operation(layer, BinaryOperation.SqDiff, BinaryOperation.Power)
 
 
-def _is_root_or_log(kind: Kind) -> bool:
-    if isinstance(kind, layers.Activation):
-        return kind.function is Function.Sqrt
-    return _is_unary(kind, UnaryOperation.Sqrt, UnaryOperation.Rsqrt, UnaryOperation.Log)
+def _is_root_or_log(layer: Layer) -> bool:
+    is_root = bool(layer.outputs) and sqrt_of(layer.output) is not None
+    return is_root or has_operation(layer, UnaryOperation.Rsqrt, UnaryOperation.Log)
 
 
 def _divides(layer: Layer) -> bool:
-    return _is_binary(layer.kind, BinaryOperation.Div) and is_activation(layer.inputs[1].source)
+    return has_operation(layer, BinaryOperation.Div) and is_activation(layer.inputs[1].source)

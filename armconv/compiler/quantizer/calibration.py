@@ -14,9 +14,9 @@ from armconv.compiler.quantizer.histogram import METHODS, Histogram
 from armconv.compiler.quantizer.rounding import Correlations
 from armconv.compiler.quantizer.schemes import Scheme
 from armconv.frontend.samples import Feeds, Range
-from armconv.ir import layers
 from armconv.ir.graph import Array, Layer, Network, OutputSlot
 from armconv.ir.layers.convolution import Weighted
+from armconv.ir.lowering import matching
 from armconv.ir.runtime import Execution
 
 
@@ -94,7 +94,7 @@ def _is_only_clamped(layer: Layer) -> bool:
 
 def _same_values_as(tensor: OutputSlot) -> OutputSlot | None:
     """The activation of which this one is only a rearrangement, if there is one. Both have the same histogram."""
-    if not isinstance(tensor.owner.kind, layers.Reshape | layers.Transpose | layers.ChannelShuffle):
+    if not matching.permutes_values(tensor.owner.kind):
         return None
     source = tensor.owner.inputs[0].source
     return source if is_activation(source) else None

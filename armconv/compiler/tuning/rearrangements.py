@@ -18,7 +18,7 @@ from armconv.ir import layers
 from armconv.ir.graph import Array, DataType, Kind, Layer, Shape
 from armconv.ir.layers.rules import replace_at
 from armconv.ir.layers.slicing import Slicing
-from armconv.ir.lowering import Tensor
+from armconv.ir.lowering import Tensor, matching
 from armconv.ir.lowering.permutations import Permutation
 from armconv.ir.rewrite import MatchContext, Replacement, rule
 
@@ -34,28 +34,18 @@ _INDICES_OF_ANY_RANK_SINCE = "23.08"
 
 
 def _only_moves(layer: Layer) -> bool:
-    if not isinstance(layer.kind, KINDS):
-        return False
-    if isinstance(layer.kind, layers.Gather) and not layer.producers[1].is_constant:
+    """Whether the layer moves values as they are, and is small enough for their positions to be worked out."""
+    if not isinstance(layer.kind, KINDS) or not matching.has_fixed_places(layer):
         return False
     result = layer.output.info
-    data = _data_operands(layer)
-    fits = result.size <= MAX_ELEMENTS and all(layer.input_infos[index].size <= MAX_ELEMENTS for index in data)
+    data = [tensor.info for tensor in matching.data_operands(layer)]
+    fits = len(data) <= _MAX_BRANCHES and all(info.size <= MAX_ELEMENTS for info in (result, *data))
     is_plain = result.dtype is not DataType.Boolean and not result.is_per_axis
-    return (
-        fits
-        and is_plain
-        and len(data) <= _MAX_BRANCHES
-        and all(layer.input_infos[i].same_encoding(result) for i in data)
-    )
-
-
-def _data_operands(layer: Layer) -> range:
-    return range(1 if isinstance(layer.kind, layers.Gather) else len(layer.inputs))
+    return fits and is_plain and all(map(result.same_encoding, data))
 
 
 def _may_absorb(layer: Layer) -> bool:
-    """A layer with several readers goes only if they all can do without it."""
+    """Whether the layer can join a chain. One with several readers goes only if they all can do without it."""
     has_few_readers = sum(slot.connection_count for slot in layer.outputs) <= _MAX_BRANCHES
     return has_few_readers and _only_moves(layer) and all(map(_only_moves, layer.consumers))
 
@@ -63,15 +53,12 @@ def _may_absorb(layer: Layer) -> bool:
 def _trace(tensor: Tensor, depth: int = _MAX_DEPTH) -> tuple[Tensor, Array]:
     """The tensor that a chain starts at, and for each element of its end the position that it comes from."""
     traced = []
-    for operand in tensor.operands[: len(_data_operands(tensor.layer))]:
+    for operand in map(tensor.at, matching.data_operands(tensor.layer)):
         traced.append(_trace(operand, depth - 1) if depth and _may_absorb(operand.layer) else _start_at(operand))
     source = traced[0][0]
     if any(other.slot is not source.slot for other, _ in traced):
         return _start_at(tensor)
-    indices = [operand.value for operand in tensor.operands[len(traced) :]]
-    return source, np.asarray(tensor.kind.compute(*(positions for _, positions in traced), *indices)).reshape(
-        tensor.shape
-    )
+    return source, matching.trace_positions(tensor.layer, [positions for _, positions in traced])
 
 
 def _start_at(tensor: Tensor) -> tuple[Tensor, Array]:
@@ -79,7 +66,7 @@ def _start_at(tensor: Tensor) -> tuple[Tensor, Array]:
 
 
 def _is_worth_tracing(context: MatchContext[Kind]) -> bool:
-    """A Reshape or a Slice alone has no better form, and an unrolled loop has thousands of those."""
+    """Whether a better form is possible. A lone Reshape or Slice has none, and an unrolled loop has thousands."""
     if not _only_moves(context.layer):
         return False
     if isinstance(context.kind, layers.Reshape | layers.Slice | layers.Concat):

@@ -8,7 +8,8 @@ import numpy as np
 
 from armconv.ir import layers
 from armconv.ir.graph import Array, DataType, Layer, OutputSlot
-from armconv.ir.layers import ActivationFunction, BinaryOperation, ComparisonOperation, ReduceOperation, UnaryOperation
+from armconv.ir.layers import ActivationFunction, BinaryOperation, ComparisonOperation, ReduceOperation
+from armconv.ir.lowering import matching
 
 # From here on every float32 is a whole number.
 WHOLE_FLOATS = 2.0**23
@@ -20,22 +21,11 @@ MODERATE = 1e30
 LARGE_OFFSET = 1000
 
 
-def _operands(layer: Layer) -> list[OutputSlot]:
-    return [slot.source for slot in layer.inputs]
-
-
-def _scalar(tensor: OutputSlot) -> float | None:
-    kind = tensor.owner.kind
-    if isinstance(kind, layers.Constant) and kind.value.size == 1 and kind.info.dtype.is_float:
-        return float(kind.value.item())
-    return None
-
-
 def tested_for_nan(condition: OutputSlot) -> OutputSlot | None:
     """x, if the condition is x != x."""
     if condition.owner.kind != layers.Comparison(ComparisonOperation.NotEqual):
         return None
-    a, b = _operands(condition.owner)
+    a, b = matching.operands(condition.owner)
     return a if a is b else None
 
 
@@ -43,25 +33,25 @@ def is_excess_over_whole_floats(layer: Layer) -> bool:
     """Whether the layer is x - clip(x), with bounds so far out that every float beyond them is whole."""
     if not isinstance(layer.kind, layers.ElementwiseBinary) or layer.kind.operation is not BinaryOperation.Sub:
         return False
-    x, clipped = _operands(layer)
+    x, clipped = matching.operands(layer)
     match clipped.owner.kind:
         case layers.Activation(ActivationFunction.BoundedReLu, high, low):
-            return min(high, -low) >= WHOLE_FLOATS and _operands(clipped.owner)[0] is x
+            return min(high, -low) >= WHOLE_FLOATS and matching.operands(clipped.owner)[0] is x
     return False
 
 
 def subtracts_own_maximum(layer: Layer) -> bool:
     """Whether the layer, which is a subtraction, is x - max(x), as in a softmax."""
-    x, peak = _operands(layer)
+    x, peak = matching.operands(layer)
     match peak.owner.kind:
         case layers.Reduce(ReduceOperation.Max, keep_dims=True):
-            return _operands(peak.owner)[0] is x
+            return matching.operands(peak.owner)[0] is x
     return False
 
 
 def constant_mask(scores: OutputSlot) -> tuple[OutputSlot, Array] | None:
     """If a constant masks the scores, by addition or selection: the unmasked scores, and where they are let through."""
-    operands = _operands(scores.owner)
+    operands = matching.operands(scores.owner)
     match scores.owner.kind:
         case layers.ElementwiseBinary(BinaryOperation.Add) if scores.info.dtype is DataType.Float32:
             for unmasked, mask in (operands, operands[::-1]):
@@ -69,7 +59,7 @@ def constant_mask(scores: OutputSlot) -> tuple[OutputSlot, Array] | None:
                     return unmasked, np.isfinite(mask.owner.kind.value)
         case layers.Select() if isinstance(operands[0].owner.kind, layers.Constant):
             condition = operands[0].owner.kind.value
-            if _scalar(operands[1]) is not None:
+            if matching.scalar(operands[1]) is not None:
                 return operands[2], ~condition
             return operands[1], condition
     return None
@@ -77,53 +67,7 @@ def constant_mask(scores: OutputSlot) -> tuple[OutputSlot, Array] | None:
 
 def normalized_count(layer: Layer) -> int | None:
     """If the layer divides x by sqrt(mean(x * x) + epsilon), how many elements that mean is taken over."""
-    operands = _operands(layer)
-    match layer.kind:
-        case layers.ElementwiseBinary(BinaryOperation.Div):
-            candidates = [(operands[0], _radicand(operands[1]))]
-        case layers.ElementwiseBinary(BinaryOperation.Mul):
-            candidates = [(x, _inverse_radicand(factor)) for x, factor in (operands, operands[::-1])]
-        case _:
-            return None
-    for x, radicand in candidates:
-        mean = _before_epsilon(radicand) if radicand else None
-        if mean is None:
-            continue
-        match mean.owner.kind:
-            case layers.Reduce(ReduceOperation.Mean, keep_dims=True) if _is_square(_operands(mean.owner)[0], x):
-                return math.prod(x.info.shape) // mean.info.size
+    for x, normalizer in matching.normalizations(layer.output):
+        if matching.square_of(normalizer.squares) is x:
+            return math.prod(x.info.shape[axis] for axis in normalizer.axes)
     return None
-
-
-def _radicand(root: OutputSlot) -> OutputSlot | None:
-    match root.owner.kind:
-        case layers.ElementwiseUnary(UnaryOperation.Sqrt) | layers.Activation(ActivationFunction.Sqrt):
-            return _operands(root.owner)[0]
-    return None
-
-
-def _inverse_radicand(factor: OutputSlot) -> OutputSlot | None:
-    operands = _operands(factor.owner)
-    match factor.owner.kind:
-        case layers.ElementwiseUnary(UnaryOperation.Rsqrt):
-            return operands[0]
-        case layers.ElementwiseBinary(BinaryOperation.Div) if _scalar(operands[0]) == 1:
-            return _radicand(operands[1])
-    return None
-
-
-def _before_epsilon(total: OutputSlot) -> OutputSlot | None:
-    operands = _operands(total.owner)
-    match total.owner.kind:
-        case layers.Activation(ActivationFunction.Linear, 1, epsilon) if epsilon > 0:
-            return operands[0]
-        case layers.ElementwiseBinary(BinaryOperation.Add) if (_scalar(operands[1]) or 0) > 0:
-            return operands[0]
-    return None
-
-
-def _is_square(square: OutputSlot, x: OutputSlot) -> bool:
-    match square.owner.kind:
-        case layers.Activation(ActivationFunction.Square) | layers.ElementwiseBinary(BinaryOperation.Mul):
-            return all(operand is x for operand in _operands(square.owner))
-    return False

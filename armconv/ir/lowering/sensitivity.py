@@ -19,6 +19,7 @@ from armconv.ir.layers.convolution import Weighted
 from armconv.ir.layers.ordering import Listing
 from armconv.ir.layers.recurrent import LstmFamily
 from armconv.ir.lowering.idioms import LARGE_OFFSET
+from armconv.ir.lowering.matching import data_operands
 from armconv.ir.lowering.value_ranges import ordinary_range
 from armconv.ir.runtime import decode
 
@@ -83,7 +84,7 @@ def is_blurred(tensor: OutputSlot) -> bool:
 def _gives_blurred_values(layer: Layer) -> bool:
     if isinstance(layer.kind, layers.Constant):
         return _looks_trained(layer.kind)
-    operands = [is_blurred(slot.source) for slot in layer.inputs if slot.index not in layer.kind.index_inputs]
+    operands = list(map(is_blurred, data_operands(layer)))
     if not operands or _is_step(layer):
         return False
     if isinstance(layer.kind, layers.Concat | layers.Stack):
@@ -235,7 +236,7 @@ def is_noisy(tensor: OutputSlot) -> bool:
 
 
 def _gives_noisy_values(layer: Layer) -> bool:
-    operands = [slot.source for slot in layer.inputs if slot.index not in layer.kind.index_inputs]
+    operands = data_operands(layer)
     if not operands or _is_step(layer):
         return False
     if isinstance(layer.kind, layers.Concat | layers.Stack):

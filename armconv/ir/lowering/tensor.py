@@ -91,6 +91,10 @@ class Tensor:
         """The inputs of the layer that makes this tensor."""
         return [Tensor(self.builder, slot.source) for slot in self.layer.inputs]
 
+    def at(self, slot: OutputSlot) -> Tensor:
+        """Another tensor of the same network, such as one that `matching` found."""
+        return Tensor(self.builder, slot)
+
     @property
     def is_shared(self) -> bool:
         """Whether more than one input slot reads it."""

@@ -10,6 +10,7 @@ from armconv.base.targets import Target
 from armconv.ir.graph import Constant, Kind, Layer, TensorInfo
 from armconv.ir.lowering.tensor import Builder, Tensor
 
+T = TypeVar("T")
 K = TypeVar("K", bound=Kind, covariant=True)
 # One tensor for each output of the layer, where None may stand for an output that nothing reads.
 # A rule that does not apply returns None.
@@ -30,6 +31,11 @@ class MatchContext(Generic[K]):
     def x(self) -> Tensor:
         """The layer's first input."""
         return self.inputs[0]
+
+    @property
+    def result(self) -> Tensor:
+        """The layer's first output, for matching. A replacement must not read it."""
+        return Tensor(self.builder, self.layer.output)
 
     @property
     def info(self) -> TensorInfo:
@@ -74,7 +80,7 @@ def rule(
     return lambda propose: RewriteRule(propose.__name__, kinds, propose, changes_rounding)
 
 
-def operand_orders(operands: Sequence[Tensor], commutative: bool = True) -> list[tuple[Tensor, Tensor]]:
+def operand_orders(operands: Sequence[T], commutative: bool = True) -> list[tuple[T, T]]:
     """The orders in which a pattern may match two operands: as they are and, if they commute, swapped."""
     a, b = operands
     return [(a, b), (b, a)] if commutative else [(a, b)]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import math
 
-from armconv.armnn import optimize_model
 from armconv.armnn.constraints.constraint import LayerView
 from armconv.armnn.constraints.declaring import ACCELERATED, workaround_for
 from armconv.ir import layers
@@ -15,6 +14,7 @@ from armconv.ir.layers.convolution import Convolution
 from armconv.ir.layers.pooling import Pooling
 from armconv.ir.layers.rules import replace_at
 from armconv.ir.lowering import pooling, reduction, shaping
+from armconv.ir.lowering.matching import has_operation
 from armconv.ir.lowering.sensitivity import Sensitivity, has_trained_weights, is_blurred, needs_every_bit, sensitivity
 from armconv.ir.rewrite import MatchContext, Replacement
 
@@ -87,7 +87,7 @@ def _must_be_exact(average: Layer) -> bool:
         for reader in (first.consumers if isinstance(first.kind, layers.Reshape) else [first])
     ]
     differences = (BinaryOperation.Sub, BinaryOperation.SqDiff)
-    return needs_every_bit(average.output) or any(optimize_model.has_operation(x, *differences) for x in readers)
+    return needs_every_bit(average.output) or any(has_operation(x, *differences) for x in readers)
 
 
 def _has_exact_reciprocal(count: int) -> bool:

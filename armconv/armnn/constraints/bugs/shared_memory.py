@@ -9,6 +9,7 @@ from armconv.armnn.equivalents import copy_of, in_float
 from armconv.ir import layers
 from armconv.ir.graph import DataType, Kind, Layer, TensorInfo
 from armconv.ir.layers import BinaryOperation
+from armconv.ir.lowering.matching import has_operation
 from armconv.ir.rewrite import MatchContext, Replacement, axes
 
 # The only layers that are trusted to write into a sub-tensor: the tests show each of them right on both backends.
@@ -25,7 +26,7 @@ def _writes_sub_tensor_correctly(writer: Layer, concat: Layer) -> bool:
         return True
     if not optimize_model.is_one_block(concat) or concat.output.info.dtype not in FLOAT_OR_ASYMM8:
         return False
-    is_plain_arithmetic = optimize_model.has_operation(writer, *OPERATIONS_THAT_HONOUR_OFFSETS)
+    is_plain_arithmetic = has_operation(writer, *OPERATIONS_THAT_HONOUR_OFFSETS)
     return is_plain_arithmetic or isinstance(writer.kind, HONOUR_OFFSETS)
 
 
