@@ -1,4 +1,4 @@
-"""Models that one last bit decides: masks, black regions and large offsets, in front of steps and poles."""
+"""Models that one last bit decides: masks, black regions and large offsets, in front of discontinuities and poles."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""Which tensors reach a step or a pole, and which have been blurred by trained weights."""
+"""Which tensors reach a discontinuity or a pole, and which have been blurred by trained weights."""
 
 import numpy as np
 import pytest
@@ -24,18 +24,18 @@ READERS = {
     "output": (arithmetic.tanh, Sensitivity.OUTPUT),
     "trained weights": (lambda x: arithmetic.floor(trained(x)), Sensitivity.NONE),
     "8 bits": (to_int8, Sensitivity.NONE),
-    "handmade weights": (lambda x: arithmetic.floor(summed(x)), Sensitivity.STEP),
-    "comparison": (lambda x: logic.compare(x * 3, ComparisonOperation.Equal, 1), Sensitivity.STEP),
-    "cast": (lambda x: arithmetic.cast(x, DataType.Signed32), Sensitivity.STEP),
-    "step before trained weights": (lambda x: trained(arithmetic.floor(x)), Sensitivity.STEP),
+    "handmade weights": (lambda x: arithmetic.floor(summed(x)), Sensitivity.DISCONTINUITY),
+    "comparison": (lambda x: logic.compare(x * 3, ComparisonOperation.Equal, 1), Sensitivity.DISCONTINUITY),
+    "cast": (lambda x: arithmetic.cast(x, DataType.Signed32), Sensitivity.DISCONTINUITY),
+    "discontinuity before trained weights": (lambda x: trained(arithmetic.floor(x)), Sensitivity.DISCONTINUITY),
     "root": (lambda x: arithmetic.sqrt(arithmetic.square(x)), Sensitivity.POLE),
     "divisor": (lambda x: 1 / x, Sensitivity.POLE),
     "dividend": (lambda x: x / 3, Sensitivity.OUTPUT),
-    "difference under a root": (lambda x: arithmetic.sqrt(1 - x), Sensitivity.STEP),
+    "difference under a root": (lambda x: arithmetic.sqrt(1 - x), Sensitivity.DISCONTINUITY),
     "normalization": (lambda x: x * reduction.inverse_rms(x, [1], 1e-5), Sensitivity.OUTPUT),
-    "large offset": (lambda x: trained(x - 1.7e9), Sensitivity.STEP),
+    "large offset": (lambda x: trained(x - 1.7e9), Sensitivity.DISCONTINUITY),
     "mask": (lambda x: trained(x + np.tile([0, -1e9], 4)), Sensitivity.NONE),
-    "large angle": (arithmetic.sin, Sensitivity.STEP),
+    "large angle": (arithmetic.sin, Sensitivity.DISCONTINUITY),
 }
 
 
@@ -59,7 +59,7 @@ def test_an_epsilon_guards_a_pole_only_back_to_the_square():
         (lambda x: summed(arithmetic.floor(trained(x))), False),
     ],
 )
-def test_trained_weights_blur_until_the_next_step(function, expected):
+def test_trained_weights_blur_until_the_next_discontinuity(function, expected):
     assert is_blurred(build(function, SHAPE).outputs[0].inputs[0].source) is expected
 
 
@@ -68,6 +68,6 @@ def test_a_new_reader_changes_the_answer_for_all_before_it():
     x = network.inputs[0].output
     assert sensitivity(x) is Sensitivity.OUTPUT
     floor = network.add(layers.Floor(), network.outputs[0].inputs[0].source)
-    assert sensitivity(x) is Sensitivity.STEP
+    assert sensitivity(x) is Sensitivity.DISCONTINUITY
     network.remove(floor)
     assert sensitivity(x) is Sensitivity.OUTPUT

@@ -1,11 +1,11 @@
-"""Compares a file with its source on structured samples, which reach steps, poles and offsets that noise does not.
+"""Compares a file with its source on structured samples, which reach discontinuities and poles that noise does not.
 
-Such a sample puts many values right on a step, where any other rounding changes the result. So a difference counts
-only if no rounding that a right file may have explains it. There are two comparisons:
+Such a sample puts many values right on a discontinuity, where any other rounding changes the result. So a
+difference counts only if no rounding that a right file may have explains it. There are two comparisons:
 
 - Layer by layer, as on any sample.
 - End to end, over the *handmade* layers, which have no trained weights before them. That finds an error of one bit
-  which a later step or pole magnifies, and which the first comparison would have replaced by the source's value.
+  which a later discontinuity or pole magnifies, and which the first comparison would have replaced.
 """
 
 from __future__ import annotations

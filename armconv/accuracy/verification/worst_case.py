@@ -1,7 +1,7 @@
 """How far rounding can move a tensor on a structured sample.
 
-There many elements lie on the same step or pole, and a few trials do not find each one that can move. So the largest
-movement of any element is allowed for all of them.
+There many elements lie on the same discontinuity or pole, and a few trials do not find each one that can move. So the
+largest movement of any element is allowed for all of them.
 """
 
 from __future__ import annotations

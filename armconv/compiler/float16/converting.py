@@ -171,7 +171,7 @@ def _unsafe_layers(network: Network, trials: Trials) -> dict[str, set[Layer]]:
         f"their sums have more than {_LONGEST_SUM:,} terms, or overflow float16": sums,
         "they compute whole numbers, which float16 holds only up to 2,048": integers,
         "small values would vanish before a logarithm or a division": float16_ranges.vanishing_layers(network),
-        "a step, a pole or a difference would show float16's rounding": float16_ranges.exact_layers(network),
+        "a discontinuity, a pole or a difference would show float16's rounding": float16_ranges.exact_layers(network),
     }
 
 

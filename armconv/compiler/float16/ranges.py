@@ -78,7 +78,7 @@ def follow_unbounded_inputs(network: Network) -> tuple[set[Layer], set[Layer]]:
 
 
 def exact_layers(network: Network) -> set[Layer]:
-    """The layers that lead from an input, with no trained weights between, to a step, a pole or a difference."""
+    """The layers from an input, with no trained weights between, to a discontinuity, a pole or a difference."""
     found = set()
     # A row of a table is trained, and no value of the input that picks it.
     from_inputs = set(network.inputs)

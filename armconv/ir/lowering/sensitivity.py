@@ -2,7 +2,9 @@
 
 A mask that is summed, divided and compared with 1 is right only if every bit is. So is a black region under a root.
 Two analyses find such tensors. Backward, `sensitivity` tells what a tensor reaches before trained weights blur it.
-Forward, `is_blurred` tells whether it has been through such weights, after which it meets a step only by chance.
+Forward, `is_blurred` tells whether it has been through such weights, and so meets a discontinuity only by chance.
+
+Two more tell whether a function needs its digits: `is_noisy` of its operand, and `small_values_matter` of its result.
 """
 
 from __future__ import annotations
@@ -63,21 +65,21 @@ class Sensitivity(IntEnum):
     # A root, a logarithm or a divisor that can be zero. A zero must stay zero, and a small value keep its digits.
     POLE = 3
     # A comparison, a rounding, or a difference that leaves only the last digits. Every bit counts.
-    STEP = 4
+    DISCONTINUITY = 4
 
 
 def keeps_source_rounding(tensor: OutputSlot) -> bool:
-    """Whether the tensor must be rounded as in the source, because it can lie right on a step or a pole."""
+    """Whether the tensor must be rounded as in the source, because it can lie right on a discontinuity or a pole."""
     return not is_blurred(tensor) and sensitivity(tensor) >= Sensitivity.POLE
 
 
 def needs_every_bit(tensor: OutputSlot) -> bool:
     """Whether a result that is exact in the source, such as the mean of ones, must be exact here too."""
-    return not is_blurred(tensor) and sensitivity(tensor) is Sensitivity.STEP
+    return not is_blurred(tensor) and sensitivity(tensor) is Sensitivity.DISCONTINUITY
 
 
 def is_blurred(tensor: OutputSlot) -> bool:
-    """Whether the tensor holds trained weights, or was computed from some with no step since."""
+    """Whether the tensor holds trained weights, or was computed from some with no discontinuity since."""
     return analyses.forward(tensor.owner, is_blurred, _gives_blurred_values)
 
 
@@ -85,7 +87,7 @@ def _gives_blurred_values(layer: Layer) -> bool:
     if isinstance(layer.kind, layers.Constant):
         return _looks_trained(layer.kind)
     operands = list(map(is_blurred, data_operands(layer)))
-    if not operands or _is_step(layer):
+    if not operands or _is_discontinuous(layer):
         return False
     if isinstance(layer.kind, layers.Concat | layers.Stack):
         return all(operands)
@@ -134,12 +136,12 @@ def _of_input(slot: InputSlot) -> Sensitivity:
     reader = slot.owner
     if isinstance(reader.kind, layers.Output):
         return Sensitivity.OUTPUT
-    if _is_step(reader) or _keeps_only_last_digits(slot):
-        return Sensitivity.STEP
+    if _is_discontinuous(reader) or _keeps_only_last_digits(slot):
+        return Sensitivity.DISCONTINUITY
     return max(_passed_back(reader), _of_pole(slot))
 
 
-def _is_step(layer: Layer) -> bool:
+def _is_discontinuous(layer: Layer) -> bool:
     match layer.kind:
         case layers.Comparison() | layers.Floor() | layers.Remainder() | layers.ArgMinMax() | Listing():
             return True
@@ -172,7 +174,7 @@ def _passed_back(layer: Layer) -> Sensitivity:
     if result is Sensitivity.GUARDED_POLE and _is_never_negative(layer):
         return Sensitivity.OUTPUT
     if result is Sensitivity.POLE and may_cancel(layer):
-        return Sensitivity.STEP
+        return Sensitivity.DISCONTINUITY
     return result
 
 
@@ -209,7 +211,7 @@ def _of_pole(slot: InputSlot) -> Sensitivity:
         case layers.MathFunction(operation), 0 if operation in _DOMAIN_ENDS_AT_ONE:
             values = ordinary_range(slot.source)
             reaches_end = values.includes(-1) or (values.includes(1) and operation is not MathOperation.Log1p)
-            return Sensitivity.STEP if reaches_end else Sensitivity.NONE
+            return Sensitivity.DISCONTINUITY if reaches_end else Sensitivity.NONE
         case layers.L2Normalization(), 0:
             return Sensitivity.POLE
     if not _has_pole_at_zero(slot):
@@ -237,7 +239,7 @@ def is_noisy(tensor: OutputSlot) -> bool:
 
 def _gives_noisy_values(layer: Layer) -> bool:
     operands = data_operands(layer)
-    if not operands or _is_step(layer):
+    if not operands or _is_discontinuous(layer):
         return False
     if isinstance(layer.kind, layers.Concat | layers.Stack):
         return all(map(is_noisy, operands))
@@ -255,7 +257,7 @@ def _adds_rounded_products(layer: Layer) -> bool:
 
 
 def small_values_matter(tensor: OutputSlot) -> bool:
-    """Whether a tiny value can reach an output, a pole or a step before a trained signal swamps it."""
+    """Whether a tiny value can reach an output, a pole or a discontinuity before a trained signal swamps it."""
     return analyses.backward(tensor.owner, small_values_matter, _shows_small_values, _readers_that_pass_errors)
 
 
@@ -266,7 +268,7 @@ def _shows_small_values(layer: Layer) -> bool:
 
 def _input_shows_small_values(slot: InputSlot) -> bool:
     reader = slot.owner
-    if isinstance(reader.kind, layers.Output) or _is_step(reader) or _of_pole(slot) is not Sensitivity.NONE:
+    if isinstance(reader.kind, layers.Output) or _is_discontinuous(reader) or _of_pole(slot) is not Sensitivity.NONE:
         return True
     match reader.kind:
         case layers.ElementwiseBinary(BinaryOperation.Add | BinaryOperation.Sub):

@@ -59,7 +59,7 @@ class RewriteRule:
     name: str
     kinds: tuple[type[Kind], ...]
     propose: Callable[[MatchContext[Any]], Replacement]
-    # Its results may differ in their last bits, so the driver holds it back where a step or a pole would show that.
+    # Its results may differ in their last bits, so the driver holds it back in front of a discontinuity or a pole.
     changes_rounding: bool = False
 
     def concerns(self, kind: type[Kind]) -> bool:

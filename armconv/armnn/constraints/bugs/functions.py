@@ -79,14 +79,14 @@ def _log_loses_digits(view: LayerView) -> bool:
 
 
 @workaround_for(
-    "CpuAcc's Log is off by up to 2e-6, which is all of its result near 1, and which a step after it can show.",
+    "CpuAcc's Log is off by up to 2e-6, which is all of its result near 1, and which a discontinuity can show.",
     layers.ElementwiseUnary,
     when=_log_loses_digits,
     backends=_CPU_ACC,
 )
 @_in_float32
 def rough_log(context: MatchContext[layers.ElementwiseUnary]) -> Tensor:
-    """Use a series near 1 or, in front of a step, everywhere."""
+    """Use a series near 1 or, in front of a discontinuity, everywhere."""
     result = context.layer.output
     if needs_every_bit(result) and not is_noisy(result):
         return logarithms.rounded_log(context.x)

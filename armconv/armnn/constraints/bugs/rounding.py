@@ -1,4 +1,4 @@
-"""Where CpuAcc and GpuAcc round otherwise than any framework, in a way that a step or a pole after the layer shows."""
+"""Where CpuAcc and GpuAcc round otherwise than any framework, in a way that a discontinuity or a pole shows."""
 
 from __future__ import annotations
 
@@ -78,7 +78,7 @@ def winograd(context: MatchContext[Convolution]) -> Replacement:
 
 
 def _must_be_exact(average: Layer) -> bool:
-    """Whether a step reads it, or it is subtracted from values that may all equal it."""
+    """Whether a discontinuity reads it, or it is subtracted from values that may all equal it."""
     if average.output.info.dtype is not DataType.Float32 or is_blurred(average.output):
         return False
     readers = [
