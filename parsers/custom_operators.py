@@ -42,10 +42,5 @@ class CustomOperator:
     lower: Callable[[CustomCall], list[Tensor]]
 
 
-# By format, domain and type. Only ONNX has domains.
-CUSTOM_OPERATORS: dict[tuple[str, str, str], CustomOperator] = {}
-
-
-def find_custom_operator(source_format: str, operator_type: str, domain: str = "") -> CustomOperator | None:
-    """The user's function for this operator, which takes the place of any built-in one."""
-    return CUSTOM_OPERATORS.get((source_format, domain, operator_type))
+# By format, domain and type. Only ONNX has domains. Each takes the place of any built-in operator.
+CustomOperators = Mapping[tuple[str, str, str], CustomOperator]

@@ -11,7 +11,7 @@ from typing import Any
 from armconv.base.mapped_files import MappedFiles
 from armconv.ir.graph import Array, DataType, TensorInfo
 from armconv.ir.lowering import Builder, Tensor, arithmetic
-from armconv.parsers.custom_operators import CustomOperator
+from armconv.parsers.custom_operators import CustomOperator, CustomOperators
 
 # A size, the name of a dynamic dimension, or None for an unnamed one.
 Dimension = int | str | None
@@ -34,6 +34,8 @@ class ParseOptions:
     max_detections: int | None = None
     # Bind as ArmnnConverter did, instead of counting from 0.
     legacy_bindings: bool = False
+    # What the plugins define. It is not compared, as it is no choice of inputs, outputs or shapes.
+    custom_operators: CustomOperators = field(default_factory=dict, compare=False)
     # If given, a reader may leave large weights in their files.
     mapped_files: MappedFiles | None = None
 

@@ -13,7 +13,7 @@ from armconv.ir.lowering import Builder, Tensor
 from armconv.parsers.caffe.inputs import INPUT_LAYERS, is_constant_data, top_shape
 from armconv.parsers.caffe.op import OPERATORS, CaffeOp
 from armconv.parsers.caffe.reader import CaffeLayer, find_files, parameters_in_message, parameters_in_text, read_layers
-from armconv.parsers.custom_operators import PLUGIN_HINT, CustomCall, CustomOperator, find_custom_operator
+from armconv.parsers.custom_operators import PLUGIN_HINT, CustomCall, CustomOperator
 from armconv.parsers.messages import is_text
 from armconv.parsers.source import Declared, Node, ParseOptions, SourceModel
 
@@ -28,7 +28,7 @@ def read(files: Sequence[Path], options: ParseOptions) -> SourceModel:
     """Read a net from its prototxt and its caffemodel, or from one file that has both."""
     # ArmnnConverter took the graph from a caffemodel, whatever lay beside it.
     graph, *weights = find_files(files, prefer_merged=options.legacy_bindings)
-    return CaffeModel([graph, *weights], read_layers(graph, weights[0] if weights else None), options.legacy_bindings)
+    return CaffeModel([graph, *weights], read_layers(graph, weights[0] if weights else None), options)
 
 
 def _unique_name(name: str, taken: set[str]) -> str:
@@ -46,9 +46,10 @@ class CaffeModel(SourceModel):
     An input keeps its name even if it is overwritten; the last write is then `BLOB/after_LAYER`.
     """
 
-    def __init__(self, files: Sequence[Path], layers: Sequence[CaffeLayer], legacy_names: bool) -> None:
+    def __init__(self, files: Sequence[Path], layers: Sequence[CaffeLayer], options: ParseOptions) -> None:
         self.files = files
-        self._legacy_names = legacy_names
+        self._legacy_names = options.legacy_bindings
+        self._custom_operators = options.custom_operators
         has_input = any(layer.params.type == "Input" for layer in layers)
         input_layers = [
             layer
@@ -126,7 +127,7 @@ class CaffeModel(SourceModel):
         return None
 
     def custom_operator(self, node: Node) -> CustomOperator | None:
-        return find_custom_operator("caffe", node.operator)
+        return self._custom_operators.get(("caffe", "", node.operator))
 
     def unsupported_reason(self, node: Node) -> str | None:
         unknown_fields = node.record.unknown_fields

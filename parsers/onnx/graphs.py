@@ -20,7 +20,7 @@ from armconv.ir.lowering import Builder, Tensor
 from armconv.ir.lowering.padded import data_of
 from armconv.ir.lowering.padded.tensor import is_constant
 from armconv.ir.lowering.padded.tracking import fold_if_fixed
-from armconv.parsers.custom_operators import PLUGIN_HINT, CustomCall, CustomOperator, find_custom_operator
+from armconv.parsers.custom_operators import PLUGIN_HINT, CustomCall, CustomOperator, CustomOperators
 from armconv.parsers.onnx import padded
 from armconv.parsers.onnx.folding import MAX_FOLDED_ELEMENTS, fold
 from armconv.parsers.onnx.integer_types import IntegerTypes, arithmetic_type
@@ -56,11 +56,6 @@ def supported_operators() -> list[str]:
     return sorted(registered | functions)
 
 
-def custom_operator_for(node: NodeProto) -> CustomOperator | None:
-    """The user's function for this node, if there is one."""
-    return find_custom_operator("onnx", node.op_type, domain_of(node))
-
-
 class _NestedError(ConversionError):
     """A refusal from inside a function or a subgraph, which already names the innermost operator."""
 
@@ -94,7 +89,8 @@ class Scope:
 class NodeLowerer:
     """Lowers the nodes of one model, and with them the functions and subgraphs that they call."""
 
-    def __init__(self, functions: Iterable[FunctionProto], model_file: Path) -> None:
+    def __init__(self, functions: Iterable[FunctionProto], model_file: Path, custom_operators: CustomOperators) -> None:
+        self._custom_operators = custom_operators
         self._functions = {(domain_of(function), function.name, function.overload): function for function in functions}
         self._model_file = model_file
         self._expansions: dict[int, int] = {}
@@ -106,6 +102,10 @@ class NodeLowerer:
         self._constants: dict[int, tuple[Initializer, Tensor]] = {}
         self._stored_types: dict[Layer, int] = {}
         self._integer_types = IntegerTypes()
+
+    def custom_operator(self, node: NodeProto) -> CustomOperator | None:
+        """The user's function for this node, if there is one."""
+        return self._custom_operators.get(("onnx", domain_of(node), node.op_type))
 
     def constant(self, values: Array, builder: Builder) -> Tensor:
         """A constant for stored values. Its element type is remembered where the constant's own does not show it."""
@@ -125,7 +125,7 @@ class NodeLowerer:
 
     def local_function(self, node: NodeProto) -> FunctionProto | None:
         """The model's own function that the node calls, unless a plugin takes its place."""
-        if not self._functions or custom_operator_for(node):
+        if not self._functions or self.custom_operator(node):
             return None
         return self._functions.get((domain_of(node), node.op_type, node.overload))
 
@@ -145,7 +145,7 @@ class NodeLowerer:
         if domain not in scope.opsets:
             return f"the model imports no opset for the domain {domain!r}"
         attributes = scope.attributes(node)
-        if custom_operator_for(node):
+        if self.custom_operator(node):
             return _attribute_that_no_plugin_takes(attributes)
         opset = scope.opsets[domain]
         schema = find_schema(domain, node.op_type, opset)
@@ -201,7 +201,7 @@ class NodeLowerer:
             return self._call(function, inputs, arguments, scope, builder)
         domain = domain_of(node)
         op = OnnxOp(builder, node.op_type, scope.opsets[domain], list(node.output), self._types_of(node, inputs))
-        if custom := custom_operator_for(node):
+        if custom := self.custom_operator(node):
             return custom.lower(_custom_call(op, node, inputs, self._decode_all(attributes, scope, builder)))
         if handler := OPERATORS.find(op.type, domain, op.opset):
             decoded = self._decode_all(attributes, scope, builder)

@@ -15,7 +15,7 @@ from armconv.ir.lowering import Builder, Tensor
 from armconv.parsers.custom_operators import CustomOperator
 from armconv.parsers.onnx.dynamic_quantization import remove_dynamic_quantization
 from armconv.parsers.onnx.files import external_files, load_model
-from armconv.parsers.onnx.graphs import NodeLowerer, Scope, custom_operator_for
+from armconv.parsers.onnx.graphs import NodeLowerer, Scope
 from armconv.parsers.onnx.input_quantization import input_encoding
 from armconv.parsers.onnx.op import Value
 from armconv.parsers.onnx.structure import captured_names, domain_of, initializers, opsets_of, qualified_name, subgraphs
@@ -57,7 +57,7 @@ class OnnxModel(SourceModel):
         # Those that are external or sparse, and so were not read with the weights.
         self._initializers = initializers(graph)
         self._opsets = opsets_of(model) or {"": 1}
-        self._lowerer = NodeLowerer(model.functions, path)
+        self._lowerer = NodeLowerer(model.functions, path, options.custom_operators)
         self._types = {value.name: value.type for value in (*graph.value_info, *graph.output, *graph.input)}
         self._positions = {value.name: position for position, value in enumerate(graph.input)}
         self.inputs = [name for name in self._positions if name not in self._weights and name not in self._initializers]
@@ -110,7 +110,7 @@ class OnnxModel(SourceModel):
         return None if values is None else self._lowerer.constant(values, builder)
 
     def custom_operator(self, node: Node) -> CustomOperator | None:
-        return custom_operator_for(node.record)
+        return self._lowerer.custom_operator(node.record)
 
     def unsupported_reason(self, node: Node) -> str | None:
         return self._lowerer.unsupported_reason(

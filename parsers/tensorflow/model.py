@@ -11,7 +11,7 @@ from armconv.base.errors import ConversionError, require
 from armconv.ir.graph import DataType, TensorInfo
 from armconv.ir.lowering import Builder, Tensor, arithmetic
 from armconv.ir.lowering.padded import data_of
-from armconv.parsers.custom_operators import PLUGIN_HINT, CustomCall, CustomOperator, find_custom_operator
+from armconv.parsers.custom_operators import PLUGIN_HINT, CustomCall, CustomOperator
 from armconv.parsers.cutting import needed_nodes, producers_of
 from armconv.parsers.source import Declared, Dimension, Node, ParseOptions, SourceModel
 from armconv.parsers.tensorflow import padded
@@ -170,7 +170,7 @@ class TensorflowModel(SourceModel):
         return None
 
     def custom_operator(self, node: Node) -> CustomOperator | None:
-        return find_custom_operator("tensorflow", node.operator)
+        return self._options.custom_operators.get(("tensorflow", "", node.operator))
 
     def unsupported_reason(self, node: Node) -> str | None:
         if self.custom_operator(node):

@@ -13,8 +13,7 @@ from armconv.parsers.custom_operators import CustomOperator
 from armconv.parsers.cutting import check_name
 from armconv.parsers.source import Declared, Dimension, Node, ParseOptions, SourceModel
 from armconv.parsers.tflite.encoding import initial_state, stored_constant
-from armconv.parsers.tflite.op import custom_operator_for
-from armconv.parsers.tflite.reader import Signature, TfliteFile
+from armconv.parsers.tflite.reader import OperatorRecord, Signature, TfliteFile
 from armconv.parsers.tflite.ssa import SsaGraph
 from armconv.parsers.tflite.state import Resources, check_called_subgraphs
 from armconv.parsers.tflite.subgraphs import Inliner
@@ -26,7 +25,8 @@ class TfliteModel(SourceModel):
 
     def __init__(self, path: Path, options: ParseOptions) -> None:
         self.files = [path]
-        self._file = TfliteFile(options.mapped_files.read(path) if options.mapped_files else read_file(path))
+        data = options.mapped_files.read(path) if options.mapped_files else read_file(path)
+        self._file = TfliteFile(data, options.custom_operators)
         self._notes: list[str] = []
         signature = self._choose_signature(options.signature)
         self.subgraph = self._file.subgraph(signature.subgraph)
@@ -113,7 +113,8 @@ class TfliteModel(SourceModel):
         return shape or None, dtype
 
     def custom_operator(self, node: Node) -> CustomOperator | None:
-        return custom_operator_for(node.record.operator)
+        record: OperatorRecord = node.record.operator
+        return record.custom_operator
 
     def unsupported_reason(self, node: Node) -> str | None:
         return unsupported_reason(node.record.operator)

@@ -16,7 +16,7 @@ from armconv.ir.graph import Array, DataType, Quantization
 from armconv.ir.graph.tensor_info import UNSCALED
 from armconv.ir.lowering import Tensor, arithmetic, shaping
 from armconv.ir.lowering.padded.tensor import is_constant
-from armconv.parsers.custom_operators import CustomCall, CustomOperator, find_custom_operator
+from armconv.parsers.custom_operators import CustomCall
 from armconv.parsers.registry import Function, Handler, Op, Registry
 from armconv.parsers.tflite import encoding
 from armconv.parsers.tflite.flex_options import read_attributes
@@ -73,14 +73,9 @@ def handler_for(record: OperatorRecord) -> Handler[TfliteTraits] | None:
     return OPERATORS.find(record.name, _CUSTOM_DOMAIN if record.is_custom else "")
 
 
-def custom_operator_for(record: OperatorRecord) -> CustomOperator | None:
-    """The user's function for a custom operator, if there is one."""
-    return find_custom_operator("tflite", record.name) if record.is_custom else None
-
-
 def traits_of(record: OperatorRecord) -> TfliteTraits | None:
     """The traits of whichever function lowers the operator, or None if there is none."""
-    if custom_operator_for(record):
+    if record.custom_operator:
         # A plugin cannot give new states. Counting it as a writer refuses a model that reads them.
         return TfliteTraits(has_state=True)
     handler = handler_for(record)
@@ -227,7 +222,7 @@ class TfliteOp(Op):
 
     def _compute(self) -> Sequence[Tensor]:
         handler = handler_for(self.record)
-        if custom := custom_operator_for(self.record):
+        if custom := self.record.custom_operator:
             return custom.lower(self._custom_call(replaces_builtin=handler is not None))
         assert handler is not None
         return handler(self, (), {})

@@ -12,6 +12,7 @@ import tflite
 from flatbuffers.number_types import Int32Flags
 
 from armconv.base.errors import require
+from armconv.parsers.custom_operators import CustomOperator, CustomOperators
 from armconv.parsers.tflite.records import FileBytes, TensorRecord, enum_names
 from armconv.parsers.tflite.storage import vector
 
@@ -36,6 +37,8 @@ class OperatorRecord:
     outputs: list[TensorRecord]
     table: Any
     file: FileBytes
+    # The user's function for it. Only a custom operator can have one.
+    custom_operator: CustomOperator | None
 
     def options(self, schema: Any) -> Any:
         """The options of this class of the `tflite` package, or its defaults if the operator has none."""
@@ -91,7 +94,8 @@ class Signature:
 class TfliteFile:
     """A .tflite file. `subgraph(index)` reads a subgraph the first time that it is asked for."""
 
-    def __init__(self, data: bytes | mmap.mmap) -> None:
+    def __init__(self, data: bytes | mmap.mmap, custom_operators: CustomOperators) -> None:
+        self._custom_operators = custom_operators
         self._root = tflite.Model.GetRootAs(data, 0)
         version = self._root.Version()
         require(
@@ -143,7 +147,8 @@ class TfliteFile:
         inputs = self._optional(table.InputsAsNumpy(), tensors)
         outputs = self._given(table.OutputsAsNumpy(), tensors)
         name, is_custom = self._codes[table.OpcodeIndex()]
-        return OperatorRecord(name, is_custom, inputs, outputs, table, self._file)
+        custom = self._custom_operators.get(("tflite", "", name)) if is_custom else None
+        return OperatorRecord(name, is_custom, inputs, outputs, table, self._file, custom)
 
     def _optional(self, stored: Any, tensors: list[TensorRecord]) -> list[TensorRecord | None]:
         """The tensors that a stored list of indexes refers to, with None for -1."""

@@ -10,7 +10,6 @@ from click.testing import CliRunner
 
 import armconv
 from armconv.cli import armnn_converter
-from armconv.parsers.custom_operators import CUSTOM_OPERATORS
 from tests.cli.small_models import invoke_json, write_onnx
 
 PLUGIN = """
@@ -24,7 +23,6 @@ def scale(builder, x):
 
 @pytest.fixture(autouse=True)
 def _folder(tmp_path, monkeypatch):
-    """Plugins last for the process, so the registry is put back afterwards."""
     monkeypatch.chdir(tmp_path)
     onnx.save(
         onnx.parser.parse_model("""
@@ -34,10 +32,6 @@ def _folder(tmp_path, monkeypatch):
     )
     np.save("x.npy", np.ones((1, 4), np.float32))
     write_plugin("p.py", factor=4)
-    before = dict(CUSTOM_OPERATORS)
-    yield
-    CUSTOM_OPERATORS.clear()
-    CUSTOM_OPERATORS.update(before)
 
 
 def write_plugin(path, factor, domain="my", operator="Scale"):
@@ -74,6 +68,20 @@ def test_the_later_of_several_plugins_wins():
     assert result_of("m.onnx", plugins=["p.py", Path("q.py")]) == 3
 
 
+def test_a_plugin_serves_only_the_calls_that_name_it():
+    write_plugin("q.py", factor=9)
+    assert [result_of("m.onnx", plugins=name) for name in ("p.py", "q.py", "p.py")] == [2, 3, 2]
+    with pytest.raises(armconv.ConversionError, match=r"my\.Scale"):
+        result_of("m.onnx")
+
+
+def test_a_plugin_may_load_another_which_then_serves_the_same_calls():
+    Path("outer.py").write_text("from armconv import plugins\nplugins.load_plugin('p.py')")
+    assert result_of("m.onnx", plugins="outer.py") == 2
+    with pytest.raises(armconv.ConversionError, match=r"my\.Scale"):
+        result_of("m.onnx")
+
+
 def test_a_plugin_is_an_input_like_any_other():
     message = invoke_json("convert", "m.onnx", "--plugin", "absent.py", status=2)["error"]["message"]
     assert "cannot read the plugin absent.py" in message
@@ -85,10 +93,10 @@ def test_verify_names_the_operator_that_the_framework_lacks_and_the_parts_can_be
     error = invoke_json("convert", "m.onnx", "--plugin", "p.py", "--verify", status=3)["error"]
     assert "nothing was verified" in error["message"]
     assert "A plugin defines my.Scale" in error["way_out"]
-    armconv.convert("m.onnx")
+    armconv.convert("m.onnx", plugins="p.py")
     assert invoke_json("verify", "m.onnx", "m.armnn", "--plugin", "p.py", status=3)["error"] == error
     for cut in (["--output-name", "a"], ["--input-name", "b"]):
-        assert invoke_json("convert", "m.onnx", *cut, "--verify")["verification"]["passed"]
+        assert invoke_json("convert", "m.onnx", *cut, "--plugin", "p.py", "--verify")["verification"]["passed"]
 
 
 def test_verify_judges_a_plugin_for_an_operator_that_the_framework_has():

@@ -1,12 +1,9 @@
 import pytest
 
-from armconv.parsers.custom_operators import CUSTOM_OPERATORS
+from armconv.frontend.plugins import loading
 
 
 @pytest.fixture(autouse=True)
-def forget_operators():
-    """Plugins last for the process, so each test gets the registry as it found it."""
-    before = dict(CUSTOM_OPERATORS)
-    yield
-    CUSTOM_OPERATORS.clear()
-    CUSTOM_OPERATORS.update(before)
+def _no_operators_of_other_tests(monkeypatch):
+    """What a program defines itself lasts for its process."""
+    monkeypatch.setattr(loading, "_program_table", {})

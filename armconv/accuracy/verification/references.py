@@ -17,7 +17,6 @@ from armconv.frontend.samples import Feeds
 from armconv.ir import layers
 from armconv.ir.graph import Array, Layer, Network, Shape, names
 from armconv.ir.runtime import Execution, decode
-from armconv.parsers.custom_operators import CUSTOM_OPERATORS
 from armconv.parsers.cutting import needed_nodes
 from armconv.parsers.padded_outputs import COUNT_OUTPUT
 from armconv.parsers.source import Node, ParseOptions, SourceModel
@@ -110,7 +109,7 @@ class FrameworkReference(Reference):
         self._rows = options.max_detections if has_count else None
         nodes = needed_nodes(self._framework.producers, list(self._outputs.values()), set(self._inputs.values()))
         self._dropped = self._dropped_inputs(model, options, nodes)
-        self._way_out = _way_round_plugins(nodes, source_format)
+        self._way_out = _way_round_plugins(nodes, model)
 
     def _dropped_inputs(self, model: SourceModel, options: ParseOptions, nodes: Sequence[Node]) -> dict[str, Array]:
         """Zeros for the inputs that operators read, although no output depends on their values."""
@@ -174,14 +173,9 @@ class FrameworkReference(Reference):
             return stored if stored.dtype.kind in "iub" else stored.astype(np.float32, copy=False)
 
 
-def _way_round_plugins(nodes: Sequence[Node], source_format: str) -> str:
+def _way_round_plugins(nodes: Sequence[Node], model: SourceModel) -> str:
     """What to do if the framework fails on these nodes, given that it may not know a plugin's operator."""
-    custom = {
-        f"{domain}.{name}" if domain else name
-        for format_name, domain, name in CUSTOM_OPERATORS
-        if format_name == source_format
-    }
-    used = dict.fromkeys(node.operator for node in nodes if node.operator in custom)
+    used = dict.fromkeys(node.operator for node in nodes if model.custom_operator(node))
     if not used:
         return ""
     return (

@@ -17,7 +17,6 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 from armconv.api.batching import worker
 from armconv.api.batching.jobs import Job, Outcome, Status
@@ -37,9 +36,7 @@ _SIGKILL = 9
 class _Worker:
     """One worker process. It puts each of its outcomes in `replies`, and None when the process has ended."""
 
-    def __init__(self, replies: queue.SimpleQueue[tuple[_Worker, Outcome | None]], plugins: list[Path]) -> None:
-        # A plugin cannot be unloaded, so the worker takes only jobs that have just these.
-        self.plugins = plugins
+    def __init__(self, replies: queue.SimpleQueue[tuple[_Worker, Outcome | None]]) -> None:
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", worker.__name__],
@@ -129,22 +126,12 @@ class Pool:
 
     def _start(self, job: Job) -> None:
         try:
-            member = self._worker_for(job)
+            member = self._idle.pop() if self._idle else _Worker(self._replies)
         except OSError as error:
             raise ArmconvError(f"cannot start a worker process: {error.strerror}; try fewer --jobs") from error
         self._busy[member] = job, time.monotonic()
         member.send(job)
         self._started(job)
-
-    def _worker_for(self, job: Job) -> _Worker:
-        """An idle worker with the job's plugins, or else a new one, which replaces an idle one if there is any."""
-        for member in self._idle:
-            if member.plugins == job.model.plugins:
-                self._idle.remove(member)
-                return member
-        if self._idle:
-            self._idle.pop().stop(None)
-        return _Worker(self._replies, job.model.plugins)
 
     def _take(self, member: _Worker, outcome: Outcome | None) -> None:
         if member not in self._busy:

@@ -16,6 +16,7 @@ from armconv.base.mapped_files import MappedFiles
 from armconv.compiler.goal import Goal
 from armconv.frontend.interface.parsing import parse_model
 from armconv.frontend.interface.values import given_values
+from armconv.frontend.plugins.loading import operators_with
 from armconv.ir.graph import Network
 from armconv.ir.layers.ordering import MAX_LISTED
 from armconv.parsers import read_source
@@ -132,13 +133,7 @@ def open_source(
     """
     check_keywords(options, SourceOptions.__annotations__)
     plugins = as_paths(options.get("plugins"))
-    if plugins:
-        # Imported only here, to keep the start of every other conversion quick.
-        from armconv.frontend.plugins import load_plugin
-
-        for plugin in plugins:
-            load_plugin(plugin)
-    parse_options = _parse_options(options)
+    parse_options = dataclasses.replace(_parse_options(options), custom_operators=operators_with(plugins))
     weights = options.get("weights")
     has_source_options = weights is not None or parse_options != ParseOptions()
     if isinstance(model, Network):

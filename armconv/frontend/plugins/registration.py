@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 
 from armconv.base.errors import ConversionError, UsageError, require
 from armconv.frontend.plugins.builder import OperatorInfo, make_builder
-from armconv.frontend.plugins.loading import describe_exception, last_line_in
+from armconv.frontend.plugins.loading import define, describe_exception, last_line_in
 from armconv.frontend.plugins.tensor import Tensor, unwrap, wrap
 from armconv.ir import lowering
-from armconv.parsers.custom_operators import CUSTOM_OPERATORS, CustomCall, CustomOperator
+from armconv.parsers.custom_operators import CustomCall, CustomOperator
 from armconv.parsers.registry import Handler
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -50,7 +50,7 @@ def _register(source_format: str, operator_type: str, domain: str = "") -> Calla
         code = inspect.unwrap(function).__code__
         location = f"{code.co_filename}, line {code.co_firstlineno}"
         lower = functools.partial(_lower, handler, code.co_filename, location)
-        CUSTOM_OPERATORS[source_format, domain, operator_type] = CustomOperator(handler, location, lower)
+        define({(source_format, domain, operator_type): CustomOperator(handler, location, lower)})
         return function
 
     return decorator
