@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,7 @@ _STRING = r""""(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'"""
 _TOKEN = re.compile(rf"{_COMMENT}|{_STRING}|[\w.+-]+|[:{{}}<>\[\],;]")
 _OPENING = ("{", "<")
 _CLOSING = ("}", ">")
-_PUNCTUATION = (":", *_OPENING, *_CLOSING)
-_SEPARATORS = (",", ";")
+_SEPARATORS = (":", ",", ";")
 _QUOTES = ('"', "'")
 _BOOLEANS = {"true": True, "True": True, "false": False, "False": False}
 _MAX_NESTING = 100
@@ -40,6 +40,17 @@ class UnknownField:
         return f"{self.name} (line {self.line})"
 
 
+class _Event(Enum):
+    """What a token is to the field that it belongs to."""
+
+    NAME = auto()
+    LIST = auto()
+    MESSAGE = auto()
+    VALUE = auto()
+    # A string that goes on from the one before, as in C.
+    MORE_TEXT = auto()
+
+
 def _tokens(text: str) -> Iterator[tuple[int, str]]:
     """Each token and its line number, without comments."""
     for number, line in enumerate(text.split("\n"), 1):
@@ -48,32 +59,66 @@ def _tokens(text: str) -> Iterator[tuple[int, str]]:
                 yield number, token
 
 
+def _events(text: str) -> Iterator[tuple[_Event, str, str, int, int]]:
+    """Parse well-formed text as a stream. Each event comes with its token, its field's name, its depth and its line."""
+    outer: list[tuple[str, bool]] = []
+    name = previous = ""
+    awaits_value = in_list = False
+    for line, token in _tokens(text):
+        if token in _SEPARATORS:
+            pass
+        elif token in _OPENING:
+            yield _Event.MESSAGE, token, name, len(outer), line
+            outer.append((name, in_list))
+            awaits_value = in_list = False
+        elif token in _CLOSING:
+            name, in_list = outer.pop()
+        elif token == "[":
+            # Where no value is due, the brackets hold the name of an extension.
+            if awaits_value:
+                yield _Event.LIST, token, name, len(outer), line
+                awaits_value, in_list = False, True
+        elif token == "]":
+            in_list = False
+        elif token.startswith(_QUOTES) and previous.startswith(_QUOTES):
+            yield _Event.MORE_TEXT, token, name, len(outer), line
+        elif awaits_value or in_list:
+            yield _Event.VALUE, token, name, len(outer), line
+            awaits_value = False
+        else:
+            name, awaits_value = token, True
+            yield _Event.NAME, token, name, len(outer), line
+        previous = token
+
+
 def unknown_in_text(path: Path, root: Any) -> Iterator[UnknownField]:
     """Each field of a text file that the schema of its `root` message lacks."""
-    # The open messages, each with its field's name and its known fields. An opaque or unknown one has none to check.
-    scopes: list[tuple[str, Any]] = [("", root.DESCRIPTOR.fields_by_name)]
+    # The known fields at each depth. An opaque or unknown message has none to check.
+    scopes = [root.DESCRIPTOR.fields_by_name]
     entry_counts: Counter[str] = Counter()
-    name = ""
-    previous = ":"
-    for line, token in _tokens(read_text(path)):
-        if token in ("[", "]", *_SEPARATORS):
-            continue
-        _, known = scopes[-1]
-        is_top_level = len(scopes) == 1
-        if (token == ":" or token in _OPENING) and previous not in _PUNCTUATION:
-            name = previous
-            if known and name not in known:
-                entry = None if is_top_level else scopes[1][0]
-                yield UnknownField(name, line, entry, entry_counts[entry] - 1 if entry else 0)
-        if token in _OPENING:
-            if is_top_level:
-                entry_counts[name] += 1
+    entry = ""
+    for event, _, name, depth, line in _events(read_text(path)):
+        known = scopes[depth]
+        if event is _Event.NAME and known and name not in known:
+            yield UnknownField(name, line, entry, entry_counts[entry] - 1) if depth else UnknownField(name, line)
+        elif event is _Event.MESSAGE:
+            if depth == 0:
+                entry = name
+                entry_counts[entry] += 1
             message_type = known[name].message_type if known and name in known else None
-            scopes.append((name, message_type.fields_by_name if message_type else None))
-        elif token in _CLOSING:
-            # The next message of a list, as in `shape: [{}, {}]`, has no name in front.
-            name, _ = scopes.pop()
-        previous = token
+            scopes[depth + 1 :] = [message_type.fields_by_name if message_type else None]
+
+
+@dataclass
+class _Message:
+    """The fields of a message that is being read. A value is a message, or its token."""
+
+    values: defaultdict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))
+    lists: set[str] = field(default_factory=set)
+
+    def plain(self) -> dict[str, Any]:
+        fields = {name: tuple(map(_plain_value, found)) for name, found in self.values.items()}
+        return {name: found if name in self.lists or len(found) != 1 else found[0] for name, found in fields.items()}
 
 
 def parse_fields(text: str) -> dict[str, Any]:
@@ -81,54 +126,28 @@ def parse_fields(text: str) -> dict[str, Any]:
 
     A nested message is a dict, and an enum value a str. A field is a tuple if it stands more than once or has a list.
     """
-    return _Parser(text).message(0)
+    messages = [_Message()]
+    for event, token, name, depth, _ in _events(text):
+        found = messages[depth].values[name]
+        if event is _Event.LIST:
+            messages[depth].lists.add(name)
+        elif event is _Event.VALUE:
+            found.append(token)
+        elif event is _Event.MORE_TEXT:
+            found[-1] = found[-1][:-1] + token[1:]
+        elif event is _Event.MESSAGE:
+            require(depth < _MAX_NESTING, f"the model's text nests more than {_MAX_NESTING} messages deep")
+            found.append(_Message())
+            messages[depth + 1 :] = [found[-1]]
+    return messages[0].plain()
 
 
-class _Parser:
-    def __init__(self, text: str) -> None:
-        self._pending = [token for _, token in _tokens(text)]
-        self._pending.reverse()
-
-    def _peek(self) -> str:
-        return self._pending[-1] if self._pending else ""
-
-    def _accept(self, *tokens: str) -> bool:
-        """Take the next token if it is one of these."""
-        if self._peek() not in tokens:
-            return False
-        self._pending.pop()
-        return True
-
-    def message(self, depth: int) -> dict[str, Any]:
-        """The fields up to the closing bracket, or to the end of the text."""
-        require(depth <= _MAX_NESTING, f"the model's text nests more than {_MAX_NESTING} messages deep")
-        values: defaultdict[str, list[Any]] = defaultdict(list)
-        lists = set()
-        while self._pending and not self._accept(*_CLOSING):
-            name = self._pending.pop()
-            self._accept(":")
-            found = values[name]
-            if self._accept("["):
-                lists.add(name)
-                while not self._accept("]"):
-                    found.append(self._value(depth))
-                    self._accept(",")
-            else:
-                found.append(self._value(depth))
-            self._accept(*_SEPARATORS)
-        return {name: tuple(found) if name in lists or len(found) > 1 else found[0] for name, found in values.items()}
-
-    def _value(self, depth: int) -> Any:
-        if self._accept(*_OPENING):
-            return self.message(depth + 1)
-        token = self._pending.pop()
-        if not token.startswith(_QUOTES):
-            return _scalar(token)
-        text = token[1:-1]
-        # Neighbouring strings are one, as in C.
-        while self._peek().startswith(_QUOTES):
-            text += self._pending.pop()[1:-1]
-        return text_encoding.CUnescape(text).decode(errors="replace")
+def _plain_value(value: _Message | str) -> Any:
+    if isinstance(value, _Message):
+        return value.plain()
+    if value.startswith(_QUOTES):
+        return text_encoding.CUnescape(value[1:-1]).decode(errors="replace")
+    return _scalar(value)
 
 
 def _scalar(token: str) -> bool | int | float | str:

@@ -123,10 +123,3 @@ class Tally:
             return math.inf
         ratio = self._expected_energy / self._error_energy
         return 10 * math.log10(ratio) if ratio else -math.inf
-
-
-def measure(expected: Array, actual: Array, info: TensorInfo) -> Metrics:
-    """The metrics of a single sample."""
-    tally = Tally(info)
-    tally.add(expected, actual)
-    return tally.metrics()

@@ -5,12 +5,12 @@ import pytest
 
 from armconv import DataType, Network, TensorInfo, layers
 from armconv.armnn.constraints.registry import CONSTRAINTS, oldest_release, violations
-from armconv.armnn.constraints.tables import KINDS, bug_table, layer_table, support_table
 from armconv.base.targets import BACKENDS, RELEASES, Platform
 from armconv.graph import Kind
 from armconv.ir import runtime
 from armconv.layers import ActivationFunction, BinaryOperation, PaddingMode, UnaryOperation
 from armconv.serializer.layer_table import ROW_OF_KIND
+from docs.constraint_tables import KINDS, bug_table, layer_table, support_table
 from tests.layers.drawing import Draw, run_for_real
 from tests.layers.table import ROWS
 from tests.support.comparing import assert_all_close

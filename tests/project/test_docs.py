@@ -13,6 +13,7 @@ import onnxruntime
 import pytest
 
 import armconv
+from docs import generate
 from tests.project.markdown import ROOT, blocks, read_page
 from tests.support.engines import GPUACC
 
@@ -77,9 +78,9 @@ def test_the_example_model_is_what_its_script_makes():
 
 
 def test_generated_tables_are_current():
-    pages = runpy.run_path(str(ROOT / "docs/generate.py"))["pages"]()
+    pages = generate.pages()
     stale = [name for name, text in pages.items() if (ROOT / "docs" / name).read_text(encoding="utf-8") != text]
-    assert stale == [], "run: python docs/generate.py"
+    assert stale == [], "run: python -m docs.generate"
 
 
 def test_the_support_table_has_only_what_can_apply_to_a_layer():
@@ -111,5 +112,5 @@ def test_the_readme_leads_to_every_page():
     assert [page for page in PAGES if page.name != "README.md" and f"({page.relative_to(ROOT)}" not in README] == []
 
 
-def test_the_changelog_starts_with_this_version():
-    assert re.search(r"^## (.*)", read_page("CHANGELOG.md"), re.MULTILINE)[1] == armconv.__version__
+def test_the_changelogs_newest_release_is_this_version():
+    assert re.search(r"^## (\d.*)", read_page("CHANGELOG.md"), re.MULTILINE)[1] == armconv.__version__

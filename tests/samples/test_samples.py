@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from armconv import DataType, TensorInfo, UsageError, layers
-from armconv.accuracy.metrics import measure
+from armconv.accuracy.metrics import Tally
 from armconv.frontend.samples import SampleOptions, load_samples
 from tests.support.networks import build, int8, noise
 
@@ -145,6 +145,12 @@ def test_a_picture_without_a_clear_white_is_refused(tmp_path, stored):
     Image.fromarray(stored).save(tmp_path / "x.tif")
     with pytest.raises(UsageError, match=r"values from .* save it with 8 bits"):
         list(load([2, 2], inputs=tmp_path / "x.tif"))
+
+
+def measure(expected, actual, info):
+    tally = Tally(info)
+    tally.add(expected, actual)
+    return tally.metrics()
 
 
 def test_metrics_follow_their_definitions():

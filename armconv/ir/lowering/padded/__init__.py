@@ -3,7 +3,6 @@
     sizes       a size as an expression of counts, with its bounds
     tracking    which sizes the small integer tensors of a model's shape arithmetic hold
     tensor      `Padded`, and how two of them are brought to one size
-    cutting     where to cut a network before its first such size
 
 The other modules hold operations on them. Each also takes ordinary tensors, and returns one wherever every size
 turns out to be fixed.
