@@ -94,7 +94,7 @@ def convert(
     compiled: Compiled[memoryview] | Compiled[StreamedFile]
     if mapped_files:
         with advising(opened, goal):
-            compiled = stream_network(network, goal.target, optimize=optimize, fp16=fp16, progress=stages)
+            compiled = stream_network(network, goal, stages)
         write_file(destination, mapped_files.releasing(compiled.data))
     else:
         # The device and the framework are looked for first, as converting may take long.
@@ -103,9 +103,7 @@ def convert(
             # Otherwise it would keep the weights that the optimizer replaces.
             del parsed
             with advising(opened, goal):
-                compiled = compile_network(
-                    network, goal.target, optimize=optimize, check=check, fp16=fp16, progress=stages
-                )
+                compiled = compile_network(network, goal, check=check, progress=stages)
             if reference:
                 progress("verifying")
                 verification = verify_conversion(opened, reference, destination, compiled.data, session, progress)

@@ -40,6 +40,6 @@ def save(
     check_outputs([path], source.files_read)
     built = source.build(goal)
     with advising(source, goal):
-        compiled = compile_network(built, goal.target, optimize=optimize, check=check, fp16=fp16)
+        compiled = compile_network(built, goal, check=check)
     write_file(Path(path), compiled.data)
     return compiled.network.notes

@@ -4,38 +4,32 @@ from __future__ import annotations
 
 import math
 import os
-import random
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack, cast
 
 from armconv.api.report.tensors import Binding, describe_bindings
 from armconv.api.sources.advice import advising
 from armconv.api.sources.opening import ModelLike, Source, SourceOptions, open_source
-from armconv.armnn.costs.estimate import layer_cost
-from armconv.base.errors import ConversionError, UsageError
+from armconv.base.errors import UsageError
 from armconv.base.files import PathLike, check_outputs, write_file
-from armconv.base.progress import Progress, begin_stage, silent, track
+from armconv.base.progress import Progress, silent
 from armconv.base.targets import DEFAULT_RELEASE, Target
-from armconv.compiler.compiling import compile_network, prepare
 from armconv.compiler.goal import Goal
 from armconv.compiler.precision.naming import label
+from armconv.compiler.quantizer.compiling import Quantized, compile_quantized
 from armconv.compiler.quantizer.histogram import METHODS
-from armconv.compiler.quantizer.losses import Loss, noise_ratios, rank_losses, share_out, worst_ratio_db
-from armconv.compiler.quantizer.quality import OutputQuality, measure_outputs, with_reference_outputs
-from armconv.compiler.quantizer.quantization import Exemption, Quantizer, Settings
+from armconv.compiler.quantizer.losses import worst_ratio_db
+from armconv.compiler.quantizer.quality import OutputQuality
+from armconv.compiler.quantizer.quantization import Quantizer, Settings
 from armconv.compiler.quantizer.schemes import SCHEMES, WEIGHTS_ONLY
-from armconv.compiler.quantizer.search import exempt_for_ratio
 from armconv.compiler.quantizer.static_ranges import FIXED_RANGES_WARNING, read_ranges
-from armconv.compiler.quantizer.trade_off import layers_not_worth_quantizing
 from armconv.frontend.interface.options import BindingOptions, take_binding_changes
 from armconv.frontend.samples import Range, SampleOptions, Samples, SampleSources, by_name, load_samples
 from armconv.frontend.samples.sample_table import read_sample_table
 from armconv.ir.graph import Network
-from armconv.ir.layers.conversion import is_constant_once_loaded
 from armconv.ir.runtime.cost import weight_bytes
-from armconv.serializer import deserialize
 
 _LOSSES_REPORTED = 5
 _POOR_SNR_DB = 10
@@ -43,10 +37,6 @@ _DETECTIONS_NOTE = (
     "Detections are compared row by row, so one box more or less looks like a large error. "
     "Go by the figures from before suppression."
 )
-# From this many samples on, some are held out of calibration, to measure on.
-_ENOUGH_TO_HOLD_OUT = 16
-_SAMPLES_PER_HELD_OUT = 6
-_MOST_HELD_OUT = 64
 
 
 class QuantizationOptions(SourceOptions, BindingOptions, total=False):
@@ -128,36 +118,36 @@ def quantize(
     has_samples = bool(by_name(calibration))
     settings = Settings(
         scheme=_check_choice(scheme, [*SCHEMES, WEIGHTS_ONLY], "scheme"),
-        target=Target(target, backend),
         method=_check_choice(method, METHODS, "method"),
         quantized_input=quantized_io or quantized_input,
         quantized_output=quantized_io or quantized_output,
         keep_float=[keep_float] if isinstance(keep_float, str) else keep_float,
         ranges={} if ranges is None else read_ranges(ranges),
         fixed_ranges=fixed_ranges,
+        min_snr=min_snr,
     )
-    _check_sources_of_ranges(settings, has_samples, ranges is not None, min_snr)
+    _check_sources_of_ranges(settings, has_samples, ranges is not None)
     changes = take_binding_changes(options, mean, std, bgr, input_ranges, has_samples=True)
+    goal = Goal(Target(target, backend), change_bindings=changes.apply)
     opened = open_source(source, **cast(SourceOptions, options))
-    parsed = changes.apply(opened.build(Goal(settings.target, change_bindings=changes.apply)))
+    parsed = changes.apply(opened.build(goal))
     loaded = _load_calibration(parsed, sample_options) if has_samples else None
     ranges_file = [Path(ranges)] if isinstance(ranges, str | os.PathLike) else []
     check_outputs([output], [*opened.files_read, *ranges_file, *(loaded.files if loaded else ())])
-    return _quantize(opened, parsed, Path(output), settings, loaded, progress, min_snr)
+    return _quantize(opened, parsed, Path(output), goal, settings, loaded, progress)
 
 
 def quantize_from_table(
     source: Path, output: Path, table: Path | None, scheme: str, quantized_io: bool, target: str, progress: Progress
 ) -> QuantizationReport:
     """Quantize as the old ArmnnQuantizer did: on the samples that its CSV lists or, without one, with fixed ranges."""
-    settings = Settings(
-        scheme, Target(target), quantized_input=quantized_io, quantized_output=quantized_io, fixed_ranges=table is None
-    )
+    settings = Settings(scheme, quantized_input=quantized_io, quantized_output=quantized_io, fixed_ranges=table is None)
+    goal = Goal(Target(target))
     opened = open_source(source)
     parsed = opened.build()
     samples = read_sample_table(table, parsed) if table else None
     check_outputs([output], [*opened.files_read, *(samples.files if samples else ())])
-    return _quantize(opened, parsed, output, settings, samples, progress)
+    return _quantize(opened, parsed, output, goal, settings, samples, progress)
 
 
 def _check_choice(name: str, choices: Collection[str], what: str) -> str:
@@ -166,8 +156,9 @@ def _check_choice(name: str, choices: Collection[str], what: str) -> str:
     return name
 
 
-def _check_sources_of_ranges(settings: Settings, samples: bool, ranges: bool, min_snr: float | None) -> None:
+def _check_sources_of_ranges(settings: Settings, samples: bool, ranges: bool) -> None:
     fixed = settings.fixed_ranges
+    min_snr = settings.min_snr
     if settings.scheme == WEIGHTS_ONLY:
         if ranges or fixed or settings.quantized_input or settings.quantized_output:
             raise UsageError(
@@ -198,41 +189,26 @@ def _quantize(
     source: Source,
     parsed: Network,
     output: Path,
+    goal: Goal,
     settings: Settings,
     samples: Samples | None,
     progress: Progress,
-    min_snr: float | None = None,
 ) -> QuantizationReport:
-    calibration, held_out = _hold_out(samples, settings) if samples else (None, None)
-    begin_stage(progress, "optimizing the float model")
-    quantizer = Quantizer(parsed, settings, calibration, progress)
-    losses: list[Loss] = []
-    exemption = Exemption()
-    with advising(source, Goal(settings.target), rebuild=quantizer.build):
-        if calibration:
-            plan = quantizer.plan()
-            losses = rank_losses(plan, calibration, quantizer.parts, progress, without=quantizer.candidates.detections)
-            if min_snr is None:
-                exemption = Exemption(layers_not_worth_quantizing(plan, losses), "they lose much for what 8 bits save")
-            else:
-                sample_sets = [held_out, calibration] if held_out else [calibration]
-                exemption = exempt_for_ratio(quantizer, losses, sample_sets, min_snr, prepare, progress)
-        compiled = compile_network(quantizer.build(exemption), quantizer.target, progress=progress)
-    begin_stage(progress, "estimating the float file's cost")
-    float_device_cost = _float_device_cost(parsed, settings.target)
-    quality = []
-    if measured := held_out or calibration:
-        quality = _measure(quantizer, exemption, deserialize(compiled.data), measured, progress)
-    judged = [each for each in quality if each.name not in quantizer.candidates.detections]
+    with advising(source, goal):
+        quantizer = Quantizer(parsed, goal, settings, samples, progress)
+    with advising(source, goal, rebuild=quantizer.build):
+        result = compile_quantized(quantizer, progress)
+    compiled = result.compiled
+    held_out = quantizer.held_out_samples
     notes = compiled.network.notes
-    if len(judged) < len(quality):
+    if len(result.judged) < len(result.quality):
         notes = [*notes, _DETECTIONS_NOTE]
     write_file(output, compiled.data)
     return QuantizationReport(
         source=source.name,
         output=str(output),
-        target=settings.target.release,
-        backend=settings.target.backend,
+        target=quantizer.goal.target.release,
+        backend=quantizer.goal.target.backend,
         scheme=settings.scheme,
         method=settings.method if samples and settings.scheme != WEIGHTS_ONLY else None,
         sample_count=samples.count if samples else 0,
@@ -241,69 +217,22 @@ def _quantize(
         layer_count=compiled.layer_count,
         size_bytes=len(compiled.data),
         source_bytes=_source_bytes(source, parsed),
-        quality=quality,
-        worst_layers=_worst_layers(losses, exemption, judged),
+        quality=result.quality,
+        worst_layers=_worst_layers(result),
         notes=notes,
-        warnings=[FIXED_RANGES_WARNING] if settings.fixed_ranges else _warnings(judged),
+        warnings=[FIXED_RANGES_WARNING] if settings.fixed_ranges else _warnings(result.judged),
         held_out_count=held_out.count if held_out else 0,
-        device_cost=_device_cost(compiled.network, settings.target),
-        float_device_cost=float_device_cost,
+        device_cost=result.cost,
+        float_device_cost=result.float_cost,
     )
 
 
-def _measure(
-    quantizer: Quantizer, exemption: Exemption, written: Network, samples: Samples, progress: Progress
-) -> list[OutputQuality]:
-    """The quality of the file's outputs, and then of a detector's candidates."""
-    cases = with_reference_outputs(quantizer.parsed, track(progress, "measuring", samples))
-    quality = measure_outputs(written, cases, quantizer.parts)
-    if quantizer.candidates.added:
-        exposed = quantizer.build_with_candidates(exemption)
-        prepare(exposed, quantizer.target)
-        outputs = {layer.name for layer in written.outputs}
-        cases = with_reference_outputs(quantizer.parsed, track(progress, "measuring", samples), without=outputs)
-        quality += measure_outputs(exposed, cases, quantizer.parts)
-    return quality
-
-
-def _hold_out(samples: Samples, settings: Settings) -> tuple[Samples, Samples | None]:
-    """The samples to calibrate on and, if there are enough, the others. Where nothing is calibrated, all serve."""
-    if samples.count < _ENOUGH_TO_HOLD_OUT or settings.scheme == WEIGHTS_ONLY:
-        return samples, None
-    count = min(samples.count // _SAMPLES_PER_HELD_OUT, _MOST_HELD_OUT)
-    # At random, since samples are often sorted by their class, or take turns.
-    held_out = set(random.Random(0).sample(range(samples.count), count))
-    others = [index for index in range(samples.count) if index not in held_out]
-    return samples.select(others), samples.select(sorted(held_out))
-
-
-def _worst_layers(losses: Sequence[Loss], exemption: Exemption, quality: Sequence[OutputQuality]) -> list[LayerLoss]:
-    exempt = set(exemption.layers)
-    cured = [loss for loss in losses if exempt.issuperset(loss.cure)]
-    remaining = share_out(noise_ratios(quality), [loss for loss in losses if not exempt.issuperset(loss.cure)])
+def _worst_layers(result: Quantized) -> list[LayerLoss]:
     return [
         LayerLoss(list(dict.fromkeys(map(label, loss.layers))), worst_ratio_db(loss.noise), kept_float)
-        for group, kept_float in ((cured, True), (remaining, False))
+        for group, kept_float in ((result.avoided_losses, True), (result.remaining_losses, False))
         for loss in group[:_LOSSES_REPORTED]
     ]
-
-
-def _device_cost(network: Network, target: Target) -> float | None:
-    if target.backend == "CpuRef":
-        return None
-    # Without a backend, layer_cost adds up both, which is the cost on no device.
-    device = replace(target, backend=target.backend or "CpuAcc")
-    running = (x for x in network if not is_constant_once_loaded(x))
-    return sum(layer_cost(layer, layer.consumers, device) for layer in running)
-
-
-def _float_device_cost(parsed: Network, target: Target) -> float | None:
-    network = parsed.copy()
-    try:
-        prepare(network, target)
-    except ConversionError:
-        return None
-    return _device_cost(network, target)
 
 
 def _source_bytes(source: Source, parsed: Network) -> int:

@@ -22,3 +22,7 @@ class Goal:
     fp16: bool = False
     # Applies --embed-preprocessing, --rename and --input-range.
     change_bindings: Callable[[Network], Network] = _unchanged
+    # Stop at the float network that the quantizer calibrates.
+    for_calibration: bool = False
+    # Validate the network after each stage, to find the one that breaks it. This is slow, and meant for tests.
+    validate_stages: bool = False

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from armconv.base.targets import Target
+from armconv.compiler.goal import Goal
 from armconv.ir import layers
 from armconv.ir.graph import Array, DataType, Layer, Network, OutputSlot, Quantization, TensorInfo
 from armconv.ir.layers.convolution import Weighted
@@ -75,8 +76,9 @@ def _reads_packed_weights(layer: Layer) -> bool:
     return is_product and has_constant_bias and not feeds_batch_norm
 
 
-def pack_weights(network: Network, target: Target) -> Counter[str]:
+def pack_weights(network: Network, goal: Goal) -> Counter[str]:
     """Rewrite a narrowed network in place. Returns how often each rule fired."""
+    target = goal.target
     # A table and a product never share a constant, since Optimize overwrites the product's with floats.
     tables: dict[OutputSlot, _Packed | None] = {}
     matrices: dict[tuple[OutputSlot, int], _Packed | None] = {}

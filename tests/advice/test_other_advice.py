@@ -25,6 +25,7 @@ SUGGESTS = re.compile(
 # The files whose advice the tests of this folder follow.
 FOLLOWED = {
     "armconv/api/quantization.py",
+    "armconv/compiler/admission.py",
     "armconv/compiler/composites/ordering.py",
     "armconv/compiler/legalize/final_check.py",
     "armconv/compiler/legalize/integers.py",

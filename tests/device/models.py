@@ -6,6 +6,7 @@ from armconv import layers
 from armconv.api.sources.opening import open_source
 from armconv.base.targets import Target
 from armconv.compiler.composites import expand_composites
+from armconv.compiler.goal import Goal
 from armconv.compiler.passes import optimize
 from armconv.ir.lowering import arithmetic
 from armconv.layers import BinaryOperation
@@ -31,8 +32,8 @@ def concat_fault(folder):
     constants = {"first": floats(3, 3, 3, 3) / 4, "gains": floats(1, 3, 8, 8), "second": floats(4, 5, 3, 3) / 4}
     source = save_onnx(folder, nodes, {"image": floats(1, 3, 8, 8), "mask": floats(1, 2, 8, 8)}, constants)
     network = open_source(source).build()
-    optimize(network)
-    expand_composites(network, Target())
+    optimize(network, Goal(Target()))
+    expand_composites(network, Goal(Target()))
     return source, write_as_is(network, folder / "faulty.armnn")
 
 

@@ -4,7 +4,8 @@ from onnx.reference import ReferenceEvaluator
 
 from armconv import layers
 from armconv.base.targets import Target
-from armconv.compiler.compiling import prepare
+from armconv.compiler.goal import Goal
+from armconv.compiler.pipeline import prepare
 from tests.onnx.models import booleans, check_model, floats, make_model, merge, node, parse, run_converted, single
 from tests.support.comparing import assert_close
 
@@ -40,7 +41,7 @@ def test_the_guard_is_dropped_where_no_row_can_be_nan(quick_engine, mask):
     model, feeds = guarded(nodes, {"ids": np.int64([3, 0, 1, 1])}, constants)
     check_model(quick_engine, model, feeds)
     network = parse(model)
-    prepare(network, Target())
+    prepare(network, Goal(Target(), validate_stages=True))
     assert isinstance(network.outputs[0].producers[0].kind, layers.Softmax)
 
 
@@ -60,7 +61,7 @@ def test_a_fully_masked_row_of_token_scores_gives_zeros_without_a_gather(engine)
     model, feeds = guarded(nodes, feeds, {"table": Q[0, 0], "k": K, "fill": -np.inf})
     check_model(engine, model, feeds)
     network = parse(model)
-    prepare(network, Target())
+    prepare(network, Goal(Target(), validate_stages=True))
     gathers = [layer for layer in network if layer.kind.name == "Gather"]
     assert sum(not layer.producers[1].is_constant for layer in gathers) == 1
 

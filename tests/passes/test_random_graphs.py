@@ -8,6 +8,7 @@ import armconv
 from armconv.armnn.constraints.registry import violations
 from armconv.base.targets import RELEASES, Target
 from armconv.compiler import passes
+from armconv.compiler.goal import Goal
 from armconv.serializer.reader import read_stored
 from tests.passes.random_graphs import random_network
 from tests.support.comparing import assert_all_close
@@ -23,7 +24,7 @@ def test_optimizing_keeps_the_numbers_here(seed, steps):
     network = random_network(seed, steps)
     feeds = feeds_for(network)
     before = armconv.run(network, feeds)
-    passes.optimize(network)
+    passes.optimize(network, Goal(Target()))
     network.validate()
     assert_all_close(armconv.run(network, feeds), before, 1e-4)
 

@@ -10,7 +10,9 @@ import pytest
 
 import armconv
 from armconv import DataType, Quantization, TensorInfo, layers
+from armconv.base.targets import Target
 from armconv.compiler import passes
+from armconv.compiler.goal import Goal
 from armconv.graph import SourceOperator
 from armconv.ir.lowering import arithmetic, convolution, matrices, pooling, reduction, sensitivity, shaping
 from armconv.ir.rewrite import RewriteRule, cleanup
@@ -339,13 +341,13 @@ def test_every_rewrite_has_a_case():
 @pytest.mark.parametrize("name", CASES)
 def test_fires_and_leaves_this_structure(name):
     network = build(CASES[name].fires, CASES[name].input)
-    assert passes.optimize(network)[name]
+    assert passes.optimize(network, Goal(Target()))[name]
     assert sorted(kinds_in(network).elements()) == sorted(CASES[name].leaves.split())
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_declines_a_near_miss(name):
-    assert name not in passes.optimize(build(CASES[name].declines, CASES[name].input))
+    assert name not in passes.optimize(build(CASES[name].declines, CASES[name].input), Goal(Target()))
 
 
 @pytest.mark.parametrize(("name", "form"), list(itertools.product(CASES, ["fires", "declines"])))
@@ -366,7 +368,7 @@ def test_is_held_back_in_front_of_a_step(name, monkeypatch):
     network = build(CASES[name].fires, CASES[name].input)
     for output in network.outputs:
         network.insert_after(output.inputs[0].source, layers.Floor())
-    assert name not in passes.optimize(network)
+    assert name not in passes.optimize(network, Goal(Target()))
 
 
 def test_a_residual_network_keeps_one_transpose_for_each_image_binding():
@@ -376,7 +378,7 @@ def test_a_residual_network_keeps_one_transpose_for_each_image_binding():
         return shaping.along(shaping.concat([arithmetic.relu(x + branch), x], 1), 1, slice(2, 6))
 
     network = build(lambda x: block(block(block(x, 1), 3), 5), (2, 4, 5, 6))
-    passes.optimize(network)
+    passes.optimize(network, Goal(Target()))
     assert kinds_in(network)["Transpose"] == 2
     assert {layer.kind.layout for layer in network if hasattr(layer.kind, "layout")} == {DataLayout.NHWC}
 
@@ -388,13 +390,13 @@ def test_a_rewritten_layer_keeps_the_name_of_its_tensor():
         return nchw_conv(first, 2)
 
     network = build(named, (1, 4, 5, 6))
-    passes.optimize(network)
+    passes.optimize(network, Goal(Target()))
     assert [layer.kind.name for layer in network if layer.name == "features@0,3,1,2"] == ["Activation"]
 
 
 def test_a_transpose_between_two_reshaped_layers_comes_to_rest():
     network = build(lambda x: max_pool(max_pool(x).reshape([1, 2, 3, 4]).move_axis(3, 1)), (1, 7, 2, 4))
-    passes.optimize(network)
+    passes.optimize(network, Goal(Target()))
     assert kinds_in(network)["Transpose"] == 1
 
 
@@ -405,5 +407,5 @@ def test_a_transpose_between_two_reshaped_layers_comes_to_rest():
 def test_without_the_optimizer_only_a_parsed_batch_norm_is_spelled_out(source, expected):
     network = build(batch_norm, IMAGE)
     network.outputs[0].producers[0].source = source
-    passes.canonicalize(network)
+    passes.canonicalize(network, Goal(Target()))
     assert sorted(kinds_in(network)) == expected

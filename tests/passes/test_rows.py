@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 
 import armconv
 from armconv import DataType, TensorInfo, layers
+from armconv.base.targets import Target
 from armconv.compiler import passes
+from armconv.compiler.goal import Goal
 from armconv.ir.lowering import arithmetic, indexing, matrices, reduction, shaping
 from tests.support.comparing import assert_all_close
 from tests.support.engines import CPUACC, GPUACC
@@ -102,7 +104,7 @@ def test_accelerated_backends_agree(engine, end, cpuref, tmp_path):
 
 def optimized(blocks, end):
     network = transformer(blocks, end)
-    passes.optimize(network)
+    passes.optimize(network, Goal(Target()))
     return network
 
 

@@ -10,6 +10,7 @@ from armconv import DataType, layers
 from armconv.base.progress import silent
 from armconv.base.targets import Target
 from armconv.compiler.compiling import compile_network
+from armconv.compiler.goal import Goal
 from armconv.compiler.quantizer.quantization import Quantizer, Settings
 from armconv.frontend.samples import SampleOptions, load_samples
 from tests.quantizer.models import attention, between_convolutions, layers_of, make, mobile_net, weighted_types
@@ -143,8 +144,9 @@ def test_each_layer_of_a_float_file_is_checked_by_itself(tmp_path):
     model = make(tmp_path, f"(float[1,8,4,4] r0) => (float[1,8,4,4] y) {{ {nodes} y = Conv(r6, w6) }}", **weights)
     loaded = armconv.load(armconv.convert(model.path).output)
     samples = load_samples(loaded, SampleOptions(model.samples()))
-    network = Quantizer(loaded, Settings("int8", Target()), samples, silent).build()
-    assert compile_network(network, Target()).check.tensors >= 7
+    goal = Goal(Target(), validate_stages=True)
+    network = Quantizer(loaded, goal, Settings("int8"), samples, silent).build()
+    assert compile_network(network, goal).check.tensors >= 7
 
 
 def test_rounding_errors_of_weights_cancel_on_inputs_that_move_together(tmp_path, quick_engine):

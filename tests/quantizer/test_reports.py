@@ -157,3 +157,8 @@ def test_trials_that_start_from_float_values_measure_what_whole_runs_do(tmp_path
     detector(tmp_path).quantize()
     assert len(pairs) >= 2
     assert all(resumed == whole for resumed, whole in pairs)
+
+
+def test_an_int16_file_is_reported_for_the_only_backend_that_runs_it(tmp_path):
+    report = mobile_net(tmp_path).quantize(scheme="int16")
+    assert (report.backend, report.device_cost, report.float_device_cost) == ("CpuRef", None, None)

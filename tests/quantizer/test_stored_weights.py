@@ -11,6 +11,7 @@ import armconv
 from armconv import DataType, Network, TensorInfo, layers
 from armconv.armnn.device.runner import ArmnnError
 from armconv.base.targets import Target
+from armconv.compiler.goal import Goal
 from armconv.compiler.packing import pack_weights
 from armconv.serializer import serialize
 from tests.quantizer.models import layers_of, make, mobile_net
@@ -125,7 +126,7 @@ def test_packing_loses_nothing(seed, lowest, steps, spread, is_off_the_grid):
     if is_off_the_grid:
         weights[-1] = generator.normal(size=32)
     network = product_with(weights)
-    pack_weights(network, Target())
+    pack_weights(network, Goal(Target()))
     network.validate()
     assert any(layer.output.info.dtype is DataType.QAsymmS8 for layer in network if layer.outputs) != is_off_the_grid
     found = armconv.run(network, {"x": np.eye(32, dtype="f")})["y"]

@@ -7,8 +7,9 @@ import pytest
 
 import armconv
 from armconv.base.targets import Target
-from armconv.compiler.compiling import prepare
 from armconv.compiler.composites import functions
+from armconv.compiler.goal import Goal
+from armconv.compiler.pipeline import prepare
 from armconv.ir.lowering import arithmetic
 from armconv.layers import MathOperation
 from tests.onnx.models import (
@@ -52,7 +53,7 @@ def behind_look_up(*nodes, table=X, feeds=(), **constants):
 
 def kinds_written(model):
     network = parse(model)
-    prepare(network, Target())
+    prepare(network, Goal(Target(), validate_stages=True))
     return kinds_in(network)
 
 

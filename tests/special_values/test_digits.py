@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 import armconv
 from armconv.base.targets import Target
-from armconv.compiler.compiling import prepare
+from armconv.compiler.goal import Goal
+from armconv.compiler.pipeline import prepare
 from armconv.frontend.interface.ranges import state_ranges
 from tests.onnx.models import floats, make_model, merge, node, parse, run_converted, run_onnxruntime, single
 from tests.special_values.definitions import gelu, sigmoid, softplus
@@ -52,7 +53,7 @@ def assert_results(engine, cases, tolerance=0.0):
 def kinds_written(model, ranges=None):
     network = parse(model)
     state_ranges(network, ranges or {})
-    prepare(network, Target())
+    prepare(network, Goal(Target(), validate_stages=True))
     return kinds_in(network)
 
 

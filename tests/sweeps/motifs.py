@@ -11,6 +11,7 @@ import armconv
 from armconv import DataType, Quantization, TensorInfo
 from armconv.base.targets import Target
 from armconv.compiler.compiling import compile_network
+from armconv.compiler.goal import Goal
 from armconv.ir.lowering import Builder, arithmetic
 from armconv.ir.runtime import encode
 from tests.support.engines import Engine
@@ -125,8 +126,8 @@ class Bundle:
 
     def write(self, path, deployment):
         """Our optimizer is left out, as it would merge the very neighbours that are to be tried."""
-        options = {"optimize": False, "check": False, "fp16": deployment.fp16}
-        path.write_bytes(compile_network(self.network.copy(), deployment.target, **options).data)
+        goal = Goal(deployment.target, optimize=False, fp16=deployment.fp16)
+        path.write_bytes(compile_network(self.network.copy(), goal, check=False).data)
 
     def wrong_motifs(self, results, tolerance):
         found = {}

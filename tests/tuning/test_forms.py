@@ -11,7 +11,8 @@ import armconv
 from armconv import DataType, TensorInfo, layers
 from armconv.base.targets import Target
 from armconv.compiler import tuning
-from armconv.compiler.compiling import prepare
+from armconv.compiler.goal import Goal
+from armconv.compiler.pipeline import prepare
 from armconv.ir.lowering import arithmetic, convolution, indexing, matrices, reduction, shaping
 from armconv.ir.rewrite import RewriteRule
 from tests.support.comparing import assert_all_close, first_difference
@@ -223,7 +224,7 @@ def tuned(name, form, backend=None):
     """The network as it would be written, and what fired."""
     case = CASES[name]
     network = build(getattr(case, form), case.input)
-    return network, prepare(network, Target(backend=backend or case.backend))
+    return network, prepare(network, Goal(Target(backend=backend or case.backend), validate_stages=True))
 
 
 def test_every_rule_has_a_case():
@@ -282,7 +283,7 @@ def test_a_weight_that_is_nan_meets_no_more_zeros(cpuref, tmp_path):
 def test_recurrences_side_by_side_take_the_layers_of_one():
     def layer_count(function):
         network = build(function, (16, 1, 6))
-        prepare(network, Target(backend="GpuAcc"))
+        prepare(network, Goal(Target(backend="GpuAcc"), validate_stages=True))
         return kinds_in(network).total()
 
     assert layer_count(lambda x: [gru(x, seed) for seed in range(4)]) < 1.2 * layer_count(gru)
@@ -290,7 +291,7 @@ def test_recurrences_side_by_side_take_the_layers_of_one():
 
 def test_the_channels_of_a_picture_are_moved_by_two_transposes_of_wide_matrices():
     network = build(between_activations(lambda x: x.move_axis(1, 3)), (1, 3, 64, 64))
-    prepare(network, Target(backend="CpuAcc"))
+    prepare(network, Goal(Target(backend="CpuAcc"), validate_stages=True))
     transposes = [layer for layer in network.topological_order() if isinstance(layer.kind, layers.Transpose)]
     assert [layer.input_infos[0].shape[-2:] for layer in transposes] == [(192, 64), (192, 64)]
 

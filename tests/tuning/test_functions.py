@@ -9,7 +9,8 @@ import armconv
 from armconv import layers
 from armconv.base.targets import Target
 from armconv.compiler import passes
-from armconv.compiler.compiling import prepare
+from armconv.compiler.goal import Goal
+from armconv.compiler.pipeline import prepare
 from armconv.ir.lowering import arithmetic, logic, matrices, reduction
 from armconv.layers import ComparisonOperation, MathOperation
 from tests.support.comparing import assert_close
@@ -31,7 +32,7 @@ GELUS = {
 @pytest.mark.parametrize("name", GELUS)
 def test_each_spelling_of_gelu_becomes_one_layer(name):
     network = build(GELUS[name], (4, 8))
-    assert passes.optimize(network)["recognise_gelu"] == 1
+    assert passes.optimize(network, Goal(Target()))["recognise_gelu"] == 1
     assert kinds_in(network).total() == 1
 
 
@@ -80,7 +81,7 @@ def test_a_nan_guard_goes_only_where_it_changes_nothing(values_of, keeps_guard, 
     # The first sequence has weights of 0, which leave a NaN only if its values have one.
     assert np.array_equal(actual[0], np.full((4, 8), 0 if keeps_guard else np.nan), equal_nan=True)
     assert np.isfinite(actual[1]).all()
-    prepare(network, Target())
+    prepare(network, Goal(Target(), validate_stages=True))
     assert ("Comparison" in kinds_in(network)) == keeps_guard
 
 

@@ -8,8 +8,9 @@ from armconv.api.sources.advice import advising
 from armconv.api.sources.opening import Source, read_armnn
 from armconv.base.files import read_file
 from armconv.base.targets import Target
-from armconv.compiler.compiling import compile_network, prepare
+from armconv.compiler.compiling import compile_network
 from armconv.compiler.goal import Goal
+from armconv.compiler.pipeline import prepare
 from armconv.ir.graph import Layer, Network
 from armconv.serializer.quirks import Quirks
 from armconv.serializer.reader import StoredNetwork
@@ -40,7 +41,7 @@ def read_contents(source: Source, target: Target) -> Contents:
         goal = Goal(target)
         built = source.build(goal)
         with advising(source, goal):
-            compiled = compile_network(built, target, check=False)
+            compiled = compile_network(built, goal, check=False)
         data = compiled.data
         notes = compiled.network.notes
     network, listed, quirks = read_armnn(source.name, data)
@@ -58,5 +59,5 @@ def legalized(source: Source, goal: Goal) -> StoredNetwork:
     target = goal.target
     network = goal.change_bindings(source.build(goal))
     with advising(source, goal):
-        prepare(network, target)
+        prepare(network, goal)
     return StoredNetwork(network, written_layers(network, Conventions.choose(network, target.release)), [])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,8 @@ from armconv.armnn import optimize_model
 from armconv.armnn.costs.work import Work, work_of
 from armconv.base.targets import Target
 from armconv.ir import layers
-from armconv.ir.graph import DataType, Layer
+from armconv.ir.graph import DataType, Layer, Network
+from armconv.ir.layers.conversion import is_constant_once_loaded
 from armconv.ir.runtime.cost import multiply_accumulates
 
 TABLE_FILE = Path(__file__).with_name("table.json")
@@ -58,6 +60,16 @@ def layer_cost(layer: Layer, readers: Sequence[Layer], target: Target) -> float:
     if target.backend != "CpuAcc":
         cost += _gpu_cost(layer, readers)
     return cost
+
+
+def network_cost(network: Network, target: Target) -> float | None:
+    """The cost of one inference on the target's backend, or else on CpuAcc. None for CpuRef, which has no rates."""
+    if target.backend == "CpuRef":
+        return None
+    # Without a backend, layer_cost adds up both, which is the cost on no device.
+    device = replace(target, backend=target.backend or "CpuAcc")
+    running = (x for x in network if not is_constant_once_loaded(x))
+    return sum(layer_cost(layer, layer.consumers, device) for layer in running)
 
 
 def cost_as_it_is(reshape: Layer, target: Target) -> float:

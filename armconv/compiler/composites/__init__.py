@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 
-from armconv.base.targets import Target
 from armconv.compiler.composites import functions, ordering, remainders, selection, sums
+from armconv.compiler.goal import Goal
 from armconv.ir.graph import Network
 from armconv.ir.layers.composites import Composite
 from armconv.ir.rewrite import rewrite
@@ -26,9 +26,9 @@ RULES = (
 )
 
 
-def expand_composites(network: Network, target: Target) -> Counter[str]:
+def expand_composites(network: Network, goal: Goal) -> Counter[str]:
     """Replace every composite layer, in place. Returns how often each expansion was used."""
     if not any(isinstance(layer.kind, Composite) for layer in network):
         return Counter()
     # From the outputs back, so that the value-range analysis sees exact kinds before each layer that it is asked about.
-    return rewrite(network, RULES, target, backwards=True)
+    return rewrite(network, RULES, goal.target, backwards=True)

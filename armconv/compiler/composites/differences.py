@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from armconv.base.targets import Target
+from armconv.compiler.goal import Goal
 from armconv.ir import layers
 from armconv.ir.graph import Layer, Network
 from armconv.ir.lowering.idioms import tested_for_nan
 from armconv.ir.lowering.value_ranges import ordinary_range
 
 
-def note_differences(network: Network, target: Target) -> None:
+def note_differences(network: Network, goal: Goal) -> None:
     """Add one note that names the source operators concerned, if there are any."""
-    if target.has(layers.Reinterpret):
+    if goal.target.has(layers.Reinterpret):
         return
     operators = {layer.source.type if layer.source else layer.kind.name for layer in network if _compares_nan(layer)}
     if operators:

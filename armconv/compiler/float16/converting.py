@@ -6,17 +6,15 @@ from collections.abc import Collection
 
 import numpy as np
 
-from armconv.base.errors import UsageError
-from armconv.base.targets import Target
 from armconv.compiler.float16 import ranges as float16_ranges
 from armconv.compiler.float16.ranges import LARGEST, MARGIN, SMALLEST_NORMAL
 from armconv.compiler.float16.sums import imprecise_sums, summed_terms
 from armconv.compiler.float16.trials import Trials, run_trials
 from armconv.compiler.precision import range_sensitive
+from armconv.compiler.precision.frames import frame_conversions
 from armconv.compiler.precision.naming import list_names
 from armconv.compiler.precision.partition import choose_low_precision
 from armconv.compiler.precision.predicates import float_inputs, is_activation, is_compute_heavy
-from armconv.compiler.quantizer.frames import frame_conversions
 from armconv.ir import layers
 from armconv.ir.graph import DataType, Layer, Network, OutputSlot
 from armconv.ir.layers.recurrent import LstmFamily
@@ -53,15 +51,6 @@ _NEVER_FP16 = (
     layers.DetectionPostProcess,
     LstmFamily,
 )
-
-
-def check_target(target: Target) -> None:
-    """Raise UsageError if the target cannot convert to and from float16."""
-    if not target.has(layers.Cast):
-        raise UsageError(
-            f"--fp16 needs the Cast layer, which Arm NN {target.release} lacks: pass --target "
-            f"{layers.Cast.since} or later, or keep float32 and set ReduceFp32ToFp16 in the application"
-        )
 
 
 def convert_to_fp16(network: Network) -> None:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from armconv.accuracy.metrics import finite
 from armconv.compiler.precision import range_sensitive
+from armconv.compiler.precision.observing import activations
 from armconv.compiler.precision.predicates import is_compute_heavy
-from armconv.compiler.quantizer.calibration import activations
 from armconv.frontend.samples import Range, SampleOptions, load_samples
 from armconv.ir.graph import Array, Network, OutputSlot, TensorInfo
 

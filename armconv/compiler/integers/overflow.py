@@ -15,6 +15,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 import numpy as np
 
 from armconv.base.errors import ConversionError
+from armconv.compiler.goal import Goal
 from armconv.compiler.integers import wide_sums
 from armconv.compiler.legalize.integers import may_lose_bits
 from armconv.ir import layers
@@ -41,8 +42,7 @@ _MASK = re.compile("mask", re.IGNORECASE)
 Limits = Mapping[Layer, int]
 
 
-@np.errstate(all="ignore")
-def settle_integers(network: Network) -> None:
+def settle_integers(network: Network, goal: Goal) -> None:
     """Record the integer inputs' ranges, and make int32 sums wrap. Refuses wider arithmetic that may overflow.
 
     It goes by the layers' `integer_type`, so it must come before any rewrite. A second call changes nothing.
@@ -63,7 +63,7 @@ def settle_integers(network: Network) -> None:
     for layer in order:
         layer.integer_type = None
     if overflowing:
-        wide_sums.rewrite_sums(network, set(filter(wide_sums.is_sum, wrapping)), too_wide)
+        wide_sums.rewrite_sums(network, set(filter(wide_sums.is_sum, wrapping)), too_wide, goal.target)
 
 
 def _has_integers(layer: Layer) -> bool:

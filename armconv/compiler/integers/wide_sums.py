@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from armconv.base.errors import require
+from armconv.base.targets import Target
 from armconv.ir import layers
 from armconv.ir.graph import DataType, Kind, Layer, Network
 from armconv.ir.layers import BinaryOperation, ReduceOperation, ScatterNdFunction
@@ -36,7 +37,7 @@ def is_total_for_floats(layer: Layer) -> bool:
     return all(isinstance(each.kind, layers.Cast) and each.output.info.dtype is DataType.Float32 for each in readers)
 
 
-def rewrite_sums(network: Network, wrapping: Collection[Layer], for_floats: Collection[Layer]) -> None:
+def rewrite_sums(network: Network, wrapping: Collection[Layer], for_floats: Collection[Layer], target: Target) -> None:
     """Make some sums wrap round, where CpuAcc and GpuAcc would saturate, and give others in float at full width."""
 
     def propose(context: MatchContext[Any]) -> Replacement:
@@ -44,7 +45,7 @@ def rewrite_sums(network: Network, wrapping: Collection[Layer], for_floats: Coll
             return halves.join_wrapping(_sums_of_halves(context.kind, context.inputs, context.info.size))
         return _total_in_float(context, for_floats) if isinstance(context.kind, layers.Cast) else None
 
-    rewrite(network, [RewriteRule("add_halves", (Kind,), propose)])
+    rewrite(network, [RewriteRule("add_halves", (Kind,), propose)], target)
 
 
 def _total_in_float(cast: MatchContext[layers.Cast], totals: Collection[Layer]) -> Tensor | None:

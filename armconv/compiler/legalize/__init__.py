@@ -5,19 +5,26 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from armconv.base.targets import Target
 from armconv.compiler import composites
+from armconv.compiler.goal import Goal
 from armconv.compiler.legalize import bindings, booleans, final_check, integers, old_layout, ranks, substitutes, types
+from armconv.compiler.legalize.substitutes.elementwise import spell_out_coarse_gelu
 from armconv.compiler.legalize.workarounds import workaround_rules
 from armconv.ir.graph import Network
 from armconv.ir.rewrite import RewriteRule, cleanup, rewrite
 
 
-def narrow(network: Network, target: Target, extra_rules: Sequence[RewriteRule] = ()) -> Counter[str]:
+def spell_out_gelu(network: Network, goal: Goal) -> Counter[str]:
+    """Replace each Gelu activation that would be too coarse in float16 with its formula."""
+    return rewrite(network, [spell_out_coarse_gelu], goal.target)
+
+
+def narrow(network: Network, goal: Goal, extra_rules: Sequence[RewriteRule] = ()) -> Counter[str]:
     """Replace the layers that the target lacks or gets wrong. The result is still open to other rewrites.
 
     `extra_rules` may simplify what the rewrites leave. The result is right without them.
     """
+    target = goal.target
     bindings.make_bindable(network)
     workarounds = workaround_rules(target, late=False)
     rules = (
@@ -38,17 +45,19 @@ def narrow(network: Network, target: Target, extra_rules: Sequence[RewriteRule] 
     return fired
 
 
-def renew_workarounds(network: Network, target: Target) -> Counter[str]:
+def renew_workarounds(network: Network, goal: Goal) -> Counter[str]:
     """Work round the bugs that only the range of some values had ruled out, as a rewrite can make that less certain."""
+    target = goal.target
     fired = rewrite(network, [integers.keep_integers_exact, *workaround_rules(target, late=False)], target)
-    return fired + narrow(network, target) if fired else fired
+    return fired + narrow(network, goal) if fired else fired
 
 
-def finish(network: Network, target: Target) -> Counter[str]:
+def finish(network: Network, goal: Goal) -> Counter[str]:
     """Shield a narrowed network from Arm NN's own rewrites, and refuse it if it still breaks a constraint.
 
     This adds the very layers that a clean-up removes, so no rewrite may follow.
     """
+    target = goal.target
     fired = rewrite(network, [booleans.boolean_as_number], target)
     old_layout.flatten_constants(network, target)
     # A workaround can change what Optimize does to a layer that is not its neighbour.

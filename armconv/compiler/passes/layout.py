@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from armconv.base.targets import Target
 from armconv.compiler.legalize.queries import needs_more_workarounds
 from armconv.compiler.passes.common_subexpressions import eliminate_common_subexpressions
 from armconv.ir import layers
@@ -35,7 +36,7 @@ def use_channels_last(context: MatchContext[Kind]) -> Replacement:
     return None if needs_more_workarounds(in_nhwc, context.layer, context.target) else transposed_back
 
 
-def cancel_transposes(network: Network) -> Counter[str]:
+def cancel_transposes(network: Network, target: Target) -> Counter[str]:
     """Give each region the order of axes that makes the transposes at its boundary cheapest."""
     fired: Counter[str] = Counter()
     new_orders: dict[Layer, Shape] = {}
@@ -55,7 +56,7 @@ def cancel_transposes(network: Network) -> Counter[str]:
         new_orders.update(_better_orders(network))
         if not new_orders:
             break
-        fired += rewrite(network, (push_transposes, merge_transposes))
+        fired += rewrite(network, (push_transposes, merge_transposes), target)
         fired += eliminate_common_subexpressions(network, layers.Transpose)
     return fired
 

@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from armconv.compiler.passes.frame_rows import remove_row_views
 from armconv.ir import layers
 from armconv.ir.graph import Array, DataType, Layer, Network, OutputSlot, Quantization, Shape, TensorInfo
 from armconv.ir.layers import DataLayout, PaddingMode
@@ -53,7 +52,6 @@ class _Reader(NamedTuple):
 def fold_preprocessing(network: Network, *, for_8_bits: bool = False) -> Counter[str]:
     """Fold the normalization of each frame. With `for_8_bits`, the padding may be off by half a level."""
     fired: Counter[str] = Counter()
-    remove_row_views(network)
     for layer in network.inputs:
         normalization = _find_normalization(layer) if layer.name in network.record.frames else None
         if normalization and _fold(normalization, for_8_bits):

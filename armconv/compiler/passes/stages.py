@@ -1,7 +1,7 @@
-"""The optimizer's stages, their order, and the rules of each.
+"""The optimizer's passes, their order, and the rules of each.
 
-Within a stage, rules run until none applies, and of two rules for one kind the earlier is tried first.
-A new rule goes into the first stage at which its pattern is complete and it hides no later stage's pattern.
+Within a pass, rules run until none applies, and of two rules for one kind the earlier is tried first.
+A new rule goes into the first pass at which its pattern is complete and it hides no later pass's pattern.
 """
 
 from __future__ import annotations
@@ -10,6 +10,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from armconv.base.targets import Target
+from armconv.compiler.goal import Goal
 from armconv.compiler.passes import (
     activations,
     centring,
@@ -32,9 +34,9 @@ from armconv.ir.graph import Network
 from armconv.ir.rewrite import RewriteRule, cleanup, rewrite
 
 # Rewrites a network in place, and returns how often each rule fired.
-Stage = Callable[[Network], Counter[str]]
+Pass = Callable[[Network, Target], Counter[str]]
 
-# Rules that never hide a pattern. Every stage that rewrites runs them too.
+# Rules that never hide a pattern. Every pass that rewrites runs them too.
 _SIMPLIFICATIONS = (
     folding.fold_constants,
     identities.drop_identity,
@@ -86,86 +88,92 @@ LEGALIZATION_CLEANUP = (
 )
 
 
-def simplify(network: Network) -> Counter[str]:
+def simplify(network: Network, target: Target) -> Counter[str]:
     """Fold constants, drop identities, and fold constant arithmetic into weights while both are still float."""
-    return rewrite(network, _SIMPLIFICATIONS)
+    return rewrite(network, _SIMPLIFICATIONS, target)
 
 
-def fuse_quantization(network: Network) -> Counter[str]:
+def fuse_quantization(network: Network, target: Target) -> Counter[str]:
     """Fuse each Dequantize, float layer and Quantize into a quantized layer, and note what stays float."""
-    fired = rewrite(network, (*_SIMPLIFICATIONS, activations.merge_clamps, *_QUANTIZATION_FUSIONS))
+    fired = rewrite(network, (*_SIMPLIFICATIONS, activations.merge_clamps, *_QUANTIZATION_FUSIONS), target)
     note_float_layers(network)
     return fired
 
 
-def recognise_functions(network: Network) -> Counter[str]:
+def recognise_functions(network: Network, target: Target) -> Counter[str]:
     """Replace the GELUs and normalizations that are spelled out, before other rules merge parts of them."""
-    return rewrite(network, recognition.RULES)
+    return rewrite(network, recognition.RULES, target)
 
 
-def fuse_patterns(network: Network) -> Counter[str]:
+def fuse_patterns(network: Network, target: Target) -> Counter[str]:
     """Recognise activations and channel shuffles, and put each NCHW layer in NHWC between two Transposes."""
     rules = (*_SIMPLIFICATIONS, *_ACTIVATION_FUSIONS, movement.recognise_channel_shuffle, layout.use_channels_last)
-    return rewrite(network, (*rules, ranks.flat_convolution_as_2d))
+    return rewrite(network, (*rules, ranks.flat_convolution_as_2d), target)
 
 
-def free_transposes(network: Network) -> Counter[str]:
-    """Move the Transposes round NHWC layers out across Reshapes, so that the next stage sees them."""
-    return rewrite(network, (*_SIMPLIFICATIONS, ranks.transpose_before_reshape, ranks.transpose_after_reshape))
+def free_transposes(network: Network, target: Target) -> Counter[str]:
+    """Move the Transposes round NHWC layers out across Reshapes, so that the next pass sees them."""
+    return rewrite(network, (*_SIMPLIFICATIONS, ranks.transpose_before_reshape, ranks.transpose_after_reshape), target)
 
 
-def fold_scales(network: Network) -> Counter[str]:
+def fold_scales(network: Network, target: Target) -> Counter[str]:
     """Fold constant factors and offsets into weights that are a few layers away."""
     rules = (*_SIMPLIFICATIONS, *scales.RULES)
-    fired = rewrite(network, rules)
+    fired = rewrite(network, rules, target)
     # Gamma can go only once beta has gone into all of its readers.
-    return fired + rewrite(network, rules) if fired else fired
+    return fired + rewrite(network, rules, target) if fired else fired
 
 
-def drop_unused_rows(network: Network) -> Counter[str]:
+def drop_unused_rows(network: Network, target: Target) -> Counter[str]:
     """Select rows as early as can be. It comes late, as the copies of layers that it makes have lost their names."""
-    return rewrite(network, [selected_rows.select_rows_early])
+    return rewrite(network, [selected_rows.select_rows_early], target)
 
 
-def fuse_transposes(network: Network) -> Counter[str]:
+def fuse_transposes(network: Network, target: Target) -> Counter[str]:
     """Fold the Transposes that remain into their readers, and fuse the activations that they hid."""
-    return rewrite(network, (*_SIMPLIFICATIONS, *_ACTIVATION_FUSIONS, *_TRANSPOSE_FUSIONS))
+    return rewrite(network, (*_SIMPLIFICATIONS, *_ACTIVATION_FUSIONS, *_TRANSPOSE_FUSIONS), target)
 
 
-_FINAL_STAGES: tuple[Stage, ...] = (fuse_transposes, eliminate_common_subexpressions)
-_ALL_STAGES: tuple[Stage, ...] = (
+def _for_any_target(run: Callable[[Network], Counter[str]]) -> Pass:
+    return lambda network, target: run(network)
+
+
+_FINAL_PASSES: tuple[Pass, ...] = (fuse_transposes, _for_any_target(eliminate_common_subexpressions))
+_ALL_PASSES: tuple[Pass, ...] = (
     simplify,
-    fold_preprocessing,
-    eliminate_common_subexpressions,
+    _for_any_target(fold_preprocessing),
+    _for_any_target(eliminate_common_subexpressions),
     fuse_quantization,
     recognise_functions,
     fuse_patterns,
     free_transposes,
     layout.cancel_transposes,
     fold_scales,
-    centring.centre_streams,
+    _for_any_target(centring.centre_streams),
     drop_unused_rows,
-    *_FINAL_STAGES,
+    *_FINAL_PASSES,
 )
 
 
-def optimize(network: Network) -> Counter[str]:
-    """Run every stage on the network, in place. Returns how often each rule fired."""
+def optimize(network: Network, goal: Goal) -> Counter[str]:
+    """Run every pass on the network, in place. Returns how often each rule fired."""
     network.remove_unread()
-    return _run_stages(network, _ALL_STAGES)
+    return _run_passes(network, _ALL_PASSES, goal.target)
 
 
-def clean_up(network: Network) -> Counter[str]:
-    """Run the final stages again, on what composite layers were expanded to."""
-    return _run_stages(network, _FINAL_STAGES)
+def clean_up(network: Network, goal: Goal) -> Counter[str]:
+    """Run the final passes again, on what composite layers were expanded to."""
+    return _run_passes(network, _FINAL_PASSES, goal.target)
 
 
-def canonicalize(network: Network) -> Counter[str]:
+def canonicalize(network: Network, goal: Goal) -> Counter[str]:
     """Apply only the rewrites that a conversion needs even with the optimizer off."""
     network.remove_unread()
     # Arm NN's own folding of a BatchNormalization is not relied on. One that the user built stays as it is.
     batch_norm = _only_where_parsed(weights.batch_norm_as_affine)
-    fired = rewrite(network, (folding.fold_constants, cleanup.merge_reshapes, batch_norm, *_QUANTIZATION_FUSIONS))
+    fired = rewrite(
+        network, (folding.fold_constants, cleanup.merge_reshapes, batch_norm, *_QUANTIZATION_FUSIONS), goal.target
+    )
     note_float_layers(network)
     return fired
 
@@ -175,8 +183,8 @@ def _only_where_parsed(rule: RewriteRule) -> RewriteRule:
     return replace(rule, propose=lambda context: rule.propose(context) if context.layer.source else None)
 
 
-def _run_stages(network: Network, stages: Iterable[Stage]) -> Counter[str]:
+def _run_passes(network: Network, passes: Iterable[Pass], target: Target) -> Counter[str]:
     fired: Counter[str] = Counter()
-    for stage in stages:
-        fired += stage(network)
+    for run_pass in passes:
+        fired += run_pass(network, target)
     return fired

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from armconv.compiler.precision.observing import activations
 from armconv.compiler.precision.predicates import is_activation, is_clamp
 from armconv.compiler.quantizer.histogram import METHODS, Histogram
 from armconv.compiler.quantizer.rounding import Correlations
@@ -17,7 +18,6 @@ from armconv.frontend.samples import Feeds, Range
 from armconv.ir.graph import Array, Layer, Network, OutputSlot
 from armconv.ir.layers.convolution import Weighted
 from armconv.ir.lowering import matching
-from armconv.ir.runtime import Execution
 
 
 @dataclass(frozen=True)
@@ -30,15 +30,6 @@ class Calibration:
     correlations: dict[Layer, Correlations] = field(default_factory=dict)
     # The tensors that held an infinity or a NaN. They have no range.
     not_finite: set[OutputSlot] = field(default_factory=set)
-
-
-def activations(network: Network, samples: Iterable[Feeds]) -> Iterator[tuple[OutputSlot, Array]]:
-    """Each computed Float32 tensor with its values, for one sample after another."""
-    for feeds in samples:
-        execution = Execution(network, feeds)
-        for layer in execution:
-            for tensor in filter(is_activation, layer.outputs):
-                yield tensor, execution.values[tensor]
 
 
 def calibrate(

@@ -7,9 +7,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from armconv.base.errors import UsageError
+from armconv.compiler.precision.frames import frame_encoding
 from armconv.compiler.precision.naming import list_names, tensor_name
 from armconv.compiler.precision.predicates import is_activation, is_clamp
-from armconv.compiler.quantizer.frames import frame_encoding
 from armconv.compiler.quantizer.schemes import Scheme
 from armconv.frontend.samples import Range
 from armconv.ir import layers

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from armconv.compiler.precision.observing import activations
 from armconv.compiler.precision.predicates import is_activation
-from armconv.compiler.quantizer.calibration import activations
 from armconv.frontend.samples import Feeds
 from armconv.ir import layers
 from armconv.ir.graph import Array, InputSlot, Layer, Network, OutputSlot

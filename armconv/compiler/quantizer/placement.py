@@ -9,11 +9,11 @@ from armconv.armnn.constraints.registry import TYPE_LIMITS, breaches
 from armconv.base.targets import Target
 from armconv.compiler.passes.quantization import has_quantized_form
 from armconv.compiler.precision import range_sensitive
+from armconv.compiler.precision.frames import frame_conversions
 from armconv.compiler.precision.partition import choose_low_precision
 from armconv.compiler.precision.predicates import computes_floats, is_activation, is_clamp, is_compute_heavy
 from armconv.compiler.quantizer.blocks import Blocks
 from armconv.compiler.quantizer.calibration import Calibration
-from armconv.compiler.quantizer.frames import frame_conversions
 from armconv.compiler.quantizer.schemes import Scheme
 from armconv.ir import layers
 from armconv.ir.graph import DataType, Layer, Network

@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
+import random
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from armconv.base.errors import ConversionError, UsageError
-from armconv.base.progress import Progress, track
+from armconv.base.progress import Progress, begin_stage, track
 from armconv.base.targets import Target
 from armconv.base.wording import quoted
-from armconv.compiler import passes
-from armconv.compiler.composites import expand_composites
-from armconv.compiler.integers.overflow import settle_integers
+from armconv.compiler.goal import Goal
 from armconv.compiler.packing import PACKED_PRODUCTS_SINCE
-from armconv.compiler.passes.rows import has_tied_weights
-from armconv.compiler.passes.stages import fold_scales
+from armconv.compiler.pipeline import prepare
 from armconv.compiler.precision.naming import NameResolver, list_names
-from armconv.compiler.precision.predicates import computes_floats, is_activation, is_compute_heavy
+from armconv.compiler.precision.predicates import computes_floats, is_compute_heavy
 from armconv.compiler.quantizer import placement
 from armconv.compiler.quantizer.blocks import Blocks, find_blocks
 from armconv.compiler.quantizer.calibration import Calibration, calibrate
 from armconv.compiler.quantizer.candidates import expose_candidates, remove_candidates
 from armconv.compiler.quantizer.encodings import KnownRanges, choose_encodings
 from armconv.compiler.quantizer.equalization import equalize
-from armconv.compiler.quantizer.frames import fold_for_8_bits
 from armconv.compiler.quantizer.insertion import QuantizationPlan, insert_conversions
 from armconv.compiler.quantizer.quality import Parts, find_parts, with_reference_outputs
 from armconv.compiler.quantizer.row_scaling import RowScaledProduct, calibrate_products
@@ -33,13 +30,14 @@ from armconv.compiler.quantizer.stored_weights import can_store
 from armconv.frontend.samples import Range, Samples
 from armconv.ir import layers
 from armconv.ir.graph import Layer, Network, OutputSlot
-from armconv.ir.layers.convolution import Weighted
-from armconv.ir.rewrite import MatchContext, Replacement, rewrite, rule
-from armconv.ir.runtime import decode
 from armconv.ir.runtime.cost import check_affordable
 from armconv.serializer.custom_kinds import refuse_custom_kinds
 
 _SAMPLES_FOR_PARTS = 8
+# From this many samples on, some are held out of calibration, to measure on.
+_ENOUGH_TO_HOLD_OUT = 16
+_SAMPLES_PER_HELD_OUT = 6
+_MOST_HELD_OUT = 64
 
 
 @dataclass(frozen=True)
@@ -47,13 +45,13 @@ class Settings:
     """The user's choices. The fields are the options of `armconv.quantize`."""
 
     scheme: str
-    target: Target
     method: str = "mse"
     quantized_input: bool = False
     quantized_output: bool = False
     keep_float: Sequence[str] = ()
     ranges: Mapping[str, Range] = field(default_factory=dict)
     fixed_ranges: bool = False
+    min_snr: float | None = None
 
 
 @dataclass(frozen=True)
@@ -71,15 +69,22 @@ _NO_EXEMPTION = Exemption()
 class Quantizer:
     """Quantizes one network. It optimizes and calibrates once, and can then try any choice of float layers."""
 
-    def __init__(self, parsed: Network, settings: Settings, samples: Samples | None, progress: Progress) -> None:
+    def __init__(
+        self, parsed: Network, goal: Goal, settings: Settings, samples: Samples | None, progress: Progress
+    ) -> None:
+        begin_stage(progress, "optimizing the float model")
         refuse_custom_kinds(parsed)
-        self._settings = settings
+        samples, self.held_out_samples = _hold_out(samples, settings)
+        self.calibration_samples = samples
+        self.source = parsed
+        self.settings = settings
         self._is_weights_only = settings.scheme == WEIGHTS_ONLY
         self._scheme = SCHEMES["int8" if self._is_weights_only else settings.scheme]
         self.parsed = parsed.copy()
         self.candidates = expose_candidates(self.parsed)
-        self.target = _target_for(settings.scheme, settings.target)
-        self.network = _float_network(self.parsed, self.target)
+        # The scheme may leave only one backend.
+        self.goal = replace(goal, target=_target_for(settings.scheme, goal.target))
+        self.network = _float_network(self.parsed, self.goal)
         self.parts: Parts = {}
         if samples:
             cases = with_reference_outputs(self.network, samples.evenly_spaced(_SAMPLES_FOR_PARTS))
@@ -98,15 +103,15 @@ class Quantizer:
             self._calibrate(samples, progress)
         self._storable = set()
         if not self._scheme.is_symmetric:
-            self._storable = {layer for layer in self.network if can_store(layer, self.target)} - self._named_float
+            self._storable = {layer for layer in self.network if can_store(layer, self.goal.target)} - self._named_float
         if not self.quantizes_any() or (self._calibration.not_finite and not self.plan().quantizes_activations):
             lacking = "weights worth storing in 8 bits" if self._is_weights_only else "Float32 layer to quantize"
             raise ConversionError("\n".join([f"the model has no {lacking}.", *self.build().notes]))
 
     def _quantized_bindings(self) -> set[Layer]:
         """The Input and Output layers to quantize."""
-        bindings = set(self.network.inputs) if self._settings.quantized_input else set()
-        for output in self.network.outputs if self._settings.quantized_output else ():
+        bindings = set(self.network.inputs) if self.settings.quantized_input else set()
+        for output in self.network.outputs if self.settings.quantized_output else ():
             if output.name in self.candidates.added:
                 continue
             if output.name in self.parts:
@@ -123,7 +128,7 @@ class Quantizer:
         """The user's ranges, by tensor of the optimized network."""
         stated = {}
         unused = []
-        for name, bounds in self._settings.ranges.items():
+        for name, bounds in self.settings.ranges.items():
             producers = names.producers(name, "--ranges")
             if not producers:
                 unused.append(name)
@@ -138,14 +143,14 @@ class Quantizer:
         network = self.network
         scheme = self._scheme
         if samples is None:
-            self._calibration = Calibration(implied_ranges(network, self._stated, self._settings.fixed_ranges))
+            self._calibration = Calibration(implied_ranges(network, self._stated, self.settings.fixed_ranges))
         else:
             if not scheme.is_symmetric:
                 not_equalized = self._named_float | {tensor.owner for tensor in self._stated}
                 equalize(network, track(progress, "equalizing channels", samples), not_equalized)
             wide = self._blocks.wide_products
             tracked = track(progress, "calibrating", samples)
-            self._calibration = calibrate(network, tracked, scheme, self._settings.method, set(wide))
+            self._calibration = calibrate(network, tracked, scheme, self.settings.method, set(wide))
             # Each use of shared weights would need a copy with its own scales.
             unshared = [layer for layer in wide if layer.inputs[1].source.connection_count == 1]
             products = [layer for layer in unshared if layer not in self._blocks.heads]
@@ -154,7 +159,9 @@ class Quantizer:
             network.note("Only CpuRef runs int16 convolutions; CpuAcc and GpuAcc refuse them.")
         split_outputs = [output for output in network.outputs if output.name in self.parts]
         self._float_by_reason |= {
-            **placement.float_layers(network, scheme, self.target, self._calibration, self._blocks, self._bindings),
+            **placement.float_layers(
+                network, scheme, self.goal.target, self._calibration, self._blocks, self._bindings
+            ),
             "they lead to an output with parts of unlike range": placement.layers_joining_parts(network, split_outputs),
             "they share their weights, or meet infinite values": set(self._blocks.wide_products)
             - set(self._row_scaled),
@@ -175,7 +182,7 @@ class Quantizer:
             quantized=quantized,
             encodings=choose_encodings(network, quantized, ranges, self._scheme),
             calibration=self._calibration,
-            target=self.target,
+            target=self.goal.target,
             row_scaled=row_scaled,
             stored=self._storable.difference(quantized, row_scaled, exemption.layers if exemption.exact else ()),
             evened=set(self._blocks.wide_products),
@@ -217,64 +224,31 @@ def _target_for(scheme: str, target: Target) -> Target:
         return target
     if target.backend not in (None, "CpuRef"):
         raise UsageError(f"only CpuRef runs int16 networks; for {target.backend} choose int8 or uint8")
-    return Target(target.release, "CpuRef")
+    return replace(target, backend="CpuRef")
 
 
-def _float_network(parsed: Network, target: Target) -> Network:
-    """An optimized copy, in which weights that were only stored quantized are float too. Quantized layers stay."""
+def _hold_out(samples: Samples | None, settings: Settings) -> tuple[Samples | None, Samples | None]:
+    """The samples to calibrate on and, if there are enough, the others. Where nothing is calibrated, all serve."""
+    if not samples or samples.count < _ENOUGH_TO_HOLD_OUT or settings.scheme == WEIGHTS_ONLY:
+        return samples, None
+    count = min(samples.count // _SAMPLES_PER_HELD_OUT, _MOST_HELD_OUT)
+    # At random, since samples are often sorted by their class, or take turns.
+    held_out = set(random.Random(0).sample(range(samples.count), count))
+    others = [index for index in range(samples.count) if index not in held_out]
+    return samples.select(others), samples.select(sorted(held_out))
+
+
+def _float_network(parsed: Network, goal: Goal) -> Network:
+    """An optimized copy without composite layers. Raises ConversionError if all its products are quantized."""
     network = parsed.copy()
-    settle_integers(network)
-    if any(isinstance(layer.kind, layers.Quantize) for layer in network):
-        # This fuses the quantized layers, while their weights are still quantized.
-        passes.optimize(network)
-    for layer in network:
-        if isinstance(layer.kind, layers.Dequantize):
-            _fold_if_constant(layer)
-    fold_for_8_bits(network)
-    passes.optimize(network)
-    _untie_weights(network)
+    prepare(network, replace(goal, for_calibration=True))
     quantized = list(filter(_is_quantized_layer, network))
     if quantized and not any(is_compute_heavy(layer) and computes_floats(layer) for layer in network):
         raise ConversionError(
             f"the model is quantized already, at {list_names(quantized[:1])}; armconv convert takes it as it is"
         )
-    # Each step of an expansion needs a range of its own.
-    if expand_composites(network, target):
-        passes.clean_up(network)
-    rewrite(network, [expand_linear])
     check_affordable(network)
     return network
-
-
-@rule(layers.Activation)
-def expand_linear(context: MatchContext[layers.Activation]) -> Replacement:
-    """Write a Linear activation as a multiplication and an addition, since only CpuRef has it quantized."""
-    kind = context.kind
-    if kind.function is not layers.ActivationFunction.Linear or not is_activation(context.layer.output):
-        return None
-    scaled = context.x if kind.a == 1 else context.x * kind.a
-    return scaled + kind.b if kind.b else scaled
-
-
-def _untie_weights(network: Network) -> None:
-    """Give a product whose weights are a table of embeddings too a copy of its own, and fold gamma and beta into that.
-
-    Each is stored with its own scales anyway, and gamma would magnify the rounding of a few channels.
-    """
-    products = [layer for layer in network if isinstance(layer.kind, Weighted) and layer.producers[1].is_constant]
-    tied = list(filter(has_tied_weights, products))
-    for product in tied:
-        product.inputs[1].reconnect(network.add(product.producers[1].kind).output)
-    if tied:
-        fold_scales(network)
-
-
-def _fold_if_constant(dequantize: Layer) -> None:
-    stored = dequantize.inputs[0].source
-    if stored.constant is not None:
-        network = dequantize.network
-        real = network.add_constant(decode(stored.constant, stored.info), dequantize.output.info, dequantize.name)
-        network.substitute({dequantize.output: real})
 
 
 def _is_quantized_layer(layer: Layer) -> bool:

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from armconv.base.progress import Progress, track
-from armconv.compiler.quantizer.calibration import activations
+from armconv.compiler.precision.observing import activations
 from armconv.compiler.quantizer.schemes import Scheme
 from armconv.compiler.quantizer.stored_weights import column_sizes, weight_matrix
 from armconv.frontend.samples import Samples

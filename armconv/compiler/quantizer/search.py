@@ -4,31 +4,23 @@ from __future__ import annotations
 
 import bisect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from armconv.base.errors import MismatchError
 from armconv.base.progress import Progress, track
-from armconv.base.targets import Target
+from armconv.compiler.pipeline import prepare
 from armconv.compiler.quantizer.losses import Loss
 from armconv.compiler.quantizer.quality import measure_outputs, with_reference_outputs, worst_snr
 from armconv.compiler.quantizer.quantization import Exemption, Quantizer
-from armconv.frontend.samples import Samples
-from armconv.ir.graph import Network
 
 
-def exempt_for_ratio(
-    quantizer: Quantizer,
-    losses: Sequence[Loss],
-    sample_sets: Sequence[Samples],
-    min_snr: float,
-    prepare: Callable[[Network, Target], object],
-    progress: Progress,
-) -> Exemption:
+def exempt_for_ratio(quantizer: Quantizer, losses: Sequence[Loss], min_snr: float, progress: Progress) -> Exemption:
     """Bisect for how many of the `losses`, the worst first, must stay float for every output to reach `min_snr`.
 
-    Each try is rewritten by `prepare` into what Arm NN will get, and then measured on each set of samples.
+    Each try is rewritten into what Arm NN will get, and then measured on the held-out samples and on the others.
     Raises MismatchError if only a network with nothing quantized would do.
     """
+    sample_sets = [samples for samples in (quantizer.held_out_samples, quantizer.calibration_samples) if samples]
     best = -math.inf
 
     def exempt(count: int, exact: bool) -> Exemption:
@@ -37,7 +29,7 @@ def exempt_for_ratio(
     def suffices(count: int, exact: bool) -> bool:
         nonlocal best
         network = quantizer.build_with_candidates(exempt(count, exact))
-        prepare(network, quantizer.target)
+        prepare(network, quantizer.goal)
         for samples in sample_sets:
             feeds = track(progress, f"trying with the worst {count} in float", samples)
             cases = with_reference_outputs(quantizer.parsed, feeds, without=quantizer.candidates.detections)

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from armconv.armnn.costs.estimate import layer_cost
+from armconv.compiler.precision.frames import frame_fronts
 from armconv.compiler.precision.predicates import is_activation
-from armconv.compiler.quantizer.frames import frame_fronts
 from armconv.compiler.quantizer.insertion import QuantizationPlan
 from armconv.compiler.quantizer.losses import Loss, is_lossy, readers_of, worst_ratio_db
 from armconv.compiler.quantizer.placement import with_quantized_tensors

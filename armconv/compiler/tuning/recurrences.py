@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from armconv.base.targets import Target
+from armconv.compiler.goal import Goal
 from armconv.compiler.tuning.choosing import reads_special_constants
 from armconv.ir import layers
 from armconv.ir.graph import Array, DataType, Layer, Network, OutputSlot
@@ -39,10 +39,10 @@ class _Recurrence:
         return int(self.weights.shape[1])
 
 
-def unroll_recurrences(network: Network, target: Target) -> Counter[str]:
+def unroll_recurrences(network: Network, goal: Goal) -> Counter[str]:
     """Unroll the GRUs, and the LSTMs of modest size, as Arm NN's own LSTM takes nearly twice the layers for a step."""
     fired: Counter[str] = Counter()
-    if target.backend == "CpuRef":
+    if goal.target.backend == "CpuRef":
         return fired
     for group in list(_independent_groups(network)):
         builder = Builder(network)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from armconv.base.targets import Target
+from armconv.compiler.goal import Goal
 from armconv.compiler.passes import activations, identities
 from armconv.compiler.passes.common_subexpressions import eliminate_common_subexpressions
 from armconv.compiler.tuning import convolutions, elementwise, rearrangements, rows, short_rows, siblings
@@ -36,15 +37,16 @@ _SHAPES = (
 )
 
 
-def tune(network: Network, target: Target) -> Counter[str]:
+def tune(network: Network, goal: Goal) -> Counter[str]:
     """Rewrite a narrowed network in place, for the target's backend or else for CpuAcc and GpuAcc together."""
+    target = goal.target
     fired: Counter[str] = Counter()
     if target.backend == "CpuRef":
         return fired
 
     def choose(rules: Sequence[RewriteRule], backwards: bool = False) -> Counter[str]:
         chosen = rewrite(network, rules, target, backwards=backwards, optional=True)
-        return chosen + _tidy(network) if chosen else chosen
+        return chosen + _tidy(network, target) if chosen else chosen
 
     fired += choose(_ARITHMETIC)
     fired += siblings.join_projections(network, target)
@@ -58,6 +60,8 @@ def tune(network: Network, target: Target) -> Counter[str]:
     return fired + rewrite(network, [short_rows.copy_instead_of_reshaping], target, optional=True)
 
 
-def _tidy(network: Network) -> Counter[str]:
-    fired = rewrite(network, (cleanup.merge_reshapes, identities.drop_identity, activations.activate_before_reshaping))
+def _tidy(network: Network, target: Target) -> Counter[str]:
+    fired = rewrite(
+        network, (cleanup.merge_reshapes, identities.drop_identity, activations.activate_before_reshaping), target
+    )
     return fired + eliminate_common_subexpressions(network, layers.Reshape)

@@ -27,7 +27,7 @@ def blocker(layer: Layer, reason: str) -> Blocker:
 def rewrite(
     network: Network,
     rules: Iterable[RewriteRule],
-    target: Target | None = None,
+    target: Target,
     *,
     backwards: bool = False,
     optional: bool = False,
@@ -37,7 +37,7 @@ def rewrite(
     The walk starts at the inputs or, if `backwards`, at the outputs. `optional` rules choose by estimates, which may
     contradict each other, so they leave alone a layer that several rewrites in a row have made.
     """
-    return _Driver(network, list(rules), target or Target(), backwards).run(optional)
+    return _Driver(network, list(rules), target, backwards).run(optional)
 
 
 class _Driver:

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
-
-import numpy as np
 
 from armconv.base.errors import ArmconvError, ConversionError
 from armconv.base.targets import Target
-from armconv.compiler.compiling import prepare
-from armconv.compiler.float16 import converting as float16
 from armconv.compiler.goal import Goal
+from armconv.compiler.pipeline import prepare
 from armconv.frontend.interface.parsing import parse_model, survey_model
 from armconv.ir.graph import Network
 from armconv.parsers import read_source
@@ -51,16 +48,13 @@ class Trials:
         change = self.goal.change_bindings if self.goal else None
         return change(network.copy()) if change else network
 
-    @np.errstate(all="ignore")
     def refusal(self, network: Network, target: Target | None = None) -> ConversionError | None:
         """Why the goal's target, or this other one, refuses the network. None if it does not."""
         if self.goal is None:
             return None
         target = target or self.goal.target
         try:
-            if self.goal.fp16:
-                float16.check_target(target)
-            prepare(network.copy(), target, self.goal.optimize, self.goal.fp16)
+            prepare(network.copy(), replace(self.goal, target=target))
         except ArmconvError as error:
             return _as_refusal(error)
         return None

@@ -2,19 +2,10 @@
 
 from __future__ import annotations
 
-from armconv.compiler.passes.preprocessing import fold_preprocessing
-from armconv.compiler.passes.stages import simplify
 from armconv.compiler.precision.predicates import is_compute_heavy
 from armconv.ir import layers
 from armconv.ir.graph import Layer, Network, TensorInfo
 from armconv.ir.graph.walks import with_ancestors, with_descendants
-
-
-def fold_for_8_bits(network: Network) -> None:
-    """Fold the frames' preprocessing as suits quantized layers, before the optimizer does it as suits float ones."""
-    if network.record.frames:
-        simplify(network)
-        fold_preprocessing(network, for_8_bits=True)
 
 
 def frame_encoding(layer: Layer) -> TensorInfo | None:

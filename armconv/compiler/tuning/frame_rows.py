@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 
+from armconv.compiler.goal import Goal
 from armconv.ir import layers
 from armconv.ir.graph import Layer, Network, TensorInfo
 from armconv.ir.layers.convolution import Convolution
@@ -23,8 +24,13 @@ def _frames(network: Network) -> list[Layer]:
     return [layer for layer in network.inputs if layer.name in network.record.frames and layer.bound_info.rank == 4]
 
 
+def is_worthwhile(goal: Goal) -> bool:
+    """Whether the file may run on CpuAcc in float32, in a release that has views."""
+    return goal.optimize and not goal.fp16 and goal.target.has(layers.Reinterpret) and goal.target.backend != "GpuAcc"
+
+
 def dequantize_frames_by_rows(network: Network) -> Counter[str]:
-    """Let each frame's Dequantize read a view with long rows, which is free. It needs a target with Reinterpret."""
+    """Let each frame's Dequantize read a view with long rows, which is free."""
     fired: Counter[str] = Counter()
     builder = Builder(network)
     for frame in _frames(network):

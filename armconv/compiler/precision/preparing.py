@@ -1,0 +1,70 @@
+"""The stages that only a network for calibration goes through."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from armconv.compiler import passes
+from armconv.compiler.goal import Goal
+from armconv.compiler.passes.preprocessing import fold_preprocessing
+from armconv.compiler.passes.rows import has_tied_weights
+from armconv.compiler.passes.stages import fold_scales, simplify
+from armconv.compiler.precision.predicates import is_activation
+from armconv.ir import layers
+from armconv.ir.graph import Layer, Network
+from armconv.ir.layers.convolution import Weighted
+from armconv.ir.rewrite import MatchContext, Replacement, rewrite, rule
+from armconv.ir.runtime import decode
+
+
+def dequantize_weights(network: Network, goal: Goal) -> None:
+    """Make float constants of the weights that are only stored quantized. Quantized layers stay as they are."""
+    if any(isinstance(layer.kind, layers.Quantize) for layer in network):
+        # This fuses the quantized layers, while their weights are still quantized.
+        passes.optimize(network, goal)
+    for layer in network:
+        if isinstance(layer.kind, layers.Dequantize):
+            _fold_if_constant(layer)
+
+
+def _fold_if_constant(dequantize: Layer) -> None:
+    stored = dequantize.inputs[0].source
+    if stored.constant is not None:
+        network = dequantize.network
+        real = network.add_constant(decode(stored.constant, stored.info), dequantize.output.info, dequantize.name)
+        network.substitute({dequantize.output: real})
+
+
+def fold_preprocessing_for_8_bits(network: Network, goal: Goal) -> None:
+    """Fold the frames' preprocessing as suits quantized layers, before the optimizer does it as suits float ones."""
+    if network.record.frames:
+        simplify(network, goal.target)
+        fold_preprocessing(network, for_8_bits=True)
+
+
+def untie_weights(network: Network, goal: Goal) -> None:
+    """Give a product whose weights are a table of embeddings too a copy of its own, and fold gamma and beta into that.
+
+    Each is stored with its own scales anyway, and gamma would magnify the rounding of a few channels.
+    """
+    products = [layer for layer in network if isinstance(layer.kind, Weighted) and layer.producers[1].is_constant]
+    tied = list(filter(has_tied_weights, products))
+    for product in tied:
+        product.inputs[1].reconnect(network.add(product.producers[1].kind).output)
+    if tied:
+        fold_scales(network, goal.target)
+
+
+def split_linear_activations(network: Network, goal: Goal) -> Counter[str]:
+    """Write each Linear activation as a multiplication and an addition."""
+    return rewrite(network, [expand_linear], goal.target)
+
+
+@rule(layers.Activation)
+def expand_linear(context: MatchContext[layers.Activation]) -> Replacement:
+    """Replace a float Linear activation with a * x + b."""
+    kind = context.kind
+    if kind.function is not layers.ActivationFunction.Linear or not is_activation(context.layer.output):
+        return None
+    scaled = context.x if kind.a == 1 else context.x * kind.a
+    return scaled + kind.b if kind.b else scaled
