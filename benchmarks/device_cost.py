@@ -1,12 +1,12 @@
-"""What each shared model's file costs on the emulator, as a table: python -m benchmarks.device_cost [NAME ...]
+"""Prints what models cost on the emulator: python -m benchmarks.device_cost [NAME_OR_FORMAT...] [--file MODEL]
 
 It counts the instructions of one inference on CpuAcc and the kernel launches on GpuAcc, for a file made for that
-backend. Beside them stand those of the file from Arm NN's own TFLite converter, and for a float model the limit of four
-multiply-accumulates to an instruction. It needs `armconv device install --gpu`, and takes about ten minutes.
+backend. Beside them stand those of the file from Arm NN's own TFLite converter, and for a float model the floor of four
+multiply-accumulates to an instruction. It needs `armconv device install --gpu`, and takes about ten minutes for all the
+public models.
 """
 
 import argparse
-import json
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,9 @@ from typing import Any
 import armconv
 from armconv.armnn.device.runner import ArmnnError
 from armconv.ir.runtime.cost import multiply_accumulates
-from benchmarks.speed import SHARED
-from tests.support.tflite_converter import convert_with_arm_nn
+from benchmarks.public_models import chosen_models, require_fetched
+from benchmarks.tflite_converter import convert_with_arm_nn
 
-MANIFESTS = (SHARED / "manifest.json", SHARED.parent / "architectures/manifest.json")
 FIGURES = {"CpuAcc": "instructions", "GpuAcc": "kernel_launches"}
 PRODUCTS_PER_INSTRUCTION = 4
 
@@ -50,7 +49,7 @@ def theirs(source: Path, file: Path) -> list[int | None]:
     return [cost_of(file, backend) for backend in FIGURES]
 
 
-def limit_of(source: Path, options: dict[str, Any]) -> int | None:
+def floor_of(source: Path, options: dict[str, Any]) -> int | None:
     """The fewest instructions for the source's multiply-accumulates, or None for a quantized model."""
     network = armconv.load(source, **options)
     if any(info.dtype.is_quantized for layer in network if not layer.is_constant for info in layer.output_infos):
@@ -58,20 +57,15 @@ def limit_of(source: Path, options: dict[str, Any]) -> int | None:
     return sum(map(multiply_accumulates, network)) // PRODUCTS_PER_INSTRUCTION
 
 
-def row_of(entry: dict[str, Any], folder: Path, scratch: Path) -> str:
-    source, *weights = (folder / entry[key] for key in ("prototxt", "file") if entry.get(key))
-    options = {
-        "weights": weights[0] if weights else None,
-        "input_shapes": entry.get("inputs"),
-        "output_names": entry["outputs"] if entry.get("cut") else None,
-    }
+def row_of(source: Path, options: dict[str, Any], scratch: Path) -> str:
+    """The table's row for a model, which armconv reads with these keywords."""
     instructions, launches = (ours(source, options, scratch / "ours.armnn", backend) for backend in FIGURES)
     their_instructions, their_launches = theirs(source, scratch / "theirs.armnn")
-    limit = limit_of(source, options)
+    floor = floor_of(source, options)
     cells = [
-        entry["name"],
+        source.stem,
         *(f"{count / 1e6:.3g}" if count else "-" for count in (instructions, their_instructions)),
-        f"{instructions / limit:.1f}" if instructions and limit else "-",
+        f"{instructions / floor:.1f}" if instructions and floor else "-",
         *(f"{count:,}" if count else "-" for count in (launches, their_launches)),
     ]
     return f"| {' | '.join(cells)} |"
@@ -79,15 +73,17 @@ def row_of(entry: dict[str, Any], folder: Path, scratch: Path) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help="the models to measure (default: all)")
-    names = parser.parse_args().names
-    print("| Model | Million instructions | Arm NN's converter | Times the limit | Launches | Arm NN's converter |")
+    parser.add_argument("only", nargs="*", metavar="NAME_OR_FORMAT", help="of the public models (default: all)")
+    parser.add_argument("--file", type=Path, action="append", default=[], help="a model of your own; repeatable")
+    arguments = parser.parse_args()
+    public = chosen_models(arguments.only) if arguments.only or not arguments.file else []
+    require_fetched(public)
+    sources = {model.paths[0]: model.options for model in public} | {file: {} for file in arguments.file}
+    print("| Model | Million instructions | Arm NN's converter | Times the floor | Launches | Arm NN's converter |")
     print("| --- " * 6 + "|")
     with tempfile.TemporaryDirectory() as scratch:
-        for manifest in MANIFESTS:
-            for entry in json.loads(manifest.read_text(encoding="utf-8")):
-                if not names or entry["name"] in names:
-                    print(row_of(entry, manifest.parent, Path(scratch)), flush=True)
+        for source, options in sources.items():
+            print(row_of(source, options, Path(scratch)), flush=True)
 
 
 if __name__ == "__main__":

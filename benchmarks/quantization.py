@@ -1,13 +1,12 @@
 """Compares armconv's int8 files, on the real CpuAcc, with ONNX Runtime's per-channel quantize_static.
 
 Both calibrate on the same crops of photographs, and are tested on crops of other photographs against the float model
-in ONNX Runtime. It needs scikit-image and `armconv device install`. From the repository's root:
+in ONNX Runtime. It needs scikit-image, the public models and `armconv device install`. From the repository's root:
 
-    python -m benchmarks.quantization FOLDER_OF_MODELS [NAME...]
+    python -m benchmarks.quantization [NAME...]
 """
 
 import argparse
-import json
 import logging
 import sys
 import tempfile
@@ -21,6 +20,7 @@ from onnxruntime.quantization import CalibrationDataReader, quantize_static
 from PIL import Image
 
 import armconv
+from benchmarks.public_models import chosen_models, require_fetched
 
 MODELS = ("cifar_torch", "ultraface_rfb320", "yunet_dynamic", "fastestdet")
 CALIBRATION_PHOTOS = ("astronaut.png", "coffee.png", "rocket.jpg", "motorcycle_left.png")
@@ -93,15 +93,15 @@ def quantize_with_onnxruntime(source, output, feeds):
     quantize_static(folded, output, Reader(feeds), per_channel=True)
 
 
-def measure(entry, folder, scratch, arguments):
+def measure(model, scratch, arguments):
     """armconv's and ONNX Runtime's worst-output ratios, and the file's share of the source's size."""
-    source = folder / entry["file"]
+    source = model.paths[0]
     ours = scratch / "int8.armnn"
     theirs = scratch / "int8.onnx"
-    ((name, shape),) = entry["inputs"].items()
-    calibration = crops(CALIBRATION_PHOTOS, CALIBRATION_CROPS, shape, entry["input_range"], seed=0)
-    feeds = [{name: crop} for crop in crops(TEST_PHOTOS, TEST_CROPS, shape, entry["input_range"], seed=1)]
-    armconv.quantize(source, ours, calibration=calibration, method=arguments.method, input_shapes=entry["inputs"])
+    ((name, shape),) = model.inputs.items()
+    calibration = crops(CALIBRATION_PHOTOS, CALIBRATION_CROPS, shape, model.input_range, seed=0)
+    feeds = [{name: crop} for crop in crops(TEST_PHOTOS, TEST_CROPS, shape, model.input_range, seed=1)]
+    armconv.quantize(source, ours, calibration=calibration, method=arguments.method, input_shapes=model.inputs)
     quantize_with_onnxruntime(source, theirs, [{name: crop} for crop in calibration])
     if arguments.reference_runtime:
         actual = [armconv.run(armconv.load(ours), case) for case in feeds]
@@ -114,22 +114,23 @@ def measure(entry, folder, scratch, arguments):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folder", type=Path, help="holds the models and their manifest.json")
     parser.add_argument("names", nargs="*", default=MODELS)
     parser.add_argument("--method", default="mse")
     parser.add_argument("--reference-runtime", action="store_true", help="instead of the slow, emulated CpuAcc")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     onnxruntime.set_default_logger_severity(3)
-    manifest = {entry["name"]: entry for entry in json.loads((arguments.folder / "manifest.json").read_text())}
+    models = chosen_models(arguments.names)
+    require_fetched(models)
     print(f"{'model':18} {'armconv':>9} {'ONNX Runtime':>13} {'size':>5}")
     passed = []
-    for name in arguments.names:
+    for model in models:
         with tempfile.TemporaryDirectory() as scratch:
-            ours, theirs, share = measure(manifest[name], arguments.folder, Path(scratch), arguments)
+            ours, theirs, share = measure(model, Path(scratch), arguments)
         passed.append(ours >= theirs and share <= LARGEST_SHARE)
         print(
-            f"{name:18} {ours:6.1f} dB {theirs:10.1f} dB {share:5.0%}  {'PASS' if passed[-1] else 'FAIL'}", flush=True
+            f"{model.name:18} {ours:6.1f} dB {theirs:10.1f} dB {share:5.0%}  {'PASS' if passed[-1] else 'FAIL'}",
+            flush=True,
         )
     return not all(passed)
 

@@ -1,6 +1,6 @@
 """Measures armconv beside its yardsticks, and prints the ratios: python -m benchmarks.speed [PART...]
 
-Run it from the checkout on an idle machine, with the test extra, Arm NN 23.08 and the shared models.
+Run it from the checkout on an idle machine, with the test extra, Arm NN 23.08 and the public models.
 `quantizing` needs scikit-image too. With --baseline it measures against that checkout, and against ONNX Runtime.
 """
 
@@ -18,11 +18,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.support.tflite_converter import converter_command
+from benchmarks.public_models import models_folder
+from benchmarks.tflite_converter import converter_command
 
 ARMCONV = str(Path(sys.executable).with_name("armconv"))
 ROOT = Path(__file__).resolve().parents[1]
-SHARED = ROOT.parent / "shared/models"
+PUBLIC = models_folder()
 
 
 class ProcessCost(NamedTuple):
@@ -80,9 +81,9 @@ def quickest(work: Callable[[], object], repeats: int) -> float:
 
 
 def _make(builder: str, *arguments: object) -> None:
-    from benchmarks import models
+    from benchmarks import large_models
 
-    getattr(models, builder)(*arguments)
+    getattr(large_models, builder)(*arguments)
 
 
 def made(path: Path, builder: str, *arguments: object) -> Path:
@@ -160,7 +161,7 @@ def quantizing(options: argparse.Namespace) -> Iterator[Row]:
     import armconv
     from benchmarks.quantization import CALIBRATION_PHOTOS, TEST_PHOTOS, crops, run_onnx, worst_snr
 
-    model = SHARED / "onnx/fastestdet.onnx"
+    model = PUBLIC / "onnx/fastestdet.onnx"
     shape = [1, 3, 352, 352]
     samples = options.scratch / "calibration.npy"
     np.save(samples, crops(CALIBRATION_PHOTOS, 16, shape, (0, 1), seed=0))
@@ -185,7 +186,7 @@ def start(options: argparse.Namespace) -> Iterator[Row]:
         ARMCONV,
         "convert",
         "--no-check",
-        SHARED / "tflite/resnet8_float.tflite",
+        PUBLIC / "tflite/resnet8_float.tflite",
         "-o",
         options.scratch / "r.armnn",
     ]
@@ -208,7 +209,7 @@ def batch(options: argparse.Namespace) -> Iterator[Row]:
 
     def seconds(jobs: int) -> float:
         shutil.rmtree(options.scratch / "batch", ignore_errors=True)
-        return cost_of(ARMCONV, "batch", SHARED / "tflite", "-o", options.scratch / "batch", "--jobs", jobs).seconds
+        return cost_of(ARMCONV, "batch", PUBLIC / "tflite", "-o", options.scratch / "batch", "--jobs", jobs).seconds
 
     rounds = [(seconds(2), seconds(1)) for _ in range(2)]
     two, one = (min(times) for times in zip(*rounds, strict=True))
@@ -246,7 +247,7 @@ def cpuref(options: argparse.Namespace) -> Iterator[Row]:
     ours = []
     theirs = []
     for name in ("deeplabv3_float", "slimnet_float", "prisma_int8", "mobilenet_v2_torch_int8"):
-        infer, _ = _converted(SHARED / f"tflite/{name}.tflite", out)
+        infer, _ = _converted(PUBLIC / f"tflite/{name}.tflite", out)
         ours.append(quickest(infer, 5))
         theirs.append(cpu_ref_seconds(out))
     means = map(statistics.geometric_mean, (ours, theirs))

@@ -23,7 +23,7 @@ _CLOSING = ("}", ">")
 _SEPARATORS = (":", ",", ";")
 _QUOTES = ('"', "'")
 _BOOLEANS = {"true": True, "True": True, "false": False, "False": False}
-_MAX_NESTING = 100
+MAX_NESTING = 100
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,7 @@ def parse_fields(text: str) -> dict[str, Any]:
         elif event is _Event.MORE_TEXT:
             found[-1] = found[-1][:-1] + token[1:]
         elif event is _Event.MESSAGE:
-            require(depth < _MAX_NESTING, f"the model's text nests more than {_MAX_NESTING} messages deep")
+            require(depth < MAX_NESTING, f"the model's text nests more than {MAX_NESTING} messages deep")
             found.append(_Message())
             messages[depth + 1 :] = [found[-1]]
     return messages[0].plain()

@@ -12,7 +12,7 @@ from armconv.parsers.caffe.op import CaffeOp, flatten_from, operator
 from armconv.parsers.caffe.unpooling import pooling_mask
 from armconv.parsers.messages import enum_name
 
-_MAX_PYRAMID_HEIGHT = 16
+MAX_PYRAMID_HEIGHT = 16
 
 
 def _pool(
@@ -80,7 +80,7 @@ def spatial_pyramid(op: CaffeOp, x: Tensor) -> Tensor:
     params = op.message.spp_param
     height = params.pyramid_height
     require(x.rank == 4, f"its bottom must have four axes, not the shape {list(x.shape)}")
-    require(0 < height <= _MAX_PYRAMID_HEIGHT, f"its pyramid_height is {height}, not from 1 to {_MAX_PYRAMID_HEIGHT}")
+    require(0 < height <= MAX_PYRAMID_HEIGHT, f"its pyramid_height is {height}, not from 1 to {MAX_PYRAMID_HEIGHT}")
     levels = []
     for bins in (2**level for level in range(height)):
         kernel = [shaping.ceil_div(size, bins) for size in x.shape[2:]]

@@ -12,7 +12,7 @@ from armconv.ir.lowering import Tensor
 from armconv.ir.lowering.tensor import check_size
 from armconv.parsers.caffe.op import CaffeOp, operator
 
-_MAX_SIZES = 256
+MAX_SIZES = 256
 # SSD counts aspect ratios that are closer than this as one.
 _SAME_RATIO = 1e-6
 _DEFAULT_VARIANCE = 0.1
@@ -45,7 +45,7 @@ def _box_sizes(params: Any) -> list[tuple[float, float]]:
     fits = count and len(params.max_size) in (0, count)
     require(fits, f"it needs min_size, and as many or no max_size, but has {count} and {len(params.max_size)}")
     most = max(count, len(params.aspect_ratio))
-    require(most <= _MAX_SIZES, f"it may have {_MAX_SIZES} sizes and ratios, not {most}")
+    require(most <= MAX_SIZES, f"it may have {MAX_SIZES} sizes and ratios, not {most}")
     for number in (*params.min_size, *params.max_size, *params.aspect_ratio):
         require(0 < number < math.inf, f"its sizes and ratios must be positive and finite, not {number:g}")
     ratios = [1.0]

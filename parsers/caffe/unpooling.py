@@ -15,7 +15,7 @@ from armconv.ir.lowering import Tensor, arithmetic, indexing, logic, pooling, re
 from armconv.ir.lowering.pooling import Windows
 
 # Blobs are floats, which hold every whole number up to this one.
-_MAX_CELLS = 2**24
+MAX_CELLS = 2**24
 _DEFAULT_SCALE = 2
 
 
@@ -35,7 +35,7 @@ def pooling_mask(x: Tensor, windows: Sequence[Windows]) -> Tensor:
     rows, columns = windows
     taps = rows.taps * columns.taps
     require(taps <= pooling.MAX_TAPS, f"a window with a mask may have at most {pooling.MAX_TAPS} cells, not {taps}")
-    require(rows.length * columns.length <= _MAX_CELLS, f"its mask cannot number more than {_MAX_CELLS:,} cells")
+    require(rows.length * columns.length <= MAX_CELLS, f"its mask cannot number more than {MAX_CELLS:,} cells")
     planes = x.reshape([-1, *x.shape[2:]])
     padded = shaping.pad(planes, [(0, 0), *((axis.before, axis.after) for axis in windows)], -arithmetic.FLOAT_MAX)
     cells = [cell for row in rows.slices(padded, 1) for cell in columns.slices(row, 2)]
@@ -52,7 +52,7 @@ def unpool(params: Any, x: Tensor, mask: Tensor) -> Tensor:
     """Put each value where the mask says, among zeros. Of several for one place the last wins."""
     require(x.rank == 4 and x.shape == mask.shape, f"its mask {list(mask.shape)} does not fit {list(x.shape)}")
     height, width = _plane(params, x)
-    require(0 < height * width <= _MAX_CELLS, f"it cannot give planes of {height} by {width}")
+    require(0 < height * width <= MAX_CELLS, f"it cannot give planes of {height} by {width}")
     if isinstance(mask, _TiledMask) and mask.plane[1] == width and mask.plane[0] <= height:
         spread_mask, spread = (_spread(each, mask.strides, (height, width)) for each in (mask, x))
         # A cell beyond the windows holds the mask 0, which only the first cell has for its position.

@@ -17,7 +17,7 @@ from armconv.parsers.formats import check_downloaded
 from armconv.parsers.onnx.structure import subgraphs
 from armconv.parsers.onnx.tensors import external_file, read_tensor
 
-_MAX_TEXT_NESTING = 100
+MAX_TEXT_NESTING = 100
 _MAX_REASON_LENGTH = 300
 # A file whose first bytes hold no control character but white space is text.
 _TEXT = re.compile(rb"[^\x00-\x08\x0e-\x1f]+")
@@ -77,7 +77,7 @@ def _parse_text(text: str) -> onnx.ModelProto:
             depth += 1
         elif token[0] in (")", "}"):
             depth -= 1
-        require(depth <= _MAX_TEXT_NESTING, f"the model's text nests more than {_MAX_TEXT_NESTING} brackets deep")
+        require(depth <= MAX_TEXT_NESTING, f"the model's text nests more than {MAX_TEXT_NESTING} brackets deep")
     return onnx.parser.parse_model(text)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from armconv.parsers.tensorflow.graph_def import ConstantValue, NodeDef, split_name
 
 _PASS_ON = ("Identity", "PlaceholderWithDefault", "Squeeze", "Switch")
-_MAX_PREDICATE_STEPS = 64
+MAX_PREDICATE_STEPS = 64
 
 
 def without_dead_branches(nodes: Sequence[NodeDef], fed: Collection[str], fixed: Mapping[str, object]) -> list[NodeDef]:
@@ -43,7 +43,7 @@ def _constant_predicate(
     name: str, by_name: dict[str, NodeDef], fed: Collection[str], fixed: Mapping[str, object]
 ) -> bool | None:
     """The value of a Boolean tensor, if it is a constant that is only passed on."""
-    for _ in range(_MAX_PREDICATE_STEPS):
+    for _ in range(MAX_PREDICATE_STEPS):
         if isinstance(given := fixed.get(name), np.ndarray):
             return bool(given.all())
         node = by_name.get(split_name(name)[0])

@@ -24,7 +24,7 @@ from armconv.parsers.tensorflow.inlining import Inliner
 from armconv.parsers.tensorflow.op import OPERATORS, TensorflowOp, attributes_for, data_type
 from armconv.parsers.tensorflow.tensor_list import TensorList
 
-_MAX_TENSORS = 2_000_000
+MAX_TENSORS = 2_000_000
 _NEVER_OUTPUTS = ("NoOp", "Assert", "Const", "Placeholder", "PlaceholderWithDefault", "Switch")
 _NOT_FROZEN = "the graph is not frozen; turn its variables into constants first"
 _LOOP = "its loop is malformed: it needs one LoopCond, and a Merge of an Enter and a NextIteration for each variable"
@@ -76,7 +76,7 @@ def _as_nodes(node_defs: Sequence[NodeDef], wanted: Sequence[str]) -> list[Node]
     for name in (*wanted, *(name for node in node_defs for name in node.inputs)):
         owner, index = split_name(name)
         counts[owner] = max(counts.get(owner, 0), index + 1)
-    require(sum(counts.values()) <= _MAX_TENSORS, f"the graph has more than {_MAX_TENSORS:,} tensors")
+    require(sum(counts.values()) <= MAX_TENSORS, f"the graph has more than {MAX_TENSORS:,} tensors")
     return [_as_node(node, counts[node.name]) for node in node_defs]
 
 

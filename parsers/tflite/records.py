@@ -36,7 +36,7 @@ _COMPUTED_AS = {
 }
 _REPLACED = ("FLOAT64", "BFLOAT16", "INT64")
 _EXTERNAL_BUFFER_FIELD = 24
-_MAX_STRUCTURE_BYTES = 64 << 20
+MAX_STRUCTURE_BYTES = 64 << 20
 
 
 class Scaling(NamedTuple):
@@ -54,7 +54,7 @@ class FileBytes:
         self._bytes = np.frombuffer(data, np.uint8)
         self._root = root
         # Tables may share their vectors and strings, so a small file could describe an endless structure.
-        self._allowance = min(4 * len(data) + (1 << 16), _MAX_STRUCTURE_BYTES)
+        self._allowance = min(4 * len(data) + (1 << 16), MAX_STRUCTURE_BYTES)
 
     def spend(self, size: int) -> None:
         """Count this many bytes of names or lists against the budget."""

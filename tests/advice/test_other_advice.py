@@ -9,13 +9,13 @@ import pytest
 
 import armconv
 from tests.advice.chains import write_chain
+from tests.advice.models import written
 from tests.advice.pasting import bindings, follow, refused
-from tests.advice.test_ways_out import written
 from tests.caffe.models import random
 from tests.cli.small_models import invoke, invoke_json
 from tests.tensorflow.models import Graph
 from tests.tflite import models as tflite
-from tests.tflite.test_state import accumulator
+from tests.tflite.graph_cases import accumulator
 
 ROOT = Path(__file__).resolve().parents[2]
 SUGGESTS = re.compile(

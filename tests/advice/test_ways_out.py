@@ -1,8 +1,6 @@
 """A refusal lists all that is in the way, and the flags of each way out that it offers convert the model."""
 
 import numpy as np
-import onnx
-import onnx.parser
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,6 +8,7 @@ from hypothesis import strategies as st
 import armconv
 from armconv.base.targets import RELEASES
 from tests.advice.chains import FORMATS, NCHW, NHWC, SHAPES, write_chain
+from tests.advice.models import written
 from tests.advice.pasting import bindings, follow, nodes_of, refused, ways_in
 from tests.caffe.models import random
 from tests.cli.small_models import invoke, invoke_json
@@ -18,13 +17,6 @@ from tests.tensorflow.models import Graph
 from tests.tflite import models as tflite
 
 every_format = pytest.mark.parametrize("source_format", FORMATS)
-
-
-def written(folder, model):
-    if isinstance(model, str):
-        model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 20, "acme": 1]> g {model}')
-    onnx.save(model, folder / "m.onnx")
-    return folder / "m.onnx"
 
 
 def spelled(shape):

@@ -22,7 +22,7 @@ DRAWS = [(dtype, 100) for dtype in DataType] + [
 ]
 # CpuAcc has fixed-point arithmetic of its own for these.
 NOT_COMPARED = {"QLstm", "QuantizedLstm"}
-STEPS = {1: 3, 2: 24}  # by bytes per value
+ROUGH_STEPS = {1: 3, 2: 24}  # by bytes per value
 
 
 @functools.cache
@@ -40,22 +40,19 @@ def can_be_judged(case, release):
         return False
 
 
-def is_right(engine, case, outputs):
-    """Near enough to tell another rounding from another computation."""
+def is_right(engine, case, outputs, roughly=False):
+    """Whether the outputs are the runtime's but for the last rounding, or `roughly` so. GpuAcc is judged roughly."""
     ours = runtime.run(case.network, case.feeds)
     for name in defined_outputs(case):
         want, got = ours[name].astype(float), outputs[name].astype(float)
         share, steps = rounding(case, ours[name].dtype)
-        # CpuAcc approximates exp and tanh, and requantizes in fixed point.
+        if roughly or engine is GPUACC:
+            # GpuAcc adds up a convolution's hundreds of terms in float16.
+            is_weighted_float16 = case.dtype is DataType.Float16 and isinstance(case.layer.kind, Weighted)
+            share = max(share, 1e-2 if engine is GPUACC and is_weighted_float16 else 2e-3)
+            steps = steps and ROUGH_STEPS[ours[name].itemsize]
         peak = np.abs(want[np.isfinite(want)]).max(initial=0.01)
-        # GpuAcc adds up a convolution's hundreds of terms in float16.
-        sums_in_float16 = engine is GPUACC and case.dtype is DataType.Float16 and isinstance(case.layer.kind, Weighted)
-        limit = (
-            max(share, 1e-2 if sums_in_float16 else 2e-3) * peak
-            if ours[name].dtype.kind == "f"
-            else steps and STEPS[ours[name].itemsize]
-        )
-        if not np.allclose(got, want, 0, limit, equal_nan=True):
+        if not np.allclose(got, want, 0, share * peak if ours[name].dtype.kind == "f" else steps, equal_nan=True):
             return False
     return True
 
@@ -92,7 +89,7 @@ def test_the_constraints_agree_with_arm_nn(engine, long, tmp_path):
 
     # Few refusals are false alarms.
     refused = [case for case in loaded if any(violation.is_unsupported for violation in found[case])]
-    false_alarms = [case for case in refused if is_dry_run or is_right(engine, case, results[case])]
+    false_alarms = [case for case in refused if is_dry_run or is_right(engine, case, results[case], roughly=True)]
     assert len(false_alarms) <= 0.02 * len(cases)
 
     # What breaks no constraint is computed correctly.

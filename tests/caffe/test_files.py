@@ -10,7 +10,8 @@ import armconv
 from armconv.base.errors import ArmconvError, UsageError
 from tests.caffe.models import caffemodel, input_layer, layer, merged, random, write
 from tests.support.comparing import assert_all_close, assert_close
-from tests.support.engines import RUNTIME, shared_path
+from tests.support.engines import RUNTIME
+from tests.support.public_models import public_file
 
 X = random((2, 3, 1, 1))
 # Exact in half precision.
@@ -219,12 +220,4 @@ def test_damaged_bytes_give_a_file_or_a_refusal(tmp_path_factory, data):
 
 def test_detection_output_is_refused_with_the_flags_that_cut_before_it(tmp_path):
     with pytest.raises(armconv.ConversionError, match=r"--output-name mbox_loc --output-name mbox_conf_flatten$"):
-        armconv.convert(shared_path("models/caffe/yuface_ssd.prototxt"), tmp_path / "out.armnn")
-
-
-@pytest.mark.parametrize("name", ["mtcnn_det2", "cifar10_v1"])
-def test_real_model_against_caffe(tmp_path, cpuref, name):
-    stored = np.load(shared_path(f"models/caffe/{name}.expected.npz"))
-    armconv.convert(shared_path(f"models/caffe/{name}.caffemodel"), tmp_path / "out.armnn")
-    expected = {key.removeprefix("out:"): stored[key] for key in stored if key.startswith("out:")}
-    assert_all_close(cpuref.run(tmp_path / "out.armnn", {"data": stored["in:data"]}), expected, 1e-4)
+        armconv.convert(public_file("yuface_ssd"), tmp_path / "out.armnn")

@@ -1,5 +1,3 @@
-import json
-
 import pytest
 from click.testing import CliRunner
 from onnx import TensorProto, helper, numpy_helper, save
@@ -8,15 +6,13 @@ import armconv
 from armconv.api.sources.opening import open_source
 from armconv.armnn.device.runner import ArmnnError
 from armconv.cli.armnn_converter import main
+from benchmarks.public_models import chosen_models
+from benchmarks.tflite_converter import convert_with_arm_nn
 from tests.caffe import models as caffe
 from tests.support.comparing import assert_all_close
-from tests.support.engines import SHARED, shared_path
-from tests.support.tflite_converter import convert_with_arm_nn
+from tests.support.public_models import public_file
 from tests.tensorflow.models import Graph
 
-MANIFEST = SHARED / "models/manifest.json"
-ENTRIES = json.loads(MANIFEST.read_text()) if MANIFEST.exists() else []
-TFLITE_FILES = [entry["file"] for entry in ENTRIES if entry["format"] == "tflite"] or ["none"]
 # Up to this size, a model goes through the whole command. Of a larger one, only the parser's bindings are compared.
 QUICK_BYTES = 100_000
 
@@ -124,9 +120,9 @@ def test_help(frozen):
     assert (result.exit_code, "--input-tensor-shape" in result.output) == (0, True)
 
 
-@pytest.mark.parametrize("file", TFLITE_FILES)
-def test_tflite_names_and_ids_are_those_of_arm_nn(tmp_path, cpuref, file):
-    source = shared_path(f"models/{file}")
+@pytest.mark.parametrize("name", [model.name for model in chosen_models(["tflite"])])
+def test_tflite_names_and_ids_are_those_of_arm_nn(tmp_path, cpuref, name):
+    source = public_file(name)
     try:
         convert_with_arm_nn(source, tmp_path / "theirs.armnn")
     except ArmnnError:

@@ -6,7 +6,7 @@ import pytest
 import armconv
 from tests.caffe.models import input_layer, layer, random, write
 from tests.detectors.scenes import assert_files_agree, scores, with_rows
-from tests.support.engines import shared_path
+from tests.support.public_models import public_file
 
 cv2 = pytest.importorskip("cv2")
 
@@ -108,7 +108,7 @@ def test_an_adaptive_threshold_is_refused(tmp_path):
 
 
 def test_a_real_detector_verifies_whole(tmp_path):
-    path = shared_path("models/caffe/yuface_ssd.prototxt")
+    path = public_file("yuface_ssd")
     options = {"input_shapes": [1, 3, 120, 160], "max_detections": 50}
     output = armconv.convert(path, tmp_path / "face.armnn", **options).output
     report = armconv.verify(path, output, samples=1, input_ranges={"": (-128, 128)})

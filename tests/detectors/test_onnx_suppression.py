@@ -9,7 +9,6 @@ import armconv
 from armconv import layers
 from tests.detectors.scenes import assert_files_agree, convert_onnx, crowd, grid, scores, with_rows
 from tests.onnx.models import make_model, node, refusal, run_onnxruntime, single
-from tests.support.engines import CPUREF
 
 ROWS = 120
 
@@ -67,9 +66,9 @@ def test_ties_and_thresholds_on_gpuacc(cases, gpuacc):
 
 @settings(max_examples=6)
 @given(st.integers(1, 40), st.integers(1, 3), st.integers(1, 9), st.sampled_from([0.0, 0.125, 0.5]), st.integers(0, 99))
-def test_drawn_scenes(tmp_path_factory, count, classes, limit, iou, seed):
+def test_drawn_scenes(cpuref, tmp_path_factory, count, classes, limit, iou, seed):
     samples = [(grid(count, seed + n)[None], scores(1, classes, count, levels=4, seed=seed + n)) for n in range(4)]
-    assert_files_agree(CPUREF.installed(), case(tmp_path_factory.mktemp("drawn") / "m", samples, limit, iou, 0.0))
+    assert_files_agree(cpuref, case(tmp_path_factory.mktemp("drawn") / "m", samples, limit, iou, 0.0))
 
 
 def test_float16_files_still_count_exactly(tmp_path, cpuref):

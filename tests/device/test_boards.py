@@ -11,7 +11,7 @@ import armconv
 from armconv.armnn.device.runner import Runner
 from tests.cli.small_models import classifier, invoke_json, write_as_it_is
 from tests.device import models
-from tests.device.conftest import free_port, wait_until, write_script
+from tests.device.boards import free_port, wait_until, write_script
 from tests.verification.sources import converted, two_heads
 
 

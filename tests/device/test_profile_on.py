@@ -18,11 +18,10 @@ from armconv.armnn.device.connecting import connect
 from armconv.armnn.device.options import choose_device
 from armconv.ir.lowering import arithmetic
 from tests.cli.small_models import classifier, invoke, invoke_json, write_as_it_is
-from tests.support.engines import OLD_CPUACC
 from tests.support.networks import build, weights, write_as_is
 from tests.sweeps.motifs import Bundle
+from tests.sweeps.neighbours import PLAIN, SHAPES, into_concat
 from tests.sweeps.steps import STEPS
-from tests.sweeps.test_neighbours import PLAIN, SHAPES, into_concat
 
 
 def test_cpu_acc_is_counted_in_instructions_that_add_up(cpuacc, tmp_path):
@@ -37,8 +36,8 @@ def test_cpu_acc_is_counted_in_instructions_that_add_up(cpuacc, tmp_path):
         None,
     )
     assert device["first_inference"]["instructions"] > device["later_inference"]["instructions"]
-    # The profiler adds some to each workload, and an inference has some outside them.
-    assert report["total"]["instructions"] == pytest.approx(device["later_inference"]["instructions"], rel=0.5)
+    # The profiler adds some to each workload, and an inference has some outside them: 12% of one so small.
+    assert report["total"]["instructions"] == pytest.approx(device["later_inference"]["instructions"], rel=0.15)
     assert sum(kind["instructions"] for kind in device["kinds"]) == report["total"]["instructions"]
     assert invoke_json("profile", file, "--on", "emulator")["device"]["later_inference"] == device["later_inference"]
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
@@ -67,8 +66,7 @@ def test_gpu_acc_is_counted_in_launches_with_its_fallbacks_and_copies(gpuacc, tm
     assert "Fallbacks: 1 layer that GpuAcc does not run (ElementwiseUnary on CpuRef)" in top
 
 
-def test_an_old_release_is_profiled_by_name_too(tmp_path):
-    OLD_CPUACC.installed()
+def test_an_old_release_is_profiled_by_name_too(old_cpuacc, tmp_path):
     report = armconv.profile(write_as_it_is(classifier(), tmp_path / "a.armnn", "20.08"), on="emulator:20.08")
     types = {layer.name: layer.type for layer in report.layers}
     assert types == {

@@ -63,9 +63,14 @@ def test_an_int8_starter_builds_and_tests_itself_under_qemu(int8_starter, gpuacc
     assert (failed.returncode, "Output 1 is wrong" in failed.stdout) == (1, True)
 
 
-def test_the_python_form_runs_on_debians_pyarmnn(tmp_path, int8_starter):
+@pytest.fixture
+def pyarmnn_python():
     need(pyarmnn.python_command(), "needs PyArmNN: python -m tests.support.pyarmnn")
-    python, environment = pyarmnn.python_command()
+    return pyarmnn.python_command()
+
+
+def test_the_python_form_runs_on_debians_pyarmnn(pyarmnn_python, tmp_path, int8_starter):
+    python, environment = pyarmnn_python
     armconv.starter(tmp_path / "int8.armnn", int8_starter, backends="CpuRef", fast_math=True, threads=2)
     done = run(*python, int8_starter / "main.py", env=os.environ | environment)
     assert "Self-test passed." in done.stdout, done.stderr
@@ -73,9 +78,8 @@ def test_the_python_form_runs_on_debians_pyarmnn(tmp_path, int8_starter):
     assert "Self-test FAILED." in run(*python, int8_starter / "main.py", env=os.environ | environment).stderr
 
 
-def test_the_python_form_lets_rounded_indices_differ(tmp_path):
-    need(pyarmnn.python_command(), "needs PyArmNN: python -m tests.support.pyarmnn")
-    python, environment = pyarmnn.python_command()
+def test_the_python_form_lets_rounded_indices_differ(pyarmnn_python, tmp_path):
+    python, environment = pyarmnn_python
     network = Network()
     scores = network.add_input("scores", TensorInfo((16, 8), DataType.QAsymmU8, armconv.Quantization(0.1)))
     network.add_output("best", network.add(layers.ArgMinMax(layers.ArgMinMaxFunction.Max, 1), scores).output)

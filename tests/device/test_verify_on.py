@@ -17,7 +17,6 @@ from tests.cli.small_models import invoke, invoke_json
 from tests.device import models
 from tests.onnx.models import floats, node, run_onnxruntime
 from tests.support.comparing import assert_all_close
-from tests.support.engines import OLD_CPUACC
 from tests.support.networks import build, kinds_in, write_as_is
 from tests.verification.sources import converted, save_onnx, two_heads
 
@@ -102,8 +101,7 @@ def test_convert_writes_nothing_that_the_device_fails_on(old_cpuref, tmp_path):
     ]
 
 
-def test_the_target_chooses_the_emulators_release(tmp_path):
-    OLD_CPUACC.installed()
+def test_the_target_chooses_the_emulators_release(old_cpuacc, tmp_path):
     report = armconv.convert(two_heads(tmp_path), target="20.08", verify=True, on="emulator")
     assert report.verification.device.title == "CpuAcc,CpuRef of Arm NN 20.08 on the emulator"
     with pytest.raises(armconv.UsageError, match=r"--fast-math needs Arm NN 20\.11"):

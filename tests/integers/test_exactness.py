@@ -121,7 +121,7 @@ def test_sums_and_products_wrap_as_int32_does(engine):
 
 @settings(max_examples=8, deadline=None, derandomize=True)
 @given(st.integers(1, 31), st.integers(1, 31), st.integers(0, 2**16))
-def test_quotients_are_exact_for_operands_of_any_size(dividend_bits, divisor_bits, seed):
+def test_quotients_are_exact_for_operands_of_any_size(cpuref, dividend_bits, divisor_bits, seed):
     b = integers(4000, low=-(2**divisor_bits), high=2**divisor_bits, seed=seed)
     b[np.isin(b, (0, -1))] = 1
     a = integers(4000, low=-(2**dividend_bits), high=2**dividend_bits, seed=seed + 1)
@@ -131,7 +131,7 @@ def test_quotients_are_exact_for_operands_of_any_size(dividend_bits, divisor_bit
     feeds = {"a": a.astype(np.int32), "b": b.astype(np.int32)}
     model = make_model(nodes, feeds, outputs=["quotient", "floored", "truncated"])
     ranges = {name: (x.min(), x.max()) for name, x in feeds.items()}
-    actual = run_converted(CPUREF.installed(), model, feeds, input_ranges=ranges)
+    actual = run_converted(cpuref, model, feeds, input_ranges=ranges)
     np.testing.assert_array_equal(actual["quotient"], (a - np.fmod(a, b)) // b)
     np.testing.assert_array_equal(actual["floored"], np.mod(a, b))
     np.testing.assert_array_equal(actual["truncated"], np.fmod(a, b))

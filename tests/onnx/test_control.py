@@ -1,15 +1,7 @@
-import onnx.parser
 import pytest
 
-from tests.onnx.models import check_model, floats, refusal
-
-X = {"x": floats(3, 3)}
-HEADER = '<ir_version: 10, opset_import: ["": 21, "local": 1]>'
-LOCAL = '<domain: "local", opset_import: ["": 21, "local": 1]>'
-
-
-def model(body, outputs="float[] y", functions=""):
-    return onnx.parser.parse_model(f"{HEADER} g (float[3,3] x) => ({outputs}) {{ {body} }} {functions}")
+from tests.onnx.models import check_model, refusal
+from tests.onnx.text_models import LOCAL, X, model
 
 
 def branch(condition):

@@ -23,7 +23,7 @@ from tests.onnx.models import (
     single,
 )
 from tests.support.comparing import assert_all_close
-from tests.support.engines import CPUACC, CPUREF, GPUACC, OLD_CPUREF, RUNTIME
+from tests.support.engines import CPUACC, CPUREF, GPUACC, RUNTIME
 from tests.support.networks import kinds_in
 
 REDUCTIONS = ("none", "add", "mul", "max", "min")
@@ -49,8 +49,8 @@ def test_top_k_with_ties_and_infinities(engine, many_stages):
 
 
 @pytest.mark.parametrize("count", [3, 12])
-def test_top_k_without_cast_layers(count, many_stages):
-    check_model(OLD_CPUREF.installed(), *top_k(np.round(floats(2, 97), 1), count), tolerance=0)
+def test_top_k_without_cast_layers(old_cpuref, count, many_stages):
+    check_model(old_cpuref, *top_k(np.round(floats(2, 97), 1), count), tolerance=0)
 
 
 @given(st.integers(7, 300), st.integers(0, 2), st.booleans(), st.sampled_from(["f4", "i4", "u1"]), st.data())
@@ -76,9 +76,9 @@ def test_the_layers_of_top_k_do_not_grow_with_k():
     assert max(others) <= first
 
 
-def test_top_k_of_nan_stays_inside_the_tensor(many_stages):
+def test_top_k_of_nan_stays_inside_the_tensor(cpuref, many_stages):
     x = np.where(booleans(3, 61), np.nan, -np.inf).astype(np.float32)
-    found = run_converted(CPUREF.installed(), *top_k(x, 12))["y1"]
+    found = run_converted(cpuref, *top_k(x, 12))["y1"]
     assert 0 <= found.min() <= found.max() < 61
 
 
@@ -94,10 +94,10 @@ def scatters(x):
 
 
 @pytest.mark.parametrize("by_sorting", [False, True], ids=["comparing", "sorting"])
-def test_scatters_without_cast_layers(monkeypatch, by_sorting):
+def test_scatters_without_cast_layers(old_cpuref, monkeypatch, by_sorting):
     monkeypatch.setattr(scattering, "_MAX_PAIRS", 0 if by_sorting else 1000)
     for case in scatters(floats(9, 3)):
-        check_model(OLD_CPUREF.installed(), *case)
+        check_model(old_cpuref, *case)
 
 
 @pytest.mark.parametrize("target", ["20.08", "22.05"])

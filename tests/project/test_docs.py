@@ -15,7 +15,6 @@ import pytest
 import armconv
 from docs import generate
 from tests.project.markdown import ROOT, blocks, read_page
-from tests.support.engines import GPUACC
 
 README = read_page("README.md")
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
@@ -28,18 +27,29 @@ def clone(tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_the_readme_commands_run_and_print_what_it_shows(clone):
-    commands = re.findall(r"^armconv (.*)", "".join(blocks(README, "sh")), re.MULTILINE)
-    assert len(commands) > 8
-    if GPUACC.missing:
-        commands = [command for command in commands if "--on emulator" not in command]
-    printed = [
+def armconv_commands():
+    return re.findall(r"(?:^|\.venv/bin/)armconv (.*)", "".join(blocks(README, "sh")), re.MULTILINE)
+
+
+def printed_by(commands):
+    runs = [
         subprocess.run([sys.executable, "-m", "armconv", *shlex.split(command)], capture_output=True, text=True)
         for command in commands
     ]
-    assert [done.stderr for done in printed if done.returncode] == []
+    assert [done.stderr for done in runs if done.returncode] == []
+    return [done.stdout for done in runs]
+
+
+def test_the_readme_commands_run_and_print_what_it_shows(clone):
+    printed = printed_by(command for command in armconv_commands() if "--on emulator" not in command)
+    assert len(printed) > 8
     shown = re.sub(r"ONNX Runtime [\d.]+", f"ONNX Runtime {onnxruntime.__version__}", blocks(README, "text")[0])
-    assert printed[0].stdout == shown
+    assert printed[0] == shown
+
+
+def test_the_readme_commands_for_the_emulator_run(clone, gpuacc):
+    armconv.convert("examples/edges.onnx", "edges.armnn")
+    assert len(printed_by(command for command in armconv_commands() if "--on emulator" in command)) > 1
 
 
 def test_ci_runs_the_test_command_of_the_readme():

@@ -15,7 +15,7 @@ from armconv.compiler.goal import Goal
 from armconv.compiler.packing import pack_weights
 from armconv.serializer import serialize
 from tests.quantizer.models import layers_of, make, mobile_net
-from tests.support.engines import CPUREF, Engine
+from tests.support.engines import Engine
 
 IDS = np.array([[0, 5, 499, 17]], np.int32)
 
@@ -133,7 +133,7 @@ def test_packing_loses_nothing(seed, lowest, steps, spread, is_off_the_grid):
     np.testing.assert_allclose(found.T, weights, rtol=1e-5)
 
 
-def test_a_constant_that_others_read_is_not_dequantized_on_loading(tmp_path):
+def test_a_constant_that_others_read_is_not_dequantized_on_loading(cpuref, tmp_path):
     network = Network()
     stored = network.add_constant(np.arange(8).reshape(4, 2), TensorInfo([4, 2], DataType.QAsymmS8))
     network.add_output("real", network.add(layers.Dequantize(), stored).output)
@@ -142,5 +142,5 @@ def test_a_constant_that_others_read_is_not_dequantized_on_loading(tmp_path):
     (tmp_path / "shared.armnn").write_bytes(serialize(network))
     assert not armconv.check(tmp_path / "shared.armnn", "CpuRef").supported
     with contextlib.suppress(ArmnnError):
-        found = CPUREF.installed().run(tmp_path / "shared.armnn", {"indices": [3]})["row"]
+        found = cpuref.run(tmp_path / "shared.armnn", {"indices": [3]})["row"]
         assert found.tolist() != [[6, 7]]

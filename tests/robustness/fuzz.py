@@ -37,7 +37,7 @@ LIMITS_ON_WORK = {
         "MAX_TENSOR_BYTES",
         "MAX_LAYERS",
         "_FOLD_GROWTH_BYTES",
-        "_FOLD_TOTAL_BYTES",
+        "FOLD_TOTAL_BYTES",
         "_FOLD_AT_ONCE_BYTES",
         "_FOLD_MULTIPLY_ACCUMULATES",
     ],
@@ -47,7 +47,7 @@ LIMITS_ON_WORK = {
     "parsers.onnx.operators.constants": ["MAX_GENERATED_ELEMENTS"],
     "parsers.tflite.subgraphs": ["MAX_INLINED_OPERATORS"],
     "parsers.tensorflow.inlining": ["MAX_INLINED_NODES"],
-    "parsers.tensorflow.model": ["_MAX_TENSORS"],
+    "parsers.tensorflow.model": ["MAX_TENSORS"],
 }
 
 

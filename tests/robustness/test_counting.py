@@ -8,8 +8,8 @@ import pytest
 import armconv
 from armconv.ir.lowering import Builder, tensor
 from tests.onnx.models import check_model, floats, node, refusal
-from tests.onnx.test_control import X, model
-from tests.robustness.test_enormous import doubling_constants, onnx_file
+from tests.onnx.text_models import X, model
+from tests.robustness.models import doubling_constants, onnx_file
 from tests.tflite import models as tflite
 from tests.tflite.case import fed
 

@@ -8,20 +8,14 @@ from armconv import Network, TensorInfo, layers
 from armconv.serializer import encoder
 from tests.caffe import models as caffe
 from tests.cli.small_models import classifier, write_as_it_is
-from tests.onnx.models import describe, floats, make_model, node
+from tests.onnx.models import floats, node
+from tests.robustness.models import doubling_constants, onnx_file
 from tests.robustness.process import failure_of, start
 from tests.tensorflow.models import Graph
 from tests.tflite.case import fed, ints
 from tests.tflite.models import Model, Value
 
 GIB = 1 << 28  # Floats.
-
-
-def onnx_file(folder, nodes, constants=None, shape=(1,), outputs=None):
-    model = make_model(nodes, {"x": floats(1)}, constants, outputs)
-    model.graph.input[0].CopyFrom(describe("x", np.broadcast_to(np.float32(0), shape)))
-    (folder / "model.onnx").write_bytes(model.SerializeToString())
-    return folder / "model.onnx"
 
 
 def tflite_input(folder):
@@ -57,11 +51,6 @@ def armnn_input(folder):
     network = Network()
     network.add_output("y", network.add(layers.Floor(), network.add_input("x", TensorInfo([4, GIB - 1]))).output)
     return write_as_it_is(network, folder / "model.armnn")
-
-
-def doubling_constants(folder):
-    nodes = [node("Concat", f"c{step} c{step}", f"c{step + 1}", axis=0) for step in range(60)]
-    return onnx_file(folder, [*nodes, node("Add", "x c60")], {"c0": floats(1)})
 
 
 def outer_product_of_constants(folder):

@@ -1,4 +1,4 @@
-"""docs/limits.md states the values that the code has."""
+"""docs/limits.md states the values that the code has. Each limit that users can meet is a public constant."""
 
 import pkgutil
 import re
@@ -19,19 +19,19 @@ LIMITS = {
     "Size of a tensor": limit("ir.lowering.tensor.MAX_TENSOR_BYTES"),
     "Axes of a tensor inside the model": limit("ir.lowering.tensor.MAX_MODEL_RANK"),
     "Layers": limit("ir.lowering.tensor.MAX_LAYERS"),
-    "Constants computed while converting": limit("ir.lowering.tensor._FOLD_TOTAL_BYTES"),
-    "TFLite: names": limit("parsers.tflite.records._MAX_STRUCTURE_BYTES"),
-    "TensorFlow: tensors": limit("parsers.tensorflow.model._MAX_TENSORS"),
-    "ONNX's own text form: depth of brackets": limit("parsers.onnx.files._MAX_TEXT_NESTING"),
-    "Caffe and TensorFlow text: depth of messages": limit("parsers.text_fields._MAX_NESTING"),
+    "Constants computed while converting": limit("ir.lowering.tensor.FOLD_TOTAL_BYTES"),
+    "TFLite: names": limit("parsers.tflite.records.MAX_STRUCTURE_BYTES"),
+    "TensorFlow: tensors": limit("parsers.tensorflow.model.MAX_TENSORS"),
+    "ONNX's own text form: depth of brackets": limit("parsers.onnx.files.MAX_TEXT_NESTING"),
+    "Caffe and TensorFlow text: depth of messages": limit("parsers.text_fields.MAX_NESTING"),
     "Bytes": limit("serializer.schema.MAX_BYTES"),
     "FlatBuffer tables": limit("serializer.schema.MAX_TABLES"),
     "Axes of an input or an output": limit("base.targets.MAX_FILE_RANK"),
     "Width or height of `--frame-size`": limit("frontend.interface.options.MAX_FRAME_SIDE"),
-    "Kernel cells of a convolution that the target lacks": limit("compiler.legalize.substitutes.windows._MAX_TAPS"),
-    "Factors of a product": limit("compiler.legalize.substitutes.linear._MAX_FACTORS"),
+    "Kernel cells of a convolution that the target lacks": limit("compiler.legalize.substitutes.windows.MAX_TAPS"),
+    "Factors of a product": limit("compiler.legalize.substitutes.linear.MAX_FACTORS"),
     "Multiplications of a matrix product that the target lacks": limit(
-        "compiler.legalize.substitutes.linear._MAX_PRODUCT_ELEMENTS"
+        "compiler.legalize.substitutes.linear.MAX_PRODUCT_ELEMENTS"
     ),
     "Steps of an unrolled recurrent layer": limit("ir.lowering.recurrent.MAX_STEPS"),
     "ONNX: steps of a loop": limit("parsers.onnx.operators.sequences.MAX_LOOP_STEPS"),
@@ -42,7 +42,7 @@ LIMITS = {
     "TensorFlow: depth of functions and loops": limit("parsers.tensorflow.frames.MAX_NESTING"),
     "TensorFlow: nodes that functions and loops expand to": limit("parsers.tensorflow.inlining.MAX_INLINED_NODES"),
     "TensorFlow: nodes between a branch and its constant condition": limit(
-        "parsers.tensorflow.branches._MAX_PREDICATE_STEPS"
+        "parsers.tensorflow.branches.MAX_PREDICATE_STEPS"
     ),
     "Cells of a pooling window that is dilated or gives indices": limit("ir.lowering.pooling.MAX_TAPS"),
     "Parts that a tensor is split into": limit("ir.lowering.shaping.MAX_PARTS"),
@@ -52,7 +52,7 @@ LIMITS = {
     "Constant scores in a suppression": limit("ir.lowering.suppression.MAX_CONSTANT_SCORES"),
     "Operands of an Einsum": limit("ir.lowering.einsum.MAX_OPERANDS"),
     "TFLite: length of a Fourier transform": limit("parsers.tflite.operators.spectral.MAX_FFT_LENGTH"),
-    "TFLite: bits of a right shift": limit("parsers.tflite.operators.elementwise._MAX_SHIFT"),
+    "TFLite: bits of a right shift": limit("parsers.tflite.operators.elementwise.MAX_SHIFT"),
     "ONNX: length of a Fourier transform": limit("parsers.onnx.operators.signal.MAX_DFT_LENGTH"),
     "ONNX: exponent of a computed integer": limit("ir.lowering.arithmetic.MAX_WHOLE_EXPONENT"),
     "ONNX: elements that an operator such as Range or EyeLike generates": limit(
@@ -60,18 +60,18 @@ LIMITS = {
     ),
     "ONNX: constant elements for Det or Unique": limit("parsers.onnx.folding.MAX_FOLDED_ELEMENTS")["Det"],
     "ONNX: constant elements for a bitwise operator": limit("parsers.onnx.folding.MAX_FOLDED_ELEMENTS")["BitwiseOr"],
-    "ONNX: length of a resized axis": limit("parsers.onnx.operators.resize._MAX_LENGTH"),
-    "ONNX: cells that GridSample interpolates between": limit("parsers.onnx.operators.sampling._MAX_CORNERS"),
-    "ONNX: regions of RoiAlign": limit("parsers.onnx.operators.sampling._MAX_REGIONS"),
-    "ONNX: samples along a side of a RoiAlign bin": limit("parsers.onnx.operators.sampling._MAX_SAMPLES_PER_BIN"),
-    "Caffe: sizes": limit("parsers.caffe.priors._MAX_SIZES"),
-    "Caffe: pyramid height of SPP": limit("parsers.caffe.pooling._MAX_PYRAMID_HEIGHT"),
-    "Caffe: cells of a plane that a pooling mask numbers": limit("parsers.caffe.unpooling._MAX_CELLS"),
+    "ONNX: length of a resized axis": limit("parsers.onnx.operators.resize.MAX_LENGTH"),
+    "ONNX: cells that GridSample interpolates between": limit("parsers.onnx.operators.sampling.MAX_CORNERS"),
+    "ONNX: regions of RoiAlign": limit("parsers.onnx.operators.sampling.MAX_REGIONS"),
+    "ONNX: samples along a side of a RoiAlign bin": limit("parsers.onnx.operators.sampling.MAX_SAMPLES_PER_BIN"),
+    "Caffe: sizes": limit("parsers.caffe.priors.MAX_SIZES"),
+    "Caffe: pyramid height of SPP": limit("parsers.caffe.pooling.MAX_PYRAMID_HEIGHT"),
+    "Caffe: cells of a plane that a pooling mask numbers": limit("parsers.caffe.unpooling.MAX_CELLS"),
     "Tensors in memory at once": limit("ir.runtime.cost.MAX_LIVE_BYTES"),
     "Multiply-accumulates in one inference": limit("ir.runtime.cost.MAX_MULTIPLY_ACCUMULATES"),
     "Computed values in one inference": limit("ir.runtime.cost.MAX_VALUES"),
     "Samples": limit("frontend.samples.loading.MAX_SAMPLES"),
-    "Size of a sample's file": limit("frontend.samples.tensor_files._MAX_BYTES"),
+    "Size of a sample's file": limit("frontend.samples.tensor_files.MAX_BYTES"),
     "`--threads`": limit("armnn.device.options.MAX_THREADS"),
     "`--device-timeout`": limit("armnn.device.options.MAX_TIMEOUT_SECONDS"),
 }

@@ -1,4 +1,4 @@
-"""The files that Arm NN's own converter writes from the shared TFLite models."""
+"""The files that Arm NN's own converter writes from the public TFLite models."""
 
 import numpy as np
 import pytest
@@ -7,10 +7,12 @@ import armconv
 from armconv.api.checking import check
 from armconv.armnn.device.runner import ArmnnError
 from armconv.ir.runtime import decode, encode
+from benchmarks.public_models import chosen_models
+from benchmarks.tflite_converter import convert_with_arm_nn
 from tests.support import wire
 from tests.support.comparing import assert_close
-from tests.support.engines import CPUREF, OLD_CPUREF, shared_path
-from tests.support.tflite_converter import convert_with_arm_nn
+from tests.support.engines import CPUREF, OLD_CPUREF
+from tests.support.public_models import public_file
 
 FLOAT_MODELS = ["ad_float", "resnet8_float", "vww_float"]
 UPGRADED_MODELS = ["kws_int8", "micro_speech_int8", "kws_dynrange"]
@@ -19,7 +21,7 @@ ENGINES = pytest.mark.parametrize("writer", [OLD_CPUREF, CPUREF], ids=lambda eng
 
 def written_by(engine, model, folder):
     path = folder / f"{model}.armnn"
-    convert_with_arm_nn(shared_path(f"models/tflite/{model}.tflite"), path, engine.installed().release)
+    convert_with_arm_nn(public_file(model), path, engine.installed().release)
     return path
 
 
@@ -30,7 +32,7 @@ def feeds_for(network):
 
 def on_lite_rt(model, feeds):
     module = pytest.importorskip("ai_edge_litert.interpreter")
-    interpreter = module.Interpreter(str(shared_path(f"models/tflite/{model}.tflite")))
+    interpreter = module.Interpreter(str(public_file(model)))
     interpreter.allocate_tensors()
     for detail in interpreter.get_input_details():
         interpreter.set_tensor(detail["index"], feeds[detail["name"]])
@@ -41,16 +43,16 @@ def on_lite_rt(model, feeds):
 @ENGINES
 def test_opens_them_all(writer, tmp_path):
     opened = set()
-    for model in sorted(shared_path("models/tflite").glob("*.tflite")):
+    for model in chosen_models(["tflite"]):
         try:
-            path = written_by(writer, model.stem, tmp_path)
+            path = written_by(writer, model.name, tmp_path)
         except ArmnnError:
             continue
         network = armconv.load(path)
         assert [[layer.name for layer in side] for side in (network.inputs, network.outputs)] == [
             sorted(names, key=[layer.name for layer in network].index) for names in wire.bindings(path)
         ]
-        opened.add(model.stem)
+        opened.add(model.name)
     # Arm NN's converter refuses some models, but both releases take these.
     assert opened >= {*FLOAT_MODELS, *UPGRADED_MODELS}
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 
@@ -9,7 +10,6 @@ from armconv import DataType
 from armconv.serializer import schema
 from armconv.serializer.layer_table import ROWS
 from armconv.serializer.schema import Scalar, Table, Vector
-from tests.support.engines import shared_path
 
 # Fields at the end of a table that Arm NN neither needs nor, but for the first, reads.
 LEFT_OUT = {"TensorInfo": 2, "ViewsDescriptor": 2}
@@ -17,7 +17,7 @@ LEFT_OUT = {"TensorInfo": 2, "ViewsDescriptor": 2}
 
 @pytest.fixture(scope="module")
 def wire():
-    return json.loads(shared_path("format/wire-format.json").read_text())
+    return json.loads(Path(__file__).with_name("wire_format.json").read_text())
 
 
 def assert_table(wire, table, name):

@@ -85,15 +85,15 @@ def test_remainders_roundings_and_whole_powers_are_exact(engine):
     assert_results(engine.installed(), remainders() + roundings + whole_powers())
 
 
-def test_the_oldest_release_has_exact_remainders_and_powers_of_a_constant():
-    assert_results(OLD_CPUREF.installed(), [*remainders(), whole_powers()[2]])
+def test_the_oldest_release_has_exact_remainders_and_powers_of_a_constant(old_cpuref):
+    assert_results(old_cpuref, [*remainders(), whole_powers()[2]])
 
 
 @settings(max_examples=15, derandomize=True, deadline=None)
 @given(st.floats(2.0**-100, 2.0**100, width=32), st.integers(0, 99))
-def test_the_remainder_by_any_constant_is_exact(divisor, seed):
+def test_the_remainder_by_any_constant_is_exact(cpuref, divisor, seed):
     a = any_floats(seed)
-    assert_results(CPUREF.installed(), [(single("Mod", a, divisor, fmod=1), np.fmod(a, np.float32(divisor)))])
+    assert_results(cpuref, [(single("Mod", a, divisor, fmod=1), np.fmod(a, np.float32(divisor)))])
 
 
 def test_angles_of_any_size(backend):
@@ -175,11 +175,11 @@ def test_long_sums_of_like_terms(engine):
     assert_results(engine.installed(), cases, 2e-5)
 
 
-def test_long_products_of_like_terms():
+def test_long_products_of_like_terms(cpuref):
     x = np.full((1, 2**17), np.float32(0.93))
     ones = np.ones((2**17, 1), np.float32)
     cases = [(single("MatMul", x, ones, live=live), x.astype(float) @ ones) for live in (1, 2)]
-    assert_results(CPUREF.installed(), cases, 1e-4)
+    assert_results(cpuref, cases, 1e-4)
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,6 @@ from armconv.armnn.device.options import DEFAULT_TIMEOUT_SECONDS, LoadOptions
 from armconv.armnn.device.runner import ArmnnError, Failure, Runner
 from tests.support import wire
 
-SHARED = Path(__file__).resolve().parents[3] / "shared"
 BUILDS = ["20.08", "20.08-arm64", "23.08", "23.08-arm64", "23.08-mali", *(f"23.08-mali-{gpu}" for gpu in GPUS)]
 
 
@@ -24,11 +23,6 @@ def need(available, reason):
     """Skip without it, except under .ci/run, which installs everything."""
     if not available:
         (pytest.fail if os.environ.get("ARMCONV_REQUIRE_ALL") else pytest.skip)(reason)
-
-
-def shared_path(relative):
-    need((SHARED / relative).exists(), "needs the shared models beside the checkout")
-    return SHARED / relative
 
 
 @dataclass(frozen=True)

@@ -12,50 +12,23 @@ import pytest
 import armconv
 from armconv import DataType
 from armconv.armnn.constraints.bugs import shared_memory
-from armconv.ir.lowering import arithmetic, shaping
-from tests.support.engines import CPUACC, CPUREF, GPUACC, Engine
-from tests.sweeps.motifs import Bundle, Deployment, Motif, failures, sample_of
-from tests.sweeps.steps import DISCONTINUOUS, STEPS
+from armconv.ir.lowering import arithmetic
+from tests.support.engines import CPUACC, GPUACC, Engine
+from tests.sweeps.motifs import Bundle, Deployment, failures, sample_of
+from tests.sweeps.neighbours import PLAIN, SHAPES, chain, into_concat, motif
+from tests.sweeps.steps import STEPS
 
-SHAPES = [(batch, *rest) for batch in (1, 2) for rest in ((8,), (6, 8), (2, 6, 8))]
 PLACES = [(shape, axis) for shape in SHAPES for axis in range(len(shape))]
 TYPES = (DataType.Float32, DataType.QAsymmS8, DataType.QAsymmU8)
 # Optimize removes, moves or fuses these, or they are trusted to write into a Concat. So what is before them matters.
 TRANSPARENT = ("ReLu", "Reshape", "Transpose")
-# Two rounded layers, the second of which may double the error of the first.
-STEPS_OFF = 4
 
-PLAIN = [Deployment(engine) for engine in (CPUREF, CPUACC, CPUACC.with_fallback, GPUACC, GPUACC.with_fallback)]
 LOSSY = [
     Deployment(Engine(CPUACC.build, "CpuAcc,CpuRef", "fast-math,fp16")),
     Deployment(Engine(GPUACC.build, "GpuAcc,CpuRef", "fast-math,fp16")),
     Deployment(CPUACC.with_fallback, fp16=True),
     Deployment(GPUACC.with_fallback, fp16=True),
 ]
-
-
-def chain(numbers, names, shape):
-    """The result of each step. With QAsymmU8 the last step changes the scale, and with QAsymmS8 it does not."""
-    results = [numbers.input(shape)]
-    for position, name in enumerate(names, 1):
-        rescales = position == len(names) and numbers.dtype is DataType.QAsymmU8
-        results.append(numbers.rounded(STEPS[name](numbers, results[-1]), int(rescales)))
-    return results[1:]
-
-
-def motif(names, ending, shape, dtype, build):
-    name = f"{'>'.join(names)}>{ending} {list(shape)} {dtype.name}"
-    return Motif(name, dtype, build, STEPS_OFF, bool(DISCONTINUOUS.intersection(names)))
-
-
-def into_concat(names, shape, axis, dtype):
-    """Both inputs come the same way, so that the second is written at an offset."""
-
-    def build(numbers):
-        parts = [chain(numbers, names, shape)[-1] for _ in range(2)]
-        return [numbers.stored(shaping.concat(parts, axis), int(dtype is DataType.QAsymmU8))]
-
-    return motif(names, f"Concat({axis})", shape, dtype, build)
 
 
 def with_second_reader(names, shape, dtype):

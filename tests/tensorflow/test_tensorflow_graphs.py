@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import armconv
 from armconv.base.errors import ArmconvError
 from tests.support.comparing import assert_all_close
-from tests.support.engines import RUNTIME, shared_path
+from tests.support.engines import RUNTIME
 from tests.tensorflow.models import Graph, random
 
 X = random((2, 4))
@@ -196,15 +196,3 @@ def test_keras_and_pytorch_files_are_recognised(tmp_path, content, advice):
             archive.writestr(content, "{}")
     with pytest.raises(armconv.ConversionError, match=advice):
         armconv.convert(path)
-
-
-@pytest.mark.parametrize("name", ["mnist_softmax", "fsrcnn_x2"])
-def test_real_model_against_tensorflow(tmp_path, cpuref, name):
-    stored = np.load(shared_path(f"models/tensorflow/{name}.expected.npz"))
-    feeds, expected = (
-        {key[len(side) :]: stored[key] for key in stored if key.startswith(side)} for side in ("in:", "out:")
-    )
-    shapes = {key: value.shape for key, value in feeds.items()}
-    source = shared_path(f"models/tensorflow/{name}.pb")
-    armconv.convert(source, tmp_path / "out.armnn", input_shapes=shapes, output_names=list(expected))
-    assert_all_close(cpuref.run(tmp_path / "out.armnn", feeds), expected, 1e-4)

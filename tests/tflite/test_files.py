@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import armconv
 from armconv.api.sources.opening import open_source
 from tests.support.comparing import assert_all_close, assert_close
-from tests.support.engines import shared_path
+from tests.support.public_models import public_file
 from tests.tflite.all_cases import CASES
 from tests.tflite.case import INT64, Draw, case, fed
 from tests.tflite.models import Model, Result, assert_like_litert, convert, litert, refusal, run_litert
@@ -121,7 +121,7 @@ def test_absent_options_are_the_defaults(tmp_path, quick_engine):
 
 
 def test_a_real_model_with_mediapipe_s_operator(tmp_path, cpuacc):
-    path, feeds = shared_path("models/tflite/selfie_fp16.tflite"), {"input_1": draw.weights(1, 256, 256, 3)}
+    path, feeds = public_file("selfie_fp16"), {"input_1": draw.weights(1, 256, 256, 3)}
     (actual,) = cpuacc.run(armconv.convert(path, tmp_path / "selfie.armnn").output, feeds).values()
     assert_close(actual, run_litert(path, feeds)["activation_10"], 1e-3)
 

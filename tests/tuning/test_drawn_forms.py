@@ -23,12 +23,14 @@ TYPES = st.sampled_from([DataType.Float32, DataType.QAsymmS8, DataType.QAsymmU8]
 BACKENDS = st.sampled_from(["CpuAcc", "GpuAcc", None])
 
 
-def check_forced(cpuref, network, backend):
+def check_forced(rule, cpuref, network, backend):
+    """A drawing counts only if the rule chose a form, and Hypothesis fails a test in which none counts."""
     with tempfile.TemporaryDirectory() as folder:
         plain, tuned = Path(folder, "plain"), Path(folder, "tuned")
         armconv.save(network, plain)
         with mock.patch.object(choosing, "_cost_of_replaced", return_value=1e12):
-            armconv.save(network, tuned, optimize=True, backend=backend)
+            fired = armconv.convert(network, tuned, backend=backend).rewrites
+        assume(rule in fired)
         feeds = feeds_for(network)
         actual, expected = cpuref.run_many({tuned: feeds, plain: feeds})
     assert_all_close(actual, expected, steps=1)
@@ -61,27 +63,29 @@ def test_transposed_convolutions(cpuref, kernel, strides, pads, channels, dtype,
     assume(all(max(pair) < size for pair, size in zip(pads, kernel, strict=True)))
     kind = layers.TransposeConvolution2d(True, strides, pads)
     network = build(lambda x: weighted(x, kind, (3, *kernel, channels)), info_of((2, 4, 5, channels), dtype))
-    check_forced(cpuref, network, backend)
+    check_forced("convolve_by_phases", cpuref, network, backend)
 
 
 @given(st.tuples(SIZES, st.integers(1, 7)), st.integers(1, 3), PADS, SIZES, TYPES, BACKENDS)
 def test_convolutions_of_few_channels(cpuref, kernel, stride, pads, channels, dtype, backend):
     kind = layers.Convolution2d(True, (2, stride), ((1, 0), pads))
     network = build(lambda x: weighted(x, kind, (2, *kernel, channels)), info_of((2, 5, 24, channels), dtype))
-    check_forced(cpuref, network, backend)
+    check_forced("widen_pixels", cpuref, network, backend)
 
 
 @given(st.integers(1, 7), st.integers(2, 5), st.tuples(st.integers(0, 16), st.integers(0, 16)), TYPES, BACKENDS)
 def test_dilated_convolutions_of_sequences(cpuref, taps, dilation, pads, dtype, backend):
     kind = layers.Convolution2d(True, pads=((0, 0), pads), dilations=(1, dilation))
     network = build(lambda x: weighted(x, kind, (2, 1, taps, 3)), info_of((2, 1, 37, 3), dtype))
-    check_forced(cpuref, network, backend)
+    check_forced("fold_dilation_into_rows", cpuref, network, backend)
 
 
 @given(st.integers(1, 2), st.integers(2, 5), st.sampled_from([48, 56, 60, 64]), st.booleans(), BACKENDS)
 def test_thin_matrices(cpuref, batch, channels, side, channels_first, backend):
     shape = (batch, channels, side * 80) if channels_first else (batch, side * 80, channels)
-    check_forced(cpuref, build(lambda x: arithmetic.absolute(x).transpose([0, 2, 1]), shape), backend)
+    check_forced(
+        "fuse_rearrangements", cpuref, build(lambda x: arithmetic.absolute(x).transpose([0, 2, 1]), shape), backend
+    )
 
 
 def rearranged(x, draw):
@@ -111,7 +115,7 @@ def test_chains_of_rearrangements(cpuref, data, length, dtype, backend):
             x = rearranged(x, data.draw)
         return x
 
-    check_forced(cpuref, build(chain, info_of((2, 4, 6, 4), dtype)), backend)
+    check_forced("fuse_rearrangements", cpuref, build(chain, info_of((2, 4, 6, 4), dtype)), backend)
 
 
 @given(st.lists(st.booleans(), min_size=4, max_size=4), st.booleans(), st.booleans(), BACKENDS)
@@ -124,7 +128,7 @@ def test_broadcasts(cpuref, spans, is_constant, is_first, backend):
         return y - x if is_first else x - y
 
     network = build(lambda x, *y: difference(x, *y or [None]), shape, *[other] * (not is_constant))
-    check_forced(cpuref, network, backend)
+    check_forced("regroup_rows", cpuref, network, backend)
 
 
 @given(st.integers(0, 3), st.sampled_from(["slice", "pad", "concat", "softmax"]), SIZES, BACKENDS)
@@ -135,7 +139,7 @@ def test_layers_along_an_axis(cpuref, axis, name, channels, backend):
         "concat": lambda x: shaping.concat([x, arithmetic.tanh(x)], axis),
         "softmax": lambda x: x.apply(layers.Softmax(axis)),
     }
-    check_forced(cpuref, build(functions[name], (3, 6, 8, channels + 1)), backend)
+    check_forced("lengthen_rows", cpuref, build(functions[name], (3, 6, 8, channels + 1)), backend)
 
 
 @given(st.lists(SIZES, min_size=1, max_size=5).flatmap(lambda s: st.tuples(st.just(s), st.permutations(range(len(s))))))

@@ -100,7 +100,7 @@ CASES = {
         (1, 8, 8, 16),
         lambda x: deconv(x, weights(x, 8, 4, 4, 16)),
         "Convolution2d DepthToSpace",
-        lambda x: conv(x, 8),
+        lambda x: deconv(x, x.builder.constant(noise(8, 4, 4, 16) * np.inf)),
     ),
     "widen_pixels": Case(
         "CpuAcc",
@@ -182,7 +182,7 @@ CASES = {
         (500, 1),
         lambda x: x.reshape([1, 500]),
         "Activation Reshape Activation",
-        lambda x: x.reshape([500, 1]),
+        lambda x: arithmetic.tanh(arithmetic.sigmoid(x).reshape([1, 500])),
     ),
     "fuse_rearrangements": Case("GpuAcc", (8, 8, 8), windows, "Reshape Gather", lambda x: x.transpose([1, 0, 2])),
     "gather_in_shape": Case(
@@ -227,13 +227,16 @@ def tuned(name, form, backend=None):
     return network, prepare(network, Goal(Target(backend=backend or case.backend), validate_stages=True))
 
 
-def test_every_rule_has_a_case():
+def tuning_rules():
     modules = [
         importlib.import_module(f"armconv.compiler.tuning.{x.name}") for x in pkgutil.iter_modules(tuning.__path__)
     ]
-    rules = {value.name for module in modules for value in vars(module).values() if isinstance(value, RewriteRule)}
+    return {x.name: x for module in modules for x in vars(module).values() if isinstance(x, RewriteRule)}
+
+
+def test_every_rule_has_a_case():
     whole_network_rewrites = {"join_sibling_products", "rearrange_rows", "unroll_recurrence", "unroll_side_by_side"}
-    assert rules | whole_network_rewrites == CASES.keys()
+    assert tuning_rules().keys() | whole_network_rewrites == CASES.keys()
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -248,7 +251,10 @@ def test_fires_and_leaves_this_structure(name):
 
 @pytest.mark.parametrize("name", CASES)
 def test_declines_a_near_miss(name):
-    assert name not in tuned(name, "declines")[1]
+    network, fired = tuned(name, "declines")
+    assert name not in fired
+    if rule := tuning_rules().get(name):
+        assert any(rule.concerns(type(layer.kind)) for layer in network), "the rule was never tried"
 
 
 @pytest.mark.parametrize("name", CASES)

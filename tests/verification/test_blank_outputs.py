@@ -7,15 +7,15 @@ from PIL import Image
 import armconv
 from armconv import DataType, Quantization, TensorInfo
 from armconv.accuracy.limits import END_TO_END, Precision
-from tests.support.engines import shared_path
 from tests.support.networks import build, noise, to_int8, write_as_is
+from tests.support.public_models import public_file
 
 
 @pytest.fixture(scope="module")
 def mobilenet(tmp_path_factory):
     """The model, its file and a grey picture, on which a few of 1,001 classes get a few steps each."""
     folder = tmp_path_factory.mktemp("mobilenet")
-    source = shared_path("models/tflite/mobilenet_v1_uint8.tflite")
+    source = public_file("mobilenet_v1_uint8")
     armconv.convert(source, folder / "model.armnn", check=False)
     Image.new("RGB", (32, 32), (128, 128, 128)).save(folder / "grey.png")
     return source, folder / "model.armnn", folder / "grey.png"

@@ -12,7 +12,7 @@ from armconv.parsers.onnx.model import OnnxModel
 from tests.caffe import models as caffe
 from tests.caffe.cases import CASES as CAFFE_CASES
 from tests.onnx.models import floats, integers, node
-from tests.support.engines import shared_path
+from tests.support.public_models import public_file
 from tests.tflite.case import Draw, variable
 from tests.tflite.models import Model, Result
 from tests.tflite.plain_cases import strides
@@ -167,13 +167,13 @@ def test_float16_and_quantized_files_have_their_own_limits(tmp_path):
 
 def test_tensorflow(tmp_path):
     pytest.importorskip("tensorflow", reason="TensorFlow is no dependency")
-    source = shared_path("models/tensorflow/mnist_softmax.pb")
+    source = public_file("mnist_softmax")
     assert armconv.convert(source, tmp_path / "a.armnn", output_names=["Softmax"], verify=True).verification.passed
 
 
 @pytest.mark.parametrize("name", ["kws_dynrange", "nnse_lstm_int16", "resnet8_int8", "ssd_mobilenet_v1_uint8"])
 def test_rounding_in_real_models_is_no_fault(tmp_path, name):
-    source = shared_path(f"models/tflite/{name}.tflite")
+    source = public_file(name)
     armconv.convert(source, tmp_path / "a.armnn", check=False)
     assert armconv.verify(source, tmp_path / "a.armnn", samples=2).passed
 

@@ -22,7 +22,7 @@ from armconv.ir.graph import Array, DataType, Shape, TensorInfo
 _TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
 _RAW_SUFFIXES = (".bin", ".raw")
 SUFFIXES = (".npy", ".npz", ".pb", *_TEXT_SUFFIXES, *_RAW_SUFFIXES)
-_MAX_BYTES = 2 << 30
+MAX_BYTES = 2 << 30
 _MAX_STACKED = 1_000_000
 # ExecuteNetwork starts an output file with "name, Float32 : ", Excel with "sep=;" and NumPy with "# comment".
 _HEADING = re.compile(r"\A.*, (Float|Signed|QAsymm|QSymm|Boolean)\w* : |\Asep=.$|^# .*", re.MULTILINE)
@@ -110,7 +110,7 @@ def open_tensor(path: Path, info: TensorInfo) -> LazyTensor:
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
         raise UsageError(f"{path} is neither a picture nor a tensor file, which ends in {', '.join(SUFFIXES)}")
-    if suffix != ".npy" and path.stat().st_size > _MAX_BYTES:
+    if suffix != ".npy" and path.stat().st_size > MAX_BYTES:
         raise UsageError(f"{path} is larger than the limit of 2 GiB; .npy files have no limit")
     if suffix in _TEXT_SUFFIXES:
         return open_text(path, info)
@@ -198,7 +198,7 @@ def _open_member(path: Path, archive: zipfile.ZipFile, member: str) -> LazyTenso
         read_header = np.lib.format.read_array_header_1_0 if first_version else np.lib.format.read_array_header_2_0
         shape, _, dtype = read_header(file)
     origin = f"{member.removesuffix('.npy')!r} in {path}"
-    if math.prod(shape) * dtype.itemsize > _MAX_BYTES:
+    if math.prod(shape) * dtype.itemsize > MAX_BYTES:
         raise UsageError(f"{origin} is larger than the limit of 2 GiB; .npy files have no limit")
     return LazyTensor(origin, shape, dtype, load)
 

@@ -30,7 +30,7 @@ MAX_LAYERS = 1_000_000
 _FOLD_GROWTH_FACTOR = 4
 _FOLD_GROWTH_BYTES = 64 << 20
 # All that one builder may fold, which a small file could otherwise make endless.
-_FOLD_TOTAL_BYTES = 2 << 30
+FOLD_TOTAL_BYTES = 2 << 30
 # Beyond this much, a parser's builder only counts, and computes once the total is known to be within that limit.
 _FOLD_AT_ONCE_BYTES = 128 << 20
 _FOLD_MULTIPLY_ACCUMULATES = 1 << 32
@@ -343,7 +343,7 @@ class Builder:
         if size > _FOLD_GROWTH_FACTOR * sum(info.nbytes for info in inputs) + _FOLD_GROWTH_BYTES:
             return False
         self._folded_bytes += size
-        require(self._folded_bytes <= _FOLD_TOTAL_BYTES, "the model computes more than 2 GiB of constants")
+        require(self._folded_bytes <= FOLD_TOTAL_BYTES, "the model computes more than 2 GiB of constants")
         return kind.multiply_accumulates(inputs, results[0]) <= _FOLD_MULTIPLY_ACCUMULATES
 
     def _fold(self, kind: Kind, inputs: Sequence[Tensor], results: Sequence[TensorInfo]) -> list[Tensor]:

@@ -15,7 +15,7 @@ from armconv.ir.lowering import Tensor, arithmetic, indexing, resampling, shapin
 from armconv.ir.lowering.tensor import check_size
 from armconv.parsers.onnx.op import OnnxOp, operator
 
-_MAX_LENGTH = 1 << 22
+MAX_LENGTH = 1 << 22
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda positions: np.ceil(positions - 0.5),
     "round_prefer_ceil": lambda positions: np.floor(positions + 0.5),
@@ -61,8 +61,8 @@ class _ResizedAxis:
 
 def _resized_axes(x: Tensor, axes: Sequence[int], sizes: Sequence[int], scales: Array) -> list[_ResizedAxis]:
     require(
-        min(sizes) >= 0 and max(sizes) <= _MAX_LENGTH,
-        f"an axis may be resized to {_MAX_LENGTH:,} at most, but the sizes are {list(sizes)}",
+        min(sizes) >= 0 and max(sizes) <= MAX_LENGTH,
+        f"an axis may be resized to {MAX_LENGTH:,} at most, but the sizes are {list(sizes)}",
     )
     check_size([*sizes, *(size for axis, size in enumerate(x.shape) if axis not in axes)])
     return list(map(_ResizedAxis, axes, [x.shape[axis] for axis in axes], sizes, scales))

@@ -17,9 +17,9 @@ from armconv.parsers.onnx.op import OnnxOp, operator
 from armconv.parsers.onnx.operators.convolution import check_groups, kernel_of, pad_pairs
 
 _CUBIC_SLOPE = -0.75
-_MAX_CORNERS = 64
-_MAX_REGIONS = 512
-_MAX_SAMPLES_PER_BIN = 32
+MAX_CORNERS = 64
+MAX_REGIONS = 512
+MAX_SAMPLES_PER_BIN = 32
 
 
 def _cubic_weights(share: Tensor) -> list[Tensor]:
@@ -76,7 +76,7 @@ def _sample(x: Tensor, positions: Sequence[Tensor], mode: str, padding: str, mar
     rows = x.move_axis(1, -1).reshape([-1, x.shape[1]])
     axes = [_cells(at, length, mode, padding, margin) for at, length in zip(positions, x.shape[2:], strict=True)]
     corners = math.prod(map(len, axes))
-    require(corners <= _MAX_CORNERS, f"it interpolates between {corners} cells, which is more than {_MAX_CORNERS}")
+    require(corners <= MAX_CORNERS, f"it interpolates between {corners} cells, which is more than {MAX_CORNERS}")
     terms = []
     for corner in itertools.product(*axes):
         row = x.builder.constant(np.arange(x.shape[0]).reshape(-1, 1))
@@ -166,9 +166,9 @@ def roi_align(
     known = transformation in ("half_pixel", "output_half_pixel")
     require(known, f"the coordinate_transformation_mode {transformation!r} is not supported")
     require(mode in ("avg", "max"), f"the mode {mode!r} is not supported")
-    fits = x.rank == 4 and regions.shape == (batch_indices.size, 4) and 0 < batch_indices.size <= _MAX_REGIONS
+    fits = x.rank == 4 and regions.shape == (batch_indices.size, 4) and 0 < batch_indices.size <= MAX_REGIONS
     found = f"{list(x.shape)}, {list(regions.shape)} and {batch_indices.size} indices"
-    require(fits, f"it needs an image and 1 to {_MAX_REGIONS} regions, each with a batch index, but has {found}")
+    require(fits, f"it needs an image and 1 to {MAX_REGIONS} regions, each with a batch index, but has {found}")
     offset = 0.5 if transformation == "half_pixel" else 0.0
     corners = regions.value * np.float32(spatial_scale) - np.float32(offset)
     starts = corners[:, :2]
@@ -194,7 +194,7 @@ def _bin_taps(start: Array, extent: Array, bins: int, ratio: int, length: int) -
     samples = ratio if ratio > 0 else math.ceil(extent / bins)
     require(bins > 0, f"its output sizes must be positive, not {bins}")
     require(
-        samples <= _MAX_SAMPLES_PER_BIN, f"a bin may have {_MAX_SAMPLES_PER_BIN} samples a side at most, not {samples}"
+        samples <= MAX_SAMPLES_PER_BIN, f"a bin may have {MAX_SAMPLES_PER_BIN} samples a side at most, not {samples}"
     )
     check_size([bins, samples, 2], 8)
     count = bins * max(samples, 1)

@@ -19,7 +19,7 @@ from armconv.parsers.tflite.op import Reading, TfliteOp, operator
 # LiteRT's int16 LOGISTIC and TANH first rescale their input to this many steps for each unit.
 _TABLE_STEPS = 3 * 4096
 # The largest power of two that Signed32 holds.
-_MAX_SHIFT = 30
+MAX_SHIFT = 30
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "ABS": arithmetic.absolute,
     "CEIL": arithmetic.ceil,
@@ -148,8 +148,8 @@ def floor_mod(op: TfliteOp) -> Tensor:
 
 
 def _check_shift(bits: Array) -> None:
-    outside = bits[(bits < 0) | (bits > _MAX_SHIFT)]
-    require(not outside.size, f"it must shift by 0 to {_MAX_SHIFT} bits, not {outside[:1].tolist()}")
+    outside = bits[(bits < 0) | (bits > MAX_SHIFT)]
+    require(not outside.size, f"it must shift by 0 to {MAX_SHIFT} bits, not {outside[:1].tolist()}")
 
 
 @operator("RIGHT_SHIFT", reading=Reading.STORED)
@@ -160,7 +160,7 @@ def right_shift(op: TfliteOp) -> Tensor:
     return arithmetic.floor_divide(op[0], 1 << bits)
 
 
-def _power_of_two(bits: Tensor, most: int = _MAX_SHIFT) -> Tensor:
+def _power_of_two(bits: Tensor, most: int = MAX_SHIFT) -> Tensor:
     """2 ** bits, up to 2 ** most, from a table."""
     if bits.is_constant:
         _check_shift(bits.value)
@@ -185,7 +185,7 @@ def bitwise_and(op: TfliteOp) -> Tensor:
     x, mask = sorted((op.indices(0), op.indices(1)), key=lambda each: each.is_constant)
     require(mask.is_constant, "Arm NN has no operations on bits, so one operand must be a constant mask")
     periods = mask.value.astype(np.int64) + 1
-    keeps_low_bits = (periods > 0) & (periods <= 1 << _MAX_SHIFT) & (periods & (periods - 1) == 0)
+    keeps_low_bits = (periods > 0) & (periods <= 1 << MAX_SHIFT) & (periods & (periods - 1) == 0)
     require(keeps_low_bits.all(), "Arm NN has no operations on bits, so its mask must keep just the low bits")
     return arithmetic.floor_mod(x, periods)
 

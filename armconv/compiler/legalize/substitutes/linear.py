@@ -19,8 +19,8 @@ from armconv.ir.layers.recurrent import FloatLstm
 from armconv.ir.lowering import Tensor, arithmetic, matrices, pooling, reduction, shaping
 from armconv.ir.rewrite import MatchContext, Replacement, rule
 
-_MAX_PRODUCT_ELEMENTS = 1 << 27
-_MAX_FACTORS = 1024
+MAX_PRODUCT_ELEMENTS = 1 << 27
+MAX_FACTORS = 1024
 
 
 @rule(layers.FullyConnected)
@@ -44,7 +44,7 @@ def substitute_matmul(context: MatchContext[layers.BatchMatMul]) -> Replacement:
         return context.rebuild(x.move_axis(-1, -3), y.move_axis(-1, -3), kind=plain).move_axis(-3, -1)
     if not is_too_new(context) or not x.dtype.is_float or kind.adjoint_x or kind.adjoint_y:
         return None
-    affordable = kind.multiply_accumulates(context.layer.input_infos, context.info) <= _MAX_PRODUCT_ELEMENTS
+    affordable = kind.multiply_accumulates(context.layer.input_infos, context.info) <= MAX_PRODUCT_ELEMENTS
     require(affordable, "a product of two computed matrices this large needs a later Arm NN")
     return reduction.reduce_sum(matrices.products(kind, x, y), [-1], keep_dims=False)
 
@@ -76,7 +76,7 @@ def _sum(x: Tensor, axis: int) -> Tensor:
 
 
 def _product(x: Tensor, axis: int) -> Tensor:
-    require(x.shape[axis] <= _MAX_FACTORS, f"a product of more than {_MAX_FACTORS} numbers needs a later Arm NN")
+    require(x.shape[axis] <= MAX_FACTORS, f"a product of more than {MAX_FACTORS} numbers needs a later Arm NN")
     return functools.reduce(Tensor.__mul__, shaping.split(x, axis, x.shape[axis]))
 
 

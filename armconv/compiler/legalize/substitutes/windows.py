@@ -21,7 +21,7 @@ from armconv.ir.layers.pooling import Pooling
 from armconv.ir.lowering import Tensor, arithmetic, matrices, pooling, reduction, shaping
 from armconv.ir.rewrite import MatchContext, Replacement, axes, rule
 
-_MAX_TAPS = 1024
+MAX_TAPS = 1024
 
 
 @rule(layers.Convolution3d, layers.Pooling3d)
@@ -32,7 +32,7 @@ def volume_with_channels_last(context: MatchContext[Any]) -> Replacement:
 
 def _taps(x: Tensor, kind: Convolution, kernel: Shape, counts: Shape) -> Iterator[Tensor]:
     """For each position in the kernel, the input cells that it meets. Channels are last."""
-    require(math.prod(kernel) <= _MAX_TAPS, f"the target can run this convolution only with up to {_MAX_TAPS} taps")
+    require(math.prod(kernel) <= MAX_TAPS, f"the target can run this convolution only with up to {MAX_TAPS} taps")
     x = shaping.pad(x, [(0, 0), *kind.pads, (0, 0)])
     for tap in np.ndindex(*kernel):
         steps = zip(tap, kind.dilations, kind.strides, counts, strict=True)

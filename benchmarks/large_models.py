@@ -1,14 +1,15 @@
-"""Makes the large models that speed.py converts. It borrows the tests' builders."""
+"""Makes the large models that speed.py converts."""
 
 from pathlib import Path
+from typing import Any
 
+import flatbuffers
 import numpy as np
 import onnx
+from ai_edge_litert import schema_py_generated as tflite
 from onnx import helper, numpy_helper
 
 from armconv.parsers.caffe.schema import NET
-from tests.caffe import models as caffe
-from tests.tflite import models as tflite
 
 WIDTH, DEPTH = 2048, 25
 
@@ -27,14 +28,41 @@ def _save_onnx(path: Path, nodes: list[onnx.NodeProto], weights: dict[str, np.nd
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), path)
 
 
+def _filled(table: Any, **fields: object) -> Any:
+    """A table of TFLite's schema with these fields set. In older releases of LiteRT, constructors take no arguments."""
+    vars(table).update(fields)
+    return table
+
+
 def dense_tflite(path: Path) -> None:
     """Write a chain of fully connected layers, 420 MB in all, as TFLite."""
-    model = tflite.Model()
-    x = model.tensor(tflite.Value(np.zeros((1, WIDTH), np.float32), fed=True))
+    tensors = []
+    buffers = [tflite.BufferT()]
+
+    def tensor(shape: tuple[int, ...], buffer: int = 0) -> int:
+        tensors.append(_filled(tflite.TensorT(), name=f"t{len(tensors)}", shape=list(shape), buffer=buffer))
+        return len(tensors) - 1
+
+    def constant(values: np.ndarray) -> int:
+        buffers.append(_filled(tflite.BufferT(), data=values.ravel().view(np.uint8)))
+        return tensor(values.shape, len(buffers) - 1)
+
+    x = tensor((1, WIDTH))
+    operators = []
     for weights in _dense_weights():
-        (x,) = model.add("FULLY_CONNECTED", x, weights, weights[0], out=[tflite.Result(shape=(1, WIDTH))])
-    model.expose(x)
-    model.save(path)
+        inputs = [x, constant(weights), constant(weights[0])]
+        x = tensor((1, WIDTH))
+        operators.append(_filled(tflite.OperatorT(), inputs=inputs, outputs=[x]))
+    number = tflite.BuiltinOperator.FULLY_CONNECTED
+    code = _filled(tflite.OperatorCodeT(), builtinCode=number, deprecatedBuiltinCode=number)
+    for operator in operators:
+        operator.builtinOptionsType = tflite.BuiltinOptions.FullyConnectedOptions
+        operator.builtinOptions = tflite.FullyConnectedOptionsT()
+    graph = _filled(tflite.SubGraphT(), tensors=tensors, inputs=[0], outputs=[x], operators=operators)
+    model = _filled(tflite.ModelT(), version=3, operatorCodes=[code], subgraphs=[graph], buffers=buffers)
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), b"TFL3")
+    path.write_bytes(builder.Output())
 
 
 def dense_onnx(path: Path, depth: int = DEPTH) -> None:
@@ -55,13 +83,17 @@ def dense_external_onnx(path: Path) -> None:
 def dense_caffe(path: Path) -> None:
     """Write the same chain as a caffemodel, with its prototxt beside it."""
     parameters = f"inner_product_param {{ num_output: {WIDTH} }}"
-    layers = [caffe.layer("InnerProduct", parameters, [f"t{i}"], [f"t{i + 1}"]) for i in range(DEPTH)]
-    path.with_suffix(".prototxt").write_text(caffe.input_layer("t0", [1, WIDTH]) + "".join(layers))
+    layers = [
+        f'layer {{ name: "t{i + 1}" type: "InnerProduct" bottom: "t{i}" top: "t{i + 1}" {parameters} }}\n'
+        for i in range(DEPTH)
+    ]
+    path.with_suffix(".prototxt").write_text(f'input: "t0" input_shape {{ dim: 1 dim: {WIDTH} }}\n' + "".join(layers))
     net = NET.root(text=True)
     for i, weights in enumerate(_dense_weights()):
         record = net.layer.add(name=f"t{i + 1}")
         for values in (weights, weights[0]):
-            caffe.fill_blob(record.blobs.add(), values)
+            blob = record.blobs.add(data=values.ravel().tolist())
+            blob.shape.dim.extend(values.shape)
     path.write_bytes(net.SerializeToString())
 
 
