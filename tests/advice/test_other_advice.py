@@ -51,8 +51,9 @@ FOLLOWED = {
     "parsers/tflite/state.py",
 }
 # Advice on devices, processes, samples and accuracy, and help texts: none of it is a way to convert a refused model.
-OTHER_SUBJECTS = ("api/devices", "api/running", "api/verification", "batching/", "cli/", "device/", "quantizer/")
-OTHER_SUBJECTS += ("verification/references", "verification/verdict")
+OTHER_SUBJECTS = ("api/devices", "api/running", "api/verification", "api/batching/", "cli/", "armnn/device/")
+OTHER_SUBJECTS += ("compiler/quantizer/", "compiler/float16/", "compiler/precision/")
+OTHER_SUBJECTS += ("accuracy/verification/references", "accuracy/verification/verdict")
 
 
 def suggests_flags(path):
