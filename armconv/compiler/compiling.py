@@ -14,9 +14,9 @@ from armconv.base.errors import MismatchError
 from armconv.base.progress import Progress, begin_stage, silent
 from armconv.base.targets import Target
 from armconv.compiler.goal import Goal
+from armconv.compiler.integers.overflow import settle_integers
 from armconv.compiler.pipeline import prepare
 from armconv.ir.graph import Network
-from armconv.ir.lowering.value_ranges import assume_ranges
 from armconv.ir.rewrite import blocker
 from armconv.serializer import serialize
 from armconv.serializer.quirks import Quirks
@@ -49,7 +49,8 @@ def compile_network(
     if original is None:
         return compiled
     begin_stage(progress, "checking")
-    assume_ranges(original, network.record.ranges)
+    # The runtime would wrap an int64 sum round at 32 bits. This also gives the inputs the file's ranges.
+    settle_integers(original)
     written, _, quirks = read_stored(compiled.data)
     written.validate()
     _refuse_quirks(quirks, goal.target)

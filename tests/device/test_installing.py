@@ -14,7 +14,7 @@ from tests.cli.small_models import invoke_json, write_onnx
 
 FILL_SLOWLY = """
 import sys
-from armconv.device.cache import ensure_entry
+from armconv.armnn.device.cache import ensure_entry
 
 def fill(folder):
     (folder / "half").touch()

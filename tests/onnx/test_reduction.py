@@ -14,7 +14,8 @@ CUBE = floats(3, 3, 3, low=0.1)
 def test_every_reduction(engine):
     cases = [single(name, CUBE, axes, keepdims=len(axes) % 2) for name in REDUCTIONS for axes in ([1], [-1, 0])]
     cases += [single(name, CUBE, noop_with_empty_axes=noop) for name in REDUCTIONS for noop in (0, 1)]
-    cases += [single(f"Reduce{name}", integers(3, 4), [1]) for name in ("L1", "Max", "Mean", "Min", "Prod", "Sum")]
+    cases += [single(f"Reduce{name}", integers(3, 4), [1]) for name in ("L1", "Max", "Mean", "Min", "Sum")]
+    cases.append(single("ReduceProd", integers(3, 4, dtype=np.int32), [1]))
     cases += [single(name, booleans(6, 2), [1]) for name in ("ReduceMax", "ReduceMin")]
     cases.append(single("ReduceLogSumExp", floats(3, 4) * 500, [1]))
     check_model(engine, *merge(cases))
