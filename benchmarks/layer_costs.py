@@ -1,16 +1,17 @@
 """Measures the optimizer's table of costs on the emulator, and rewrites it: python -m benchmarks.layer_costs
 
 It draws layers of each class, counts their instructions on CpuAcc and their kernel launches on GpuAcc, and fits a rate
-to each amount of work. It needs `armconv device install --gpu`, and takes about two minutes.
+to each amount of work. It needs `armconv device install --gpu`, and takes about three minutes.
+With --missing it measures only the entries that the table lacks.
 """
 
+import argparse
 import itertools
-import json
 import random
 import statistics
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import numpy as np
@@ -18,12 +19,14 @@ import numpy as np
 import armconv
 from armconv import DataType, Quantization, TensorInfo, layers
 from armconv.armnn.constraints.registry import violations
-from armconv.armnn.costs.estimate import TABLE_FILE
+from armconv.armnn.costs.keys import Amount, Key
+from armconv.armnn.costs.model import CostModel
+from armconv.armnn.costs.table import TABLE_FILE, CostTable, Entry, shipped_table
 from armconv.armnn.costs.work import Work, work_of
-from armconv.base.targets import Platform
+from armconv.base.targets import Platform, Target
 from armconv.graph import Kind
 from armconv.ir.lowering import Builder, Tensor, arithmetic, reduction, shaping
-from armconv.layers import ActivationFunction, PoolingAlgorithm
+from armconv.layers import ActivationFunction, ArgMinMaxFunction, PoolingAlgorithm, ReduceOperation, ResizeMethod
 from armconv.serializer import serialize
 
 DRAWS = 14
@@ -47,7 +50,8 @@ class Drawing:
         """Behind a copy, so that Optimize neither moves nor fuses the layer."""
         position = len(self.builder.network.inputs)
         x = self.builder.input(f"x{position}", TensorInfo(shape, self.dtype, ENCODINGS[self.dtype]), position)
-        return self.builder.place(layers.Slice((0,) * len(shape), shape), x)[0]
+        # The Compute Library slices no more than four axes.
+        return self.builder.place(layers.Slice((0,) * len(shape), shape), x)[0] if len(shape) <= 4 else x
 
     def matrix(self) -> Tensor:
         return self.input(self.choice((1, 3, 16, 100, 500)), self.choice((*CHANNELS, 300)))
@@ -135,10 +139,59 @@ def global_average(draw: Drawing) -> Tensor:
     return x.apply(layers.Pooling2d(PoolingAlgorithm.Average, draw.choice([x.shape[1:3], (2, 2), (3, 3)])))
 
 
+def in_unit_range(y: Tensor, low: int = 0) -> Tensor:
+    """Quantize the result from `low` to 1, as the Compute Library demands of a Sigmoid, a TanH and a Softmax."""
+    if y.dtype.is_quantized:
+        lowest = int(np.iinfo(y.dtype.numpy).min)
+        y.slot.info = y.info.with_type(y.dtype, Quantization((1 - low) / 256, lowest - 128 * low))
+    return y
+
+
+def quantize(draw: Drawing) -> Tensor:
+    x = Drawing(draw.builder, DataType.Float32, str(draw.choice(range(1000)))).matrix()
+    dtype = draw.dtype if draw.dtype.is_quantized else DataType.QAsymmS8
+    return arithmetic.quantize(x, dtype, ENCODINGS[dtype])
+
+
+def cast(draw: Drawing) -> Tensor:
+    x = draw.matrix()
+    dtype = DataType.Signed32 if draw.dtype.is_float else DataType.Float32
+    return x.apply(layers.Cast(), output=TensorInfo(x.shape, dtype))
+
+
+def resize(draw: Drawing, method: ResizeMethod) -> Tensor:
+    x = draw.image()
+    return x.apply(layers.Resize((2 * x.shape[1], 2 * x.shape[2]), method, half_pixel_centers=True))
+
+
+def reduce(draw: Drawing, axis: int) -> Tensor:
+    operation = draw.choice((ReduceOperation.Sum, ReduceOperation.Max))
+    x = draw.input(draw.choice((3, 16, 100, 500)), draw.choice(CHANNELS[1:]))
+    return x.apply(layers.Reduce(operation, (axis,), True))
+
+
+def stack(draw: Drawing) -> Tensor:
+    x = draw.matrix()
+    count = draw.choice((2, 3, 6))
+    return x.apply(layers.Stack(draw.choice((0, 1)), count), *[x] * (count - 1))
+
+
+def batch_normalization(draw: Drawing) -> Tensor:
+    x = draw.image()
+    return x.apply(layers.BatchNormalization(), *(draw.weights(x.shape[3]) for _ in range(4)))
+
+
+def convolution_3d(draw: Drawing) -> Tensor:
+    x = draw.input(1, draw.choice((4, 6)), 6, draw.choice((6, 10)), draw.choice(CHANNELS[:-3]))
+    size = draw.choice((2, 3))
+    return x.apply(layers.Convolution3d(), draw.weights(size, size, size, x.shape[4], draw.choice(CHANNELS[:-3])))
+
+
+# A drawing's place in this list seeds its sizes, so a new one goes at the end.
 LAYERS: list[Callable[[Drawing], Tensor]] = [
     lambda d: arithmetic.activation(d.matrix(), d.choice([ActivationFunction.ReLu, ActivationFunction.HardSwish])),
-    lambda d: arithmetic.sigmoid(d.matrix()),
-    lambda d: arithmetic.tanh(d.matrix()),
+    lambda d: in_unit_range(arithmetic.sigmoid(d.matrix())),
+    lambda d: in_unit_range(arithmetic.tanh(d.matrix()), low=-1),
     *(lambda d, b=b: binary(d, d.choice([layers.Addition(), layers.Multiplication()]), b) for b in (False, True, True)),
     *(lambda d, b=b: binary(d, d.choice([layers.Maximum(), layers.Prelu()]), b) for b in (False, True, True)),
     lambda d: d.matrix().reshape([-1]),
@@ -152,8 +205,8 @@ LAYERS: list[Callable[[Drawing], Tensor]] = [
     lambda d: shaping.along(d.input(d.choice((1, 16, 500)), 300), 1, slice(0, 2 + d.choice(CHANNELS), 2)),
     lambda d: shaping.pad(d.matrix(), d.choice([[(0, 0), (0, 4)], [(1, 1), (0, 0)], [(0, 0), (1, 1)]])),
     lambda d: shaping.concat([d.matrix()] * d.choice((2, 3, 6)), d.choice((0, 1))),
-    lambda d: reduction.softmax(d.input(d.choice((1, 16, 500)), d.choice(CHANNELS[1:]))),
-    lambda d: reduction.softmax(d.input(d.choice((2, 3, 20)), d.choice((20, 100, 1000))), 0),
+    lambda d: in_unit_range(reduction.softmax(d.input(d.choice((1, 16, 500)), d.choice(CHANNELS[1:])))),
+    lambda d: in_unit_range(reduction.softmax(d.input(d.choice((2, 3, 20)), d.choice((20, 100, 1000))), 0)),
     lambda d: d.matrix().apply(layers.Mean((1,), True)),
     lambda d: d.image().apply(layers.Mean((1, 2), True)),
     global_average,
@@ -183,11 +236,30 @@ LAYERS: list[Callable[[Drawing], Tensor]] = [
     lambda d: depthwise(d, d.choice((4, 16, 64))),
     transposed_convolution,
     sequence_lstm,
+    quantize,
+    lambda d: arithmetic.dequantize(d.matrix()),
+    cast,
+    lambda d: resize(d, ResizeMethod.NearestNeighbor),
+    lambda d: resize(d, ResizeMethod.Bilinear),
+    lambda d: d.matrix().apply(layers.Floor()),
+    lambda d: reduce(d, 0),
+    lambda d: reduce(d, 1),
+    lambda d: d.matrix().apply(layers.ArgMinMax(ArgMinMaxFunction.Max, 1)),
+    stack,
+    lambda d: d.matrix().apply(layers.Tile(d.choice([(2, 1), (1, 2), (1, 4)]))),
+    lambda d: d.image().apply(layers.SpaceToDepth(2)),
+    lambda d: d.image().apply(layers.SpaceToBatchNd((2, 2))),
+    lambda d: d.input(4, d.choice((3, 6)), d.choice((4, 15)), d.choice(CHANNELS)).apply(layers.BatchToSpaceNd((2, 2))),
+    batch_normalization,
+    lambda d: d.image().apply(layers.InstanceNormalization()),
+    lambda d: d.image().apply(layers.L2Normalization()),
+    lambda d: d.image().apply(layers.Normalization(5)),
+    convolution_3d,
 ]
 
 
-def draw_layers(dtype: DataType) -> tuple[armconv.Network, dict[str, Work]]:
-    """A network of the drawn layers that both backends take, and the work of each by its name."""
+def draw_layers(dtype: DataType, keys: Collection[Key]) -> tuple[armconv.Network, dict[str, Work]]:
+    """A network of the drawn layers with these keys that both backends take, and the work of each by its name."""
     builder = Builder()
     network = builder.network
     works = {}
@@ -200,7 +272,7 @@ def draw_layers(dtype: DataType) -> tuple[armconv.Network, dict[str, Work]]:
             broken = [
                 each for name in ("CpuAcc", "GpuAcc") for each in violations(y.layer, Platform.exactly(name, "23.08"))
             ]
-            if not any(violation.is_unsupported for violation in broken):
+            if work_of(y.layer).key in keys and not any(violation.is_unsupported for violation in broken):
                 y.layer.name = f"layer {number} {repeat}"
                 works[y.layer.name] = work_of(y.layer)
                 network.add_output(f"y{len(works)}", y.slot, len(works))
@@ -211,10 +283,10 @@ def draw_layers(dtype: DataType) -> tuple[armconv.Network, dict[str, Work]]:
     return network, works
 
 
-def fit(works: list[Work], counts: list[int]) -> dict[str, float]:
+def fit(works: list[Work], counts: list[int]) -> dict[Amount, float]:
     """The rates, none negative, with the least squared relative error."""
-    names = list(works[0].amounts)
-    shares = np.array([[work.amounts[name] for name in names] for work in works]) / np.reshape(counts, (-1, 1))
+    names = [Amount.LAYERS, *works[0].amounts]
+    shares = np.array([[1, *work.amounts.values()] for work in works]) / np.reshape(counts, (-1, 1))
     fits = []
     for length in range(1, len(names) + 1):
         for chosen in itertools.combinations(range(len(names)), length):
@@ -225,9 +297,11 @@ def fit(works: list[Work], counts: list[int]) -> dict[str, float]:
     return min(fits, key=lambda each: each[0])[1]
 
 
-def measure(dtype: DataType, scratch: Path) -> dict[str, dict[str, object]]:
-    """The table's rows for one type."""
-    network, works = draw_layers(dtype)
+def measure(dtype: DataType, keys: Collection[Key], scratch: Path) -> dict[Key, Entry]:
+    """The entries for those of the keys that layers of this type have."""
+    network, works = draw_layers(dtype, keys)
+    if not works:
+        return {}
     file = scratch / "layers.armnn"
     file.write_bytes(serialize(network))
     measured = defaultdict(list)
@@ -235,27 +309,29 @@ def measure(dtype: DataType, scratch: Path) -> dict[str, dict[str, object]]:
     for layer in armconv.profile(file, on="emulator", backends="CpuAcc", samples=1).layers:
         if layer.name in works and layer.name in on_gpu and layer.type not in ("Constant", "Output"):
             work = works[layer.name]
-            measured[work.name].append((work, layer.instructions, on_gpu[layer.name].kernel_launches / work.passes))
-    rows = {}
-    for name, results in measured.items():
+            measured[work.key].append((work, layer.instructions, on_gpu[layer.name].kernel_launches / work.passes))
+    entries = {}
+    for key, results in measured.items():
         class_works, counts, launches = map(list, zip(*results, strict=True))
-        rates = fit(class_works, counts)
-        errors = [
-            abs(sum(rates.get(x, 0) * n for x, n in work.amounts.items()) / count - 1) for work, count, _ in results
-        ]
-        rows[name] = {"launches": round(statistics.mean(launches)), "instructions": rates}
+        entries[key] = Entry(round(statistics.mean(launches)), fit(class_works, counts))
+        costs = CostModel(Target(), CostTable(entries))
+        errors = [abs(costs.cpu_instructions(work) / count - 1) for work, count, _ in results]
         median = statistics.median(errors)
-        print(f"{name:40} {len(results):3} layers, median error {median:4.0%}, worst {max(errors):4.0%}")
-    return rows
+        print(f"{key!s:40} {len(results):3} layers, median error {median:4.0%}, worst {max(errors):4.0%}")
+    return entries
 
 
 def main() -> None:
-    table = {}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--missing", action="store_true", help="keep the entries that the table has")
+    entries = dict(shipped_table().entries) if parser.parse_args().missing else {}
     with tempfile.TemporaryDirectory() as scratch:
         for dtype in ENCODINGS:
-            table |= measure(dtype, Path(scratch))
-    lines = (f"  {json.dumps(name)}: {json.dumps(row)}" for name, row in sorted(table.items()))
-    TABLE_FILE.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
+            entries |= measure(dtype, CostTable(entries).missing_keys, Path(scratch))
+    table = CostTable(entries)
+    TABLE_FILE.write_text(table.to_json(), encoding="utf-8")
+    if table.missing_keys:
+        raise SystemExit(f"no drawing was measured for: {', '.join(map(str, table.missing_keys))}")
 
 
 if __name__ == "__main__":

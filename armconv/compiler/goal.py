@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from armconv.armnn.costs.model import CostModel
+from armconv.armnn.costs.table import CostTable, shipped_table
 from armconv.base.targets import Target
 from armconv.ir.graph import Network
 
@@ -22,7 +24,14 @@ class Goal:
     fp16: bool = False
     # Applies --embed-preprocessing, --rename and --input-range.
     change_bindings: Callable[[Network], Network] = _unchanged
+    # The measurements that choices between equal forms go by.
+    cost_table: CostTable = field(default_factory=shipped_table, repr=False)
     # Stop at the float network that the quantizer calibrates.
     for_calibration: bool = False
     # Validate the network after each stage, to find the one that breaks it. This is slow, and meant for tests.
     validate_stages: bool = False
+
+    @property
+    def costs(self) -> CostModel:
+        """What layers cost on the target."""
+        return CostModel(self.target, self.cost_table)

@@ -13,8 +13,8 @@ from armconv.base.targets import Target
 from armconv.compiler import tuning
 from armconv.compiler.goal import Goal
 from armconv.compiler.pipeline import prepare
+from armconv.compiler.tuning.choosing import Choice
 from armconv.ir.lowering import arithmetic, convolution, indexing, matrices, reduction, shaping
-from armconv.ir.rewrite import RewriteRule
 from tests.support.comparing import assert_all_close, first_difference
 from tests.support.engines import CPUACC, GPUACC
 from tests.support.networks import build, feeds_for, kinds_in, noise, weights
@@ -231,7 +231,7 @@ def tuning_rules():
     modules = [
         importlib.import_module(f"armconv.compiler.tuning.{x.name}") for x in pkgutil.iter_modules(tuning.__path__)
     ]
-    return {x.name: x for module in modules for x in vars(module).values() if isinstance(x, RewriteRule)}
+    return {x.name: x for module in modules for x in vars(module).values() if isinstance(x, Choice)}
 
 
 def test_every_rule_has_a_case():
@@ -254,7 +254,7 @@ def test_declines_a_near_miss(name):
     network, fired = tuned(name, "declines")
     assert name not in fired
     if rule := tuning_rules().get(name):
-        assert any(rule.concerns(type(layer.kind)) for layer in network), "the rule was never tried"
+        assert any(isinstance(layer.kind, rule.kinds) for layer in network), "the rule was never tried"
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from armconv.armnn.costs.estimate import network_cost
 from armconv.base.errors import ConversionError
 from armconv.base.progress import Progress, begin_stage, track
 from armconv.compiler.compiling import Compiled, compile_network
@@ -44,9 +43,9 @@ def compile_quantized(quantizer: Quantizer, progress: Progress) -> Quantized:
     quality = _measure(quantizer, exemption, compiled.data, progress)
     judged = [each for each in quality if each.name not in quantizer.candidates.detections]
     exempt = set(exemption.layers)
-    avoided = [loss for loss in losses if exempt.issuperset(loss.cure)]
-    remaining = share_out(noise_ratios(judged), [loss for loss in losses if not exempt.issuperset(loss.cure)])
-    cost = network_cost(compiled.network, quantizer.goal.target)
+    avoided = [loss for loss in losses if exempt.issuperset(loss.float_layers)]
+    remaining = share_out(noise_ratios(judged), [loss for loss in losses if not exempt.issuperset(loss.float_layers)])
+    cost = quantizer.goal.costs.network_cost(compiled.network)
     return Quantized(compiled, quality, judged, avoided, remaining, cost, float_cost)
 
 
@@ -59,7 +58,8 @@ def _choose_exemption(quantizer: Quantizer, progress: Progress) -> tuple[Sequenc
     losses = rank_losses(plan, samples, quantizer.parts, progress, without=quantizer.candidates.detections)
     min_snr = quantizer.settings.min_snr
     if min_snr is None:
-        return losses, Exemption(layers_not_worth_quantizing(plan, losses), "they lose much for what 8 bits save")
+        not_worth_it = layers_not_worth_quantizing(plan, losses, quantizer.goal.costs)
+        return losses, Exemption(not_worth_it, "they lose much for what 8 bits save")
     return losses, exempt_for_ratio(quantizer, losses, min_snr, progress)
 
 
@@ -89,4 +89,4 @@ def _float_cost(quantizer: Quantizer) -> float | None:
         prepare(network, quantizer.goal)
     except ConversionError:
         return None
-    return network_cost(network, quantizer.goal.target)
+    return quantizer.goal.costs.network_cost(network)

@@ -6,7 +6,7 @@ That is how the parsers state a quantized model, so the same passes turn it into
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Set
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,7 +32,7 @@ class QuantizationPlan:
 
     network: Network
     scheme: Scheme
-    quantized: Collection[Layer]
+    quantized: Set[Layer]
     encodings: Mapping[OutputSlot, TensorInfo]
     calibration: Calibration
     target: Target

@@ -41,7 +41,7 @@ class Loss:
 
     layers: list[Layer]
     # The layers that must be float for the noise to go: these, and the quantized ones that read their results.
-    cure: list[Layer]
+    float_layers: list[Layer]
     noise: Array
 
 
@@ -86,8 +86,8 @@ def rank_losses(
             for run in float_runs
         ]
         readers = [reader for layer in layers if layer in plan.quantized for reader in readers_of(layer.output, plan)]
-        cure = [*layers, *(reader for reader in readers if is_lossy(reader, plan) and reader in plan.quantized)]
-        losses.append(Loss(layers, cure, noise_ratios(measure_outputs(trial, cases, parts, known))))
+        float_layers = [*layers, *(reader for reader in readers if is_lossy(reader, plan) and reader in plan.quantized)]
+        losses.append(Loss(layers, float_layers, noise_ratios(measure_outputs(trial, cases, parts, known))))
     return sorted(losses, key=lambda loss: -loss.noise.max())
 
 
@@ -97,7 +97,7 @@ def share_out(noise: Array, losses: Sequence[Loss]) -> list[Loss]:
     The trials' own figures do not add up to it: they come from fewer samples, and errors may cancel or compound.
     """
     total = sum(loss.noise for loss in losses)
-    shared = [Loss(loss.layers, loss.cure, noise * loss.noise / total) for loss in losses]
+    shared = [Loss(loss.layers, loss.float_layers, noise * loss.noise / total) for loss in losses]
     return sorted(shared, key=lambda loss: -loss.noise.max())
 
 

@@ -24,7 +24,9 @@ def exempt_for_ratio(quantizer: Quantizer, losses: Sequence[Loss], min_snr: floa
     best = -math.inf
 
     def exempt(count: int, exact: bool) -> Exemption:
-        return Exemption({layer for loss in losses[:count] for layer in loss.cure}, "--min-snr needs them to", exact)
+        return Exemption(
+            {layer for loss in losses[:count] for layer in loss.float_layers}, "--min-snr needs them to", exact
+        )
 
     def suffices(count: int, exact: bool) -> bool:
         nonlocal best

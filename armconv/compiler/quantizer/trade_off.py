@@ -9,108 +9,140 @@ from typing import NamedTuple
 
 import numpy as np
 
-from armconv.armnn.costs.estimate import layer_cost
+from armconv.armnn.costs.model import CostModel
 from armconv.compiler.precision.frames import frame_fronts
 from armconv.compiler.precision.predicates import is_activation
 from armconv.compiler.quantizer.insertion import QuantizationPlan
 from armconv.compiler.quantizer.losses import Loss, is_lossy, readers_of, worst_ratio_db
 from armconv.compiler.quantizer.placement import with_quantized_tensors
 from armconv.ir import layers
-from armconv.ir.graph import Layer, Network, OutputSlot
+from armconv.ir.graph import Array, Layer, Network, OutputSlot
 from armconv.ir.graph.walks import with_ancestors
 
 
-class _Terms(NamedTuple):
+class _Budget(NamedTuple):
     """How much speed is given up for accuracy while the worst output is below a signal-to-noise ratio."""
 
-    below_db: float
+    below_snr_db: float
     # The share of what quantizing saves that may be spent in all.
-    budget: float
+    max_share_of_savings: float
     # Layers stay float only if their share of the error is this many times their share of the savings.
-    least_return: float
+    min_gain_per_cost: float
+
+
+class _Option(NamedTuple):
+    """Some more layers that could stay float."""
+
+    layers: set[Layer]
+    # The share of the savings that they would take from the budget.
+    spending: float
+    cost_per_gain: float
 
 
 # A file below the first ratio is of doubtful use, and one above the last is good.
-_TERMS = (_Terms(20, 0.6, 0.5), _Terms(33, 0.3, 1.5))
+_BUDGETS = (
+    _Budget(below_snr_db=20, max_share_of_savings=0.6, min_gain_per_cost=0.5),
+    _Budget(below_snr_db=33, max_share_of_savings=0.3, min_gain_per_cost=1.5),
+)
 # A layer saves memory traffic, which counts of instructions do not show: at least this share of its float cost.
 _LEAST_SAVING = 0.2
 
 
-def layers_not_worth_quantizing(plan: QuantizationPlan, losses: Sequence[Loss]) -> set[Layer]:
-    """Choose greedily, by the error that each choice removes against the cost that it adds."""
-    costs = _Costs(plan)
-    cures = [set(loss.cure) for loss in losses]
-    # Keeping the start of the network float moves the first conversion, and adds none.
-    starts = [with_ancestors(cure) for cure in cures]
-    # A frame comes in 8 bits, and its file starts in them.
-    candidates = costs.savings_by_layer.keys() - frame_fronts(plan.network)
-    groups = [group & candidates for group in (*cures, *starts)]
+def layers_not_worth_quantizing(plan: QuantizationPlan, losses: Sequence[Loss], costs: CostModel) -> set[Layer]:
+    """The layers to keep float, chosen greedily by the error that each choice removes against the cost that it adds."""
+    savings = _Savings(plan, costs)
+    groups = _candidate_groups(plan, losses, savings.by_layer.keys())
     remaining = list(losses)
     chosen: set[Layer] = set()
     spent = 0.0
-    while remaining and costs.savings:
+    while remaining and savings.total:
         noise = np.sum([loss.noise for loss in remaining], axis=0)
-        terms = next((terms for terms in _TERMS if worst_ratio_db(noise) < terms.below_db), None)
-        if terms is None:
+        budget = next((each for each in _BUDGETS if worst_ratio_db(noise) < each.below_snr_db), None)
+        if budget is None:
             break
-        # The aim is the least sum of the parts' relative errors, which are the roots of their noise.
-        importance = 1 / np.sqrt(noise) / np.sqrt(noise).sum()
-        gains = [(loss.cure, float(loss.noise @ importance)) for loss in remaining]
-        offers = []
+        gains = _gains(remaining, noise)
+        options = []
         for group in groups:
             added = group - chosen
-            price = costs.of_keeping_float(added, chosen) / costs.savings
-            # Conversions that are saved make an offer better, but do not add to the budget.
-            outlay = max(price, math.fsum(costs.savings_by_layer[layer] for layer in added) / costs.savings)
-            if added and spent + outlay <= terms.budget:
-                gain = sum(gain for cure, gain in gains if all(layer in group or layer in chosen for layer in cure))
-                if gain > max(terms.least_return * price, 0):
-                    offers.append((price / gain, outlay, added))
-        if not offers:
+            cost = savings.cost_of_keeping_float(added, chosen) / savings.total
+            # Conversions that are saved make an option better, but do not add to the budget.
+            spending = max(cost, math.fsum(savings.by_layer[layer] for layer in added) / savings.total)
+            if not added or spent + spending > budget.max_share_of_savings:
+                continue
+            gain = sum(gain for needed, gain in gains if all(layer in group or layer in chosen for layer in needed))
+            if gain > max(budget.min_gain_per_cost * cost, 0):
+                options.append(_Option(added, spending, cost / gain))
+        if not options:
             break
-        _, outlay, added = min(offers, key=lambda offer: offer[0])
-        spent += outlay
-        chosen |= added
-        remaining = [loss for loss in remaining if not chosen.issuperset(loss.cure)]
+        best = min(options, key=lambda option: option.cost_per_gain)
+        spent += best.spending
+        chosen |= best.layers
+        remaining = [loss for loss in remaining if not chosen.issuperset(loss.float_layers)]
     return chosen
 
 
-class _Costs:
-    """What it costs on the device to take layers out of a plan."""
+def _candidate_groups(plan: QuantizationPlan, losses: Sequence[Loss], saving: Collection[Layer]) -> list[set[Layer]]:
+    """For each loss, the layers that avoid it by staying float: alone, and with all layers before them."""
+    alone = [set(loss.float_layers) for loss in losses]
+    # Keeping the start of the network float moves the first conversion, and adds none.
+    from_the_start = list(map(with_ancestors, alone))
+    # A frame comes in 8 bits, and its file starts in them.
+    candidates = set(saving) - frame_fronts(plan.network)
+    return [group & candidates for group in (*alone, *from_the_start)]
 
-    def __init__(self, plan: QuantizationPlan) -> None:
+
+def _gains(losses: Sequence[Loss], noise: Array) -> list[tuple[list[Layer], float]]:
+    """For each loss, the layers that avoid it by staying float, and its share of the error, given the whole noise."""
+    # The aim is the least sum of the parts' relative errors, which are the roots of their noise.
+    importance = 1 / np.sqrt(noise) / np.sqrt(noise).sum()
+    return [(loss.float_layers, float(loss.noise @ importance)) for loss in losses]
+
+
+class _Savings:
+    """What each layer of a plan saves on the device by being quantized, and what it costs to take layers out of it."""
+
+    def __init__(self, plan: QuantizationPlan, costs: CostModel) -> None:
         self._plan = plan
-        self.savings_by_layer = {
+        self._costs = costs
+        self.by_layer = {
             layer: self._saving(layer) for layer in plan.network if is_lossy(layer, plan) and layer not in plan.stored
         }
-        self.savings = sum(self.savings_by_layer.values())
-        self._conversions: dict[OutputSlot, float] = {}
-        # For each layer, the tensors that need a conversion unless all the layers round them are on one side.
-        self._crossings: dict[Layer, dict[OutputSlot, list[Layer]]] = defaultdict(dict)
+        self.total = sum(self.by_layer.values())
+        # For each tensor, the layer that computes it and those that read it.
+        self._users: dict[OutputSlot, list[Layer]] = {}
+        self._tensors_used_by: dict[Layer, list[OutputSlot]] = defaultdict(list)
         for layer in plan.network:
-            if layer in self.savings_by_layer or layer not in plan.quantized:
+            if layer in self.by_layer or layer not in plan.quantized:
                 for tensor in filter(is_activation, layer.outputs):
-                    self._conversions[tensor] = self._conversion(tensor)
-                    round_it = [layer, *readers_of(tensor, plan)]
-                    for neighbour in round_it:
-                        self._crossings[neighbour][tensor] = round_it
+                    self._users[tensor] = [layer, *readers_of(tensor, plan)]
+                    for user in self._users[tensor]:
+                        self._tensors_used_by[user].append(tensor)
+        self._conversion_costs = {tensor: self._conversion_cost(tensor) for tensor in self._users}
 
-    def _saving(self, layer: Layer) -> float:
-        target = self._plan.target
-        in_float = layer_cost(layer, layer.consumers, target)
-        quantized = layer_cost(with_quantized_tensors(layer, self._plan.scheme.activations), layer.consumers, target)
-        return max(in_float - quantized, _LEAST_SAVING * in_float)
-
-    def of_keeping_float(self, added: Collection[Layer], chosen: Collection[Layer]) -> float:
+    def cost_of_keeping_float(self, added: set[Layer], chosen: set[Layer]) -> float:
         """The cost of keeping the `added` layers float as well as the `chosen` ones. It may be negative."""
-        costs = [self.savings_by_layer[layer] for layer in added]
-        crossings = {tensor: round_it for layer in added for tensor, round_it in self._crossings[layer].items()}
-        for tensor, round_it in crossings.items():
-            before = [layer in self._plan.quantized and layer not in chosen for layer in round_it]
-            after = [was and layer not in added for was, layer in zip(before, round_it, strict=True)]
-            costs.append((len(set(after)) - len(set(before))) * self._conversions[tensor])
+        before = self._plan.quantized - chosen
+        after = before - added
+        costs = [self.by_layer[layer] for layer in added]
+        for tensor in {tensor for layer in added for tensor in self._tensors_used_by[layer]}:
+            costs.append(self._cost_of_converting(tensor, after) - self._cost_of_converting(tensor, before))
         return math.fsum(costs)
 
-    def _conversion(self, tensor: OutputSlot) -> float:
+    def _cost_of_converting(self, tensor: OutputSlot, quantized: Collection[Layer]) -> float:
+        """What the tensor's conversion costs if these layers are quantized: 0 if its users are all on one side."""
+        needs_conversion = len({user in quantized for user in self._users[tensor]}) > 1
+        return self._conversion_costs[tensor][tensor.owner in quantized] if needs_conversion else 0
+
+    def _saving(self, layer: Layer) -> float:
+        quantized = with_quantized_tensors(layer, self._plan.scheme.activations)
+        in_float = self._costs.layer_cost(layer, layer.consumers)
+        in_integers = self._costs.layer_cost(quantized, layer.consumers)
+        return max(in_float - in_integers, _LEAST_SAVING * in_float)
+
+    def _conversion_cost(self, tensor: OutputSlot) -> tuple[float, float]:
+        """The cost of quantizing the tensor, and that of dequantizing it."""
         scratch = Network()
-        return layer_cost(scratch.add(layers.Quantize(), scratch.add_input("", tensor.info)), [], self._plan.target)
+        stored = self._plan.scheme.unit_encoding(signed=True).with_shape(tensor.info.shape)
+        quantize = scratch.add(layers.Quantize(), scratch.add_input("", tensor.info), info=stored)
+        dequantize = scratch.add(layers.Dequantize(), quantize.output)
+        return self._costs.layer_cost(quantize, []), self._costs.layer_cost(dequantize, [])

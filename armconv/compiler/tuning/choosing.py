@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from armconv.armnn.constraints.bugs.rounding import spreads_errors
 from armconv.armnn.constraints.registry import breaches
-from armconv.armnn.costs.estimate import layer_cost
+from armconv.armnn.costs.model import CostModel
 from armconv.base.targets import Target
 from armconv.compiler.legalize.ranks import MAX_KERNEL_RANK
 from armconv.ir import layers
-from armconv.ir.graph import Layer
+from armconv.ir.graph import Kind, Layer
 from armconv.ir.layers.convolution import Convolution
 from armconv.ir.lowering import Tensor
 from armconv.ir.rewrite import MatchContext, Replacement, RewriteRule
@@ -25,8 +26,42 @@ Form = Callable[[], Tensor]
 _WORTHWHILE = 0.9
 
 
+@dataclass(frozen=True)
+class Choice:
+    """A rewrite rule that goes by costs. Its function takes the cost model after the context."""
+
+    propose: Callable[[MatchContext[Any], CostModel], Replacement]
+    kinds: tuple[type[Kind], ...]
+    changes_rounding: bool
+    is_local: bool
+
+    @property
+    def name(self) -> str:
+        return self.propose.__name__
+
+    def rule(self, costs: CostModel) -> RewriteRule:
+        """The rule that chooses by these costs."""
+        rule = RewriteRule(self.name, self.kinds, lambda context: self.propose(context, costs), self.changes_rounding)
+        return _skipping_lookalikes(rule) if self.is_local else rule
+
+
+def choice(
+    *kinds: type[Kind], changes_rounding: bool = False, is_local: bool = False
+) -> Callable[[Callable[[MatchContext[Any], CostModel], Replacement]], Choice]:
+    """Make a Choice of a function, as `rule` makes a rule.
+
+    It `is_local` if it depends only on the layer and its next neighbours. It then skips each layer that looks like one
+    it has declined, since a deep model repeats its blocks.
+    """
+    return lambda propose: Choice(propose, kinds, changes_rounding, is_local)
+
+
 def cheapest(
-    context: MatchContext[Any], forms: Iterable[Form], at_most: float = _WORTHWHILE, instead_of: float | None = None
+    context: MatchContext[Any],
+    costs: CostModel,
+    forms: Iterable[Form],
+    at_most: float = _WORTHWHILE,
+    instead_of: float | None = None,
 ) -> Tensor | None:
     """The legal form that saves the most, of those that cost `at_most` this share of what they replace, or None.
 
@@ -38,8 +73,8 @@ def cheapest(
         context.builder.created = []
         result = form()
         made = _still_read(context.builder.created, result)
-        before = instead_of or _cost_of_replaced(context.layer, result, made, context.target)
-        after = _cost_of_made(context.layer, result, made, context.target)
+        before = instead_of or _cost_of_replaced(context.layer, result, made, costs)
+        after = _cost_of_made(context.layer, result, made, costs)
         if after < at_most * before and all(_may_stand_in(layer, context) for layer in made):
             savings.append((before - after, form))
         network.remove_unread(context.builder.created)
@@ -61,12 +96,7 @@ def reads_special_constants(layer: Layer) -> bool:
     return not all(np.isfinite(constant.value).all() for constant in constants)
 
 
-def skip_lookalikes(rule: RewriteRule) -> RewriteRule:
-    """Let a rule skip each layer that looks like one it has declined, since a deep model repeats its blocks.
-
-    This is for rules whose choice depends only on the layer and its next neighbours.
-    """
-
+def _skipping_lookalikes(rule: RewriteRule) -> RewriteRule:
     def propose(context: MatchContext[Any]) -> Replacement:
         declined: set[object] = context.builder.once(rule.name, set)
         surroundings = _surroundings(context.layer)
@@ -112,11 +142,11 @@ def _still_read(created: Sequence[Layer], result: Tensor) -> list[Layer]:
     return [layer for layer in created if layer in needed]
 
 
-def _cost_of_made(old: Layer, result: Tensor, made: Sequence[Layer], target: Target) -> float:
-    return sum(layer_cost(layer, old.consumers if layer is result.layer else layer.consumers, target) for layer in made)
+def _cost_of_made(old: Layer, result: Tensor, made: Sequence[Layer], costs: CostModel) -> float:
+    return sum(costs.layer_cost(layer, old.consumers if layer is result.layer else layer.consumers) for layer in made)
 
 
-def _cost_of_replaced(old: Layer, result: Tensor, made: Sequence[Layer], target: Target) -> float:
+def _cost_of_replaced(old: Layer, result: Tensor, made: Sequence[Layer], costs: CostModel) -> float:
     """The cost of `old`, and of the layers between it and what the form reads.
 
     Each reader of a layer bears an equal share of it, so that the first of several that can do without it counts that.
@@ -126,7 +156,7 @@ def _cost_of_replaced(old: Layer, result: Tensor, made: Sequence[Layer], target:
     pending = [(old, 1.0)]
     while pending:
         layer, share = pending.pop()
-        cost += share * layer_cost(layer, layer.consumers, target)
+        cost += share * costs.layer_cost(layer, layer.consumers)
         replaced = [producer for producer in layer.producers if producer not in still_needed]
         pending += [(producer, share / len(producer.consumers)) for producer in replaced]
     return cost

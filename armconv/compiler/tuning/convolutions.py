@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from armconv.compiler.tuning.choosing import cheapest, reshaped, skip_lookalikes
+from armconv.armnn.costs.model import CostModel
+from armconv.compiler.tuning.choosing import cheapest, choice, reshaped
 from armconv.ir import layers
 from armconv.ir.graph import Array, Quantization
 from armconv.ir.kernels.padding import pad
 from armconv.ir.layers.convolution import Convolution
 from armconv.ir.lowering import Tensor, shaping
 from armconv.ir.lowering.shaping import ceil_div
-from armconv.ir.rewrite import MatchContext, Replacement, rule
+from armconv.ir.rewrite import MatchContext, Replacement
 
 _PIXELS_JOINED = (2, 3, 4, 5, 6, 7, 8)
 # With this many channels in and out, a product already fills its vectors.
@@ -51,15 +52,15 @@ def _padded_with_zeros(weights: Tensor, height: tuple[int, int], width: tuple[in
     return pad(weights.value, [(0, 0), height, width, (0, 0)], weights.info.quantization.offset)
 
 
-@rule(layers.TransposeConvolution2d)
-def convolve_by_phases(context: MatchContext[layers.TransposeConvolution2d]) -> Replacement:
+@choice(layers.TransposeConvolution2d)
+def convolve_by_phases(context: MatchContext[layers.TransposeConvolution2d], costs: CostModel) -> Replacement:
     """Replace a transposed convolution by an ordinary one with channels for each phase of the strides, interleaved.
 
     The Compute Library would put zeros between the input's cells, and multiply them all.
     """
     if not _is_plain(context) or context.inputs[1].size * math.prod(context.kind.strides) > 16 * _MAX_WEIGHTS:
         return None
-    return cheapest(context, [functools.partial(_by_phases, context, shifted) for shifted in (False, True)])
+    return cheapest(context, costs, [functools.partial(_by_phases, context, shifted) for shifted in (False, True)])
 
 
 def _by_phases(context: MatchContext[layers.TransposeConvolution2d], shifted: bool) -> Tensor:
@@ -99,9 +100,8 @@ def _interleaved(cells: Tensor, strides: tuple[int, ...]) -> Tensor:
     return cells.reshape([batch, height * strides[0], width * strides[1], -1])
 
 
-@skip_lookalikes
-@rule(layers.Convolution2d)
-def widen_pixels(context: MatchContext[layers.Convolution2d]) -> Replacement:
+@choice(layers.Convolution2d, is_local=True)
+def widen_pixels(context: MatchContext[layers.Convolution2d], costs: CostModel) -> Replacement:
     """Take several neighbouring pixels of few channels for one of many, as the work for each pixel outweighs theirs."""
     x, weights = context.inputs[:2]
     if not _is_plain(context) or context.kind.dilations[1] > 1 or max(x.shape[3], weights.shape[0]) > _MANY_CHANNELS:
@@ -111,7 +111,7 @@ def widen_pixels(context: MatchContext[layers.Convolution2d]) -> Replacement:
         n for n in _PIXELS_JOINED if x.shape[2] % (n * stride) == 0 and x.shape[2] // stride >= context.info.shape[2]
     ]
     counts = [count for count in counts if context.info.shape[2] % count == 0]
-    return cheapest(context, [functools.partial(_widened, context, count) for count in counts])
+    return cheapest(context, costs, [functools.partial(_widened, context, count) for count in counts])
 
 
 def _widened(context: MatchContext[layers.Convolution2d], count: int) -> Tensor:
@@ -135,8 +135,8 @@ def _widened(context: MatchContext[layers.Convolution2d], count: int) -> Tensor:
     return shaping.along(result, 2, slice(width)).reshape(context.info.shape)
 
 
-@rule(layers.Convolution2d)
-def fold_dilation_into_rows(context: MatchContext[layers.Convolution2d]) -> Replacement:
+@choice(layers.Convolution2d)
+def fold_dilation_into_rows(context: MatchContext[layers.Convolution2d], costs: CostModel) -> Replacement:
     """Lay a sequence out in rows as long as the dilation, so that an undilated window down the columns does the same.
 
     The Compute Library has its quick methods only for undilated windows.
@@ -162,11 +162,11 @@ def fold_dilation_into_rows(context: MatchContext[layers.Convolution2d]) -> Repl
         kept = shaping.along(result.reshape([batch, -1]), 1, slice(context.info.size // batch))
         return reshaped(kept, context.info.shape)
 
-    return cheapest(context, [down_columns])
+    return cheapest(context, costs, [down_columns])
 
 
-@rule(layers.Convolution2d)
-def single_channel_as_depthwise(context: MatchContext[layers.Convolution2d]) -> Replacement:
+@choice(layers.Convolution2d)
+def single_channel_as_depthwise(context: MatchContext[layers.Convolution2d], costs: CostModel) -> Replacement:
     """Replace a convolution of one channel by a depthwise one with a multiplier, which is one launch."""
     x, weights, *bias = context.inputs
     if not _is_plain(context) or x.shape[3] != 1:
@@ -174,11 +174,11 @@ def single_channel_as_depthwise(context: MatchContext[layers.Convolution2d]) -> 
     kind = layers.DepthwiseConvolution2d(
         **{field.name: getattr(context.kind, field.name) for field in dataclasses.fields(context.kind)}
     )
-    return cheapest(context, [lambda: context.rebuild(x, weights.transpose([3, 1, 2, 0]), *bias, kind=kind)])
+    return cheapest(context, costs, [lambda: context.rebuild(x, weights.transpose([3, 1, 2, 0]), *bias, kind=kind)])
 
 
-@rule(layers.Concat)
-def join_groups(context: MatchContext[layers.Concat]) -> Replacement:
+@choice(layers.Concat)
+def join_groups(context: MatchContext[layers.Concat], costs: CostModel) -> Replacement:
     """Replace the convolutions of a grouped one, between their Slices and their Concat, by one with zeros in it."""
     groups = context.inputs
     kind = groups[0].single_use_producer(layers.Convolution2d)
@@ -208,11 +208,11 @@ def join_groups(context: MatchContext[layers.Concat]) -> Replacement:
         biases = [np.concatenate([group.operands[2].value for group in groups])] if kind.bias_enabled else []
         return x.apply(kind, *map(x.constant_like, [filters, *biases]))
 
-    return cheapest(context, [joined])
+    return cheapest(context, costs, [joined])
 
 
-@rule(layers.FullyConnected)
-def convolve_over_heads(context: MatchContext[layers.FullyConnected]) -> Replacement:
+@choice(layers.FullyConnected)
+def convolve_over_heads(context: MatchContext[layers.FullyConnected], costs: CostModel) -> Replacement:
     """Replace joining attention's heads and projecting them by one convolution, whose window spans the heads."""
     x, weights, *bias = context.inputs
     if (
@@ -233,4 +233,4 @@ def convolve_over_heads(context: MatchContext[layers.FullyConnected]) -> Replace
         filters = weights.move_axis(context.kind.weights_output_axis, 0).reshape([-1, count, 1, width])
         return heads.apply(layers.Convolution2d(context.kind.bias_enabled), filters, *bias).reshape(context.info.shape)
 
-    return cheapest(context, [convolved], at_most=1)
+    return cheapest(context, costs, [convolved], at_most=1)

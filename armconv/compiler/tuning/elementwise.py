@@ -9,14 +9,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from armconv.armnn.costs.model import CostModel
 from armconv.armnn.optimize_model import CPU_REMOVES_RESHAPES_SINCE
-from armconv.compiler.tuning.choosing import Form, cheapest, reshaped, skip_lookalikes
+from armconv.compiler.tuning.choosing import Form, cheapest, choice, reshaped
 from armconv.ir import layers
 from armconv.ir.graph import DataType, Shape
 from armconv.ir.layers import ActivationFunction, BinaryOperation, PoolingAlgorithm
 from armconv.ir.layers.elementwise import Broadcasting
 from armconv.ir.lowering import Tensor, arithmetic
-from armconv.ir.rewrite import MatchContext, Replacement, operand_orders, rule
+from armconv.ir.rewrite import MatchContext, Replacement, operand_orders
 
 # Rows of this length spend little of their time on the loop round them.
 _LONG_ROW = 512
@@ -27,13 +28,12 @@ _MAX_SPREAD = 1 << 21
 _MAX_WINDOW = 4096
 
 
-@skip_lookalikes
-@rule(Broadcasting)
-def regroup_rows(context: MatchContext[Broadcasting]) -> Replacement:
+@choice(Broadcasting, is_local=True)
+def regroup_rows(context: MatchContext[Broadcasting], costs: CostModel) -> Replacement:
     """Merge the axes that broadcast alike, and join short rows into long ones by repeating a constant."""
     if context.info.dtype is DataType.Boolean or context.x.dtype is DataType.Boolean:
         return None
-    return cheapest(context, _regrouped_forms(context))
+    return cheapest(context, costs, _regrouped_forms(context))
 
 
 def _regrouped_forms(context: MatchContext[Broadcasting]) -> Iterator[Form]:
@@ -77,17 +77,16 @@ def _regrouped_forms(context: MatchContext[Broadcasting]) -> Iterator[Form]:
             yield spread
 
 
-@skip_lookalikes
-@rule(layers.ElementwiseUnary)
-def flatten_rows(context: MatchContext[layers.ElementwiseUnary]) -> Replacement:
+@choice(layers.ElementwiseUnary, is_local=True)
+def flatten_rows(context: MatchContext[layers.ElementwiseUnary], costs: CostModel) -> Replacement:
     """Run a function of short rows, such as a normalization's Rsqrt of one value for each, on a single long row."""
     if context.info.dtype is DataType.Boolean or context.x.size == context.x.shape[-1]:
         return None
-    return cheapest(context, [lambda: context.rebuild(reshaped(context.x, [-1])).reshape(context.info.shape)])
+    return cheapest(context, costs, [lambda: context.rebuild(reshaped(context.x, [-1])).reshape(context.info.shape)])
 
 
-@rule(layers.ElementwiseBinary, changes_rounding=True)
-def scale_and_shift_as_depthwise(context: MatchContext[layers.ElementwiseBinary]) -> Replacement:
+@choice(layers.ElementwiseBinary, changes_rounding=True)
+def scale_and_shift_as_depthwise(context: MatchContext[layers.ElementwiseBinary], costs: CostModel) -> Replacement:
     """Replace x * gamma + beta, along the last of four axes, by a 1x1 depthwise convolution, which is one launch."""
     if context.kind.operation is not BinaryOperation.Add or not context.info.dtype.is_float or context.info.rank != 4:
         return None
@@ -99,7 +98,7 @@ def scale_and_shift_as_depthwise(context: MatchContext[layers.ElementwiseBinary]
         for x, gamma in operand_orders(product.operands):
             if gamma.layer.is_constant and gamma.shape == beta.shape == channels and x.shape == context.info.shape:
                 depthwise = layers.DepthwiseConvolution2d(bias_enabled=True)
-                return cheapest(context, [functools.partial(_with_bias, x, depthwise, gamma, beta)])
+                return cheapest(context, costs, [functools.partial(_with_bias, x, depthwise, gamma, beta)])
     return None
 
 
@@ -107,16 +106,16 @@ def _with_bias(x: Tensor, kind: layers.DepthwiseConvolution2d, weights: Tensor, 
     return x.apply(kind, weights, bias.reshape([-1]))
 
 
-@rule(layers.Activation)
-def square_as_product(context: MatchContext[layers.Activation]) -> Replacement:
+@choice(layers.Activation)
+def square_as_product(context: MatchContext[layers.Activation], costs: CostModel) -> Replacement:
     """Replace a Square by x * x, into which GpuAcc fuses the next activation."""
     if context.kind.function is not ActivationFunction.Square or not context.info.dtype.is_float:
         return None
-    return cheapest(context, [lambda: context.x * context.x])
+    return cheapest(context, costs, [lambda: context.x * context.x])
 
 
-@rule(layers.Activation, changes_rounding=True)
-def offset_before_mean(context: MatchContext[layers.Activation]) -> Replacement:
+@choice(layers.Activation, changes_rounding=True)
+def offset_before_mean(context: MatchContext[layers.Activation], costs: CostModel) -> Replacement:
     """Replace mean(x * x) + epsilon by mean(x * x + epsilon), where GpuAcc fuses the addition into the product."""
     mean = context.x.single_use_producer(layers.Mean)
     if context.kind.function is not ActivationFunction.Linear or mean is None or not context.info.dtype.is_float:
@@ -125,11 +124,11 @@ def offset_before_mean(context: MatchContext[layers.Activation]) -> Replacement:
     if squares.single_use_producer(layers.Activation) != layers.Activation(ActivationFunction.Square):
         return None
     (x,) = squares.operands
-    return cheapest(context, [lambda: (x * x).apply(context.kind).apply(mean)])
+    return cheapest(context, costs, [lambda: (x * x).apply(context.kind).apply(mean)])
 
 
-@rule(layers.Mean, changes_rounding=True)
-def mean_as_pooling(context: MatchContext[layers.Mean]) -> Replacement:
+@choice(layers.Mean, changes_rounding=True)
+def mean_as_pooling(context: MatchContext[layers.Mean], costs: CostModel) -> Replacement:
     """Replace a mean over the height and the width by a global average pooling."""
     x = context.x
     if x.dtype is not DataType.Float32 or x.rank != 4 or not set(context.kind.reduced_axes(4)) <= {1, 2}:
@@ -138,11 +137,11 @@ def mean_as_pooling(context: MatchContext[layers.Mean]) -> Replacement:
     if math.prod(window) > _MAX_WINDOW:
         return None
     pooling = layers.Pooling2d(PoolingAlgorithm.Average, window)
-    return cheapest(context, [lambda: x.apply(pooling).reshape(context.info.shape)])
+    return cheapest(context, costs, [lambda: x.apply(pooling).reshape(context.info.shape)])
 
 
-@rule(layers.Softmax, changes_rounding=True)
-def softmax_of_two_as_sigmoid(context: MatchContext[layers.Softmax]) -> Replacement:
+@choice(layers.Softmax, changes_rounding=True)
+def softmax_of_two_as_sigmoid(context: MatchContext[layers.Softmax], costs: CostModel) -> Replacement:
     """Replace the softmax of a and b by the sigmoids of a - b and b - a."""
     x = context.x
     if x.dtype is not DataType.Float32 or x.shape[-1] != 2 or x.axis(context.kind.axis) != x.rank - 1:
@@ -154,4 +153,4 @@ def softmax_of_two_as_sigmoid(context: MatchContext[layers.Softmax]) -> Replacem
         differences = reshaped(x, [-1, 2]).apply(layers.FullyConnected(), x.constant_like(np.array([[1, -1], [-1, 1]])))
         return arithmetic.sigmoid(differences).reshape(x.shape)
 
-    return cheapest(context, [sigmoids])
+    return cheapest(context, costs, [sigmoids])

@@ -11,16 +11,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from armconv.armnn.costs.model import CostModel
 from armconv.armnn.costs.work import TRANSPOSE_BLOCK
 from armconv.compiler.legalize.ranks import MAX_KERNEL_RANK
-from armconv.compiler.tuning.choosing import Form, cheapest, reshaped
+from armconv.compiler.tuning.choosing import Form, cheapest, choice, reshaped
 from armconv.ir import layers
 from armconv.ir.graph import Array, DataType, Kind, Layer, Shape
 from armconv.ir.layers.rules import replace_at
 from armconv.ir.layers.slicing import Slicing
 from armconv.ir.lowering import Tensor, matching
 from armconv.ir.lowering.permutations import Permutation
-from armconv.ir.rewrite import MatchContext, Replacement, rule
+from armconv.ir.rewrite import MatchContext, Replacement
 
 KINDS = (layers.Reshape, layers.Transpose, Slicing, layers.Concat, layers.Gather, layers.Tile, layers.ChannelShuffle)
 # Beyond these, working out the positions takes too long, and the indices take too much of the file.
@@ -74,8 +75,8 @@ def _is_worth_tracing(context: MatchContext[Kind]) -> bool:
     return True
 
 
-@rule(*KINDS)
-def fuse_rearrangements(context: MatchContext[Kind]) -> Replacement:
+@choice(*KINDS)
+def fuse_rearrangements(context: MatchContext[Kind], costs: CostModel) -> Replacement:
     """Replace Reshapes, Transposes, Slices and the like by one Transpose or Gather, in the shapes that suit it."""
     if not _is_worth_tracing(context):
         return None
@@ -86,7 +87,7 @@ def fuse_rearrangements(context: MatchContext[Kind]) -> Replacement:
     permutation = Permutation.of_indices(positions) if positions.size == x.size else None
     if permutation is not None:
         forms = [*_transposes(x, permutation, positions.shape), *forms]
-    return cheapest(context, forms)
+    return cheapest(context, costs, forms)
 
 
 def _transposes(x: Tensor, permutation: Permutation, shape: Shape) -> Iterator[Form]:
@@ -179,8 +180,8 @@ def _gather_transposed(x: Tensor, indices: Array, result: Shape) -> Tensor:
     return columns.apply(layers.Gather(0), x.builder.constant(indices)).transpose([1, 0]).reshape(result)
 
 
-@rule(layers.Reshape)
-def gather_in_shape(context: MatchContext[layers.Reshape]) -> Replacement:
+@choice(layers.Reshape)
+def gather_in_shape(context: MatchContext[layers.Reshape], costs: CostModel) -> Replacement:
     """Let a Gather take computed indices in the shape that they had, instead of flat between two Reshapes."""
     gather = context.x.single_use_producer(layers.Gather)
     if gather is None or context.target.before(_INDICES_OF_ANY_RANK_SINCE):
@@ -191,4 +192,4 @@ def gather_in_shape(context: MatchContext[layers.Reshape]) -> Replacement:
     middle = shape[axis : len(shape) - (table.rank - axis - 1)]
     if indices.is_constant or not middle or replace_at(table.shape, axis, *middle) != shape:
         return None
-    return cheapest(context, [lambda: table.apply(gather, reshaped(indices, middle))])
+    return cheapest(context, costs, [lambda: table.apply(gather, reshaped(indices, middle))])

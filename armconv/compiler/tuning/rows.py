@@ -13,9 +13,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from armconv.armnn.costs.estimate import kernel_launches
+from armconv.armnn.costs.keys import WorkClass
+from armconv.armnn.costs.model import CostModel
 from armconv.armnn.costs.work import work_of
-from armconv.base.targets import Target
+from armconv.compiler.goal import Goal
 from armconv.compiler.legalize.ranks import MAX_KERNEL_RANK
 from armconv.compiler.passes import identities
 from armconv.compiler.passes.common_subexpressions import eliminate_common_subexpressions
@@ -31,13 +32,14 @@ from armconv.ir.rewrite import MatchContext, Replacement, cleanup, rewrite, rule
 _MAX_CANDIDATES = 4
 
 
-def choose_row_shapes(network: Network, target: Target) -> Counter[str]:
+def choose_row_shapes(network: Network, goal: Goal) -> Counter[str]:
     """Rearrange the rows of each region where that saves launches. On CpuAcc alone, Reshapes are free already."""
+    target = goal.target
     if target.backend == "CpuAcc":
         return Counter()
     arrangements: dict[Layer, Shape] = {}
     for region in _regions(network):
-        arrangement = _best_arrangement(region)
+        arrangement = _best_arrangement(region, goal.costs)
         if arrangement is not None:
             arrangements.update((layer, arrangement) for layer in region if not isinstance(layer.kind, layers.Reshape))
 
@@ -105,7 +107,7 @@ def _regions(network: Network) -> Iterator[list[Layer]]:
     return connected_groups(reversed(members), neighbours)
 
 
-def _best_arrangement(region: Sequence[Layer]) -> Shape | None:
+def _best_arrangement(region: Sequence[Layer], costs: CostModel) -> Shape | None:
     """The shape of all axes but the last that takes the fewest launches, if that is fewer than now."""
     inside = set(region)
     count = _row_count(region[0].output)
@@ -115,12 +117,15 @@ def _best_arrangement(region: Sequence[Layer]) -> Shape | None:
     # A Reshape outside takes any shape.
     fixed = [x.info.shape[:-1] for x in entries if not isinstance(x.owner.kind, layers.Reshape)]
     fixed += [x.info.shape[:-1] for x in exits if not _only_reshaped_outside(x, inside)]
-    products = [layer for layer in region if isinstance(layer.kind, layers.FullyConnected)]
-    as_they_are = sum(kernel_launches(work_of(layer)) for layer in products)
+    products = [work_of(layer) for layer in region if isinstance(layer.kind, layers.FullyConnected)]
+    as_they_are = sum(map(costs.kernel_launches, products))
+    as_convolutions = sum(
+        costs.kernel_launches(work._replace(work_class=WorkClass.CONVOLUTION_1X1)) for work in products
+    )
 
     def launches(arrangement: Shape) -> float:
         reshapes = sum(shape != arrangement for shape in fixed)
-        return reshapes + (as_they_are if len(arrangement) == 1 else sum(map(_launches_as_convolution, products)))
+        return reshapes + (as_they_are if len(arrangement) == 1 else as_convolutions)
 
     usual = [shape for shape, _ in Counter(fixed).most_common(_MAX_CANDIDATES)]
     candidates = [shape for shape in (*usual, (count,), (1, 1, count)) if len(shape) < MAX_KERNEL_RANK]
@@ -131,11 +136,6 @@ def _best_arrangement(region: Sequence[Layer]) -> Shape | None:
 
 def _only_reshaped_outside(tensor: OutputSlot, inside: set[Layer]) -> bool:
     return all(slot.owner in inside or isinstance(slot.owner.kind, layers.Reshape) for slot in tensor.connections)
-
-
-def _launches_as_convolution(product: Layer) -> float:
-    work = work_of(product)
-    return kernel_launches(work._replace(name=f"Convolution of 1x1,{work.name.partition(',')[2]}"))
 
 
 def _rearranged(context: MatchContext[Any], arrangement: Shape) -> Tensor:

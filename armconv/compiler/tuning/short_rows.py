@@ -9,22 +9,22 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from armconv.armnn import optimize_model
-from armconv.armnn.costs.estimate import cost_as_it_is
+from armconv.armnn.costs.model import CostModel
 from armconv.armnn.equivalents import copy_of
-from armconv.compiler.tuning.choosing import Form, cheapest, reshaped
+from armconv.compiler.tuning.choosing import Form, cheapest, choice, reshaped
 from armconv.ir import layers
 from armconv.ir.graph import DataType, Kind
 from armconv.ir.layers import ActivationFunction, PaddingMode
 from armconv.ir.layers.normalization import SoftmaxFamily
 from armconv.ir.lowering import Tensor
-from armconv.ir.rewrite import MatchContext, Replacement, rule
+from armconv.ir.rewrite import MatchContext, Replacement
 
 # With fewer rows, the further layers cost more than they save.
 _MANY_ROWS = 32
 
 
-@rule(layers.Slice, layers.Pad, layers.Concat, SoftmaxFamily)
-def lengthen_rows(context: MatchContext[Kind]) -> Replacement:
+@choice(layers.Slice, layers.Pad, layers.Concat, SoftmaxFamily)
+def lengthen_rows(context: MatchContext[Kind], costs: CostModel) -> Replacement:
     """Run a layer that works along one axis with the axes after it merged, or else on the transposed matrix."""
     shape = context.info.shape
     if math.prod(shape[:-1]) < _MANY_ROWS or context.info.dtype is DataType.Boolean:
@@ -34,7 +34,7 @@ def lengthen_rows(context: MatchContext[Kind]) -> Replacement:
     if isinstance(context.kind, layers.Pad) and context.kind.mode is not PaddingMode.Constant:
         return None
     axes = _active_axes(context)
-    return cheapest(context, _forms(context, axes[-1], is_only_axis=len(axes) == 1)) if axes else None
+    return cheapest(context, costs, _forms(context, axes[-1], is_only_axis=len(axes) == 1)) if axes else None
 
 
 def _active_axes(context: MatchContext[Any]) -> list[int]:
@@ -95,8 +95,8 @@ def _along_first_axis(kind: Kind, width: int) -> Kind:
     return dataclasses.replace(kind, axis=0)
 
 
-@rule(layers.Reshape)
-def copy_instead_of_reshaping(context: MatchContext[layers.Reshape]) -> Replacement:
+@choice(layers.Reshape)
+def copy_instead_of_reshaping(context: MatchContext[layers.Reshape], costs: CostModel) -> Replacement:
     """Put a copy between a Reshape and the neighbours for whose sake CpuAcc would run it, slowly, row by row."""
     is_kept_by_producer = optimize_model.keeps_reshape_after(context.x.layer)
     is_kept_by_reader = any(map(optimize_model.keeps_reshape_before, context.layer.consumers))
@@ -112,7 +112,7 @@ def copy_instead_of_reshaping(context: MatchContext[layers.Reshape]) -> Replacem
 
     copies = [copy_of, _copy_by_activation] if context.info.dtype is DataType.Float32 else [copy_of]
     forms = [functools.partial(between_copies, copy) for copy in copies]
-    return cheapest(context, forms, instead_of=cost_as_it_is(context.layer, context.target))
+    return cheapest(context, costs, forms, instead_of=costs.kept_reshape_cost(context.layer))
 
 
 def _copy_by_activation(x: Tensor) -> Tensor:

@@ -7,9 +7,9 @@ from collections import Counter
 
 import numpy as np
 
-from armconv.armnn.costs.estimate import layer_cost
+from armconv.armnn.costs.model import CostModel
 from armconv.base.targets import Target
-from armconv.compiler.tuning.choosing import is_legal
+from armconv.compiler.tuning.choosing import choice, is_legal
 from armconv.compiler.tuning.rearrangements import MAX_ELEMENTS
 from armconv.ir import layers
 from armconv.ir.graph import Layer, Network
@@ -75,8 +75,8 @@ def _joined(context: MatchContext[layers.FullyConnected], group: list[Layer]) ->
     }
 
 
-@rule(layers.Activation)
-def activate_before_slicing(context: MatchContext[layers.Activation]) -> Replacement:
+@choice(layers.Activation)
+def activate_before_slicing(context: MatchContext[layers.Activation], costs: CostModel) -> Replacement:
     """Replace the equal activations of several Slices of a tensor by one of the whole tensor."""
     slicing = context.x.single_use_producer(layers.Slice)
     if slicing is None:
@@ -94,7 +94,7 @@ def activate_before_slicing(context: MatchContext[layers.Activation]) -> Replace
     slices = [reader for reader in readers if isinstance(reader.kind, layers.Slice) and len(reader.consumers) == 1]
     parts = [each.consumers[0] for each in slices if is_alike(each.consumers[0])]
     activated = context.rebuild(x)
-    cost_of_parts = sum(layer_cost(part, part.consumers, context.target) for part in parts)
-    if len(parts) < 2 or layer_cost(activated.layer, slices, context.target) >= cost_of_parts:
+    cost_of_parts = sum(costs.layer_cost(part, part.consumers) for part in parts)
+    if len(parts) < 2 or costs.layer_cost(activated.layer, slices) >= cost_of_parts:
         return None
     return activated.apply(slicing) if is_legal(activated.layer, context.target) else None

@@ -1,4 +1,4 @@
-"""The order of the tuning stages. Each leaves the network legal, but for the late workarounds."""
+"""The order of the tuning passes. Each leaves the network legal, but for the late workarounds."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ from armconv.compiler.goal import Goal
 from armconv.compiler.passes import activations, identities
 from armconv.compiler.passes.common_subexpressions import eliminate_common_subexpressions
 from armconv.compiler.tuning import convolutions, elementwise, rearrangements, rows, short_rows, siblings
+from armconv.compiler.tuning.choosing import Choice
 from armconv.ir import layers
 from armconv.ir.graph import Network
-from armconv.ir.rewrite import RewriteRule, cleanup, rewrite
+from armconv.ir.rewrite import cleanup, rewrite
 
-# These change what is computed, and may leave Reshapes and Transposes for the later stages.
+# These change what is computed, and may leave Reshapes and Transposes for the later passes.
 _ARITHMETIC = (
     convolutions.convolve_by_phases,
     convolutions.join_groups,
@@ -40,11 +41,13 @@ _SHAPES = (
 def tune(network: Network, goal: Goal) -> Counter[str]:
     """Rewrite a narrowed network in place, for the target's backend or else for CpuAcc and GpuAcc together."""
     target = goal.target
+    costs = goal.costs
     fired: Counter[str] = Counter()
     if target.backend == "CpuRef":
         return fired
 
-    def choose(rules: Sequence[RewriteRule], backwards: bool = False) -> Counter[str]:
+    def choose(choices: Sequence[Choice], backwards: bool = False) -> Counter[str]:
+        rules = [each.rule(costs) for each in choices]
         chosen = rewrite(network, rules, target, backwards=backwards, optional=True)
         return chosen + _tidy(network, target) if chosen else chosen
 
@@ -52,12 +55,12 @@ def tune(network: Network, goal: Goal) -> Counter[str]:
     fired += siblings.join_projections(network, target)
     # From the outputs back, so that the longest chain is tried first.
     fired += choose([rearrangements.fuse_rearrangements, rearrangements.gather_in_shape], backwards=True)
-    fired += rows.choose_row_shapes(network, target)
+    fired += rows.choose_row_shapes(network, goal)
     fired += choose(_SHAPES)
     if fired:
         fired += eliminate_common_subexpressions(network)
     # Last, as tidying would drop the copies.
-    return fired + rewrite(network, [short_rows.copy_instead_of_reshaping], target, optional=True)
+    return fired + rewrite(network, [short_rows.copy_instead_of_reshaping.rule(costs)], target, optional=True)
 
 
 def _tidy(network: Network, target: Target) -> Counter[str]:
