@@ -50,7 +50,7 @@ def compile_network(
         return compiled
     begin_stage(progress, "checking")
     # The runtime would wrap an int64 sum round at 32 bits. This also gives the inputs the file's ranges.
-    settle_integers(original)
+    settle_integers(original, goal)
     written, _, quirks = read_stored(compiled.data)
     written.validate()
     _refuse_quirks(quirks, goal.target)
