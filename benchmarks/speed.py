@@ -231,11 +231,11 @@ def cpu_ref_seconds(file: Path) -> float:
     """The time of one inference on the real CpuRef."""
     import armconv
     from armconv.armnn.device.connecting import connect
-    from armconv.armnn.device.options import choose_device
+    from armconv.armnn.device.options import DeviceOptions, choose_device
     from armconv.frontend.samples import SampleOptions, load_samples
 
     network = armconv.load(file)
-    with connect(choose_device({"on": "emulator", "backends": "CpuRef"})) as session:
+    with connect(choose_device(DeviceOptions(on="emulator", backends="CpuRef"))) as session:
         session.load(file.read_bytes(), network)
         start, end = session.runner.infer(load_samples(network, SampleOptions())[0]).interval
     return (end - start) / 1e9

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from armconv.base.errors import ConversionError, UsageError
 from armconv.base.wording import quoted
@@ -107,15 +107,12 @@ def fits_declared(shape: Shape, declared: Sequence[Dimension] | None) -> bool:
     return len(shape) == len(declared) and all(size == stated for size, stated in pairs if isinstance(stated, int))
 
 
-def given_shapes(options: ParseOptions, inputs: Sequence[str], model: SourceModel) -> dict[str, Sequence[int]]:
+def given_shapes(options: ParseOptions, inputs: Sequence[str], model: SourceModel) -> Mapping[str, Sequence[int]]:
     """The user's shapes, each under the name of its input."""
     shapes = dict(options.input_shapes)
     if "" in shapes:
         shape = shapes.pop("")
         shapes[_owner_of_bare_shape(inputs, set(map(model.resolve, shapes)), model, shape)] = shape
-    for name, shape in shapes.items():
-        if min(shape, default=1) < 1:
-            raise UsageError(f"the shape {list(shape)} for {name!r} must have positive sizes")
     return shapes
 
 

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from armconv.base.mapped_files import MappedFiles
+from armconv.base.options.declaring import option_group
+from armconv.base.options.groups import GraphOptions
 from armconv.ir.graph import Array, DataType, TensorInfo
 from armconv.ir.lowering import Builder, Tensor, arithmetic
 from armconv.parsers.custom_operators import CustomOperator, CustomOperators
@@ -17,25 +19,14 @@ from armconv.parsers.custom_operators import CustomOperator, CustomOperators
 Dimension = int | str | None
 
 
-@dataclass(frozen=True)
-class ParseOptions:
-    """The user's choices of inputs, outputs and shapes."""
+@option_group
+class ParseOptions(GraphOptions):
+    """The user's choices of inputs, outputs and shapes, with what a reader needs beside them."""
 
-    # The key "" stands for the only input.
-    input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    dims: Mapping[str, int] = field(default_factory=dict)
     # The inputs that `interface.parsing` makes constants of.
     input_values: Mapping[str, Array | Path] = field(default_factory=dict)
-    input_names: Sequence[str] = ()
-    output_names: Sequence[str] = ()
-    signature: str | None = None
-    expose_state: bool = False
-    # The number of rows for outputs whose size depends on the data.
-    max_detections: int | None = None
-    # Bind as ArmnnConverter did, instead of counting from 0.
-    legacy_bindings: bool = False
-    # What the plugins define. It is not compared, as it is no choice of inputs, outputs or shapes.
-    custom_operators: CustomOperators = field(default_factory=dict, compare=False)
+    # What the plugins define.
+    custom_operators: CustomOperators = field(default_factory=dict)
     # If given, a reader may leave large weights in their files.
     mapped_files: MappedFiles | None = None
 

@@ -2,19 +2,35 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
 import math
+import re
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from armconv.base.errors import ConversionError
+from armconv.base.errors import ConversionError, UsageError
+from armconv.base.targets import SOURCE_FORMATS
 from armconv.ir.graph import Layer, Network, TensorInfo
-from armconv.ir.graph.record import Distribution, Draw, Frame, InputRange, RangeOrigin, Record
+from armconv.ir.graph.record import (
+    PRECISIONS,
+    Distribution,
+    Draw,
+    Frame,
+    InputRange,
+    Provenance,
+    RangeOrigin,
+    Record,
+    SourceIdentity,
+)
 
+# Format 1 has no record, and 2 has one without a number. 3 added `provenance`, and may gain more keys.
+_FORMAT = 3
+# The same in every format, so that armconv 0.2.0 still finds the keys that it knows.
 _MARK = b"armconv:record:1"
 _LENGTH = struct.Struct("<I")
 
@@ -23,21 +39,28 @@ def record_trailer(record: Record) -> bytes:
     """The bytes that follow the FlatBuffer."""
     if record == Record():
         return b""
-    text = json.dumps(dataclasses.asdict(record), separators=(",", ":")).encode()
+    fields = dataclasses.asdict(record)
+    text = json.dumps({"format": _FORMAT, **fields}, separators=(",", ":")).encode()
     return text + _LENGTH.pack(len(text)) + _MARK
+
+
+def read_provenance(data: memoryview) -> Provenance | None:
+    """How a file was made, if it says so. This reads nothing but the record."""
+    with _refusing_damage():
+        fields = _fields(data)
+        return None if fields is None else _provenance(fields.get("provenance"))
 
 
 def read_record_trailer(data: memoryview, network: Network) -> Record:
     """The record at the end of the file that holds `network`, or an empty one."""
-    end = len(data) - len(_MARK) - _LENGTH.size
-    if end < 0 or data[-len(_MARK) :] != _MARK:
-        return Record()
-    (length,) = _LENGTH.unpack_from(data, end)
-    inputs = {layer.name: layer.bound_info for layer in network.inputs}
-    try:
-        fields = json.loads(data[max(end - length, 0) : end].tobytes())
+    with _refusing_damage():
+        fields = _fields(data)
+        if fields is None:
+            return Record()
+        inputs = {layer.name: layer.bound_info for layer in network.inputs}
         # The optimizer may have dropped an input.
         return Record(
+            provenance=_provenance(fields.get("provenance")),
             frames={name: _frame(each, inputs[name]) for name, each in fields["frames"].items() if name in inputs},
             draws={name: _draw(each, inputs[name]) for name, each in fields["draws"].items() if name in inputs},
             values={name: _value(each) for name, each in fields["values"].items()},
@@ -46,8 +69,55 @@ def read_record_trailer(data: memoryview, network: Network) -> Record:
             # Files of 0.2.0 have none.
             ranges={name: _range(each) for name, each in fields.get("ranges", {}).items() if name in inputs},
         )
-    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
+
+
+@contextlib.contextmanager
+def _refusing_damage() -> Iterator[None]:
+    try:
+        yield
+    except KeyError as error:
+        raise ConversionError(f"armconv's record at the end of the file is damaged (it lacks {error})") from error
+    except (UsageError, ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
         raise ConversionError(f"armconv's record at the end of the file is damaged ({error})") from error
+
+
+def _fields(data: memoryview) -> Any:
+    """The JSON object of the record, or None if the file has none."""
+    end = len(data) - len(_MARK) - _LENGTH.size
+    if end < 0 or data[-len(_MARK) :] != _MARK:
+        return None
+    (length,) = _LENGTH.unpack_from(data, end)
+    fields = json.loads(data[max(end - length, 0) : end].tobytes())
+    if fields.get("format", 2) > _FORMAT:
+        raise ConversionError(f"its record has format {fields['format']}, which needs a later armconv")
+    return fields
+
+
+def _provenance(fields: Any) -> Provenance | None:
+    if fields is None:
+        return None
+    if fields["precision"] not in PRECISIONS:
+        raise ValueError(f"{fields['precision']!r:.60} is no precision")
+    return Provenance(
+        version=_text(fields["version"]),
+        source=None if fields["source"] is None else _source(fields["source"]),
+        plugin_names=tuple(map(_text, fields["plugin_names"])),
+        precision=fields["precision"],
+        # The options check their own values. One that was added since the file was written has its default.
+        **{name: fields.get(name) for name in Provenance.declared()},
+    )
+
+
+def _source(fields: Any) -> SourceIdentity:
+    if fields["format"] not in SOURCE_FORMATS or not re.fullmatch(r"[0-9a-f]{64}", fields["sha256"]):
+        raise ValueError("the source has no format or no SHA-256")
+    return SourceIdentity(_text(fields["name"]), fields["format"], fields["sha256"])
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{value!r:.60} is not text")
+    return value
 
 
 def _origins(fields: Any, bindings: Sequence[Layer]) -> dict[str, str]:
@@ -96,7 +166,7 @@ def _range(fields: Any) -> InputRange:
 
 
 def _value(value: Any) -> Any:
-    """A fixed input's value. Text would be taken for the path of a file to read."""
+    """Check that a fixed input's value is numbers. Text would be taken for the path of a file to read."""
     if value is not None and np.asarray(value).dtype.kind not in "biuf":
         raise ValueError("the value of a fixed input is not numbers")
     return value

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, Unpack
+from typing import Literal
 
-from armconv.api.sources.contents import legalized
-from armconv.api.sources.opening import ModelLike, SourceOptions, open_source
+from armconv.api.requests import CheckRequest, takes
+from armconv.api.sources.contents import ON_A_CONVERTED_FILE, legalized
+from armconv.api.sources.opening import open_source
+from armconv.api.sources.parsing import goal_for
 from armconv.armnn.constraints.lookup import Violation, describe_tensors
 from armconv.armnn.constraints.registry import oldest_release, violations
-from armconv.base.targets import DEFAULT_RELEASE, Platform, Target
-from armconv.compiler.goal import Goal
-from armconv.frontend.interface.options import BindingChanges
-from armconv.frontend.interface.ranges import checked_ranges
-from armconv.frontend.samples import Range
+from armconv.base.errors import UsageError
+from armconv.base.options.groups import GoalOptions
+from armconv.base.targets import Platform
 from armconv.ir.graph import Layer, Network
 from armconv.serializer.quirks import Quirks
 
@@ -26,7 +25,8 @@ _BUILDS_RUN = {("CpuRef", "20.08"), ("CpuRef", "23.08"), ("CpuAcc", "23.08"), ("
 class Problem:
     """A rule that a layer breaks, and what the layer has instead (`actual`).
 
-    Arm NN turns down an "unsupported" layer. It may accept one with a "fault", and then give wrong results or crash.
+    Arm NN turns down an "unsupported" layer. It may accept one that meets a bug, whose `type` is "fault", and then
+    give wrong results or crash.
     """
 
     type: Literal["unsupported", "fault"]
@@ -60,25 +60,23 @@ class SupportReport:
     notes: list[str]
 
 
-def check(
-    model: ModelLike,
-    backend: str,
-    *,
-    target: str = DEFAULT_RELEASE,
-    cpu: str | None = None,
-    input_ranges: Mapping[str, Range] | None = None,
-    **options: Unpack[SourceOptions],
-) -> SupportReport:
+@takes(CheckRequest)
+def check(request: CheckRequest) -> SupportReport:
     """Tell, layer by layer and without Arm NN, whether a backend runs a model and computes it correctly.
 
     A .armnn file is judged as it is, and any other model as `convert` would write it if no backend were named. The
-    verdict is the report's `supported`.
+    verdict is the report's `supported`. `backend`, `target` and `cpu` default to those that a file was made for.
     """
-    goal = Target(target, backend, cpu)
-    changes = BindingChanges(ranges=checked_ranges(input_ranges or {}))
-    source = open_source(model, **options)
-    network, listed, quirks = legalized(source, Goal(Target(target, cpu=cpu), change_bindings=changes.apply))
-    problems = _problems(network, quirks, Platform.exactly(backend, goal.release, cpu))
+    source = open_source(request.model, request)
+    if source.armnn_file:
+        request.refuse(["optimize", "fp16", "rename", "embed_preprocessing"], ON_A_CONVERTED_FILE)
+    options = GoalOptions.of(source.provenance, request)
+    backend = options.backend
+    target = options.target
+    if backend is None:
+        raise UsageError(f"{source.name} was not made for one backend, so name the one to check with --backend")
+    network, listed, quirks = legalized(source, goal_for(GoalOptions.of(options, backend=None)))
+    problems = _problems(network, quirks, Platform.exactly(backend, target, options.cpu))
     shown = set(listed)
     return SupportReport(
         source=source.name,

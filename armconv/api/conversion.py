@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Unpack
 
 from armconv.accuracy.verification.readback import ReadBackCheck
 from armconv.api.report.tensors import Binding, describe_bindings
+from armconv.api.requests import ConvertRequest, takes
 from armconv.api.sources.advice import advising
-from armconv.api.sources.opening import ModelLike, open_source, split_options
+from armconv.api.sources.opening import Source, open_source
+from armconv.api.sources.parsing import goal_for, parse
+from armconv.api.sources.provenance import record_source
 from armconv.api.sources.verifying import reference_for
-from armconv.api.verification import ConversionOptions, VerificationReport, verify_conversion
+from armconv.api.verification import VerificationReport, verify_conversion
 from armconv.armnn.device.connecting import connect_if_any
 from armconv.armnn.device.options import choose_device
 from armconv.base.errors import UsageError
 from armconv.base.files import PathLike, check_outputs, write_file
 from armconv.base.mapped_files import MappedFiles
-from armconv.base.progress import silent, without_counts
-from armconv.base.targets import DEFAULT_RELEASE, Target
+from armconv.base.progress import without_counts
 from armconv.compiler.compiling import Compiled, compile_network, stream_network
-from armconv.compiler.goal import Goal
-from armconv.frontend.interface.options import take_binding_changes
-from armconv.frontend.samples import Range
 from armconv.serializer.streaming import StreamedFile
 
 
@@ -46,24 +43,8 @@ class ConversionReport:
     verification: VerificationReport | None
 
 
-def convert(
-    source: ModelLike,
-    output: PathLike | None = None,
-    *,
-    target: str = DEFAULT_RELEASE,
-    backend: str | None = None,
-    cpu: str | None = None,
-    optimize: bool = True,
-    fp16: bool = False,
-    check: bool = True,
-    verify: bool = False,
-    input_ranges: Mapping[str, Range] | None = None,
-    mean: Sequence[float] = (),
-    std: Sequence[float] = (),
-    bgr: bool = False,
-    progress: Callable[[str], None] = silent,
-    **options: Unpack[ConversionOptions],
-) -> ConversionReport:
+@takes(ConvertRequest)
+def convert(request: ConvertRequest) -> ConversionReport:
     """Convert a model to a .armnn file, by default beside it, or raise ConversionError and write nothing.
 
     `check` compares the file with the graph as parsed, and `verify` with the source run by its own framework.
@@ -71,24 +52,20 @@ def convert(
     `mean`, `std` and `bgr` are the preprocessing that `embed_preprocessing` puts into the file.
     `input_ranges` promises what the inputs lie between, and the file may be wrong outside them.
     """
-    changes = take_binding_changes(options, mean, std, bgr, input_ranges)
-    goal = Goal(Target(target, backend, cpu), optimize, fp16, changes.apply)
-    source_options, device_options = split_options(options)
-    device = choose_device(device_options, backend, target)
+    goal = goal_for(request)
+    device = choose_device(request, made_for=request)
+    verifies = request.verify or device is not None
+    progress = request.progress
     progress("reading")
     # If nothing runs the model, its weights go from the source to the file without staying in memory.
-    mapped_files = None if check or verify or device else MappedFiles()
-    opened = open_source(source, mapped_files, **source_options)
-    if output is not None:
-        destination = Path(output)
-    elif opened.path is not None:
-        destination = opened.path.with_suffix(".armnn")
-    else:
-        raise UsageError("the model is a Network, which has no path to write beside; pass an output")
+    mapped_files = None if request.check or verifies else MappedFiles()
+    opened = open_source(request.source, request, mapped_files)
+    destination = _destination(opened, request.output)
     check_outputs([destination], opened.files_read)
-    network = opened.build(goal)
-    parsed = network.copy() if verify or device else None
-    changes.apply(network)
+    network = parse(opened, goal)
+    parsed = network.copy() if verifies else None
+    goal.change_bindings(network)
+    record_source(network, opened)
     verification = None
     stages = without_counts(progress)
     compiled: Compiled[memoryview] | Compiled[StreamedFile]
@@ -103,7 +80,7 @@ def convert(
             # Otherwise it would keep the weights that the optimizer replaces.
             del parsed
             with advising(opened, goal):
-                compiled = compile_network(network, goal, check=check, progress=stages)
+                compiled = compile_network(network, goal, check=request.check, progress=stages)
             if reference:
                 progress("verifying")
                 verification = verify_conversion(opened, reference, destination, compiled.data, session, progress)
@@ -112,8 +89,8 @@ def convert(
         source=opened.name,
         format=opened.format,
         output=str(destination),
-        target=target,
-        backend=backend,
+        target=request.target,
+        backend=request.backend,
         inputs=describe_bindings(compiled.network.inputs),
         outputs=describe_bindings(compiled.network.outputs),
         layer_count=compiled.layer_count,
@@ -123,3 +100,11 @@ def convert(
         check=compiled.check,
         verification=verification,
     )
+
+
+def _destination(source: Source, output: PathLike | None) -> Path:
+    if output is not None:
+        return Path(output)
+    if source.path is None:
+        raise UsageError("the model is a Network, which has no path to write beside; pass an output")
+    return source.path.with_suffix(".armnn")

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from armconv.armnn.device import emulator
 from armconv.armnn.device.cache import cache_folder
-from armconv.armnn.device.connecting import connect
+from armconv.armnn.device.connecting import describe_device
 from armconv.armnn.device.description import DeviceDescription
 from armconv.armnn.device.gpus import DEFAULT_GPU
 from armconv.armnn.device.installing import install_emulator
-from armconv.armnn.device.options import EMULATED_RELEASES, Emulator, LoadOptions, choose_device
+from armconv.armnn.device.options import EMULATED_RELEASES, DeviceOptions, Emulator, LoadOptions, choose_device
 from armconv.base.errors import UsageError
 from armconv.base.progress import silent
 from armconv.base.targets import BACKENDS
@@ -44,7 +44,7 @@ def device_install(
 ) -> InstallReport:
     """Fetch Debian's builds of Arm NN and QEMU into the cache, for `on="emulator"`. `gpu` adds the stand-in Mali.
 
-    `announce` is called with a sentence on each part, before any is fetched. For the superuser, it also installs the
+    `announce` is called with a sentence on each download, before any starts. For the superuser, it also installs the
     compilers that the system lacks. Raises DeviceError, with the command to run, for any other user.
     """
     if release not in EMULATED_RELEASES:
@@ -59,16 +59,15 @@ def device_install(
 
 def device_info(on: str = "emulator", *, device_timeout: float | None = None) -> DeviceReport:
     """Start Arm NN on a device, and report its release, its backends and its processors."""
-    device = choose_device({"on": on, "device_timeout": device_timeout})
+    device = choose_device(DeviceOptions(on=on, device_timeout=device_timeout))
     assert device is not None
     place = device.place
-    backends: tuple[str, ...] = ()
     if isinstance(place, Emulator):
         # It starts its GPU only if that is asked for.
         release = emulator.choose_release(place.release, None, gpu=place.gpu is not None)
-        backends = ("GpuAcc" if emulator.has_gpu(release) else "CpuAcc",)
-    with connect(dataclasses.replace(device, load=LoadOptions(backends))) as session:
-        description = session.description
+        backend = "GpuAcc" if emulator.has_gpu(release) else "CpuAcc"
+        device = dataclasses.replace(device, load=LoadOptions(backends=backend))
+    description = describe_device(device)
     notes = []
     toolchain = None
     if isinstance(place, Emulator):

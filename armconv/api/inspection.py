@@ -7,8 +7,6 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum
-from pathlib import Path
-from typing import Unpack
 
 from armconv.api.report import drawing
 from armconv.api.report.tensors import (
@@ -19,14 +17,18 @@ from armconv.api.report.tensors import (
     describe_declared,
     describe_tensor,
 )
-from armconv.api.sources.contents import Contents, read_contents
-from armconv.api.sources.opening import ModelLike, Source, SourceOptions, open_source
+from armconv.api.requests import InspectRequest, takes
+from armconv.api.sources.contents import ON_A_CONVERTED_FILE, Contents, read_contents
+from armconv.api.sources.opening import Source, open_source
+from armconv.api.sources.parsing import goal_for
 from armconv.armnn.constraints.registry import oldest_release
 from armconv.base.errors import ConversionError, ErrorDescription
-from armconv.base.files import PathLike, check_outputs, write_file
-from armconv.base.targets import DEFAULT_RELEASE, Target
+from armconv.base.files import check_outputs, write_file
+from armconv.base.options.groups import GoalOptions
+from armconv.base.targets import Target
 from armconv.ir import layers
 from armconv.ir.graph import InputSlot, Kind, Layer, TensorInfo
+from armconv.ir.graph.record import Record
 from armconv.ir.layers.conversion import producing_slot
 from armconv.ir.runtime.cost import weight_bytes
 from armconv.parsers.source import SourceModel
@@ -71,6 +73,8 @@ class InspectionReport:
     source_operators: dict[str, int] | None
     notes: list[str]
     layers: list[LayerSummary]
+    # How the file was made or, for any other model, would be.
+    record: Record
 
 
 @dataclass(frozen=True)
@@ -86,20 +90,17 @@ class BlockedInspectionReport:
     error: ErrorDescription
 
 
-def inspect(
-    model: ModelLike,
-    *,
-    target: str = DEFAULT_RELEASE,
-    backend: str | None = None,
-    dot: PathLike | None = None,
-    **options: Unpack[SourceOptions],
-) -> InspectionReport | BlockedInspectionReport:
+@takes(InspectRequest)
+def inspect(request: InspectRequest) -> InspectionReport | BlockedInspectionReport:
     """Describe a .armnn file, or any other model as `convert` would write it, and draw its graph in the file `dot`.
 
     A source model that can be read but not converted gives a BlockedInspectionReport instead of an exception.
     """
-    goal = Target(target, backend)
-    source = open_source(model, **options)
+    source = open_source(request.model, request)
+    if source.armnn_file:
+        request.refuse(GoalOptions.declared(), ON_A_CONVERTED_FILE)
+    goal = goal_for(request, source.provenance)
+    dot = request.dot
     check_outputs([dot], source.files_read)
     try:
         contents = read_contents(source, goal)
@@ -107,11 +108,11 @@ def inspect(
         if source.model is None:
             raise
         if dot is not None:
-            write_file(Path(dot), drawing.draw_source(source.model, error.blockers).encode())
+            write_file(dot, drawing.draw_source(source.model, error.blockers).encode())
         return _describe_blocked(source, source.model, error)
     if dot is not None:
-        write_file(Path(dot), drawing.draw_layers(contents.layers).encode())
-    return _describe(source, contents, goal)
+        write_file(dot, drawing.draw_layers(contents.layers).encode())
+    return _describe(source, contents, goal.target)
 
 
 def _histogram(names: Iterable[str]) -> dict[str, int]:
@@ -150,6 +151,7 @@ def _describe(source: Source, contents: Contents, target: Target) -> InspectionR
         source_operators=_source_operators(source.model) if source.model else None,
         notes=contents.network.notes + _quirk_notes(contents),
         layers=[_summarize(layer, indexes) for layer in contents.layers],
+        record=contents.network.record,
     )
 
 

@@ -2,31 +2,33 @@
 
 from __future__ import annotations
 
-import math
-import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Unpack, cast
 
 from armconv.api.report.tensors import Binding, describe_bindings
+from armconv.api.requests import QuantizeRequest, takes
 from armconv.api.sources.advice import advising
-from armconv.api.sources.opening import ModelLike, Source, SourceOptions, open_source
+from armconv.api.sources.opening import Source, open_source
+from armconv.api.sources.parsing import goal_for, parse
+from armconv.api.sources.provenance import record_source
 from armconv.base.errors import UsageError
-from armconv.base.files import PathLike, check_outputs, write_file
-from armconv.base.progress import Progress, silent
-from armconv.base.targets import DEFAULT_RELEASE, Target
+from armconv.base.files import check_outputs, write_file
+from armconv.base.options.groups import (
+    WEIGHTS_ONLY,
+    QuantizerOptions,
+    SampleOptions,
+    TargetOptions,
+)
+from armconv.base.progress import Progress
 from armconv.compiler.goal import Goal
 from armconv.compiler.precision.naming import label
 from armconv.compiler.quantizer.compiling import Quantized, compile_quantized
-from armconv.compiler.quantizer.histogram import METHODS
 from armconv.compiler.quantizer.losses import worst_ratio_db
 from armconv.compiler.quantizer.quality import OutputQuality
-from armconv.compiler.quantizer.quantization import Quantizer, Settings
-from armconv.compiler.quantizer.schemes import SCHEMES, WEIGHTS_ONLY
-from armconv.compiler.quantizer.static_ranges import FIXED_RANGES_WARNING, read_ranges
-from armconv.frontend.interface.options import BindingOptions, take_binding_changes
-from armconv.frontend.samples import Range, SampleOptions, Samples, SampleSources, by_name, load_samples
+from armconv.compiler.quantizer.quantization import Quantizer
+from armconv.compiler.quantizer.static_ranges import FIXED_RANGES_WARNING
+from armconv.frontend.samples import Samples, load_samples
 from armconv.frontend.samples.sample_table import read_sample_table
 from armconv.ir.graph import Network
 from armconv.ir.runtime.cost import weight_bytes
@@ -34,13 +36,9 @@ from armconv.ir.runtime.cost import weight_bytes
 _LOSSES_REPORTED = 5
 _POOR_SNR_DB = 10
 _DETECTIONS_NOTE = (
-    "Detections are compared row by row, so one box more or less looks like a large error. "
+    "Detections are compared one by one, in order, so one box more or less looks like a large error. "
     "Go by the figures from before suppression."
 )
-
-
-class QuantizationOptions(SourceOptions, BindingOptions, total=False):
-    """The keyword arguments that say how `quantize` reads and binds its model."""
 
 
 @dataclass(frozen=True)
@@ -84,97 +82,40 @@ class QuantizationReport:
     float_device_cost: float | None = None
 
 
-def quantize(
-    source: ModelLike,
-    output: PathLike,
-    *,
-    calibration: SampleSources | None = None,
-    samples: int | None = None,
-    seed: int = 0,
-    input_ranges: Mapping[str, Range] | None = None,
-    mean: Sequence[float] = (),
-    std: Sequence[float] = (),
-    bgr: bool = False,
-    scheme: str = "int8",
-    method: str = "mse",
-    ranges: PathLike | Mapping[str, Sequence[float]] | None = None,
-    fixed_ranges: bool = False,
-    quantized_io: bool = False,
-    quantized_input: bool = False,
-    quantized_output: bool = False,
-    keep_float: Sequence[str] = (),
-    min_snr: float | None = None,
-    target: str = DEFAULT_RELEASE,
-    backend: str | None = None,
-    progress: Progress = silent,
-    **options: Unpack[QuantizationOptions],
-) -> QuantizationReport:
+@takes(QuantizeRequest)
+def quantize(request: QuantizeRequest) -> QuantizationReport:
     """Quantize a float model to a .armnn file, or raise ArmconvError and write nothing.
 
     `calibration` is a file, a folder or an array of samples, or one of those for each input, by its name. `samples`
-    limits their number. `progress` is called with a stage's name, how many of its steps are done, and how many it has.
+    limits their number. `progress` is called with a stage's name, how much of its work is done, and how much it has.
+    `target`, `backend` and `cpu` default to those that a .armnn file was made for.
     """
-    sample_options = SampleOptions(calibration, samples, seed, input_ranges or {}, mean, std, bgr)
-    has_samples = bool(by_name(calibration))
-    settings = Settings(
-        scheme=_check_choice(scheme, [*SCHEMES, WEIGHTS_ONLY], "scheme"),
-        method=_check_choice(method, METHODS, "method"),
-        quantized_input=quantized_io or quantized_input,
-        quantized_output=quantized_io or quantized_output,
-        keep_float=[keep_float] if isinstance(keep_float, str) else keep_float,
-        ranges={} if ranges is None else read_ranges(ranges),
-        fixed_ranges=fixed_ranges,
-        min_snr=min_snr,
-    )
-    _check_sources_of_ranges(settings, has_samples, ranges is not None)
-    changes = take_binding_changes(options, mean, std, bgr, input_ranges, has_samples=True)
-    goal = Goal(Target(target, backend), change_bindings=changes.apply)
-    opened = open_source(source, **cast(SourceOptions, options))
-    parsed = changes.apply(opened.build(goal))
-    loaded = _load_calibration(parsed, sample_options) if has_samples else None
-    ranges_file = [Path(ranges)] if isinstance(ranges, str | os.PathLike) else []
-    check_outputs([output], [*opened.files_read, *ranges_file, *(loaded.files if loaded else ())])
-    return _quantize(opened, parsed, Path(output), goal, settings, loaded, progress)
+    opened = open_source(request.source, request)
+    goal = goal_for(request, opened.provenance)
+    parsed = goal.change_bindings(parse(opened, goal))
+    samples = None
+    if request.calibration:
+        samples = _load_calibration(parsed, SampleOptions.of(request, inputs=request.calibration))
+    ranges_file = [request.ranges] if isinstance(request.ranges, Path) else []
+    check_outputs([request.output], [*opened.files_read, *ranges_file, *(samples.files if samples else ())])
+    return _quantize(opened, parsed, Path(request.output), goal, request, samples, request.progress)
 
 
 def quantize_from_table(
-    source: Path, output: Path, table: Path | None, scheme: str, quantized_io: bool, target: str, progress: Progress
+    source: Path,
+    output: Path,
+    table: Path | None,
+    settings: QuantizerOptions,
+    target: TargetOptions,
+    progress: Progress,
 ) -> QuantizationReport:
-    """Quantize as the old ArmnnQuantizer did: on the samples that its CSV lists or, without one, with fixed ranges."""
-    settings = Settings(scheme, quantized_input=quantized_io, quantized_output=quantized_io, fixed_ranges=table is None)
-    goal = Goal(Target(target))
+    """Quantize as the old ArmnnQuantizer did, on the samples that its CSV lists, if there is one."""
     opened = open_source(source)
-    parsed = opened.build()
+    goal = goal_for(target, opened.provenance)
+    parsed = parse(opened)
     samples = read_sample_table(table, parsed) if table else None
     check_outputs([output], [*opened.files_read, *(samples.files if samples else ())])
     return _quantize(opened, parsed, output, goal, settings, samples, progress)
-
-
-def _check_choice(name: str, choices: Collection[str], what: str) -> str:
-    if name not in choices:
-        raise UsageError(f"{name!r} is not a {what}; choose from {', '.join(choices)}")
-    return name
-
-
-def _check_sources_of_ranges(settings: Settings, samples: bool, ranges: bool) -> None:
-    fixed = settings.fixed_ranges
-    min_snr = settings.min_snr
-    if settings.scheme == WEIGHTS_ONLY:
-        if ranges or fixed or settings.quantized_input or settings.quantized_output:
-            raise UsageError(
-                f"--scheme {WEIGHTS_ONLY} leaves every activation float, so it takes no ranges, and no quantized "
-                "inputs or outputs"
-            )
-    elif not (samples or ranges or fixed):
-        raise UsageError(
-            "quantizing needs the range of each tensor: pass --calibration with some typical inputs (32 will do), "
-            "or --ranges with a file of ranges. --fixed-ranges guesses them, as Arm NN's old quantizer did, "
-            f"and --scheme {WEIGHTS_ONLY} needs none"
-        )
-    if samples and fixed:
-        raise UsageError("--fixed-ranges is for when there are no samples; pass it or --calibration, not both")
-    if min_snr is not None and not (samples and math.isfinite(min_snr)):
-        raise UsageError("--min-snr takes a finite number of decibels, and needs --calibration to measure them")
 
 
 def _load_calibration(network: Network, options: SampleOptions) -> Samples:
@@ -190,10 +131,11 @@ def _quantize(
     parsed: Network,
     output: Path,
     goal: Goal,
-    settings: Settings,
+    settings: QuantizerOptions,
     samples: Samples | None,
     progress: Progress,
 ) -> QuantizationReport:
+    record_source(parsed, source, settings.scheme)
     with advising(source, goal):
         quantizer = Quantizer(parsed, goal, settings, samples, progress)
     with advising(source, goal, rebuild=quantizer.build):

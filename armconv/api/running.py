@@ -5,11 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Unpack, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,22 +15,17 @@ from numpy.typing import ArrayLike
 from armconv.accuracy.metrics import class_count
 from armconv.accuracy.verification.references import Reference
 from armconv.api.report.tensors import Binding, describe_bindings
+from armconv.api.requests import RunRequest, takes
 from armconv.api.sources.contents import read_contents
-from armconv.api.sources.opening import (
-    ModelLike,
-    RunOptions,
-    Source,
-    copy_with_tensor_infos,
-    open_source,
-    split_options,
-)
+from armconv.api.sources.opening import Source, copy_with_tensor_infos, open_source
+from armconv.api.sources.parsing import goal_for, parse
 from armconv.armnn.device.connecting import connect
-from armconv.armnn.device.options import Device, choose_device
+from armconv.armnn.device.options import choose_device
 from armconv.base.errors import UsageError
-from armconv.base.files import PathLike, check_outputs, write_file
-from armconv.base.progress import Progress, begin_stage, silent, track
-from armconv.base.targets import Target
-from armconv.frontend.samples import Feeds, Range, SampleOptions, Samples, SampleSource, SampleSources, load_samples
+from armconv.base.files import check_outputs, write_file
+from armconv.base.options.groups import SamplingOptions, TargetOptions
+from armconv.base.progress import Progress, begin_stage, track
+from armconv.frontend.samples import Feeds, Samples, load_samples
 from armconv.frontend.samples.tensor_files import archive_bytes
 from armconv.ir import runtime
 from armconv.ir.graph import Array, Layer, Network
@@ -82,60 +75,39 @@ class _Engine:
     infer: Callable[[Mapping[str, ArrayLike]], dict[str, Array]]
 
 
-def run(
-    network: ModelLike,
-    inputs: Mapping[str, ArrayLike | PathLike] | SampleSource | None = None,
-    *,
-    samples: int | None = None,
-    seed: int = 0,
-    input_ranges: Mapping[str, Range] | None = None,
-    mean: Sequence[float] = (),
-    std: Sequence[float] = (),
-    bgr: bool = False,
-    save: PathLike | None = None,
-    **options: Unpack[RunOptions],
-) -> dict[str, Array]:
+@takes(RunRequest)
+def run(request: RunRequest) -> dict[str, Array]:
     """Run a model on the reference runtime or, with `on`, on the real Arm NN, and return its outputs by name.
 
     Arrays by name are the inputs of exactly one inference, unless `samples` is given. Anything else is read as by
     `verify`, with random values for the inputs that are missing; several samples give outputs with an axis in front.
     Quantized tensors go in and come out as their stored integers. `save` is an .npz file for the outputs.
     """
-    source_options, device_options = split_options(options)
-    device = choose_device(device_options)
-    source = open_source(network, **source_options)
-    with _start_engine(source, device) as engine:
-        if isinstance(inputs, Mapping) and samples is None and not any(map(_is_path, inputs.values())):
-            check_outputs([save], source.files_read)
-            outputs = engine.infer(cast(Mapping[str, ArrayLike], inputs))
+    source = open_source(request.network, request)
+    with _start_engine(source, request) as engine:
+        if _is_one_inference(request):
+            request.refuse(SamplingOptions.declared(), "on the arrays of one inference")
+            check_outputs([request.save], source.files_read)
+            outputs = engine.infer(request.inputs)
         else:
-            sources = cast(SampleSources | None, inputs)
-            sample_options = SampleOptions(sources, samples, seed, input_ranges or {}, mean, std, bgr)
-            loaded = _load(source, engine.network, device, sample_options, save)
+            loaded = _load(source, engine.network, request)
             _check_outputs_fit_memory(engine.network, loaded)
             outputs = _stack(list(map(engine.infer, loaded)))
-    if save is not None:
-        write_file(Path(save), archive_bytes(outputs))
+    if request.save is not None:
+        write_file(request.save, archive_bytes(outputs))
     return outputs
 
 
-def run_and_summarize(
-    model: ModelLike,
-    sample_options: SampleOptions,
-    save: PathLike | None = None,
-    progress: Progress = silent,
-    **options: Unpack[RunOptions],
-) -> RunReport:
+def run_and_summarize(request: RunRequest, progress: Progress) -> RunReport:
     """Run a model as `run` does, but keep only a summary of each output, unless they are to be saved."""
-    source_options, device_options = split_options(options)
-    device = choose_device(device_options)
     begin_stage(progress, "reading")
-    source = open_source(model, **source_options)
+    source = open_source(request.network, request)
+    save = request.save
     results = []
     to_save = []
-    with _start_engine(source, device) as engine:
+    with _start_engine(source, request) as engine:
         network = engine.network
-        samples = _load(source, network, device, sample_options, save)
+        samples = _load(source, network, request)
         if save is not None:
             _check_outputs_fit_memory(network, samples)
         for index, feeds in enumerate(track(progress, "running", samples)):
@@ -144,7 +116,7 @@ def run_and_summarize(
             if save is not None:
                 to_save.append(outputs)
     if save is not None:
-        write_file(Path(save), archive_bytes(_stack(to_save)))
+        write_file(save, archive_bytes(_stack(to_save)))
     return RunReport(
         file=source.name,
         samples=samples.description,
@@ -158,14 +130,16 @@ def run_and_summarize(
 
 
 @contextlib.contextmanager
-def _start_engine(source: Source, device: Device | None) -> Iterator[_Engine]:
-    """On a device, any model but a .armnn file is first converted for the release that is there."""
+def _start_engine(source: Source, request: RunRequest) -> Iterator[_Engine]:
+    """Start the reference runtime or the device. For a device, a model is first converted for the release there."""
+    device = choose_device(request, made_for=source.provenance)
     if device is None:
         network = _runnable(source)
         yield _Engine(Reference.title, network, functools.partial(runtime.run, network))
         return
     with connect(device) as session:
-        contents = read_contents(source, Target(session.description.release))
+        goal = goal_for(TargetOptions(target=session.description.release), source.provenance)
+        contents = read_contents(source, goal)
         network = contents.network
         for warning in session.warnings:
             network.note(warning)
@@ -174,26 +148,27 @@ def _start_engine(source: Source, device: Device | None) -> Iterator[_Engine]:
         session.runner.unload()
 
 
-def _is_path(value: object) -> bool:
-    return isinstance(value, str | os.PathLike)
+def _is_one_inference(request: RunRequest) -> bool:
+    """Whether the inputs are arrays by name, and no number of samples is given."""
+    if request.samples is not None or "inputs" not in request.given(RunRequest):
+        return False
+    return all(name and not isinstance(value, Path) for name, value in request.inputs.items())
 
 
 def _runnable(source: Source) -> Network:
-    """A caller's network is copied only if it lacks tensor infos, since `run` is often called in a loop."""
+    """The network to run. A caller's is copied only if it lacks tensor infos, since `run` is often called in a loop."""
     if source.network is None:
-        return source.build()
+        return parse(source)
     if all(slot.is_info_set for layer in source.network for slot in layer.outputs):
         return source.network
     return copy_with_tensor_infos(source.network)
 
 
-def _load(
-    source: Source, network: Network, device: Device | None, sample_options: SampleOptions, save: PathLike | None
-) -> Samples:
-    if device is None:
-        check_affordable(network, "Run a part of the model, or smaller input shapes.")
-    samples = load_samples(network, sample_options)
-    check_outputs([save], [*source.files_read, *samples.files])
+def _load(source: Source, network: Network, request: RunRequest) -> Samples:
+    if request.on is None:
+        check_affordable(network, "Cut the model, or give it smaller input shapes.")
+    samples = load_samples(network, request)
+    check_outputs([request.save], [*source.files_read, *samples.files])
     return samples
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -32,6 +33,18 @@ def read_file(path: Path, limit: int = -1) -> bytes:
             return file.read(limit)
     except OSError as error:
         raise ConversionError(f"cannot read {path}: {error.strerror}") from error
+
+
+def hash_files(paths: Iterable[Path]) -> str:
+    """The SHA-256 of these files, one after the other. They are read in small pieces, and not kept."""
+    digest = hashlib.sha256()
+    for path in paths:
+        try:
+            with path.open("rb") as file:
+                hashlib.file_digest(file, lambda: digest)
+        except OSError as error:
+            raise ConversionError(f"cannot read {path}: {error.strerror}") from error
+    return digest.hexdigest()
 
 
 def check_outputs(

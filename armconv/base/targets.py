@@ -25,6 +25,8 @@ WEIGHTS_AS_INPUTS_SINCE = "22.08"
 LOG_AND_SIN_SINCE = "21.08"
 # A tensor in a .armnn file has no more axes than this.
 MAX_FILE_RANK = 5
+# The most entries to choose from, or to list. The layers for that count in float32, and need room above a position.
+MAX_LISTED = 2**22
 BACKENDS = ("CpuRef", "CpuAcc", "GpuAcc")
 # The architectures that --cpu takes. CpuAcc has float16 kernels only from the second on.
 CPUS = ("armv8.0", "armv8.2")

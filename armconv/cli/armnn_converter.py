@@ -8,13 +8,16 @@ from typing import Any
 
 import click
 
+from armconv.base.options.groups import ReadingOptions, SourceOptions, TargetOptions
+from armconv.base.options.values import Shapes
 from armconv.cli import text
 from armconv.cli.command import OldCommand
 from armconv.cli.convert import show_conversion
-from armconv.cli.options import PATH, parse_shape, plugin_option, target_option
+from armconv.cli.flags import PATH, flags
 
 # In the order in which the old tool looked for them.
 _FORMATS = ("caffe", "onnx", "tensorflow", "tflite")
+_SHAPES = Shapes("A shape for each -i, as in 1,3,224,224.", flag="-s")
 
 
 class _ListsBySpace(OldCommand):
@@ -53,16 +56,16 @@ def _format(_context: click.Context, _parameter: click.Parameter, value: str) ->
 
 def _split_at_dots(values: Sequence[str], is_whole: Callable[[str], bool] = lambda _: False) -> list[str]:
     """Split lists that are joined with dots, as releases after 20.08 took them. A value that `is_whole` stays."""
-    return [part for value in values for part in ([value] if is_whole(value) else value.split(".")) if part]
+    return [piece for value in values for piece in ([value] if is_whole(value) else value.split(".")) if piece]
 
 
 def _cut(
-    model_path: Path, model_format: str, shapes: dict[str, str], outputs: Sequence[str], plugins: Sequence[Path]
+    model_path: Path, model_format: str, shapes: dict[str, str], outputs: Sequence[str], plugins: Sequence[Path] | None
 ) -> dict[str, Any]:
     """What -s and -o mean for Caffe and TensorFlow, as arguments of `convert`."""
     from armconv.api.sources.opening import open_source
 
-    model = open_source(model_path, format=model_format, legacy_bindings=True, plugins=plugins).model
+    model = open_source(model_path, SourceOptions(format=model_format, legacy_bindings=True, plugins=plugins)).model
     assert model is not None
     tensors = {*model.inputs, *(name for node in model.nodes for name in node.outputs)}
 
@@ -72,8 +75,9 @@ def _cut(
     ignored = [name for name in shapes if model.resolve(name) not in model.inputs]
     for name in ignored:
         text.warn(f"Warning: the model has no input named {name!r}, so its shape is ignored.")
+    named_shapes = [f"{name}={shape}" for name, shape in shapes.items() if name not in ignored]
     return {
-        "input_shapes": {name: parse_shape(shape) for name, shape in shapes.items() if name not in ignored},
+        "input_shapes": _SHAPES.from_flags(named_shapes) if named_shapes else None,
         "output_names": _split_at_dots(outputs, is_whole),
     }
 
@@ -88,11 +92,11 @@ def _cut(
 )
 @click.option("-m", "--model-path", type=PATH, required=True, help="The model.")
 @click.option("-i", "--input-name", "inputs", multiple=True, required=True, help="The inputs that -s is for.")
-@click.option("-s", "--input-tensor-shape", "shapes", multiple=True, help="A shape for each -i, as in 1,3,224,224.")
+@click.option("-s", "--input-tensor-shape", "shapes", multiple=True, help=_SHAPES.help)
 @click.option("-o", "--output-name", "outputs", multiple=True, required=True, help="The output tensors.")
 @click.option("-p", "--output-path", type=PATH, required=True, help="The .armnn file to write.")
-@target_option()
-@plugin_option
+@flags(TargetOptions, "target")
+@flags(ReadingOptions, "plugins")
 def main(
     model_format: str,
     model_path: Path,
@@ -100,8 +104,8 @@ def main(
     shapes: Sequence[str],
     outputs: Sequence[str],
     output_path: Path,
-    target: str,
-    plugins: Sequence[Path],
+    target: str | None,
+    plugins: Sequence[Path] | None,
 ) -> None:
     """Convert a model, with the old tool's flags, names and binding ids. `armconv convert` has more options.
 

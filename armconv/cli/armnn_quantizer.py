@@ -6,19 +6,22 @@ from pathlib import Path
 
 import click
 
+from armconv.base.options.groups import QuantizerOptions, TargetOptions
+from armconv.base.options.values import Choice
 from armconv.cli import text
 from armconv.cli.command import OldCommand
-from armconv.cli.options import PATH, ExactCaseChoice, target_option
+from armconv.cli.flags import PATH, flag, flags
 from armconv.cli.quantize import show_quantization, show_warnings
 
 _SCHEMES = {"QAsymmU8": "uint8", "QAsymmS8": "int8", "QSymm16": "int16"}
+_DEFAULT_SCHEME = "QAsymmU8"
 
 
 @click.command("ArmnnQuantizer", cls=OldCommand, context_settings={"help_option_names": ["-h", "--help"]})
 @click.option("-f", "--infile", type=PATH, required=True, help="A float .armnn file.")
 @click.option("-d", "--outdir", type=PATH, required=True, help="The folder to write to.")
 @click.option("-o", "--outfile", type=PATH, required=True, help="The name of the file to write there.")
-@click.option("-s", "--scheme", type=ExactCaseChoice(list(_SCHEMES)), default="QAsymmU8", show_default=True)
+@flag("scheme", Choice(list(_SCHEMES), "The type.", flag="--scheme", short_flag="-s", default=_DEFAULT_SCHEME))
 @click.option("-c", "--csvfile", metavar="PATH", help="Samples, in rows of: pass id, binding id, path of a text file.")
 @click.option(
     "-p",
@@ -30,9 +33,15 @@ _SCHEMES = {"QAsymmU8": "uint8", "QAsymmS8": "int8", "QSymm16": "int16"}
     metavar="[0|1]",
     help="Keep the inputs and outputs float.",
 )
-@target_option()
+@flags(TargetOptions, "target")
 def main(
-    infile: Path, outdir: Path, outfile: Path, scheme: str, csvfile: str | None, preserve_data_type: bool, target: str
+    infile: Path,
+    outdir: Path,
+    outfile: Path,
+    scheme: str | None,
+    csvfile: str | None,
+    preserve_data_type: bool,
+    target: str | None,
 ) -> None:
     """Quantize a float .armnn file, with the old tool's flags. `armconv quantize` has more options.
 
@@ -41,9 +50,10 @@ def main(
     from armconv.api.quantization import quantize_from_table
 
     table = Path(csvfile) if csvfile else None
+    options = QuantizerOptions(
+        scheme=_SCHEMES[scheme or _DEFAULT_SCHEME], quantized_io=not preserve_data_type, fixed_ranges=table is None
+    )
     with text.progress_display() as progress:
-        report = quantize_from_table(
-            infile, outdir / outfile, table, _SCHEMES[scheme], not preserve_data_type, target, progress
-        )
+        report = quantize_from_table(infile, outdir / outfile, table, options, TargetOptions(target=target), progress)
     show_warnings(report)
     show_quantization(report)

@@ -8,15 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
-from click.core import ParameterSource
 
-from armconv.base.errors import ErrorDescription
+from armconv.api.requests import BatchRequest
 from armconv.cli import text
 from armconv.cli.command import finish, json_option, print_error
-from armconv.cli.device_options import device_options
-from armconv.cli.interface_options import binding_options, input_value_option
-from armconv.cli.options import PATH, cpu_option, source_options, target_options
-from armconv.cli.sample_options import input_range_option, picture_options
+from armconv.cli.flags import PATH, flags, output_flag
 
 if TYPE_CHECKING:
     from armconv.api.batching.results import BatchReport
@@ -24,24 +20,8 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("paths", type=PATH, nargs=-1, metavar="PATH...")
-@click.option("-o", "--output", type=PATH, metavar="DIR", required=True, help="Where the files go.")
-@click.option("--manifest", type=PATH, metavar="FILE.toml", help="Options for single models.")
-@click.option("-j", "--jobs", type=click.IntRange(1), metavar="N", help="Models at a time. By default, one a core.")
-@click.option("--timeout", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="For each model.")
-@click.option("--verify", is_flag=True, help="Also compare each file with its source's own framework.")
-@click.option("--junit", type=PATH, metavar="OUT.xml", help="Write the results for CI.")
-@click.option("--report", type=PATH, metavar="OUT.html", help="Write the results as one page.")
-@source_options
-@input_value_option
-@input_range_option
-@binding_options
-@picture_options
-@target_options
-@cpu_option
-@click.option("--optimize/--no-optimize", default=True, help="As for convert.")
-@click.option("--check/--no-check", default=True, help="As for convert.")
-@click.option("--fp16", is_flag=True, help="As for convert.")
-@device_options
+@output_flag("DIR", "Where the files go.")
+@flags(BatchRequest)
 @json_option
 def batch(paths: Sequence[Path], as_json: bool, **options: Any) -> None:
     """Convert many models in parallel, skipping those that are up to date.
@@ -63,12 +43,9 @@ def batch(paths: Sequence[Path], as_json: bool, **options: Any) -> None:
     """
     from armconv.api import batches
 
-    # Only the flags that were typed override a manifest's defaults.
-    origin = click.get_current_context().get_parameter_source
-    given = {name: value for name, value in options.items() if origin(name) is not ParameterSource.DEFAULT}
     try:
         with text.progress_display() as progress:
-            report = batches.batch(paths, progress=progress, **given)
+            report = batches.batch(paths, progress=progress, **options)
     except KeyboardInterrupt:
         text.warn("The finished models are kept. Run the same command again to go on.")
         raise
@@ -79,8 +56,7 @@ def _show(report: BatchReport) -> None:
     from armconv.api.report.batch import MODEL_HEADINGS, model_row
 
     for model in report.models:
-        if model.exit_status:
-            error = ErrorDescription.of(model.error)
+        if error := model.error:
             print_error(dataclasses.replace(error, message=f"{model.name}: {error.message}"))
             text.warn("")
     text.show_table(MODEL_HEADINGS, map(model_row, report.models))

@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from armconv.api.requests import CheckRequest
 from armconv.cli import text
 from armconv.cli.command import finish, json_option
-from armconv.cli.interface_options import input_value_option
-from armconv.cli.options import BACKEND, PATH, cpu_option, source_options, target_option
-from armconv.cli.sample_options import input_range_option
+from armconv.cli.flags import PATH, flags
 
 if TYPE_CHECKING:
     from armconv.api.checking import LayerVerdict, SupportReport
@@ -21,18 +20,14 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("model", type=PATH)
 @click.argument("weights", type=PATH, required=False)
-@click.option("--backend", type=BACKEND, required=True, help="The backend that must run every layer.")
-@target_option("The Arm NN release on the device")
 @click.option("--layers", "all_layers", is_flag=True, help="List the layers that pass, too.")
-@cpu_option
-@source_options
-@input_value_option
-@input_range_option
+@flags(CheckRequest)
 @json_option
 def check(model: Path, all_layers: bool, as_json: bool, **options: Any) -> None:
     """Tell whether a backend runs every layer, and computes it correctly.
 
     MODEL is a .armnn file from any converter, or a source model, which is judged as convert would write it.
+    --backend, --target and --cpu describe the device, and default to those that a file was made for.
     Arm NN need not be installed. The exit status is 1 if any layer has a problem.
 
     \b

@@ -17,7 +17,6 @@ import click
 
 from armconv.base.errors import ArmconvError, Blocker, ConversionError, ErrorDescription, UsageError
 from armconv.cli.signals import interruptible
-from armconv.cli.stray_words import refuse_stray_words
 from armconv.cli.streams import discard, dropping_unwritable, prepare_streams
 from armconv.cli.text import printable
 
@@ -109,14 +108,6 @@ class Commands(_Program, click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return getattr(importlib.import_module(f"armconv.cli.{cmd_name}"), cmd_name) if cmd_name in _COMMANDS else None
-
-    def resolve_command(
-        self, ctx: click.Context, args: list[str]
-    ) -> tuple[str | None, click.Command | None, list[str]]:
-        name, command, arguments = super().resolve_command(ctx, args)
-        if command is not None and not ctx.resilient_parsing:
-            refuse_stray_words(command, arguments)
-        return name, command, arguments
 
     def main(
         self, args: Sequence[str] | None = None, *rest: Any, early_signals: Sequence[int] = (), **settings: Any

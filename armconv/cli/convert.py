@@ -8,14 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from armconv.api.requests import ConvertRequest
 from armconv.base.targets import Target
 from armconv.base.wording import size_in_units
 from armconv.cli import text
 from armconv.cli.command import finish, json_option
-from armconv.cli.device_options import device_options
-from armconv.cli.interface_options import binding_options, input_value_option
-from armconv.cli.options import PATH, cpu_option, source_options, target_options
-from armconv.cli.sample_options import input_range_option, picture_options
+from armconv.cli.flags import PATH, flags, output_flag
 from armconv.cli.verify import show_verdict
 
 if TYPE_CHECKING:
@@ -25,20 +23,9 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("model", type=PATH)
 @click.argument("weights", type=PATH, required=False)
-@click.option("-o", "--output", type=PATH, metavar="OUT.armnn", help="By default, beside the model.")
-@source_options
-@input_value_option
-@input_range_option
-@binding_options
-@picture_options
-@target_options
-@cpu_option
-@click.option("--optimize/--no-optimize", default=True, help="Without it, only the rewrites that Arm NN needs.")
-@click.option("--fp16", is_flag=True, help="Store and compute in float16 where that is safe.")
-@click.option("--check/--no-check", default=True, help="Read the file back, run it and compare. On by default.")
-@click.option("--verify", is_flag=True, help="Also compare with the source's own framework.")
+@output_flag("OUT.armnn", "By default, beside the model.", required=False)
 @click.option("-v", "--verbose", is_flag=True, help="List the rewrites that fired.")
-@device_options
+@flags(ConvertRequest)
 @json_option
 def convert(model: Path, output: Path | None, verbose: bool, as_json: bool, **options: Any) -> None:
     """Convert a model to a .armnn file, and check the result.

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from armconv.armnn.device.options import EMULATED_RELEASES
+from armconv.armnn.device.options import EMULATED_RELEASES, DeviceOptions
+from armconv.base.options.values import Choice
 from armconv.cli import text
 from armconv.cli.command import finish, json_option
-from armconv.cli.device_options import WHERE, timeout_option
+from armconv.cli.flags import flag, flags
 
 if TYPE_CHECKING:
     from armconv.api.devices import DeviceReport, InstallReport
@@ -22,9 +23,9 @@ def device() -> None:
 
 @device.command()
 @click.option("--gpu", is_flag=True, help="Also the stand-in Mali, for GpuAcc. It takes 1 GB, and is not open source.")
-@click.option("--release", type=click.Choice(EMULATED_RELEASES), default=EMULATED_RELEASES[-1], show_default=True)
+@flag("release", Choice(EMULATED_RELEASES, "The release of Arm NN.", flag="--release", default=EMULATED_RELEASES[-1]))
 @json_option
-def install(gpu: bool, release: str, as_json: bool) -> None:
+def install(gpu: bool, release: str | None, as_json: bool) -> None:
     """Fetch Debian's builds of Arm NN, and QEMU to run them, into a cache.
 
     This needs Debian or Ubuntu on x86-64, and compilers for this PC and for arm64. Run by root, it installs those if
@@ -34,7 +35,7 @@ def install(gpu: bool, release: str, as_json: bool) -> None:
 
     with text.progress_display() as progress:
         progress("installing")
-        report = devices.device_install(gpu=gpu, release=release, announce=text.warn)
+        report = devices.device_install(gpu=gpu, release=release or EMULATED_RELEASES[-1], announce=text.warn)
     finish(report, as_json, _show_installation)
 
 
@@ -45,14 +46,16 @@ def _show_installation(report: InstallReport) -> None:
 
 
 @device.command()
-@click.option("--on", default="emulator", metavar="WHERE", show_default=True, help=f"One of {WHERE}.")
-@timeout_option
+@flags(DeviceOptions, "on", "device_timeout")
 @json_option
-def info(on: str, device_timeout: float | None, as_json: bool) -> None:
-    """Show a device's release of Arm NN, its backends and processors, and the flags to convert with."""
+def info(on: str | None, device_timeout: float | None, as_json: bool) -> None:
+    """Show a device's release of Arm NN, its backends and processors, and the flags to convert with.
+
+    Without --on, the device is the emulator.
+    """
     from armconv.api import devices
 
-    finish(devices.device_info(on, device_timeout=device_timeout), as_json, _show_info)
+    finish(devices.device_info(on or "emulator", device_timeout=device_timeout), as_json, _show_info)
 
 
 def _show_info(report: DeviceReport) -> None:

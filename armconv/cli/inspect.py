@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from armconv.api.requests import InspectRequest
 from armconv.base.wording import size_in_units
 from armconv.cli import text
 from armconv.cli.command import finish, json_option, print_error
-from armconv.cli.interface_options import input_value_option
-from armconv.cli.options import PATH, source_options, target_options
+from armconv.cli.flags import PATH, flags
 
 if TYPE_CHECKING:
     from armconv.api.inspection import BlockedInspectionReport, InspectionReport, LayerInput, LayerSummary
@@ -23,13 +23,10 @@ if TYPE_CHECKING:
 @click.argument("file", type=PATH)
 @click.argument("weights", type=PATH, required=False)
 @click.option("--layers", "all_layers", is_flag=True, help="List every layer, with its tensors and parameters.")
-@click.option("--dot", type=PATH, metavar="OUT.dot", help="Draw the graph, for Graphviz.")
-@source_options
-@input_value_option
-@target_options
+@flags(InspectRequest)
 @json_option
 def inspect(file: Path, all_layers: bool, as_json: bool, **options: Any) -> None:
-    """Show a model's bindings, its layers, and the oldest Arm NN release that loads it.
+    """Show how a file was made, its bindings and layers, and the oldest Arm NN release that loads it.
 
     FILE is a .armnn file, or a source model, which is shown as convert would write it. If it cannot be converted,
     you get its own inputs and outputs, all that stands in the way, and exit status 3.
@@ -48,10 +45,14 @@ def inspect(file: Path, all_layers: bool, as_json: bool, **options: Any) -> None
 
 
 def _show(report: InspectionReport, all_layers: bool) -> None:
+    from armconv.api.report.record import record_lines
+
     subject = f"{report.file} ({report.format}), converted for Arm NN {report.target}" if report.target else report.file
     sizes = f"{size_in_units(report.size_bytes)} ({size_in_units(report.weight_bytes)} of weights)"
     text.say(f"{subject}: {report.layer_count} layers, {sizes}")
     text.say(f"Oldest Arm NN release that loads it: {report.oldest_release}")
+    for line in record_lines(report.record):
+        text.say(line)
     text.say()
     text.show_bindings(report.inputs, report.outputs)
     if report.source_operators:

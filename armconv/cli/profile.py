@@ -9,13 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from armconv.api.requests import ProfileRequest
 from armconv.base.wording import counted, size_in_units
 from armconv.cli import text
 from armconv.cli.command import finish, json_option
-from armconv.cli.device_options import device_options
-from armconv.cli.interface_options import input_value_option
-from armconv.cli.options import PATH, source_options, target_options
-from armconv.cli.sample_options import sample_options
+from armconv.cli.flags import PATH, flags
 
 if TYPE_CHECKING:
     from armconv.api.profiler.clocks import Effort
@@ -30,12 +28,7 @@ _TOP = 20
 @click.argument("file", type=PATH)
 @click.argument("weights", type=PATH, required=False)
 @click.option("--layers", "all_layers", is_flag=True, help=f"With --on, show every workload and not the top {_TOP}.")
-@click.option("--trace", type=PATH, metavar="OUT.json", help="Write a Chrome trace, which Perfetto opens.")
-@sample_options()
-@source_options
-@input_value_option
-@target_options
-@device_options
+@flags(ProfileRequest)
 @json_option
 def profile(file: Path, all_layers: bool, as_json: bool, **options: Any) -> None:
     """Show each layer's time, multiply-accumulates, weights and live memory, the slowest first.
@@ -67,7 +60,7 @@ def _show(report: ProfileReport, all_layers: bool) -> None:
 
 
 def _show_table(numbers: Sequence[Sequence[str]], names: Sequence[Sequence[str]]) -> None:
-    """Each starts with its headings. Numbers are aligned on the right, and show_table aligns on the left."""
+    """Print columns of numbers, aligned on the right, and then columns of names. Each list starts with its headings."""
     widths = [max(map(len, column)) for column in zip(*numbers, strict=True)]
     headings, *rows = ([*map(str.rjust, row, widths), *name] for row, name in zip(numbers, names, strict=True))
     text.show_table(headings, rows)

@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from armconv.api.requests import QuantizeRequest
 from armconv.base.targets import Target
 from armconv.base.wording import counted, size_in_units
 from armconv.cli import text
 from armconv.cli.command import finish, json_option
-from armconv.cli.interface_options import binding_options, input_value_option
-from armconv.cli.options import PATH, ExactCaseChoice, source_options, target_options
-from armconv.cli.sample_options import sample_options
+from armconv.cli.flags import PATH, flags, output_flag
 
 if TYPE_CHECKING:
     from armconv.api.quantization import LayerLoss, QuantizationReport
@@ -23,33 +22,8 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("model", type=PATH)
 @click.argument("weights", type=PATH, required=False)
-@click.option("-o", "--output", type=PATH, metavar="OUT.armnn", required=True, help="The file to write.")
-@sample_options("--calibration", "calibration")
-@click.option(
-    "--scheme",
-    type=ExactCaseChoice(["int8", "uint8", "int16", "int8-weights"]),
-    default="int8",
-    show_default=True,
-    help="int8-weights only stores the weights in 8 bits, and needs no samples.",
-)
-@click.option(
-    "--method",
-    type=ExactCaseChoice(["mse", "minmax", "percentile"]),
-    default="mse",
-    show_default=True,
-    help="How a range is drawn from the samples; mse is the least squared error.",
-)
-@click.option("--ranges", type=PATH, metavar="FILE", help='JSON such as {"input": [0, 255]}.')
-@click.option("--fixed-ranges", is_flag=True, help="Without samples: the old quantizer's guesses, mostly -15 to 15.")
-@click.option("--quantized-io", is_flag=True, help="Quantize the inputs and outputs too.")
-@click.option("--quantized-input", is_flag=True, help="Quantize the inputs too.")
-@click.option("--quantized-output", is_flag=True, help="Quantize the outputs too.")
-@click.option("--keep-float", multiple=True, metavar="NAME", help="A layer that stays float. Repeatable.")
-@click.option("--min-snr", type=float, metavar="DB", help="Keep the worst layers float until each output has this.")
-@source_options
-@input_value_option
-@binding_options
-@target_options
+@output_flag("OUT.armnn", "The file to write.")
+@flags(QuantizeRequest)
 @json_option
 def quantize(model: Path, output: Path, as_json: bool, **options: Any) -> None:
     """Quantize a float model, with ranges from typical inputs, and report what that loses.

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from armconv.api.requests import RunRequest
 from armconv.cli import text
 from armconv.cli.command import finish, json_option
-from armconv.cli.device_options import device_options
-from armconv.cli.interface_options import input_value_option
-from armconv.cli.options import PATH, source_options
-from armconv.cli.sample_options import sample_options
+from armconv.cli.flags import PATH, flags
 
 if TYPE_CHECKING:
     from armconv.api.running import OutputSummary, RunReport
@@ -22,24 +19,9 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("file", type=PATH)
 @click.argument("weights", type=PATH, required=False)
-@sample_options()
-@click.option("--save", type=PATH, metavar="OUT.npz", help="Write the outputs, by name, as they are stored.")
-@source_options
-@input_value_option
-@device_options
+@flags(RunRequest)
 @json_option
-def run(
-    file: Path,
-    inputs: Mapping[str, Path],
-    samples: int | None,
-    seed: int,
-    input_ranges: Mapping[str, tuple[float, float]],
-    mean: Sequence[float],
-    std: Sequence[float],
-    bgr: bool,
-    as_json: bool,
-    **options: Any,
-) -> None:
+def run(file: Path, as_json: bool, **options: Any) -> None:
     """Run a .armnn file or a source model on the reference runtime or, with --on, on the real Arm NN.
 
     Inputs that you do not give are seeded random values.
@@ -51,11 +33,9 @@ def run(
       armconv run model.armnn --input cat.jpg --mean 127.5 --std 127.5
     """
     from armconv.api.running import run_and_summarize
-    from armconv.frontend.samples import SampleOptions
 
-    sample_options = SampleOptions(inputs, samples, seed, input_ranges, mean, std, bgr)
     with text.progress_display() as progress:
-        report = run_and_summarize(file, sample_options, progress=progress, **options)
+        report = run_and_summarize(RunRequest(file, **options), progress)
     finish(report, as_json, _show)
 
 

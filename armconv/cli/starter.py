@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from armconv.api.requests import StarterRequest
 from armconv.cli import text
 from armconv.cli.command import finish, json_option
-from armconv.cli.device_options import load_options
-from armconv.cli.options import PATH
-from armconv.cli.sample_options import sample_options
+from armconv.cli.flags import PATH, flags, output_flag
 
 if TYPE_CHECKING:
     from armconv.api.starters import StarterReport
@@ -19,9 +18,8 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("file", type=PATH, metavar="FILE.armnn")
-@click.option("-o", "--output", type=PATH, metavar="DIR", required=True, help="The folder for the program.")
-@load_options
-@sample_options()
+@output_flag("DIR", "The folder for the program.")
+@flags(StarterRequest)
 @json_option
 def starter(file: Path, output: Path, as_json: bool, **options: Any) -> None:
     """Write a small C++ program that loads this file on the device, and tests itself.

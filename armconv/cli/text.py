@@ -77,7 +77,7 @@ def _stage_log() -> Callable[..., None]:
 
 @contextlib.contextmanager
 def progress_display(log_stages: bool = False) -> Iterator[Callable[..., None]]:
-    """Give a progress callback, which on a terminal shows the stage and, if its steps are counted, a bar.
+    """Give a progress callback, which on a terminal shows the stage and, if its work is counted, a bar.
 
     Elsewhere it is silent or, with `log_stages`, prints a line for each stage of a long run.
     """

@@ -8,12 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from armconv.api.requests import VerifyRequest
 from armconv.cli import text
 from armconv.cli.command import finish, json_option
-from armconv.cli.device_options import device_options
-from armconv.cli.interface_options import binding_options, input_value_option
-from armconv.cli.options import PATH, source_options
-from armconv.cli.sample_options import named_paths, sample_options
+from armconv.cli.flags import PATH, flags
 
 if TYPE_CHECKING:
     from armconv.api.verification import VerificationReport
@@ -21,35 +19,14 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("files", type=PATH, nargs=-1, metavar="MODEL [WEIGHTS] FILE.armnn")
-@sample_options()
-@click.option("--rtol", type=float, metavar="R", help="Instead of the default limits: |error| <= A + R * |expected|.")
-@click.option("--atol", type=float, metavar="A", help="See --rtol. In real values, for quantized outputs too.")
 @click.option("--layers", "all_layers", is_flag=True, help="Show the error of every layer.")
-@click.option("--report", type=PATH, metavar="OUT.html", help="Write a page with the verdict and a plot.")
-@click.option("--junit", type=PATH, metavar="OUT.xml", help="Write the result for a CI server.")
-@click.option(
-    "--save-case",
-    type=PATH,
-    metavar="DIR",
-    help="Write inputs and expected outputs. With --on, also the smallest file that fails there.",
-)
-@click.option(
-    "--actual",
-    multiple=True,
-    metavar="[NAME=]PATH",
-    callback=named_paths,
-    help="Also compare the outputs that a device returned for the same inputs. Repeatable.",
-)
-@source_options
-@input_value_option
-@binding_options
-@device_options
+@flags(VerifyRequest)
 @json_option
 def verify(files: tuple[Path, ...], all_layers: bool, as_json: bool, **options: Any) -> None:
     """Compare a .armnn file with its source, run by the source's own framework.
 
-    On a mismatch it names the first layer that diverges, and exits with status 1. Input shapes and cuts are taken
-    from the file unless you give them.
+    On a mismatch it names the first layer that diverges, and exits with status 1. The file records how it was
+    converted, so you need not repeat those flags.
 
     \b
     Examples:

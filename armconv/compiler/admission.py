@@ -34,7 +34,7 @@ def _check_target_has_cast(target: Target) -> None:
     if not target.has(layers.Cast):
         raise UsageError(
             f"--fp16 needs the Cast layer, which Arm NN {target.release} lacks: pass --target "
-            f"{layers.Cast.since} or later, or keep float32 and set ReduceFp32ToFp16 in the application"
+            f"{layers.Cast.since} or later instead, or keep float32 and set ReduceFp32ToFp16 in the application"
         )
 
 

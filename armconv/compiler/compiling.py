@@ -69,9 +69,21 @@ def _compile(
     begin_stage(progress, "optimizing")
     fired = prepare(network, goal)
     begin_stage(progress, "serializing")
+    _record_goal(network, goal)
     data = serializer(network, goal.target.release)
     layer_count = len(written_layers(network, Conventions.choose(network, goal.target.release)))
     return Compiled(network, data, layer_count, fired)
+
+
+def _record_goal(network: Network, goal: Goal) -> None:
+    """Add the target and the precision to what the network's record says of its making."""
+    made = network.record.provenance
+    if made is None:
+        return
+    target = goal.target
+    precision = "float16" if goal.fp16 and not made.is_quantized else made.precision
+    made = replace(made, target=target.release, backend=target.backend, cpu=target.cpu, precision=precision)
+    network.record = replace(network.record, provenance=made)
 
 
 def _refuse_quirks(quirks: Quirks, target: Target) -> None:

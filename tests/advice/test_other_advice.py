@@ -13,6 +13,7 @@ from tests.advice.models import written
 from tests.advice.pasting import bindings, follow, refused
 from tests.caffe.models import random
 from tests.cli.small_models import invoke, invoke_json
+from tests.support.records import remove_record
 from tests.tensorflow.models import Graph
 from tests.tflite import models as tflite
 from tests.tflite.graph_cases import accumulator
@@ -25,6 +26,7 @@ SUGGESTS = re.compile(
 # The files whose advice the tests of this folder follow.
 FOLLOWED = {
     "armconv/api/quantization.py",
+    "armconv/api/requests.py",
     "armconv/compiler/admission.py",
     "armconv/compiler/composites/ordering.py",
     "armconv/compiler/legalize/final_check.py",
@@ -32,10 +34,10 @@ FOLLOWED = {
     "armconv/compiler/integers/overflow.py",
     "armconv/compiler/integers/wide_sums.py",
     "armconv/cli/check.py",
-    "armconv/cli/stray_words.py",
+    "armconv/api/checking.py",
     "armconv/frontend/interface/frames.py",
     "armconv/frontend/interface/matching.py",
-    "armconv/frontend/interface/options.py",
+    "armconv/base/options/groups.py",
     "armconv/api/sources/advice/cuts.py",
     "armconv/api/sources/advice/whole.py",
     "armconv/api/sources/implied_options.py",
@@ -52,7 +54,7 @@ FOLLOWED = {
 }
 # Advice on devices, processes, samples and accuracy, and help texts: none of it is a way to convert a refused model.
 OTHER_SUBJECTS = ("api/devices", "api/running", "api/verification", "api/batching/", "cli/", "armnn/device/")
-OTHER_SUBJECTS += ("compiler/quantizer/", "compiler/float16/", "compiler/precision/")
+OTHER_SUBJECTS += ("api/starters", "compiler/quantizer/", "compiler/float16/", "compiler/precision/")
 OTHER_SUBJECTS += ("accuracy/verification/references", "accuracy/verification/verdict")
 
 
@@ -136,6 +138,8 @@ def test_another_signature(tmp_path):
     ((flag, key),) = re.findall(r"(--signature) chooses another: '(\w+)'", invoke("convert", source).stdout)
     report = invoke_json("convert", source, flag, key)
     assert bindings(report) == [["second_x"], ["second_y"]]
+    invoke_json("verify", source, report["output"])
+    remove_record(report["output"])
     flag_in(invoke("verify", source, report["output"]).stderr, flag)
     invoke_json("verify", source, report["output"], flag, key)
 
@@ -209,7 +213,7 @@ def test_quantizing_without_ranges(tmp_path):
 
 def test_the_command_that_check_prints(tmp_path):
     source = written(tmp_path, "(float[4] x) => (float[4] y) { t = Tanh(x) y = Gelu(t) }")
-    flags = [armconv.convert(source, target="23.11").output, "--backend", "CpuAcc"]
+    flags = [armconv.convert(source, target="23.11").output, "--backend", "CpuAcc", "--target", "23.08"]
     (typed,) = re.findall("armconv (convert .*) rewrites", invoke("check", *flags).stdout)
     invoke_json(*typed.split(), flags[0], "-o", tmp_path / "mended.armnn")
     invoke_json("check", tmp_path / "mended.armnn", *flags[1:])

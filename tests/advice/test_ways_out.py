@@ -280,30 +280,6 @@ def test_a_fixed_value_that_needs_a_shape(tmp_path):
     follow(source, "--input-value", "b=2", status=2)
 
 
-@pytest.mark.parametrize(
-    ("typed", "meant"),
-    [
-        ("--input-shape 1 3 150 40", "--input-shape 1,3,150,40"),
-        ("--input-shape x=1, 3, 4, 4", "--input-shape x=1,3,4,4"),
-        ("--input-shape x 1,3,4,4", "--input-shape x=1,3,4,4"),
-        ("--input-shape x = [1, 3, 4, 4]", "--input-shape x=1,3,4,4"),
-        ("--input-shape 1 x 3 x 4 x 4", "--input-shape 1,3,4,4"),
-        ("--output-name t1 t2", "--output-name t1 --output-name t2"),
-        ("--embed-preprocessing --mean 1.5 2 -3", "--mean 1.5,2,-3"),
-        ("--embed-preprocessing --frame-size 32 24", "--frame-size 32x24"),
-    ],
-)
-def test_a_value_that_the_shell_split(typed, meant, tmp_path):
-    error, _ = follow(write_chain("onnx", tmp_path, "conv relu"), *typed.split(), status=2)
-    assert error["message"].endswith(f"Pass {meant} instead.")
-
-
-def test_a_model_after_an_option_is_no_stray_word(tmp_path):
-    source = write_chain("onnx", tmp_path, "conv relu")
-    assert invoke("convert", "--output-name", "t1", source).exit_code == 0
-    assert "missing" in refused("--output-name", "t1", tmp_path / "missing")["message"]
-
-
 def assert_is_the_oldest(report, source, *flags):
     earlier = RELEASES[RELEASES.index(report["target"]) - 1]
     assert invoke("convert", source, *flags, "--target", earlier).exit_code != 0

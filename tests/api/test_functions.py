@@ -4,7 +4,6 @@ import inspect
 import pkgutil
 import subprocess
 import sys
-import typing
 
 import click
 import numpy as np
@@ -21,11 +20,6 @@ COMMANDS = main.list_commands(click.Context(main))
 # These only choose how a command prints its report.
 PRINTING_OPTIONS = {"as_json", "all_layers", "verbose"}
 IMAGE = noise(1, 8, 8, 3)
-
-
-def keywords_of(function):
-    more = typing.get_args(typing.get_type_hints(function).get("options"))
-    return {*inspect.signature(function).parameters, *(name for options in more for name in options.__annotations__)}
 
 
 def commands_by_function():
@@ -59,7 +53,7 @@ def unfinished_classifier():
 def test_a_function_takes_every_option_of_its_command(name):
     command = dict(commands_by_function())[name]
     options = {option.name for option in command.params if isinstance(option, click.Option) or option.name == "weights"}
-    assert options - PRINTING_OPTIONS - keywords_of(getattr(armconv, name)) == set()
+    assert options - PRINTING_OPTIONS - set(inspect.signature(getattr(armconv, name)).parameters) == set()
 
 
 def test_no_module_hides_a_function():

@@ -3,7 +3,6 @@ from click.testing import CliRunner
 from onnx import TensorProto, helper, numpy_helper, save
 
 import armconv
-from armconv.api.sources.opening import open_source
 from armconv.armnn.device.runner import ArmnnError
 from armconv.cli.armnn_converter import main
 from benchmarks.public_models import chosen_models
@@ -102,7 +101,7 @@ def test_onnx_ids_count_listed_initializers_and_placeholders_are_ignored(tmp_pat
         ("-f tensorflow -m MODEL -i a -o y -p OUT", "binary or text"),
         ("-f torch-binary -m MODEL -i a -o y -p OUT", "must name one of"),
         ("-f tensorflow-binary -m MODEL -i a b -s 1,3 -o y -p OUT", "one shape for each"),
-        ("-f tensorflow-binary -m MODEL -i a b -s 1,3 1,n -o y -p OUT", "is not a shape"),
+        ("-f tensorflow-binary -m MODEL -i a b -s 1,3 1,n -o y -p OUT", "takes a shape"),
         ("-f tensorflow-binary -m MODEL -i a b -s 1,3 1,3 -o z -p OUT", "no tensor named 'z'"),
         ("-f tensorflow-binary -m MODEL -i a b -s 1,3 1,4 -o y -p OUT", "Sub 'x'"),
         ("-f tensorflow-binary -m MODEL.gone -i a -o y -p OUT", "cannot read"),
@@ -131,5 +130,5 @@ def test_tflite_names_and_ids_are_those_of_arm_nn(tmp_path, cpuref, name):
         (tmp_path / source.name).symlink_to(source)
         ours = converted(tmp_path / source.name, "-f tflite-binary -m MODEL -i x -o y -p OUT")
     else:
-        ours = open_source(source, legacy_bindings=True).build()
+        ours = armconv.load(source, legacy_bindings=True)
     assert bindings(ours) == bindings(armconv.load(tmp_path / "theirs.armnn"))

@@ -137,7 +137,7 @@ def test_a_manifest_sets_options_for_each_model(text, paths, manifest):
     create("m/list.toml", text)
     shared = {"backend": "CpuAcc", "verify": True}
     assert {model.output.as_posix(): model.options for model in plan(paths, manifest, verify=True).models} == {
-        "sub/a.armnn": {**shared, "target": "22.05", "input_shapes": {"x.1": [1, 4]}, "output_names": ["y"]},
+        "sub/a.armnn": {**shared, "target": "22.05", "input_shapes": {"x.1": (1, 4)}, "output_names": ("y",)},
         "old/a.armnn": {**shared, "target": "20.08"},
     }
 

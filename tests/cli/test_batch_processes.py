@@ -98,9 +98,9 @@ def test_a_killed_or_aborting_worker_costs_only_its_model(batch):
     os.kill(batch.hanging_worker(), signal.SIGKILL)
     report = batch.report()
     assert statuses(report) == ["converted", "crashed", "converted", "crashed", "crashed", "converted"]
-    assert "signal 9" in report["models"][1]["message"]
-    assert "Check failed: size > 0" in report["models"][3]["message"]
-    assert "RuntimeError: a bug" in report["models"][4]["message"]
+    assert "signal 9" in report["models"][1]["error"]["message"]
+    assert "Check failed: size > 0" in report["models"][3]["error"]["message"]
+    assert "RuntimeError: a bug" in report["models"][4]["error"]["message"]
     assert batch.process.returncode == 3
     assert batch.files() == ["between.armnn", "first.armnn", "last.armnn"]
 
@@ -115,7 +115,7 @@ def test_a_mismatch_is_a_failure_with_exit_status_1(batch):
 def test_a_missing_framework_is_named_and_nothing_passes_unverified(batch):
     batch.start("", write_onnx(batch.folder / "a.onnx"), "--verify")
     (model,) = batch.report()["models"]
-    assert "pip install onnxruntime" in model["message"]
+    assert "pip install onnxruntime" in model["error"]["message"]
     assert batch.process.returncode == model["exit_status"] > 1
     assert batch.files() == []
 

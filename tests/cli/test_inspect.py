@@ -49,7 +49,7 @@ def test_an_overridden_slot_is_no_layer(tmp_path):
     report = invoke_json("inspect", write_as_it_is(network, tmp_path / "a.armnn"))
     assert report["operators"] == {"Input": 1, "Output": 1}
     assert report["layers"][1]["inputs"][0]["layer"] == 0
-    assert report["layers"][1]["inputs"][0]["tensor"]["scales"] == [0.5]
+    assert report["layers"][1]["inputs"][0]["tensor"]["scale"] == 0.5
     assert report["oldest_release"] == "23.08"
 
 

@@ -1,6 +1,5 @@
 """--plugin on the commands, `plugins` in Python and in a manifest, and what a batch remembers of them."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -122,10 +121,3 @@ def test_a_models_plugins_do_not_reach_the_next_model_of_a_worker():
     Path("lists/m.toml").write_text('[defaults]\nplugins = "nine.py"\n' + "".join(entry.format(*x) for x in entries))
     assert statuses("lists/m.toml", status=3) == ["converted", "converted", "converted", "failed"]
     assert [result_of(f"out/{name}.armnn") for name in ("first", "other", "again")] == [3, 2, 3]
-
-
-def test_without_plugins_the_journal_keeps_its_released_form():
-    armconv.batch(write_onnx(Path("relu.onnx")), "out", plugins=[], target="22.05")
-    output, record = json.loads(Path("out/.armconv-batch.jsonl").read_text())
-    assert (output, list(record)) == ("relu.armnn", ["recipe", "sources", "output", "conversion"])
-    assert json.loads(record["recipe"]) == [armconv.__version__, ["relu.onnx"], {"target": "22.05"}]

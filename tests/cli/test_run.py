@@ -31,7 +31,7 @@ def test_several_samples_are_stacked_under_any_name(tmp_path):
         (["--input", "x=absent.npy"], "absent.npy"),
         (["--input-range", "z=0,1"], "no input 'z'"),
         (["--input-range", "5,1"], "the lower first"),
-        (["--samples", "0"], "number of samples"),
+        (["--samples", "0"], "--samples is '0'"),
     ],
 )
 def test_bad_usage(tmp_path, arguments, message):

@@ -6,7 +6,7 @@ import armconv
 from armconv import layers
 from armconv.armnn.device.connecting import connect
 from armconv.armnn.device.gpus import GPUS
-from armconv.armnn.device.options import choose_device
+from armconv.armnn.device.options import DeviceOptions, choose_device
 from tests.support.comparing import assert_all_close
 from tests.support.networks import build, feeds_for, int8, weights, write_as_is
 
@@ -30,7 +30,9 @@ def test_each_gpu_agrees_with_cpu_ref(gpu, has_dot_products, gpuacc, cpuref, tmp
     network = image_and_dot_product_layers()
     file = write_as_is(network, tmp_path / "a.armnn")
     feeds = feeds_for(network)
-    with connect(choose_device({"on": f"emulator:{gpu}", "backends": "GpuAcc"}), time_gpu_kernels=True) as session:
+    with connect(
+        choose_device(DeviceOptions(on=f"emulator:{gpu}", backends="GpuAcc")), time_gpu_kernels=True
+    ) as session:
         session.load(file.read_bytes(), network)
         session.runner.start_profiler()
         outputs = session.runner.infer(feeds).outputs
@@ -43,4 +45,4 @@ def test_a_named_gpu_is_described_and_used(gpuacc):
     report = armconv.device_info("emulator:g31")
     assert report.gpu == GPUS["G31"].name
     assert report.cmake_toolchain.endswith("toolchain-G31.cmake")
-    assert choose_device({"on": "emulator:G31"}).load.backends == ("GpuAcc", "CpuRef")
+    assert choose_device(DeviceOptions(on="emulator:G31")).load.backends == ("GpuAcc", "CpuRef")

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from armconv import DeviceError, UsageError
 from armconv.armnn.device.boards import board_launch
 from armconv.armnn.device.description import describe_processor, release_of
-from armconv.armnn.device.options import Board, Emulator, parse_place
+from armconv.armnn.device.options import Board, DeviceOptions, Emulator, parse_place
 from tests.cli.small_models import invoke_json, write_onnx
 
 
@@ -46,14 +46,14 @@ def test_places(text, place):
 )
 def test_what_is_no_place(text):
     with pytest.raises(UsageError):
-        parse_place(text)
+        DeviceOptions(on=text)
 
 
 @given(st.text("-@:[]/ ;$a1.\n", max_size=8))
 def test_no_address_becomes_an_option_of_ssh_or_shell_syntax(address):
     try:
         board = parse_place(f"ssh://{address}")
-    except UsageError:
+    except ValueError:
         return
     for word in filter(None, (board.host, board.user)):
         assert not word.startswith("-")
@@ -71,7 +71,7 @@ def test_the_script_for_a_board_has_no_placeholder_left():
     [
         (["--backends", "CpuAcc"], "--backends is for the real Arm NN; add --on"),
         (["--fp16-turbo"], "--fp16-turbo is for the real Arm NN"),
-        (["--on", "emulator", "--backends", "Cpu'Acc"], "not a list of backends"),
+        (["--on", "emulator", "--backends", "Cpu'Acc"], "takes a list of backends"),
         (["--on", "emulator", "--threads", "0"], "from 1 to 64"),
         (["--on", "emulator", "--device-timeout", "nan"], "seconds above 0"),
         (["--on", "emulator:20.08", "--backends", "GpuAcc"], "GpuAcc only with Arm NN 23.08"),

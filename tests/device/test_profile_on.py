@@ -15,7 +15,7 @@ from armconv.api.profiler.armnn_output import (
 from armconv.api.profiler.on_device import _timed_workloads
 from armconv.api.profiler.source_names import original_names
 from armconv.armnn.device.connecting import connect
-from armconv.armnn.device.options import choose_device
+from armconv.armnn.device.options import DeviceOptions, choose_device
 from armconv.ir.lowering import arithmetic
 from tests.cli.small_models import classifier, invoke, invoke_json, write_as_it_is
 from tests.support.networks import build, weights, write_as_is
@@ -82,7 +82,7 @@ def test_an_old_release_is_profiled_by_name_too(old_cpuacc, tmp_path):
 def test_pairing_by_order_agrees_with_the_names_that_23_08_gives_its_events(backends, gpuacc, tmp_path):
     bundle = Bundle([into_concat([name], SHAPES[-1], 1, DataType.Float32) for name in STEPS])
     bundle.write(tmp_path / "a.armnn", PLAIN[0])
-    with connect(choose_device({"on": "emulator", "backends": backends}), dry_run=True) as session:
+    with connect(choose_device(DeviceOptions(on="emulator", backends=backends)), dry_run=True) as session:
         dot = session.load((tmp_path / "a.armnn").read_bytes(), armconv.load(tmp_path / "a.armnn"), describe=True).dot
         session.runner.start_profiler()
         session.runner.infer(bundle.samples[0])

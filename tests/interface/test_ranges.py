@@ -33,7 +33,7 @@ def test_proofs_and_samples_follow_the_recorded_range(model):
     result = value_range(network.outputs[0].inputs[0].source)
     assert (result.low, result.high, result.may_be_nan) == (100, 1920, False)
     for ranges in ({}, {"x": (-16, 16)}, {"": (0, 5000)}):
-        x = load_samples(network, SampleOptions(ranges=ranges))[0]["x"]
+        x = load_samples(network, SampleOptions(input_ranges=ranges))[0]["x"]
         assert 100 <= x.min() < 300 < 1700 < x.max() <= 1920
 
 

@@ -16,8 +16,6 @@ import pytest
 from click.testing import CliRunner
 
 import armconv
-from armconv.api.batches import BatchOptions
-from armconv.api.sources.opening import SourceOptions
 from armconv.cli import armnn_converter, armnn_quantizer, main
 from tests.support.comparing import assert_all_close
 
@@ -83,8 +81,8 @@ def nested_fields(report, path):
 
 
 def python_names():
-    yield from (f"keyword {name}" for name in SourceOptions.__annotations__)
-    yield from (f"keyword {name} of batch" for name in BatchOptions.__annotations__)
+    yield from (f"keyword {name}" for name in inspect.signature(armconv.load).parameters)
+    yield from (f"keyword {name} of batch" for name in inspect.signature(armconv.batch).parameters)
     for module in (armconv, armconv.graph, armconv.layers, armconv.plugins):
         for name in module.__all__:
             value = getattr(module, name)

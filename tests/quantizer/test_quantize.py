@@ -7,11 +7,12 @@ import pytest
 
 import armconv
 from armconv import DataType, layers
+from armconv.base.options.groups import QuantizerOptions
 from armconv.base.progress import silent
 from armconv.base.targets import Target
 from armconv.compiler.compiling import compile_network
 from armconv.compiler.goal import Goal
-from armconv.compiler.quantizer.quantization import Quantizer, Settings
+from armconv.compiler.quantizer.quantization import Quantizer
 from armconv.frontend.samples import SampleOptions, load_samples
 from tests.quantizer.models import attention, between_convolutions, layers_of, make, mobile_net, weighted_types
 
@@ -143,9 +144,9 @@ def test_each_layer_of_a_float_file_is_checked_by_itself(tmp_path):
     weights = {f"w{n}": (8, 8, 1, 1) for n in range(7)}
     model = make(tmp_path, f"(float[1,8,4,4] r0) => (float[1,8,4,4] y) {{ {nodes} y = Conv(r6, w6) }}", **weights)
     loaded = armconv.load(armconv.convert(model.path).output)
-    samples = load_samples(loaded, SampleOptions(model.samples()))
+    samples = load_samples(loaded, SampleOptions(inputs=model.samples()))
     goal = Goal(Target(), validate_stages=True)
-    network = Quantizer(loaded, goal, Settings("int8"), samples, silent).build()
+    network = Quantizer(loaded, goal, QuantizerOptions(), samples, silent).build()
     assert compile_network(network, goal).check.tensors >= 7
 
 
@@ -318,11 +319,11 @@ def test_fixed_ranges_come_with_a_warning(tmp_path, quick_engine):
     [
         ({"calibration": None}, "pass --calibration"),
         ({"fixed_ranges": True}, "not both"),
-        ({"calibration": None, "fixed_ranges": True, "min_snr": 20}, "needs --calibration"),
+        ({"calibration": None, "fixed_ranges": True, "min_snr": 20}, "without --calibration"),
         ({"min_snr": float("nan")}, "finite"),
         ({"scheme": "int8-weights", "quantized_input": True}, "leaves every activation float"),
         ({"scheme": "int8-weights", "target": "22.11"}, "needs --target 23.08"),
-        ({"scheme": "int4"}, "choose from int8"),
+        ({"scheme": "int4"}, "one of int8"),
         ({"keep_float": ["poll"]}, "did you mean 'pool'"),
         ({"ranges": {"x": [1, -1]}}, "the lower first"),
         ({"ranges": {"x": [0, float("inf")]}}, "finite"),

@@ -18,7 +18,7 @@ def load(*infos, **options):
 
 
 def test_random_samples_repeat_and_differ_by_seed_and_number():
-    first, again, other = (list(load([9], count=2, seed=seed)) for seed in (1, 1, 2))
+    first, again, other = (list(load([9], samples=2, seed=seed)) for seed in (1, 1, 2))
     assert np.array_equal(first[1]["x0"], again[1]["x0"])
     assert len({sample["x0"].tobytes() for sample in first + other}) == 4
 
@@ -38,7 +38,7 @@ def test_random_inputs_suit_their_use():
 
 
 def test_ranges_are_real_values():
-    x, q = load([999], int8([999], 0.5, 3), ranges={"": (10, 20), "x1": (0, 2)})[0].values()
+    x, q = load([999], int8([999], 0.5, 3), input_ranges={"": (10, 20), "x1": (0, 2)})[0].values()
     assert 10 <= x.min() < 11 < 19 < x.max() <= 20
     assert (q.min(), q.max()) == (3, 7)
 
@@ -88,7 +88,7 @@ def test_folders_and_stacks_hold_samples(tmp_path):
     np.save(tmp_path / "more/stack.npy", VALUES)
     samples = load([1, 3], inputs=tmp_path)
     assert [sample["x0"][0, 0] for sample in samples] == [0, 1, 1.5, 4]
-    assert len(load([1, 3], inputs=tmp_path, count=3)) == 3
+    assert len(load([1, 3], inputs=tmp_path, samples=3)) == 3
 
 
 def test_several_inputs_go_by_number_or_name(tmp_path):

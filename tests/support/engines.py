@@ -123,7 +123,9 @@ class Engine:
     def _run_file(self, runner, path, samples):
         backends = tuple(self.backends.split(","))
         threads = 1 if "one-thread" in self.options else None
-        options = LoadOptions(backends, "fast-math" in self.options, "fp16" in self.options, threads)
+        options = LoadOptions(
+            backends=backends, fast_math="fast-math" in self.options, fp16_turbo="fp16" in self.options, threads=threads
+        )
         runner.load(Path(path).read_bytes(), *wire.bindings(path), options)
         outputs = [runner.infer(_bound(path, feeds)).outputs for feeds in samples]
         runner.unload()

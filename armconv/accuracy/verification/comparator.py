@@ -93,17 +93,17 @@ def retry_on_tamer_ranges(
 
 def untamed_integer_inputs(network: Network, options: SampleOptions) -> list[str]:
     """The names of the integer and Boolean inputs that have no range of their own in the options."""
-    return [x.name for x in network.inputs if is_discrete(x.bound_info) and x.name not in options.ranges]
+    return [x.name for x in network.inputs if is_discrete(x.bound_info) and x.name not in options.input_ranges]
 
 
 def _tamer_options(network: Network, options: SampleOptions) -> Iterator[SampleOptions]:
     """One integer input is narrowed first, then all of those, then all inputs. The user's own ranges stay."""
     integers = untamed_integer_inputs(network, options)
     singles = [[name] for name in integers] if 1 < len(integers) <= _MOST_INPUTS_TAMED_SINGLY else []
-    every_input = [] if "" in options.ranges else [""]
+    every_input = [] if "" in options.input_ranges else [""]
     for names in filter(None, (*singles, integers, every_input)):
         for limits in _TAMER_RANGES:
-            yield dataclasses.replace(options, ranges={**options.ranges, **dict.fromkeys(names, limits)})
+            yield dataclasses.replace(options, input_ranges={**options.input_ranges, **dict.fromkeys(names, limits)})
 
 
 def _convert_feeds(feeds: Feeds, source: Network, target: Network) -> Feeds:

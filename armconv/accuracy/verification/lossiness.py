@@ -1,4 +1,4 @@
-"""Tells from the two networks whether a file was quantized, or made float16, where its source was not."""
+"""Tells whether a file was quantized, or made float16, where its source was not."""
 
 from __future__ import annotations
 
@@ -9,6 +9,16 @@ from armconv.ir.layers.convolution import Weighted
 
 
 def was_quantized(source: Network, file: Network) -> bool:
+    """Whether the file was quantized since this source, by its record or else by its layers."""
+    before = source.record.provenance
+    after = file.record.provenance
+    # If the file began as a quantized model, its record cannot say whether this source is that one.
+    if after is None or after.precision == "source" or (before and before.is_quantized):
+        return _looks_quantized(source, file)
+    return after.is_quantized
+
+
+def _looks_quantized(source: Network, file: Network) -> bool:
     """Whether the file has quantized layers and the source none, or it has most of the source's floats in 8 bits."""
     if _has_quantized_layers(file) and not _has_quantized_layers(source):
         return True
@@ -23,7 +33,7 @@ def was_made_float16(source: Network, file: Network) -> bool:
 
 
 def _has_quantized_layers(network: Network) -> bool:
-    """Layers that only hold, move or convert bytes do not count, as a float model with a uint8 input has those."""
+    """Whether a layer computes in a quantized type. A float model with a uint8 input only moves and converts it."""
     computing = (x for x in network if x.inputs and not x.kind.copies_bytes and not x.kind.reads_stored_values)
     return any(info.is_scaled for layer in computing for info in layer.output_infos)
 

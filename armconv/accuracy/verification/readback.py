@@ -60,7 +60,7 @@ def check_read_back(original: Network, written: Network, *, float16: bool = Fals
     floats = [layer.name for layer in original.inputs if layer.bound_info.dtype.is_float]
     is_small = len(original) <= _SMALL_NETWORK_LAYERS and cost.values <= _SMALL_NETWORK_VALUES
     if floats and is_small and not float16:
-        wide = load_samples(original, SampleOptions(seed=1, ranges=dict.fromkeys(floats, _WIDE_RANGE)))
+        wide = load_samples(original, SampleOptions(seed=1, input_ranges=dict.fromkeys(floats, _WIDE_RANGE)))
         if attempt(wide) is None:
             sample_count += 1
     structured = StructuredResult() if float16 else compare_structured(comparator, SampleOptions())

@@ -10,7 +10,7 @@ import numpy as np
 from armconv.accuracy.verification.comparator import Comparator, retry_on_tamer_ranges, untamed_integer_inputs
 from armconv.accuracy.verification.degenerate import ConstantOutputCheck
 from armconv.base.errors import ConversionError, UsageError
-from armconv.frontend.samples import Feeds, Range, SampleOptions, Samples, by_name, load_samples
+from armconv.frontend.samples import Feeds, Range, SampleOptions, Samples, load_samples
 from armconv.ir.graph import Array
 from armconv.ir.runtime.execution import run
 
@@ -24,10 +24,10 @@ def choose_samples(comparator: Comparator, options: SampleOptions, default_count
     Samples and ranges that the user gave stay as they are.
     """
     written = comparator.written
-    if by_name(options.inputs):
+    if options.inputs:
         return load_samples(written, options, default_count)
     first = _accepted_samples(comparator, options, default_count)
-    if keeps_range or all(layer.name in options.ranges or "" in options.ranges for layer in written.inputs):
+    if keeps_range or all(layer.name in options.input_ranges or "" in options.input_ranges for layer in written.inputs):
         return first
 
     def file_outputs(feeds: Feeds) -> list[Array]:
@@ -50,7 +50,7 @@ def choose_samples(comparator: Comparator, options: SampleOptions, default_count
         # The comparison meets the same error, and reports it.
         return first
     for low, high in _OTHER_RANGES:
-        other_options = dataclasses.replace(options, ranges={**options.ranges, "": (low, high)})
+        other_options = dataclasses.replace(options, input_ranges={**options.input_ranges, "": (low, high)})
         try:
             other = _accepted_samples(comparator, other_options, default_count)
             if _outputs_vary(comparator, other, finite_source_outputs):

@@ -7,15 +7,16 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import hashlib
 import json
 import os
 from pathlib import Path
 
 import armconv
-from armconv.api.batching.jobs import BatchModel, Job, JournalRecord, Outcome, Status
-from armconv.api.sources.opening import SourceOptions, open_source
+from armconv.api.batching.jobs import BatchModel, Job, JournalRecord, Outcome, Status, with_paths
+from armconv.api.requests import ConvertRequest
+from armconv.api.sources.opening import open_source
 from armconv.base.errors import ArmconvError, ConversionError
+from armconv.base.files import hash_files
 
 
 def run_job(job: Job) -> Outcome:
@@ -33,11 +34,8 @@ def run_job(job: Job) -> Outcome:
 def _digest(file: Path) -> str:
     """The SHA-256 of a file, or "" if it cannot be read."""
     try:
-        if not file.is_file():
-            return ""
-        with file.open("rb") as stream:
-            return hashlib.file_digest(stream, "sha256").hexdigest()
-    except OSError:
+        return hash_files([file]) if file.is_file() else ""
+    except (OSError, ConversionError):
         return ""
 
 
@@ -49,19 +47,12 @@ def _relative_to_model(file: Path, model: BatchModel) -> str:
 
 @functools.cache
 def _digest_as_loaded(plugin: Path) -> str:
-    """A worker runs a plugin only once, so its later jobs use the plugin as it was then."""
+    """A plugin's hash when this worker first used it. It is run only once, so later jobs get it as it was then."""
     return _digest(plugin)
 
 
 def _recipe(model: BatchModel) -> str:
-    options = {key: value for key, value in model.options.items() if key != "plugins"}
-    if model.plugins:
-        options["plugins"] = [_relative_to_model(plugin, model) for plugin in model.plugins]
-    if model.value_files:
-        options["input_values"] = {
-            name: _relative_to_model(value, model) if isinstance(value, Path) else value
-            for name, value in options["input_values"].items()
-        }
+    options = with_paths(model.options, lambda path: _relative_to_model(path, model))
     files = [_relative_to_model(file, model) for file in model.files]
     # A caller in Python may give sizes as NumPy's numbers, which JSON does not take.
     return json.dumps([armconv.__version__, files, options], sort_keys=True, default=repr)
@@ -77,10 +68,9 @@ def _is_up_to_date(job: Job, earlier: JournalRecord) -> bool:
 
 def _convert(job: Job) -> JournalRecord:
     model = job.model
-    reading = {key: value for key, value in model.options.items() if key in SourceOptions.__annotations__}
     # Hashed first: a file that changes during the conversion must count as changed afterwards.
     sources = {_relative_to_model(plugin, model): _digest_as_loaded(plugin) for plugin in model.plugins}
-    files = open_source(model.source, weights=model.weights, **reading).model_files
+    files = open_source(model.source, ConvertRequest(model.source, weights=model.weights, **model.options)).model_files
     sources |= {_relative_to_model(file, model): _digest(file) for file in (*files, *model.value_files)}
     report = dataclasses.asdict(armconv.convert(model.source, job.destination, weights=model.weights, **model.options))
     conversion = {key: value for key, value in report.items() if key not in ("source", "output")}

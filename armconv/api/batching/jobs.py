@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from armconv.base.errors import ArmconvError, Blocker, ErrorDescription, MismatchError
+from armconv.base.errors import ArmconvError, ErrorDescription, MismatchError
 
 
 class Status(StrEnum):
@@ -74,19 +74,25 @@ class Job:
 
 @dataclass(frozen=True)
 class Outcome:
-    """A worker's answer: a `record` if the output is there, and otherwise why not."""
+    """A worker's answer: a `record` if the output is there, and otherwise an `error`."""
 
     status: Status
     exit_status: int = 0
     record: JournalRecord | None = None
-    message: str = ""
-    blockers: tuple[Blocker, ...] = ()
-    way_out: str = ""
+    error: ErrorDescription | None = None
 
     @staticmethod
     def of_error(error: ArmconvError, status: Status = Status.FAILED) -> Outcome:
         """The outcome of a job that ended with this error."""
         if isinstance(error, MismatchError):
             status = Status.MISMATCH
-        described = ErrorDescription.of(error)
-        return Outcome(status, error.exit_status, None, described.message, described.blockers, described.way_out)
+        return Outcome(status, error.exit_status, error=ErrorDescription.of(error))
+
+
+def with_paths(value: Any, change: Callable[[Path], object]) -> Any:
+    """An option's value, or a mapping of such, with each path in it changed."""
+    if isinstance(value, Mapping):
+        return {key: with_paths(entry, change) for key, entry in value.items()}
+    if isinstance(value, tuple):
+        return tuple(with_paths(entry, change) for entry in value)
+    return change(value) if isinstance(value, Path) else value

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from armconv.api.batching.jobs import Status
-from armconv.base.errors import Blocker, ConversionError
+from armconv.base.errors import ErrorDescription
 from armconv.base.wording import counted
 
 
 @dataclass(frozen=True)
 class ModelResult:
-    """What became of one model. `message`, `blockers` and `way_out` are empty unless it failed."""
+    """What became of one model. `error` is None unless it failed."""
 
     name: str
     source: str
@@ -21,19 +21,11 @@ class ModelResult:
     status: Status
     exit_status: int
     seconds: float
-    message: str
-    blockers: tuple[Blocker, ...]
-    way_out: str
+    error: ErrorDescription | None
     # A failure leaves the output of an earlier run as it was.
     earlier_output_kept: bool
     # What `convert` reported, in this run or in the one that made the output.
     conversion: dict[str, Any] | None
-
-    @property
-    def error(self) -> ConversionError:
-        """Why the model failed, as an exception."""
-        kept = f"{self.output} is from an earlier run, and was left as it was." if self.earlier_output_kept else ""
-        return ConversionError(self.message, self.blockers, "\n".join(filter(None, (self.way_out, kept))))
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import time
 from collections import Counter
@@ -65,6 +66,11 @@ class BatchRun:
             self.files_read += [model.source.parent / name for name in outcome.record.sources]
         if outcome.record and outcome.status is Status.CONVERTED:
             self._journal.add(model.output, outcome.record)
+        error = outcome.error
+        earlier_output_kept = error is not None and os.path.isfile(job.destination)
+        if error and earlier_output_kept:
+            kept = f"{job.destination} is from an earlier run, and was left as it was."
+            error = dataclasses.replace(error, way_out=f"{error.way_out}\n{kept}".strip())
         self._results[model.output] = ModelResult(
             name=_name(model),
             source=str(model.source),
@@ -73,10 +79,8 @@ class BatchRun:
             status=outcome.status,
             exit_status=outcome.exit_status,
             seconds=seconds,
-            message=outcome.message,
-            blockers=outcome.blockers,
-            way_out=outcome.way_out,
-            earlier_output_kept=outcome.record is None and os.path.isfile(job.destination),
+            error=error,
+            earlier_output_kept=earlier_output_kept,
             conversion=outcome.record.conversion if outcome.record else None,
         )
         self._under_way.pop(model.output, None)

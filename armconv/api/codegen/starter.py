@@ -122,7 +122,7 @@ def _cpp_tolerances(network: Network, fp16_turbo: bool) -> str:
 
 
 def _description_for_python(network: Network, options: LoadOptions) -> bytes:
-    """The Python form reads all that comes from the model as data."""
+    """The JSON from which main.py reads all that comes from the model, so that none of it becomes code."""
 
     def describe(layer: Layer) -> dict[str, object]:
         info = layer.bound_info
@@ -133,6 +133,6 @@ def _description_for_python(network: Network, options: LoadOptions) -> bytes:
         "inputs": list(map(describe, network.inputs)),
         "outputs": list(map(describe, network.outputs)),
         "tolerances": list(map(vars, _tolerances(network, options.fp16_turbo))),
-        "load_options": vars(options),
+        "load_options": dataclasses.asdict(options),
     }
     return json.dumps(description, indent=2).encode() + b"\n"

@@ -9,7 +9,7 @@ from armconv.api.batching.results import BatchReport, ModelResult
 from armconv.api.report import page
 from armconv.api.report.junit import JUnitCase, junit
 from armconv.api.report.markup import element
-from armconv.base.errors import MismatchError
+from armconv.base.errors import ConversionError, MismatchError
 from armconv.base.wording import counted, size_in_units
 
 MODEL_HEADINGS = ("model", "status", "layers", "size", "seconds", "details")
@@ -24,14 +24,14 @@ def model_row(model: ModelResult) -> list[object]:
 def batch_page(report: BatchReport) -> bytes:
     """The HTML page of `batch --report`. Failures come first, since they are what the reader is looking for."""
     ordered = sorted(report.models, key=_passed)
-    parts = [
+    sections = [
         page.banner(report.exit_status == 0, report.summary),
         page.section("Models", page.table(MODEL_HEADINGS, map(_page_row, ordered))),
     ]
     if report.skipped_files:
         heading = element("summary", f"Other files, not converted: {len(report.skipped_files)}")
-        parts.append(element("details", heading, page.bullets(report.skipped_files)))
-    return page.page("armconv batch", *parts)
+        sections.append(element("details", heading, page.bullets(report.skipped_files)))
+    return page.page("armconv batch", *sections)
 
 
 def batch_junit(report: BatchReport) -> bytes:
@@ -66,15 +66,15 @@ def _figures(model: ModelResult) -> list[object]:
 
 
 def _verdict(verification: Mapping[str, Any]) -> str:
-    # A journal from an earlier release lacks the field.
-    return "verified" if verification.get("conclusive", True) else "inconclusive"
+    return "verified" if verification["conclusive"] else "inconclusive"
 
 
 def _details(model: ModelResult) -> str:
     """Why the model failed, or else what was compared, with the warnings and the notes."""
     conversion = model.conversion
-    if conversion is None:
-        return str(model.error)
+    if error := model.error:
+        return str(ConversionError(error.message, error.blockers, error.way_out))
+    assert conversion is not None
     lines = [f"Paired with {model.source}"] if model.weights else []
     lines.append(f"Checked: {conversion['check']['compared']}" if conversion["check"] else "Not checked.")
     if verification := conversion["verification"]:
@@ -87,10 +87,11 @@ def _details(model: ModelResult) -> str:
 def _brief(model: ModelResult) -> str:
     """The details in a few words."""
     conversion = model.conversion
-    if conversion is None:
-        operators = ", ".join(dict.fromkeys(blocker.operator for blocker in model.blockers))
-        line = f"blocked by {operators}" if operators else model.message.partition("\n")[0]
+    if error := model.error:
+        operators = ", ".join(dict.fromkeys(blocker.operator for blocker in error.blockers))
+        line = f"blocked by {operators}" if operators else error.message.partition("\n")[0]
         return line if len(line) <= _LONGEST_BRIEF else line[: _LONGEST_BRIEF - len("...")] + "..."
+    assert conversion is not None
     if verification := conversion["verification"]:
         words = [_verdict(verification)]
         if verification["warnings"]:

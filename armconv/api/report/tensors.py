@@ -44,16 +44,16 @@ class TensorDescription:
 class LayerTensor(TensorDescription):
     """A tensor that a layer reads or gives.
 
-    It may have a scale for each index along `axis`, of which `scale` is the first. Without any, `offset` is 0.
+    With an `axis`, `scale` is a list, with an entry for each index along it.
     """
 
-    scales: tuple[float, ...]
-    axis: int | None
+    scale: float | tuple[float, ...] | None = None  # type: ignore[assignment]
+    axis: int | None = None
 
     @property
     def quantization(self) -> Quantization | None:
-        """The scales, the offset and the axis together, or None unless the type is quantized."""
-        return Quantization(self.scales, self.offset or 0, self.axis) if self.scales else None
+        """The scale, the offset and the axis together, or None unless the type is quantized."""
+        return None if self.scale is None else Quantization(self.scale, self.offset or 0, self.axis)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,15 +88,10 @@ def _quantization_fields(info: TensorInfo) -> dict[str, Any]:
 
 def describe_tensor(info: TensorInfo) -> LayerTensor:
     """Describe a tensor that a layer reads or gives."""
-    quantization = info.quantization
-    return LayerTensor(
-        shape=info.shape,
-        type=info.dtype.name,
-        scale=quantization.scale if info.is_scaled else None,
-        offset=quantization.offset,
-        scales=quantization.scales if info.is_scaled else (),
-        axis=quantization.axis,
-    )
+    fields = _quantization_fields(info)
+    if info.is_scaled and info.quantization.axis is not None:
+        fields |= {"scale": info.quantization.scales, "axis": info.quantization.axis}
+    return LayerTensor(shape=info.shape, type=info.dtype.name, **fields)
 
 
 def describe_bindings(layers: Iterable[Layer]) -> list[Binding]:

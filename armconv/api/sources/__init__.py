@@ -1,9 +1,9 @@
-"""From a model to the bytes of a .armnn file.
+"""Opens models, and gives each command the view of one that it needs.
 
-Every command opens its model with `sources.open_source`, and then takes one of three views of it:
+Every command opens its model with `opening.open_source`, and then takes one of three views of it:
 
-- `Source.build`: the graph as parsed, before any rewrite. `load`, `run` and `verify` use it, since it means exactly
-  what the source does. `convert`, `save` and `quantize` pass it on to `compiling.compile_network`.
+- `parsing.parse`: the graph as parsed, before any rewrite. `load`, `run` and `verify` use it, since it means exactly
+  what the source does. `convert`, `save` and `quantize` pass it on to the compiler.
 - `contents.read_contents`: the file that `convert` would write, read back. `inspect` and `profile` use it.
 - `contents.legalized`: the same layers before they are written, when each still knows its source operator.
   `check` uses it.

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from armconv.api.sources.advice import advising
 from armconv.api.sources.opening import Source, read_armnn
+from armconv.api.sources.parsing import parse
+from armconv.api.sources.provenance import record_source
 from armconv.base.files import read_file
-from armconv.base.targets import Target
 from armconv.compiler.compiling import compile_network
 from armconv.compiler.goal import Goal
 from armconv.compiler.pipeline import prepare
@@ -15,6 +16,9 @@ from armconv.ir.graph import Layer, Network
 from armconv.serializer.quirks import Quirks
 from armconv.serializer.reader import StoredNetwork
 from armconv.serializer.writer import Conventions, written_layers
+
+# The reason for `Options.refuse`.
+ON_A_CONVERTED_FILE = "on a .armnn file, which is taken as it is"
 
 
 @dataclass(frozen=True)
@@ -32,14 +36,14 @@ class Contents:
         return len(self.data)
 
 
-def read_contents(source: Source, target: Target) -> Contents:
+def read_contents(source: Source, goal: Goal) -> Contents:
     """Read a .armnn file, or convert any other model in memory and read the result, with the conversion's notes."""
     if source.armnn_file:
         data = memoryview(read_file(source.armnn_file))
         notes = []
     else:
-        goal = Goal(target)
-        built = source.build(goal)
+        built = goal.change_bindings(parse(source, goal))
+        record_source(built, source)
         with advising(source, goal):
             compiled = compile_network(built, goal, check=False)
         data = compiled.data
@@ -57,7 +61,7 @@ def legalized(source: Source, goal: Goal) -> StoredNetwork:
         goal.change_bindings(stored.network)
         return stored
     target = goal.target
-    network = goal.change_bindings(source.build(goal))
+    network = goal.change_bindings(parse(source, goal))
     with advising(source, goal):
         prepare(network, goal)
     return StoredNetwork(network, written_layers(network, Conventions.choose(network, target.release)), [])

@@ -1,43 +1,88 @@
-"""Works out from a converted file how its source was cut and shaped, so that verify need not be told again."""
+"""Opens a source as it was opened for a converted file, so that verify need not be told again.
+
+The file's record says how. For a file without one, or for another source, its inputs and outputs show most of it.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+from pathlib import Path
 
-from armconv.api.sources.opening import ModelLike, Source, SourceOptions, open_source
-from armconv.base.errors import MismatchError, UsageError
+from armconv.api.sources.opening import ModelLike, Source, open_source
+from armconv.api.sources.parsing import parse
+from armconv.base.errors import ArmconvError, MismatchError, UsageError
+from armconv.base.options.groups import GraphOptions, ShapeOptions, SourceOptions
+from armconv.frontend.interface import matching
 from armconv.ir.graph import Network
+from armconv.ir.graph.record import Provenance
+from armconv.parsers.formats import detect_format
 from armconv.parsers.padded_outputs import COUNT_OUTPUT
 from armconv.parsers.source import SourceModel
 
 
-def parse_like(written: Network, model: ModelLike, options: SourceOptions) -> tuple[Source, Network]:
-    """Open and parse a model, cut and shaped as `written` is wherever the options do not say how."""
-    source = open_source(model, **options)
-    if source.model is None:
-        return source, source.build()
-    has_shapes = bool(options.get("input_shapes") or options.get("dims"))
-    shapes = source.options.input_shapes if has_shapes else _input_shapes(written, source.model)
-    cuts = SourceOptions()
-    if not options.get("input_names") and (starts := _input_cuts(written, source.model)):
-        cuts["input_names"] = starts
-    has_count = _ends_with_count(written, source.model) or source.options.max_detections is not None
-    if not options.get("output_names") and (ends := _output_cuts(written, source.model, has_count)):
-        cuts["output_names"] = ends
-    if cuts:
-        # A reader may depend on the cuts, so the model is opened again.
-        source = open_source(model, **(options | cuts | {"input_shapes": shapes}))
-    else:
-        source = dataclasses.replace(source, options=dataclasses.replace(source.options, input_shapes=shapes))
+def open_like(written: Network, model: ModelLike, options: SourceOptions) -> Source:
+    """Open a model with the fixed inputs, cuts and shapes of `written`, wherever the options do not say otherwise."""
+    if isinstance(model, Network):
+        return open_source(model, options)
+    made = written.record.provenance
+    recorded = made.source if made else None
+    if recorded and recorded.name == Path(model).name:
+        options = SourceOptions.of(SourceOptions(format=recorded.format), options)
+    source_format = detect_format(Path(model), options.format)
+    if source_format == "armnn":
+        return open_source(model, options)
+    options = SourceOptions.of(options, input_values=matching.input_values_for(written, options.input_values))
+    if made is None or (recorded and recorded.format != source_format):
+        return _open_by_bindings(written, model, options)
+    # Another model may lack the tensors that the record names.
+    with contextlib.suppress(ArmconvError):
+        source = open_source(model, _with_recorded(options, made))
+        if recorded and source.identity and source.identity.sha256 == recorded.sha256:
+            return source
+    hidden = {name: value for name, value in made.given(GraphOptions).items() if name not in ShapeOptions.declared()}
+    return _open_by_bindings(written, model, SourceOptions.of(GraphOptions(**hidden), options))
+
+
+def parse_like(source: Source, options: SourceOptions) -> Network:
+    """Parse what `open_like` gave. If options that the user did not give do not suit it, the two are a mismatch."""
     try:
-        if has_count and source.options.max_detections is None:
-            source = _with_max_detections(source, _row_count(written, _with_max_detections(source, 1).build()))
-        return source, source.build()
+        return parse(source)
     except UsageError as error:
-        if has_shapes or options.get("input_names") or options.get("output_names"):
+        if source.model is None or options.changed(ShapeOptions.declared()):
             raise
         way_out = "If it was converted with --signature or --expose-state, pass the same here."
         raise MismatchError(f"the file does not fit the source: {error}", way_out=way_out) from error
+
+
+def _with_recorded(options: SourceOptions, made: Provenance) -> SourceOptions:
+    """The options over the recorded ones. Shapes and named dimensions say the same, so either replaces both."""
+    if options.input_shapes or options.dims:
+        made = dataclasses.replace(made, input_shapes=None, dims=None)
+    return SourceOptions.of(made, options)
+
+
+def _open_by_bindings(written: Network, model: ModelLike, options: SourceOptions) -> Source:
+    """Open a source model with the cuts, the shapes and the --max-detections that the file's bindings show."""
+    bindings = matching.bindings_as_in_source(written)
+    source = open_source(model, options)
+    assert source.model is not None
+    has_shapes = options.input_shapes or options.dims
+    shapes = options.input_shapes if has_shapes else _input_shapes(bindings, source.model)
+    has_count = _ends_with_count(bindings, source.model) or options.max_detections is not None
+    starts = options.input_names or tuple(_input_cuts(bindings, source.model))
+    ends = options.output_names or tuple(_output_cuts(bindings, source.model, has_count))
+    if (starts, ends) == (options.input_names, options.output_names):
+        source = dataclasses.replace(source, options=dataclasses.replace(source.options, input_shapes=shapes))
+    else:
+        # A reader may depend on the cuts, so the model is opened again.
+        source = open_source(
+            model, SourceOptions.of(options, input_names=starts, output_names=ends, input_shapes=shapes)
+        )
+    if has_count and options.max_detections is None:
+        with_one = parse_like(_with_max_detections(source, 1), options)
+        source = _with_max_detections(source, _max_detections(bindings, with_one))
+    return source
 
 
 def _ends_with_count(written: Network, model: SourceModel) -> bool:
@@ -46,13 +91,13 @@ def _ends_with_count(written: Network, model: SourceModel) -> bool:
     return [layer.name for layer in written.outputs[-1:]] == [COUNT_OUTPUT] and not is_own
 
 
-def _with_max_detections(source: Source, rows: int) -> Source:
-    return dataclasses.replace(source, options=dataclasses.replace(source.options, max_detections=rows))
+def _with_max_detections(source: Source, count: int) -> Source:
+    return dataclasses.replace(source, options=dataclasses.replace(source.options, max_detections=count))
 
 
-def _row_count(written: Network, with_one_row: Network) -> int:
-    """The file's --max-detections: the size that differs from that of the source parsed with one row."""
-    shapes = {layer.name: layer.bound_info.shape for layer in with_one_row.outputs}
+def _max_detections(written: Network, with_one: Network) -> int:
+    """The file's --max-detections: the size that differs from that of the source parsed for one detection."""
+    shapes = {layer.name: layer.bound_info.shape for layer in with_one.outputs}
     for layer in written.outputs:
         for size, parsed_size in zip(layer.bound_info.shape, shapes.get(layer.name, ()), strict=False):
             if size != parsed_size:

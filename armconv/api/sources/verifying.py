@@ -19,7 +19,6 @@ from armconv.armnn.device.connecting import Session
 from armconv.base.errors import UsageError
 from armconv.frontend.samples import Feeds, SampleOptions, Samples
 from armconv.ir.graph import Network
-from armconv.ir.graph.record import Record
 from armconv.serializer.reader import StoredNetwork
 
 
@@ -38,10 +37,11 @@ def reference_for(source: Source, parsed: Network, bound: Network, session: Sess
             raise
         reference = Reference(bound)
         reference.warnings.append(
-            f"The source ran as armconv parsed it, so a misread operator would pass. Fully {missing}"
+            "The source ran as armconv parsed it, so a misread operator would pass. "
+            f"Its framework is missing: {missing}"
         )
         return reference
-    if dataclasses.replace(bound.record, ranges={}) != Record():
+    if bound.record.changes_bindings:
         return AdaptedReference(bound, parsed, source.model, source.options, source.format)
     return FrameworkReference(bound, source.model, source.options, source.format)
 
@@ -80,7 +80,7 @@ class Verification:
             progress(f"comparing sample {index + 1} of {len(samples)}")
             returned = [brought[index]] if brought else []
             if self._device:
-                # Some faults show only in a second inference.
+                # Some bugs show only in a second inference.
                 returned = self._device.run(index, [feeds] * (2 if len(samples) == 1 else 1))
             yield index, feeds, self._verifier.add(feeds, returned)
 

@@ -57,7 +57,24 @@ class Session:
 def connect(
     device: Device, *, time_gpu_kernels: bool = False, counts: Path | None = None, dry_run: bool = False
 ) -> Iterator[Session]:
-    """Start a runner, and end it afterwards. `counts` and `dry_run` are for the emulator: see `Build.launch`."""
+    """Start a runner that has the device's backends, and end it afterwards.
+
+    `counts` and `dry_run` are for the emulator: see `Build.launch`.
+    """
+    with _start_runner(device, time_gpu_kernels, counts, dry_run) as runner:
+        yield _session(runner, device)
+
+
+def describe_device(device: Device) -> DeviceDescription:
+    """Start a runner only to ask what the device is, whichever backends it has."""
+    with _start_runner(device) as runner:
+        return runner.description
+
+
+@contextlib.contextmanager
+def _start_runner(
+    device: Device, time_gpu_kernels: bool = False, counts: Path | None = None, dry_run: bool = False
+) -> Iterator[Runner]:
     place = device.place
     launch = (
         boards.board_launch(place) if isinstance(place, Board) else _emulator_launch(device, place, counts, dry_run)
@@ -76,7 +93,7 @@ def connect(
             runner.description = dataclasses.replace(
                 runner.description, processor=f"QEMU's {emulator.PROCESSOR} (aarch64)"
             )
-        yield _session(runner, device)
+        yield runner
 
 
 def connect_if_any(device: Device | None) -> contextlib.AbstractContextManager[Session | None]:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TypedDict
+from dataclasses import dataclass
+from typing import Any
 
 from armconv.armnn.device.gpus import GPUS
 from armconv.base.errors import UsageError
+from armconv.base.options.declaring import Option, Options, expect, option_group
+from armconv.base.options.groups import TargetOptions
+from armconv.base.options.values import Count, Seconds, Switch, Text
 from armconv.base.targets import BACKENDS
 
 # The releases that Debian has built, the newest last.
@@ -25,20 +28,6 @@ _SSH_ADDRESS = re.compile(
     re.ASCII | re.IGNORECASE,
 )
 _HIGHEST_PORT = 65535
-
-
-class DeviceOptions(TypedDict, total=False):
-    """The keyword arguments that choose a device, and how a file is loaded there."""
-
-    # "emulator", "emulator:20.08", "emulator:G52", "local" or "ssh://[user@]host[:port]".
-    on: str | None
-    # The application's list, the preferred one first.
-    backends: str | Sequence[str] | None
-    fast_math: bool
-    fp16_turbo: bool
-    threads: int | None
-    # The seconds that one load or one inference may take.
-    device_timeout: float | None
 
 
 @dataclass(frozen=True)
@@ -65,23 +54,69 @@ class Board:
         return self.host or "this machine"
 
 
-@dataclass(frozen=True)
-class LoadOptions:
+class _Backends(Option[str | Sequence[str], tuple[str, ...]]):
+    """A list such as "GpuAcc,CpuRef". A board may have backends of its maker, so any name will do."""
+
+    expected = 'a list of backends, as in ["GpuAcc", "CpuRef"]'
+    expected_text = "a list of backends, as in GpuAcc,CpuRef"
+    metavar = "A[,B]"
+    default = DEFAULT_BACKENDS
+
+    def convert(self, value: Any) -> tuple[str, ...]:
+        names = re.findall(r"[^,;\s]+", value if isinstance(value, str) else ",".join(value))
+        expect(names and all(name.isascii() and name.isidentifier() for name in names))
+        spellings = {name.lower(): name for name in BACKENDS}
+        return tuple(dict.fromkeys(spellings.get(name.lower(), name) for name in names))
+
+    def spell(self, value: tuple[str, ...]) -> list[str]:
+        return [f"{self.flag} {','.join(value)}"]
+
+
+class _Place(Text):
+    """Text that `parse_place` takes."""
+
+    expected = expected_text = (
+        f"emulator, local, ssh://[user@]host[:port], or emulator: with one of {', '.join([*EMULATED_RELEASES, *GPUS])}"
+    )
+    metavar = "WHERE"
+
+    def convert(self, value: Any) -> str:
+        parse_place(super().convert(value))
+        return str(value)
+
+
+@option_group
+class LoadOptions(Options):
     """What an application gives to Arm NN's Optimize."""
 
-    backends: tuple[str, ...] = DEFAULT_BACKENDS
-    fast_math: bool = False
-    fp16_turbo: bool = False
-    threads: int | None = None
+    backends: _Backends = _Backends(
+        f"The application's list. By default the backend that the file is for, or {','.join(DEFAULT_BACKENDS)}."
+    )
+    fast_math: Switch = Switch("Load with FastMathEnabled.")
+    fp16_turbo: Switch = Switch("Load with ReduceFp32ToFp16.")
+    threads: Count[int | None] = Count("CpuAcc's threads.", most=MAX_THREADS)
 
     def __str__(self) -> str:
-        flags = {
-            "--fast-math": self.fast_math,
-            "--fp16-turbo": self.fp16_turbo,
-            f"--threads {self.threads}": self.threads,
-        }
-        given = " ".join(flag for flag, is_set in flags.items() if is_set)
-        return ",".join(self.backends) + (f" ({given})" if given else "")
+        flags = " ".join(self.flags(name for name in LoadOptions.declared() if name != "backends"))
+        return ",".join(self.backends) + (f" ({flags})" if flags else "")
+
+
+@option_group
+class DeviceOptions(LoadOptions):
+    """Which device runs a file, and how it is loaded there."""
+
+    on: _Place = _Place("Run on the real Arm NN: emulator[:GPU], local or ssh://[user@]host[:port].")
+    device_timeout: Seconds = Seconds(
+        f"For one load or one inference. By default {DEFAULT_TIMEOUT_SECONDS}.", most=MAX_TIMEOUT_SECONDS
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.on is None and (stated := self.given(DeviceOptions)):
+            # The default list of backends is a choice too, once it is stated.
+            flags = [self.declared()[name].flag for name, value in stated.items() if value]
+            if flags:
+                raise UsageError(f"{flags[0]} is for the real Arm NN; add --on emulator, --on local or --on ssh://HOST")
 
 
 @dataclass(frozen=True)
@@ -89,7 +124,7 @@ class Device:
     """Where a file is to run, and how it is loaded."""
 
     place: Emulator | Board
-    load: LoadOptions = LoadOptions()
+    load: LoadOptions
     # A backend that the user named must be there. Of the default ones, those that are there will do.
     backends_are_named: bool = True
     timeout: float = DEFAULT_TIMEOUT_SECONDS
@@ -97,60 +132,31 @@ class Device:
     target: str | None = None
 
 
-def choose_device(options: DeviceOptions, backend: str | None = None, target: str | None = None) -> Device | None:
-    """The device that the options name, or None without `on`. `backend` and `target` are those of the conversion."""
-    where = options.get("on")
-    if where is None:
-        given = [key for key, value in options.items() if value is not None and value is not False]
-        if given:
-            flag = "--" + given[0].replace("_", "-")
-            raise UsageError(f"{flag} is for the real Arm NN; add --on emulator, --on local or --on ssh://HOST")
+def choose_device(options: DeviceOptions, made_for: TargetOptions | None = None) -> Device | None:
+    """The device that the options name, or None without `on`. `made_for` is the file's target, if that is known."""
+    if options.on is None:
         return None
-    check_device_options(options)
-    are_named = options.get("backends") is not None or backend is not None
-    timeout = options.get("device_timeout") or DEFAULT_TIMEOUT_SECONDS
-    place = parse_place(where)
-    load = load_options(options, backend)
+    place = parse_place(options.on)
+    load = choose_load_options(options, made_for)
+    are_named = "backends" in load.given(LoadOptions)
     if isinstance(place, Emulator) and place.gpu:
         if not are_named:
-            load = replace(load, backends=_GPU_BACKENDS)
+            load = LoadOptions.of(load, backends=_GPU_BACKENDS)
         elif "GpuAcc" not in load.backends:
-            raise UsageError(f"--on {where} names a GPU, which {load} would not use; pass --backends GpuAcc,CpuRef")
-    return Device(place, load, are_named, timeout, target)
+            raise UsageError(
+                f"--on {options.on} names a GPU, which {load} would not use; pass --backends GpuAcc,CpuRef"
+            )
+    timeout = options.device_timeout or DEFAULT_TIMEOUT_SECONDS
+    return Device(place, load, are_named, timeout, made_for.target if made_for else None)
 
 
-def check_device_options(options: DeviceOptions) -> None:
-    """Raise UsageError for a value that is wrong whatever the other options are."""
-    if (where := options.get("on")) is not None:
-        parse_place(where)
-    load_options(options)
-    timeout = options.get("device_timeout")
-    if timeout is not None and not 0 < timeout <= MAX_TIMEOUT_SECONDS:
-        raise UsageError(f"--device-timeout is {timeout:g}, but takes seconds above 0, up to {MAX_TIMEOUT_SECONDS:,}")
-
-
-def load_options(options: DeviceOptions, backend: str | None = None) -> LoadOptions:
-    """The load options among the user's. Without `backends`, the list is the conversion's `backend`, or the default."""
-    threads = options.get("threads")
-    if threads is not None and not 1 <= threads <= MAX_THREADS:
-        raise UsageError(f"--threads is {threads}, but takes a number from 1 to {MAX_THREADS}")
-    named = options.get("backends")
-    backends = parse_backends((backend or DEFAULT_BACKENDS) if named is None else named)
-    return LoadOptions(backends, options.get("fast_math", False), options.get("fp16_turbo", False), threads)
-
-
-def parse_backends(given: str | Sequence[str]) -> tuple[str, ...]:
-    """Parse a list such as "GpuAcc,CpuRef". A board may have backends of its maker, so any name will do."""
-    text = given if isinstance(given, str) else ",".join(given)
-    names = re.findall(r"[^,;\s]+", text)
-    if not names or not all(name.isascii() and name.isidentifier() for name in names):
-        raise UsageError(f"{text!r} is not a list of backends; write it as in GpuAcc,CpuRef")
-    spellings = {name.lower(): name for name in BACKENDS}
-    return tuple(dict.fromkeys(spellings.get(name.lower(), name) for name in names))
+def choose_load_options(options: LoadOptions, made_for: TargetOptions | None) -> LoadOptions:
+    """The user's load options. Unless they list backends, the list is the one that the file was made for, if any."""
+    return LoadOptions.of(LoadOptions(backends=made_for.backend if made_for else None), options)
 
 
 def parse_place(text: str) -> Emulator | Board:
-    """Parse the value of --on."""
+    """Parse the value of --on. Raises ValueError if it names no place."""
     where = text.strip()
     word, colon, variant = where.partition(":")
     if word.lower() == "emulator":
@@ -158,18 +164,17 @@ def parse_place(text: str) -> Emulator | Board:
     if where.lower() == "local":
         return Board()
     address = _SSH_ADDRESS.fullmatch(where)
-    port = int(address["port"]) if address and address["port"] else None
-    if not address or (port is not None and not 1 <= port <= _HIGHEST_PORT):
-        raise UsageError(f"--on is {text!r}, but takes emulator, local or ssh://[user@]host[:port]")
+    if address is None:
+        raise ValueError(text)
+    port = int(address["port"]) if address["port"] else None
+    expect(port is None or 1 <= port <= _HIGHEST_PORT)
     return Board(address["name"] or address["ipv6"], address["user"], port)
 
 
 def _emulator_variant(variant: str) -> Emulator:
-    """What follows "emulator:" is a release or a GPU. Only one release has GpuAcc, so there is no need for both."""
+    """Parse what follows "emulator:", a release or a GPU. Only one release has GpuAcc, so none needs both."""
     if variant in EMULATED_RELEASES:
         return Emulator(release=variant)
     gpu = variant.upper().removeprefix("MALI-")
-    if gpu not in GPUS:
-        choices = ", ".join([*EMULATED_RELEASES, *GPUS])
-        raise UsageError(f"the emulator has no release or GPU {variant!r}; choose from {choices}")
+    expect(gpu in GPUS)
     return Emulator(gpu=gpu)

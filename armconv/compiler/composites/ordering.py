@@ -18,13 +18,12 @@ from typing import Any
 import numpy as np
 
 from armconv.base.errors import ConversionError
-from armconv.base.targets import Target
+from armconv.base.targets import MAX_LISTED, Target
 from armconv.compiler.composites.counting import as_indices, first_ones, first_reaching, running_total
 from armconv.ir import layers
 from armconv.ir.graph import Network
 from armconv.ir.layers import ComparisonOperation, ReduceOperation
 from armconv.ir.layers.ordering import (
-    MAX_LISTED,
     UNIT_ANCHOR,
     UNIT_SCALES,
     BestPositions,

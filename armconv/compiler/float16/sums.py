@@ -56,7 +56,7 @@ def imprecise_sums(network: Network, choose: Callable[[Collection[Layer]], set[L
     if not cheap and not products:
         return []
     count = _SAMPLES if estimate_cost(network).multiply_accumulates <= _SMALL_MULTIPLY_ACCUMULATES else 1
-    cases = [(feeds, _run(network, feeds, ())) for feeds in load_samples(network, SampleOptions(count=count))]
+    cases = [(feeds, _run(network, feeds, ())) for feeds in load_samples(network, SampleOptions(samples=count))]
 
     def suffices(kept: Collection[Layer]) -> bool:
         chosen = choose(kept)

@@ -55,7 +55,7 @@ def run_trials(network: Network) -> Trials:
 
 def _run(network: Network, ranges: Mapping[str, Range], seed: int) -> tuple[_Peaks, dict[str, Range]]:
     """The peaks on one random sample, and the whole numbers that each of its inputs lies between."""
-    samples = load_samples(network, SampleOptions(seed=seed, ranges=ranges))
+    samples = load_samples(network, SampleOptions(seed=seed, input_ranges=ranges))
     peaks = {tensor: range_sensitive.peak(finite(values)) for tensor, values in activations(network, samples)}
     return peaks, {name: _whole_bounds(values) for name, values in samples[0].items()}
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 
 from armconv.base.errors import ConversionError, UsageError
+from armconv.base.options.groups import WEIGHTS_ONLY, QuantizerOptions
 from armconv.base.progress import Progress, begin_stage, track
 from armconv.base.targets import Target
 from armconv.base.wording import quoted
@@ -24,8 +25,8 @@ from armconv.compiler.quantizer.equalization import equalize
 from armconv.compiler.quantizer.insertion import QuantizationPlan, insert_conversions
 from armconv.compiler.quantizer.quality import Parts, find_parts, with_reference_outputs
 from armconv.compiler.quantizer.row_scaling import RowScaledProduct, calibrate_products
-from armconv.compiler.quantizer.schemes import SCHEMES, WEIGHTS_ONLY
-from armconv.compiler.quantizer.static_ranges import implied_ranges
+from armconv.compiler.quantizer.schemes import SCHEMES
+from armconv.compiler.quantizer.static_ranges import implied_ranges, read_ranges
 from armconv.compiler.quantizer.stored_weights import can_store
 from armconv.frontend.samples import Range, Samples
 from armconv.ir import layers
@@ -38,20 +39,6 @@ _SAMPLES_FOR_PARTS = 8
 _ENOUGH_TO_HOLD_OUT = 16
 _SAMPLES_PER_HELD_OUT = 6
 _MOST_HELD_OUT = 64
-
-
-@dataclass(frozen=True)
-class Settings:
-    """The user's choices. The fields are the options of `armconv.quantize`."""
-
-    scheme: str
-    method: str = "mse"
-    quantized_input: bool = False
-    quantized_output: bool = False
-    keep_float: Sequence[str] = ()
-    ranges: Mapping[str, Range] = field(default_factory=dict)
-    fixed_ranges: bool = False
-    min_snr: float | None = None
 
 
 @dataclass(frozen=True)
@@ -70,10 +57,11 @@ class Quantizer:
     """Quantizes one network. It optimizes and calibrates once, and can then try any choice of float layers."""
 
     def __init__(
-        self, parsed: Network, goal: Goal, settings: Settings, samples: Samples | None, progress: Progress
+        self, parsed: Network, goal: Goal, settings: QuantizerOptions, samples: Samples | None, progress: Progress
     ) -> None:
         begin_stage(progress, "optimizing the float model")
         refuse_custom_kinds(parsed)
+        self._given_ranges = read_ranges(settings.ranges or {})
         samples, self.held_out_samples = _hold_out(samples, settings)
         self.calibration_samples = samples
         self.source = parsed
@@ -110,8 +98,8 @@ class Quantizer:
 
     def _quantized_bindings(self) -> set[Layer]:
         """The Input and Output layers to quantize."""
-        bindings = set(self.network.inputs) if self.settings.quantized_input else set()
-        for output in self.network.outputs if self.settings.quantized_output else ():
+        bindings = set(self.network.inputs) if self.settings.quantizes_inputs else set()
+        for output in self.network.outputs if self.settings.quantizes_outputs else ():
             if output.name in self.candidates.added:
                 continue
             if output.name in self.parts:
@@ -128,7 +116,7 @@ class Quantizer:
         """The user's ranges, by tensor of the optimized network."""
         stated = {}
         unused = []
-        for name, bounds in self.settings.ranges.items():
+        for name, bounds in self._given_ranges.items():
             producers = names.producers(name, "--ranges")
             if not producers:
                 unused.append(name)
@@ -227,7 +215,7 @@ def _target_for(scheme: str, target: Target) -> Target:
     return replace(target, backend="CpuRef")
 
 
-def _hold_out(samples: Samples | None, settings: Settings) -> tuple[Samples | None, Samples | None]:
+def _hold_out(samples: Samples | None, settings: QuantizerOptions) -> tuple[Samples | None, Samples | None]:
     """The samples to calibrate on and, if there are enough, the others. Where nothing is calibrated, all serve."""
     if not samples or samples.count < _ENOUGH_TO_HOLD_OUT or settings.scheme == WEIGHTS_ONLY:
         return samples, None

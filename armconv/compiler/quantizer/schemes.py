@@ -79,5 +79,3 @@ class Scheme:
 
 
 SCHEMES = {"int8": Scheme(DataType.QAsymmS8), "uint8": Scheme(DataType.QAsymmU8), "int16": Scheme(DataType.QSymmS16)}
-# The --scheme that leaves activations float, and so needs no samples.
-WEIGHTS_ONLY = "int8-weights"

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from armconv.base.errors import MismatchError, UsageError
-from armconv.frontend.interface.frames import Embedding, take_frame
-from armconv.frontend.interface.options import BindingChanges
+from armconv.base.options.groups import BindingOptions
+from armconv.frontend.interface.frames import take_frame
 from armconv.frontend.interface.renaming import set_names
 from armconv.ir import layers
 from armconv.ir.graph import Layer, Network
@@ -40,25 +40,25 @@ def input_values_for(written: Network, given: Mapping[str, Any]) -> dict[str, An
     return {name: value for name, value in recorded.items() if value is not None} | dict(given)
 
 
-def check_recorded(written: Network, changes: BindingChanges) -> None:
+def check_recorded(written: Network, options: BindingOptions) -> None:
     """Raise MismatchError if the user states changes that the file was not converted with."""
     record = written.record
     renamed = {(old, new) for origins in (record.input_origins, record.output_origins) for new, old in origins.items()}
     new_names = {new for _, new in renamed}
-    for old, new in changes.rename.items():
+    for old, new in options.rename.items():
         if old != new and new not in new_names:
             raise MismatchError(f"the file was not converted with --rename {old}={new}")
-    if changes.embedding and not _was_embedded(written, changes.embedding):
+    if options.embed_preprocessing and not _was_embedded(written, options):
         way_out = "The file records its preprocessing, so verify needs no flags for it."
         raise MismatchError("the file was not converted with this --embed-preprocessing", way_out=way_out)
 
 
-def _was_embedded(written: Network, embedding: Embedding) -> bool:
+def _was_embedded(written: Network, options: BindingOptions) -> bool:
     """Whether the file has frames, and agrees with what the user stated of them."""
     frames = written.record.frames
     sizes = {_frame_size(layer) for layer in written.inputs if layer.name in frames}
-    has_order = not embedding.frame_is_bgr or all(frame.frame_is_bgr for frame in frames.values())
-    return bool(frames) and has_order and (embedding.frame_size is None or sizes == {embedding.frame_size})
+    has_order = options.frame_order != "bgr" or all(frame.frame_is_bgr for frame in frames.values())
+    return bool(frames) and has_order and (options.frame_size is None or sizes == {options.frame_size})
 
 
 def _frame_size(layer: Layer) -> tuple[int, int]:

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from numbers import Real
-from typing import Any
+from collections.abc import Mapping
 
 from armconv.base.errors import ConversionError, UsageError
 from armconv.frontend.samples import Range
@@ -15,21 +13,6 @@ from armconv.ir.graph.record import InputRange, RangeOrigin
 from armconv.ir.lowering import intervals
 from armconv.ir.lowering.index_ranges import index_range
 from armconv.ir.lowering.value_ranges import assume_ranges
-
-
-def checked_ranges(ranges: Any) -> dict[str, Range]:
-    """The option `input_ranges`, with each range as two floats."""
-    if not isinstance(ranges, Mapping) or not all(map(_is_range, ranges.values())):
-        raise UsageError(
-            f"--input-range is {ranges!r}, but takes names of inputs, each with two finite numbers, the lower first"
-        )
-    return {name: (float(low), float(high)) for name, (low, high) in ranges.items()}
-
-
-def _is_range(limits: Any) -> bool:
-    if not isinstance(limits, Sequence) or len(limits) != 2 or not all(isinstance(each, Real) for each in limits):
-        return False
-    return bool(-math.inf < limits[0] <= limits[1] < math.inf)
 
 
 def state_ranges(network: Network, ranges: Mapping[str, Range]) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,16 +21,14 @@ from armconv.parsers.source import Declared, Dimension, ParseOptions, SourceMode
 _SHAPED_SUFFIXES = (".npy", ".pb")
 
 
-def given_values(values: Any) -> dict[str, Array | Path]:
+def given_values(values: Mapping[str, Any]) -> dict[str, Array | Path]:
     """The option `input_values`, with each value as an array or as the path of a tensor file."""
-    if not isinstance(values, Mapping):
-        raise UsageError(f"--input-value is {values!r}, but takes names of inputs with their values")
     return {name: _array_or_path(name, value) for name, value in values.items()}
 
 
 def _array_or_path(name: str, value: Any) -> Array | Path:
-    if isinstance(value, str | os.PathLike):
-        return Path(value)
+    if isinstance(value, Path):
+        return value
     try:
         array = np.asarray(value)
     except ValueError:

@@ -1,12 +1,10 @@
 """The inputs that a network is run on: seeded random ones, or the user's files, folders and arrays."""
 
+from armconv.base.options.groups import SampleOptions
 from armconv.frontend.samples.finding import SampleSource
 from armconv.frontend.samples.loading import (
     Feeds,
-    SampleOptions,
     Samples,
-    SampleSources,
-    by_name,
     load_outputs,
     load_samples,
     structured_samples,
@@ -20,9 +18,7 @@ __all__ = [
     "Range",
     "SampleOptions",
     "SampleSource",
-    "SampleSources",
     "Samples",
-    "by_name",
     "load_outputs",
     "load_samples",
     "structured_samples",

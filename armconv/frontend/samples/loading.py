@@ -6,52 +6,20 @@ import dataclasses
 import math
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from armconv.base.errors import UsageError
+from armconv.base.options.groups import PictureOptions, SampleOptions
 from armconv.base.wording import counted, quoted
 from armconv.frontend.samples.finding import SampleFinder, SampleSource, check_name, holds_several_tensors
 from armconv.frontend.samples.patterns import Pattern
-from armconv.frontend.samples.pictures import Preprocessing
-from armconv.frontend.samples.random_inputs import RandomInputs, Range
+from armconv.frontend.samples.pictures import SUFFIXES, Preprocessing
+from armconv.frontend.samples.random_inputs import RandomInputs
 from armconv.ir.graph import Array, Network, TensorInfo
 
 # The stored values of one sample, by the name of the input or output.
 Feeds = Mapping[str, Array]
-# A source for each name. One without a name, or under "", is for all the inputs or outputs.
-SampleSources = Mapping[str, SampleSource] | SampleSource
-MAX_SAMPLES = 1_000_000
-
-
-@dataclass(frozen=True)
-class SampleOptions:
-    """What the user says about the inputs to run on."""
-
-    inputs: SampleSources | None = None
-    # How many random samples to make, or how many of the user's to take at most.
-    count: int | None = None
-    seed: int = 0
-    # The real values that random inputs lie between, by input name; "" stands for every input.
-    ranges: Mapping[str, Range] = field(default_factory=dict)
-    # A picture becomes (pixel - mean) / std, with pixels from 0 to 255.
-    mean: Sequence[float] = ()
-    std: Sequence[float] = ()
-    bgr: bool = False
-
-    def __post_init__(self) -> None:
-        if self.count is not None and not 1 <= self.count <= MAX_SAMPLES:
-            raise UsageError(f"the number of samples must be from 1 to {MAX_SAMPLES:,}, not {self.count}")
-        if self.seed < 0:
-            raise UsageError(f"the seed cannot be negative, but is {self.seed}")
-        for low, high in self.ranges.values():
-            if not -math.inf < low <= high < math.inf:
-                raise UsageError(f"an input range is two finite numbers, the lower first, not {low:g},{high:g}")
-
-    @property
-    def preprocessing(self) -> Preprocessing:
-        """How a picture becomes an input's values."""
-        return Preprocessing(tuple(self.mean), tuple(self.std), self.bgr)
 
 
 @dataclass(frozen=True)
@@ -91,20 +59,23 @@ def load_samples(network: Network, options: SampleOptions, default_count: int = 
     `default_count` is the number of random samples to make if the options give neither samples nor a count.
     """
     infos = {layer.name: layer.bound_info for layer in network.inputs}
-    for name in filter(None, options.ranges):
+    for name in filter(None, options.input_ranges):
         check_name(name, infos, "input")
     frames = {name: frame for name, frame in network.record.frames.items() if name in infos}
+    preprocessing = Preprocessing(options.mean, options.std, options.bgr)
     for name, frame in frames.items():
-        options.preprocessing.check_embedded(name, frame)
-    random = RandomInputs(network, options.seed, options.ranges)
-    sources = by_name(options.inputs)
+        preprocessing.check_embedded(name, frame)
+    random = RandomInputs(network, options.seed, options.input_ranges)
+    sources = options.inputs
     if not sources:
-        count = options.count or default_count
+        _refuse_unused_picture_options(options, network, files=())
+        count = options.samples or default_count
         description = f"{counted(count, 'random sample')} (seed {options.seed})"
         return Samples(count, random.make_all, description, random_inputs=list(infos))
 
-    finder = SampleFinder(_without_draws(infos, network, sources), "input", options.preprocessing, frames)
-    given = finder.find(sources)[: options.count]
+    finder = SampleFinder(_without_draws(infos, network, sources), "input", preprocessing, frames)
+    given = finder.find(sources)[: options.samples]
+    _refuse_unused_picture_options(options, network, finder.files)
 
     def read(index: int) -> Feeds:
         readers = given[index]
@@ -115,12 +86,20 @@ def load_samples(network: Network, options: SampleOptions, default_count: int = 
     missing = [name for name in infos if any(name not in readers for readers in given)]
     if missing:
         description += f", with random values for {quoted(missing)}"
+    else:
+        options.refuse(["seed"], "when the samples hold every input")
     return Samples(len(given), read, description, missing, finder.files)
+
+
+def _refuse_unused_picture_options(options: SampleOptions, network: Network, files: Collection[Path]) -> None:
+    """Raise UsageError for --mean, --std or --bgr, unless they apply to a picture or describe the network's frames."""
+    if not network.record.frames and not any(file.suffix.lower() in SUFFIXES for file in files):
+        options.refuse(PictureOptions.declared(), "when no sample is a picture")
 
 
 def structured_samples(network: Network, options: SampleOptions) -> Iterator[tuple[Pattern, Feeds]]:
     """A sample of each pattern, within the options' ranges and the network's own."""
-    random = RandomInputs(network, options.seed, options.ranges)
+    random = RandomInputs(network, options.seed, options.input_ranges)
     for index, pattern in enumerate(Pattern):
         yield pattern, {layer.name: random.make_structured(layer, index, pattern) for layer in network.inputs}
 
@@ -137,11 +116,11 @@ def _without_draws(
     return infos if is_path and holds_several_tensors(Path(str(source)), infos) else own
 
 
-def load_outputs(network: Network, sources: SampleSources | None) -> Samples:
+def load_outputs(network: Network, sources: Mapping[str, SampleSource]) -> Samples:
     """Find the outputs that a device returned for a network. None may be missing."""
     infos = {layer.name: layer.bound_info for layer in network.outputs}
     finder = SampleFinder(infos, "output")
-    given = finder.find(by_name(sources))
+    given = finder.find(sources)
     missing = sorted(infos.keys() - given[0].keys())
     if missing:
         raise UsageError(f"--actual needs every output, but lacks {quoted(missing)}")
@@ -151,10 +130,3 @@ def load_outputs(network: Network, sources: SampleSources | None) -> Samples:
         description=counted(len(given), "sample"),
         files=finder.files,
     )
-
-
-def by_name(sources: SampleSources | None) -> Mapping[str, SampleSource]:
-    """The sources as a mapping, in which one that was given without a name is under ""."""
-    if sources is None:
-        return {}
-    return sources if isinstance(sources, Mapping) else {"": sources}

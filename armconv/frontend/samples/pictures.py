@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,14 +30,6 @@ class Preprocessing:
     mean: tuple[float, ...] = ()
     std: tuple[float, ...] = ()
     bgr: bool = False
-
-    def __post_init__(self) -> None:
-        if not all(map(math.isfinite, self.mean + self.std)) or min(self.std, default=1) <= 0:
-            raise UsageError("--mean takes finite numbers, and --std positive ones")
-        if self.mean and self.std and max(self.mean + self.std) < 1:
-            mean = ",".join(f"{number * 255:g}" for number in self.mean)
-            std = ",".join(f"{number * 255:g}" for number in self.std)
-            raise UsageError(f"--mean and --std are for pixels from 0 to 255, not 0 to 1: --mean {mean} --std {std}")
 
     def check_channels(self, channels: int) -> None:
         """Raise UsageError unless the numbers suit a picture with this many channels."""

@@ -1,13 +1,21 @@
-"""How a network's inputs and outputs differ from its source's. A file keeps this, so that no flag is needed twice."""
+"""How a network was made from its source. A file keeps this, so that no flag is needed twice."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from armconv.ir.graph.tensor_info import Shape
+from armconv.base.options.declaring import option_group
+from armconv.base.options.groups import QUANTIZATION_SCHEMES, GraphOptions, TargetOptions
+from armconv.ir.graph.tensor_info import DataType, Shape
+
+if TYPE_CHECKING:
+    from armconv.ir.graph.network import Network
+
+# A file that was neither quantized nor made float16 is "float32" or, if its source was one of those, "source".
+PRECISIONS = ("float32", "source", "float16", *QUANTIZATION_SCHEMES)
 
 
 @dataclass(frozen=True)
@@ -75,9 +83,50 @@ class InputRange:
 
 
 @dataclass(frozen=True)
-class Record:
-    """The differences. Each mapping but `values` goes by the network's own names."""
+class SourceIdentity:
+    """Which model a network was read from, without saying where that is."""
 
+    # Of its first file, without the folder.
+    name: str
+    format: str
+    # Of all its files, one after the other.
+    sha256: str
+
+
+@option_group
+class Provenance(TargetOptions, GraphOptions):
+    """Who made a network, from what and for what, with the options that were given for that."""
+
+    # armconv's.
+    version: str
+    # None for a network that a program has built or may have changed.
+    source: SourceIdentity | None = None
+    # Of the plugins' files. They are only shown: no code is ever run because a file names it.
+    plugin_names: tuple[str, ...] = ()
+    # One of PRECISIONS.
+    precision: str
+
+    @property
+    def is_quantized(self) -> bool:
+        """Whether armconv's quantizer made it."""
+        return self.precision in QUANTIZATION_SCHEMES
+
+
+def own_precision(network: Network) -> str:
+    """The precision of a network that armconv has not lowered: "source" if it has float16 or quantized tensors."""
+    infos = (info for layer in network for info in layer.output_infos)
+    return "source" if any(info.is_scaled or info.dtype is DataType.Float16 for info in infos) else "float32"
+
+
+@dataclass(frozen=True)
+class Record:
+    """How a network was made, and how its bindings differ from its source's.
+
+    Each mapping but `values` goes by the network's own names.
+    """
+
+    # None in a file from Arm NN's own tools, or from armconv up to 0.2.0.
+    provenance: Provenance | None = None
     frames: Mapping[str, Frame] = field(default_factory=dict)
     draws: Mapping[str, Draw] = field(default_factory=dict)
     # The source's inputs that are constants here, as nested lists. None stands for a value too large to keep.
@@ -87,3 +136,8 @@ class Record:
     output_origins: Mapping[str, str] = field(default_factory=dict)
     # Proofs rest on these, so set them with `lowering.value_ranges.assume_ranges`.
     ranges: Mapping[str, InputRange] = field(default_factory=dict)
+
+    @property
+    def changes_bindings(self) -> bool:
+        """Whether the inputs and outputs are other than the source's."""
+        return any((self.frames, self.draws, self.values, self.input_origins, self.output_origins))

@@ -11,13 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from armconv.base.errors import ValidationError
+from armconv.base.targets import MAX_LISTED
 from armconv.ir.graph import Array, DataType, TensorInfo
 from armconv.ir.kernels.detection import decode_boxes, non_max_suppression
 from armconv.ir.layers.composites import Composite
 from armconv.ir.layers.rules import expect_rank, expect_shape
 
-# The expansions count in float32, and need room above a position.
-MAX_LISTED = 2**22
 # Against this anchor, an encoding is a box's centre and the logarithms of its sides.
 UNIT_ANCHOR = (0.0, 0.0, 1.0, 1.0)
 UNIT_SCALES = (1.0, 1.0, 1.0, 1.0)

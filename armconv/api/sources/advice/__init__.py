@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
 
 from armconv.api.sources.advice.cuts import CutFinder
 from armconv.api.sources.advice.trials import Trials
 from armconv.api.sources.advice.whole import corrected_shapes, other_targets, rows_way, shape_flags, target_way
+from armconv.api.sources.opening import Source
 from armconv.base.errors import Blocker, ConversionError, MismatchError, UsageError
 from armconv.compiler.goal import Goal
 from armconv.ir import layers
 from armconv.ir.graph import Network
 from armconv.parsers.survey import Blocked
-
-if TYPE_CHECKING:
-    from armconv.api.sources.opening import Source
 
 
 def advise_on_parsing(refusal: Blocked, source: Source, goal: Goal | None) -> ConversionError:

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from armconv.api.sources.advice.trials import Trials
-from armconv.base.errors import ArmconvError, Blocker, ConversionError
+from armconv.base.errors import ArmconvError, Blocker, ConversionError, UsageError
 from armconv.base.targets import Target
 from armconv.base.wording import quoted
 from armconv.ir.graph import Network
@@ -91,12 +91,16 @@ class CutFinder:
 
     def _try(self, part: Part) -> tuple[ConversionError | None, bool]:
         """Why the part does not convert, if so, and whether --embed-preprocessing and --rename still fit it."""
-        options = dataclasses.replace(
-            self._options,
-            input_names=(*self._options.input_names, *part.inputs),
-            input_shapes={**self._options.input_shapes, **self._shapes(part)},
-            output_names=self._options.output_names if self._is_the_end(part) else tuple(part.outputs),
-        )
+        try:
+            options = dataclasses.replace(
+                self._options,
+                input_names=(*self._options.input_names, *part.inputs),
+                input_shapes={**self._options.input_shapes, **self._shapes(part)},
+                output_names=self._options.output_names if self._is_the_end(part) else tuple(part.outputs),
+            )
+        except UsageError as error:
+            # No flag can name an empty tensor.
+            return ConversionError(str(error)), True
         network = self._trials.parse(options)
         if not isinstance(network, Network):
             return network, True

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
+from armconv.api.sources.opening import Source
 from armconv.base.errors import ArmconvError, ConversionError
 from armconv.base.targets import Target
 from armconv.compiler.goal import Goal
@@ -14,9 +14,6 @@ from armconv.ir.graph import Network
 from armconv.parsers import read_source
 from armconv.parsers.source import ParseOptions
 from armconv.parsers.survey import Survey
-
-if TYPE_CHECKING:
-    from armconv.api.sources.opening import Source
 
 
 @dataclass(frozen=True)

@@ -61,7 +61,8 @@ def _declared_sizes(model: SourceModel, tensor: str, given: tuple[int, ...]) -> 
         return given
     if declared is None or declared.shape is None or len(declared.shape) != len(given):
         return given
-    return tuple(size if isinstance(size, int) else own for size, own in zip(declared.shape, given, strict=True))
+    pairs = zip(declared.shape, given, strict=True)
+    return tuple(size if isinstance(size, int) and size > 0 else own for size, own in pairs)
 
 
 def _gets_further(result: Blocked, refusal: Blocked) -> bool:
@@ -113,13 +114,27 @@ def other_targets(trials: Trials, network: Network, or_same: bool = False) -> li
 
     if or_same and converts(own):
         return [own]
-    # CpuRef alone is slow, so it comes last.
-    backends = {None: ["CpuRef"], "CpuRef": []}.get(own.backend, [None, "CpuRef"])
-    same_release = (Target(own.release, backend, own.cpu) for backend in backends)
     found = oldest_later(own.backend)
-    if other_backend := next(filter(converts, same_release), None):
-        found.append(other_backend)
-    return found or next(filter(None, map(oldest_later, backends)), [])
+    fallbacks = _fallback_backends(own.backend)
+    for backend in fallbacks:
+        same_release = Target(own.release, backend, own.cpu)
+        if converts(same_release):
+            return [*found, same_release]
+    if found:
+        return found
+    for backend in fallbacks:
+        if later := oldest_later(backend):
+            return later
+    return []
+
+
+def _fallback_backends(backend: str | None) -> list[str | None]:
+    """The other choices of --backend to try, where None is leaving it out. CpuRef alone is slow, so it comes last."""
+    if backend == "CpuRef":
+        return []
+    if backend is None:
+        return ["CpuRef"]
+    return [None, "CpuRef"]
 
 
 def target_way(trials: Trials, target: Target, flags: Sequence[str]) -> str:
@@ -133,7 +148,9 @@ def target_way(trials: Trials, target: Target, flags: Sequence[str]) -> str:
     if target.backend not in (own.backend, None):
         flags.append(f"--backend {target.backend}")
         remarks.append("Other backends may then lack some of its layers.")
-    instead = " instead" if any(flag.startswith("--input-shape") for flag in flags) else ""
+    # A flag may not be given twice, so these take the place of the user's own.
+    replaced = ("--input-shape", "--target", "--backend") if own.backend else ("--input-shape", "--target")
+    instead = " instead" if any(flag.startswith(replaced) for flag in flags) else ""
     sentences = [f"Pass {' '.join(flags)}{instead}."] if flags else []
     if target.backend is None and own.backend is not None:
         leave = "Also leave" if flags else "Leave"

@@ -8,9 +8,10 @@ from collections.abc import Callable
 import numpy as np
 
 from armconv.base.errors import require
+from armconv.base.targets import MAX_LISTED
 from armconv.ir.graph import DataType, OutputSlot
 from armconv.ir.layers import ComparisonOperation
-from armconv.ir.layers.ordering import MAX_LISTED, TruePositions
+from armconv.ir.layers.ordering import TruePositions
 from armconv.ir.layers.rules import replace_at
 from armconv.ir.lowering import arithmetic, indexing, logic, reduction, shaping
 from armconv.ir.lowering.padded import sizes
