@@ -13,7 +13,7 @@ import numpy as np
 from armconv.base.errors import MALFORMED, Blocker, ConversionError, require
 from armconv.base.wording import counted
 from armconv.ir import layers
-from armconv.ir.graph import DataType, Network, SourceOperator, TensorInfo, names
+from armconv.ir.graph import DataType, Holding, Network, SourceOperator, TensorInfo
 from armconv.ir.lowering import Builder, Tensor
 from armconv.ir.lowering.padded import Padded
 from armconv.ir.lowering.suppression import stop_early
@@ -214,14 +214,14 @@ class _Walk:
         return self._tensors[name]
 
     def _keep(self, name: str, tensor: Tensor) -> None:
-        """Remember a tensor of the source, and name its layer after it unless that already holds another."""
+        """Remember a tensor of the source, and record that its layer holds it, unless that already holds another."""
         self._tensors[name] = tensor
         if isinstance(tensor, Padded):
             # No layer holds the source's very tensor.
             return
         layer = tensor.layer
-        if len(layer.outputs) == 1 and names.is_step(layer.name) and not isinstance(layer.kind, layers.Input):
-            layer.name = name
+        if len(layer.outputs) == 1 and layer.holds.is_intermediate and not isinstance(layer.kind, layers.Input):
+            layer.holds = Holding(name)
 
     def _visit(self, node: Node) -> None:
         self._builder.source = SourceOperator(node.operator, node.name)

@@ -103,6 +103,12 @@ _GENERAL_STAGES = (
         ensures="No product shares its weights with a table of embeddings.",
     ),
     Stage(
+        "mark normalizations",
+        lambda network, goal: preparing.mark_normalizations(network),
+        when=_calibrating,
+        ensures="The normalizations of a transformer's blocks are marked, and so is all that they are expanded to.",
+    ),
+    Stage(
         "note differences",
         note_differences,
         ensures="A note names the operators that the target computes differently for NaN.",

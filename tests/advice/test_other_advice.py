@@ -156,7 +156,8 @@ def test_another_signature(tmp_path):
 )
 def test_fp16_where_a_note_names_it(graph, tmp_path):
     arguments = ["convert", written(tmp_path, graph), "--max-detections", "4", "--no-optimize"]
-    invoke_json(*arguments, flag_in(invoke_json(*arguments)["notes"], "--fp16"))
+    followed = invoke_json(*arguments, flag_in(invoke_json(*arguments)["notes"], "--fp16"))
+    assert not [note for note in followed["notes"] if "use --fp16" in note]
 
 
 @pytest.mark.parametrize(

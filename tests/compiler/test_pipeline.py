@@ -9,6 +9,7 @@ from armconv.base.errors import ValidationError
 from armconv.base.targets import Target
 from armconv.compiler import pipeline
 from armconv.compiler.goal import Goal
+from tests.quantizer.models import make
 
 
 def running_sum():
@@ -42,3 +43,12 @@ def test_a_stage_follows_only_earlier_stages():
     assert len(set(names)) == len(names)
     for position, stage in enumerate(pipeline.STAGES):
         assert set(stage.follows) <= set(names[:position])
+
+
+@pytest.mark.parametrize("name", ["scaled", "scaled#1", "scaled@1,0"])
+def test_the_spelling_of_a_source_tensors_name_does_not_choose_its_precision(tmp_path, name):
+    text = f"""(float[4,16] x) => (int32[4,16] y) {{
+        product = MatMul(x, w) "{name}" = MatMul(product, w) y = Cast<to=6>("{name}")
+    }}"""
+    report = make(tmp_path, text, w=(16, 16)).quantize()
+    assert not [note for note in report.notes if "whole numbers" in note]

@@ -5,6 +5,7 @@ import pytest
 
 import armconv
 from armconv import layers
+from armconv.ir.graph import Mark
 from armconv.ir.lowering import arithmetic
 from tests.onnx.models import integers, make_model, merge, node, run_converted, run_onnxruntime
 from tests.support.comparing import assert_all_close
@@ -59,7 +60,7 @@ def test_a_proven_range_needs_no_clamp(tmp_path):
 def test_a_relu_becomes_the_clamp(tmp_path):
     def kept_float(x):
         rectified = arithmetic.relu(x)
-        rectified.layer.keep_float = True
+        rectified.layer.marks |= Mark.UNQUANTIZED
         return to_int8(rectified)
 
     assert layers_saved(kept_float, (3, 4), tmp_path) == ["Activation", "Quantize"]

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 import armconv
 from armconv import DataType, Network, Quantization, TensorInfo, ValidationError, layers
 from armconv.ir import runtime
+from armconv.ir.graph import Holding
 from armconv.layers import ActivationFunction
 
 RELU = layers.Activation(ActivationFunction.ReLu)
@@ -226,3 +227,18 @@ def test_networks_layers_and_slots_describe_themselves():
     assert repr(unwired) == "<Activation layer 'new'>"
     assert "not connected" in repr(unwired.inputs[0])
     assert "no tensor info" in repr(unwired.output)
+
+
+@pytest.mark.parametrize(
+    ("name", "holds"),
+    [
+        ("conv", Holding("conv")),
+        ("conv#7", Holding("conv", 7)),
+        ("conv#7@0,2,1", Holding("conv", 7, (0, 2, 1))),
+        ("a#1#0", Holding("a#1", 0)),
+        ("a#007", Holding("a#007")),
+        ("a@1", Holding("a@1")),
+    ],
+)
+def test_a_name_keeps_what_a_layer_holds(name, holds):
+    assert (Holding.from_name(name), holds.name) == (holds, name)

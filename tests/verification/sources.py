@@ -7,7 +7,6 @@ import onnx
 
 import armconv
 from armconv import layers
-from armconv.ir.graph import names
 from tests.onnx.models import floats, make_model, node
 from tests.support.networks import write_as_is
 
@@ -38,7 +37,7 @@ def converted(source, **options):
 
 
 def layer_of(network, tensor, kind):
-    return next(x for x in network if isinstance(x.kind, kind) and names.split_transposed(x.name)[0] == tensor)
+    return next(x for x in network if isinstance(x.kind, kind) and x.holds.name_in_any_layout == tensor)
 
 
 def change_weight(network, tensor, amount=0.5):

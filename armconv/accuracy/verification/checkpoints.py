@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from armconv.ir import layers
-from armconv.ir.graph import Array, Layer, Network, OutputSlot, Shape, TensorInfo, names
+from armconv.ir.graph import Array, Holding, Layer, Network, OutputSlot, Shape, TensorInfo
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,8 +101,10 @@ def _named_locations(network: Network) -> list[tuple[str, Location]]:
     name_counts = Counter(layer.name for layer in candidates)
     locations = []
     for layer in candidates:
-        name, axes = names.split_transposed(layer.name)
+        # By name on both sides, since a file reads a source's name such as "y@1,0" as a layout.
+        holds = Holding.from_name(layer.name)
+        axes = holds.axes
         axes_fit = axes is None or sorted(axes) == list(range(layer.output.info.rank))
         if name_counts[layer.name] == 1 and axes_fit:
-            locations.append((name, Location(layer, axes)))
+            locations.append((holds.name_in_any_layout, Location(layer, axes)))
     return locations

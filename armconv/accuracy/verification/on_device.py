@@ -15,7 +15,7 @@ from armconv.armnn.device.connecting import Session
 from armconv.armnn.device.runner import ArmnnError, Failure
 from armconv.base.targets import BACKENDS, Platform
 from armconv.frontend.samples import Feeds, Samples
-from armconv.ir.graph import Layer, Network, names
+from armconv.ir.graph import Holding, Layer, Network
 from armconv.serializer.reader import StoredNetwork
 
 _MOST_KNOWN_PROBLEMS = 3
@@ -108,12 +108,12 @@ class DeviceCheck:
 
 
 def _source_operators(source: Network) -> dict[str, str]:
-    return {names.source_tensor(layer.name): layer.source.type for layer in source if layer.source}
+    return {layer.holds.tensor: layer.source.type for layer in source if layer.source}
 
 
 def _describe(part: FailingPart, sample: int, operators: Mapping[str, str]) -> Narrowing:
     def named(layer: Layer) -> NamedLayer:
-        return NamedLayer(layer.name, layer.kind.name, operators.get(names.source_tensor(layer.name)))
+        return NamedLayer(layer.name, layer.kind.name, operators.get(Holding.from_name(layer.name).tensor))
 
     layers = list(map(named, part.layers))
     return Narrowing(named(part.wrong_layer), sample, part.detail, layers, part.is_hidden_by_exposing)

@@ -15,7 +15,7 @@ from armconv.accuracy.verification.tracing import ReferenceValues
 from armconv.base.errors import ConversionError
 from armconv.frontend.samples import Feeds
 from armconv.ir import layers
-from armconv.ir.graph import Array, Layer, Network, Shape, names
+from armconv.ir.graph import Array, Layer, Network, Shape
 from armconv.ir.runtime import Execution, decode
 from armconv.parsers.cutting import needed_nodes
 from armconv.parsers.padded_outputs import COUNT_OUTPUT
@@ -41,7 +41,7 @@ class Reference:
 
     def offers(self, layer: Layer) -> bool:
         """Whether it can give the tensor of this layer, and the layer's name means the same in the file."""
-        return not names.is_step(layer.name)
+        return not layer.holds.is_intermediate
 
     def precision(self, layer: Layer) -> Precision:
         """How finely it computes this layer."""
@@ -57,9 +57,9 @@ class ParsedGraphReference(Reference):
     """The graph that a file is being made from, whose quantized layers the file must follow to the step."""
 
     def offers(self, layer: Layer) -> bool:
-        # Steps that no source operator made are skipped, but for the results of quantized layers: compared as one,
-        # a run of those would amplify a step of rounding.
-        return layer.source is not None or not names.is_step(layer.name) or isinstance(layer.kind, layers.Quantize)
+        # Intermediate layers that no source operator made are skipped, but for the results of quantized layers:
+        # compared as one, a run of those would amplify a step of rounding.
+        return layer.source is not None or not layer.holds.is_intermediate or isinstance(layer.kind, layers.Quantize)
 
     def precision(self, layer: Layer) -> Precision:
         return float_precision(layer)
@@ -125,7 +125,7 @@ class FrameworkReference(Reference):
         return zeros
 
     def offers(self, layer: Layer) -> bool:
-        return self._framework.offers(names.split_transposed(layer.name)[0])
+        return self._framework.offers(layer.holds.name_in_any_layout)
 
     def precision(self, layer: Layer) -> Precision:
         return self._framework.precision(layer)

@@ -17,7 +17,7 @@ from armconv.api.profiler.profile import Cost, LayerCost, Profile
 from armconv.api.profiler.source_names import original_names
 from armconv.armnn.device.description import DeviceDescription
 from armconv.armnn.device.options import LoadOptions
-from armconv.ir.graph import Layer, Network, names
+from armconv.ir.graph import Holding, Layer, Network
 from armconv.ir.runtime import cost
 
 Figure = Literal["time_ms", "instructions", "kernel_launches"]
@@ -115,7 +115,7 @@ def _layer_cost(
         weight_bytes=cost.weight_bytes(working),
         live_bytes=max((live.get(each, 0) for each in in_file), default=0),
         guid=layer.guid,
-        name=" + ".join(dict.fromkeys(map(names.source_tensor, file_names))) or layer.name,
+        name=" + ".join(dict.fromkeys(Holding.from_name(name).tensor for name in file_names)) or layer.name,
         type=layer.type,
         backend=layer.backend,
         file_layers=file_names,

@@ -11,6 +11,7 @@ from armconv.armnn.precise import logarithms, remainders, tails, trigonometry
 from armconv.armnn.precise.polynomials import fit_odd, odd_polynomial
 from armconv.base.targets import LOG_AND_SIN_SINCE
 from armconv.ir import layers
+from armconv.ir.graph import Mark
 from armconv.ir.kernels.special import ERF_POLYNOMIAL
 from armconv.ir.layers import ActivationFunction, MathOperation
 from armconv.ir.layers.composites import GELU_CUBIC, GELU_SLOPE
@@ -221,7 +222,7 @@ def expand_math_function(context: MatchContext[layers.MathFunction]) -> Replacem
     operation = context.kind.operation
     if not _needs_precise_form(context):
         return _EXPANSIONS[operation](context.x)
-    context.layer.keep_float = True
+    context.layer.marks |= Mark.NEEDS_FLOAT32
     result = _PRECISE_EXPANSIONS[operation](arithmetic.to_float(context.x))
     return arithmetic.cast(result, context.info.dtype)
 
@@ -233,7 +234,7 @@ def expand_remainder(context: MatchContext[layers.Remainder]) -> Replacement:
     if is_noisy(a.slot) or _is_whole_power_of_two(b):
         quotient = arithmetic.floor_divide(a, b) if context.kind.floored else arithmetic.truncate(a / b)
         return a - quotient * b
-    context.layer.keep_float = True
+    context.layer.marks |= Mark.NEEDS_FLOAT32
     result = remainders.remainder(arithmetic.to_float(a), arithmetic.to_float(b), context.kind.floored)
     return arithmetic.cast(result, context.info.dtype)
 

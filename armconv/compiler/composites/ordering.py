@@ -21,7 +21,7 @@ from armconv.base.errors import ConversionError
 from armconv.base.targets import MAX_LISTED, Target
 from armconv.compiler.composites.counting import as_indices, first_ones, first_reaching, running_total
 from armconv.ir import layers
-from armconv.ir.graph import Network
+from armconv.ir.graph import Mark, Network
 from armconv.ir.layers import ComparisonOperation, ReduceOperation
 from armconv.ir.layers.ordering import (
     UNIT_ANCHOR,
@@ -58,10 +58,9 @@ def _needs_cpu_ref_anyway(context: MatchContext[Any]) -> bool:
     return builder.once("suppresses", lambda: any(isinstance(layer.kind, _SUPPRESSING) for layer in builder.network))
 
 
-def _begin_exact(context: MatchContext[Any]) -> None:
-    """Keep the expansion in float32, whatever else is made float16, and warn of the option that would not."""
-    context.layer.keep_float = True
-    context.builder.note("The file counts in float32, so do not load it with ReduceFp32ToFp16: use --fp16 instead.")
+def _mark_as_counting(context: MatchContext[Any]) -> None:
+    """Keep the expansion in float32, whatever else is made float16."""
+    context.layer.marks |= Mark.NEEDS_FLOAT32 | Mark.COUNTS
 
 
 def _as_outputs(context: MatchContext[Any], positions: Tensor, count: Tensor) -> Sequence[Tensor]:
@@ -74,7 +73,7 @@ def _as_outputs(context: MatchContext[Any], positions: Tensor, count: Tensor) ->
 @rule(TruePositions)
 def expand_true_positions(context: MatchContext[TruePositions]) -> Replacement:
     """The n-th true element is where the running total of the mask reaches n."""
-    _begin_exact(context)
+    _mark_as_counting(context)
     flags = arithmetic.to_float(context.x)
     length = flags.size
     if _needs_cpu_ref_anyway(context):
@@ -88,7 +87,7 @@ def expand_true_positions(context: MatchContext[TruePositions]) -> Replacement:
 @rule(BestPositions)
 def expand_best_positions(context: MatchContext[BestPositions]) -> Replacement:
     """Sort the scores, and count those that take part."""
-    _begin_exact(context)
+    _mark_as_counting(context)
     scores = context.x
     rows = context.kind.rows
     if _needs_cpu_ref_anyway(context):
@@ -102,7 +101,7 @@ def expand_best_positions(context: MatchContext[BestPositions]) -> Replacement:
 @rule(NonMaxSuppression)
 def expand_suppression(context: MatchContext[NonMaxSuppression]) -> Replacement:
     """Rank the scores, suppress by rank, and look up the positions of the ranks that are left."""
-    _begin_exact(context)
+    _mark_as_counting(context)
     boxes, scores = context.inputs
     kind = context.kind
     class_count, box_count = scores.shape

@@ -16,7 +16,7 @@ from armconv.compiler.precision.naming import list_names
 from armconv.compiler.precision.partition import choose_low_precision
 from armconv.compiler.precision.predicates import float_inputs, is_activation, is_compute_heavy
 from armconv.ir import layers
-from armconv.ir.graph import DataType, Layer, Network, OutputSlot
+from armconv.ir.graph import DataType, Layer, Mark, Network, OutputSlot
 from armconv.ir.layers.recurrent import LstmFamily
 from armconv.ir.lowering.matching import has_operation
 from armconv.ir.runtime.cost import check_affordable
@@ -122,12 +122,11 @@ def _soften_constant_masks(network: Network) -> None:
                 original = slot.source
                 slot.reconnect(network.add_constant(np.maximum(mask, _SOFT_MASK), original.info))
                 network.remove_unread([original.owner])
-                # It no longer holds the source's tensor of that name.
-                add.name = network.step_name(add.name)
+                add.become_intermediate()
 
 
 def _has_fp16_form(layer: Layer) -> bool:
-    if isinstance(layer.kind, _NEVER_FP16) or layer.keep_float:
+    if isinstance(layer.kind, _NEVER_FP16) or Mark.NEEDS_FLOAT32 in layer.marks:
         return False
     return bool(float_inputs(layer)) and all(map(is_activation, layer.outputs))
 
@@ -204,4 +203,4 @@ def _in_other_float_type(network: Network, tensor: OutputSlot) -> OutputSlot:
     info = tensor.info.with_type(dtype)
     if tensor.constant is not None:
         return network.add_constant(tensor.constant, info, layer.name)
-    return network.add(layers.Cast(), tensor, name=network.step_name(layer.name), info=info, source=layer.source).output
+    return network.add_near(layer, layers.Cast(), tensor, info=info).output

@@ -65,5 +65,5 @@ def finish(network: Network, goal: Goal) -> Counter[str]:
         fired += applied
     bindings.drop_unread_inputs(network)
     final_check.refuse_unless_right(network, target)
-    final_check.note_load_options(network, target)
+    final_check.note_load_options(network, goal)
     return fired

@@ -9,8 +9,9 @@ from armconv.armnn.constraints.lookup import Violation
 from armconv.armnn.constraints.registry import violations
 from armconv.base.errors import ConversionError
 from armconv.base.targets import Platform, Target
+from armconv.compiler.goal import Goal
 from armconv.ir import layers
-from armconv.ir.graph import Layer, Network
+from armconv.ir.graph import Layer, Mark, Network
 from armconv.ir.rewrite import blocker
 
 # These are for an application's own backend to replace.
@@ -49,11 +50,14 @@ def _note_fallbacks(network: Network, lacking: Mapping[str, set[str]]) -> None:
         network.note(f"{subject} not run this file's {', '.join(sorted(kinds))}: list {fallback} last.")
 
 
-def note_load_options(network: Network, target: Target) -> None:
+def note_load_options(network: Network, goal: Goal) -> None:
     """Add a note if the file fails under a load option that applications commonly set."""
+    advice = "" if goal.fp16 else ": use --fp16 instead"
+    if any(Mark.COUNTS in layer.marks for layer in network):
+        network.note(f"The file counts in float32, so do not load it with ReduceFp32ToFp16{advice}.")
     has_sequence_lstm = any(isinstance(layer.kind, layers.UnidirectionalSequenceLstm) for layer in network)
-    if has_sequence_lstm and target.backend != "CpuRef":
-        network.note("Arm NN cannot load this file's sequence LSTM with ReduceFp32ToFp16: use --fp16 instead.")
+    if has_sequence_lstm and goal.target.backend != "CpuRef":
+        network.note(f"Arm NN cannot load this file's sequence LSTM with ReduceFp32ToFp16{advice}.")
 
 
 def _may_fall_back(layer: Layer, platform: Platform, target: Target) -> bool:

@@ -25,7 +25,9 @@ def flatten_constants(network: Network, target: Target) -> None:
         readers = [slot for slot in layer.output.connections if not _is_embedded(slot)]
         if readers:
             flat = constant.value.reshape(1, 1, 1, -1)
-            stored = network.add_constant(flat, constant.info.with_shape(flat.shape), network.step_name(layer.name))
+            stored = network.add_constant(
+                flat, constant.info.with_shape(flat.shape), network.intermediate(layer.holds.tensor).name
+            )
             shaped = network.add(layers.Reshape(constant.info.shape), stored, name=layer.name, source=layer.source)
             for slot in readers:
                 slot.reconnect(shaped.output)

@@ -113,8 +113,7 @@ def _centre(stream: list[Layer], normalizations: list[Layer]) -> None:
                     centred[slot.source] = _less_mean(Tensor(builder, slot.source), -1).slot
                 slot.reconnect(centred[slot.source])
     for layer in stream:
-        # It no longer holds the source's tensor.
-        layer.name = layer.network.step_name(layer.name)
+        layer.become_intermediate()
 
 
 def _less_mean(x: Tensor, axis: int) -> Tensor:

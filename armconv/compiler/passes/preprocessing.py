@@ -118,8 +118,7 @@ def _fold(normalization: _Normalization, for_8_bits: bool) -> bool:
         start = pixels + shift.reshape(layout.join(1, (1, 1), -1))
     layer.output.move_connections(start.slot)
     for move in moves:
-        # It no longer holds the source's tensor.
-        move.name = move.network.step_name(move.name)
+        move.become_intermediate()
     for reader in readers:
         if keeps_values:
             _reorder_weights(reader, pixels.builder)
@@ -231,8 +230,8 @@ def _fold_into_weights(reader: _Reader, scale: Array, shift: Array, builder: Bui
         folded = kind.layout.from_channels_last(scaled[..., np.argsort(positions)])
     new_bias = builder.constant(added + (bias[0].value.ravel() if bias else 0))
     result = x.apply(dataclasses.replace(kind, bias_enabled=True), builder.constant(folded), new_bias)
-    result.layer.name = layer.name
-    result.layer.keep_float = layer.keep_float
+    layer.hand_over_to(result.layer)
+    result.layer.marks = layer.marks
     layer.output.move_connections(result.slot)
 
 

@@ -79,7 +79,7 @@ def sink_dequantize(context: MatchContext[Kind]) -> Replacement:
     stored = _quantized_source(context.x)
     if stored is None or not _is_activation_type(stored.info) or all(x.is_constant for x in context.inputs):
         return None
-    if context.layer.keep_float:
+    if context.layer.stays_float:
         return None
     if isinstance(context.kind, layers.ArgMinMax):
         return context.rebuild(stored)
@@ -100,7 +100,7 @@ def cancel_dequantize(context: MatchContext[layers.Quantize]) -> Replacement:
 
 def _float_producer(context: MatchContext[layers.Quantize]) -> Kind | None:
     """The kind of the float layer that only this Quantize reads."""
-    fusable = context.x.dtype.is_float and _is_activation_type(context.info) and not context.x.layer.keep_float
+    fusable = context.x.dtype.is_float and _is_activation_type(context.info) and not context.x.layer.stays_float
     return context.x.single_use_producer(Kind) if fusable else None
 
 

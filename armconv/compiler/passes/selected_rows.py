@@ -53,7 +53,7 @@ def _computed_only_for(x: Tensor) -> list[Layer]:
             continue
         if (
             any(info.dtype is not x.dtype or info.is_per_axis for info in infos)
-            or layer.keep_float != x.layer.keep_float
+            or layer.stays_float != x.layer.stays_float
         ):
             continue
         region.append(layer)

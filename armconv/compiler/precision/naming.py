@@ -8,20 +8,19 @@ from collections.abc import Callable, Iterable
 
 from armconv.base.errors import UsageError
 from armconv.base.wording import quoted
-from armconv.ir.graph import Layer, Network, names
+from armconv.ir.graph import Layer, Network
 
 _MAX_LISTED = 12
 
 
 def tensor_name(layer: Layer) -> str:
     """The name of the tensor that the layer computes, without the suffix that marks a transposed layout."""
-    return names.split_transposed(layer.name)[0]
+    return layer.holds.name_in_any_layout
 
 
 def label(layer: Layer) -> str:
-    """The name by which reports and options refer to the layer. All steps towards one source tensor share it."""
-    name = tensor_name(layer)
-    return name.rpartition("#")[0] if names.is_step(name) else name
+    """The name by which reports and options refer to the layer. All layers on the way to one tensor share it."""
+    return layer.holds.tensor
 
 
 def list_names(layers: Iterable[Layer], name: Callable[[Layer], str] = label) -> str:

@@ -7,11 +7,12 @@ from collections import Counter
 from armconv.compiler import passes
 from armconv.compiler.goal import Goal
 from armconv.compiler.passes.preprocessing import fold_preprocessing
-from armconv.compiler.passes.rows import has_tied_weights
+from armconv.compiler.passes.rows import has_tied_weights, is_along_rows
 from armconv.compiler.passes.stages import fold_scales, simplify
 from armconv.compiler.precision.predicates import is_activation
+from armconv.compiler.precision.range_sensitive import variance_layers
 from armconv.ir import layers
-from armconv.ir.graph import Layer, Network
+from armconv.ir.graph import Layer, Mark, Network
 from armconv.ir.layers.convolution import Weighted
 from armconv.ir.rewrite import MatchContext, Replacement, rewrite, rule
 from armconv.ir.runtime import decode
@@ -53,6 +54,21 @@ def untie_weights(network: Network, goal: Goal) -> None:
         product.inputs[1].reconnect(network.add(product.producers[1].kind).output)
     if tied:
         fold_scales(network, goal.target)
+
+
+def mark_normalizations(network: Network) -> None:
+    """Mark each Standardize of rows, and the variance of rows in a normalization that is still spelled out."""
+    whole = [layer for layer in network if isinstance(layer.kind, layers.Standardize) and is_along_rows(layer)]
+    for layer in (*whole, *filter(_averages_rows, variance_layers(network))):
+        layer.marks |= Mark.NORMALIZES_ROWS
+
+
+def _averages_rows(layer: Layer) -> bool:
+    kind = layer.kind
+    if not isinstance(kind, layers.Reduce) or kind.operation is not layers.ReduceOperation.Mean:
+        return False
+    rank = layer.input_infos[0].rank
+    return kind.reduced_axes(rank) == (rank - 1,)
 
 
 def split_linear_activations(network: Network, goal: Goal) -> Counter[str]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from armconv.compiler.precision.predicates import float_inputs, is_activation, is_compute_heavy
 from armconv.ir import layers
-from armconv.ir.graph import Array, Kind, Layer, Network, names
+from armconv.ir.graph import Array, Kind, Layer, Network
 from armconv.ir.layers import ActivationFunction as Function
 from armconv.ir.layers import BinaryOperation, UnaryOperation
 from armconv.ir.lowering.matching import has_operation, sqrt_of, square_of
@@ -82,17 +82,17 @@ def integer_layers(network: Network) -> set[Layer]:
         reads_only_integers = sources and found.issuperset(sources)
         if casts_integers or (reads_only_integers and not is_compute_heavy(layer)):
             found.add(layer)
-    return found | _steps_towards_indices(network)
+    return found | _intermediates_before_indices(network)
 
 
-def _steps_towards_indices(network: Network) -> set[Layer]:
+def _intermediates_before_indices(network: Network) -> set[Layer]:
     """The layers between the source's last tensors and a cast to integers, or a sort or a suppression."""
     found: set[Layer] = set()
     for layer in reversed(network.topological_order()):
         casts_to_integers = isinstance(layer.kind, layers.Cast) and layer.output.info.dtype.is_integer
         if layer in found or casts_to_integers or isinstance(layer.kind, layers.DetectionPostProcess):
             found.update(
-                source for source in _activation_producers(layer) if source.inputs and names.is_step(source.name)
+                source for source in _activation_producers(layer) if source.inputs and source.holds.is_intermediate
             )
     return found
 

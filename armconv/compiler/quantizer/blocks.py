@@ -8,9 +8,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from armconv.compiler.precision.predicates import is_activation, is_compute_heavy
-from armconv.compiler.precision.range_sensitive import variance_layers
 from armconv.ir import layers
-from armconv.ir.graph import Layer, Network
+from armconv.ir.graph import Layer, Mark, Network
 from armconv.ir.graph.walks import reachable, with_ancestors
 from armconv.ir.layers.convolution import Convolution
 
@@ -31,22 +30,14 @@ class Blocks:
 
 
 def find_blocks(network: Network) -> Blocks:
-    """The blocks of a float network whose composite layers are expanded."""
-    normalizations = list(filter(_averages_rows, variance_layers(network)))
+    """The blocks of a float network that was prepared for calibration."""
+    normalizations = [layer for layer in network if Mark.NORMALIZES_ROWS in layer.marks]
     members = set(reachable(normalizations, _neighbours))
     order = network.topological_order()
     wide_products = [layer for layer in order if layer in members and _is_wide_product(layer)]
     later_work = [*normalizations, *filter(is_compute_heavy, order)]
     before_more_work = with_ancestors(producer for layer in later_work for producer in layer.producers)
     return Blocks(members, wide_products, set(wide_products) - before_more_work)
-
-
-def _averages_rows(layer: Layer) -> bool:
-    kind = layer.kind
-    if not isinstance(kind, layers.Reduce) or kind.operation is not layers.ReduceOperation.Mean:
-        return False
-    rank = layer.input_infos[0].rank
-    return kind.reduced_axes(rank) == (rank - 1,)
 
 
 def _neighbours(layer: Layer) -> list[Layer]:

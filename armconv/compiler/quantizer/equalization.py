@@ -177,8 +177,7 @@ def _rescale(network: Network, chain: _Chain, divisors: Array) -> None:
         multiplier = reader.input_infos[1].shape[axis] // len(divisors)
         _multiply(network, reader.inputs[1], axis, np.repeat(divisors, multiplier))
     for layer in (chain.first, *chain.between):
-        # It no longer holds the source's tensor of that name.
-        layer.name = network.step_name(layer.name)
+        layer.become_intermediate()
 
 
 def _multiply(network: Network, slot: InputSlot, axis: int, factors: Array) -> None:

@@ -19,7 +19,7 @@ from armconv.compiler.quantizer.row_scaling import RowScaledProduct, multiply_ro
 from armconv.compiler.quantizer.schemes import Scheme
 from armconv.compiler.quantizer.stored_weights import WeightRounder
 from armconv.ir import layers
-from armconv.ir.graph import Array, InputSlot, Layer, Network, OutputSlot, TensorInfo
+from armconv.ir.graph import Array, InputSlot, Layer, Mark, Network, OutputSlot, TensorInfo
 from armconv.ir.layers.convolution import Weighted
 from armconv.ir.lowering import Tensor
 from armconv.ir.lowering.tensor import Builder
@@ -85,7 +85,8 @@ class _Inserter:
         plan = self._plan
         for layer in plan.network.topological_order():
             copy = self.copies[layer]
-            copy.keep_float = computes_floats(layer) and layer not in plan.quantized
+            if computes_floats(layer) and layer not in plan.quantized:
+                copy.marks |= Mark.UNQUANTIZED
             self._builder.source = layer.source
             if layer in plan.quantized:
                 self._quantize_constants(layer)
@@ -96,7 +97,8 @@ class _Inserter:
             for tensor in filter(is_activation, layer.outputs):
                 self._quantize_activation(tensor)
         for layer in self._builder.created:
-            layer.keep_float = computes_floats(layer) and not isinstance(layer.kind, Weighted)
+            if computes_floats(layer) and not isinstance(layer.kind, Weighted):
+                layer.marks |= Mark.UNQUANTIZED
         self._result.remove_unread()
         return self._result
 
@@ -109,7 +111,7 @@ class _Inserter:
             rows = Tensor(self._builder, copy.inputs[0].source)
             self._quantized_rows[x] = quantize_rows(rows, product, self._plan.scheme)
         result = multiply_rows(*self._quantized_rows[x], product, self._plan.scheme)
-        result.layer.name = copy.name
+        copy.hand_over_to(result.layer)
         copy.output.move_connections(result.slot)
         self.copies[layer] = result.layer
 
@@ -127,8 +129,8 @@ class _Inserter:
         else:
             stored = self._add(layers.Quantize(), stored, self._plan.encodings[tensor])
             if layer in quantized:
-                # Swap their names, since the layer that the two are fused into is named after the Quantize.
-                copy.name, stored.owner.name = stored.owner.name, copy.name
+                # The layer that the two are fused into will hold what the Quantize does.
+                copy.hand_over_to(stored.owner)
         real = self._add(layers.Dequantize(), stored, tensor.info)
         for slot in readers:
             is_quantized_output = isinstance(slot.owner.kind, layers.Output) and slot.owner in quantized
@@ -144,8 +146,7 @@ class _Inserter:
         return reader in plan.quantized and is_clamp(reader) and plan.encodings[tensor] == plan.encodings[reader.output]
 
     def _add(self, kind: layers.Quantize | layers.Dequantize, tensor: OutputSlot, info: TensorInfo) -> OutputSlot:
-        name = self._result.step_name(tensor.owner.name)
-        return self._result.add(kind, tensor, name=name, info=info, source=tensor.owner.source).output
+        return self._result.add_near(tensor.owner, kind, tensor, info=info).output
 
     def _reconnect(self, slot: InputSlot, tensor: OutputSlot) -> None:
         """Let the copy of the float network's slot read this tensor."""
@@ -155,7 +156,7 @@ class _Inserter:
         constants = {slot: slot.source.constant for slot in float_inputs(layer) if slot.source.constant is not None}
         if isinstance(layer.kind, Weighted):
             self._quantize_weights(layer, layer.kind, constants)
-        # A constant part of a Concat is quantized with the result.
+        # A constant operand of a Concat is quantized with the result.
         elif not isinstance(layer.kind, layers.Concat | layers.Output):
             for slot, values in constants.items():
                 info = self._plan.scheme.constant_info(values)

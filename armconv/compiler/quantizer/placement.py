@@ -16,7 +16,7 @@ from armconv.compiler.quantizer.blocks import Blocks
 from armconv.compiler.quantizer.calibration import Calibration
 from armconv.compiler.quantizer.schemes import Scheme
 from armconv.ir import layers
-from armconv.ir.graph import DataType, Layer, Network
+from armconv.ir.graph import DataType, Layer, Mark, Network
 from armconv.ir.graph.walks import with_ancestors, with_descendants
 from armconv.ir.layers.convolution import Weighted
 
@@ -49,8 +49,9 @@ def float_layers(
         "they compute a normalization's variance": range_sensitive.variance_layers(network),
         "they compute whole numbers, such as indices": range_sensitive.integer_layers(network),
         "the samples give them infinite or NaN values": not_finite,
-        "only float outputs follow": _output_head(network, quantized_bindings),
+        "they compute the final scores, which lose most in 8 bits": _output_head(network, quantized_bindings),
         "they join results of unlike range, or follow such a layer": _after_unlike_concats(network, calibration),
+        "they need all the digits of float32": {layer for layer in network if Mark.NEEDS_FLOAT32 in layer.marks},
     }
 
 

@@ -23,7 +23,7 @@ from armconv.compiler.passes.common_subexpressions import eliminate_common_subex
 from armconv.compiler.passes.rows import computes_row_by_row, has_tied_weights, row_sources
 from armconv.compiler.tuning.choosing import is_legal
 from armconv.ir import layers
-from armconv.ir.graph import DataType, Kind, Layer, Network, OutputSlot, Shape, names
+from armconv.ir.graph import DataType, Kind, Layer, Network, OutputSlot, Shape
 from armconv.ir.graph.walks import adjacent, connected_groups
 from armconv.ir.layers.normalization import SoftmaxFamily
 from armconv.ir.lowering import Tensor
@@ -52,9 +52,9 @@ def choose_row_shapes(network: Network, goal: Goal) -> Counter[str]:
         result = _rearranged(context, arrangement)
         if not is_legal(result.layer, target):
             return None
-        if names.split_transposed(context.layer.name)[1] is None:
-            # The Reshape would take the name with it when it cancels, and the check could not compare here.
-            result.layer.name, context.layer.name = context.layer.name, result.layer.name
+        if context.layer.holds.axes is None:
+            # The Reshape may cancel. If it held the tensor, the check could then not compare here.
+            context.layer.hand_over_to(result.layer)
         return result.reshape(context.info.shape)
 
     if not arrangements:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from enum import Flag, auto
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from armconv.base.errors import ValidationError
 from armconv.ir.graph.kind import Constant, Input, Kind, Output
+from armconv.ir.graph.names import Holding
 from armconv.ir.graph.tensor_info import Array, TensorInfo
 
 if TYPE_CHECKING:
@@ -21,6 +23,20 @@ class SourceOperator(NamedTuple):
 
     type: str
     name: str
+
+
+class Mark(Flag):
+    """What one stage knows of a layer, and a later one needs. The layers that a rule replaces it with inherit these."""
+
+    NONE = 0
+    # The quantizer chose to leave it float.
+    UNQUANTIZED = auto()
+    # Its result would be wrong in float16 or in 8 bits.
+    NEEDS_FLOAT32 = auto()
+    # It counts positions in float32, which a load option for float16 would spoil.
+    COUNTS = auto()
+    # It belongs to a layer normalization or an RMS normalization.
+    NORMALIZES_ROWS = auto()
 
 
 class InputSlot:
@@ -138,24 +154,23 @@ class Layer:
         "analyses",
         "backward_analyses",
         "guid",
+        "holds",
         "inputs",
         "integer_type",
-        "keep_float",
         "kind",
-        "name",
+        "marks",
         "network",
         "outputs",
         "source",
     )
 
-    def __init__(self, network: Network, kind: Kind, name: str, source: SourceOperator | None = None) -> None:
+    def __init__(self, network: Network, kind: Kind, holds: Holding, source: SourceOperator | None = None) -> None:
         self.network = network
         self.guid = next(_guids)
         self.kind = kind
-        self.name = name
+        self.holds = holds
         self.source = source
-        # The optimizer leaves such a layer in float, even between a Dequantize and a Quantize.
-        self.keep_float = False
+        self.marks = Mark.NONE
         # The source's type for the integers that it computes, such as "int64". None where they cannot overflow.
         self.integer_type: str | None = None
         # Results of forward analyses, which last until this layer or one before it is rewired or retyped.
@@ -164,6 +179,28 @@ class Layer:
         self.backward_analyses: dict[object, Any] = {}
         self.inputs = tuple([InputSlot(self, index) for index in range(len(kind.input_names))])
         self.outputs = tuple([OutputSlot(self, index) for index in range(kind.output_count)])
+
+    @property
+    def name(self) -> str:
+        """Its name in a file, which says what it holds. Setting it sets that too."""
+        return self.holds.name
+
+    @name.setter
+    def name(self, name: str) -> None:
+        self.holds = Holding.from_name(name)
+
+    def hand_over_to(self, successor: Layer) -> None:
+        """Record that a new layer holds this layer's tensor, and this one the intermediate that the new one held."""
+        self.holds, successor.holds = successor.holds, self.holds
+
+    def become_intermediate(self) -> None:
+        """Record that the layer's values have changed, so that nothing compares them with what it held."""
+        self.holds = self.network.intermediate(self.holds.tensor)
+
+    @property
+    def stays_float(self) -> bool:
+        """Whether the optimizer must leave it in float, even between a Dequantize and a Quantize."""
+        return Mark.UNQUANTIZED in self.marks or Mark.NEEDS_FLOAT32 in self.marks
 
     @property
     def output(self) -> OutputSlot:

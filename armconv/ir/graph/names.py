@@ -1,9 +1,9 @@
-"""Layer names, which are all that a file remembers of the source's tensors.
+"""Which tensor a layer holds, and the name by which a file keeps that fact.
 
 Two layers of the same name, in a network and in any rewrite of it, hold the same values:
 
     conv1             the source's tensor conv1
-    conv1#7           a step on the way to it
+    conv1#7           an intermediate tensor on the way to it
     conv1@0,2,3,1     conv1 is this layer's output, transposed with these axes
 """
 
@@ -11,47 +11,50 @@ from __future__ import annotations
 
 import functools
 import re
+from typing import NamedTuple
 
-_STEP = re.compile(r"#\d+\Z")
 # No network makes enough layers to reach a longer number.
-_STEP_NUMBER = re.compile(r"#(\d{1,12})(?:@[\d,]+)?\Z")
-_TRANSPOSED = re.compile(r"(.*)@(\d(?:,\d)+)", re.DOTALL)
+_NAME = re.compile(r"(.*?)(?:#(0|[1-9][0-9]{0,11}))?(?:@([0-9](?:,[0-9])+))?", re.DOTALL)
 
 
-def step_name(near: str, number: int) -> str:
-    """The name of a numbered step on the way to the tensor `near`."""
-    return f"{source_tensor(near)}#{number}"
+class Holding(NamedTuple):
+    """The tensor that a layer holds."""
 
+    # The name of the source's tensor that it is, or is on the way to.
+    tensor: str
+    # What tells an intermediate tensor from the others. None for the source's own.
+    number: int | None = None
+    # The axes that transpose the layer's output into the tensor, if it has another layout.
+    axes: tuple[int, ...] | None = None
 
-def step_number(name: str) -> int:
-    """The number of a step, or 0 for any other name."""
-    match = _STEP_NUMBER.search(name) if "#" in name else None
-    return int(match[1]) if match else 0
+    @staticmethod
+    @functools.lru_cache(maxsize=256)
+    def from_name(name: str) -> Holding:
+        """What a layer of this name holds. Its `name` is this name again."""
+        match = _NAME.fullmatch(name) if "#" in name or "@" in name else None
+        if match is None:
+            return Holding(name)
+        tensor, number, axes = match.groups()
+        return Holding(tensor, int(number) if number else None, tuple(map(int, axes.split(","))) if axes else None)
 
+    @property
+    def is_intermediate(self) -> bool:
+        """Whether the source has no such tensor."""
+        return self.number is not None
 
-@functools.lru_cache(maxsize=256)
-def source_tensor(name: str) -> str:
-    """The tensor of the source that a layer holds, or is a step on the way to."""
-    tensor, _ = split_transposed(name)
-    return _STEP.sub("", tensor)
+    @property
+    def name(self) -> str:
+        """The layer's name."""
+        plain = self.name_in_any_layout
+        return plain if self.axes is None else f"{plain}@{','.join(map(str, self.axes))}"
 
+    @property
+    def name_in_any_layout(self) -> str:
+        """The name without the axes, which all layouts of the tensor share."""
+        return self.tensor if self.number is None else f"{self.tensor}#{self.number}"
 
-def is_step(name: str) -> bool:
-    """Whether this is the name of a step, and not of a tensor of the source."""
-    return bool(_STEP.search(split_transposed(name)[0]))
-
-
-def split_transposed(name: str) -> tuple[str, tuple[int, ...] | None]:
-    """The tensor's name, and the axes that transpose the layer's output into that tensor."""
-    match = _TRANSPOSED.fullmatch(name) if "@" in name else None
-    if match:
-        return match[1], tuple(map(int, match[2].split(",")))
-    return name, None
-
-
-def name_before_transpose(name: str, axes: tuple[int, ...]) -> str:
-    """The name for the input of a Transpose layer of this name."""
-    tensor, outer = split_transposed(name)
-    if outer and len(outer) == len(axes):
-        axes = tuple(axes[axis % len(axes)] for axis in outer)
-    return tensor if axes == tuple(range(len(axes))) else f"{tensor}@{','.join(map(str, axes))}"
+    def before_transpose(self, axes: tuple[int, ...]) -> Holding:
+        """What the input of a Transpose with these axes holds, if its output holds this."""
+        if self.axes and len(self.axes) == len(axes):
+            axes = tuple(axes[axis % len(axes)] for axis in self.axes)
+        return self._replace(axes=None if axes == tuple(range(len(axes))) else axes)

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from armconv.base.errors import ValidationError
-from armconv.ir.graph import names, validation
+from armconv.ir.graph import validation
 from armconv.ir.graph.kind import Constant, Input, Kind, Output
 from armconv.ir.graph.layer import Layer, OutputSlot, SourceOperator
+from armconv.ir.graph.names import Holding
 from armconv.ir.graph.record import Record
 from armconv.ir.graph.tensor_info import DataType, TensorInfo
 
@@ -70,9 +71,9 @@ class Network:
         """Add the note that an input was dropped."""
         self.note(f"No output depends on the input {name!r}, so it was dropped: Arm NN would refuse to be fed it.")
 
-    def step_name(self, near: str) -> str:
-        """A fresh name for a layer that holds no tensor of the source."""
-        return names.step_name(near, self._layers_made)
+    def intermediate(self, near: str) -> Holding:
+        """A fresh intermediate tensor on the way to the source's tensor `near`."""
+        return Holding(near, self._layers_made)
 
     def add(
         self,
@@ -84,14 +85,14 @@ class Network:
     ) -> Layer:
         """Add a layer. Given its inputs, it is connected and its outputs are inferred; `info` sets output 0."""
         _check_arguments(kind, inputs)
-        layer = Layer(self, kind, self.step_name(kind.name) if name is None else name, source)
+        layer = Layer(self, kind, self.intermediate(kind.name) if name is None else Holding.from_name(name), source)
         if inputs:
             _check_input_count(layer, len(inputs))
         if info is not None and not layer.outputs:
             raise ValidationError(f"{layer}: it has no output for the tensor info {info}")
         self._enter(layer)
-        # A step from a file keeps the number that an earlier run gave it, which no new step may get.
-        self._layers_made = max(self._layers_made, names.step_number(name or "")) + 1
+        # An intermediate from a file keeps the number that an earlier run gave it, which no new one may get.
+        self._layers_made = max(self._layers_made, layer.holds.number or 0) + 1
         for producer, slot in zip(inputs, layer.inputs, strict=False):
             producer.connect(slot)
         if info is not None:
@@ -104,6 +105,10 @@ class Network:
                 raise
         return layer
 
+    def add_near(self, near: Layer, kind: Kind, *inputs: OutputSlot, info: TensorInfo | None = None) -> Layer:
+        """Add a layer as `add` does, with an intermediate tensor and the source operator of the layer `near`."""
+        return self.add(kind, *inputs, name=self.intermediate(near.holds.tensor).name, info=info, source=near.source)
+
     def add_inferred(
         self,
         kind: Kind,
@@ -112,8 +117,8 @@ class Network:
         near: str,
         source: SourceOperator | None,
     ) -> Layer:
-        """Add a step on the way to the tensor `near`, for a caller that has already applied the kind's shape rule."""
-        layer = Layer(self, kind, self.step_name(near), source)
+        """Add a layer on the way to the tensor `near`, for a caller that has already applied the kind's shape rule."""
+        layer = Layer(self, kind, self.intermediate(near), source)
         _check_input_count(layer, len(inputs))
         self._enter(layer)
         self._layers_made += 1
@@ -257,11 +262,11 @@ class Network:
         network._notes = dict(self._notes)
         network.record = self.record
         network._layers_made = self._layers_made
-        copies = {layer: Layer(network, layer.kind, layer.name, layer.source) for layer in self._layers}
+        copies = {layer: Layer(network, layer.kind, layer.holds, layer.source) for layer in self._layers}
         network._layers = dict.fromkeys(copies.values())
         network._bindings = {copies[layer]: None for layer in self._bindings}
         for layer, copied in copies.items():
-            copied.keep_float = layer.keep_float
+            copied.marks = layer.marks
             copied.integer_type = layer.integer_type
             for slot, copied_slot in zip(layer.outputs, copied.outputs, strict=True):
                 if slot.is_info_set:

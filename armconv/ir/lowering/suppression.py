@@ -11,7 +11,7 @@ import numpy as np
 
 from armconv.base.errors import require
 from armconv.ir import layers
-from armconv.ir.graph import Layer, Network
+from armconv.ir.graph import Layer, Mark, Network
 from armconv.ir.layers import BinaryOperation, ComparisonOperation
 from armconv.ir.layers.ordering import NonMaxSuppression
 from armconv.ir.lowering import arithmetic, logic, reduction, shaping
@@ -92,7 +92,7 @@ def suppress(boxes: Tensor, scores: Tensor, score_threshold: Tensor | None, sett
     kind = NonMaxSuppression(threshold if 0 < threshold <= 1 else 1.0, candidates, per_class, rows, rows)
     kept, count = builder.add_multiple(kind, encodings, _taking_part(scores, score_threshold))
     for layer in builder.created[start:]:
-        layer.keep_float = True
+        layer.marks |= Mark.NEEDS_FLOAT32
     return with_sizes(kept, [Size.held_by(count, 0, rows)])
 
 

@@ -13,7 +13,18 @@ from numpy.typing import ArrayLike
 
 from armconv.base.errors import ConversionError, ValidationError, require
 from armconv.ir import layers
-from armconv.ir.graph import Array, DataType, Kind, Layer, Network, OutputSlot, Shape, SourceOperator, TensorInfo
+from armconv.ir.graph import (
+    Array,
+    DataType,
+    Holding,
+    Kind,
+    Layer,
+    Network,
+    OutputSlot,
+    Shape,
+    SourceOperator,
+    TensorInfo,
+)
 from armconv.ir.layers.rules import normalize_axis
 from armconv.ir.lowering.deferred import DeferredConstant, DeferredFold
 from armconv.ir.runtime import decode, encode, evaluate
@@ -273,7 +284,7 @@ class Builder:
     def _place(self, kind: Kind, inputs: Sequence[Tensor], results: Sequence[TensorInfo]) -> list[Tensor]:
         if len(self.network) >= MAX_LAYERS:
             raise ConversionError(f"the model needs more than {MAX_LAYERS:,} layers")
-        near = self.source.name if self.source else kind.name
+        near = Holding.from_name(self.source.name).tensor if self.source else kind.name
         layer = self.network.add_inferred(kind, [tensor.slot for tensor in inputs], results, near, self.source)
         if self.integer_type and inputs and results[0].is_plain_integer:
             layer.integer_type = self.integer_type

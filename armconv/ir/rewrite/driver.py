@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from armconv.base.errors import Blocker, ConversionError
 from armconv.base.targets import Target
 from armconv.ir import layers
-from armconv.ir.graph import Kind, Layer, Network, SourceOperator, names
+from armconv.ir.graph import Holding, Kind, Layer, Network, SourceOperator
 from armconv.ir.lowering.sensitivity import keeps_source_rounding
 from armconv.ir.lowering.tensor import Builder, Tensor
 from armconv.ir.rewrite.rules import MatchContext, RewriteRule
@@ -105,7 +105,7 @@ class _Driver:
 
     def _commit(self, layer: Layer, replacement: Sequence[Tensor | None]) -> None:
         for new_layer in self._builder.created:
-            new_layer.keep_float = layer.keep_float
+            new_layer.marks = layer.marks
         if isinstance(layer.kind, layers.Output):
             # An Output has nothing to replace, so its rule proposes what it should read.
             assert replacement[0] is not None
@@ -125,7 +125,7 @@ class _Driver:
         new_slots = {old: new.slot for old, new in zip(layer.outputs, replacement, strict=True) if new is not None}
         readers = layer.consumers
         if len(layer.outputs) == 1:
-            _transfer_name(layer.name, new_slots[layer.output].owner, set(created))
+            _pass_on(layer.holds, new_slots[layer.output].owner, set(created))
         lost_a_reader = self._network.replace_all_uses(new_slots)
         lost_a_reader += self._network.remove_unread(created)
         # A tensor that is down to one reader may now be absorbed by it.
@@ -158,18 +158,18 @@ def _source_of(layer: Layer) -> SourceOperator:
     return layer.source or SourceOperator(layer.kind.name, layer.name)
 
 
-def _transfer_name(name: str, successor: Layer, created: set[Layer]) -> None:
-    """Give a replaced layer's name to the layer that now computes its tensor, unless that has a source's name.
+def _pass_on(holds: Holding, successor: Layer, created: set[Layer]) -> None:
+    """Record that the successor holds a replaced layer's tensor, unless it holds one of the source's already.
 
-    If that is a Transpose, the layer before it is named too, in the form that `graph.names` describes.
+    If it is a Transpose, the layer before it holds that tensor too, in another layout.
     """
     while len(successor.outputs) == 1 and not isinstance(successor.kind, layers.Input):
-        if not names.is_step(successor.name):
+        if not successor.holds.is_intermediate:
             return
-        if successor not in created and names.is_step(name):
+        if successor not in created and holds.is_intermediate:
             return
-        successor.name = name
+        successor.holds = holds
         if not isinstance(successor.kind, layers.Transpose):
             return
-        name = names.name_before_transpose(name, successor.kind.axes)
+        holds = holds.before_transpose(successor.kind.axes)
         successor = successor.producers[0]

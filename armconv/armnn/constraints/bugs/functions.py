@@ -13,7 +13,7 @@ from armconv.armnn.equivalents import in_float, unfused
 from armconv.armnn.precise import logarithms, powers, tails, trigonometry
 from armconv.base.targets import LOG_AND_SIN_SINCE
 from armconv.ir import layers
-from armconv.ir.graph import DataType
+from armconv.ir.graph import DataType, Mark
 from armconv.ir.layers import ActivationFunction as Function
 from armconv.ir.layers import BinaryOperation, UnaryOperation
 from armconv.ir.layers.convolution import Convolution
@@ -59,7 +59,7 @@ def _in_float32(workaround: Callable[[MatchContext[Any]], Tensor]) -> Workaround
     def propose(context: MatchContext[Any]) -> Replacement:
         if context.x.dtype is not DataType.Float32:
             return in_float(context)
-        context.layer.keep_float = True
+        context.layer.marks |= Mark.NEEDS_FLOAT32
         return workaround(context)
 
     return propose

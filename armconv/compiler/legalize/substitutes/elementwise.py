@@ -6,7 +6,7 @@ from armconv.armnn.precise import powers, tails
 from armconv.compiler.composites.functions import spelled_out_gelu
 from armconv.compiler.legalize.queries import is_refused, is_too_new
 from armconv.ir import layers
-from armconv.ir.graph import DataType, Layer
+from armconv.ir.graph import DataType, Layer, Mark
 from armconv.ir.layers import ActivationFunction as Function
 from armconv.ir.layers import BinaryOperation, UnaryOperation
 from armconv.ir.lowering import arithmetic
@@ -32,14 +32,14 @@ _OLDER_SPELLINGS = {
 def spell_out_gelu(context: MatchContext[layers.Activation]) -> Replacement:
     """Build a Gelu that the target lacks from simpler layers, and one whose negative tail matters on any target."""
     if _shows_tail_of_gelu(context):
-        context.layer.keep_float = True
+        context.layer.marks |= Mark.NEEDS_FLOAT32
         return tails.gelu(context.x)
     if not _lacks_gelu(context):
         return None
     coarse = all(map(_rounds_coarsely, context.layer.consumers))
     if coarse:
         # Until it is rounded, the result is not the source's tensor of that name.
-        context.layer.name = context.builder.network.step_name(context.layer.name)
+        context.layer.become_intermediate()
     return spelled_out_gelu(context.x, coarse=coarse)
 
 
@@ -110,7 +110,7 @@ def substitute_binary(context: MatchContext[layers.ElementwiseBinary]) -> Replac
     if operation is BinaryOperation.FloorDiv and a.dtype.is_float:
         return arithmetic.floor(a / b)
     if operation is BinaryOperation.Power and a.dtype is DataType.Float32 and is_too_new(context):
-        context.layer.keep_float = True
+        context.layer.marks |= Mark.NEEDS_FLOAT32
         return powers.power(a, b, powers.must_be_exact(b.slot, context.layer.output))
     return None
 
