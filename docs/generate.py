@@ -32,10 +32,10 @@ An operator marked "variable sizes" also takes a tensor whose [size depends on t
 are listed, any other that could change the result is refused.
 
 """
-_FAULTS = """# Bugs of Arm NN
+_BUGS = """# Bugs of Arm NN
 
 Arm NN accepts these graphs, and then fails or computes something else. `convert` works round each or refuses the model,
-and [`check`](deploying.md#checking-a-file) reports it in any file, as a `fault` of this name.
+and [`check`](deploying.md#checking-a-file) reports it in any file, under this name, with the type `fault`.
 
 """
 _LAYERS = """# Layers
@@ -109,7 +109,7 @@ def operators() -> str:
 def pages() -> dict[str, str]:
     return {
         "operators.md": _HEADER + operators(),
-        "faults.md": _HEADER + _FAULTS + tables.bug_table(),
+        "bugs.md": _HEADER + _BUGS + tables.bug_table(),
         "layers.md": _HEADER + _LAYERS + tables.layer_table(),
         "support.md": _HEADER + _SUPPORT + tables.support_table(),
     }

@@ -15,7 +15,7 @@ PLUGIN_HINT = "a plugin can define it (--plugin FILE.py, see docs/custom-operato
 
 @dataclass(frozen=True)
 class CustomCall:
-    """One node for a user's function, in a form that is the same for every format."""
+    """One node for a user's function, described in the same way for every format."""
 
     builder: Builder
     type: str

@@ -77,7 +77,10 @@ def channels_last(shape: Shape) -> Shape:
 
 
 def _note_other_layout(name: str, declared: Sequence[Dimension] | None, given: Shape, network: Network) -> None:
-    """Some models take a shape in the wrong layout without an error, and then compute nonsense."""
+    """Add a note if the given shape fits the declared one only in the other layout.
+
+    Some models take a shape in the wrong layout without an error, and then compute nonsense.
+    """
     if len(given) > 2 and not fits_declared(given, declared):
         for shape in (channels_first(given), channels_last(given)):
             if fits_declared(shape, declared):

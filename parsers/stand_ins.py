@@ -1,4 +1,4 @@
-"""Lets the walk go on behind a blocker, so that it finds the next ones and the parts that do convert.
+"""Lets the walk go on behind a blocker, so that it finds the next ones and the subgraphs that do convert.
 
 An input stands in for each tensor that the blocker would have made. It is exact if the model states the tensor's shape,
 and otherwise a guess. A failure that may come of a guess is not a blocker.

@@ -1,4 +1,4 @@
-"""What a walk learned about a model, from which `parts.py` chooses where to cut it."""
+"""What a walk learned about a model, from which `subgraphs.py` chooses where to cut it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the formats share in unrolling loops: a budget of operators, and finding the variables that count the steps."""
+"""What the formats share in unrolling loops: a budget of operators, and finding the variables that count."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ class OperatorBudget:
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._spent = 0
-        # The product of the steps of the loops round the operator at hand.
+        # The product of the iterations of the loops round the operator at hand.
         self._repeats = 1
 
     def spend(self, operators: int) -> None:
@@ -29,17 +29,17 @@ class OperatorBudget:
         too_many = f"the model's loops and functions expand to more than {self._limit:,} operators"
         require(operators <= self._limit, too_many)
 
-    def repeating(self, operators: int, steps: int | None) -> contextlib.AbstractContextManager[None]:
-        """The block that unrolls a loop. Refuses first if its steps, times those of the loops round it, are too many.
+    def repeating(self, operators: int, iterations: int | None) -> contextlib.AbstractContextManager[None]:
+        """The block that unrolls a loop. Refuses too many iterations first, times those of the loops round it.
 
-        A loop whose `steps` are not known counts as one step here, and is stopped by `spend`.
+        A loop whose `iterations` are not known counts as one iteration here, and is stopped by `spend`.
         """
-        repeats = self._repeats * (1 if steps is None else steps)
+        repeats = self._repeats * (1 if iterations is None else iterations)
         self.foresee(repeats * (operators + 1))
         return self._with_repeats(repeats)
 
     def branching(self) -> contextlib.AbstractContextManager[None]:
-        """The block that inlines a branch, which the loops round it may take in only one of their steps."""
+        """The block that inlines a branch, which the loops round it may take in only one of their iterations."""
         return self._with_repeats(1)
 
     @contextlib.contextmanager
@@ -52,7 +52,7 @@ class OperatorBudget:
 
 
 def steering_variables(tested: Iterable[int], read_by: Callable[[Sequence[int]], set[int]]) -> list[int]:
-    """The positions of the variables that a loop's condition depends on, over any number of steps.
+    """The positions of the variables that a loop's condition depends on, over any number of iterations.
 
     The condition reads those that are `tested`. `read_by` gives those that the body computes some variables from.
     """

@@ -29,7 +29,7 @@ from armconv.parsers.survey import Blocked, Survey, TensorFacts
 # A model may hold infinities and NaNs, and computing with them is no cause for a warning.
 @np.errstate(all="ignore")
 def build_network(model: SourceModel, options: ParseOptions) -> Network:
-    """Lower the part of the model that the options choose. Raises Blocked with every blocker."""
+    """Lower the subgraph of the model that the options choose. Raises Blocked with every blocker."""
     try:
         return _Walk(model, options).build()
     except MALFORMED as error:
@@ -134,7 +134,10 @@ class _Walk:
 
     @functools.cached_property
     def _declared_input_shapes(self) -> dict[str, Sequence[Dimension] | None]:
-        """Of the model's own inputs. One of a type that cannot be bound is left out, and refused if it is read."""
+        """The shapes that the model declares for its own inputs.
+
+        One of a type that cannot be bound is left out, and refused if it is read.
+        """
         shapes = {}
         for name in self._model.inputs:
             with contextlib.suppress(ConversionError):
@@ -187,7 +190,7 @@ class _Walk:
         return batch_names(self._model.declared_result(name)[0] for name in read)
 
     def _infer_by_lowering(self, name: str) -> TensorInfo | None:
-        """The type of a tensor inside the graph, if the part before it can be converted."""
+        """The type of a tensor inside the graph, if what comes before it can be converted."""
         shapes = {key: shape for key, shape in self._shapes.items() if key in self._model.inputs}
         options = dataclasses.replace(
             self._options, input_shapes=shapes, input_names=(), output_names=[name], max_detections=None
@@ -320,10 +323,10 @@ class _Walk:
         return self._model.legacy_binding_id(tensor, position, is_input) if self._options.legacy_bindings else position
 
 
-def _reason_from(step: Callable[[], str | None]) -> str | None:
-    """The reason for refusing a node that this step returns or raises, if any."""
+def _reason_from(attempt: Callable[[], str | None]) -> str | None:
+    """The reason for refusing a node that `attempt` returns or raises, if any."""
     try:
-        return step()
+        return attempt()
     except ConversionError as error:
         return str(error)
     except MALFORMED as error:

@@ -1,6 +1,6 @@
 """What Arm NN's `Optimize` and `LoadNetwork` do to a file before it runs. The workarounds follow from this.
 
-In order, with the releases where a step is not in all of them:
+In order, with the releases where a stage is not in all of them:
 
 1. On every backend, Optimize
    - makes a Constant of a Dequantize or a Permute of one;
@@ -25,7 +25,7 @@ In order, with the releases where a step is not in all of them:
    (before 23.11). Their producers then write straight into it.
 
 Which backend takes a layer depends on the processor and on the build of the Compute Library too, and our tables err on
-the side of refusing. So the functions here say what *may* happen, and rule a step out only where that is certain. That
+the side of refusing. So the functions here say what *may* happen, and rule a stage out only where that is certain. That
 also makes them hold for every list of backends: a layer that may leave its backend counts as both there and elsewhere.
 """
 
@@ -117,7 +117,7 @@ def keeps_reshape_after(producer: Layer) -> bool:
 
 
 def _keeps_neighbouring_reshapes(layer: Layer) -> bool:
-    """A BatchMatMul of the last two axes counts as an NCHW layer."""
+    """Whether the Reshapes next to this layer stay. A BatchMatMul of the last two axes counts as an NCHW layer."""
     is_nchw = getattr(layer.kind, "layout", None) is layers.DataLayout.NCHW
     return is_nchw or isinstance(layer.kind, layers.BatchMatMul | layers.Splitter)
 
@@ -128,7 +128,7 @@ def may_become_view(layer: Layer) -> bool:
         return True
     if not _is_or_becomes_reshape(layer):
         return False
-    # Reshapes in a row are merged for some of the readers, so one reader that keeps it is not enough.
+    # Consecutive Reshapes are merged for some of the readers, so one reader that keeps it is not enough.
     is_kept = _keeps_neighbouring_reshapes(layer.producers[0]) or all(
         map(_keeps_neighbouring_reshapes, layer.consumers)
     )
@@ -173,7 +173,7 @@ def folded_pads(layer: Layer) -> Pads | None:
 
 
 def can_fuse(layer: Layer) -> bool:
-    """Whether CpuAcc or GpuAcc has a form of this layer with an activation built in."""
+    """Whether CpuAcc or GpuAcc can fuse an activation into this layer."""
     return isinstance(layer.kind, _FUSE_ACTIVATIONS) or has_operation(layer, *_FUSE_ACTIVATIONS_ON_GPU)
 
 
@@ -233,7 +233,7 @@ def _is_never_a_sub_tensor(source: OutputSlot, concat: Layer) -> bool:
 
 
 def _keeps_its_own_memory(source: OutputSlot) -> bool:
-    """For a tensor that is made on the Concat's backend."""
+    """Whether a tensor that is made on the Concat's backend is certain to have memory of its own."""
     if source.connection_count > 1:
         return not _may_lose_readers(source)
     return isinstance(source.owner.kind, layers.Input) and source.info.dtype is not DataType.Float32

@@ -19,7 +19,7 @@ _DEFAULT_VARIANCE = 0.1
 
 
 def _listed_sizes(params: Any) -> list[tuple[float, float]]:
-    """OpenCV's dialect can list the priors' widths and heights."""
+    """The priors' widths and heights, as OpenCV's dialect can list them."""
     fits = len(params.width) == len(params.height) and not (params.min_size or params.max_size or params.aspect_ratio)
     require(fits, "it needs a height for each width, and then no min_size, max_size or aspect_ratio")
     for number in (*params.width, *params.height):

@@ -123,7 +123,7 @@ def _type_of(record: Any) -> str:
 
 
 def _upgraded(record: Any) -> Any:
-    """A copy of a layer of either generation, in the newer form and without its blobs."""
+    """A copy of a layer of either generation, as the newer message and without its blobs."""
     layer = _new_layer(name=record.name, type=_type_of(record), bottom=record.bottom, top=record.top)
     for spec in record.param:
         layer.param.add(name=spec if isinstance(spec, str) else spec.name)

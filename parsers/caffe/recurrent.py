@@ -14,7 +14,7 @@ from armconv.parsers.caffe.op import CaffeOp, flatten_from, operator
 class _Sequence:
     """A recurrent layer's bottoms and blobs, ready to be unrolled."""
 
-    # For each step: what the inputs add to the gates, and cont, which is 0 where a sequence starts afresh.
+    # For each time step: what the inputs add to the gates, and cont, which is 0 where a sequence starts afresh.
     steps: list[tuple[Tensor, Tensor]]
     states: list[Tensor]
     # The blobs after those for the inputs.
@@ -24,7 +24,7 @@ class _Sequence:
 def _prepare(
     op: CaffeOp, bottoms: Sequence[Tensor], gate_count: int, state_count: int, own_shapes: Sequence[Sequence[int]]
 ) -> _Sequence:
-    """Multiply the inputs by their weights for all steps. `own_shapes` are those of the blobs after the inputs'."""
+    """Multiply the inputs by their weights, all time steps at once. `own_shapes` are those of the later blobs."""
     params = op.message.recurrent_param
     x, cont, *rest = bottoms
     fits = x.rank >= 2 and cont.shape == x.shape[:2]
@@ -97,7 +97,7 @@ def rnn(op: CaffeOp, x: Tensor, cont: Tensor, *rest: Tensor) -> list[Tensor]:
 
 @operator("ContinuationIndicator")
 def continuation_indicator(op: CaffeOp, *_bottoms: Tensor) -> Tensor:
-    """The second bottom of a recurrent layer for whole sequences: 0 at the first step, and 1 after it."""
+    """The second bottom of a recurrent layer for whole sequences: 0 at the first time step, and 1 after it."""
     params = op.message.continuation_indicator_param
     shape = [params.time_step, params.batch_size]
     require(min(shape) > 0, f"it needs a positive time_step and batch_size, not {shape}")

@@ -36,7 +36,7 @@ def concat(op: CaffeOp, first: Tensor, *others: Tensor) -> Tensor:
 
 @operator("Slice")
 def slice_blob(op: CaffeOp, x: Tensor) -> list[Tensor]:
-    """Split x along an axis, at the slice points or into equal parts."""
+    """Split x along an axis, at the slice points or into equal pieces."""
     params = op.message.slice_param
     count = len(op.message.top)
     axis = x.axis(params.slice_dim if params.HasField("slice_dim") else params.axis)

@@ -1,4 +1,4 @@
-"""Reads a model in its binary form or any of its three text forms."""
+"""Reads a model in its binary encoding or any of its three text encodings."""
 
 from __future__ import annotations
 

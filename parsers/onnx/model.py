@@ -165,5 +165,5 @@ def _dimension(size: onnx.TensorShapeProto.Dimension) -> Dimension:
 
 
 def read(files: Sequence[Path], options: ParseOptions) -> OnnxModel:
-    """Read an ONNX model in its binary form or any of its text forms."""
+    """Read an ONNX model in its binary encoding or any of its text encodings."""
     return OnnxModel(files[0], options)

@@ -16,7 +16,7 @@ from armconv.parsers.unrolling import OperatorBudget
 
 @dataclass(frozen=True)
 class Subgraph:
-    """Calling it lowers the graph on these inputs, and returns its outputs."""
+    """A graph in a node's attribute. Calling it lowers the graph on these inputs, and returns its outputs."""
 
     graph: GraphProto
     # Lowers some of the graph's nodes on the named inputs, and returns the named tensors.
@@ -30,9 +30,9 @@ class Subgraph:
         given = {value.name: x for value, x in zip(graph.input, inputs, strict=False)}
         return self.evaluate(graph.node, given, [value.name for value in graph.output])
 
-    def repeating(self, steps: int | None) -> contextlib.AbstractContextManager[None]:
+    def repeating(self, iterations: int | None) -> contextlib.AbstractContextManager[None]:
         """The block that calls it as a loop's body. Refuses first if that would make too many operators."""
-        return self.budget.repeating(len(self.graph.node), steps)
+        return self.budget.repeating(len(self.graph.node), iterations)
 
     def nodes_behind(self, wanted: Sequence[str]) -> tuple[list[NodeProto], set[str]]:
         """The nodes that these tensors depend on, in order, and every tensor that is read on the way."""

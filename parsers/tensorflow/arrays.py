@@ -127,9 +127,9 @@ def transpose(op: TensorflowOp, x: Tensor, order: Tensor) -> Tensor:
 @operator("Concat", "ConcatV2", takes_8_bit=True)
 def concat(op: TensorflowOp, first: Tensor, second: Tensor, *others: Tensor) -> Tensor:
     """Join tensors. The axis is the first input of Concat, and the last of ConcatV2."""
-    parts = [first, second, *others]
-    axis = parts.pop(0 if op.type == "Concat" else -1)
-    return shaping.concat(parts, int(axis.item()))
+    pieces = [first, second, *others]
+    axis = pieces.pop(0 if op.type == "Concat" else -1)
+    return shaping.concat(pieces, int(axis.item()))
 
 
 @operator("Pack", "Stack", takes_8_bit=True)
@@ -147,14 +147,14 @@ def unpack(op: TensorflowOp, x: Tensor, *, num: int, axis: int = 0) -> list[Tens
 
 @operator("Split", takes_8_bit=True)
 def split(op: TensorflowOp, axis: Tensor, x: Tensor, *, num_split: int) -> list[Tensor]:
-    """Split x into equal parts."""
+    """Split x into equal pieces."""
     return shaping.split(x, int(axis.item()), num_split)
 
 
 @operator("SplitV", takes_8_bit=True)
 def split_by_sizes(op: TensorflowOp, x: Tensor, sizes: Tensor, axis: Tensor, *, num_split: int) -> list[Tensor]:
-    """Split x into parts of these sizes."""
-    require(sizes.size == num_split, f"it has {sizes.size} sizes for {num_split} parts")
+    """Split x into pieces of these sizes."""
+    require(sizes.size == num_split, f"it has {sizes.size} sizes for {num_split} pieces")
     return shaping.split(x, int(axis.item()), sizes.ints())
 
 
@@ -201,7 +201,7 @@ def reverse(op: TensorflowOp, x: Tensor, axes: Tensor) -> Tensor:
 
 @operator("ReverseSequence", takes_8_bit=True)
 def reverse_sequence(op: TensorflowOp, x: Tensor, lengths: Tensor, *, seq_dim: int, batch_dim: int = 0) -> Tensor:
-    """Reverse the first `length` steps of each sequence of the batch."""
+    """Reverse the first `length` time steps of each sequence of the batch."""
     return indexing.reverse_sequences(x, lengths, batch_dim, seq_dim)
 
 

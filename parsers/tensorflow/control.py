@@ -1,4 +1,4 @@
-"""Calls, branches on constants, and loops with a bound on their steps. Arm NN has none, so all are inlined."""
+"""Calls, branches on constants, and loops with a bound on their iterations. Arm NN has none, so all are inlined."""
 
 from __future__ import annotations
 
@@ -37,18 +37,18 @@ def branch(
 
 @operator("While", "StatelessWhile", takes_8_bit=True, takes_lists=True)
 def loop(op: TensorflowOp, *variables: Tensor, cond: Function, body: Function) -> list[Tensor]:
-    """Unroll a loop up to the step at which its condition is sure to fail.
+    """Unroll a loop up to the iteration at which its condition is sure to fail.
 
-    If an input can end it sooner, as a sequence length does, every step still runs, and the results are selected.
+    If an input can end it sooner, as a sequence length does, every iteration still runs, and the results are selected.
     """
     require(cond.is_defined and body.is_defined, f"the graph does not define {cond.name!r} or {body.name!r}")
     fits = len(variables) == len(cond.parameters) == len(body.parameters) == len(body.results)
     require(fits and len(cond.results) == 1, f"its functions do not fit its {len(variables)} inputs")
-    steps = _count_steps(op, variables, cond, body)
+    iterations = _count_iterations(op, variables, cond, body)
     state = results = list(variables)
     is_running = op.builder.constant(True)
-    with op.inliner.budget.repeating(op.inliner.operator_count(body), steps):
-        for _ in range(steps):
+    with op.inliner.budget.repeating(op.inliner.operator_count(body), iterations):
+        for _ in range(iterations):
             holds = _predicate(op.inliner.call(cond, state))
             if not holds.is_constant:
                 is_running = holds if is_running.is_constant else logic.logical_and(is_running, holds)
@@ -66,8 +66,8 @@ def _predicate(results: Sequence[Tensor]) -> Tensor:
     return holds
 
 
-def _count_steps(op: TensorflowOp, variables: Sequence[Tensor], cond: Function, body: Function) -> int:
-    """The most steps that the loop can take. Only the variables that its condition depends on are stepped."""
+def _count_iterations(op: TensorflowOp, variables: Sequence[Tensor], cond: Function, body: Function) -> int:
+    """The most iterations that the loop can take. Only the variables that its condition depends on are computed."""
     inliner = op.inliner
     positions = steering_variables(
         inliner.parameters_behind(cond, cond.results),
@@ -80,10 +80,10 @@ def _count_steps(op: TensorflowOp, variables: Sequence[Tensor], cond: Function, 
         return inliner.evaluate(function, dict(zip(names, state, strict=True)), wanted)
 
     unbounded = "its condition depends on the model's input, and Arm NN has no loops; give it a maximum_iterations"
-    for step in range(MAX_STEPS + 1):
+    for iteration in range(MAX_STEPS + 1):
         holds = _predicate(evaluate(cond, cond.results))
         if _is_sure_to_fail(holds):
-            return step
+            return iteration
         # Without a constant among the variables, nothing counts towards an end.
         require(holds.is_constant or any(x.is_constant for x in state), unbounded)
         state = evaluate(body, [body.results[position] for position in positions])
@@ -114,7 +114,7 @@ def _is_sure_to_fail(condition: Tensor) -> bool:
 
 
 def _advance(is_running: Tensor, previous: Tensor, current: Tensor, result: Tensor) -> Tensor:
-    """A variable's result after a step that changed it from `previous` to `current`, if that step was taken."""
+    """A variable's result after an iteration that changed it from `previous` to `current`, if it was taken."""
     if not (isinstance(previous, TensorList) and isinstance(current, TensorList) and isinstance(result, TensorList)):
         if current is previous:
             return result

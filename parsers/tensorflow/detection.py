@@ -1,4 +1,4 @@
-"""Operators that make a size that depends on the data: Where, and the forms of non-maximum suppression."""
+"""Operators that make a size that depends on the data: Where, and the versions of non-maximum suppression."""
 
 from __future__ import annotations
 

@@ -102,25 +102,25 @@ def transpose(op: TensorflowOp, x: Tensor, order: Tensor) -> Tensor:
 @rule("ConcatV2")
 def concat(op: TensorflowOp, first: Tensor, *others: Tensor) -> Tensor:
     """Join tensors along the axis that is the last input."""
-    *parts, axis = first, *others
-    return shaping.concat(parts, int(axis.item()))
+    *pieces, axis = first, *others
+    return shaping.concat(pieces, int(axis.item()))
 
 
 @rule("Pack")
-def pack(op: TensorflowOp, *parts: Tensor, axis: int = 0) -> Tensor:
+def pack(op: TensorflowOp, *pieces: Tensor, axis: int = 0) -> Tensor:
     """Join tensors along a new axis."""
-    return shaping.stack(parts, axis)
+    return shaping.stack(pieces, axis)
 
 
 @rule("Unpack")
 def unpack(op: TensorflowOp, x: Tensor, *, num: int, axis: int = 0) -> list[Tensor]:
     """The slices of x along an axis of a fixed size."""
-    return [shaping.squeeze(part, [axis]) for part in shaping.split(x, axis, num)]
+    return [shaping.squeeze(piece, [axis]) for piece in shaping.split(x, axis, num)]
 
 
 @rule("Split")
 def split(op: TensorflowOp, axis: Tensor, x: Tensor, *, num_split: int) -> list[Tensor]:
-    """Split an axis of a fixed size into equal parts."""
+    """Split an axis of a fixed size into equal pieces."""
     return shaping.split(x, int(axis.item()), num_split)
 
 

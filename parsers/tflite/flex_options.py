@@ -12,7 +12,7 @@ _MAX_NESTING = 32
 
 
 def read_attributes(data: bytes) -> dict[str, Any]:
-    """The map's entries as plain values, with vectors as tuples. Options of any other form give no attributes."""
+    """The map's entries as plain values, with vectors as tuples. Options in any other encoding give no attributes."""
     try:
         root = flexbuffers.GetRoot(data)
         return _Reader(len(data)).read_map(root, 0) if root.IsMap else {}

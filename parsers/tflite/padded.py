@@ -140,13 +140,13 @@ def pack(op: TfliteOp) -> Sequence[Tensor]:
 def unpack(op: TfliteOp) -> Sequence[Tensor]:
     """The slices of the input along an axis of a fixed size."""
     axis = op.options(tflite.UnpackOptions).Axis()
-    parts = shaping.split(_real(op, 0), axis, len(op.record.outputs))
-    return _stored(op, *(shaping.squeeze(part, [axis]) for part in parts))
+    pieces = shaping.split(_real(op, 0), axis, len(op.record.outputs))
+    return _stored(op, *(shaping.squeeze(piece, [axis]) for piece in pieces))
 
 
 @rule("SPLIT")
 def split(op: TfliteOp) -> Sequence[Tensor]:
-    """Split an axis of a fixed size into equal parts."""
+    """Split an axis of a fixed size into equal pieces."""
     return _stored(op, *shaping.split(_real(op, 1), op.integer(0), len(op.record.outputs)))
 
 

@@ -128,8 +128,8 @@ class Inliner:
         """How many operators one run of a subgraph lowers, without those of the subgraphs that it calls."""
         return len(self._plan(index)[1])
 
-    def count_steps(self, condition_index: int, body_index: int, variables: Sequence[Tensor]) -> int | None:
-        """A loop's steps, up to one beyond the limit, from stepping only its counters. None if others decide too."""
+    def count_iterations(self, condition_index: int, body_index: int, variables: Sequence[Tensor]) -> int | None:
+        """A loop's iterations, up to one beyond the limit, from running only its counters. None if more decides."""
         condition, test = self._plan(condition_index)
         body, _ = self._plan(body_index)
         fits = len(variables) == len(condition.inputs) == len(body.inputs) == len(body.outputs)
@@ -149,16 +149,16 @@ class Inliner:
             names = [graph.inputs[position] for position in positions]
             return self._evaluate(graph, nodes, dict(zip(names, counters, strict=True)), wanted)
 
-        for step in range(MAX_STEPS + 1):
+        for iteration in range(MAX_STEPS + 1):
             if not all(map(is_counter, counters)):
                 return None
             # Without this, counting alone could take longer than the largest model that is allowed.
-            self.budget.foresee(step * (len(test) + len(advance)))
+            self.budget.foresee(iteration * (len(test) + len(advance)))
             (holds,) = evaluate(condition, test, condition.outputs)
             if not is_counter(holds):
                 return None
             if not holds.item():
-                return step
+                return iteration
             counters = evaluate(body, advance, results)
         return MAX_STEPS + 1
 

@@ -29,7 +29,7 @@ class Case(NamedTuple):
     # The builds that get it wrong. Where none of them can be run, `read_in` names a backend and a release that would.
     shows_on: tuple = (CPUREF,)
     read_in: tuple = ()
-    # Where no layers can stand in, the cure is a refusal.
+    # Where no layers can stand in, the way out is a refusal.
     refused: bool = False
 
     def network(self):

@@ -1,4 +1,4 @@
-"""Each named bug of Arm NN is reported, shows on the real thing where that can be run, and is cured by saving."""
+"""Each named bug of Arm NN is reported, shows on the real thing where that runs, and is worked round by saving."""
 
 import pytest
 
@@ -61,7 +61,7 @@ def test_shows_on_arm_nn(name, engine, tmp_path):
 
 
 @pytest.mark.parametrize("engine", [CPUREF, CPUACC.with_fallback, GPUACC.with_fallback, OLD_CPUREF], ids=str)
-def test_all_are_cured(engine, tmp_path):
+def test_all_are_worked_round(engine, tmp_path):
     saved = {}
     for name, case in CASES.items():
         is_for_old_release = any(release < "23.08" for _, release in platforms(case))
@@ -75,8 +75,8 @@ def test_all_are_cured(engine, tmp_path):
 @pytest.mark.parametrize("name", [name for name in CASES if name not in REFUSED])
 def test_no_backend_or_later_release_has_a_bug_left_in_the_file(name, tmp_path):
     for backend, release in platforms(CASES[name]):
-        armconv.save(CASES[name].network(), tmp_path / "cured.armnn", min(release, Target().release))
-        left = violations_in(armconv.load(tmp_path / "cured.armnn"), backend, release)
+        armconv.save(CASES[name].network(), tmp_path / "saved.armnn", min(release, Target().release))
+        left = violations_in(armconv.load(tmp_path / "saved.armnn"), backend, release)
         assert [violation for violation in left if not violation.is_unsupported] == []
 
 
@@ -87,14 +87,14 @@ def test_is_refused(name, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_layers_that_gpu_acc_gets_wrong_are_reported_and_cured(gpuacc, tmp_path):
+def test_layers_that_gpu_acc_gets_wrong_are_reported_and_worked_round(gpuacc, tmp_path):
     as_they_are = {}
-    cured = {}
+    saved = {}
     for name, case in GPU_LAYERS.items():
         network = case.network()
         assert [each.is_unsupported for each in violations_in(network, "GpuAcc")] == [False], name
         as_they_are[write_as_is(network, tmp_path / f"{name}.armnn")] = network
-        armconv.save(network, tmp_path / f"cured {name}.armnn", backend="GpuAcc")
-        cured[tmp_path / f"cured {name}.armnn"] = network
+        armconv.save(network, tmp_path / f"saved {name}.armnn", backend="GpuAcc")
+        saved[tmp_path / f"saved {name}.armnn"] = network
     assert problems(gpuacc, as_they_are).keys() == GPU_LAYERS.keys()
-    assert problems(gpuacc, cured) == {}
+    assert problems(gpuacc, saved) == {}

@@ -64,10 +64,10 @@ def test_a_second_operand_is_copied(function, gpuacc, cpuref, tmp_path):
     assert "padded_for_image" in broken_constraints(network, "GpuAcc", "24.02")
     feeds = feeds_for(network)
     as_it_is = write_as_is(network, tmp_path / "a.armnn")
-    armconv.save(network, tmp_path / "cured.armnn", backend="GpuAcc")
+    armconv.save(network, tmp_path / "saved.armnn", backend="GpuAcc")
     expected = cpuref.run(as_it_is, feeds)
-    assert first_difference(gpuacc.run(without_reshapes(tmp_path / "cured.armnn"), feeds), expected) is None
-    assert "padded_for_image" not in broken_constraints(armconv.load(tmp_path / "cured.armnn"), "GpuAcc", "24.02")
+    assert first_difference(gpuacc.run(without_reshapes(tmp_path / "saved.armnn"), feeds), expected) is None
+    assert "padded_for_image" not in broken_constraints(armconv.load(tmp_path / "saved.armnn"), "GpuAcc", "24.02")
 
 
 def test_a_padded_operand_is_misread_only_once_the_reshape_is_removed(gpuacc, cpuref, tmp_path):

@@ -41,7 +41,7 @@ def test_loops_that_do_not_unroll():
     on_data = "m = ReduceMax<keepdims=0>(s)  more = IsNaN(m)"
     assert "condition depends on the model's input" in refusal(loop(4, on_data))
     endless = 'y = Loop("", "", x) <body = b (int64 i, bool c, float[] s) => (bool c, float[] s) { }>'
-    assert "up to 4,096 steps" in refusal(model(endless))
+    assert "up to 4,096 iterations" in refusal(model(endless))
 
 
 @pytest.mark.parametrize(

@@ -137,7 +137,7 @@ def test_shape_arithmetic_folds_away(quick_engine):
         (single("Reshape", CUBE, [8, 8], live=2), "needs a constant"),
         (single("Reshape", CUBE, [7, -1]), "Reshape"),
         (single("Pad", CUBE, [0] * 6, mode="mirror"), "'mirror' is not supported"),
-        (single("Split", CUBE, [1, 3], outputs=3), "3 outputs for 2 parts"),
+        (single("Split", CUBE, [1, 3], outputs=3), "3 outputs for 2 pieces"),
         (single("Range", 0, 2**40, 1, live=0), "the limit is"),
         (single("ConstantOfShape", [2**20, 2**20], live=0), "2 GiB"),
     ],

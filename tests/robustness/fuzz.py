@@ -6,7 +6,7 @@
 READER is tflite, onnx, caffe, tensorflow or armnn. The first run fills FOLDER/READER/corpus with the models that the
 reader's own tests make; later runs go on from there. A finding is an exception other than a refusal, a mismatch, a
 warning, over 10 seconds of processor time, or over 4 GB. The first input of each kind goes to FOLDER/READER/findings,
-and the run goes on. With 0 seconds, the findings are tried again, and those that are cured are removed.
+and the run goes on. With 0 seconds, the findings are tried again, and those that are fixed are removed.
 
 A sound model near the limits on work takes minutes, so those are 256 times lower here. What is still slow or large
 has got past them.

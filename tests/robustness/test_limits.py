@@ -22,7 +22,7 @@ LIMITS = {
     "Constants computed while converting": limit("ir.lowering.tensor.FOLD_TOTAL_BYTES"),
     "TFLite: names": limit("parsers.tflite.records.MAX_STRUCTURE_BYTES"),
     "TensorFlow: tensors": limit("parsers.tensorflow.model.MAX_TENSORS"),
-    "ONNX's own text form: depth of brackets": limit("parsers.onnx.files.MAX_TEXT_NESTING"),
+    "ONNX's own text syntax: depth of brackets": limit("parsers.onnx.files.MAX_TEXT_NESTING"),
     "Caffe and TensorFlow text: depth of messages": limit("parsers.text_fields.MAX_NESTING"),
     "Bytes": limit("serializer.schema.MAX_BYTES"),
     "FlatBuffer tables": limit("serializer.schema.MAX_TABLES"),
@@ -33,8 +33,8 @@ LIMITS = {
     "Multiplications of a matrix product that the target lacks": limit(
         "compiler.legalize.substitutes.linear.MAX_PRODUCT_ELEMENTS"
     ),
-    "Steps of an unrolled recurrent layer": limit("ir.lowering.recurrent.MAX_STEPS"),
-    "ONNX: steps of a loop": limit("parsers.onnx.operators.sequences.MAX_LOOP_STEPS"),
+    "Time steps of an unrolled recurrent layer": limit("ir.lowering.recurrent.MAX_STEPS"),
+    "ONNX: iterations of a loop": limit("parsers.onnx.operators.sequences.MAX_LOOP_STEPS"),
     "ONNX: depth of functions and subgraphs": limit("parsers.onnx.graphs.MAX_NESTING"),
     "ONNX: operators that functions and loops expand to": limit("parsers.onnx.graphs.MAX_EXPANDED_NODES"),
     "TFLite: depth of subgraphs": limit("parsers.tflite.subgraphs.MAX_DEPTH"),
@@ -45,7 +45,7 @@ LIMITS = {
         "parsers.tensorflow.branches.MAX_PREDICATE_STEPS"
     ),
     "Cells of a pooling window that is dilated or gives indices": limit("ir.lowering.pooling.MAX_TAPS"),
-    "Parts that a tensor is split into": limit("ir.lowering.shaping.MAX_PARTS"),
+    "Pieces that a tensor is split into": limit("ir.lowering.shaping.MAX_PARTS"),
     "Length of TopK's axis": limit("ir.lowering.indexing.sorting.MAX_LENGTH"),
     "Pairs that TopK or a scatter compares at once": limit("ir.lowering.indexing.sorting.MAX_PAIRS"),
     "Elements of a mask": limit("base.targets.MAX_LISTED"),

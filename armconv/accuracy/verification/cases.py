@@ -55,7 +55,7 @@ def save_smallest(folder: Path, data: memoryview, samples: Sequence[Feeds]) -> t
 
 
 def _file_names(prefix: str, bindings: Sequence[Layer]) -> list[str]:
-    """Files are numbered, since a binding's name may not be a valid file name."""
+    """A file name for each binding. They are numbered, since a binding's name may not be a valid one."""
     return [f"{prefix}_{position}.txt" for position in range(len(bindings))]
 
 

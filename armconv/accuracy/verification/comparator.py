@@ -97,7 +97,10 @@ def untamed_integer_inputs(network: Network, options: SampleOptions) -> list[str
 
 
 def _tamer_options(network: Network, options: SampleOptions) -> Iterator[SampleOptions]:
-    """One integer input is narrowed first, then all of those, then all inputs. The user's own ranges stay."""
+    """Options with narrower ranges, in the order to try them.
+
+    One integer input is narrowed first, then all of those, then all inputs. The user's own ranges stay.
+    """
     integers = untamed_integer_inputs(network, options)
     singles = [[name] for name in integers] if 1 < len(integers) <= _MOST_INPUTS_TAMED_SINGLY else []
     every_input = [] if "" in options.input_ranges else [""]

@@ -1,7 +1,7 @@
-"""Finds the few layers of a file that a device gets wrong, by running parts of it there.
+"""Finds the few layers of a file that a device gets wrong, by running subgraphs of it there.
 
-The judge of a part is the same part on the reference runtime. Reading a tensor out changes how Arm NN stores it, and
-can hide a fault of shared memory. So the search never reads inside a part: it shortens the part while that still fails.
+Each is compared with the same subgraph on the reference runtime. Reading a tensor out changes how Arm NN stores it, and
+can hide a bug of shared memory. So the search never reads inside a subgraph: it shortens it while it still fails.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from armconv.accuracy import limits
 from armconv.accuracy.verification.checkpoints import pair_outputs
-from armconv.accuracy.verification.parts import Part, computing_layers, cut, nearest_first, with_random_values
+from armconv.accuracy.verification.subgraphs import Subgraph, computing_layers, cut, nearest_first, with_random_values
 from armconv.accuracy.verification.tracing import Tracer
 from armconv.armnn.device.connecting import Session, connect
 from armconv.armnn.device.runner import ArmnnError, Failure
@@ -27,8 +27,8 @@ _MOST_LAYERS_TRIED_SINGLY = 16
 
 
 @dataclass(frozen=True)
-class Fault:
-    """How a part fails. `output` is its first wrong output, unless Arm NN gave none."""
+class Symptom:
+    """How a subgraph fails. `output` is its first wrong output, unless Arm NN gave none."""
 
     output: str | None
     detail: str
@@ -44,7 +44,7 @@ class FailingFile:
 
 
 @dataclass(frozen=True)
-class FailingPart:
+class FailingSubgraph:
     """The fewest layers that were found to fail, in topological order, and the one that gives the wrong tensor."""
 
     layers: list[Layer]
@@ -55,9 +55,9 @@ class FailingPart:
 
 
 class Narrower:
-    """Runs parts of `whole` on a session's device, each in a runner of its own, as a fault may damage the heap.
+    """Runs subgraphs of `whole` on a session's device, each in a runner of its own, as a bug may damage the heap.
 
-    A part fails if Arm NN refuses it, given `was_refused`, and otherwise if it is wrong or crashes.
+    A subgraph fails if Arm NN refuses it, given `was_refused`, and otherwise if it is wrong or crashes.
     """
 
     def __init__(
@@ -74,45 +74,47 @@ class Narrower:
         self._samples = samples
         self._was_refused = was_refused
         self._progress = progress
-        self._faults: dict[frozenset[Layer], Fault | None] = {}
+        self._symptoms: dict[frozenset[Layer], Symptom | None] = {}
 
-    def narrow(self) -> FailingPart | None:
-        """The smallest failing part, or None if the whole does not fail once it is written anew."""
+    def narrow(self) -> FailingSubgraph | None:
+        """The smallest failing subgraph, or None if the whole does not fail once it is written anew."""
         order = computing_layers(self._whole)
-        if not order or not self._fault(order):
+        if not order or not self._symptom(order):
             return None
         prefix = self._shortest_failing_start(order, len(order))
         last = prefix[-1]
         nearest = nearest_first(prefix, last)
-        # Most faults take few layers, and small parts run quickly.
+        # Most bugs take few layers, and small subgraphs run quickly.
         count = 1
-        while not self._fault(nearest[:count]):
+        while not self._symptom(nearest[:count]):
             count *= 2
         kept = self._without_needless_layers(self._shortest_failing_start(nearest, min(count, len(nearest))))
 
-        fault = self._fault(kept)
-        assert fault is not None
-        part = cut(self._whole, kept)
+        symptom = self._symptom(kept)
+        assert symptom is not None
+        subgraph = cut(self._whole, kept)
         exposed = cut(self._whole, kept, expose_all=True)
-        is_hidden = len(exposed.outputs) > len(part.outputs) and not self._try(exposed.network, self._feeds(exposed))
-        return FailingPart(
+        is_hidden = len(exposed.outputs) > len(subgraph.outputs) and not self._try(
+            exposed.network, self._feeds(exposed)
+        )
+        return FailingSubgraph(
             layers=[layer for layer in prefix if layer in kept],
-            wrong_layer=part.outputs[fault.output].owner if fault.output else last,
-            detail=fault.detail,
+            wrong_layer=subgraph.outputs[symptom.output].owner if symptom.output else last,
+            detail=symptom.detail,
             is_hidden_by_exposing=is_hidden,
         )
 
-    def failing_file(self, failing: FailingPart) -> FailingFile:
-        """The part as a file, with random weights and inputs if it fails with those too."""
-        part = cut(self._whole, failing.layers)
-        samples = self._feeds(part)
-        randomized, random_samples = with_random_values(part.network, samples)
+    def failing_file(self, failing: FailingSubgraph) -> FailingFile:
+        """The subgraph as a file, with random weights and inputs if it fails with those too."""
+        subgraph = cut(self._whole, failing.layers)
+        samples = self._feeds(subgraph)
+        randomized, random_samples = with_random_values(subgraph.network, samples)
         if self._try(randomized, random_samples):
             return FailingFile(serialize(randomized, self._release), random_samples, True)
-        return FailingFile(serialize(part.network, self._release), samples, False)
+        return FailingFile(serialize(subgraph.network, self._release), samples, False)
 
     def _shortest_failing_start(self, order: Sequence[Layer], failing_count: int) -> list[Layer]:
-        count = bisect.bisect_left(range(failing_count), True, 1, key=lambda count: bool(self._fault(order[:count])))
+        count = bisect.bisect_left(range(failing_count), True, 1, key=lambda count: bool(self._symptom(order[:count])))
         return list(order[:count])
 
     def _without_needless_layers(self, nearest: list[Layer]) -> list[Layer]:
@@ -120,22 +122,22 @@ class Narrower:
         if len(nearest) <= _MOST_LAYERS_TRIED_SINGLY:
             for needless in reversed(nearest[1:]):
                 others = [layer for layer in kept if layer is not needless]
-                if self._fault(others):
+                if self._symptom(others):
                     kept = others
         return kept
 
-    def _fault(self, kept: Sequence[Layer]) -> Fault | None:
+    def _symptom(self, kept: Sequence[Layer]) -> Symptom | None:
         key = frozenset(kept)
-        if key not in self._faults:
+        if key not in self._symptoms:
             self._progress(f"narrowing down: trying {len(key):,} of the layers")
-            part = cut(self._whole, key)
-            self._faults[key] = self._try(part.network, self._feeds(part))
-        return self._faults[key]
+            subgraph = cut(self._whole, key)
+            self._symptoms[key] = self._try(subgraph.network, self._feeds(subgraph))
+        return self._symptoms[key]
 
-    def _feeds(self, part: Part) -> list[Feeds]:
-        return [part.feeds(self._whole, sample) for sample in self._samples]
+    def _feeds(self, subgraph: Subgraph) -> list[Feeds]:
+        return [subgraph.feeds(self._whole, sample) for sample in self._samples]
 
-    def _try(self, network: Network, samples: Sequence[Feeds]) -> Fault | None:
+    def _try(self, network: Network, samples: Sequence[Feeds]) -> Symptom | None:
         try:
             data = serialize(network, self._release)
             with connect(self._device) as session:
@@ -145,12 +147,14 @@ class Narrower:
             return None if self._was_refused else self._first_wrong_output(network, samples, results)
         except ArmnnError as error:
             is_same_failure = (error.failure is Failure.REFUSED) == self._was_refused
-            return Fault(None, error.message) if is_same_failure else None
+            return Symptom(None, error.message) if is_same_failure else None
         except ConversionError:
-            # The release cannot hold the part, or a random value made an index that is out of range.
+            # The release cannot hold the subgraph, or a random value made an index that is out of range.
             return None
 
-    def _first_wrong_output(self, network: Network, samples: Sequence[Feeds], results: Sequence[Feeds]) -> Fault | None:
+    def _first_wrong_output(
+        self, network: Network, samples: Sequence[Feeds], results: Sequence[Feeds]
+    ) -> Symptom | None:
         floor = limits.precision_of_loading(self._device.load.fp16_turbo)
         precisions = limits.coarsest(network, limits.precision_on_device)
         points = pair_outputs(network, network)
@@ -163,5 +167,5 @@ class Narrower:
             }
             for result in tracer.run(feeds, returned.__getitem__):
                 if not result.agrees:
-                    return Fault(result.checkpoint.name, result.describe_reference())
+                    return Symptom(result.checkpoint.name, result.describe_reference())
         return None

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from armconv.accuracy.verification import cases
-from armconv.accuracy.verification.narrowing import FailingPart, Narrower
+from armconv.accuracy.verification.narrowing import FailingSubgraph, Narrower
 from armconv.accuracy.verification.results import DeviceFindings, NamedLayer, Narrowing
 from armconv.armnn.constraints.registry import violations
 from armconv.armnn.device.connecting import Session
@@ -68,17 +68,17 @@ class DeviceCheck:
         if failure is None and wrong_sample is None:
             return self._findings(None, [])
         index = self._last_sample if wrong_sample is None else wrong_sample
-        # A fault may need an inference before it.
+        # A bug may need an inference before it.
         pair = [samples[max(index - 1, 0)], samples[index]]
         narrower = Narrower(self._session, self._stored.network, pair, failure is Failure.REFUSED, progress)
-        # Each part that hangs would take the whole timeout.
-        part = None if failure is Failure.HUNG else narrower.narrow()
-        if part is None:
+        # Each subgraph that hangs would take the whole timeout.
+        subgraph = None if failure is Failure.HUNG else narrower.narrow()
+        if subgraph is None:
             return self._findings(None, self._stored.network.layers)
-        narrowing = _describe(part, index, _source_operators(source))
+        narrowing = _describe(subgraph, index, _source_operators(source))
         if case_folder is not None:
-            narrowing = _save(narrowing, narrower, part, case_folder)
-        return self._findings(narrowing, part.layers)
+            narrowing = _save(narrowing, narrower, subgraph, case_folder)
+        return self._findings(narrowing, subgraph.layers)
 
     def _findings(self, narrowing: Narrowing | None, suspects: Collection[Layer]) -> DeviceFindings:
         return DeviceFindings(
@@ -111,16 +111,16 @@ def _source_operators(source: Network) -> dict[str, str]:
     return {layer.holds.tensor: layer.source.type for layer in source if layer.source}
 
 
-def _describe(part: FailingPart, sample: int, operators: Mapping[str, str]) -> Narrowing:
+def _describe(subgraph: FailingSubgraph, sample: int, operators: Mapping[str, str]) -> Narrowing:
     def named(layer: Layer) -> NamedLayer:
         return NamedLayer(layer.name, layer.kind.name, operators.get(Holding.from_name(layer.name).tensor))
 
-    layers = list(map(named, part.layers))
-    return Narrowing(named(part.wrong_layer), sample, part.detail, layers, part.is_hidden_by_exposing)
+    layers = list(map(named, subgraph.layers))
+    return Narrowing(named(subgraph.wrong_layer), sample, subgraph.detail, layers, subgraph.is_hidden_by_exposing)
 
 
-def _save(narrowing: Narrowing, narrower: Narrower, part: FailingPart, folder: Path) -> Narrowing:
-    failing = narrower.failing_file(part)
+def _save(narrowing: Narrowing, narrower: Narrower, subgraph: FailingSubgraph, folder: Path) -> Narrowing:
+    failing = narrower.failing_file(subgraph)
     model, inputs = cases.save_smallest(folder, failing.data, failing.samples)
     return dataclasses.replace(
         narrowing, saved_file=str(model), saved_inputs=str(inputs), has_random_weights=failing.has_random_weights

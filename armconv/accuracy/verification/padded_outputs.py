@@ -1,4 +1,4 @@
-"""Brings a framework's outputs into the form that --max-detections gives a file's."""
+"""Brings a framework's outputs into the shapes that --max-detections gives a file's."""
 
 from __future__ import annotations
 

@@ -180,7 +180,7 @@ def _way_round_plugins(nodes: Sequence[Node], model: SourceModel) -> str:
         return ""
     return (
         f"A plugin defines {', '.join(used)} for armconv, but not for the framework. Convert without --verify, and "
-        "verify the parts before and after, cut with --output-name and --input-name."
+        "verify the subgraphs before and after, cut with --output-name and --input-name."
     )
 
 

@@ -64,14 +64,14 @@ class NamedLayer:
 
 @dataclass(frozen=True)
 class Narrowing:
-    """The smallest part of a file that a device was found to get wrong."""
+    """The smallest subgraph of a file that a device was found to get wrong."""
 
     # The layer that gives the first wrong tensor or, if Arm NN gives no result, the first at which it fails.
     first_wrong: NamedLayer
     sample: int
     detail: str
     layers: list[NamedLayer]
-    # The part is right once its inner tensors are outputs too.
+    # The subgraph is right once its inner tensors are outputs too.
     is_hidden_by_exposing: bool
     # What --save-case wrote.
     saved_file: str | None = None

@@ -108,7 +108,7 @@ def _can_go_on_from(result: SegmentResult) -> bool:
 
 
 def _affordable_checkpoints(comparator: Comparator) -> list[Checkpoint]:
-    """Those among the first layers of both sides, up to any that rounds coarsely or suppresses boxes."""
+    """The checkpoints among the first layers of both sides, up to any that rounds coarsely or suppresses boxes."""
     in_file = _first_layers(comparator.written)
     in_source = _first_layers(comparator.reference.network)
     points = [x for x in comparator.checkpoints if x.written.layer in in_file and x.original.layer in in_source]

@@ -75,7 +75,7 @@ def judge(measured: Measurements, policy: Policy) -> Findings:
     passed = file_passed and all(result.passed for result in device_results) and not (device and device.failure)
     conclusive = not (passed and measured.all_outputs_constant)
     if not conclusive:
-        summary = f"every output of the source is constant on these inputs, so it proves nothing that {summary}"
+        summary = f"the outputs match, but are constant, so pass real inputs with --input. On these, {summary}"
     return Findings(
         passed=passed,
         conclusive=conclusive,
@@ -208,7 +208,7 @@ def _explain_narrowing(narrowing: Narrowing, gave_results: bool) -> list[str]:
     count = len(narrowing.layers)
     listed = f": {', '.join(map(str, narrowing.layers))}" if count <= _LAYERS_NAMED else ""
     if count > 1:
-        sentences.append(f"The smallest part that still fails has {counted(count, 'layer')}{listed}")
+        sentences.append(f"The smallest subgraph that still fails has {counted(count, 'layer')}{listed}")
     if narrowing.is_hidden_by_exposing:
         sentences.append("It is right once its inner tensors are read out, so Arm NN shares or fuses them wrongly")
     if narrowing.saved_file:

@@ -57,7 +57,7 @@ class Verifier:
         if differences := binding_differences(original, written):
             raise MismatchError(f"the file does not fit the source: {'; '.join(differences)}")
         for network in (written, original):
-            check_affordable(network, "Verify a part of the model, or smaller input shapes.")
+            check_affordable(network, "Verify a subgraph of the model, or smaller input shapes.")
         self._policy = Policy(
             was_quantized=lossiness.was_quantized(original, written),
             was_made_float16=lossiness.was_made_float16(original, written),
@@ -85,7 +85,7 @@ class Verifier:
         self.wrong_device_sample: int | None = None
 
     def _output_splitters(self) -> dict[Checkpoint, OutputSplitter]:
-        """For the outputs that are judged part by part: those that the source computes in float, in a lossy file."""
+        """What splits each output into parts, in a lossy file, if the source computes that output in float."""
         if not self._policy.is_lossy or self._policy.stated_limit:
             return {}
         reference = self._comparator.reference
@@ -232,7 +232,10 @@ class _LayerTally:
         self.divergence: Divergence | None = None
 
     def add(self, result: SegmentResult, free_values: Array, sample: int) -> None:
-        """`free_values` is the tensor when the file runs by itself from its inputs."""
+        """Count one sample at this checkpoint.
+
+        `free_values` is the tensor when the file runs by itself from its inputs.
+        """
         self._worst_share = max(self._worst_share, result.unexplained_share)
         if result.expected.size == free_values.size:
             self._own.add(result.expected, result.actual)

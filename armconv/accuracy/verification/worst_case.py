@@ -25,8 +25,8 @@ from armconv.ir.lowering.sensitivity import keeps_source_rounding
 from armconv.ir.runtime import encode
 
 _RELATIVE_ERROR = 1e-5
-# Sums of multiples of this step are exact in float32 in any order, as long as their terms stay below the limit.
-_EXACT_STEP = 2.0**-8
+# Sums of multiples of this unit are exact in float32 in any order, as long as their terms stay below the limit.
+_EXACT_UNIT = 2.0**-8
 _EXACT_LIMIT = 2.0**12
 _SMALLEST_NORMAL = float(np.finfo(np.float32).tiny)
 _LARGE = 1e30
@@ -37,8 +37,8 @@ _EXACT_ACTIVATIONS = (ActivationFunction.Linear, ActivationFunction.Square, Acti
 
 
 def _is_round(values: Array) -> Array:
-    steps = values / _EXACT_STEP
-    return np.asarray((steps == np.rint(steps)) & (np.abs(values) <= _EXACT_LIMIT))
+    units = values / _EXACT_UNIT
+    return np.asarray((units == np.rint(units)) & (np.abs(values) <= _EXACT_LIMIT))
 
 
 def _is_at_end_of_type(values: Array, info: TensorInfo) -> Array:
@@ -69,7 +69,10 @@ class WorstCaseSegment(Segment):
         return np.where(_is_at_end_of_type(baseline, self._end.info), np.inf, MARGIN * movement + self._floor())
 
     def _floor(self) -> float:
-        """A result may be coarse if it is tiny beside what it was computed from, as in the tail of a function."""
+        """The error that is always allowed: a share of the largest value that the segment starts from.
+
+        A result may be coarse if it is tiny beside what it was computed from, as in the tail of a function.
+        """
         starts = [x for slot, x in self._starts.items() if x is not None and not is_discrete(slot.info)]
         return _RELATIVE_ERROR * max((float(np.abs(values).max(initial=0)) for values in starts), default=0)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from armconv.accuracy.limits import Limit, precision_of_loading
 from armconv.accuracy.verification.adapted import AdaptedReference
-from armconv.accuracy.verification.frameworks import find_framework
+from armconv.accuracy.verification.frameworks import find_framework, how_to_get_framework
 from armconv.accuracy.verification.on_device import DeviceCheck
 from armconv.accuracy.verification.references import FrameworkReference, Reference
 from armconv.accuracy.verification.results import Findings
@@ -32,13 +32,13 @@ def reference_for(source: Source, parsed: Network, bound: Network, session: Sess
         return Reference(bound)
     try:
         find_framework(source.format)
-    except UsageError as missing:
+    except UsageError:
         if session is None:
             raise
         reference = Reference(bound)
         reference.warnings.append(
             "The source ran as armconv parsed it, so a misread operator would pass. "
-            f"Its framework is missing: {missing}"
+            + how_to_get_framework(source.format)
         )
         return reference
     if bound.record.changes_bindings:

@@ -75,7 +75,7 @@ class Constraint:
     workaround: Workaround | None = None
     # The workaround adds layers that change nothing, so it must come after the last clean-up.
     late: bool = False
-    # The layer has no form in this type, whatever its scales. The quantizer keeps such a layer float.
+    # The layer does not exist in this type, whatever its scales. The quantizer keeps such a layer float.
     rules_out_type: bool = False
     # For the manual: only a layer that has one of these values in each of these fields can break it.
     only_for: tuple[tuple[str, tuple[Enum, ...]], ...] = ()

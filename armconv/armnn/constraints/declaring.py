@@ -1,4 +1,4 @@
-"""The two ways to declare constraints, as a table and beside a workaround, and the forms that many tables use."""
+"""The two ways to declare constraints, as a table and beside a workaround, and the entries that many tables use."""
 
 from __future__ import annotations
 
@@ -94,7 +94,7 @@ ONE_TYPE = Constraint(
 
 
 def takes(*types: DataType) -> Constraint:
-    """The first input must have one of these types."""
+    """A constraint on the first input's type: it must be one of these."""
     finding = f"Its input is not {either(types)}."
     return Constraint(
         "type", finding, lambda view: view.input.dtype not in types, rules_out_type=True, allowed_types=frozenset(types)
@@ -102,7 +102,7 @@ def takes(*types: DataType) -> Constraint:
 
 
 def gives(*types: DataType) -> Constraint:
-    """The first output must have one of these types."""
+    """A constraint on the first output's type: it must be one of these."""
     finding = f"Its output is not {either(types)}."
     return Constraint(
         "output-type", finding, lambda view: view.output.dtype not in types, allowed_types=frozenset(types)

@@ -113,7 +113,10 @@ def _emulator_launch(device: Device, place: Emulator, counts: Path | None, dry_r
 
 
 def _session(runner: Runner, device: Device) -> Session:
-    """Arm NN passes over a backend that it lacks in silence, which would verify the wrong one."""
+    """A session with those of the backends that the device has. A named one that it lacks is an error.
+
+    Arm NN passes over a backend that it lacks in silence, which would verify the wrong one.
+    """
     description = runner.description
     present = tuple(backend for backend in device.load.backends if backend in description.backends)
     missing = [backend for backend in device.load.backends if backend not in present]

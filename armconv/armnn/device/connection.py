@@ -1,4 +1,4 @@
-"""The process that leads to a runner, and the messages that pass through it. native/runner.cpp has their form."""
+"""The process that leads to a runner, and the messages that pass through it. native/runner.cpp has their layout."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Fetches the parts of the emulator into the cache."""
+"""Fetches the components of the emulator into the cache."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _PACKAGES = {"20.08": (_DEBIAN_12, 22), "23.08": (_DEBIAN_13, 33)}
 _OPENCL_PACKAGES = ("pyopencl", "intel-opencl-rt", "intel-cmplr-lib-rt")
 
 
-class _Part(NamedTuple):
+class _Component(NamedTuple):
     """An entry of the cache, what to tell the user about it, and the function that fills its folder."""
 
     entry: str
@@ -33,26 +33,30 @@ class _Part(NamedTuple):
 
 
 def install_emulator(release: str, gpu: bool, announce: Callable[[str], None]) -> list[str]:
-    """Install what is missing, and return a description of each part. `announce` gets them all beforehand."""
+    """Install what is missing, and return a description of each component. `announce` gets them all beforehand."""
     _check_machine()
     with contextlib.closing(debian.Archive()) as archive:
-        missing = [part for part in _parts(release, gpu, archive) if not (cache_folder() / part.entry).exists()]
+        missing = [
+            component
+            for component in _components(release, gpu, archive)
+            if not (cache_folder() / component.entry).exists()
+        ]
         system_packages = _missing_system_packages(gpu)
         if system_packages and os.geteuid() != 0:
             raise _needs_packages(system_packages)
         if system_packages:
             announce(f"Installing with apt-get, for the whole system: {' '.join(system_packages)}.")
-        for part in missing:
-            announce(f"Fetching {part.description}.")
+        for component in missing:
+            announce(f"Fetching {component.description}.")
         if missing:
             announce(f"They are unpacked in {cache_folder()}.")
         if system_packages:
             _install_system_packages(system_packages, gpu)
-        for part in missing:
-            ensure_entry(part.entry, part.fill)
+        for component in missing:
+            ensure_entry(component.entry, component.fill)
     for architecture in ("amd64", "arm64"):
         Build(release, architecture).runner()
-    return [part.description for part in missing]
+    return [component.description for component in missing]
 
 
 def _check_machine() -> None:
@@ -91,7 +95,7 @@ def _needs_packages(packages: list[str]) -> DeviceError:
 
 def _install_system_packages(packages: list[str], gpu: bool) -> None:
     apt = ["apt-get", "-qq", "-o", "DPkg::Lock::Timeout=600"]
-    # Another install may be updating the lists at this moment. If they are stale, the next step says so.
+    # Another install may be updating the lists at this moment. If they are stale, the download says so.
     with contextlib.suppress(DeviceError):
         run_tool([*apt, "update"], "apt-get update")
     command = [*apt, "install", "--no-install-recommends", *packages]
@@ -101,29 +105,29 @@ def _install_system_packages(packages: list[str], gpu: bool) -> None:
         raise _needs_packages(still_missing)
 
 
-def _parts(release: str, gpu: bool, archive: debian.Archive) -> list[_Part]:
+def _components(release: str, gpu: bool, archive: debian.Archive) -> list[_Component]:
     emulated = Build(release)
     native = Build(release, "amd64")
-    parts = [
-        _Part(
+    components = [
+        _Component(
             emulated.name,
             f"Debian's Arm NN {release} for arm64, with the Compute Library (70 MB)",
             lambda folder: _unpack_build(emulated, archive, folder),
         ),
-        _Part(
+        _Component(
             native.name,
             f"Debian's Arm NN {release} for this PC, which runs CpuRef (30 MB)",
             lambda folder: _unpack_build(native, archive, folder),
         ),
-        _Part(QEMU, "Debian's QEMU 7 (40 MB)", lambda folder: _unpack_qemu(archive, folder)),
+        _Component(QEMU, "Debian's QEMU 7 (40 MB)", lambda folder: _unpack_qemu(archive, folder)),
     ]
-    opencl = _Part(
+    opencl = _Component(
         OPENCL,
         "pyopencl and Intel's OpenCL runtime for processors from PyPI, for the stand-in Mali (1 GB). "
         "Intel's runtime is not open source, and comes under Intel's own licence",
         _install_opencl,
     )
-    return [*parts, opencl] if gpu else parts
+    return [*components, opencl] if gpu else components
 
 
 def _unpack_build(build: Build, archive: debian.Archive, folder: Path) -> None:
@@ -154,7 +158,10 @@ def _link_all(targets: list[Path], folder: Path) -> None:
 
 
 def _unpack_qemu(archive: debian.Archive, folder: Path) -> None:
-    """Debian 12's, since later ones are linked statically and so cannot load the plugin that counts instructions."""
+    """Unpack Debian 12's qemu-aarch64.
+
+    Later ones are linked statically, and so cannot load the plugin that counts instructions.
+    """
     archive.unpack(["qemu-user"], "amd64", _DEBIAN_12, folder)
     for program in (folder / "usr/bin").iterdir():
         if program.name != "qemu-aarch64":
@@ -162,7 +169,7 @@ def _unpack_qemu(archive: debian.Archive, folder: Path) -> None:
 
 
 def _install_opencl(folder: Path) -> None:
-    """Intel's runtime works on any x86-64 processor and, unlike PoCL, has float16."""
+    """Install Intel's OpenCL runtime. It works on any x86-64 processor and, unlike PoCL, has float16."""
     run_tool([sys.executable, "-m", "venv", str(folder)], "making an environment for OpenCL")
     pip = [str(folder / "bin/python"), "-I", "-m", "pip"]
     run_tool([*pip, "install", "--quiet", *_OPENCL_PACKAGES], "fetching Intel's OpenCL runtime")

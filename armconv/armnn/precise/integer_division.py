@@ -13,7 +13,7 @@ from armconv.ir.graph import DataType
 from armconv.ir.lowering import Tensor, arithmetic
 from armconv.ir.lowering.value_ranges import value_range
 
-# Below this dividend, the errors of a float division are smaller than the step from one quotient to the next.
+# Below this dividend, the errors of a float division are smaller than the gap from one quotient to the next.
 SMALL_DIVIDEND = 2**20
 # More than the relative error of a float division.
 _ERROR = 2.0**-21
@@ -34,7 +34,7 @@ def floored_quotient(a: Tensor, b: Tensor, target: Target) -> Tensor:
     """a / b, rounded down."""
     if _is_small(a):
         divisor = arithmetic.to_float(b)
-        # Half a step keeps the quotient away from whole numbers.
+        # Half a unit keeps the quotient away from whole numbers.
         dividend = arithmetic.to_float(a) + arithmetic.clip(divisor, -0.5, 0.5)
         return _as_integers(arithmetic.floor(dividend / divisor))
     if _is_large_power_of_two(b):
@@ -71,7 +71,7 @@ def _differs_in_sign(left: Tensor, divisor: Tensor) -> Tensor:
 
 
 def _long_division(a: Tensor, b: Tensor) -> Tensor:
-    """The truncated quotient, from two estimates that are each a little too small, and a last step of 0 or 1.
+    """The truncated quotient, from two estimates that are each a little too small, and a last correction of 0 or 1.
 
     It computes on negative numbers, since the lowest integer has no positive counterpart.
     """

@@ -35,7 +35,7 @@ def log_above_two(x: Tensor) -> Tensor:
     return linear(log(linear(relu(linear(x, 1, -2)), 1, 2)), 1, -_LN2)
 
 
-def log_in_parts(x: Tensor, less_one: Tensor) -> Tensor:
+def log_in_pieces(x: Tensor, less_one: Tensor) -> Tensor:
     """log(x), given x - 1 too. A series covers the range from 1/2 to 2, and Log layers what lies outside it."""
     values = ordinary_range(x.slot)
     result = log1p_near_zero(clip(less_one, -0.5, 1)) + log_above_two(x)
@@ -89,7 +89,7 @@ def _nearest_exponent(x: Tensor) -> Tensor:
 
 
 def _divided_by_power_of_two(x: Tensor, exponent: Tensor) -> Tensor:
-    """By two exact factors from tables, as one alone could overflow."""
+    """x / 2**exponent, by two exact factors from tables, as one alone could overflow."""
     exponents = np.arange(_LOWEST_EXPONENT, _HIGHEST_EXPONENT + 1)
     position = arithmetic.cast(linear(exponent, 1, -_LOWEST_EXPONENT), DataType.Signed32)
     # A NaN may be cast to any integer.

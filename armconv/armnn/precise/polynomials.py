@@ -24,9 +24,11 @@ def fit_odd(function: Callable[[Array], Array], terms: int, high: float) -> list
 
 
 def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
-    """The coefficients are those of 1, x, x**2 and so on.
+    """A polynomial of x.
 
-    The inner steps take ratios of neighbours, as the small coefficients themselves would vanish in float16.
+    The coefficients are those of 1, x, x**2 and so on.
+
+    The inner stages take ratios of neighbours, as the small coefficients themselves would vanish in float16.
     """
     first, *others = coefficients
     term = x
@@ -36,5 +38,5 @@ def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
 
 
 def odd_polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
-    """The coefficients are those of x, x**3, x**5 and so on."""
+    """An odd polynomial of x. The coefficients are those of x, x**3, x**5 and so on."""
     return polynomial(square(x), coefficients) * x

@@ -1,10 +1,10 @@
-"""Powers. CpuAcc's Power is exp(y * log(x)), with all the faults of its Log."""
+"""Powers. CpuAcc's Power is exp(y * log(x)), with all the bugs of its Log."""
 
 from __future__ import annotations
 
 import math
 
-from armconv.armnn.precise.logarithms import deep_root, log_in_parts
+from armconv.armnn.precise.logarithms import deep_root, log_in_pieces
 from armconv.ir import layers
 from armconv.ir.graph import OutputSlot
 from armconv.ir.layers import ActivationFunction, BinaryOperation
@@ -66,7 +66,7 @@ def fractional_power(x: Tensor, y: Tensor) -> Tensor:
 
 def _by_logarithm(x: Tensor, y: Tensor) -> Tensor:
     is_rough_enough = x.is_constant or ordinary_range(y.slot).magnitude <= LARGEST_ROUGH_EXPONENT
-    logarithm = log(x) if is_rough_enough else log_in_parts(x, linear(x, 1, -1))
+    logarithm = log(x) if is_rough_enough else log_in_pieces(x, linear(x, 1, -1))
     if ordinary_range(y.slot).includes(0) and not is_fractional(y.slot):
         # 0 ** 0 is 1, where 0 * inf would be NaN.
         logarithm = arithmetic.activation(logarithm, ActivationFunction.BoundedReLu, FLOAT_MAX, -FLOAT_MAX)

@@ -36,18 +36,18 @@ def remainder(a: Tensor, b: Tensor, floored: bool) -> Tensor:
 def _long_division(dividend: Tensor, divisor: Tensor) -> Tensor:
     """Take multiples of the divisor off, a digit of the quotient at a time, from the highest that the ranges allow."""
     bits = _FRACTION_BITS - _significant_bits(divisor)
-    parts = [divisor] if bits >= _DIGIT_BITS else _halves(divisor)
+    pieces = [divisor] if bits >= _DIGIT_BITS else _halves(divisor)
     bits = max(bits, _DIGIT_BITS)
-    steps = [(divisor, parts)]
+    stages = [(divisor, pieces)]
     for _ in range(int(math.log2(_largest_quotient(dividend, divisor))) // bits):
-        multiple, parts = steps[-1]
-        steps.append((linear(multiple, 2**bits), [_finite(linear(part, 2**bits)) for part in parts]))
+        multiple, pieces = stages[-1]
+        stages.append((linear(multiple, 2**bits), [_finite(linear(piece, 2**bits)) for piece in pieces]))
     rest = dividend
-    for multiple, parts in reversed(steps):
+    for multiple, pieces in reversed(stages):
         digit = floor(clip(rest / multiple, -1, 2**bits))
-        for part in parts:
-            # A larger part has the digit 0, and may be infinite under a load option for float16.
-            rest = rest - digit * arithmetic.minimum(part, dividend)
+        for piece in pieces:
+            # A larger piece has the digit 0, and may be infinite under a load option for float16.
+            rest = rest - digit * arithmetic.minimum(piece, dividend)
     return rest
 
 
@@ -67,7 +67,7 @@ def _significant_bits(x: Tensor) -> int:
 
 
 def _halves(x: Tensor) -> list[Tensor]:
-    """Veltkamp's split into a part of 12 bits and the rest. The part is below x, so that no multiple overflows."""
+    """Veltkamp's split into a piece of 12 bits and the rest. The piece is below x, so that no multiple overflows."""
     scale = 2**13
     small = linear(x, (1 - 2.0**-11) / scale)
     spread = linear(small, 2**12 + 1)

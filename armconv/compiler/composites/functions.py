@@ -71,7 +71,7 @@ def _acos(x: Tensor) -> Tensor:
 
 
 def _log1p(x: Tensor) -> Tensor:
-    return logarithms.log_in_parts(linear(x, 1, 1), x)
+    return logarithms.log_in_pieces(linear(x, 1, 1), x)
 
 
 def _cosh(x: Tensor) -> Tensor:

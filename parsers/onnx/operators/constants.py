@@ -62,7 +62,7 @@ def size_of(op: OnnxOp, x: Tensor) -> Tensor:
 
 @operator("Range")
 def arange(op: OnnxOp, start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
-    """The numbers from start up to limit, in steps of delta."""
+    """The numbers from start up to limit, delta apart."""
     first, last, step = start.item(), limit.item(), delta.item()
     require(step, "its delta is 0")
     distance = last - first

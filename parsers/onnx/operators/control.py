@@ -13,7 +13,7 @@ from armconv.ir.lowering import Tensor, logic, shaping
 from armconv.ir.lowering.padded import branches
 from armconv.ir.lowering.padded.tracking import depends_on_sizes
 from armconv.parsers.onnx.op import OnnxOp, Value, operator
-from armconv.parsers.onnx.operators.sequences import as_tensor, check_steps, concat_from_sequence
+from armconv.parsers.onnx.operators.sequences import as_tensor, check_iterations, concat_from_sequence
 from armconv.parsers.onnx.structure import subgraphs
 from armconv.parsers.onnx.subgraph import Subgraph
 from armconv.parsers.unrolling import is_counter, steering_variables
@@ -27,8 +27,8 @@ def _constant_int(value: Value, what: str) -> int:
     return int(x.item())
 
 
-def _stack(op: OnnxOp, steps: Sequence[Value], axis: int) -> Tensor:
-    return concat_from_sequence(op, list(map(as_tensor, steps)), axis=axis, new_axis=1)
+def _stack(op: OnnxOp, iterations: Sequence[Value], axis: int) -> Tensor:
+    return concat_from_sequence(op, list(map(as_tensor, iterations)), axis=axis, new_axis=1)
 
 
 def _inline(branch: Subgraph) -> list[Value]:
@@ -51,18 +51,18 @@ def branch(op: OnnxOp, condition: Value, *, then_branch: Subgraph, else_branch: 
 def loop(
     op: OnnxOp, count: Value = None, condition: Value = None, *initial: Value, body: Subgraph
 ) -> tuple[Value, ...]:
-    """Unroll a loop. Returns the final states, and then each per-step output stacked."""
+    """Unroll a loop. Returns the final states, and then each per-iteration output stacked."""
     trip_count = None if count is None else _constant_int(count, "trip count")
     keep_going: Value = op.builder.constant(True) if condition is None else condition
     states = list(initial)
     rows = []
-    with body.repeating(_count_steps(op, body, trip_count, [keep_going, *states])):
-        for step in _step_numbers(trip_count):
+    with body.repeating(_count_iterations(op, body, trip_count, [keep_going, *states])):
+        for iteration in _iteration_numbers(trip_count):
             # ONNX Runtime heeds the body's condition even where the node has none.
             if not _constant_int(keep_going, "condition"):
                 break
-            check_steps(step + 1)
-            keep_going, *results = body([op.builder.constant(np.int64(step)), keep_going, *states])
+            check_iterations(iteration + 1)
+            keep_going, *results = body([op.builder.constant(np.int64(iteration)), keep_going, *states])
             too_few = f"its body has too few outputs: {len(results)} for {len(states)} states"
             require(len(results) >= len(states), too_few)
             states = results[: len(states)]
@@ -70,18 +70,18 @@ def loop(
     return (*states, *(_stack(op, column, 0) for column in zip(*rows, strict=True)))
 
 
-def _step_numbers(trip_count: int | None) -> Iterable[int]:
+def _iteration_numbers(trip_count: int | None) -> Iterable[int]:
     return itertools.count() if trip_count is None else range(trip_count)
 
 
-def _count_steps(op: OnnxOp, body: Subgraph, trip_count: int | None, variables: Sequence[Value]) -> int | None:
-    """A loop's steps, from stepping only its counters, or None if more than those decide.
+def _count_iterations(op: OnnxOp, body: Subgraph, trip_count: int | None, variables: Sequence[Value]) -> int | None:
+    """A loop's iterations, from running only its counters, or None if more than those decide.
 
     The first of the `variables` is the condition.
     """
     if len(body.graph.input) != 1 + len(variables) or len(body.graph.output) < len(variables):
         return None
-    step_name, *parameters = (value.name for value in body.graph.input)
+    iteration_name, *parameters = (value.name for value in body.graph.input)
     outputs = [value.name for value in body.graph.output]
 
     def read_by(needed: Sequence[int]) -> set[int]:
@@ -95,19 +95,19 @@ def _count_steps(op: OnnxOp, body: Subgraph, trip_count: int | None, variables: 
     if any(map(subgraphs, nodes)):
         return None
     counters = [variables[position] for position in positions]
-    steps = 0
-    for step in _step_numbers(trip_count):
+    iterations = 0
+    for iteration in _iteration_numbers(trip_count):
         if not all(map(is_counter, counters)):
             return None
         if not _constant_int(counters[0], "condition"):
             break
-        steps += 1
-        check_steps(steps)
+        iterations += 1
+        check_iterations(iterations)
         # Without this, counting alone could take longer than the largest model that is allowed.
-        body.budget.foresee(steps * len(nodes))
-        given = {step_name: op.builder.constant(np.int64(step)), **dict(zip(names, counters, strict=True))}
+        body.budget.foresee(iterations * len(nodes))
+        given = {iteration_name: op.builder.constant(np.int64(iteration)), **dict(zip(names, counters, strict=True))}
         counters = body.evaluate(nodes, given, results)
-    return steps
+    return iterations
 
 
 @operator("Scan", since=9)
@@ -121,12 +121,12 @@ def scan(
     scan_output_axes: Sequence[int] = (),
     scan_output_directions: Sequence[int] = (),
 ) -> tuple[Value, ...]:
-    """Unroll the body over slices of the last inputs. Returns the final states, and each per-step output stacked."""
+    """Unroll the body over slices of the last inputs. Returns the final states, and the other outputs stacked."""
     require(0 < num_scan_inputs <= len(inputs), f"it has {len(inputs)} inputs, and scans {num_scan_inputs}")
     states: Sequence[Value] = inputs[:-num_scan_inputs]
     scanned = []
     for x, axis, backwards in _with_settings(inputs[-num_scan_inputs:], scan_input_axes, scan_input_directions):
-        check_steps(x.shape[x.axis(axis)])
+        check_iterations(x.shape[x.axis(axis)])
         scanned.append(shaping.unstack(x, axis)[:: -1 if backwards else 1])
     rows = []
     with body.repeating(len(scanned[0])):
@@ -135,7 +135,7 @@ def scan(
             states = results[: len(states)]
             rows.append(results[len(states) :])
     columns = _with_settings(list(zip(*rows, strict=True)), scan_output_axes, scan_output_directions)
-    return (*states, *(_stack(op, steps[:: -1 if backwards else 1], axis) for steps, axis, backwards in columns))
+    return (*states, *(_stack(op, column[:: -1 if backwards else 1], axis) for column, axis, backwards in columns))
 
 
 def _with_settings(items: Sequence[T], axes: Sequence[int], directions: Sequence[int]) -> list[tuple[T, int, int]]:

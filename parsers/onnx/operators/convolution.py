@@ -32,8 +32,8 @@ def window_pads(x: Tensor, kernel: Shape, auto_pad: str, pads: Shape, strides: S
     require(len(kernel) == x.rank - 2 > 0, f"a kernel of {list(kernel)} does not fit an input of {list(x.shape)}")
     if auto_pad not in _SAME:
         return pad_pairs(pads, len(kernel))
-    steps, _, gaps = convolution.geometry(len(kernel), strides, None, dilations)
-    return convolution.same_pads(x.shape[2:], kernel, steps, gaps, extra_first=auto_pad == "SAME_LOWER")
+    full_strides, _, gaps = convolution.geometry(len(kernel), strides, None, dilations)
+    return convolution.same_pads(x.shape[2:], kernel, full_strides, gaps, extra_first=auto_pad == "SAME_LOWER")
 
 
 def kernel_of(weights: Tensor, kernel_shape: Shape) -> Shape:
@@ -91,22 +91,24 @@ def conv_transpose(
     fits = len(kernel) == count > 0 and group > 0 and weights.shape[0] == x.shape[1] and x.shape[1] % group == 0
     require(fits, f"weights of {list(weights.shape)} in {group} groups do not fit an input of {list(x.shape)}")
     _check_auto_pad(auto_pad, pads)
-    steps, pairs, gaps = convolution.geometry(count, strides, pad_pairs(pads, count), dilations)
+    full_strides, pairs, gaps = convolution.geometry(count, strides, pad_pairs(pads, count), dilations)
     extras = output_padding or (0,) * count
     require(len(extras) == count and min(extras) >= 0, f"the output_padding {list(extras)} does not fit {count} axes")
     if output_shape or auto_pad in _SAME:
         require(len(output_shape) in (0, count, x.rank), f"the output_shape {list(output_shape)} has the wrong rank")
-        wanted = output_shape[-count:] or [size * step for size, step in zip(x.shape[2:], steps, strict=True)]
-        axes = zip(x.shape[2:], steps, kernel, gaps, extras, wanted, strict=True)
+        wanted = output_shape[-count:] or [
+            size * stride for size, stride in zip(x.shape[2:], full_strides, strict=True)
+        ]
+        axes = zip(x.shape[2:], full_strides, kernel, gaps, extras, wanted, strict=True)
         pairs = tuple(
-            _split_excess(convolution.transposed_size(size, taps, step, gap) + extra - length, auto_pad)
-            for size, step, taps, gap, extra, length in axes
+            _split_excess(convolution.transposed_size(size, taps, stride, gap) + extra - length, auto_pad)
+            for size, stride, taps, gap, extra, length in axes
         )
     return convolution.convolve_transposed(
         x,
         convolution.iohw_to_oihw(weights, group),
         bias,
-        strides=steps,
+        strides=full_strides,
         pads=[(before, after - extra) for (before, after), extra in zip(pairs, extras, strict=True)],
         dilations=gaps,
         channels_first=True,

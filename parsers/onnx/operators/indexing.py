@@ -57,7 +57,7 @@ def one_hot(op: OnnxOp, indices: Tensor, depth: Tensor, values: Tensor, *, axis:
 
 @operator("ReverseSequence")
 def reverse_sequence(op: OnnxOp, x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Tensor:
-    """Reverse the first `length` steps of each sequence of the batch."""
+    """Reverse the first `length` time steps of each sequence of the batch."""
     require(
         {batch_axis, time_axis} == {0, 1}, f"the batch and time axes must be 0 and 1, not {batch_axis} and {time_axis}"
     )

@@ -41,7 +41,7 @@ def _integer_product(
         return multiply(x)
 
     def as_integers(digits: Tensor) -> Tensor:
-        # A fast convolution leaves rounding errors, which truncation would turn into whole steps.
+        # A fast convolution leaves rounding errors, which truncation would turn into whole units.
         return arithmetic.cast(arithmetic.round_half_even(multiply(digits)), DataType.Signed32)
 
     largest_digit = int(MAX_EXACT_INTEGER / max(terms * value_range(weights.slot).magnitude, 1))

@@ -1,4 +1,4 @@
-"""Operators from quantized tensors to quantized tensors, ONNX Runtime's too. The optimizer fuses their steps."""
+"""Operators from quantized tensors to quantized tensors, ONNX Runtime's too. The optimizer fuses their layers."""
 
 from __future__ import annotations
 

@@ -43,7 +43,7 @@ class _Pass:
     mask: Tensor | None
 
     def unroll(self, step: StepFunction, bias: Tensor | None = None) -> PassResult:
-        """Apply the step at each time. By default both biases are added to the input's share of the gates."""
+        """Call `step` at each time step. By default both biases are added to the input's share of the gates."""
         bias = bias or self.input_bias + self.recurrent_bias
         frames = recurrent.time_steps(matrices.fully_connected(self.x, self.weights, bias))
         states = self.states

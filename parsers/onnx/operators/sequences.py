@@ -27,11 +27,11 @@ def _as_sequence(value: Value) -> list[Tensor]:
     return value
 
 
-def check_steps(count: int) -> None:
+def check_iterations(count: int) -> None:
     """Refuse a loop or a sequence that is too long to unroll."""
     require(
         count <= MAX_LOOP_STEPS,
-        f"loops and sequences are unrolled up to {MAX_LOOP_STEPS:,} steps, and it reaches {count:,}",
+        f"loops and sequences are unrolled up to {MAX_LOOP_STEPS:,} iterations, and it reaches {count:,}",
     )
 
 
@@ -77,7 +77,7 @@ def sequence_at(op: OnnxOp, sequence: Value, position: Value) -> Value:
 def sequence_insert(op: OnnxOp, sequence: Value, item: Value, position: Value = None) -> Value:
     """The sequence with another item, by default at its end."""
     items = _as_sequence(sequence)
-    check_steps(len(items) + 1)
+    check_iterations(len(items) + 1)
     at = len(items) if position is None else _position(position, len(items), len(items))
     return [*items[:at], as_tensor(item), *items[at:]]
 
@@ -92,15 +92,15 @@ def sequence_erase(op: OnnxOp, sequence: Value, position: Value = None) -> Value
 
 @operator("SplitToSequence", sequences=True)
 def split_to_sequence(op: OnnxOp, value: Value, split: Value = None, *, axis: int = 0, keepdims: int = 1) -> Value:
-    """Split a tensor into parts of the listed sizes, or of one size with a shorter last part."""
+    """Split a tensor into pieces of the listed sizes, or of one size with a shorter last piece."""
     x = as_tensor(value)
     if split is not None and as_tensor(split).rank:
-        check_steps(as_tensor(split).size)
+        check_iterations(as_tensor(split).size)
         return shaping.split(x, axis, as_tensor(split).ints())
     step = 1 if split is None else int(as_tensor(split).item())
-    require(step > 0, f"the size of a part must be positive, not {step}")
+    require(step > 0, f"the size of a piece must be positive, not {step}")
     starts = range(0, x.shape[x.axis(axis)], step)
-    check_steps(len(starts))
+    check_iterations(len(starts))
     if split is None and not keepdims:
         return shaping.unstack(x, axis)
     return [shaping.along(x, axis, slice(start, start + step)) for start in starts]

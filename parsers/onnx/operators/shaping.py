@@ -62,12 +62,12 @@ def tile(op: OnnxOp, x: Tensor, repeats: Tensor) -> Tensor:
 
 
 @operator("Concat")
-def concat(op: OnnxOp, *parts: Tensor, axis: int) -> Tensor:
+def concat(op: OnnxOp, *pieces: Tensor, axis: int) -> Tensor:
     """Join tensors along an axis."""
-    if all(part.info.same_encoding(parts[0].info) for part in parts):
-        return shaping.concat(parts, axis)
+    if all(piece.info.same_encoding(pieces[0].info) for piece in pieces):
+        return shaping.concat(pieces, axis)
     # Arm NN would requantize.
-    return apply_widened(lambda *numbers: shaping.concat(numbers, axis), *parts)
+    return apply_widened(lambda *numbers: shaping.concat(numbers, axis), *pieces)
 
 
 @operator("Split")
@@ -84,10 +84,10 @@ def split_parts(
     count = len(op.outputs)
     listed = split if sizes is None else sizes.ints()
     stated = len(listed) or num_outputs or count
-    require(stated == count, f"it has {count} outputs for {stated} parts")
+    require(stated == count, f"it has {count} outputs for {stated} pieces")
     if num_outputs and not listed:
         step = shaping.ceil_div(x.shape[x.axis(axis)], count)
-        return [shaping.along(x, axis, slice(part * step, (part + 1) * step)) for part in range(count)]
+        return [shaping.along(x, axis, slice(piece * step, (piece + 1) * step)) for piece in range(count)]
     return shaping.split(x, axis, listed or count)
 
 

@@ -24,6 +24,6 @@ def ordinary(op: OnnxOp, *inputs: Tensor | None, **attributes: Any) -> Sequence[
 
 
 def refuse_8_bit(*tensors: Tensor) -> None:
-    """ONNX means the stored numbers of such tensors, and lowering their real values."""
+    """Refuse 8-bit tensors. ONNX means their stored numbers, and lowering their real values."""
     is_8_bit = any(data_of(x).dtype.is_quantized for x in tensors)
     require(not is_8_bit, "it is not supported on 8-bit tensors whose shape depends on the data")

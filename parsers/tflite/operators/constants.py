@@ -58,11 +58,11 @@ def zeros_like(op: TfliteOp) -> Tensor:
 
 @operator("RANGE")
 def range_(op: TfliteOp) -> Tensor:
-    """The numbers from start up to limit, in steps of delta."""
+    """The numbers from start up to limit, delta apart."""
     start, limit, delta = (op[position].item() for position in range(3))
     require(delta and (limit - start) * delta >= 0, f"steps of {delta} do not lead from {start} to {limit}")
     dtype = op[0].dtype.numpy
-    # The count and the values come out of LiteRT's float32 arithmetic, which adds step by step.
+    # The count and the values come out of LiteRT's float32 arithmetic, which adds delta again and again.
     count = math.ceil((dtype.type(limit) - dtype.type(start)) / dtype.type(delta))
     check_size([count], 8)
     steps = np.full(count, delta, dtype)

@@ -45,14 +45,14 @@ def case(op: TfliteOp) -> Sequence[Tensor]:
 
 @operator("WHILE", takes_complex=True)
 def while_(op: TfliteOp) -> Sequence[Tensor]:
-    """Unroll a loop whose condition is constant at every step."""
+    """Unroll a loop whose condition is constant at every iteration."""
     options = op.options(tflite.WhileOptions)
     condition, body = options.CondSubgraphIndex(), options.BodySubgraphIndex()
     carried = _arguments(op)
     too_long = f"a loop is unrolled, so it may run at most {MAX_STEPS} times"
-    steps = op.inliner.count_steps(condition, body, carried)
-    require(steps is None or steps <= MAX_STEPS, too_long)
-    with op.inliner.budget.repeating(op.inliner.operator_count(body), steps):
+    iterations = op.inliner.count_iterations(condition, body, carried)
+    require(iterations is None or iterations <= MAX_STEPS, too_long)
+    with op.inliner.budget.repeating(op.inliner.operator_count(body), iterations):
         for _ in range(MAX_STEPS + 1):
             if not _holds(op.inliner.run(condition, carried)[0]):
                 return carried
@@ -68,6 +68,6 @@ def composite(op: TfliteOp) -> Sequence[Tensor]:
 
 @operator("VAR_HANDLE", "CALL_ONCE", "READ_VARIABLE", "ASSIGN_VARIABLE", reading=Reading.COPIED)
 def variable(op: TfliteOp) -> Tensor:
-    """Part of a resource variable, which is state that the application feeds back."""
+    """An access to a resource variable, which is state that the application feeds back."""
     # SsaGraph has resolved the variables' handles, so only a copy is left.
     return op.stored(0)

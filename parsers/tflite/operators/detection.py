@@ -1,4 +1,4 @@
-"""The SSD detectors' custom last step."""
+"""The SSD detectors' custom last operator."""
 
 from __future__ import annotations
 

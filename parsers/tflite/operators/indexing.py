@@ -54,7 +54,7 @@ def one_hot(op: TfliteOp) -> Tensor:
 
 @operator("REVERSE_SEQUENCE", reading=Reading.COPIED)
 def reverse_sequence(op: TfliteOp) -> Tensor:
-    """Reverse the first `length` steps of each sequence of the batch."""
+    """Reverse the first `length` time steps of each sequence of the batch."""
     options = op.options(tflite.ReverseSequenceOptions)
     return indexing.reverse_sequences(op[0], op.indices(1), options.BatchDim(), options.SeqDim())
 

@@ -140,7 +140,7 @@ def bidirectional_lstm(op: TfliteOp) -> Sequence[Tensor]:
 
 @operator("LSTM", has_state=True)
 def lstm(op: TfliteOp) -> Sequence[Tensor]:
-    """One step of an LSTM."""
+    """One time step of an LSTM."""
     x = op[0]
     options = op.options(tflite.LSTMOptions)
     if options.KernelType() == tflite.LSTMKernelType.BASIC:

@@ -79,7 +79,7 @@ def _rnn(op: TfliteOp, x: Tensor, first: int, options: Any, auxiliary: int | Non
 
 @operator("RNN", has_state=True)
 def rnn(op: TfliteOp) -> Tensor:
-    """One step of an RNN."""
+    """One time step of an RNN."""
     sequence = time_first(op[0].with_rank(3), time_major=True)
     return shaping.squeeze(_rnn(op, sequence, 1, op.options(tflite.RNNOptions)), [0])
 
@@ -108,7 +108,7 @@ def bidirectional_rnn(op: TfliteOp) -> Sequence[Tensor]:
 
 @operator("SVDF", has_state=True)
 def svdf(op: TfliteOp) -> Tensor:
-    """One step of a low-rank filter over features and time.
+    """One time step of a low-rank filter over features and time.
 
     The state holds each filter's last responses, oldest first. `rank` neighbouring filters make one output.
     """

@@ -76,8 +76,8 @@ def broadcast_to(op: TfliteOp) -> Tensor:
 def concatenation(op: TfliteOp) -> Tensor:
     """Join the inputs along an axis, and apply the fused activation."""
     options = op.options(tflite.ConcatenationOptions)
-    parts = [part if part.rank else part.reshape([1]) for part in op.all()]
-    return op.activate(shaping.concat(parts, options.Axis()), options)
+    pieces = [piece if piece.rank else piece.reshape([1]) for piece in op.all()]
+    return op.activate(shaping.concat(pieces, options.Axis()), options)
 
 
 @operator("PACK", reading=Reading.COPIED)
@@ -98,13 +98,13 @@ def unpack(op: TfliteOp) -> Sequence[Tensor]:
 
 @operator("SPLIT", reading=Reading.COPIED)
 def split(op: TfliteOp) -> Sequence[Tensor]:
-    """Split input 1 into equal parts, along the axis in input 0."""
+    """Split input 1 into equal pieces, along the axis in input 0."""
     return shaping.split(op[1], op.integer(0), len(op.record.outputs))
 
 
 @operator("SPLIT_V", reading=Reading.COPIED)
 def split_v(op: TfliteOp) -> Sequence[Tensor]:
-    """Split the input into parts of constant sizes."""
+    """Split the input into pieces of constant sizes."""
     size_count = op.stored(1).size
     output_count = len(op.record.outputs)
     require(size_count == output_count, f"it has {size_count} sizes for {output_count} outputs")
@@ -152,13 +152,13 @@ def strided_slice(op: TfliteOp) -> Tensor:
     )
 
 
-def pad_with(x: Tensor, fill: Tensor, pads: Sequence[Sequence[int]], steps: Sequence[int] = ()) -> Tensor:
-    """Put `fill` around x, and step - 1 times between its neighbours."""
-    spaced = max(steps, default=1) > 1
+def pad_with(x: Tensor, fill: Tensor, pads: Sequence[Sequence[int]], dilations: Sequence[int] = ()) -> Tensor:
+    """Put `fill` around x, and dilation - 1 times between its neighbours."""
+    spaced = max(dilations, default=1) > 1
     if fill.is_constant and (not spaced or fill.item() == 0):
-        return shaping.pad(convolution.dilate(x, steps), pads, fill.item())
-    inside = shaping.pad(convolution.dilate(x.builder.full(x.shape, np.True_), steps), pads)
-    return logic.select(inside, shaping.pad(convolution.dilate(x, steps), pads), fill.reshape([]))
+        return shaping.pad(convolution.dilate(x, dilations), pads, fill.item())
+    inside = shaping.pad(convolution.dilate(x.builder.full(x.shape, np.True_), dilations), pads)
+    return logic.select(inside, shaping.pad(convolution.dilate(x, dilations), pads), fill.reshape([]))
 
 
 @operator("PAD", "PADV2", reading=Reading.COPIED)
@@ -185,12 +185,12 @@ def mirror_pad(op: TfliteOp) -> Tensor:
 def dilate(op: TfliteOp) -> Tensor:
     """Put a value between the neighbours along each axis."""
     x = op[0]
-    steps = op.ints(1)
+    dilations = op.ints(1)
     require(
-        len(steps) == x.rank and min(steps, default=1) > 0,
-        f"it needs a positive dilation for each of {x.rank} axes, not {steps}",
+        len(dilations) == x.rank and min(dilations, default=1) > 0,
+        f"it needs a positive dilation for each of {x.rank} axes, not {dilations}",
     )
-    return pad_with(x, op[2], [(0, 0)] * x.rank, steps)
+    return pad_with(x, op[2], [(0, 0)] * x.rank, dilations)
 
 
 @operator("STABLEHLO_PAD", reading=Reading.COPIED)
@@ -201,12 +201,12 @@ def stablehlo_pad(op: TfliteOp) -> Tensor:
     before = vector(options.EdgePaddingLowAsNumpy())
     after = vector(options.EdgePaddingHighAsNumpy())
     gaps = vector(options.InteriorPaddingAsNumpy()).tolist()
-    steps = [gap + 1 for gap in gaps]
+    dilations = [gap + 1 for gap in gaps]
     require(
-        len(steps) == x.rank and min(steps, default=1) > 0,
+        len(dilations) == x.rank and min(dilations, default=1) > 0,
         f"it needs an interior padding for each of {x.rank} axes, not {gaps}",
     )
-    return pad_with(x, op[1], list(zip(before.tolist(), after.tolist(), strict=True)), steps)
+    return pad_with(x, op[1], list(zip(before.tolist(), after.tolist(), strict=True)), dilations)
 
 
 @operator("DYNAMIC_UPDATE_SLICE", reading=Reading.COPIED)

@@ -83,7 +83,7 @@ def stablehlo_reduce_window(op: TfliteOp) -> Tensor:
 
 @operator("REDUCE_WINDOW", reading=Reading.COPIED)
 def reduce_window(op: TfliteOp) -> Tensor:
-    """The first form of STABLEHLO_REDUCE_WINDOW: no padding, and the window as inputs."""
+    """The first version of STABLEHLO_REDUCE_WINDOW: no padding, and the window as inputs."""
     function = op.options(tflite.ReduceWindowOptions).ReduceFunction()
     require(function in _FUNCTIONS, f"its function {function} is unknown")
     is_logical = function in (tflite.ReduceWindowFunction.ALL, tflite.ReduceWindowFunction.ANY)

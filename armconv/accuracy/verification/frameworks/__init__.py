@@ -26,6 +26,12 @@ _ENGINES = {
 }
 
 
+def how_to_get_framework(source_format: str) -> str:
+    """A sentence with the command that installs a format's framework."""
+    engine = _ENGINES[source_format]
+    return f"To compare with {engine.title}, run: {engine.install}"
+
+
 def find_framework(source_format: str) -> type[Framework]:
     """The adapter for a format's framework. Raises UsageError, with the command to install it, if it is missing."""
     engine = _ENGINES[source_format]

@@ -17,7 +17,7 @@ from armconv.parsers.source import SourceModel
 
 
 class TensorFlow(Framework):
-    """A TensorFlow 1 session, on the part of the graph that the tensors asked for need."""
+    """A TensorFlow 1 session, on the subgraph that the tensors asked for need."""
 
     title = f"TensorFlow {tf.__version__}"
     errors = (tf.errors.OpError, KeyError, TypeError, ValueError)

@@ -56,7 +56,7 @@ inline bool IsFiniteAndNotBlank(const std::vector<double>& values) {
     return std::all_of(values.begin(), values.end(), isFinite) && !std::all_of(values.begin(), values.end(), isZero);
 }
 
-// It runs twice, since some faults show only in the second inference.
+// It runs twice, since some bugs show only in the second inference.
 inline bool SelfTest(Model& model, const std::string& sampleFolder, const LoadOptions& options) {
     const std::vector<AnyTensor*> inputs = model.Inputs();
     const std::vector<AnyTensor*> outputs = model.Outputs();

@@ -12,9 +12,9 @@ from armconv.base.errors import ArmconvError, Blocker, ConversionError, UsageErr
 from armconv.base.targets import Target
 from armconv.base.wording import quoted
 from armconv.ir.graph import Network
-from armconv.parsers.parts import Part, Parts
 from armconv.parsers.shapes import shape_flag
 from armconv.parsers.source import Node, ParseOptions
+from armconv.parsers.subgraphs import Subgraph, Subgraphs
 from armconv.parsers.survey import Blocked, Survey
 
 # How often a part is tried, each time without the nodes that stopped it before.
@@ -53,15 +53,15 @@ class CutFinder:
 
     def ways_out(self) -> list[str]:
         """A sentence for the part before the blockers, and one for a later part if that has more of the work."""
-        first, first_way = self._find(Parts.first)
+        first, first_way = self._find(Subgraphs.first)
 
-        def is_wanted(part: Part) -> bool:
+        def is_wanted(part: Subgraph) -> bool:
             return first is None or part.work > first.work
 
         # An old release or a named backend may refuse more behind the blockers, which only a trial shows.
         may_hide_blockers = self._trials.goal is not None and self._trials.goal.target != Target()
 
-        def choose_later(parts: Parts) -> Part | None:
+        def choose_later(parts: Subgraphs) -> Subgraph | None:
             part = parts.heaviest_later()
             return part if part and (may_hide_blockers or is_wanted(part)) else None
 
@@ -70,10 +70,10 @@ class CutFinder:
             return [first_way] if first else []
         return [first_way, later_way] if first and first.work else [later_way]
 
-    def _find(self, choose: Callable[[Parts], Part | None]) -> tuple[Part | None, str]:
+    def _find(self, choose: Callable[[Subgraphs], Subgraph | None]) -> tuple[Subgraph | None, str]:
         """The chosen part, made smaller until it converts, and the sentence that offers it."""
         for _ in range(_MAX_TRIALS):
-            part = choose(Parts(self._survey, self._avoided, self._unbindable))
+            part = choose(Subgraphs(self._survey, self._avoided, self._unbindable))
             if part is None:
                 break
             refusal, keeps_bindings = self._try(part)
@@ -89,7 +89,7 @@ class CutFinder:
         nodes = self._nodes.get((blocker.operator, blocker.node), [])
         return bool(nodes) and self._avoided.isdisjoint(nodes)
 
-    def _try(self, part: Part) -> tuple[ConversionError | None, bool]:
+    def _try(self, part: Subgraph) -> tuple[ConversionError | None, bool]:
         """Why the part does not convert, if so, and whether --embed-preprocessing and --rename still fit it."""
         try:
             options = dataclasses.replace(
@@ -110,14 +110,14 @@ class CutFinder:
             return self._trials.refusal(network), False
         return self._trials.refusal(changed), True
 
-    def _shapes(self, part: Part) -> dict[str, tuple[int, ...]]:
+    def _shapes(self, part: Subgraph) -> dict[str, tuple[int, ...]]:
         # The command line cannot spell the shape of a scalar.
         return {name: self._survey.tensors[name].shape or (1,) for name in part.inputs}
 
-    def _is_the_end(self, part: Part) -> bool:
+    def _is_the_end(self, part: Subgraph) -> bool:
         return bool(part.inputs) and set(part.outputs) == set(self._survey.outputs)
 
-    def _sentence(self, part: Part, keeps_bindings: bool) -> str:
+    def _sentence(self, part: Subgraph, keeps_bindings: bool) -> str:
         flags = list(self._flags)
         for name, shape in self._shapes(part).items():
             flags += [f"--input-name {shlex.quote(name)}", shape_flag(name, shape)]

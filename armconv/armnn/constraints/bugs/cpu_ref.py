@@ -100,7 +100,10 @@ def lstm_layer_norm(context: MatchContext[FloatLstm]) -> Replacement:
 
 
 def _shares_its_input(view: LayerView) -> bool:
-    """Optimize removes a Reshape, whose readers then share the memory before it."""
+    """Whether it is batch-major, with several time steps and sequences, and others may read its input's memory.
+
+    Optimize removes a Reshape, whose readers then share the memory before it.
+    """
     shared = view.layer.inputs[0].source.connection_count > 1 or isinstance(view.producer().kind, layers.Reshape)
     return shared and not view.kind.time_major and 1 not in view.input.shape[:2]
 

@@ -90,7 +90,7 @@ def rough_log(context: MatchContext[layers.ElementwiseUnary]) -> Tensor:
     result = context.layer.output
     if needs_every_bit(result) and not is_noisy(result):
         return logarithms.rounded_log(context.x)
-    return logarithms.log_in_parts(context.x, arithmetic.linear(context.x, 1, -1))
+    return logarithms.log_in_pieces(context.x, arithmetic.linear(context.x, 1, -1))
 
 
 def _log_leaves_normal_numbers(view: LayerView) -> bool:

@@ -26,7 +26,7 @@ _LONGEST_SUM = 1024
 _LONGEST_NOISY_SUM = 4096
 # The error of the sum of a softmax, or of squares, only scales the result.
 _LONGEST_DIVISOR = 16384
-# Each part of a product is a layer of its own.
+# Each piece of a product is a layer of its own.
 _LONGEST_PRODUCT = 16384
 # From here on the error can reach half a step.
 _LONGEST_QUANTIZED_SUM = 2**16
@@ -120,7 +120,10 @@ def _spelled_out_softmax(x: Tensor, kind: SoftmaxFamily) -> Tensor:
 
 
 def _is_long_product(view: LayerView) -> bool:
-    """Trained weights differ in sign, so their rounding errors cancel."""
+    """Whether it is a float32 product of too many terms for one sum.
+
+    One with trained weights is not: they differ in sign, so their rounding errors cancel.
+    """
     terms = view.kind.multiply_accumulates(view.inputs, view.output) // view.output.size
     if view.input.dtype is not DataType.Float32 or terms <= _LONGEST_PRODUCT or has_trained_weights(view.layer):
         return False
@@ -128,7 +131,7 @@ def _is_long_product(view: LayerView) -> bool:
 
 
 def _summed_axes(product: Layer) -> tuple[int, int] | None:
-    """The axis of each factor that is summed over, unless the layer has a form that legalization replaces."""
+    """The axis of each factor that is summed over, unless the layer is one that legalization replaces."""
     kind = product.kind
     if isinstance(kind, layers.FullyConnected):
         return (1, 1 - kind.weights_output_axis) if product.input_infos[0].rank == 2 else None
@@ -145,14 +148,14 @@ def _summed_axes(product: Layer) -> tuple[int, int] | None:
     when=_is_long_product,
 )
 def long_product(context: MatchContext[Kind]) -> Replacement:
-    """Add the products of shorter parts. The first takes the bias."""
+    """Add the products of shorter pieces. The first takes the bias."""
     a, b, *bias = context.inputs
     axes = _summed_axes(context.layer)
     assert axes is not None
     length = a.shape[axes[0]]
     sizes = [min(_LONGEST_NOISY_SUM, length - start) for start in range(0, length, _LONGEST_NOISY_SUM)]
-    parts = [shaping.split(x, x.axis(axis), sizes) for x, axis in zip((a, b), axes, strict=True)]
-    first, *others = zip(*parts, strict=True)
+    pieces = [shaping.split(x, x.axis(axis), sizes) for x, axis in zip((a, b), axes, strict=True)]
+    first, *others = zip(*pieces, strict=True)
     kind = context.kind
     unbiased = dataclasses.replace(kind, bias_enabled=False) if isinstance(kind, layers.FullyConnected) else kind
     return sum((context.rebuild(*factors, kind=unbiased) for factors in others), context.rebuild(*first, *bias))

@@ -65,7 +65,10 @@ FILL_VALUE = bug(
 
 
 def _shares_producer_among_mistyped_outputs(view: LayerView) -> bool:
-    """The serializer can state the type of each Output for the old loader, if every producer has just one output."""
+    """Whether the Output reads a layer of several outputs, in a file whose Outputs the old loader would mistype.
+
+    The serializer can state the type of each Output for the old loader, if every producer has just one output.
+    """
     if len(view.producer().outputs) == 1:
         return False
     return not outputs_follow_slots(view.layer.network.outputs)

@@ -1,4 +1,7 @@
-"""CpuAcc and GpuAcc count a quantized result's steps in 32 bits before they saturate it, so a large one wraps round."""
+"""Quantized results that wrap round instead of saturating.
+
+CpuAcc and GpuAcc count a quantized result's steps in 32 bits before they saturate it, so a large one wraps round.
+"""
 
 from __future__ import annotations
 

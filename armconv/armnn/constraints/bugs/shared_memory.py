@@ -78,7 +78,7 @@ def squared_matrix(context: MatchContext[layers.BatchMatMul]) -> Replacement:
 
 
 def _reshapes_16_bits(view: LayerView) -> bool:
-    """Optimize removes any Reshape but one of an input."""
+    """Whether it reshapes a 16-bit input for a Concat. Optimize removes any other Reshape."""
     joined = any(isinstance(reader.kind, layers.Concat) for reader in view.layer.consumers)
     return joined and view.input.dtype is DataType.QSymmS16 and isinstance(view.producer().kind, layers.Input)
 

@@ -40,7 +40,10 @@ from armconv.ir.layers.recurrent import FloatLstm
 
 
 def _permutes_otherwise_when_reversed(view: LayerView) -> bool:
-    """The library counts axes from the end, and Arm NN hands it a Permute's mappings without turning them round."""
+    """Whether the Compute Library gets another permutation than the layer states.
+
+    The library counts axes from the end, and Arm NN hands it a Permute's mappings without turning them round.
+    """
     rank = view.input.rank
     mappings = view.kind.mappings
     start = next((axis for axis, target in enumerate(mappings) if axis != target), rank)

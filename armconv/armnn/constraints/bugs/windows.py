@@ -56,7 +56,7 @@ def long_window_sum(context: MatchContext[Pooling]) -> Replacement:
 
 
 def _in_stages(context: MatchContext[Pooling]) -> Replacement:
-    """Split the window once. A part that is still too large is split in its turn."""
+    """Split the window once. A piece that is still too large is split in its turn."""
     kind = context.kind
     x = context.x
     *others, last = [axis for axis, size in enumerate(kind.size) if size > 1]
@@ -97,8 +97,8 @@ def _in_pieces(context: MatchContext[Pooling], spatial_axis: int) -> Replacement
     unpadded = dataclasses.replace(kind, pads=replace_at(kind.pads, spatial_axis, (0, 0)))
 
     def pool_piece(start: int, taps: int) -> Tensor:
-        part = shaping.along(padded, axis, slice(start, start + last_start + taps))
-        return part.apply(dataclasses.replace(unpadded, size=replace_at(kind.size, spatial_axis, taps)))
+        piece = shaping.along(padded, axis, slice(start, start + last_start + taps))
+        return piece.apply(dataclasses.replace(unpadded, size=replace_at(kind.size, spatial_axis, taps)))
 
     taps_by_start = {start: min(MAX_WINDOW_CELLS, size - start) for start in range(0, size, MAX_WINDOW_CELLS)}
     pieces = [pool_piece(start, taps) for start, taps in taps_by_start.items()]

@@ -234,7 +234,7 @@ TABLE: Table = {
         takes(*FLOATS),
         Constraint(
             "single-step",
-            "It is batch-major, with one step and a batch above 1.",
+            "It is batch-major, with one time step and a batch above 1.",
             lambda view: not view.kind.time_major and view.input.shape[1] == 1 and view.input.shape[0] > 1,
             "time_major",
         ),

@@ -33,7 +33,7 @@ PADS_BELOW_WINDOW = Constraint(
 
 
 def _are_folded(slots: Sequence[InputSlot]) -> bool:
-    """Optimize makes a Constant of a dequantized one."""
+    """Whether all these operands are constants after Optimize, which folds a Dequantize of a constant."""
     return all(producing_slot(_before_dequantize(slot)).owner.is_constant for slot in slots)
 
 
@@ -43,7 +43,7 @@ def _before_dequantize(slot: InputSlot) -> InputSlot:
 
 
 def _drops_last_window(view: LayerView) -> bool:
-    """The library counts a last window that Arm NN drops."""
+    """Whether the Compute Library counts a last window that Arm NN drops."""
     kind = view.kind
     geometry = zip(kind.layout.split(view.input)[1], kind.size, kind.strides, kind.pads, strict=True)
     rooms = [(length + sum(pads) - size, stride) for length, size, stride, pads in geometry if stride]

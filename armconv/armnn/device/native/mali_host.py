@@ -33,7 +33,7 @@ def for_this_pc(options: str) -> str:
 
 
 class Device:
-    """The PC's OpenCL device. Its buffers are parts of the memory that the command shares."""
+    """The PC's OpenCL device. Its buffers lie in the memory that the command shares."""
 
     def __init__(self, memory: mmap.mmap) -> None:
         self.memory = np.frombuffer(memory, np.uint8)
@@ -43,7 +43,7 @@ class Device:
 
     @functools.cached_property
     def context(self) -> cl.Context:
-        """Made on first use, as a dry run needs none."""
+        """The OpenCL context. It is made on first use, as a dry run needs none."""
         return cl.Context(cl.get_platforms()[0].get_devices()[:1])
 
     @functools.cached_property

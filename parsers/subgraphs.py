@@ -1,4 +1,4 @@
-"""Chooses the parts of a model to offer when the whole does not convert, and the tensors to cut them at."""
+"""Chooses the subgraphs of a model to offer when the whole does not convert, and the tensors to cut them at."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from armconv.parsers.survey import Survey
 
 # A cut at no more tensors than boxes and scores is not moved any further.
 _FEW_TENSORS = 2
-# The share of a later part's work that may be left out, so that it starts at fewer tensors.
+# The share of a later subgraph's work that may be left out, so that it starts at fewer tensors.
 _MAX_WORK_SKIPPED = 0.2
 
 
 @dataclass(frozen=True)
-class Part:
+class Subgraph:
     """A piece of a model. `inputs` are those besides the model's own, and `work` counts multiply-accumulates."""
 
     inputs: Sequence[str]
@@ -25,8 +25,8 @@ class Part:
     work: int
 
 
-class Parts:
-    """The parts of a surveyed model that avoid some nodes, and that are not cut at some tensors."""
+class Subgraphs:
+    """The subgraphs of a surveyed model that avoid some nodes, and that are not cut at some tensors."""
 
     def __init__(self, survey: Survey, avoided: Collection[Node], unbindable: Collection[str]) -> None:
         self._survey = survey
@@ -38,14 +38,14 @@ class Parts:
             padded = {self._producers[name] for name, facts in survey.tensors.items() if facts.is_padded}
             self._stages = self._split({*avoided, *survey.failed, *padded})
 
-    def first(self) -> Part | None:
-        """The part from the model's inputs up to the first nodes to avoid, if that computes anything."""
+    def first(self) -> Subgraph | None:
+        """The subgraph from the model's inputs up to the first nodes to avoid, if that computes anything."""
         outputs = self._narrow_ends(self._stages[0])
         nodes = needed_nodes(self._producers, outputs, self._inputs)
-        return Part((), outputs, self._work(nodes)) if outputs else None
+        return Subgraph((), outputs, self._work(nodes)) if outputs else None
 
-    def heaviest_later(self) -> Part | None:
-        """Of the parts behind a node to avoid, the one with the most work."""
+    def heaviest_later(self) -> Subgraph | None:
+        """Of the subgraphs behind a node to avoid, the one with the most work."""
         later = [nodes for number, nodes in self._stages.items() if number]
         stage = max(later, key=lambda nodes: (self._work(nodes), len(nodes)), default=[])
         outputs = self._narrow_ends(stage)
@@ -56,7 +56,7 @@ class Parts:
         inputs = self._narrow_starts(nodes, outputs) if outputs else None
         if not inputs:
             return None
-        return Part(inputs, outputs, self._work(needed_nodes(self._producers, outputs, {*inputs, *self._inputs})))
+        return Subgraph(inputs, outputs, self._work(needed_nodes(self._producers, outputs, {*inputs, *self._inputs})))
 
     def _split(self, avoided: set[Node]) -> dict[int, list[Node]]:
         """The other nodes, by the number of the last break in the graph before them. Stage 0 has none."""

@@ -16,7 +16,7 @@ from armconv.ir.runtime import Execution
 
 
 @dataclass(frozen=True)
-class Part:
+class Subgraph:
     """A network, and for each of its inputs and outputs the tensor of the whole that it stands for."""
 
     network: Network
@@ -24,7 +24,7 @@ class Part:
     outputs: dict[str, OutputSlot]
 
     def feeds(self, whole: Network, sample: Feeds) -> Feeds:
-        """The values that the part's inputs have when the whole runs a sample on the reference runtime."""
+        """The values that the subgraph's inputs have when the whole runs a sample on the reference runtime."""
         names = {slot: name for name, slot in self.inputs.items()}
         feeds = {}
         execution = Execution(whole, sample)
@@ -45,22 +45,22 @@ def computing_layers(network: Network) -> list[Layer]:
     return [layer for layer in order if layer in variable and not isinstance(layer.kind, edges)]
 
 
-def cut(whole: Network, kept: Collection[Layer], expose_all: bool = False) -> Part:
+def cut(whole: Network, kept: Collection[Layer], expose_all: bool = False) -> Subgraph:
     """The `kept` computing layers. What they read from others becomes an input, and what others read an output.
 
     So each tensor keeps as many readers as decide how Arm NN stores it. `expose_all` makes every tensor an output.
     """
     included = _with_attached_layers(whole, kept)
-    part = Part(Network(), {}, {})
+    subgraph = Subgraph(Network(), {}, {})
     copies: dict[OutputSlot, OutputSlot] = {}
     order = [layer for layer in whole.topological_order() if layer in included]
     for layer in order:
         for source in (slot.source for slot in layer.inputs):
             if source not in copies:
-                name = f"input_{len(part.inputs)}"
-                part.inputs[name] = source
-                copies[source] = part.network.add_input(name, source.info)
-        copy = part.network.add(layer.kind, name=layer.name)
+                name = f"input_{len(subgraph.inputs)}"
+                subgraph.inputs[name] = source
+                copies[source] = subgraph.network.add_input(name, source.info)
+        copy = subgraph.network.add(layer.kind, name=layer.name)
         for slot, copied_slot in zip(layer.inputs, copy.inputs, strict=True):
             copies[slot.source].connect(copied_slot)
         for output, copied_output in zip(layer.outputs, copy.outputs, strict=True):
@@ -68,10 +68,10 @@ def cut(whole: Network, kept: Collection[Layer], expose_all: bool = False) -> Pa
             copies[output] = copied_output
     for output in (output for layer in order if layer in kept for output in layer.outputs):
         if any(expose_all or reader.owner not in included for reader in output.connections):
-            name = f"output_{len(part.outputs)}"
-            part.outputs[name] = output
-            part.network.add_output(name, copies[output])
-    return part
+            name = f"output_{len(subgraph.outputs)}"
+            subgraph.outputs[name] = output
+            subgraph.network.add_output(name, copies[output])
+    return subgraph
 
 
 def _with_attached_layers(whole: Network, kept: Collection[Layer]) -> set[Layer]:
