@@ -44,7 +44,7 @@ def looks_trained(tensor):
 
 
 class StructuredBuilder(Builder):
-    """Inputs have a pattern of armconv.samples, and most weights are handmade.
+    """Inputs have a pattern of armconv.frontend.samples, and most weights are handmade.
 
     A node perturbs only what a right implementation may round. So a mask that is summed and divided has no noise, and
     a comparison of it has no tolerance.
