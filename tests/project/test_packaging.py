@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 import sys
@@ -34,3 +35,10 @@ def test_help_imports_no_heavy_library():
     program = f"{listing}; import armconv.__main__; armconv.__main__.armconv()"
     done = subprocess.run([sys.executable, "-c", program, "--help"], check=True, capture_output=True, text=True)
     assert not {"numpy", "onnx", "tflite", "rich"} & set(done.stderr.split())
+
+
+def test_no_file_imports_a_test_module_and_the_benchmarks_import_no_tests():
+    forbidden = {"tests": r"tests\S*\.(test_\w+|conftest)\b", "benchmarks": r"tests\b"}
+    for folder, module in forbidden.items():
+        pattern = re.compile(rf"^ *(from|import) {module}", re.MULTILINE)
+        assert [path for path in (ROOT / folder).rglob("*.py") if pattern.search(path.read_text("utf-8"))] == []
