@@ -56,6 +56,10 @@ def also_output(function, of):
     return lambda x: (middle := of(x), function(middle))
 
 
+def preprocess(x):
+    return x.apply(layers.Preprocess((2, 0, 1, 3), (0.5, 1, 2, -3), (1, 0, -1, 2), step=1))
+
+
 def batch_norm(x):
     statistics = [x.builder.constant(np.abs(noise(4, seed=seed)) + 0.5) for seed in range(4)]
     return x.apply(layers.BatchNormalization(), *statistics)
@@ -314,6 +318,11 @@ CASES = {
         "Convolution2d Reshape",
         also_output(to_int8, lambda x: int8_conv(x).reshape([-1])),
         int8(IMAGE),
+    ),
+    "fold_affine_into_preprocess": Case(
+        lambda x: preprocess(x) * np.array([1, -2, 3, 4]) + np.array([4, 3, 2, 1]),
+        "Convolution2d",
+        lambda x: preprocess(x) * np.array([1, 0, 3, 4]),
     ),
     "fuse_quantized_layer": Case(
         lambda x: to_int8(int8_conv(x)), "Convolution2d", lambda x: to_int8(conv(arithmetic.dequantize(x))), int8(IMAGE)

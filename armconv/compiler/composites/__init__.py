@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from armconv.compiler.composites import functions, ordering, remainders, selection, sums
+from armconv.compiler.composites import functions, ordering, preprocessing, remainders, selection, sums
 from armconv.compiler.goal import Goal
 from armconv.ir.graph import Network
 from armconv.ir.layers.composites import Composite
@@ -17,6 +17,7 @@ RULES = (
     ordering.expand_best_positions,
     ordering.expand_suppression,
     ordering.expand_true_positions,
+    preprocessing.expand_preprocess,
     selection.find_closed_rows_by_element,
     selection.expand_nan_guard,
     selection.expand_select,

@@ -1,4 +1,4 @@
-"""Folds the 1x1 convolution that normalizes a frame into the convolutions after it.
+"""Folds a frame's Preprocess layer into the convolutions after it.
 
 The order and the scale of the channels always go into the weights. The shift goes into the bias only where nothing is
 padded, or where there is none: padding stands for zero in the normalized picture, and so for the mean in the frame.
@@ -12,30 +12,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from armconv.compiler.composites.preprocessing import as_convolution
+from armconv.compiler.passes.weights import float32_affine, per_channel
 from armconv.ir import layers
-from armconv.ir.graph import Array, DataType, Layer, Network, OutputSlot, Quantization, Shape, TensorInfo
-from armconv.ir.layers import DataLayout, PaddingMode
-from armconv.ir.lowering import Builder, Tensor, arithmetic
+from armconv.ir.graph import Array, DataType, Kind, Layer, Network, OutputSlot
+from armconv.ir.layers import PaddingMode
+from armconv.ir.lowering import Builder, Tensor, arithmetic, matching
+from armconv.ir.lowering.matching import MIN_DIVISOR
 from armconv.ir.lowering.sensitivity import keeps_source_rounding
+from armconv.ir.rewrite import MatchContext, Replacement, rule
 
 # A shift of this many levels, or a relative difference of this much in a scale, is only float32's rounding.
 _ROUNDING_LEVELS = 2e-5
 _ROUNDING_RATIO = 2e-7
-_LARGEST_WEIGHT = 127
-_BEFORE_NORMALIZING = (layers.Dequantize, layers.Quantize, layers.Resize, layers.Transpose)
-
-
-class _Normalization(NamedTuple):
-    """Channel c of the picture is channel `order[c]` of `(pixels + shift) * scale`."""
-
-    layer: Layer
-    layout: DataLayout
-    pixels: Tensor
-    order: Array
-    scale: Array
-    shift: Array
-    # The difference between two neighbouring levels of the frame.
-    step: float
 
 
 class _Reader(NamedTuple):
@@ -49,63 +38,67 @@ class _Reader(NamedTuple):
     sees_padding: bool
 
 
+@rule(layers.ElementwiseBinary, layers.Activation, layers.BatchNormalization, changes_rounding=True)
+def fold_affine_into_preprocess(context: MatchContext[Kind]) -> Replacement:
+    """Fold a model's own scale and shift into the Preprocess before them: a s (x + t) + b = a s (x + t + b / (a s))."""
+    reshaped = next((x for x in context.inputs if not x.is_constant), context.x)
+    picture = reshaped.operands[0] if reshaped.single_use_producer(layers.Reshape) else reshaped
+    kind = picture.single_use_producer(layers.Preprocess)
+    affine = float32_affine(context.result) if kind else None
+    if kind is None or affine is None:
+        return None
+    factors = per_channel(affine.scale, reshaped, picture, kind.layout.channel_axis)
+    terms = per_channel(affine.shift, reshaped, picture, kind.layout.channel_axis)
+    if factors is None or terms is None:
+        return None
+    order = list(kind.order)
+    scale = np.array(kind.scale, float)
+    shift = np.array(kind.shift, float)
+    scale[order] *= factors
+    if not all(MIN_DIVISOR < abs(each) < 1 / MIN_DIVISOR for each in scale):
+        return None
+    shift[order] += terms / scale[order]
+    (pixels,) = context.absorb(picture)
+    folded = pixels.apply(dataclasses.replace(kind, scale=tuple(scale.tolist()), shift=tuple(shift.tolist())))
+    return folded.reshape(context.info.shape)
+
+
 def fold_preprocessing(network: Network, *, for_8_bits: bool = False) -> Counter[str]:
-    """Fold the normalization of each frame. With `for_8_bits`, the padding may be off by half a level."""
+    """Replace each Preprocess with its cheapest exact form. With `for_8_bits`, padding may be off by half a level."""
     fired: Counter[str] = Counter()
-    for layer in network.inputs:
-        normalization = _find_normalization(layer) if layer.name in network.record.frames else None
-        if normalization and _fold(normalization, for_8_bits):
+    for layer in network:
+        if isinstance(layer.kind, layers.Preprocess):
+            builder = Builder(network)
+            builder.source = layer.source
+            pixels = Tensor(builder, layer.inputs[0].source)
+            layer.output.move_connections(_fold(layer, layer.kind, pixels, for_8_bits).slot)
             fired["fold_preprocessing"] += 1
     if fired:
         network.remove_unread()
     return fired
 
 
-def _find_normalization(frame: Layer) -> _Normalization | None:
-    layer = frame
-    while layer is frame or isinstance(layer.kind, _BEFORE_NORMALIZING):
-        if len(layer.consumers) != 1:
-            return None
-        layer = layer.consumers[0]
-    kind = layer.kind
-    if not isinstance(kind, layers.Convolution2d) or kind != layers.Convolution2d(True, layout=kind.layout):
-        return None
-    builder = Builder(frame.network)
-    builder.source = layer.source
-    pixels, weights, bias = Tensor(builder, layer.output).operands
-    if pixels.info != layer.output.info or pixels.dtype is not DataType.Float32:
-        return None
-    if not (weights.layer.is_constant and bias.layer.is_constant) or weights.size != bias.size**2:
-        return None
-    matrix = weights.value.reshape(bias.size, bias.size).astype(np.float64)
-    if (np.count_nonzero(matrix, 0) != 1).any() or (np.count_nonzero(matrix, 1) != 1).any():
-        return None
-    order = np.abs(matrix).argmax(1)
-    scale = matrix.sum(0)
-    shift = bias.value.ravel()[np.argsort(order)] / scale
-    return _Normalization(layer, kind.layout, pixels, order, scale, shift, frame.bound_info.quantization.scale)
-
-
-def _fold(normalization: _Normalization, for_8_bits: bool) -> bool:
-    """Replace the normalization with the cheapest exact form, and return whether anything changed."""
-    layer, layout, pixels, order, scale, shift, step = normalization
-    largest_shift = np.abs(shift).max() / step
+def _fold(layer: Layer, kind: layers.Preprocess, pixels: Tensor, for_8_bits: bool) -> Tensor:
+    """Fold what can be folded into the convolutions after the layer, and return what its readers then need."""
+    scale = np.array(kind.scale)
+    shift = np.array(kind.shift)
+    largest_shift = np.abs(shift).max() / kind.step
     keeps_values = largest_shift <= _ROUNDING_LEVELS and np.allclose(scale, 1, rtol=_ROUNDING_RATIO, atol=0)
-    keeps_order = (order == np.arange(len(order))).all()
+    keeps_order = list(kind.order) == sorted(kind.order)
     if keeps_values and keeps_order:
-        layer.output.move_connections(pixels.slot)
-        return True
-    moves, readers = _follow(normalization)
+        return pixels
+    moves, readers = _follow(layer, kind)
     if not keeps_values and any(keeps_source_rounding(reader.layer.output) for reader in readers):
         readers = []
     is_quantized = any(isinstance(move.kind, layers.Quantize) for move in moves)
-    if is_quantized and not (readers and keeps_values):
-        return _store_in_8_bits(normalization)
-    if not readers:
-        if not (keeps_order and _is_uniform(scale) and _is_uniform(shift)):
-            return False
-        layer.output.move_connections(arithmetic.linear(pixels, float(scale[0]), float(shift[0] * scale[0])).slot)
-        return True
+    if not readers or (is_quantized and not keeps_values):
+        if not is_quantized and keeps_order and _is_uniform(scale) and _is_uniform(shift):
+            picture = arithmetic.linear(pixels, float(scale[0]), float(shift[0] * scale[0]))
+        else:
+            # With quantized weights, it can become a quantized layer, and needs no float tensor.
+            picture = as_convolution(pixels, kind, in_8_bits=is_quantized)
+        layer.hand_over_to(picture.layer)
+        return picture
 
     # Half a level on the border is less than quantizing the normalized picture would lose everywhere.
     negligible = _ROUNDING_LEVELS + (0.5 if for_8_bits else 0)
@@ -115,8 +108,7 @@ def _fold(normalization: _Normalization, for_8_bits: bool) -> bool:
     elif _is_uniform(shift):
         start = arithmetic.linear(pixels, 1, float(shift[0]))
     else:
-        start = pixels + shift.reshape(layout.join(1, (1, 1), -1))
-    layer.output.move_connections(start.slot)
+        start = pixels + shift.reshape(kind.layout.join(1, (1, 1), -1))
     for move in moves:
         move.become_intermediate()
     for reader in readers:
@@ -124,12 +116,7 @@ def _fold(normalization: _Normalization, for_8_bits: bool) -> bool:
             _reorder_weights(reader, pixels.builder)
         else:
             _fold_into_weights(reader, scale, shift if shifts_bias else np.zeros_like(shift), pixels.builder)
-    return True
-
-
-def _nhwc_shape(normalization: _Normalization) -> Shape:
-    batch, spatial, channels = normalization.layout.split(normalization.pixels.info)
-    return (batch, *spatial, channels)
+    return start
 
 
 def _is_uniform(numbers: Array) -> bool:
@@ -143,32 +130,33 @@ def _only_moves(layer: Layer) -> bool:
         return kind.mode is not PaddingMode.Constant or kind.value == 0
     if isinstance(kind, layers.Quantize | layers.Dequantize):
         return not layer.output.info.is_per_axis
-    return kind.copies_bytes or isinstance(kind, layers.SpaceToDepth | layers.Concat)
+    return matching.moves_values(kind)
 
 
-def _follow(normalization: _Normalization) -> tuple[list[Layer], list[_Reader]]:
+def _follow(preprocess: Layer, kind: layers.Preprocess) -> tuple[list[Layer], list[_Reader]]:
     """The layers that move the picture about, and the convolutions that then read it, or none if anything else does.
 
     It sends the numbers of the frame's elements through those layers: in the picture's order, and in the frame's own.
     """
-    layout = normalization.layout
+    layout = kind.layout
+    batch, spatial, channels = layout.split(preprocess.output.info)
     # Number n is in channel (n - 1) % channels, and 0 is padding.
-    numbers: Array = np.arange(1, normalization.pixels.size + 1, dtype=np.int32)
-    numbers = numbers.reshape(_nhwc_shape(normalization))
-    start = [layout.from_channels_last(each) for each in (numbers[..., normalization.order], numbers)]
-    traced: dict[OutputSlot, list[Array]] = {normalization.layer.output: start}
+    numbers: Array = np.arange(1, preprocess.output.info.size + 1, dtype=np.int32)
+    numbers = numbers.reshape(batch, *spatial, channels)
+    start = [layout.from_channels_last(each) for each in (numbers.take(kind.order, -1), numbers)]
+    traced: dict[OutputSlot, list[Array]] = {preprocess.output: start}
     moves = []
     readers = []
-    for layer in normalization.layer.network.topological_order():
+    for layer in preprocess.network.topological_order():
         sources = [slot.source for slot in layer.inputs]
         if not any(source in traced for source in sources):
             continue
         if _only_moves(layer) and all(source in traced for source in sources):
             operands = zip(*(traced[source] for source in sources), strict=True)
-            traced[layer.output] = [np.asarray(layer.kind.compute(*each)) for each in operands]
+            traced[layer.output] = [matching.trace_positions(layer, each) for each in operands]
             moves.append(layer)
             continue
-        reader = _as_reader(layer, traced[sources[0]], len(normalization.order)) if sources[0] in traced else None
+        reader = _as_reader(layer, traced[sources[0]], channels) if sources[0] in traced else None
         if reader is None:
             return moves, []
         readers.append(reader)
@@ -233,14 +221,3 @@ def _fold_into_weights(reader: _Reader, scale: Array, shift: Array, builder: Bui
     layer.hand_over_to(result.layer)
     result.layer.marks = layer.marks
     layer.output.move_connections(result.slot)
-
-
-def _store_in_8_bits(normalization: _Normalization) -> bool:
-    """Quantize the normalization's weights, which is exact with one to a row, so that it needs no float tensor."""
-    builder = normalization.pixels.builder
-    slot = normalization.layer.inputs[1]
-    weights = Tensor(builder, slot.source)
-    scales = np.abs(normalization.scale[normalization.order]) / _LARGEST_WEIGHT
-    info = TensorInfo(weights.shape, DataType.QSymmS8, Quantization(scales, axis=0))
-    slot.reconnect(arithmetic.dequantize(builder.constant(np.sign(weights.value) * _LARGEST_WEIGHT, info)).slot)
-    return True

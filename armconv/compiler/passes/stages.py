@@ -19,6 +19,7 @@ from armconv.compiler.passes import (
     identities,
     layout,
     movement,
+    preprocessing,
     quantization,
     ranks,
     recognition,
@@ -29,7 +30,6 @@ from armconv.compiler.passes import (
 )
 from armconv.compiler.passes.common_subexpressions import eliminate_common_subexpressions
 from armconv.compiler.passes.float_notes import note_float_layers
-from armconv.compiler.passes.preprocessing import fold_preprocessing
 from armconv.ir.graph import Network
 from armconv.ir.rewrite import RewriteRule, cleanup, rewrite
 
@@ -48,6 +48,7 @@ _SIMPLIFICATIONS = (
     movement.slice_one_part_of_concat,
     movement.merge_concats,
     weights.fold_affine_into_weights,
+    preprocessing.fold_affine_into_preprocess,
     weights.batch_norm_as_affine,
     spatial.fold_pad_into_convolution,
     spatial.fold_pad_into_pooling,
@@ -141,7 +142,7 @@ def _for_any_target(run: Callable[[Network], Counter[str]]) -> Pass:
 _FINAL_PASSES: tuple[Pass, ...] = (fuse_transposes, _for_any_target(eliminate_common_subexpressions))
 _ALL_PASSES: tuple[Pass, ...] = (
     simplify,
-    _for_any_target(fold_preprocessing),
+    _for_any_target(preprocessing.fold_preprocessing),
     _for_any_target(eliminate_common_subexpressions),
     fuse_quantization,
     recognise_functions,

@@ -38,7 +38,7 @@ def float32_affine(tensor: Tensor) -> Affine | None:
     return Affine(x.slot, scales.reshape(shape), shifts.reshape(shape))
 
 
-def _per_channel(constant: Array, reshaped: Tensor, product: Tensor, channel_axis: int) -> Array | None:
+def per_channel(constant: Array, reshaped: Tensor, product: Tensor, channel_axis: int) -> Array | None:
     """A constant that broadcasts against the reshaped product, as a vector over the product's channels."""
     if constant.size == 1:
         return constant.reshape(1)
@@ -86,8 +86,8 @@ def fold_affine_into_weights(context: MatchContext[Kind]) -> Replacement:
     if affine is None:
         return None
     x, weights, *bias = context.absorb(product)
-    scale = _per_channel(affine.scale, reshaped, product, kind.output_channel_axis)
-    shift = _per_channel(affine.shift, reshaped, product, kind.output_channel_axis)
+    scale = per_channel(affine.scale, reshaped, product, kind.output_channel_axis)
+    shift = per_channel(affine.shift, reshaped, product, kind.output_channel_axis)
     if scale is None or shift is None or not all(tensor.is_constant for tensor in (weights, *bias)):
         return None
     if (scale != 1).any():

@@ -1,7 +1,7 @@
 """Makes picture inputs take uint8 NHWC frames.
 
-The preprocessing is written plainly, as a Dequantize, a Resize, a Transpose and one 1x1 convolution that orders, scales
-and shifts the channels. `compiler/passes/preprocessing.py` folds that convolution away.
+The preprocessing is written plainly, as a Dequantize, a Resize, a Transpose and one Preprocess, which orders, scales
+and shifts the channels. `compiler/passes/preprocessing.py` folds that into the model's first convolutions.
 """
 
 from __future__ import annotations
@@ -162,31 +162,29 @@ def _resize_for(frame: Frame) -> layers.Resize:
 
 def _normalize(x: Tensor, frame: Frame, mean: Array, std: Array, quantization: Quantization) -> Tensor:
     """Turn the dequantized frame into the picture, in the model's layout."""
-    channels = len(mean)
-    matrix = np.diag(1 / (std * quantization.scale))
-    if frame.bgr != frame.frame_is_bgr:
-        matrix = matrix[:, ::-1]
-    bias = x.builder.constant((quantization.offset - mean) / std)
-    if frame.channels_first:
-        weights = x.builder.constant(matrix.reshape(channels, channels, 1, 1))
-        return x.transpose((0, 3, 1, 2)).apply(layers.Convolution2d(True, layout=DataLayout.NCHW), weights, bias)
-    weights = x.builder.constant(matrix.reshape(channels, 1, 1, channels))
-    return x.apply(layers.Convolution2d(True), weights, bias)
+    direction = 1 if frame.bgr == frame.frame_is_bgr else -1
+    # The mean and the deviation are in the model's order of channels, and the kind takes the frame's.
+    scale = 1 / (std[::direction] * quantization.scale)
+    shift = (quantization.offset - mean[::direction]) * quantization.scale
+    layout = DataLayout.NCHW if frame.channels_first else DataLayout.NHWC
+    order = tuple(range(len(mean))[::direction])
+    kind = layers.Preprocess(order, tuple(scale.tolist()), tuple(shift.tolist()), quantization.scale, layout)
+    return (x.transpose((0, 3, 1, 2)) if frame.channels_first else x).apply(kind)
 
 
 def _describe(layer: Layer, frame: Frame, mean: Array, std: Array) -> str:
     _, frame_height, frame_width, channels = layer.bound_info.shape
     _, height, width, _ = frame.nhwc_shape
     colours = "grey" if channels == 1 else "BGR" if frame.frame_is_bgr else "RGB"
-    steps = []
+    actions = []
     if (frame_height, frame_width) != (height, width):
-        steps.append(f"resizes it to {width}x{height}")
+        actions.append(f"resizes it to {width}x{height}")
     if channels > 1 and frame.bgr != frame.frame_is_bgr:
-        steps.append("swaps red and blue")
-    steps.append(f"computes (pixel - {_listed(mean)}) / {_listed(std)}")
+        actions.append("swaps red and blue")
+    actions.append(f"computes (pixel - {_listed(mean)}) / {_listed(std)}")
     return (
         f"{layer.name!r} takes a {frame_width}x{frame_height} {colours} frame, uint8 and NHWC: feed the bytes as they "
-        f"are, whatever the scale and offset. The file {', then '.join(steps)}."
+        f"are, whatever the scale and offset. The file {', then '.join(actions)}."
     )
 
 

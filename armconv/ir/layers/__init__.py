@@ -2,7 +2,16 @@
 
 from armconv.ir.graph import Constant, Input, Output
 from armconv.ir.layers.activation import Activation, ActivationFunction, Prelu
-from armconv.ir.layers.composites import CumSum, Gru, MathFunction, MathOperation, Remainder, Select, Standardize
+from armconv.ir.layers.composites import (
+    CumSum,
+    Gru,
+    MathFunction,
+    MathOperation,
+    Preprocess,
+    Remainder,
+    Select,
+    Standardize,
+)
 from armconv.ir.layers.conversion import Cast, Dequantize, Quantize, Reinterpret
 from armconv.ir.layers.convolution import Convolution2d, Convolution3d, DepthwiseConvolution2d, TransposeConvolution2d
 from armconv.ir.layers.detection import DetectionPostProcess
@@ -127,6 +136,7 @@ __all__ = [
     "Pooling3d",
     "PoolingAlgorithm",
     "Prelu",
+    "Preprocess",
     "QLstm",
     "Quantize",
     "QuantizedLstm",

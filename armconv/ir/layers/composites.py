@@ -13,6 +13,7 @@ from armconv.base.errors import ValidationError, require
 from armconv.ir.graph import Array, DataType, Kind, Shape, TensorInfo
 from armconv.ir.kernels.special import erf, erfc, sigmoid
 from armconv.ir.layers.elementwise import Broadcasting, Elementwise
+from armconv.ir.layers.layout import DataLayout
 from armconv.ir.layers.rules import (
     broadcast_shapes,
     expect_axes,
@@ -190,12 +191,36 @@ class Standardize(Composite):
 
 
 @dataclass(frozen=True)
+class Preprocess(Composite):
+    """Turns a dequantized frame into a picture: channel c is channel `order[c]` of (x + shift) * scale."""
+
+    order: Shape
+    # One for each channel of the frame. No scale is 0.
+    scale: tuple[float, ...]
+    shift: tuple[float, ...]
+    # The difference between two neighbouring levels of x.
+    step: float
+    layout: DataLayout = DataLayout.NHWC
+
+    def infer(self, x: TensorInfo) -> TensorInfo:
+        _expect_float(x)
+        channels = self.layout.split(x)[2]
+        if sorted(self.order) != list(range(channels)) or not len(self.scale) == len(self.shift) == channels:
+            raise ValidationError(f"it needs a place, a scale and a shift for each channel of {x}")
+        return x
+
+    def compute(self, x: Array) -> Array:
+        picture = (self.layout.to_channels_last(x) + np.array(self.shift)) * self.scale
+        return self.layout.from_channels_last(picture.astype(np.float32).take(self.order, -1))
+
+
+@dataclass(frozen=True)
 class Gru(Composite):
     """The recurrent part of a gated recurrent unit, with Sigmoid gates and a TanH candidate, as ONNX defines it.
 
-    The inputs are what each step's input adds to the update gate, the reset gate and the candidate, as
+    The inputs are what each time step's input adds to the update gate, the reset gate and the candidate, as
     [time, batch, 3 * units]; the hidden state [batch, units]; and two constants, the recurrent weights
-    [3 * units, units] and their bias. The output is the hidden state after each step.
+    [3 * units, units] and their bias. The output is the hidden state after each time step.
     """
 
     linear_before_reset: bool = False
