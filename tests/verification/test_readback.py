@@ -65,6 +65,16 @@ def test_nan_on_one_side_is_a_fault_and_on_both_is_none():
         check_read_back(build(lambda x: x - 0.5, [64]), build(logarithm, [64]))
 
 
+def test_a_cast_of_nan_may_give_any_integer_but_its_neighbours_may_not():
+    def whole_root(x):
+        return arithmetic.cast(arithmetic.sqrt(x * 100), DataType.Signed32)
+
+    source = build(whole_root, [64])
+    assert check_read_back(source, build(lambda x: whole_root(arithmetic.relu(x)), [64])).samples == 2
+    with pytest.raises(MismatchError):
+        check_read_back(source, build(lambda x: whole_root(arithmetic.relu(x) + 1), [64]))
+
+
 def test_other_bindings_are_a_fault():
     with pytest.raises(MismatchError, match=r"Float32\[2, 2\] in the file, but Float32\[4\]"):
         check_read_back(build(lambda x: x + 1, [4]), build(lambda x: x.reshape([2, 2]) + 1, [4]))

@@ -112,7 +112,11 @@ class Segment:
             slot: self._perturbed_start(slot, real, shake) for slot, real in self._starts.items() if real is not None
         }
         for layer, dead in last_uses(list(self._layers), keep=[self._end]):
-            results = self._compute_perturbed(layer, [values[slot.source] for slot in layer.inputs], shake)
+            operands = [values[slot.source] for slot in layer.inputs]
+            if layer is self._end.owner and (undefined := cast_overflows(layer, operands)).any():
+                # No source defines such a result, so it must count as one that moves.
+                operands = [np.where(undefined, np.float32(abs(sign)), operands[0])]
+            results = self._compute_perturbed(layer, operands, shake)
             values.update(zip(layer.outputs, results, strict=True))
             for slot in dead:
                 del values[slot]
@@ -143,6 +147,16 @@ class Segment:
         if self._coarse and slot in self._starts:
             return np.asarray(np.abs(real[np.isfinite(real)]).max(initial=0) / _STEPS_IN_8_BITS)
         return np.asarray(np.abs(real) * _RELATIVE_ERROR[info.dtype])
+
+
+def cast_overflows(layer: Layer, operands: Sequence[Array]) -> Array:
+    """Where the layer casts a float to integers that do not hold it, or casts a NaN."""
+    is_cast_of_floats = isinstance(layer.kind, layers.Cast) and layer.input_infos[0].dtype.is_float
+    if not is_cast_of_floats or layer.output.info.dtype.numpy.kind not in "iu":
+        return np.array(False)
+    dtype = layer.output.info.dtype
+    limits = np.iinfo(np.int32 if dtype.is_integer else dtype.numpy)
+    return np.asarray(~((operands[0] >= limits.min) & (operands[0] < limits.max)))
 
 
 def _compute_unrounded(layer: Layer, reals: list[Array]) -> list[Array]:

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from armconv.accuracy.limits import is_discrete
-from armconv.accuracy.verification.perturbation import MARGIN, Segment, Shake
+from armconv.accuracy.verification.perturbation import MARGIN, Segment, Shake, cast_overflows
 from armconv.base.errors import ConversionError
 from armconv.ir import layers
 from armconv.ir.graph import Array, DataType, Layer, OutputSlot, TensorInfo
@@ -78,7 +78,7 @@ class WorstCaseSegment(Segment):
 
     def _compute(self, layer: Layer, operands: list[Array]) -> Sequence[Array]:
         results = super()._compute(layer, operands)
-        if not all(map(self._is_defined, (*operands, *results))) or _cast_overflows(layer, operands):
+        if not all(map(self._is_defined, (*operands, *results))) or cast_overflows(layer, operands).any():
             raise ConversionError("engines differ in what they make of such values")
         if isinstance(layer.kind, layers.Comparison) and layer.kind.operation in _EQUALITIES:
             # A perturbed value passes the other without ever equalling it.
@@ -145,16 +145,6 @@ def _shaken(slot: OutputSlot, real: Array, shake: Shake, underflow: float = 0) -
     finite = np.clip(real, -_LARGE, _LARGE)
     shaken = shake(slot, finite, np.abs(finite) * _RELATIVE_ERROR + underflow)
     return real if shaken is finite else shaken
-
-
-def _cast_overflows(layer: Layer, operands: Sequence[Array]) -> bool:
-    if not isinstance(layer.kind, layers.Cast) or not layer.input_infos[0].dtype.is_float:
-        return False
-    dtype = np.dtype(layer.output.info.dtype.numpy)
-    if dtype.kind not in "iu":
-        return False
-    limits = np.iinfo(np.int32 if layer.output.info.dtype.is_integer else dtype)
-    return not ((operands[0] >= limits.min) & (operands[0] < limits.max)).all()
 
 
 def _rounds_nothing(layer: Layer) -> bool:
