@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
+from armconv.base.frozen import frozen
 from armconv.ir.graph import Array
 from armconv.ir.lowering import Builder, Tensor
 from armconv.parsers.registry import Handler
@@ -13,7 +14,7 @@ from armconv.parsers.registry import Handler
 PLUGIN_HINT = "a plugin can define it (--plugin FILE.py, see docs/custom-operators.md)"
 
 
-@dataclass(frozen=True)
+@frozen
 class CustomCall:
     """One node for a user's function, described in the same way for every format."""
 
@@ -30,7 +31,7 @@ class CustomCall:
     blobs: Sequence[Array] = field(default_factory=tuple)
 
 
-@dataclass(frozen=True)
+@frozen
 class CustomOperator:
     """A user's function for one source operator."""
 

@@ -17,18 +17,18 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from types import UnionType
 from typing import Any, Generic, TypeVar, get_args, get_origin, get_type_hints
 
 from armconv.base.errors import require
+from armconv.base.frozen import frozen
 from armconv.ir.lowering import Builder, Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 FormatTraits = TypeVar("FormatTraits")
 
 
-@dataclass(frozen=True)
+@frozen
 class Op:
     """The source operator that is being lowered. Each format's subclass adds what its functions need."""
 
@@ -46,11 +46,28 @@ class Handler(Generic[FormatTraits]):
     def __init__(self, function: Callable[..., Any], traits: FormatTraits) -> None:
         self.function = function
         self.traits = traits
-        _, *parameters = inspect.signature(function).parameters.values()
-        self._inputs = [each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
-        self._attributes = {each.name: each for each in parameters if each.kind is each.KEYWORD_ONLY}
-        self._takes_more_inputs = any(each.kind is each.VAR_POSITIONAL for each in parameters)
-        self._takes_any_attribute = any(each.kind is each.VAR_KEYWORD for each in parameters)
+
+    # The signature is read at first use, as a model has few of the hundreds of operators.
+    @functools.cached_property
+    def _parameters(self) -> list[inspect.Parameter]:
+        _, *parameters = inspect.signature(self.function).parameters.values()
+        return parameters
+
+    @functools.cached_property
+    def _inputs(self) -> list[inspect.Parameter]:
+        return [each for each in self._parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+
+    @functools.cached_property
+    def _attributes(self) -> dict[str, inspect.Parameter]:
+        return {each.name: each for each in self._parameters if each.kind is each.KEYWORD_ONLY}
+
+    @functools.cached_property
+    def _takes_more_inputs(self) -> bool:
+        return any(each.kind is each.VAR_POSITIONAL for each in self._parameters)
+
+    @functools.cached_property
+    def _takes_any_attribute(self) -> bool:
+        return any(each.kind is each.VAR_KEYWORD for each in self._parameters)
 
     def takes_attribute(self, name: str) -> bool:
         """Whether the function has a parameter that this attribute can be passed as."""

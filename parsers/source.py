@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from armconv.base.frozen import frozen
 from armconv.base.mapped_files import MappedFiles
 from armconv.base.options.declaring import option_group
 from armconv.base.options.groups import GraphOptions
@@ -31,7 +32,7 @@ class ParseOptions(GraphOptions):
     mapped_files: MappedFiles | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Declared:
     """What a model says of a tensor. `shape` is None if even the rank is unknown; that of `encoding` is ignored."""
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 
 from armconv.base.errors import Blocker, ConversionError
+from armconv.base.frozen import frozen
 from armconv.base.targets import MAX_FILE_RANK
 from armconv.ir.graph import Shape
 from armconv.ir.lowering import Tensor
@@ -14,7 +14,7 @@ from armconv.ir.lowering.padded.tensor import is_constant
 from armconv.parsers.source import Node
 
 
-@dataclass(frozen=True)
+@frozen
 class TensorFacts:
     """What matters about a tensor for cutting a model there."""
 
@@ -38,7 +38,7 @@ class TensorFacts:
         return TensorFacts(info.shape, is_plain and is_constant(tensor), is_padded, is_bindable, is_guessed)
 
 
-@dataclass(frozen=True)
+@frozen
 class Survey:
     """The nodes between the chosen inputs and outputs, in an order in which they can run, and what became of each."""
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from armconv.base.frozen import frozen
 from armconv.ir.graph import Array
 
 PIECE_BYTES = 16 << 20
 
 
-@dataclass(frozen=True)
+@frozen
 class StreamedFile:
     """A file as its parts, in order. Iterating gives its bytes in pieces, each made when it is asked for."""
 

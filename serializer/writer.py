@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from armconv.base.errors import MALFORMED, ConversionError
+from armconv.base.frozen import frozen
 from armconv.base.targets import (
     DEFAULT_RELEASE,
     NEW_DEPTHWISE_LAYOUT_SINCE,
@@ -26,7 +25,7 @@ from armconv.serializer.streaming import StreamedFile
 from armconv.serializer.tensors import describe_info, to_old_depthwise_layout, write_constant
 
 
-@dataclass(frozen=True)
+@frozen
 class Conventions:
     """How a file is written for its oldest release. The first two are declared in its feature versions."""
 

@@ -10,7 +10,9 @@ from armconv.api.batching.planning import plan_batch
 from armconv.api.batching.results import BatchReport
 from armconv.api.batching.running import BatchRun
 from armconv.api.report.batch import batch_junit, batch_page
-from armconv.api.requests import BatchRequest, ConversionOptions, takes
+from armconv.api.requests import takes
+from armconv.api.requests.batch import BatchRequest
+from armconv.api.requests.convert import ConversionOptions
 from armconv.base.errors import UsageError
 from armconv.base.files import as_paths, check_outputs, write_file
 from armconv.frontend.interface.values import given_values

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from armconv.api.requests import CheckRequest, takes
+from armconv.api.requests import takes
+from armconv.api.requests.check import CheckRequest
 from armconv.api.sources.contents import ON_A_CONVERTED_FILE, legalized
 from armconv.api.sources.opening import open_source
 from armconv.api.sources.parsing import goal_for

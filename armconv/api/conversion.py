@@ -2,29 +2,32 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from armconv.accuracy.verification.readback import ReadBackCheck
 from armconv.api.report.tensors import Binding, describe_bindings
-from armconv.api.requests import ConvertRequest, takes
-from armconv.api.sources.advice import advising
+from armconv.api.requests import takes
+from armconv.api.requests.convert import ConvertRequest
 from armconv.api.sources.opening import Source, open_source
-from armconv.api.sources.parsing import goal_for, parse
+from armconv.api.sources.parsing import advising, goal_for, parse, parse_for_file
 from armconv.api.sources.provenance import record_source
-from armconv.api.sources.verifying import reference_for
-from armconv.api.verification import VerificationReport, verify_conversion
-from armconv.armnn.device.connecting import connect_if_any
-from armconv.armnn.device.options import choose_device
+from armconv.armnn.device.options import Device, choose_device
 from armconv.base.errors import UsageError
 from armconv.base.files import PathLike, check_outputs, write_file
+from armconv.base.frozen import frozen
 from armconv.base.mapped_files import MappedFiles
 from armconv.base.progress import without_counts
 from armconv.compiler.compiling import Compiled, compile_network, stream_network
+from armconv.compiler.goal import Goal
+from armconv.ir.graph import Network
 from armconv.serializer.streaming import StreamedFile
 
+if TYPE_CHECKING:
+    from armconv.accuracy.verification.readback import ReadBackCheck
+    from armconv.api.verification import VerificationReport
 
-@dataclass(frozen=True)
+
+@frozen
 class ConversionReport:
     """What `convert` wrote. `rewrites` counts how often each fired; `check` and `verification` are None if not run."""
 
@@ -55,35 +58,24 @@ def convert(request: ConvertRequest) -> ConversionReport:
     goal = goal_for(request)
     device = choose_device(request, made_for=request)
     verifies = request.verify or device is not None
-    progress = request.progress
-    progress("reading")
+    request.progress("reading")
     # If nothing runs the model, its weights go from the source to the file without staying in memory.
     mapped_files = None if request.check or verifies else MappedFiles()
     opened = open_source(request.source, request, mapped_files)
     destination = _destination(opened, request.output)
     check_outputs([destination], opened.files_read)
-    network = parse(opened, goal)
-    parsed = network.copy() if verifies else None
-    goal.change_bindings(network)
-    record_source(network, opened)
     verification = None
-    stages = without_counts(progress)
     compiled: Compiled[memoryview] | Compiled[StreamedFile]
     if mapped_files:
+        network = parse_for_file(opened, goal)
         with advising(opened, goal):
-            compiled = stream_network(network, goal, stages)
+            compiled = stream_network(network, goal, without_counts(request.progress))
         write_file(destination, mapped_files.releasing(compiled.data))
+    elif verifies:
+        compiled, verification = _compile_and_verify(opened, goal, device, destination, request)
+        write_file(destination, compiled.data)
     else:
-        # The device and the framework are looked for first, as converting may take long.
-        with connect_if_any(device) as session:
-            reference = None if parsed is None else reference_for(opened, parsed, network.copy(), session)
-            # Otherwise it would keep the weights that the optimizer replaces.
-            del parsed
-            with advising(opened, goal):
-                compiled = compile_network(network, goal, check=request.check, progress=stages)
-            if reference:
-                progress("verifying")
-                verification = verify_conversion(opened, reference, destination, compiled.data, session, progress)
+        compiled = _compile(parse_for_file(opened, goal), opened, goal, request)
         write_file(destination, compiled.data)
     return ConversionReport(
         source=opened.name,
@@ -100,6 +92,32 @@ def convert(request: ConvertRequest) -> ConversionReport:
         check=compiled.check,
         verification=verification,
     )
+
+
+def _compile(network: Network, source: Source, goal: Goal, request: ConvertRequest) -> Compiled[memoryview]:
+    with advising(source, goal):
+        return compile_network(network, goal, check=request.check, progress=without_counts(request.progress))
+
+
+def _compile_and_verify(
+    source: Source, goal: Goal, device: Device | None, destination: Path, request: ConvertRequest
+) -> tuple[Compiled[memoryview], VerificationReport]:
+    # Imported only here, to keep the start of every other conversion quick.
+    from armconv.api.sources.verifying import reference_for
+    from armconv.api.verification import verify_conversion
+    from armconv.armnn.device.connecting import connect_if_any
+
+    parsed = parse(source, goal)
+    network = goal.change_bindings(parsed.copy())
+    record_source(network, source)
+    # The device and the framework are looked for first, as converting may take long.
+    with connect_if_any(device) as session:
+        reference = reference_for(source, parsed, network.copy(), session)
+        # Otherwise it would keep the weights that the optimizer replaces.
+        del parsed
+        compiled = _compile(network, source, goal, request)
+        request.progress("verifying")
+        return compiled, verify_conversion(source, reference, destination, compiled.data, session, request.progress)
 
 
 def _destination(source: Source, output: PathLike | None) -> Path:

@@ -17,7 +17,8 @@ from armconv.api.report.tensors import (
     describe_declared,
     describe_tensor,
 )
-from armconv.api.requests import InspectRequest, takes
+from armconv.api.requests import takes
+from armconv.api.requests.inspect import InspectRequest
 from armconv.api.sources.contents import ON_A_CONVERTED_FILE, Contents, read_contents
 from armconv.api.sources.opening import Source, open_source
 from armconv.api.sources.parsing import goal_for

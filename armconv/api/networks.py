@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from armconv.api.requests import LoadRequest, SaveRequest, takes
-from armconv.api.sources.advice import advising
+from armconv.api.requests import takes
+from armconv.api.requests.networks import LoadRequest, SaveRequest
 from armconv.api.sources.opening import open_source
-from armconv.api.sources.parsing import goal_for, parse
-from armconv.api.sources.provenance import record_source
+from armconv.api.sources.parsing import advising, goal_for, parse, parse_for_file
 from armconv.base.files import check_outputs, write_file
 from armconv.base.options.groups import CompileOptions
-from armconv.compiler.compiling import compile_network
 from armconv.ir.graph import Network
 
 
@@ -27,11 +25,13 @@ def save(request: SaveRequest) -> list[str]:
 
     The network itself stays as it is. Unlike `convert`, this does not optimize unless it is asked to.
     """
+    # Imported only here, as `load` needs no compiler.
+    from armconv.compiler.compiling import compile_network
+
     goal = goal_for(CompileOptions.of(request, optimize=request.optimize))
     source = open_source(request.network, request)
     check_outputs([request.path], source.files_read)
-    built = parse(source, goal)
-    record_source(built, source)
+    built = parse_for_file(source, goal)
     with advising(source, goal):
         compiled = compile_network(built, goal, check=request.check)
     write_file(Path(request.path), compiled.data)

@@ -9,7 +9,8 @@ from armconv.api.profiler.on_device import run_on_device
 from armconv.api.profiler.profile import Profile, profile_network
 from armconv.api.profiler.timeline import BACKEND
 from armconv.api.profiler.trace import chrome_trace
-from armconv.api.requests import ProfileRequest, takes
+from armconv.api.requests import takes
+from armconv.api.requests.profile import ProfileRequest
 from armconv.api.sources.contents import ON_A_CONVERTED_FILE, read_contents
 from armconv.api.sources.opening import open_source
 from armconv.api.sources.parsing import goal_for

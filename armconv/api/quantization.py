@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from armconv.api.report.tensors import Binding, describe_bindings
-from armconv.api.requests import QuantizeRequest, takes
-from armconv.api.sources.advice import advising
+from armconv.api.requests import takes
+from armconv.api.requests.quantize import QuantizeRequest
 from armconv.api.sources.opening import Source, open_source
-from armconv.api.sources.parsing import goal_for, parse
+from armconv.api.sources.parsing import advising, goal_for, parse
 from armconv.api.sources.provenance import record_source
 from armconv.base.errors import UsageError
 from armconv.base.files import check_outputs, write_file

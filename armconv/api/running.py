@@ -15,7 +15,8 @@ from numpy.typing import ArrayLike
 from armconv.accuracy.metrics import class_count
 from armconv.accuracy.verification.references import Reference
 from armconv.api.report.tensors import Binding, describe_bindings
-from armconv.api.requests import RunRequest, takes
+from armconv.api.requests import takes
+from armconv.api.requests.run import RunRequest
 from armconv.api.sources.contents import read_contents
 from armconv.api.sources.opening import Source, copy_with_tensor_infos, open_source
 from armconv.api.sources.parsing import goal_for, parse

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from armconv.api.codegen.starter import EDITABLE_FILES, pyarmnn_obstacle, starter_files
 from armconv.api.report.tensors import Binding, describe_bindings
-from armconv.api.requests import StarterRequest, takes
+from armconv.api.requests import takes
+from armconv.api.requests.starter import StarterRequest
 from armconv.api.sources.contents import read_contents
 from armconv.api.sources.opening import open_source
 from armconv.api.sources.parsing import goal_for

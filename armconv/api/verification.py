@@ -12,7 +12,8 @@ from armconv.accuracy.verification.references import Reference
 from armconv.accuracy.verification.results import Findings
 from armconv.api.report.tensors import Binding, describe_bindings
 from armconv.api.report.verification import verification_junit, verification_page
-from armconv.api.requests import VerifyRequest, takes
+from armconv.api.requests import takes
+from armconv.api.requests.verify import VerifyRequest
 from armconv.api.sources.contents import Contents, read_contents
 from armconv.api.sources.implied_options import open_like, parse_like
 from armconv.api.sources.opening import ModelLike, Source, open_source, read_armnn

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterable
-from dataclasses import dataclass
+
+from armconv.base.frozen import frozen
 
 # What reading a damaged or self-contradictory model raises from NumPy, struct and plain indexing.
 MALFORMED = (ArithmeticError, LookupError, TypeError, ValueError, struct.error)
 
 
-@dataclass(frozen=True)
+@frozen
 class Blocker:
     """One reason why a model cannot be converted."""
 
@@ -69,7 +70,7 @@ class DeviceError(ArmconvError):
     """The real Arm NN cannot be reached: it is not installed, it lacks a backend, or the connection was lost."""
 
 
-@dataclass(frozen=True)
+@frozen
 class ErrorDescription:
     """An error as plain data, for a report. `type` is the name of its class."""
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from armconv.api.requests import BatchRequest
+from armconv.api.requests.batch import BatchRequest
 from armconv.cli import text
 from armconv.cli.command import finish, json_option, print_error
 from armconv.cli.flags import PATH, flags, output_flag

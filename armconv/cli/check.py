@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from armconv.api.requests import CheckRequest
+from armconv.api.requests.check import CheckRequest
 from armconv.cli import text
 from armconv.cli.command import finish, json_option
 from armconv.cli.flags import PATH, flags

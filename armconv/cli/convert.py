@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from armconv.api.requests import ConvertRequest
+from armconv.api.requests.convert import ConvertRequest
 from armconv.base.targets import Target
 from armconv.base.wording import size_in_units
 from armconv.cli import text
 from armconv.cli.command import finish, json_option
 from armconv.cli.flags import PATH, flags, output_flag
-from armconv.cli.verify import show_verdict
 
 if TYPE_CHECKING:
     from armconv.api.conversion import ConversionReport
@@ -61,4 +60,6 @@ def show_conversion(report: ConversionReport, verbose: bool = False) -> None:
     text.show_notes(report.notes)
     text.say(f"Checked: {report.check.compared}." if report.check else "Not checked: --no-check was given.")
     if report.verification:
+        from armconv.cli.verify import show_verdict
+
         show_verdict(report.verification)

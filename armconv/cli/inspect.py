@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from armconv.api.requests import InspectRequest
+from armconv.api.requests.inspect import InspectRequest
 from armconv.base.wording import size_in_units
 from armconv.cli import text
 from armconv.cli.command import finish, json_option, print_error

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from armconv.api.requests import ProfileRequest
+from armconv.api.requests.profile import ProfileRequest
 from armconv.base.wording import counted, size_in_units
 from armconv.cli import text
 from armconv.cli.command import finish, json_option

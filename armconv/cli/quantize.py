@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from armconv.api.requests import QuantizeRequest
+from armconv.api.requests.quantize import QuantizeRequest
 from armconv.base.targets import Target
 from armconv.base.wording import counted, size_in_units
 from armconv.cli import text

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from armconv.api.requests import RunRequest
+from armconv.api.requests.run import RunRequest
 from armconv.cli import text
 from armconv.cli.command import finish, json_option
 from armconv.cli.flags import PATH, flags

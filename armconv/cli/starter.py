@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from armconv.api.requests import StarterRequest
+from armconv.api.requests.starter import StarterRequest
 from armconv.cli import text
 from armconv.cli.command import finish, json_option
 from armconv.cli.flags import PATH, flags, output_flag

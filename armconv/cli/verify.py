@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from armconv.api.requests import VerifyRequest
+from armconv.api.requests.verify import VerifyRequest
 from armconv.cli import text
 from armconv.cli.command import finish, json_option
 from armconv.cli.flags import PATH, flags

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Generic, TypeVar
+from dataclasses import replace
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
 
-from armconv.accuracy.verification.readback import ReadBackCheck, check_read_back
 from armconv.base.errors import MismatchError
+from armconv.base.frozen import frozen
 from armconv.base.progress import Progress, begin_stage, silent
 from armconv.base.targets import Target
 from armconv.compiler.goal import Goal
@@ -24,10 +24,13 @@ from armconv.serializer.reader import read_stored
 from armconv.serializer.streaming import StreamedFile
 from armconv.serializer.writer import Conventions, serialize_streamed, written_layers
 
+if TYPE_CHECKING:
+    from armconv.accuracy.verification.readback import ReadBackCheck
+
 Data = TypeVar("Data", memoryview, StreamedFile)
 
 
-@dataclass(frozen=True)
+@frozen
 class Compiled(Generic[Data]):
     """A network as it was written, its bytes, how often each rewrite fired, and what the check compared."""
 
@@ -48,6 +51,9 @@ def compile_network(
     compiled = _compile(network, goal, progress, serialize)
     if original is None:
         return compiled
+    # Imported only here, to keep the start of a conversion without the check quick.
+    from armconv.accuracy.verification.readback import check_read_back
+
     begin_stage(progress, "checking")
     # The runtime would wrap an int64 sum round at 32 bits. This also gives the inputs the file's ranges.
     settle_integers(original, goal)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from armconv.armnn.costs.model import CostModel
 from armconv.armnn.costs.table import CostTable, shipped_table
+from armconv.base.frozen import frozen
 from armconv.base.targets import Target
 from armconv.ir.graph import Network
 
@@ -15,7 +16,7 @@ def _unchanged(network: Network) -> Network:
     return network
 
 
-@dataclass(frozen=True)
+@frozen
 class Goal:
     """The options of a conversion that come after parsing. A way out of a refusal is tried with the same."""
 

@@ -8,15 +8,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from armconv.base.errors import ValidationError
+from armconv.base.frozen import frozen
 from armconv.compiler import admission, legalize, packing, passes, tuning
 from armconv.compiler.composites import expand_composites
 from armconv.compiler.composites.differences import note_differences
-from armconv.compiler.float16 import converting as float16
 from armconv.compiler.goal import Goal
 from armconv.compiler.integers.overflow import settle_integers
 from armconv.compiler.precision import preparing
@@ -26,7 +25,7 @@ from armconv.ir.layers.composites import Composite
 from armconv.serializer.custom_kinds import is_custom
 
 
-@dataclass(frozen=True)
+@frozen
 class Stage:
     """One stage of the compiler. `run` rewrites the network in place, and may return how often each rule fired."""
 
@@ -51,6 +50,13 @@ def _calibrating(goal: Goal) -> bool:
 
 def _in_float16(goal: Goal) -> bool:
     return goal.fp16
+
+
+def _convert_to_fp16(network: Network, goal: Goal) -> None:
+    # Imported only here, with the samples and the metrics that it needs, to keep every other start quick.
+    from armconv.compiler.float16.converting import convert_to_fp16
+
+    convert_to_fp16(network)
 
 
 # These keep the network general: it may still have any rank and type, and layers that the target lacks.
@@ -155,7 +161,7 @@ _TARGET_STAGES = (
     ),
     Stage(
         "convert to float16",
-        lambda network, goal: float16.convert_to_fp16(network),
+        _convert_to_fp16,
         when=_in_float16,
         ensures="The layers whose values float16 can hold compute in it.",
     ),

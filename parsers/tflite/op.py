@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ import numpy as np
 import tflite
 
 from armconv.base.errors import ConversionError, require
+from armconv.base.frozen import frozen
 from armconv.ir.graph import Array, DataType, Quantization
 from armconv.ir.graph.tensor_info import UNSCALED
 from armconv.ir.lowering import Tensor, arithmetic, shaping
@@ -43,7 +44,7 @@ class Reading(Enum):
     STORED = auto()
 
 
-@dataclass(frozen=True)
+@frozen
 class TfliteTraits:
     """What the parser needs to know of an operator besides its function."""
 
@@ -82,7 +83,7 @@ def traits_of(record: OperatorRecord) -> TfliteTraits | None:
     return None if handler is None else handler.traits
 
 
-@dataclass(frozen=True)
+@frozen
 class TfliteOp(Op):
     """The TFLite operator that is being lowered. `op[i]` gives input i's real values, and refuses an absent input."""
 

@@ -12,6 +12,7 @@ import tflite
 from flatbuffers.number_types import Int32Flags
 
 from armconv.base.errors import require
+from armconv.base.frozen import frozen
 from armconv.parsers.custom_operators import CustomOperator, CustomOperators
 from armconv.parsers.tflite.records import FileBytes, TensorRecord, enum_names
 from armconv.parsers.tflite.storage import vector
@@ -82,7 +83,7 @@ class Subgraph:
     operators: list[OperatorRecord]
 
 
-@dataclass(frozen=True)
+@frozen
 class Signature:
     """A named entry point of the file."""
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import tflite
 
 from armconv.base.errors import ConversionError
+from armconv.base.frozen import frozen
 from armconv.parsers.source import Node
 from armconv.parsers.tflite.op import traits_of
 from armconv.parsers.tflite.reader import OperatorRecord, Subgraph
@@ -18,7 +19,7 @@ from armconv.parsers.tflite.records import TensorRecord
 ResourceKey = tuple[bytes, bytes]
 
 
-@dataclass(frozen=True)
+@frozen
 class NodeRecord:
     """The operator behind a node. The node's last outputs are the new values of the inputs at `state_positions`."""
 

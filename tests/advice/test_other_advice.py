@@ -26,7 +26,7 @@ SUGGESTS = re.compile(
 # The files whose advice the tests of this folder follow.
 FOLLOWED = {
     "armconv/api/quantization.py",
-    "armconv/api/requests.py",
+    "armconv/api/requests/quantize.py",
     "armconv/compiler/admission.py",
     "armconv/compiler/composites/ordering.py",
     "armconv/compiler/legalize/final_check.py",
@@ -54,7 +54,13 @@ FOLLOWED = {
 }
 # Advice on devices, processes, samples and accuracy, and help texts: none of it is a way to convert a refused model.
 OTHER_SUBJECTS = ("api/devices", "api/running", "api/verification", "api/batching/", "cli/", "armnn/device/")
-OTHER_SUBJECTS += ("api/starters", "compiler/quantizer/", "compiler/float16/", "compiler/precision/")
+OTHER_SUBJECTS += (
+    "api/requests/verify",
+    "api/starters",
+    "compiler/quantizer/",
+    "compiler/float16/",
+    "compiler/precision/",
+)
 OTHER_SUBJECTS += ("accuracy/verification/references", "accuracy/verification/verdict")
 
 

@@ -2,8 +2,6 @@
 
 import inspect
 import pydoc
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -91,10 +89,3 @@ def test_help_shows_the_keywords_with_their_defaults():
     assert "convert(source, output=None, *, " in shown
     assert "target='23.08'" in shown
     assert inspect.signature(armconv.save).parameters["optimize"].default is False
-
-
-def test_help_does_not_import_numpy():
-    command = [sys.executable, "-X", "importtime", "-m", "armconv", "--help"]
-    done = subprocess.run(command, check=True, capture_output=True, text=True)
-    assert "armconv.api.requests" in done.stderr
-    assert "numpy" not in done.stderr

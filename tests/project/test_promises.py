@@ -16,12 +16,15 @@ import pytest
 from click.testing import CliRunner
 
 import armconv
+from armconv.accuracy.verification.readback import ReadBackCheck
 from armconv.cli import armnn_converter, armnn_quantizer, main
 from tests.support.comparing import assert_all_close
 
 ROOT = Path(__file__).resolve().parents[2]
 FIXTURES = ROOT / "tests/fixtures"
 EXAMPLE = str(ROOT / "examples/edges.onnx")
+# Annotations that a module imports only for type checkers.
+IMPORTED_LATE = {"ReadBackCheck": ReadBackCheck, "VerificationReport": armconv.VerificationReport}
 COMMANDS = [
     ["convert", EXAMPLE, "-o", "edges.armnn", "--verify"],
     ["verify", EXAMPLE, "edges.armnn", "--layers"],
@@ -74,7 +77,7 @@ def dataclasses_in(annotation):
 
 def nested_fields(report, path):
     """The fields of the dataclasses inside a report, whose own names are internal."""
-    for name, annotation in typing.get_type_hints(report).items():
+    for name, annotation in typing.get_type_hints(report, localns=IMPORTED_LATE).items():
         yield f"{path}.{name}"
         for inner in dataclasses_in(annotation):
             yield from nested_fields(inner, f"{path}.{name}")

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import armconv
 from armconv.api.batching.jobs import BatchModel, Job, JournalRecord, Outcome, Status, with_paths
-from armconv.api.requests import ConvertRequest
+from armconv.api.requests.convert import ConvertRequest
 from armconv.api.sources.opening import open_source
 from armconv.base.errors import ArmconvError, ConversionError
 from armconv.base.files import hash_files

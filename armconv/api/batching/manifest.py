@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from armconv.api.batching.jobs import with_paths
-from armconv.api.requests import ConversionOptions
+from armconv.api.requests.convert import ConversionOptions
 from armconv.base.errors import ConversionError, UsageError
 from armconv.base.files import read_file
 from armconv.base.options.declaring import Option

@@ -1,17 +1,16 @@
-"""What a .armnn file holds or, for any other model, what the file that `convert` writes would hold."""
+"""What a .armnn file holds or, for any other model, what the file that `convert` writes would hold.
+
+The compiler is imported only for the other models.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
-from armconv.api.sources.advice import advising
 from armconv.api.sources.opening import Source, read_armnn
-from armconv.api.sources.parsing import parse
-from armconv.api.sources.provenance import record_source
+from armconv.api.sources.parsing import advising, parse, parse_for_file
 from armconv.base.files import read_file
-from armconv.compiler.compiling import compile_network
 from armconv.compiler.goal import Goal
-from armconv.compiler.pipeline import prepare
 from armconv.ir.graph import Layer, Network
 from armconv.serializer.quirks import Quirks
 from armconv.serializer.reader import StoredNetwork
@@ -42,8 +41,9 @@ def read_contents(source: Source, goal: Goal) -> Contents:
         data = memoryview(read_file(source.armnn_file))
         notes = []
     else:
-        built = goal.change_bindings(parse(source, goal))
-        record_source(built, source)
+        from armconv.compiler.compiling import compile_network
+
+        built = parse_for_file(source, goal)
         with advising(source, goal):
             compiled = compile_network(built, goal, check=False)
         data = compiled.data
@@ -60,6 +60,8 @@ def legalized(source: Source, goal: Goal) -> StoredNetwork:
         stored = read_armnn(source.armnn_file)
         goal.change_bindings(stored.network)
         return stored
+    from armconv.compiler.pipeline import prepare
+
     target = goal.target
     network = goal.change_bindings(parse(source, goal))
     with advising(source, goal):

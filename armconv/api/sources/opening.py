@@ -6,12 +6,12 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from armconv import __version__
 from armconv.base.errors import ConversionError, UsageError, ValidationError
 from armconv.base.files import PathLike, hash_files, read_file
+from armconv.base.frozen import frozen
 from armconv.base.mapped_files import MappedFiles
 from armconv.base.options.groups import GraphOptions, SourceOptions
 from armconv.frontend.interface.parsing import parse_model
@@ -30,7 +30,7 @@ ModelLike = PathLike | Network
 _NO_OPTIONS = SourceOptions()
 
 
-@dataclass(frozen=True)
+@frozen
 class Source:
     """A model that has been opened: a source `model` whose structure is read, a `network`, or else a .armnn file."""
 

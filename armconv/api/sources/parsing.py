@@ -1,14 +1,22 @@
-"""Builds the network of an opened model, and gives a parser's refusal its ways out."""
+"""Builds the network of an opened model, and gives a refusal its ways out.
+
+`advice` is imported only once there is a refusal, as it needs the whole compiler.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import functools
+from collections.abc import Callable, Iterator
 
 from armconv.api.sources.opening import Source
+from armconv.api.sources.provenance import record_source
+from armconv.base.errors import ConversionError, MismatchError, UsageError
 from armconv.base.options.declaring import Options
 from armconv.base.options.groups import BindingOptions, CompileOptions, TargetOptions
 from armconv.compiler.goal import Goal
 from armconv.frontend.interface.options import change_bindings
+from armconv.ir import layers
 from armconv.ir.graph import Network
 from armconv.parsers.survey import Blocked
 
@@ -25,8 +33,36 @@ def parse(source: Source, goal: Goal | None = None) -> Network:
     try:
         return source.build()
     except Blocked as refusal:
-        # Imported only here, as it needs the whole compiler, which reading a model does not.
         from armconv.api.sources.advice import advise_on_parsing
 
         # The traceback would keep the weights of the refused network in memory.
         raise advise_on_parsing(refusal.with_traceback(None), source, goal) from None
+
+
+def parse_for_file(source: Source, goal: Goal) -> Network:
+    """The network that the compiler starts from: parsed, with the goal's bindings, and with its source on record."""
+    network = goal.change_bindings(parse(source, goal))
+    record_source(network, source)
+    return network
+
+
+@contextlib.contextmanager
+def advising(source: Source, goal: Goal, rebuild: Callable[[], Network] | None = None) -> Iterator[None]:
+    """Add the ways out to a refusal by the target within this block.
+
+    `rebuild` makes the network that was refused again, if that is not the one that the source and the goal give.
+    """
+    try:
+        yield
+    except UsageError as error:
+        if goal.fp16 and not goal.target.has(layers.Cast):
+            from armconv.api.sources.advice import name_release_for_fp16
+
+            name_release_for_fp16(error, source, goal)
+        raise
+    except ConversionError as refusal:
+        if refusal.blockers and not refusal.way_out and not isinstance(refusal, MismatchError):
+            from armconv.api.sources.advice import advise_on_target
+
+            refusal.blockers, refusal.way_out = advise_on_target(refusal, source, goal, rebuild)
+        raise

@@ -37,9 +37,10 @@ def from_table(
     table: Table, backends: tuple[str, ...] = BACKENDS, severity: Severity = Severity.UNSUPPORTED
 ) -> list[Constraint]:
     """The table's constraints, each with the kinds and the backends that it concerns."""
+    nearest = {kind: nearest_entry(table, kind) for kind in FILE_KINDS}
     constraints = []
     for listed, entry in table.items():
-        kinds = tuple(kind for kind in FILE_KINDS if nearest_entry(table, kind) is listed)
+        kinds = tuple(kind for kind in FILE_KINDS if nearest[kind] is listed)
         constraints += [replace(each, kinds=kinds, backends=backends, severity=severity) for each in entry]
     return constraints
 

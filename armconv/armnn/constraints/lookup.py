@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from enum import Enum
 
 from armconv.armnn.constraints.constraint import FILE_KINDS, Constraint, LayerView, Severity
+from armconv.base.frozen import frozen
 from armconv.base.targets import Platform
 from armconv.ir.graph import Kind, Layer, TensorInfo
 
@@ -14,7 +14,7 @@ _TENSORS_SHOWN = 4
 _NOT_A_FILE_KIND = Constraint("kind", "No release of Arm NN has such a layer.", lambda view: True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Violation:
     """A constraint, and a layer that breaks it."""
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from armconv.base.frozen import frozen
 
 # Of each driver's extensions, only those that the Compute Library asks for.
 _COMMON_EXTENSIONS = ("cl_khr_fp16", "cl_arm_non_uniform_work_group_size", "cl_khr_image2d_from_buffer")
 _DOT_PRODUCTS = ("cl_arm_integer_dot_product_int8", "cl_arm_integer_dot_product_accumulate_int8")
 
 
-@dataclass(frozen=True)
+@frozen
 class Gpu:
     """What a Mali's driver says of it. The Compute Library picks its kernels by these answers."""
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from armconv.armnn.device.gpus import GPUS
 from armconv.base.errors import UsageError
+from armconv.base.frozen import frozen
 from armconv.base.options.declaring import Option, Options, expect, option_group
 from armconv.base.options.groups import TargetOptions
 from armconv.base.options.values import Count, Seconds, Switch, Text
@@ -23,14 +23,14 @@ MAX_TIMEOUT_SECONDS = 86_400
 # Arm NN ignores a higher number.
 MAX_THREADS = 64
 # Neither the user nor the host starts with a hyphen, so ssh cannot take them for an option.
-_SSH_ADDRESS = re.compile(
-    r"ssh://(?:(?P<user>\w[\w.@\\-]*)@)?(?:(?P<name>\w[\w.-]*)|\[(?P<ipv6>[\da-f:][\w:.%]*)\])(?::(?P<port>\d{1,5}))?/?",
-    re.ASCII | re.IGNORECASE,
+_SSH_ADDRESS = (
+    r"ssh://(?:(?P<user>\w[\w.@\\-]*)@)?"
+    r"(?:(?P<name>\w[\w.-]*)|\[(?P<ipv6>[\da-f:][\w:.%]*)\])(?::(?P<port>\d{1,5}))?/?"
 )
 _HIGHEST_PORT = 65535
 
 
-@dataclass(frozen=True)
+@frozen
 class Emulator:
     """Debian's build of a release under QEMU. Without a release, it is one of those that are installed."""
 
@@ -42,7 +42,7 @@ class Emulator:
         return f"the emulator's Mali-{self.gpu}" if self.gpu else "the emulator"
 
 
-@dataclass(frozen=True)
+@frozen
 class Board:
     """A machine with Arm NN installed, reached by ssh. Without a host, it is this machine."""
 
@@ -119,7 +119,7 @@ class DeviceOptions(LoadOptions):
                 raise UsageError(f"{flags[0]} is for the real Arm NN; add --on emulator, --on local or --on ssh://HOST")
 
 
-@dataclass(frozen=True)
+@frozen
 class Device:
     """Where a file is to run, and how it is loaded."""
 
@@ -163,7 +163,7 @@ def parse_place(text: str) -> Emulator | Board:
         return _emulator_variant(variant) if colon else Emulator()
     if where.lower() == "local":
         return Board()
-    address = _SSH_ADDRESS.fullmatch(where)
+    address = re.fullmatch(_SSH_ADDRESS, where, re.ASCII | re.IGNORECASE)
     if address is None:
         raise ValueError(text)
     port = int(address["port"]) if address["port"] else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 import numpy as np
@@ -21,12 +22,17 @@ _LOWEST_EXPONENT = -149
 _HIGHEST_EXPONENT = 128
 # After this many roots every float32 is within 11% of 1.
 _ROOTS = 10
-_DOUBLE_ATANH = fit_odd(lambda s: 2 * np.arctanh(s), 5, 1 / 3)
+
+
+@functools.cache
+def _atanh_coefficients() -> list[float]:
+    """The odd polynomial for 2 * atanh(s)."""
+    return fit_odd(lambda s: 2 * np.arctanh(s), 5, 1 / 3)
 
 
 def log1p_near_zero(x: Tensor) -> Tensor:
     """log(1 + x) for x from -1/2 to 1, by a series."""
-    return odd_polynomial(x / linear(x, 1, 2), _DOUBLE_ATANH)
+    return odd_polynomial(x / linear(x, 1, 2), _atanh_coefficients())
 
 
 def log_above_two(x: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Fits polynomials, and evaluates them with layers."""
+"""Fits polynomials, and evaluates them with layers. A fit takes a millisecond, so callers cache it at first use."""
 
 from __future__ import annotations
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 import numpy as np
@@ -24,7 +25,10 @@ def _smooth_part_of_erfc(share: Array) -> Array:
     return np.asarray(special.erfc(x) * np.exp(x * x) / (1 - share))
 
 
-_SMOOTH_PART_OF_ERFC = fit(_smooth_part_of_erfc, 8, _LAST_OF_ERFC / (_LAST_OF_ERFC + _BEND_OF_ERFC))
+@functools.cache
+def _erfc_coefficients() -> list[float]:
+    """The polynomial that follows `_smooth_part_of_erfc`."""
+    return fit(_smooth_part_of_erfc, 8, _LAST_OF_ERFC / (_LAST_OF_ERFC + _BEND_OF_ERFC))
 
 
 def expm1(x: Tensor) -> Tensor:
@@ -46,7 +50,7 @@ def erfc_of_size(size: Tensor) -> Tensor:
     """erfc of numbers that are not negative."""
     bounded = clip(size, 0, _LAST_OF_ERFC)
     divisor = linear(bounded, 1, _BEND_OF_ERFC)
-    smooth = polynomial(bounded / divisor, [_BEND_OF_ERFC * coefficient for coefficient in _SMOOTH_PART_OF_ERFC])
+    smooth = polynomial(bounded / divisor, [_BEND_OF_ERFC * coefficient for coefficient in _erfc_coefficients()])
     return smooth / divisor * exp(linear(square(size), -1))
 
 

@@ -5,8 +5,8 @@ The angle is cut into digits. Each digit's unit is a known number of half turns,
 
 from __future__ import annotations
 
+import functools
 import math
-from fractions import Fraction
 
 import numpy as np
 
@@ -18,18 +18,23 @@ from armconv.ir.lowering.idioms import WHOLE_FLOATS
 from armconv.ir.lowering.sensitivity import is_noisy, keeps_source_rounding, small_values_matter
 from armconv.ir.lowering.value_ranges import ordinary_range
 
-_PI = Fraction("3.1415926535897932384626433832795028841971693993751058209749445923078164")
+_PI = "3.1415926535897932384626433832795028841971693993751058209749445923078164"
 # A float32 has at most three such digits that are not zero.
 _DIGIT_BITS = 12
 _LOWEST_UNIT = -2 * _DIGIT_BITS
 # A unit's half turns are cut at these bits, so that sums of three products with digits are exact.
 _PIECE_BITS = (10, 21, 32)
-_SINE_OF_HALF_TURNS = fit_odd(lambda turns: np.sin(np.pi * turns), 6, 0.51)
 # Rounding would leave the sine of a right angle just below 1. With this factor it is clipped to 1.
 _OVERSHOOT = 1 + 2.0**-23
 # CpuAcc's Sin is off by up to 3e-8 of the angle, which is about 1e-5 and 1e-4 here.
 _LARGEST_SHOWN_ANGLE = 256
 _LARGEST_HIDDEN_ANGLE = 4096
+
+
+@functools.cache
+def _sine_coefficients() -> list[float]:
+    """The odd polynomial for the sine of an angle in half turns."""
+    return fit_odd(lambda turns: np.sin(np.pi * turns), 6, 0.51)
 
 
 def needs_reduction(angle: OutputSlot, result: OutputSlot) -> bool:
@@ -60,7 +65,7 @@ def _sine_of_size(x: Tensor, half_turns: float) -> Tensor:
     coarse = _modulo_two(linear(first, 1, half_turns)) + second
     nearest = floor(linear(coarse, 1, 0.5))
     rest = ((coarse - nearest) + third) + (last + linear(below_digits, 2.0**_LOWEST_UNIT / math.pi))
-    unsigned = odd_polynomial(rest, [_OVERSHOOT * coefficient for coefficient in _SINE_OF_HALF_TURNS])
+    unsigned = odd_polynomial(rest, [_OVERSHOOT * coefficient for coefficient in _sine_coefficients()])
     result = clip(unsigned * linear(_modulo_two(nearest), -2, 1), -1, 1).reshape(x.shape)
     # The clips have lost an infinity or NaN.
     return result + linear(x, 0)
@@ -88,9 +93,12 @@ def _modulo_two(x: Tensor) -> Tensor:
 
 def _half_turns_in_pieces(units: range) -> Array:
     """2**unit / pi, less whole turns, as a sum of four columns with a row for each unit."""
+    # Imported only here, to keep the start quick.
+    from fractions import Fraction
+
     rows = []
     for unit in units:
-        rest = (Fraction(2) ** unit / _PI + 1) % 2 - 1
+        rest = (Fraction(2) ** unit / Fraction(_PI) + 1) % 2 - 1
         pieces = []
         for bits in _PIECE_BITS:
             pieces.append(Fraction(round(rest * 2**bits), 2**bits))

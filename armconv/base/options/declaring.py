@@ -5,13 +5,13 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar, Generic, Self, TypeVar, dataclass_transform, overload
+from typing import Any, Generic, Self, TypeVar, dataclass_transform, overload
 
 from armconv.base.errors import UsageError
+from armconv.base.frozen import Class, make_frozen
 
 Given = TypeVar("Given")
 Held = TypeVar("Held")
-Class = TypeVar("Class", bound=type)
 
 
 class Option(Generic[Given, Held]):
@@ -100,20 +100,8 @@ class Options:
     A rule between options goes into `__post_init__`, which calls that of its bases.
     """
 
-    __dataclass_fields__: ClassVar[dict[str, Any]]
-
     def __post_init__(self) -> None:
         pass
-
-    # Written once, as making these two for every group would slow the start of each command.
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Options) and type(self) is type(other) and self._values() == other._values()
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self._values().items())})"
-
-    def _values(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     @classmethod
     def declared(cls) -> dict[str, Option[Any, Any]]:
@@ -158,15 +146,13 @@ class Options:
 @dataclass_transform(kw_only_default=True, field_specifiers=(dataclasses.field,))
 def option_group(cls: Class) -> Class:
     """Make a subclass of `Options` a frozen dataclass, whose fields are keywords only."""
-    dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)(cls)
-    return cls
+    return make_frozen(cls, kw_only=True)
 
 
 @dataclass_transform()
 def arguments(cls: Class) -> Class:
     """As `option_group`, but the class's own fields can be given by position, up to a `KW_ONLY`."""
-    dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
-    return cls
+    return make_frozen(cls, kw_only=False)
 
 
 def expect(condition: object) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -39,17 +40,21 @@ from armconv.ir.rewrite import MatchContext, Replacement, rule
 _SMALL_ANGLE = 16
 # Beyond it, 1 + x * x is x * x in float32.
 _LARGE = 1e8
-# Within 2e-8 on [-1, 1].
-_ATAN_POLYNOMIAL = fit_odd(np.arctan, 9, 1)
 # GELU is x * sigmoid(g(x)). These minimax fits of g are within 9e-7 and 1.6e-4 of the result's peak.
 # Each grows without bound, so the sigmoid stays at 0 and 1 beyond the range that was fitted.
 _GELU_FRACTION = (10.7781471, -8.20262581, -1.63904415, 0.161179387)
 _COARSE_GELU_POLYNOMIAL = (1.59718372, 7.07573678e-2)
 
 
+@functools.cache
+def _atan_coefficients() -> list[float]:
+    """The odd polynomial for atan, within 2e-8 on [-1, 1]."""
+    return fit_odd(np.arctan, 9, 1)
+
+
 def _multiple_of_atan(tangent: Tensor, factor: int) -> Tensor:
     """The tangent must be within [-1, 1]."""
-    return odd_polynomial(tangent, [factor * coefficient for coefficient in _ATAN_POLYNOMIAL])
+    return odd_polynomial(tangent, [factor * coefficient for coefficient in _atan_coefficients()])
 
 
 def _half_tangent(x: Tensor) -> Tensor:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from armconv.armnn.constraints.bugs.rounding import spreads_errors
 from armconv.armnn.constraints.registry import breaches
 from armconv.armnn.costs.model import CostModel
+from armconv.base.frozen import frozen
 from armconv.base.targets import Target
 from armconv.compiler.legalize.ranks import MAX_KERNEL_RANK
 from armconv.ir import layers
@@ -26,7 +26,7 @@ Form = Callable[[], Tensor]
 _WORTHWHILE = 0.9
 
 
-@dataclass(frozen=True)
+@frozen
 class Choice:
     """A rewrite rule that goes by costs. Its function takes the cost model after the context."""
 

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from armconv.base.frozen import frozen
 from armconv.compiler.goal import Goal
 from armconv.compiler.tuning.choosing import reads_special_constants
 from armconv.ir import layers
@@ -25,7 +25,7 @@ _MAX_UNROLLED_WEIGHTS = 1 << 22
 _MAX_LSTM_STEPS = 256
 
 
-@dataclass(frozen=True)
+@frozen
 class _Recurrence:
     """What each step's input adds to the gates [time, batch, gates * units], the states, and the recurrent product."""
 

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 from armconv.base.options.groups import BindingOptions
-from armconv.frontend.interface.frames import Embedding, embed_preprocessing
-from armconv.frontend.interface.ranges import state_ranges
-from armconv.frontend.interface.renaming import rename_bindings
-from armconv.frontend.samples.pictures import Preprocessing
 from armconv.ir.graph import Network
 
 
 def change_bindings(options: BindingOptions, network: Network) -> Network:
     """Change the network in place, and return it. The ranges go by the inputs' new names."""
+    # Most conversions change nothing, and need not wait for these imports.
     if options.embed_preprocessing:
+        from armconv.frontend.interface.frames import Embedding, embed_preprocessing
+        from armconv.frontend.samples.pictures import Preprocessing
+
         preprocessing = Preprocessing(options.mean, options.std, options.bgr)
         embed_preprocessing(network, Embedding(preprocessing, options.frame_order == "bgr", options.frame_size))
     if options.rename:
+        from armconv.frontend.interface.renaming import rename_bindings
+
         rename_bindings(network, options.rename)
     if options.input_ranges:
+        from armconv.frontend.interface.ranges import state_ranges
+
         state_ranges(network, options.input_ranges)
     return network

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from armconv.base.errors import require
+from armconv.base.frozen import frozen
 from armconv.ir.graph import DataType, TensorInfo
 from armconv.ir.graph.record import Distribution
 from armconv.ir.layers import ComparisonOperation
@@ -16,7 +16,7 @@ from armconv.parsers.registry import Handler, Op, Registry
 from armconv.parsers.source import Node
 
 
-@dataclass(frozen=True)
+@frozen
 class RandomOp(Op):
     """The random operator that is being lowered."""
 

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from armconv.base.errors import UsageError
-from armconv.frontend.samples import tensor_files
 from armconv.ir.graph import Array, DataType, Shape, TensorInfo
 from armconv.ir.lowering.tensor import check_size
 from armconv.parsers.cutting import check_name
@@ -75,6 +74,9 @@ def _named_dimensions(model: SourceModel, shapes: Mapping[str, Sequence[int]]) -
 
 def _read(name: str, path: Path, sizes: Sequence[Dimension] | None, encoding: TensorInfo) -> Array:
     shape = tuple(size for size in sizes or () if isinstance(size, int))
+    # Imported only here, to keep the start of every other conversion quick.
+    from armconv.frontend.samples import tensor_files
+
     suffix = path.suffix.lower()
     if suffix == ".npz" or suffix not in tensor_files.SUFFIXES:
         raise UsageError(f"--input-value takes numbers, or a .npy, ONNX .pb, text or raw .bin file, not {path}")

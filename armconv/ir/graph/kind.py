@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, ClassVar
 
 from armconv.base.errors import ConversionError, ValidationError
+from armconv.base.frozen import frozen
 from armconv.ir.graph.tensor_info import Array, Shape, TensorInfo
 
 
-@dataclass(frozen=True)
+@frozen
 class Kind:
     """What a layer computes. A subclass's fields are its descriptor.
 
@@ -82,7 +83,7 @@ class Kind:
         return 0
 
 
-@dataclass(frozen=True)
+@frozen
 class Input(Kind):
     """A tensor that the application feeds, under this binding id."""
 
@@ -94,7 +95,7 @@ class Input(Kind):
         return ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Output(Kind):
     """A tensor that the application receives, under this binding id."""
 
@@ -109,7 +110,7 @@ class Output(Kind):
         return ()
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Constant(Kind):
     """A tensor of stored values, which may be a read-only view of the source file."""
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
+from armconv.base.frozen import frozen
 from armconv.base.options.declaring import option_group
 from armconv.base.options.groups import QUANTIZATION_SCHEMES, GraphOptions, TargetOptions
 from armconv.ir.graph.tensor_info import DataType, Shape
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 PRECISIONS = ("float32", "source", "float16", *QUANTIZATION_SCHEMES)
 
 
-@dataclass(frozen=True)
+@frozen
 class Frame:
     """How an input's uint8 NHWC frame becomes the picture that the source takes."""
 
@@ -48,7 +49,7 @@ class Distribution(StrEnum):
     TRUNCATED_NORMAL = "truncated normal"
 
 
-@dataclass(frozen=True)
+@frozen
 class Draw:
     """The random numbers that an input takes in place of an operator of the source."""
 
@@ -70,7 +71,7 @@ class RangeOrigin(StrEnum):
     EXACT = "exact"
 
 
-@dataclass(frozen=True)
+@frozen
 class InputRange:
     """The real values of an input for which a file is right. Both ends are included."""
 
@@ -82,7 +83,7 @@ class InputRange:
         return f"from {self.low:.10g} to {self.high:.10g}"
 
 
-@dataclass(frozen=True)
+@frozen
 class SourceIdentity:
     """Which model a network was read from, without saying where that is."""
 
@@ -118,7 +119,7 @@ def own_precision(network: Network) -> str:
     return "source" if any(info.is_scaled or info.dtype is DataType.Float16 for info in infos) else "float32"
 
 
-@dataclass(frozen=True)
+@frozen
 class Record:
     """How a network was made, and how its bindings differ from its source's.
 

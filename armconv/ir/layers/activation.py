@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
 
+from armconv.base.frozen import frozen
 from armconv.ir.graph import Array, TensorInfo
 from armconv.ir.kernels.special import erf, sigmoid
 from armconv.ir.layers.elementwise import Broadcasting, Elementwise
@@ -72,7 +72,7 @@ _DEFINED_FOR_INTEGERS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Activation(Elementwise):
     """Applies `function` to each element. `ActivationFunction` says what `a` and `b` mean for each."""
 
@@ -99,7 +99,7 @@ class Activation(Elementwise):
         return _ACTIVATIONS[self.function](x, float(self.a), float(self.b))
 
 
-@dataclass(frozen=True)
+@frozen
 class Prelu(Broadcasting):
     """A leaky ReLU whose slope is a tensor: x if x > 0, else alpha * x. The two inputs broadcast."""
 

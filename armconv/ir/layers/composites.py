@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum, auto
 
 import numpy as np
 
 from armconv.base.errors import ValidationError, require
+from armconv.base.frozen import frozen
 from armconv.ir.graph import Array, DataType, Kind, Shape, TensorInfo
 from armconv.ir.kernels.special import erf, erfc, sigmoid
 from armconv.ir.layers.elementwise import Broadcasting, Elementwise
@@ -82,12 +83,12 @@ def _expect_float(x: TensorInfo) -> None:
         raise ValidationError(f"it reads {x}, but takes only floats")
 
 
-@dataclass(frozen=True)
+@frozen
 class Composite(Kind):
     """A kind that no file can hold. Its kernel is the exact result that its expansion is checked against."""
 
 
-@dataclass(frozen=True)
+@frozen
 class MathFunction(Composite, Elementwise):
     """Applies `operation` to each element of a float tensor."""
 
@@ -101,7 +102,7 @@ class MathFunction(Composite, Elementwise):
         return _KERNELS[self.operation](x)
 
 
-@dataclass(frozen=True)
+@frozen
 class Remainder(Composite, Broadcasting):
     """The remainder of a / b. It has the sign of b if `floored`, and otherwise that of a."""
 
@@ -117,7 +118,7 @@ class Remainder(Composite, Broadcasting):
         return np.asarray(np.mod(a, b) if self.floored else np.fmod(a, b))
 
 
-@dataclass(frozen=True)
+@frozen
 class Select(Composite, Elementwise):
     """Takes each element from `a` where the Boolean `condition` is true, and from `b` elsewhere.
 
@@ -140,7 +141,7 @@ class Select(Composite, Elementwise):
         return np.where(condition, a, b)
 
 
-@dataclass(frozen=True)
+@frozen
 class CumSum(Composite):
     """Cumulative sums along `axis`, from its end if `reverse`. An `exclusive` sum leaves out its own element."""
 
@@ -165,7 +166,7 @@ class CumSum(Composite):
         return replace(self, axis=permuted_axis(self.axis, order))
 
 
-@dataclass(frozen=True)
+@frozen
 class Standardize(Composite):
     """(x - mean) / sqrt(variance + epsilon) over the axes. Unless `centred`, the mean counts as 0, as in RMSNorm."""
 
@@ -190,7 +191,7 @@ class Standardize(Composite):
         return replace(self, axes=tuple(sorted(map(order.index, self.axes))))
 
 
-@dataclass(frozen=True)
+@frozen
 class Preprocess(Composite):
     """Turns a dequantized frame into a picture: channel c is channel `order[c]` of (x + shift) * scale."""
 
@@ -214,7 +215,7 @@ class Preprocess(Composite):
         return self.layout.from_channels_last(picture.astype(np.float32).take(self.order, -1))
 
 
-@dataclass(frozen=True)
+@frozen
 class Gru(Composite):
     """The recurrent part of a gated recurrent unit, with Sigmoid gates and a TanH candidate, as ONNX defines it.
 

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from armconv.base.errors import ValidationError
+from armconv.base.frozen import frozen
 from armconv.ir.graph import Array, DataType, InputSlot, Kind, Layer, OutputSlot, TensorInfo
 from armconv.ir.kernels.special import round_half_away
 from armconv.ir.layers.elementwise import Elementwise
 
 
-@dataclass(frozen=True)
+@frozen
 class Quantize(Elementwise):
     """Quantizes a float tensor, or requantizes a quantized one, to the output slot's type and quantization."""
 
@@ -31,7 +31,7 @@ class Quantize(Elementwise):
         return x
 
 
-@dataclass(frozen=True)
+@frozen
 class Dequantize(Elementwise):
     """Converts a quantized or Float16 tensor to the output slot's float type, which is Float32 by default."""
 
@@ -49,7 +49,7 @@ class Dequantize(Elementwise):
         return x
 
 
-@dataclass(frozen=True)
+@frozen
 class Cast(Elementwise):
     """Converts the stored values to the output slot's type, ignoring any quantization.
 
@@ -73,7 +73,7 @@ class Cast(Elementwise):
         return [x.astype(target.numpy)]
 
 
-@dataclass(frozen=True)
+@frozen
 class Reinterpret(Kind):
     """Views the input's bytes as a tensor described by `info`, which must have the same size in bytes.
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 from armconv.base.errors import ValidationError
+from armconv.base.frozen import frozen
 from armconv.ir.graph import Array, DataType, Kind, Shape, TensorInfo
 from armconv.ir.kernels import Pads
 from armconv.ir.kernels.convolution import convolve, convolve_depthwise, convolve_transposed
@@ -21,7 +21,7 @@ from armconv.ir.layers.rules import (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Weighted(Kind):
     """The base of the kinds that apply weights, and add a bias to each output channel if `bias_enabled`."""
 
@@ -68,7 +68,7 @@ def _expect_channels(weight_channels: int, input_channels: int) -> None:
         raise ValidationError(f"its weights take {weight_channels} channels, but its input has {input_channels}")
 
 
-@dataclass(frozen=True)
+@frozen
 class Convolution(Weighted):
     """The base of the convolutions. `pads` has a (before, after) pair of zero padding for each spatial axis."""
 
@@ -128,7 +128,7 @@ class Convolution(Weighted):
         return self.layout.from_channels_last(result)
 
 
-@dataclass(frozen=True)
+@frozen
 class Convolution2d(Convolution):
     """A 2-D convolution of an input in `layout`, NHWC or NCHW.
 
@@ -139,7 +139,7 @@ class Convolution2d(Convolution):
     since = "20.08"
 
 
-@dataclass(frozen=True)
+@frozen
 class DepthwiseConvolution2d(Convolution):
     """A 2-D convolution that filters each of the I input channels by itself, with M filters each.
 
@@ -162,7 +162,7 @@ class DepthwiseConvolution2d(Convolution):
         return convolve_depthwise(x, weights[0], self.strides, self.dilations, self.pads)
 
 
-@dataclass(frozen=True)
+@frozen
 class TransposeConvolution2d(Convolution):
     """A transposed 2-D convolution, or deconvolution: each input pixel adds a scaled kernel to the output.
 
@@ -185,7 +185,7 @@ class TransposeConvolution2d(Convolution):
         return x.size * weights.size // x.shape[self.layout.channel_axis]
 
 
-@dataclass(frozen=True)
+@frozen
 class Convolution3d(Convolution):
     """A 3-D convolution of an input in `layout`, NDHWC or NCDHW.
 

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from armconv.base.errors import ValidationError
+from armconv.base.frozen import frozen
 from armconv.ir.graph import Array, Kind, TensorInfo
 from armconv.ir.kernels.detection import decode_boxes, non_max_suppression
 from armconv.ir.layers.rules import expect_rank, expect_real, expect_shape
 
 
-@dataclass(frozen=True)
+@frozen
 class DetectionPostProcess(Kind):
     """Decodes an SSD detector's boxes, and keeps the best by non-maximum suppression.
 

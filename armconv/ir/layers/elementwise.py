@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import IntEnum
 
 import numpy as np
 
 from armconv.base.errors import ValidationError, require
+from armconv.base.frozen import frozen
 from armconv.ir.graph import Array, DataType, Kind, Shape, TensorInfo
 from armconv.ir.layers.rules import broadcast_shapes, expect_numbers, expect_same_type
 
@@ -106,7 +107,7 @@ _COMPARISONS: dict[ComparisonOperation, Callable[[Array, Array], Array]] = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Elementwise(Kind):
     """The base of the kinds that treat each element alike, whatever the shape and the order of the axes."""
 
@@ -114,7 +115,7 @@ class Elementwise(Kind):
         return self
 
 
-@dataclass(frozen=True)
+@frozen
 class Broadcasting(Elementwise):
     """The base of the elementwise kinds with two inputs of one type, which broadcast as in NumPy."""
 
@@ -127,7 +128,7 @@ class Broadcasting(Elementwise):
         return a.with_shape(broadcast_shapes(a.shape, b.shape))
 
 
-@dataclass(frozen=True)
+@frozen
 class ElementwiseUnary(Elementwise):
     """Applies `operation` to each element. LogicalNot takes Booleans, and the others take numbers."""
 
@@ -146,7 +147,7 @@ class ElementwiseUnary(Elementwise):
         return _UNARY[self.operation](x)
 
 
-@dataclass(frozen=True)
+@frozen
 class Floor(Elementwise):
     """Rounds each element down to a whole number."""
 
@@ -156,7 +157,7 @@ class Floor(Elementwise):
         return np.asarray(np.floor(x))
 
 
-@dataclass(frozen=True)
+@frozen
 class ElementwiseBinary(Broadcasting):
     """Applies `operation` to each pair of elements of a and b, which have one type and broadcast."""
 
@@ -173,7 +174,7 @@ class ElementwiseBinary(Broadcasting):
         return _BINARY[self.operation](a, b)
 
 
-@dataclass(frozen=True)
+@frozen
 class Comparison(Broadcasting):
     """Compares each pair of elements of a and b, which have one type and broadcast. The output is Boolean."""
 
@@ -187,7 +188,7 @@ class Comparison(Broadcasting):
         return _COMPARISONS[self.operation](a, b)
 
 
-@dataclass(frozen=True)
+@frozen
 class LogicalBinary(Broadcasting):
     """The logical and, or the logical or, of two Boolean tensors, which broadcast."""
 
@@ -206,7 +207,7 @@ class LogicalBinary(Broadcasting):
 # Each of these older kinds is one operation of a kind above, and every release reads it.
 
 
-@dataclass(frozen=True)
+@frozen
 class Addition(ElementwiseBinary):
     """Computes a + b, with broadcasting."""
 
@@ -214,7 +215,7 @@ class Addition(ElementwiseBinary):
     since = "20.08"
 
 
-@dataclass(frozen=True)
+@frozen
 class Subtraction(ElementwiseBinary):
     """Computes a - b, with broadcasting."""
 
@@ -222,7 +223,7 @@ class Subtraction(ElementwiseBinary):
     since = "20.08"
 
 
-@dataclass(frozen=True)
+@frozen
 class Multiplication(ElementwiseBinary):
     """Computes a * b, with broadcasting."""
 
@@ -230,7 +231,7 @@ class Multiplication(ElementwiseBinary):
     since = "20.08"
 
 
-@dataclass(frozen=True)
+@frozen
 class Division(ElementwiseBinary):
     """Computes a / b, with broadcasting. Integers are truncated towards zero."""
 
@@ -238,7 +239,7 @@ class Division(ElementwiseBinary):
     since = "20.08"
 
 
-@dataclass(frozen=True)
+@frozen
 class Maximum(ElementwiseBinary):
     """The larger of a and b for each element, with broadcasting."""
 
@@ -246,7 +247,7 @@ class Maximum(ElementwiseBinary):
     since = "20.08"
 
 
-@dataclass(frozen=True)
+@frozen
 class Minimum(ElementwiseBinary):
     """The smaller of a and b for each element, with broadcasting."""
 
@@ -254,7 +255,7 @@ class Minimum(ElementwiseBinary):
     since = "20.08"
 
 
-@dataclass(frozen=True)
+@frozen
 class Abs(ElementwiseUnary):
     """The absolute value of each element."""
 
@@ -262,7 +263,7 @@ class Abs(ElementwiseUnary):
     since = "20.08"
 
 
-@dataclass(frozen=True)
+@frozen
 class Rsqrt(ElementwiseUnary):
     """Computes 1 / sqrt(x) for each element."""
 
@@ -270,7 +271,7 @@ class Rsqrt(ElementwiseUnary):
     since = "20.08"
 
 
-@dataclass(frozen=True)
+@frozen
 class Equal(Comparison):
     """Computes a == b, with broadcasting. The output is Boolean."""
 
@@ -278,7 +279,7 @@ class Equal(Comparison):
     since = "20.08"
 
 
-@dataclass(frozen=True)
+@frozen
 class Greater(Comparison):
     """Computes a > b, with broadcasting. The output is Boolean."""
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import IntEnum
 
 import numpy as np
 
 from armconv.base.errors import ConversionError, ValidationError
+from armconv.base.frozen import frozen
 from armconv.ir.graph import Array, Kind, Shape, TensorInfo
 from armconv.ir.layers.rules import (
     expect_numbers,
@@ -59,7 +60,7 @@ def _index_tuple(indices: Array, shape: Sequence[int]) -> tuple[Array, ...]:
     return per_axis
 
 
-@dataclass(frozen=True)
+@frozen
 class Gather(Kind):
     """Takes the slices of `data` at the integer `indices` along `axis`, as numpy.take does.
 
@@ -94,7 +95,7 @@ class Gather(Kind):
         return replace(self, axis=permuted_axis(self.axis, order))
 
 
-@dataclass(frozen=True)
+@frozen
 class GatherNd(Kind):
     """Takes the slices of `data` at the coordinates in the last axis of `indices`.
 
@@ -127,7 +128,7 @@ class GatherNd(Kind):
         return True
 
 
-@dataclass(frozen=True)
+@frozen
 class ScatterNd(Kind):
     """A copy of `data`, with `updates` combined into it at the coordinates in the last axis of `indices`.
 

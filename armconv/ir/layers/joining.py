@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from armconv.base.errors import ValidationError
+from armconv.base.frozen import frozen
 from armconv.ir.graph import Array, Kind, Shape, TensorInfo
 from armconv.ir.layers.rules import expect_axes, expect_same_type, permuted_axis, replace_at
 
 
-@dataclass(frozen=True)
+@frozen
 class Joining(Kind):
     """The base of the kinds that join `count` tensors of one type."""
 
@@ -30,7 +31,7 @@ def _expect_parts(parts: Sequence[TensorInfo]) -> None:
     expect_same_type(*parts)
 
 
-@dataclass(frozen=True)
+@frozen
 class Concat(Joining):
     """Joins `count` tensors along `axis`, counted from 0. Their other axes must have the same sizes."""
 
@@ -55,14 +56,14 @@ class Concat(Joining):
         return replace(self, axis=permuted_axis(self.axis, order))
 
 
-@dataclass(frozen=True)
+@frozen
 class Merger(Concat):
     """The older name of Concat."""
 
     since = "20.08"
 
 
-@dataclass(frozen=True)
+@frozen
 class Stack(Joining):
     """Joins `count` tensors of one shape along a new axis, which is `axis` of the output, counted from 0."""
 

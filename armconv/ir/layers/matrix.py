@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from armconv.base.errors import ValidationError
+from armconv.base.frozen import frozen
 from armconv.ir.graph import Array, Kind, Shape, TensorInfo
 from armconv.ir.kernels.special import adjugate
 from armconv.ir.layers.convolution import Weighted
@@ -16,7 +16,7 @@ from armconv.ir.layers.layout import DataLayout
 from armconv.ir.layers.rules import broadcast_shapes, expect_numbers, expect_rank, expect_same_type
 
 
-@dataclass(frozen=True)
+@frozen
 class FullyConnected(Weighted):
     """Computes input @ weights + bias, which is [N, O]. The input is first flattened to [N, I], keeping axis 0.
 
@@ -51,7 +51,7 @@ class FullyConnected(Weighted):
         return result
 
 
-@dataclass(frozen=True)
+@frozen
 class BatchMatMul(Kind):
     """Multiplies the matrices in x by those in y. The other axes broadcast.
 

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from armconv.base.errors import ValidationError
+from armconv.base.frozen import frozen
 from armconv.ir.graph import Array, DataType, Kind, TensorInfo
 
 
-@dataclass(frozen=True)
+@frozen
 class ShapeQuery(Kind):
     """The base of Shape and Rank, whose output is Signed32 without a scale."""
 
@@ -18,7 +17,7 @@ class ShapeQuery(Kind):
         return declared.same_encoding(inferred)
 
 
-@dataclass(frozen=True)
+@frozen
 class Shape(ShapeQuery):
     """The sizes of the input's axes, as a Signed32 vector."""
 
@@ -31,7 +30,7 @@ class Shape(ShapeQuery):
         return np.array(x.shape)
 
 
-@dataclass(frozen=True)
+@frozen
 class Rank(ShapeQuery):
     """The number of the input's axes, as a Signed32 tensor of the shape [1]."""
 
@@ -44,7 +43,7 @@ class Rank(ShapeQuery):
         return np.array(x.ndim)
 
 
-@dataclass(frozen=True)
+@frozen
 class Fill(Kind):
     """A float or Signed32 tensor of `shape`, with `value` in every element.
 

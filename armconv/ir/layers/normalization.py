@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import IntEnum
 
 import numpy as np
 
 from armconv.base.errors import ValidationError, require
+from armconv.base.frozen import frozen
 from armconv.ir.graph import Array, Kind, Shape, TensorInfo
 from armconv.ir.kernels.pooling import reduce_windows
 from armconv.ir.layers.layout import DataLayout
@@ -29,7 +30,7 @@ class NormalizationMethod(IntEnum):
     LocalContrast = 1
 
 
-@dataclass(frozen=True)
+@frozen
 class BatchNormalization(Kind):
     """Computes (input - mean) / sqrt(variance + eps) * gamma + beta for each channel.
 
@@ -64,7 +65,7 @@ class BatchNormalization(Kind):
         return self.layout.from_channels_last(result)
 
 
-@dataclass(frozen=True)
+@frozen
 class InstanceNormalization(Kind):
     """Computes (x - mean) / sqrt(variance + eps) * gamma + beta, with the statistics of each channel of each image.
 
@@ -88,7 +89,7 @@ class InstanceNormalization(Kind):
         return np.asarray(centred * self.gamma / np.sqrt(x.var(axes, keepdims=True) + self.eps) + self.beta)
 
 
-@dataclass(frozen=True)
+@frozen
 class L2Normalization(Kind):
     """Computes x / sqrt(max(sum of squares over the channels, eps)).
 
@@ -111,7 +112,7 @@ class L2Normalization(Kind):
         return np.asarray(x / np.sqrt(np.maximum(squares, self.eps)))
 
 
-@dataclass(frozen=True)
+@frozen
 class Normalization(Kind):
     """Local response normalization: x / (k + alpha * sum of squares in the window) ** beta.
 
@@ -148,7 +149,7 @@ class Normalization(Kind):
         return self.layout.from_channels_last(x * (self.k + self.alpha * sums) ** -self.beta)
 
 
-@dataclass(frozen=True)
+@frozen
 class SoftmaxFamily(Kind):
     """The base of Softmax and LogSoftmax."""
 
@@ -169,7 +170,7 @@ class SoftmaxFamily(Kind):
         return replace(self, axis=permuted_axis(self.axis, order))
 
 
-@dataclass(frozen=True)
+@frozen
 class Softmax(SoftmaxFamily):
     """Computes exp(beta * x) / sum(exp(beta * x)) along `axis`."""
 
@@ -181,7 +182,7 @@ class Softmax(SoftmaxFamily):
         return powers
 
 
-@dataclass(frozen=True)
+@frozen
 class LogSoftmax(SoftmaxFamily):
     """The logarithm of Softmax: beta * x - log(sum(exp(beta * x))) along `axis`."""
 

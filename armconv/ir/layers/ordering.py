@@ -6,11 +6,11 @@ A score of -inf or NaN takes no part, and of two equal scores the earlier is the
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from armconv.base.errors import ValidationError
+from armconv.base.frozen import frozen
 from armconv.base.targets import MAX_LISTED
 from armconv.ir.graph import Array, DataType, TensorInfo
 from armconv.ir.kernels.detection import decode_boxes, non_max_suppression
@@ -22,7 +22,7 @@ UNIT_ANCHOR = (0.0, 0.0, 1.0, 1.0)
 UNIT_SCALES = (1.0, 1.0, 1.0, 1.0)
 
 
-@dataclass(frozen=True)
+@frozen
 class Listing(Composite):
     """The base of these kinds. The positions are in the last input, flattened."""
 
@@ -46,7 +46,7 @@ def _best_first(scores: Array) -> Array:
     return present[np.argsort(-scores[present], kind="stable")]
 
 
-@dataclass(frozen=True)
+@frozen
 class TruePositions(Listing):
     """The positions of a Boolean vector's true elements, in order."""
 
@@ -60,7 +60,7 @@ class TruePositions(Listing):
         return _as_list(np.flatnonzero(mask), mask.size)
 
 
-@dataclass(frozen=True)
+@frozen
 class BestPositions(Listing):
     """The positions of the `rows` best scores of a vector, best first."""
 
@@ -74,7 +74,7 @@ class BestPositions(Listing):
         return _as_list(_best_first(scores)[: self.rows], self.rows)
 
 
-@dataclass(frozen=True)
+@frozen
 class NonMaxSuppression(Listing):
     """Suppresses each class by itself, and lists the `kept` best boxes of all classes in `rows` rows.
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from armconv.base.frozen import frozen
 from armconv.ir.graph import Kind, TensorInfo
 from armconv.ir.layers.rules import expect_same_type, expect_shape
 
 
-@dataclass(frozen=True)
+@frozen
 class Merge(Kind):
     """Joins the two branches of a conditional, which have one shape and type. No built-in backend runs it."""
 
@@ -25,7 +25,7 @@ class Merge(Kind):
         return a
 
 
-@dataclass(frozen=True)
+@frozen
 class Switch(Kind):
     """Sends its input to one of two outputs, as the predicate chooses. No built-in backend runs it."""
 
@@ -43,7 +43,7 @@ class Switch(Kind):
         return x, x
 
 
-@dataclass(frozen=True)
+@frozen
 class StandIn(Kind):
     """A placeholder that an application's own backend replaces. No built-in backend runs it.
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import ClassVar
 
 import numpy as np
 
 from armconv.base.errors import ValidationError
+from armconv.base.frozen import frozen
 from armconv.ir.graph import Array, Kind, Shape, TensorInfo
 from armconv.ir.kernels import Pads
 from armconv.ir.kernels.pooling import cells_per_window, reduce_windows
@@ -38,7 +38,7 @@ class PaddingMethod(IntEnum):
     Exclude = 1
 
 
-@dataclass(frozen=True)
+@frozen
 class Pooling(Kind):
     """The base of Pooling2d and Pooling3d."""
 
@@ -112,7 +112,7 @@ class Pooling(Kind):
         return self.algorithm is PoolingAlgorithm.Max
 
 
-@dataclass(frozen=True)
+@frozen
 class Pooling2d(Pooling):
     """Pools each channel over a sliding window. The input is in `layout`, NHWC or NCHW.
 
@@ -123,7 +123,7 @@ class Pooling2d(Pooling):
     since = "20.08"
 
 
-@dataclass(frozen=True)
+@frozen
 class Pooling3d(Pooling):
     """Pools each channel over a sliding 3-D window. The input is in `layout`, NDHWC or NCDHW.
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from armconv.base.errors import ValidationError
+from armconv.base.frozen import frozen
 from armconv.ir.graph import Array, DataType, Kind, TensorInfo
 from armconv.ir.kernels.special import round_half_away, sigmoid
 from armconv.ir.layers.recurrent import GATES, Lstm, LstmFamily, standardize
@@ -65,7 +65,7 @@ def _parameter_type(name: str, weights: DataType) -> DataType:
     return DataType.QSymmS16 if name.startswith("cell_to") or name.endswith("layer_norm") else weights
 
 
-@dataclass(frozen=True)
+@frozen
 class QLstm(LstmFamily):
     """One time step of an LSTM in 8-bit and 16-bit integers.
 
@@ -148,7 +148,7 @@ class QLstm(LstmFamily):
 _PLAIN_LSTM = Lstm()
 
 
-@dataclass(frozen=True)
+@frozen
 class QuantizedLstm(Kind):
     """One time step of an LSTM without optional features, on QAsymmU8 values, with a QSymmS16 cell state.
 

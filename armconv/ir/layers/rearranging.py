@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from armconv.base.errors import ConversionError, ValidationError
+from armconv.base.frozen import frozen
 from armconv.ir.graph import Array, DataType, Kind, Quantization, Shape, TensorInfo
 from armconv.ir.layers.rules import (
     expect_axes,
@@ -25,7 +26,7 @@ def _with_scales_on(x: TensorInfo, shape: Sequence[int], axis: int) -> TensorInf
     return TensorInfo(shape, x.dtype, Quantization(x.quantization.scales, axis=axis))
 
 
-@dataclass(frozen=True)
+@frozen
 class Reshape(Kind):
     """The same elements, in row-major order, as a tensor of `shape`. Every size is given: there is no -1."""
 
@@ -50,7 +51,7 @@ class Reshape(Kind):
         return x.reshape(self.shape)
 
 
-@dataclass(frozen=True)
+@frozen
 class Transpose(Kind):
     """Reorders the axes: output axis i is input axis mappings[i], as in numpy.transpose."""
 
@@ -75,7 +76,7 @@ class Transpose(Kind):
         return x.transpose(self.axes)
 
 
-@dataclass(frozen=True)
+@frozen
 class Permute(Transpose):
     """Reorders the axes: input axis i becomes output axis mappings[i]. This is the inverse of Transpose's rule."""
 
@@ -86,7 +87,7 @@ class Permute(Transpose):
         return inverse_permutation(self.mappings)
 
 
-@dataclass(frozen=True)
+@frozen
 class ChannelShuffle(Kind):
     """Interleaves `groups` equal parts of `axis`, as in ShuffleNet: it is viewed as [groups, n] and transposed."""
 
@@ -112,7 +113,7 @@ class ChannelShuffle(Kind):
         return replace(self, axis=permuted_axis(self.axis, order))
 
 
-@dataclass(frozen=True)
+@frozen
 class Tile(Kind):
     """Repeats the input multiples[i] times along each axis i, as numpy.tile does."""
 
@@ -136,7 +137,7 @@ class Tile(Kind):
         return Tile(reorder(self.multiples, order))
 
 
-@dataclass(frozen=True)
+@frozen
 class ReverseV2(Kind):
     """Reverses the input along each axis in `axes`, a Signed32 vector. A negative axis counts from the end."""
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
 
+from armconv.base.frozen import frozen
 from armconv.ir.graph import Array, Kind, TensorInfo
 from armconv.ir.kernels.special import sigmoid
 from armconv.ir.layers.activation import Activation, ActivationFunction
@@ -44,7 +44,7 @@ class LstmActivation(IntEnum):
         }[self]
 
 
-@dataclass(frozen=True)
+@frozen
 class LstmFamily(Kind):
     """The base of the LSTM kinds with optional features. `Lstm` describes their inputs and fields."""
 
@@ -99,7 +99,7 @@ class LstmFamily(Kind):
         return rows * sum(info.size for info in parameters if info.rank == 2)
 
 
-@dataclass(frozen=True)
+@frozen
 class FloatLstm(LstmFamily):
     """The base of the LSTM kinds that compute in float."""
 
@@ -135,7 +135,7 @@ class FloatLstm(LstmFamily):
         return scratch, output, cell
 
 
-@dataclass(frozen=True)
+@frozen
 class Lstm(FloatLstm):
     """One time step of an LSTM.
 
@@ -176,7 +176,7 @@ class Lstm(FloatLstm):
         return scratch, hidden, cell, hidden
 
 
-@dataclass(frozen=True)
+@frozen
 class UnidirectionalSequenceLstm(FloatLstm):
     """An LSTM over a sequence of [batch, time, features], or of [time, batch, features] if `time_major`.
 

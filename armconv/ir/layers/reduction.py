@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from enum import IntEnum
 
 import numpy as np
 
+from armconv.base.frozen import frozen
 from armconv.ir.graph import Array, DataType, Kind, Shape, TensorInfo
 from armconv.ir.layers.rules import expect_axes, normalize_axis, replace_at
 
@@ -38,7 +39,7 @@ _REDUCERS: dict[ReduceOperation, Callable[..., Array]] = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Reduce(Kind):
     """Reduces the input with `operation` over `axes`, counted from 0, or over all axes if none are given.
 
@@ -75,7 +76,7 @@ class Reduce(Kind):
         return replace(self, axes=tuple(sorted(axes)))
 
 
-@dataclass(frozen=True)
+@frozen
 class Mean(Reduce):
     """The mean over `axes`. The fields are as in Reduce."""
 
@@ -83,7 +84,7 @@ class Mean(Reduce):
     since = "20.08"
 
 
-@dataclass(frozen=True)
+@frozen
 class ArgMinMax(Kind):
     """The index of the smallest or largest value along `axis`, or of the first one if there is a tie.
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import IntEnum
 
 import numpy as np
 
 from armconv.base.errors import ValidationError
+from armconv.base.frozen import frozen
 from armconv.ir.graph import Array, Kind, Quantization, Shape, TensorInfo
 from armconv.ir.kernels import Pads
 from armconv.ir.layers.layout import DataLayout
@@ -31,7 +32,7 @@ def as_slice(indexes: range) -> slice:
     return slice(indexes.start, None if indexes.stop < 0 else indexes.stop, indexes.step)
 
 
-@dataclass(frozen=True)
+@frozen
 class Slicing(Kind):
     """The base of the kinds that keep one range of indexes on each axis."""
 
@@ -57,7 +58,7 @@ class Slicing(Kind):
         return slicing_kind(reorder(self.ranges(input_shape), order))
 
 
-@dataclass(frozen=True)
+@frozen
 class Slice(Slicing):
     """Keeps size[i] elements of each axis i, starting at begin[i]."""
 
@@ -81,7 +82,7 @@ def _has_bit(mask: int, axis: int) -> bool:
     return bool(mask & (1 << axis))
 
 
-@dataclass(frozen=True)
+@frozen
 class StridedSlice(Slicing):
     """Keeps begin[i]:end[i]:strides[i] of each axis i, as a Python slice does.
 
@@ -139,7 +140,7 @@ def slicing_kind(ranges: Sequence[range]) -> Slice | StridedSlice:
     return StridedSlice(begins, tuple(max(end, 0) for end in ends), steps, end_mask=end_mask)
 
 
-@dataclass(frozen=True)
+@frozen
 class Splitter(Kind):
     """Cuts the input into parts. Output k starts at origins[k] and has the shape sizes[k]."""
 
@@ -166,7 +167,7 @@ class Splitter(Kind):
         return [view.compute(x) for view in self.views]
 
 
-@dataclass(frozen=True)
+@frozen
 class Pad(Kind):
     """Adds pads[i] = (before, after) elements to each axis i, filled as `mode` says.
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import IntEnum
 
 import numpy as np
 
 from armconv.base.errors import ValidationError
+from armconv.base.frozen import frozen
 from armconv.ir.graph import Array, Kind, Shape, TensorInfo
 from armconv.ir.kernels import Pads
 from armconv.ir.kernels.special import round_half_away
@@ -31,7 +32,7 @@ class ResizeMethod(IntEnum):
     Bilinear = 1
 
 
-@dataclass(frozen=True)
+@frozen
 class Resize(Kind):
     """Resizes images to `size`, which is (height, width). The input has four axes, in `layout`.
 
@@ -92,7 +93,7 @@ class Resize(Kind):
         return self.method is ResizeMethod.NearestNeighbor
 
 
-@dataclass(frozen=True)
+@frozen
 class ResizeBilinear(Resize):
     """The older form of Resize with the Bilinear method."""
 
@@ -100,7 +101,7 @@ class ResizeBilinear(Resize):
     since = "20.08"
 
 
-@dataclass(frozen=True)
+@frozen
 class DepthToSpace(Kind):
     """Moves channels into square blocks of pixels: [N, H, W, C] becomes [N, H * b, W * b, C / b**2] for block size b.
 
@@ -128,7 +129,7 @@ class DepthToSpace(Kind):
         return self.layout.from_channels_last(x.reshape(batch, height * block, width * block, -1))
 
 
-@dataclass(frozen=True)
+@frozen
 class SpaceToDepth(Kind):
     """Moves square blocks of pixels into channels: [N, H, W, C] becomes [N, H / b, W / b, C * b**2] for block size b.
 
@@ -173,7 +174,7 @@ def _interleave(first: Iterable[int], second: Iterable[int]) -> list[int]:
     return [value for pair in zip(first, second, strict=True) for value in pair]
 
 
-@dataclass(frozen=True)
+@frozen
 class SpaceToBatchNd(Kind):
     """Pads the spatial axes with zeros, and moves each position in a block of `block_shape` to a batch of its own.
 
@@ -212,7 +213,7 @@ class SpaceToBatchNd(Kind):
         return True
 
 
-@dataclass(frozen=True)
+@frozen
 class BatchToSpaceNd(Kind):
     """Interleaves batches into blocks of `block_shape`, and crops each spatial axis by a (before, after) pair.
 

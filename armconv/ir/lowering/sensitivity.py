@@ -103,7 +103,8 @@ def _looks_trained(constant: layers.Constant) -> bool:
     values = stored * constant.info.quantization.scale if constant.info.is_per_axis else decode(stored, constant.info)
     if values.dtype.kind != "f" or not values.min() < 0 < values.max() or (values == np.rint(values)).all():
         return False
-    return len(np.unique(np.abs(values))) > _MAX_HANDMADE_MAGNITUDES
+    # Not np.unique, whose first call imports numpy.ma.
+    return len(set(np.abs(values).tolist())) > _MAX_HANDMADE_MAGNITUDES
 
 
 def has_trained_weights(layer: Layer) -> bool:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from armconv.base.errors import require
+from armconv.base.frozen import frozen
 from armconv.ir import layers
 from armconv.ir.graph import Layer, Mark, Network
 from armconv.ir.layers import BinaryOperation, ComparisonOperation
@@ -36,7 +36,7 @@ _LONGEST_SIDE = 1e19
 _SHORTEST_RELATIVE_SIDE = 2.0**-21
 
 
-@dataclass(frozen=True)
+@frozen
 class Settings:
     """How a format suppresses. None means no limit."""
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from armconv.api.sources.advice.cuts import CutFinder
 from armconv.api.sources.advice.trials import Trials
 from armconv.api.sources.advice.whole import corrected_shapes, other_targets, rows_way, shape_flags, target_way
 from armconv.api.sources.opening import Source
-from armconv.base.errors import Blocker, ConversionError, MismatchError, UsageError
+from armconv.base.errors import Blocker, ConversionError, UsageError
 from armconv.compiler.goal import Goal
 from armconv.ir import layers
 from armconv.ir.graph import Network
@@ -41,43 +40,26 @@ def advise_on_parsing(refusal: Blocked, source: Source, goal: Goal | None) -> Co
     return ConversionError(message, blockers, "\n".join(filter(None, lines)))
 
 
-@contextlib.contextmanager
-def advising(source: Source, goal: Goal, rebuild: Callable[[], Network] | None = None) -> Iterator[None]:
-    """Add the ways out to a refusal by the target within this block.
-
-    `rebuild` makes the network that was refused again, if that is not the one that the source and the goal give.
-    """
-    try:
-        yield
-    except UsageError as error:
-        if goal.fp16 and not goal.target.has(layers.Cast):
-            _name_release_for_fp16(error, Trials(source, goal))
-        raise
-    except ConversionError as refusal:
-        if refusal.blockers and not refusal.way_out and not isinstance(refusal, MismatchError):
-            refusal.blockers, refusal.way_out = _advise_on_target(refusal, Trials(source, goal), rebuild)
-        raise
-
-
-def _advise_on_target(
-    refusal: ConversionError, trials: Trials, rebuild: Callable[[], Network] | None
+def advise_on_target(
+    refusal: ConversionError, source: Source, goal: Goal, rebuild: Callable[[], Network] | None
 ) -> tuple[tuple[Blocker, ...], str]:
-    """All the blockers that trying shows, and the ways out."""
-    network = rebuild() if rebuild else trials.with_bindings_changed(trials.source.build())
+    """All the blockers that trying shows beside those of the target's refusal, and the ways out."""
+    trials = Trials(source, goal)
+    network = rebuild() if rebuild else trials.with_bindings_changed(source.build())
     lines = [target_way(trials, target, []) for target in other_targets(trials, network)]
     blockers = list(refusal.blockers)
     if survey := trials.survey():
-        finder = CutFinder(trials, trials.source.options, survey, [])
+        finder = CutFinder(trials, source.options, survey, [])
         finder.avoid(blockers)
         lines += finder.ways_out()
         blockers += finder.further_blockers
     return tuple(blockers), "\n".join(lines)
 
 
-def _name_release_for_fp16(error: UsageError, trials: Trials) -> None:
+def name_release_for_fp16(error: UsageError, source: Source, goal: Goal) -> None:
     """Raise a better error if the first release with a Cast layer is too old for something else in the model."""
-    assert trials.goal is not None
-    targets = other_targets(trials, trials.source.build())
+    trials = Trials(source, goal)
+    targets = other_targets(trials, source.build())
     if targets and targets[0].release != layers.Cast.since:
-        problem = f"--fp16 needs the Cast layer, which Arm NN {trials.goal.target.release} lacks."
+        problem = f"--fp16 needs the Cast layer, which Arm NN {goal.target.release} lacks."
         raise UsageError(f"{problem}\n{target_way(trials, targets[0], [])}") from error

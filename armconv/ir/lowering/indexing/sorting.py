@@ -9,11 +9,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from armconv.base.errors import require
+from armconv.base.frozen import frozen
 from armconv.ir.graph import Array
 from armconv.ir.layers import ArgMinMaxFunction, ComparisonOperation
 from armconv.ir.layers.rules import replace_at
@@ -97,7 +97,7 @@ def _best_by_rounds(keys: Tensor, count: int, axis: int) -> Tensor:
     return shaping.concat(found, axis)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Lists:
     """Rows of keys, and the index that each key had at first. The indices of a row are distinct, and below `bound`."""
 

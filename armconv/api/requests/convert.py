@@ -1,0 +1,39 @@
+"""What `convert` takes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY
+from typing import TYPE_CHECKING
+
+from armconv.armnn.device.options import DeviceOptions
+from armconv.base.files import PathLike
+from armconv.base.options.declaring import arguments, option_group
+from armconv.base.options.groups import (
+    GoalOptions,
+    ReadingOptions,
+    SourceOptions,
+)
+from armconv.base.options.values import Switch
+from armconv.base.progress import silent
+
+if TYPE_CHECKING:
+    from armconv.api.sources.opening import ModelLike
+
+
+@option_group
+class ConversionOptions(ReadingOptions, GoalOptions, DeviceOptions):
+    """The options that `convert`, `batch` and a manifest share."""
+
+    check: Switch = Switch("Read the file back, run it and compare.", default=True)
+    verify: Switch = Switch("Also compare with the source's own framework.")
+
+
+@arguments
+class ConvertRequest(SourceOptions, ConversionOptions):
+    """The arguments of `convert`."""
+
+    source: ModelLike
+    output: PathLike | None = None
+    _: KW_ONLY
+    progress: Callable[[str], None] = silent

@@ -1,0 +1,51 @@
+"""What `quantize` takes."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY
+from typing import TYPE_CHECKING
+
+from armconv.base.errors import UsageError
+from armconv.base.files import PathLike
+from armconv.base.options.declaring import arguments
+from armconv.base.options.groups import (
+    WEIGHTS_ONLY,
+    BindingOptions,
+    PictureOptions,
+    QuantizerOptions,
+    SampleOptions,
+    SamplingOptions,
+    SourceOptions,
+    TargetOptions,
+)
+from armconv.base.options.values import Tensors
+from armconv.base.progress import Progress, silent
+
+if TYPE_CHECKING:
+    from armconv.api.sources.opening import ModelLike
+
+
+@arguments
+class QuantizeRequest(QuantizerOptions, SamplingOptions, SourceOptions, BindingOptions, TargetOptions):
+    """The arguments of `quantize`."""
+
+    source: ModelLike
+    output: PathLike
+    _: KW_ONLY
+    calibration: Tensors = Tensors(SampleOptions.declared()["inputs"].help)
+    progress: Progress = silent
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.calibration:
+            if self.fixed_ranges:
+                raise UsageError("--fixed-ranges is for when there are no samples; pass it or --calibration, not both")
+            return
+        if self.scheme != WEIGHTS_ONLY and self.ranges is None and not self.fixed_ranges:
+            raise UsageError(
+                "quantizing needs the range of each tensor: pass --calibration with some typical inputs (32 will do), "
+                "or --ranges with a file of ranges. --fixed-ranges guesses them, as Arm NN's old quantizer did, "
+                f"and --scheme {WEIGHTS_ONLY} needs none"
+            )
+        for_pictures = () if self.embed_preprocessing else PictureOptions.declared()
+        self.refuse(["samples", "seed", "method", "min_snr", *for_pictures], "without --calibration")
