@@ -31,11 +31,6 @@ def copy_of(x: Tensor) -> Tensor:
     return x.builder.place(layers.Slice((0,) * x.rank, x.shape), x)[0]
 
 
-def folded_dequantize(context: MatchContext[layers.Dequantize]) -> Tensor:
-    """The real values of the constant that the layer reads."""
-    return context.builder.constant(decode(context.x.value, context.x.info), context.info)
-
-
 def in_float(context: MatchContext[Any]) -> list[Tensor]:
     """The layer on real values in float32, with its results converted back."""
     kind = context.kind

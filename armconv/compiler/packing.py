@@ -4,6 +4,7 @@ Arm NN turns an int8 Constant behind a Dequantize into float when it loads a fil
 So the scales of the channels go into a multiplication after the layer: W x + b = s * (Q x + b / s).
 
 This runs on the legal, tuned network. The rewrites before it see float weights, and scale or join whole channels.
+The weights keep their `Constant.steps` through all that.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ from armconv.ir import layers
 from armconv.ir.graph import Array, DataType, Layer, Network, OutputSlot, Quantization, TensorInfo
 from armconv.ir.layers.convolution import Weighted
 from armconv.ir.lowering import Tensor, arithmetic
+from armconv.ir.lowering.folding import without_repeats
 from armconv.ir.rewrite import MatchContext, Replacement, rewrite, rule
 
 # How earlier releases fold a Dequantize of a Constant, if they do, could not be tried.
@@ -30,8 +32,6 @@ _MIN_CHANNEL_WEIGHTS = 32
 _STEPS = 255
 # In steps. Rounding in float32 moves a weight by less.
 _TOLERANCE = 2e-4
-_CHANNELS_TRIED_FIRST = 4
-_WEIGHTS_AT_A_TIME = 1 << 20
 # A larger b / s could overflow if the application loads the file with ReduceFp32ToFp16.
 _LARGEST_SCALED_BIAS = 1e4
 _SMALLEST_SCALE = 1e-30
@@ -43,12 +43,6 @@ class _Packed(NamedTuple):
 
     constant: Tensor
     factors: Array | None
-
-
-def has_quantized_constants(network: Network) -> bool:
-    """Whether the network dequantizes any constant, so that it may have weights to pack."""
-    dequantizers = (layer for layer in network if isinstance(layer.kind, layers.Dequantize))
-    return any(layer.producers[0].is_constant and layer.input_infos[0].is_scaled for layer in dequantizers)
 
 
 def packable_weights(layer: Layer, target: Target) -> tuple[int, int] | None:
@@ -77,7 +71,9 @@ def _reads_packed_weights(layer: Layer) -> bool:
 
 
 def pack_weights(network: Network, goal: Goal) -> Counter[str]:
-    """Rewrite a narrowed network in place. Returns how often each rule fired."""
+    """Store the weights of a legal network in 8 bits, where that is exact. Returns how often each rule fired."""
+    if all(layer.kind.steps is None for layer in network if isinstance(layer.kind, layers.Constant)):
+        return Counter()
     target = goal.target
     # A table and a product never share a constant, since Optimize overwrites the product's with floats.
     tables: dict[OutputSlot, _Packed | None] = {}
@@ -129,61 +125,42 @@ def _product(context: MatchContext[Weighted], packed: _Packed) -> Tensor:
     return context.rebuild(x, packed.constant, kind=without_bias) * packed.factors + bias[0].value.ravel()
 
 
+@np.errstate(all="ignore")
 def _pack(weights: Tensor, axis: int) -> _Packed | None:
     """The weights in 8 bits, or None unless each channel holds few enough multiples of one step."""
-    by_channel = np.moveaxis(weights.value, axis, 0)
-    channels = by_channel.reshape(len(by_channel), -1)
-    steps = _channel_steps(channels)
-    if steps is None or not steps.any():
+    steps = _channel_steps(weights, axis)
+    if steps is None:
         return None
-    finest = steps[steps > 0].min()
-    steps = np.where(steps > 0, steps, finest)
-    lows = np.minimum(channels.min(axis=1), 0)
-    highs = np.maximum(channels.max(axis=1), 0)
-    # A channel may happen to use only every second or third step of a scale that all share.
-    is_multiple = np.abs(steps / finest - np.rint(steps / finest)) * np.maximum(-lows, highs) / steps < _TOLERANCE
-    if is_multiple.all() and np.rint((highs.max() - lows.min()) / finest) <= _STEPS:
-        steps = np.full_like(steps, finest)
-    lowest = int(np.rint(lows / steps).min())
-    highest = int(np.rint(highs / steps).max())
+    real_counts = weights.value / steps
+    counts = np.rint(real_counts)
+    real_counts -= counts
+    if not max(real_counts.max(), -real_counts.min()) < _TOLERANCE:
+        return None
+    lowest = min(counts.min(), 0)
+    highest = max(counts.max(), 0)
     scale = steps.max()
     if highest - lowest > _STEPS or scale < _SMALLEST_SCALE:
         return None
     limits = np.iinfo(np.int8)
-    offset = min(max(0, limits.min - lowest), limits.max - highest)
-    stored = (np.rint(channels / steps[:, None]) + offset).astype(np.int8)
-    info = TensorInfo(weights.shape, DataType.QAsymmS8, Quantization(scale, offset))
-    constant = weights.builder.constant(np.moveaxis(stored.reshape(by_channel.shape), 0, axis), info)
-    return _Packed(constant, None if (steps == scale).all() else steps / scale)
+    offset = int(min(max(0, limits.min - lowest), limits.max - highest))
+    counts += offset
+    constant = weights.builder.constant(
+        counts, TensorInfo(weights.shape, DataType.QAsymmS8, Quantization(scale, offset))
+    )
+    return _Packed(constant, None if (steps == scale).all() else steps.ravel() / scale)
 
 
-def _channel_steps(channels: Array) -> Array | None:
-    """The step of each row, which is 0 for a row of zeros, or None if any row has none."""
-    # Weights that were never quantized fail in the first few rows.
-    rows_at_a_time = max(_WEIGHTS_AT_A_TIME // channels.shape[1], 1)
-    found = []
-    for rows in np.split(channels, range(_CHANNELS_TRIED_FIRST, len(channels), rows_at_a_time)):
-        steps = _steps_of(np.abs(rows))
-        if steps is None:
-            return None
-        found.append(steps)
-    return np.concatenate(found)
-
-
-@np.errstate(all="ignore")
-def _steps_of(magnitudes: Array) -> Array | None:
-    """Try the smallest magnitude of each row as one step, then as two, and so on."""
-    peaks = magnitudes.max(axis=1)
-    smallest = np.where(magnitudes > 0, magnitudes, np.inf).min(axis=1)
-    steps = np.zeros(len(magnitudes), np.float32)
-    pending = np.flatnonzero(peaks != 0)
-    multiple = 0
-    while pending.size:
-        multiple += 1
-        steps_to_peak = np.rint(peaks[pending] / smallest[pending] * multiple)
-        if not (steps_to_peak <= _STEPS).all():
-            return None
-        steps[pending] = peaks[pending] / steps_to_peak
-        counts = magnitudes[pending] / steps[pending, None]
-        pending = pending[~(np.abs(counts - np.rint(counts)).max(axis=1) < _TOLERANCE)]
-    return steps
+def _channel_steps(weights: Tensor, axis: int) -> Array | None:
+    """The step of each channel, in an array that broadcasts against the weights, or None if no channel has one."""
+    assert isinstance(weights.kind, layers.Constant)
+    if weights.kind.steps is None:
+        return None
+    others = tuple(other for other in range(weights.rank) if other != axis)
+    # Zeros that a rewrite added have the step 0.
+    steps = without_repeats(weights.kind.steps).max(others, keepdims=True)
+    is_used = weights.value.any(others, keepdims=True) & (steps > 0)
+    if not is_used.any():
+        return None
+    # Any step suits a channel of zeros, and its own may be so fine that its bias would not fit.
+    finest = np.broadcast_to(steps, is_used.shape)[is_used].min()
+    return np.asarray(np.where(is_used, steps, finest))

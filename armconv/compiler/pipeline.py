@@ -209,10 +209,9 @@ STAGES = (*_GENERAL_STAGES, *_TARGET_STAGES)
 def prepare(network: Network, goal: Goal) -> Counter[str]:
     """Run the stages that the goal calls for on the network, in place. Returns how often each rule fired."""
     fired: dict[str, Counter[str]] = {}
-    may_pack = packing.has_quantized_constants(network)
     for stage in _GENERAL_STAGES if goal.for_calibration else STAGES:
         has_cause = not stage.follows or any(map(fired.get, stage.follows))
-        if stage.when(goal) and has_cause and (may_pack or stage.run is not packing.pack_weights):
+        if stage.when(goal) and has_cause:
             fired[stage.name] = stage.run(network, goal) or Counter()
             if goal.validate_stages:
                 _validate_after(stage, network)

@@ -8,14 +8,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import armconv
-from armconv import DataType, Network, TensorInfo, layers
+from armconv import DataType, Network, Quantization, TensorInfo, layers
 from armconv.armnn.device.runner import ArmnnError
 from armconv.base.targets import Target
 from armconv.compiler.goal import Goal
 from armconv.compiler.packing import pack_weights
+from armconv.ir.lowering import arithmetic, convolution, matrices
 from armconv.serializer import serialize
 from tests.quantizer.models import layers_of, make, mobile_net
+from tests.support.comparing import assert_all_close
 from tests.support.engines import Engine
+from tests.support.networks import build, feeds_for
 
 IDS = np.array([[0, 5, 499, 17]], np.int32)
 
@@ -108,10 +111,11 @@ def test_the_oldest_release_looks_up_a_packed_table(tmp_path, old_cpuref):
     assert model.snr(old_cpuref, report, {"ids": IDS}) > 100
 
 
-def product_with(weights):
+def product_with(weights, steps):
     network = Network()
     x = network.add_input("x", TensorInfo([weights.shape[1]] * 2))
-    product = network.add(layers.FullyConnected(transpose_weights=True), x, network.add_constant(weights))
+    constant = network.add(layers.Constant(weights, TensorInfo(weights.shape), np.broadcast_to(steps, weights.shape)))
+    product = network.add(layers.FullyConnected(transpose_weights=True), x, constant.output)
     network.add_output("y", product.output)
     return network
 
@@ -122,10 +126,11 @@ def test_packing_loses_nothing(seed, lowest, steps, spread, is_off_the_grid):
     generator = np.random.default_rng(seed)
     counts = generator.integers(lowest, lowest + steps + 1, (32, 32))
     counts[3] = 0
-    weights = (counts * 0.01 * spread ** generator.random((32, 1))).astype("f")
+    scales = (0.01 * spread ** generator.random((32, 1))).astype("f")
+    weights = (counts * scales).astype("f")
     if is_off_the_grid:
         weights[-1] = generator.normal(size=32)
-    network = product_with(weights)
+    network = product_with(weights, scales)
     pack_weights(network, Goal(Target()))
     network.validate()
     assert any(layer.output.info.dtype is DataType.QAsymmS8 for layer in network if layer.outputs) != is_off_the_grid
@@ -144,3 +149,45 @@ def test_a_constant_that_others_read_is_not_dequantized_on_loading(cpuref, tmp_p
     with contextlib.suppress(ArmnnError):
         found = cpuref.run(tmp_path / "shared.armnn", {"indices": [3]})["row"]
         assert found.tolist() != [[6, 7]]
+
+
+def stored(x, *shape):
+    """Quantized weights with a scale for each output channel."""
+    info = TensorInfo(shape, DataType.QSymmS8, Quantization(np.linspace(0.002, 0.004, shape[0]), axis=0))
+    counts = np.random.default_rng(len(x.builder.network)).integers(-127, 128, shape)
+    return arithmetic.dequantize(x.builder.constant(counts, info))
+
+
+def heads(x):
+    return matrices.fully_connected(x, stored(x, 64, 64)).reshape([1, 8, 4, 16]).transpose([0, 2, 1, 3])
+
+
+def gru(x):
+    state = x.builder.constant(np.zeros((1, 32)))
+    return x.apply(layers.Gru(True), state, stored(x, 96, 32).folded(), x.builder.constant(np.zeros(96)))
+
+
+REWRITTEN = {
+    "fold_affine_into_weights": ((4, 64), lambda x: matrices.fully_connected(x, stored(x, 32, 64)) * np.r_[-16.5:15]),
+    "join_sibling_products": ((8, 64), lambda x: [heads(x), heads(x)]),
+    "unroll_side_by_side": ((3, 1, 96), lambda x: [gru(x), gru(-x)]),
+    "widen_pixels": ((1, 32, 32, 3), lambda x: convolution.convolve(x, stored(x, 8, 5, 5, 3), pads=[(2, 2)] * 2)),
+    "convolve_by_phases": (
+        (1, 8, 8, 16),
+        lambda x: x.apply(layers.TransposeConvolution2d(False, (2, 2)), stored(x, 8, 4, 4, 16)),
+    ),
+}
+
+
+@pytest.mark.parametrize("rule", REWRITTEN)
+def test_weights_keep_their_steps_through_a_rewrite(rule, tmp_path, cpuref):
+    shape, function = REWRITTEN[rule]
+    network = build(function, shape)
+    report = armconv.convert(network, tmp_path / "packed.armnn", backend="CpuAcc")
+    assert rule in report.rewrites
+    large = [x.output.info for x in armconv.load(report.output) if x.is_constant and x.output.info.size >= 1024]
+    assert {info.dtype for info in large} == {DataType.QAsymmS8}
+    # This release gets float weights.
+    armconv.save(network, tmp_path / "float.armnn", target="22.11")
+    feeds = feeds_for(network)
+    assert_all_close(cpuref.run(report.output, feeds), cpuref.run(tmp_path / "float.armnn", feeds))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from armconv.armnn.constraints.declaring import ASYMM8
-from armconv.armnn.equivalents import dequantize_by_multiplying, folded_dequantize, in_float
+from armconv.armnn.equivalents import dequantize_by_multiplying, in_float
 from armconv.compiler.legalize.queries import is_refused, refusing_backend
 from armconv.ir import layers
 from armconv.ir.graph import DataType, Kind
@@ -84,7 +84,7 @@ def requantize_through_float(context: MatchContext[layers.Quantize]) -> Replacem
 @rule(layers.Dequantize)
 def fold_dequantize(context: MatchContext[layers.Dequantize]) -> Replacement:
     """Store dequantized weights as float, now that no layer can be fused with them."""
-    return folded_dequantize(context) if context.x.is_constant else None
+    return context.result.folded() if context.x.is_constant else None
 
 
 @rule(layers.Dequantize)

@@ -14,8 +14,8 @@ from armconv.compiler.precision.range_sensitive import variance_layers
 from armconv.ir import layers
 from armconv.ir.graph import Layer, Mark, Network
 from armconv.ir.layers.convolution import Weighted
+from armconv.ir.lowering.folding import fold
 from armconv.ir.rewrite import MatchContext, Replacement, rewrite, rule
-from armconv.ir.runtime import decode
 
 
 def dequantize_weights(network: Network, goal: Goal) -> None:
@@ -29,11 +29,11 @@ def dequantize_weights(network: Network, goal: Goal) -> None:
 
 
 def _fold_if_constant(dequantize: Layer) -> None:
-    stored = dequantize.inputs[0].source
-    if stored.constant is not None:
+    stored = dequantize.producers[0].kind
+    if isinstance(stored, layers.Constant):
+        (real,) = fold(dequantize.kind, [stored], dequantize.output_infos)
         network = dequantize.network
-        real = network.add_constant(decode(stored.constant, stored.info), dequantize.output.info, dequantize.name)
-        network.substitute({dequantize.output: real})
+        network.substitute({dequantize.output: network.add(real, name=dequantize.name).output})
 
 
 def fold_preprocessing_for_8_bits(network: Network, goal: Goal) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -34,22 +35,17 @@ def _has_constant_weights(context: MatchContext[Any]) -> bool:
     return all(x.layer.is_constant for x in context.inputs[1:])
 
 
-def _repeated(parameter: Tensor, values: Array, repeats: int) -> Tensor:
-    """Weights or a bias for `repeats` times the output channels, with any scale of each channel repeated too."""
+def _repeated(parameter: Tensor, repeats: int, move: Callable[[Array], Array]) -> Tensor:
+    """The weights or the bias that `move` makes for `repeats` times the output channels, with their scales repeated."""
     quantization = parameter.info.quantization
     if parameter.info.is_per_axis:
         quantization = Quantization(quantization.scales * repeats, axis=0)
-    return parameter.builder.constant(
-        values, parameter.info.with_type(parameter.dtype, quantization).with_shape(values.shape)
-    )
+    encoding = parameter.info.with_type(parameter.dtype, quantization)
+    return parameter.builder.rearranged(move, parameter, encoding=encoding)
 
 
 def _repeated_bias(context: MatchContext[Convolution], repeats: int) -> list[Tensor]:
-    return [_repeated(bias, np.tile(bias.value, repeats), repeats) for bias in context.inputs[2:]]
-
-
-def _padded_with_zeros(weights: Tensor, height: tuple[int, int], width: tuple[int, int]) -> Array:
-    return pad(weights.value, [(0, 0), height, width, (0, 0)], weights.info.quantization.offset)
+    return [_repeated(bias, repeats, lambda values: np.tile(values, repeats)) for bias in context.inputs[2:]]
 
 
 @choice(layers.TransposeConvolution2d)
@@ -80,12 +76,16 @@ def _by_phases(context: MatchContext[layers.TransposeConvolution2d], shifted: bo
         pads.append((max(before, 0), max(after, 0)))
         start = offset + max(-before, 0) * stride
         crops.append(slice(start, start + context.info.shape[axis]))
-    whole = _padded_with_zeros(weights, *zero_taps)
-    outputs, height, width, channels = whole.shape
-    split = whole.reshape(outputs, height // strides[0], strides[0], width // strides[1], strides[1], channels)
-    by_phase = split[:, ::-1, :, ::-1].transpose(2, 4, 0, 1, 3, 5)
     phases = math.prod(strides)
-    filters = _repeated(weights, by_phase.reshape(phases * outputs, *by_phase.shape[3:]), phases)
+
+    def by_phase(values: Array) -> Array:
+        whole = pad(values, [(0, 0), *zero_taps, (0, 0)], weights.info.quantization.offset)
+        outputs, height, width, channels = whole.shape
+        split = whole.reshape(outputs, height // strides[0], strides[0], width // strides[1], strides[1], channels)
+        flipped = split[:, ::-1, :, ::-1].transpose(2, 4, 0, 1, 3, 5)
+        return flipped.reshape(phases * outputs, *flipped.shape[3:])
+
+    filters = _repeated(weights, phases, by_phase)
     kind = layers.Convolution2d(context.kind.bias_enabled, pads=tuple(pads))
     cells = context.rebuild(x, filters, *_repeated_bias(context, phases), kind=kind)
     return shaping.index(_interleaved(cells, strides), slice(None), *crops)
@@ -125,8 +125,13 @@ def _widened(context: MatchContext[layers.Convolution2d], count: int) -> Tensor:
     taps = ceil_div(first + (count - 1) * stride + weights.shape[2], joined)
     spare = taps * joined - weights.shape[2]
     starts = range(first, first + joined, stride)
-    shifted = np.concatenate([_padded_with_zeros(weights, (0, 0), (start, spare - start)) for start in starts])
-    filters = _repeated(weights, shifted.reshape(*shifted.shape[:2], taps, -1), count)
+
+    def for_each_output(values: Array) -> Array:
+        zero = weights.info.quantization.offset
+        shifted = np.concatenate([pad(values, [(0, 0), (0, 0), (at, spare - at), (0, 0)], zero) for at in starts])
+        return shifted.reshape(*shifted.shape[:2], taps, -1)
+
+    filters = _repeated(weights, count, for_each_output)
     pixels = reshaped(x, [*x.shape[:2], -1, joined * x.shape[3]])
     width = context.info.shape[2] // count
     after = width + taps - 1 - before - pixels.shape[2]
@@ -186,27 +191,26 @@ def join_groups(context: MatchContext[layers.Concat], costs: CostModel) -> Repla
         return None
     if any(group.single_use_producer(layers.Convolution2d) != kind for group in groups):
         return None
-    parts = [group.operands[0] for group in groups]
-    if not all(part.single_use_producer(layers.Slice) for part in parts):
+    slices = [group.operands[0] for group in groups]
+    starts = [slicing.begin[3] for each in slices if (slicing := each.single_use_producer(layers.Slice))]
+    if len(starts) < len(slices):
         return None
-    x = parts[0].operands[0]
+    x = slices[0].operands[0]
     kernels = {group.operands[1].shape[1:3] for group in groups}
-    is_of_channels = all(part.operands[0].slot is x.slot and part.shape[:3] == x.shape[:3] for part in parts)
+    is_of_channels = all(each.operands[0].slot is x.slot and each.shape[:3] == x.shape[:3] for each in slices)
     are_constant = all(tensor.layer.is_constant for group in groups for tensor in group.operands[1:])
     shape = (context.info.shape[3], *kernels.pop(), x.shape[3])
     if kernels or not is_of_channels or not are_constant or math.prod(shape) > _MAX_WEIGHTS:
         return None
 
+    def among_zeros(*blocks: Array) -> Array:
+        margins = [(start, shape[3] - start - block.shape[3]) for start, block in zip(starts, blocks, strict=True)]
+        return np.concatenate([pad(block, [*[(0, 0)] * 3, each]) for block, each in zip(blocks, margins, strict=True)])
+
     def joined() -> Tensor:
-        filters = np.zeros(shape, np.float32)
-        row = 0
-        for group, part in zip(groups, parts, strict=True):
-            assert isinstance(part.kind, layers.Slice)
-            block = group.operands[1].value
-            filters[row : row + len(block), ..., part.kind.begin[3] : part.kind.begin[3] + part.shape[3]] = block
-            row += len(block)
+        filters = x.builder.rearranged(among_zeros, *(group.operands[1] for group in groups))
         biases = [np.concatenate([group.operands[2].value for group in groups])] if kind.bias_enabled else []
-        return x.apply(kind, *map(x.constant_like, [filters, *biases]))
+        return x.apply(kind, filters, *map(x.constant_like, biases))
 
     return cheapest(context, costs, [joined])
 

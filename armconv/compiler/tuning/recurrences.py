@@ -1,7 +1,7 @@
 """Unrolls recurrent layers, and runs small ones that do not depend on each other side by side.
 
-A step of a small recurrence costs little but its layers. So the two directions of a network, or its groups, become one
-wider recurrence, whose matrix has a block for each.
+A time step of a small recurrence costs little but its layers. So the two directions of a network, or its groups, become
+one wider recurrence, whose matrix has a block for each.
 """
 
 from __future__ import annotations
@@ -20,27 +20,27 @@ from armconv.ir.lowering import Builder, Tensor, recurrent, shaping
 
 # Wider than this, multiplying the zeros between the blocks costs more than the layers that are saved.
 _MAX_JOINED_UNITS = 128
-# Arm NN keeps a copy of the recurrent weights for each unrolled step.
+# Arm NN keeps a copy of the recurrent weights for each unrolled time step.
 _MAX_UNROLLED_WEIGHTS = 1 << 22
 _MAX_LSTM_STEPS = 256
 
 
 @frozen
 class _Recurrence:
-    """What each step's input adds to the gates [time, batch, gates * units], the states, and the recurrent product."""
+    """What the input adds to the gates [time, batch, gates * units], the states, and the recurrent product."""
 
     from_input: Tensor
     states: Sequence[Tensor]
-    weights: Array
+    weights: Tensor
     bias: Array
 
     @property
     def units(self) -> int:
-        return int(self.weights.shape[1])
+        return self.weights.shape[1]
 
 
 def unroll_recurrences(network: Network, goal: Goal) -> Counter[str]:
-    """Unroll the GRUs, and the LSTMs of modest size, as Arm NN's own LSTM takes nearly twice the layers for a step."""
+    """Unroll the GRUs, and the LSTMs of modest size: Arm NN's own takes nearly twice the layers for a time step."""
     fired: Counter[str] = Counter()
     if goal.target.backend == "CpuRef":
         return fired
@@ -64,8 +64,8 @@ def _is_worth_unrolling(layer: Layer) -> bool:
     if kind.peephole or kind.projection or kind.layer_norm:
         return False
     is_float = all(info.dtype is DataType.Float32 for info in (*layer.input_infos, *layer.output_infos))
-    steps = layer.input_infos[0].shape[0 if kind.time_major else 1]
-    fits = steps <= _MAX_LSTM_STEPS and steps * len(kind.gates) * _units(layer) ** 2 <= _MAX_UNROLLED_WEIGHTS
+    time_steps = layer.input_infos[0].shape[0 if kind.time_major else 1]
+    fits = time_steps <= _MAX_LSTM_STEPS and time_steps * len(kind.gates) * _units(layer) ** 2 <= _MAX_UNROLLED_WEIGHTS
     return is_float and fits and all(producer.is_constant for producer in layer.producers[3:])
 
 
@@ -102,22 +102,22 @@ def _unrolled(builder: Builder, group: Sequence[Layer]) -> dict[OutputSlot, Outp
     """What replaces each output of the group's layers."""
     kind = group[0].kind
     members = [_recurrence_of(builder, layer) for layer in group]
-    joined = _side_by_side(members)
-    weights = builder.constant(joined.weights)
+    from_input, states, biases = _side_by_side(members)
+    weights = builder.rearranged(_in_blocks, *(member.weights for member in members))
     if isinstance(kind, layers.Gru):
-        (hidden,) = joined.states
-        bias = builder.constant(joined.bias)
-        results = [recurrent.join_steps(recurrent.unroll_gru(kind, joined.from_input, hidden, weights, bias))]
+        (hidden,) = states
+        bias = builder.constant(biases)
+        results = [recurrent.join_steps(recurrent.unroll_gru(kind, from_input, hidden, weights, bias))]
     else:
         assert isinstance(kind, layers.UnidirectionalSequenceLstm)
-        hidden, cell = joined.states
-        steps, cell = recurrent.lstm_steps(kind, joined.from_input, hidden, cell, weights, {})
-        results = [steps[-1], cell, recurrent.join_steps(steps).move_axis(0, 0 if kind.time_major else 1)]
+        hidden, cell = states
+        outputs, cell = recurrent.lstm_steps(kind, from_input, hidden, cell, weights, {})
+        results = [outputs[-1], cell, recurrent.join_steps(outputs).move_axis(0, 0 if kind.time_major else 1)]
     units = [member.units for member in members]
     return {
-        layer.outputs[index]: part.slot
+        layer.outputs[index]: piece.slot
         for index, result in enumerate(results)
-        for layer, part in zip(group, shaping.split(result, -1, units), strict=True)
+        for layer, piece in zip(group, shaping.split(result, -1, units), strict=True)
     }
 
 
@@ -126,27 +126,35 @@ def _recurrence_of(builder: Builder, layer: Layer) -> _Recurrence:
     x, hidden, *rest = (Tensor(builder, slot.source) for slot in layer.inputs)
     if not isinstance(kind, layers.UnidirectionalSequenceLstm):
         weights, bias = rest
-        return _Recurrence(x, [hidden], weights.value, bias.value)
+        return _Recurrence(x, [hidden], weights, bias.value)
     cell, *parameters = rest
     named = dict(zip(kind.parameter_names, parameters, strict=True))
     from_input, weights = recurrent.lstm_products(kind, x.move_axis(0 if kind.time_major else 1, 0), named)
-    return _Recurrence(from_input, [hidden, cell], weights.value, np.zeros(weights.shape[0]))
+    return _Recurrence(from_input, [hidden, cell], weights, np.zeros(weights.shape[0]))
 
 
-def _side_by_side(members: Sequence[_Recurrence]) -> _Recurrence:
-    """One recurrence, each of whose gates has the units of all members."""
+def _side_by_side(members: Sequence[_Recurrence]) -> tuple[Tensor, Sequence[Tensor], Array]:
+    """The `from_input`, the states and the bias of one recurrence, each of whose gates has all members' units."""
+    first = members[0]
     if len(members) == 1:
-        return members[0]
-    steps, batch, width = members[0].from_input.shape
-    gates = width // members[0].units
-    units = sum(member.units for member in members)
-    weights = np.zeros((gates, units, units), np.float32)
-    start = 0
-    for member in members:
-        block = slice(start, start + member.units)
-        weights[:, block, block] = member.weights.reshape(gates, member.units, member.units)
-        start = block.stop
-    bias = np.concatenate([member.bias.reshape(gates, -1) for member in members], 1)
+        return first.from_input, first.states, first.bias
+    time_steps, batch, width = first.from_input.shape
+    bias = np.concatenate([member.bias.reshape(width // first.units, -1) for member in members], 1)
     from_input = shaping.concat([member.from_input.reshape([-1, member.units]) for member in members], 1)
     states = [shaping.concat(each, 1) for each in zip(*(member.states for member in members), strict=True)]
-    return _Recurrence(from_input.reshape([steps, batch, -1]), states, weights.reshape(-1, units), bias.ravel())
+    return from_input.reshape([time_steps, batch, -1]), states, bias.ravel()
+
+
+def _in_blocks(*matrices: Array) -> Array:
+    """The recurrent weights of that recurrence: for each gate, the members' own along the diagonal."""
+    if len(matrices) == 1:
+        return matrices[0]
+    gates = len(matrices[0]) // matrices[0].shape[1]
+    units = sum(matrix.shape[1] for matrix in matrices)
+    weights = np.zeros((gates, units, units), np.float32)
+    start = 0
+    for matrix in matrices:
+        block = slice(start, start + matrix.shape[1])
+        weights[:, block, block] = matrix.reshape(gates, -1, matrix.shape[1])
+        start = block.stop
+    return weights.reshape(-1, units)

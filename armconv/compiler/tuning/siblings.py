@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections import Counter
 
 import numpy as np
@@ -12,18 +13,18 @@ from armconv.base.targets import Target
 from armconv.compiler.tuning.choosing import choice, is_legal
 from armconv.compiler.tuning.rearrangements import MAX_ELEMENTS
 from armconv.ir import layers
-from armconv.ir.graph import Layer, Network
+from armconv.ir.graph import Array, Layer, Network
 from armconv.ir.lowering import Tensor, shaping
 from armconv.ir.rewrite import MatchContext, Replacement, rewrite, rule
 
 # With more, `fuse_rearrangements` would not look through the joined product.
 _MAX_SIBLINGS = 4
-# A tensor with more readers is a sequence, whose Slices are its steps.
+# A tensor with more readers is a sequence, whose Slices are its time steps.
 _MAX_GATES = 16
 
 
 def _is_split_into_heads(layer: Layer) -> bool:
-    """One Gather then does both the Slice and the Transpose, so the Slice costs nothing."""
+    """Whether it is a float FullyConnected, read only by a Reshape and then a Transpose that keeps the last axis."""
     if not isinstance(layer.kind, layers.FullyConnected) or not layer.output.info.dtype.is_float:
         return False
     if not all(producer.is_constant for producer in layer.producers[1:]):
@@ -37,42 +38,50 @@ def _is_split_into_heads(layer: Layer) -> bool:
 
 
 def join_projections(network: Network, target: Target) -> Counter[str]:
-    """Replace each group of such products by one, and a Slice for each."""
-    parts: dict[Layer, tuple[Tensor, slice]] = {}
+    """Replace the products of one tensor that are split into heads by one product, and a Slice for each.
+
+    One Gather then does both the Slice and the Transpose, so the Slice costs nothing.
+    """
+    columns_of: dict[Layer, tuple[Tensor, slice]] = {}
 
     @rule(layers.FullyConnected)
     def join_sibling_products(context: MatchContext[layers.FullyConnected]) -> Replacement:
-        """The first of a group builds the product for all."""
-        if context.layer not in parts and _is_split_into_heads(context.layer):
+        """Replace a product by its columns of the joined one, which the first of a group builds."""
+        if context.layer not in columns_of and _is_split_into_heads(context.layer):
             group = list(filter(_is_split_into_heads, context.x.layer.consumers))
             group = [layer for layer in group if layer.inputs[0].source is context.x.slot]
             if 1 < len(group) <= _MAX_SIBLINGS and sum(layer.output.info.size for layer in group) <= MAX_ELEMENTS:
-                parts.update(_joined(context, group))
-        if context.layer not in parts:
+                columns_of.update(_joined(context, group))
+        if context.layer not in columns_of:
             return None
-        product, columns = parts.pop(context.layer)
+        product, columns = columns_of.pop(context.layer)
         return shaping.along(product, 1, columns)
 
     return rewrite(network, [join_sibling_products], target)
 
 
 def _joined(context: MatchContext[layers.FullyConnected], group: list[Layer]) -> dict[Layer, tuple[Tensor, slice]]:
+    """One product for the whole group, and the columns of it that each member gives."""
     matrices = []
+    axes = []
     biases = []
     for layer in group:
         assert isinstance(layer.kind, layers.FullyConnected)
         _, weights, *bias = Tensor(context.builder, layer.output).operands
-        matrices.append(np.moveaxis(weights.value, layer.kind.weights_output_axis, 0))
-        biases.append(bias[0].value if bias else np.zeros(len(matrices[-1])))
-    parameters = [np.concatenate(matrices)]
+        matrices.append(weights)
+        axes.append(layer.kind.weights_output_axis)
+        biases.append(bias[0].value if bias else np.zeros(weights.shape[axes[-1]]))
+
+    def stacked(*values: Array) -> Array:
+        return np.concatenate([np.moveaxis(matrix, axis, 0) for matrix, axis in zip(values, axes, strict=True)])
+
+    parameters = [context.builder.rearranged(stacked, *matrices)]
     if any(bias.any() for bias in biases):
-        parameters.append(np.concatenate(biases))
+        parameters.append(context.x.constant_like(np.concatenate(biases)))
     kind = dataclasses.replace(context.kind, bias_enabled=len(parameters) > 1, transpose_weights=True)
-    product = context.x.apply(kind, *map(context.x.constant_like, parameters))
-    ends = np.cumsum(list(map(len, matrices))).tolist()
-    return {
-        layer: (product, slice(end - len(rows), end)) for layer, rows, end in zip(group, matrices, ends, strict=True)
-    }
+    product = context.x.apply(kind, *parameters)
+    bounds = itertools.pairwise(itertools.accumulate(map(len, biases), initial=0))
+    return {layer: (product, slice(*columns)) for layer, columns in zip(group, bounds, strict=True)}
 
 
 @choice(layers.Activation)
@@ -92,9 +101,9 @@ def activate_before_slicing(context: MatchContext[layers.Activation], costs: Cos
     for whole in filter(is_alike, readers):
         return Tensor(context.builder, whole.output).apply(slicing)
     slices = [reader for reader in readers if isinstance(reader.kind, layers.Slice) and len(reader.consumers) == 1]
-    parts = [each.consumers[0] for each in slices if is_alike(each.consumers[0])]
+    alike = [each.consumers[0] for each in slices if is_alike(each.consumers[0])]
     activated = context.rebuild(x)
-    cost_of_parts = sum(costs.layer_cost(part, part.consumers) for part in parts)
-    if len(parts) < 2 or costs.layer_cost(activated.layer, slices) >= cost_of_parts:
+    cost_apart = sum(costs.layer_cost(layer, layer.consumers) for layer in alike)
+    if len(alike) < 2 or costs.layer_cost(activated.layer, slices) >= cost_apart:
         return None
     return activated.apply(slicing) if is_legal(activated.layer, context.target) else None

@@ -9,7 +9,7 @@ import numpy as np
 
 from armconv.base.errors import require
 from armconv.ir import layers
-from armconv.ir.graph import Shape
+from armconv.ir.graph import Array, Shape
 from armconv.ir.kernels import Pads
 from armconv.ir.layers import DataLayout
 from armconv.ir.layers.rules import replace_at
@@ -222,12 +222,16 @@ def _expand_with_zeros(weights: Tensor, groups: int, dilations: Shape, extension
     places = [slice(at, at + span, gap) for (at, _), span, gap in zip(extensions, spans, dilations, strict=True)]
     shape = layout.join(outputs, sizes, inputs * groups)
     check_size(shape)
-    values = np.full(shape, source.info.quantization.offset, source.dtype.numpy)
-    for group, block in enumerate(np.split(source.value, groups)):
-        rows = slice(group * len(block), (group + 1) * len(block))
-        columns = slice(group * inputs, (group + 1) * inputs)
-        values[layout.join(rows, places, columns)] = block
-    filled = weights.builder.constant(values, source.info.with_shape(shape))
+
+    def spread(dense: Array) -> Array:
+        values = np.full(shape, source.info.quantization.offset, dense.dtype)
+        for group, block in enumerate(np.split(dense, groups)):
+            outputs = slice(group * len(block), (group + 1) * len(block))
+            channels = slice(group * inputs, (group + 1) * inputs)
+            values[layout.join(outputs, places, channels)] = block
+        return values
+
+    filled = weights.builder.rearranged(spread, source)
     return filled if source is weights else arithmetic.dequantize(filled)
 
 

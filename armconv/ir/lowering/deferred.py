@@ -8,7 +8,7 @@ from typing import Any
 from armconv.base.errors import ConversionError
 from armconv.ir import layers
 from armconv.ir.graph import Array, Kind, TensorInfo
-from armconv.ir.runtime import evaluate
+from armconv.ir.lowering import folding
 
 
 class DeferredFold:
@@ -19,29 +19,26 @@ class DeferredFold:
         self._kind = kind
         self._inputs = inputs
         self._results = results
-        self._values: list[Array] = []
+        self._outputs: list[layers.Constant] = []
 
-    def values(self) -> list[Array]:
-        """The stored values of its outputs. The first call computes them, after the folds that they depend on."""
+    def outputs(self) -> list[layers.Constant]:
+        """Its outputs. The first call computes them, after the folds that they depend on."""
         stack = [self]
         while stack:
             folds = [x.fold for x in stack[-1]._inputs if isinstance(x, DeferredConstant)]
-            if waiting := [fold for fold in folds if not fold._values]:
+            if waiting := [fold for fold in folds if not fold._outputs]:
                 stack += waiting
             else:
                 stack.pop()._compute()
-        return self._values
+        return self._outputs
 
     def _compute(self) -> None:
-        if self._values:
+        if self._outputs:
             return
         try:
-            values = evaluate(
-                self._kind, [x.value for x in self._inputs], [x.info for x in self._inputs], self._results
-            )
+            self._outputs = folding.fold(self._kind, self._inputs, self._results)
         except ConversionError as error:
             raise ConversionError(f"{self._name!r} cannot be computed: {error}") from error
-        self._values = [x.astype(info.dtype.numpy, copy=False) for x, info in zip(values, self._results, strict=True)]
         # This frees the inputs that nothing else reads.
         self._inputs = ()
 
@@ -55,10 +52,19 @@ class DeferredConstant(layers.Constant):
     def __init__(self, fold: DeferredFold, index: int, info: TensorInfo) -> None:
         vars(self).update(fold=fold, index=index, info=info)
 
+    @property
+    def computed(self) -> layers.Constant:
+        """The ordinary constant that it stands for."""
+        return self.fold.outputs()[self.index]
+
+    @property
+    def steps(self) -> Array | None:
+        return self.computed.steps
+
     def __getattr__(self, name: str) -> Any:
         if name != "value":
             raise AttributeError(name)
-        return self.fold.values()[self.index]
+        return self.computed.value
 
     def infer(self) -> TensorInfo:
         return self.info

@@ -27,7 +27,8 @@ from armconv.ir.graph import (
 )
 from armconv.ir.layers.rules import normalize_axis
 from armconv.ir.lowering.deferred import DeferredConstant, DeferredFold
-from armconv.ir.runtime import decode, encode, evaluate
+from armconv.ir.lowering.folding import fold, steps_or_zeros
+from armconv.ir.runtime import decode, encode
 
 K = TypeVar("K", bound=Kind)
 T = TypeVar("T")
@@ -130,14 +131,23 @@ class Tensor:
         return isinstance(kind, layers.Constant)
 
     @property
-    def value(self) -> Array:
-        """The stored values. Refuses a tensor that is not known until the model runs."""
+    def _as_constant(self) -> layers.Constant:
+        """The constant or, for quantized weights, one with their real values."""
         if isinstance(self.kind, layers.Constant):
-            return self.kind.value
+            return self.kind
         source = self.quantized_constant
         if source is not None:
-            return encode(decode(source.value, source.info), self.info)
+            return fold(self.kind, [source._as_constant], [self.info])[0]
         raise ConversionError(f"{self.layer.name!r} depends on the model's input, but Arm NN needs a constant here")
+
+    @property
+    def value(self) -> Array:
+        """The stored values. Refuses a tensor that is not known until the model runs."""
+        return self._as_constant.value
+
+    def folded(self) -> Tensor:
+        """A new Constant layer with this constant's values. Quantized weights become float."""
+        return self.builder._place_constant(self._as_constant)
 
     def ints(self) -> list[int]:
         """The values of a constant, as a flat list of integers."""
@@ -307,8 +317,22 @@ class Builder:
         if array.dtype != info.dtype.numpy:
             with np.errstate(over="ignore"):
                 array = array.astype(info.dtype.numpy)
-        kind = layers.Constant(array, info)
+        return self._place_constant(layers.Constant(array, info))
+
+    def _place_constant(self, kind: layers.Constant) -> Tensor:
         return self._place(kind, (), [kind.infer()])[0]
+
+    def rearranged(self, move: Callable[..., Array], *constants: Tensor, encoding: TensorInfo | None = None) -> Tensor:
+        """A constant of `move(*values)`, which may only move values and add zeros. Weights keep their steps.
+
+        It is encoded as the first constant is, unless `encoding`, whose shape is ignored, says otherwise.
+        """
+        kinds = [x._as_constant for x in constants]
+        values = move(*(kind.value for kind in kinds))
+        steps = move(*map(steps_or_zeros, kinds)) if any(kind.steps is not None for kind in kinds) else None
+        return self._place_constant(
+            layers.Constant(values, (encoding or kinds[0].info).with_shape(values.shape), steps)
+        )
 
     def full(self, shape: Sequence[int], fill: ArrayLike) -> Tensor:
         """A constant of one repeated value, which takes no memory until it is written."""
@@ -361,15 +385,14 @@ class Builder:
         if self._defers_folds and self._folded_bytes > _FOLD_AT_ONCE_BYTES:
             name = self.source.name if self.source else kind.name
             return [self.place(constant)[0] for constant in _defer(name, kind, inputs, results)]
-        values = evaluate(kind, [x.value for x in inputs], [x.info for x in inputs], results)
-        return list(map(self.constant, values, results))
+        return list(map(self._place_constant, fold(kind, [x._as_constant for x in inputs], results)))
 
     def finish_folds(self) -> None:
         """Compute the deferred constants that are still in the network, and from now on fold at once."""
         self._defers_folds = False
         for layer in self.network:
             if isinstance(layer.kind, DeferredConstant):
-                layer.kind = layers.Constant(layer.kind.value, layer.kind.info)
+                layer.kind = layer.kind.computed
 
     def _move_quantized_constant(self, kind: Kind, x: Tensor) -> Tensor | None:
         """Rearrange quantized weights as they are stored, so that the layer that reads them can stay quantized."""

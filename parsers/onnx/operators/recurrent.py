@@ -204,7 +204,7 @@ def _gru_layer(one_pass: _Pass, kind: layers.Gru) -> PassResult:
     reversed_axes = [0] if one_pass.backward else []
     x = shaping.flip(one_pass.x, reversed_axes)
     from_input = matrices.fully_connected(x, one_pass.weights, one_pass.input_bias)
-    parameters = (x.constant_like(each.value) for each in (one_pass.recurrence, one_pass.recurrent_bias))
+    parameters = (each.folded() for each in (one_pass.recurrence, one_pass.recurrent_bias))
     sequence = from_input.apply(kind, *one_pass.states, *parameters)
     return shaping.flip(sequence, reversed_axes), [shaping.along(sequence, 0, -1)]
 
@@ -286,6 +286,11 @@ def _fits_layer(one_pass: _Pass) -> bool:
     return one_pass.mask is None and one_pass.x.shape[0] > 1 and all(each.is_constant for each in parameters)
 
 
+def _gate(stacked: Tensor, index: int) -> Tensor:
+    """One gate's weights or bias, as a float constant."""
+    return stacked.builder.rearranged(lambda values: np.split(values, len(_LSTM_GATES))[index], stacked)
+
+
 def _lstm_layer(one_pass: _Pass) -> PassResult:
     kind = layers.UnidirectionalSequenceLstm(time_major=True)
     stacked = {
@@ -294,9 +299,9 @@ def _lstm_layer(one_pass: _Pass) -> PassResult:
         "{}_bias": one_pass.input_bias + one_pass.recurrent_bias,
     }
     named = {
-        pattern.format(gate): one_pass.x.constant_like(part)
+        pattern.format(gate): _gate(tensor, index)
         for pattern, tensor in stacked.items()
-        for gate, part in zip(_LSTM_GATES, np.split(tensor.value, 4), strict=True)
+        for index, gate in enumerate(_LSTM_GATES)
     }
     reversed_axes = [0] if one_pass.backward else []
     inputs = [

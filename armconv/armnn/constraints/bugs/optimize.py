@@ -10,7 +10,7 @@ import numpy as np
 from armconv.armnn import optimize_model
 from armconv.armnn.constraints.constraint import LayerView
 from armconv.armnn.constraints.declaring import ACCELERATED, bug, workaround_for
-from armconv.armnn.equivalents import folded_dequantize, unfused, unrolled_lstm
+from armconv.armnn.equivalents import unfused, unrolled_lstm
 from armconv.ir import layers
 from armconv.ir.graph import DataType, Kind
 from armconv.ir.layers import DataLayout, OutputShapeRounding, PaddingMode, PoolingAlgorithm
@@ -33,7 +33,7 @@ def _is_folded_wrongly(view: LayerView) -> bool:
 )
 def dequantized_constant(context: MatchContext[layers.Dequantize]) -> Replacement:
     """Fold it here."""
-    return folded_dequantize(context)
+    return context.result.folded()
 
 
 @workaround_for(
