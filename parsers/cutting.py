@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from armconv.base.errors import ConversionError, UsageError
@@ -56,7 +57,4 @@ def check_name(name: str, known: Collection[str], what: str) -> None:
 
 
 def _closest_names(name: str, known: Collection[str]) -> list[str]:
-    # Imported only here, to keep the start quick.
-    import difflib
-
     return difflib.get_close_matches(name, list(known)[:_MAX_NAMES_COMPARED], _MAX_SUGGESTIONS)

@@ -26,7 +26,7 @@ from armconv.serializer.schema import (
     Vector,
 )
 
-# Tables can share their parts, so a small file could take any time to read. A decoder stops after this much work.
+# Tables can share their contents, so a small file could take any time to read. A decoder stops after this much work.
 _BYTES_READ_PER_FILE_BYTE = 16
 _BYTES_READ_ALLOWANCE = 4096
 _BYTES_COUNTED_PER_TABLE = 16

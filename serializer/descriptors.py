@@ -41,14 +41,14 @@ def make_kind(row: Row, values: Values, outputs: Sequence[TensorInfo]) -> Kind:
 def _nest(flat: Values) -> Values:
     """{"pads.0.0": 1, "pads.0.1": 2} becomes {"pads": ((1, 2),)}."""
     nested: Values = {}
-    parts: dict[str, Values] = {}
+    elements: dict[str, Values] = {}
     for path, value in flat.items():
         name, _, indexes = path.partition(".")
         if indexes:
-            parts.setdefault(name, {})[indexes] = value
+            elements.setdefault(name, {})[indexes] = value
         else:
             nested[name] = value
-    for name, values in parts.items():
+    for name, values in elements.items():
         nested[name] = tuple([value for _, value in sorted(_nest(values).items())])
     return nested
 
@@ -65,9 +65,9 @@ def _vectors(views: Sequence[Values]) -> tuple[Any, ...]:
     return tuple(view["data"] for view in views)
 
 
-def _concat_origins(axis: int, parts: Sequence[TensorInfo]) -> list[Shape]:
-    starts = itertools.accumulate((part.shape[axis] for part in parts[:-1]), initial=0)
-    return [replace_at((0,) * parts[0].rank, axis, start) for start in starts]
+def _concat_origins(axis: int, operands: Sequence[TensorInfo]) -> list[Shape]:
+    starts = itertools.accumulate((operand.shape[axis] for operand in operands[:-1]), initial=0)
+    return [replace_at((0,) * operands[0].rank, axis, start) for start in starts]
 
 
 def _derived_fields(layer: Layer) -> Values:

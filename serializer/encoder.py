@@ -38,7 +38,7 @@ _FILE_ALIGNMENT = 8
 
 
 class FileTooLarge(ConversionError):
-    """The file passes a limit of the format, which is no one layer's fault."""
+    """The file passes a limit of the format, for which no single layer is to blame."""
 
 
 class _Layout(NamedTuple):

@@ -1,4 +1,4 @@
-"""A layer as a file lists it, before it becomes part of a network."""
+"""A layer as a file lists it, before it joins a network."""
 
 from __future__ import annotations
 

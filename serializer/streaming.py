@@ -14,16 +14,16 @@ PIECE_BYTES = 16 << 20
 
 @frozen
 class StreamedFile:
-    """A file as its parts, in order. Iterating gives its bytes in pieces, each made when it is asked for."""
+    """A file as its sections, in order. Iterating gives its bytes in pieces, each made when it is asked for."""
 
-    parts: Sequence[memoryview | Array]
+    sections: Sequence[memoryview | Array]
 
     def __len__(self) -> int:
-        return sum(part.nbytes for part in self.parts)
+        return sum(section.nbytes for section in self.sections)
 
     def __iter__(self) -> Iterator[memoryview]:
-        for part in self.parts:
-            yield from [part] if isinstance(part, memoryview) else _pieces(part)
+        for section in self.sections:
+            yield from [section] if isinstance(section, memoryview) else _pieces(section)
 
     def joined(self) -> memoryview:
         """The whole file in memory."""
@@ -36,9 +36,9 @@ class StreamedFile:
 
 
 def _pieces(value: Array) -> Iterator[memoryview]:
-    """The bytes of an array in any memory order, some rows at a time."""
-    rows = np.atleast_1d(value.squeeze())
-    step = max(PIECE_BYTES // rows[0].nbytes, 1)
-    for start in range(0, len(rows), step):
-        piece = np.ascontiguousarray(rows[start : start + step], value.dtype.newbyteorder("<"))
+    """The bytes of an array in any memory order, some slices of its first axis at a time."""
+    slices = np.atleast_1d(value.squeeze())
+    count = max(PIECE_BYTES // slices[0].nbytes, 1)
+    for start in range(0, len(slices), count):
+        piece = np.ascontiguousarray(slices[start : start + count], value.dtype.newbyteorder("<"))
         yield piece.reshape(-1).view(np.uint8).data

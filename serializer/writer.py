@@ -82,7 +82,7 @@ def serialize(network: Network, release: str = DEFAULT_RELEASE) -> memoryview:
 def serialize_streamed(network: Network, release: str = DEFAULT_RELEASE) -> StreamedFile:
     """The same bytes as `serialize` gives, but the weights are not copied until the file is iterated."""
     flat_buffer = _Writer(network, Conventions.choose(network, release)).write()
-    return StreamedFile([*flat_buffer.parts, memoryview(record_trailer(network.record))])
+    return StreamedFile([*flat_buffer.sections, memoryview(record_trailer(network.record))])
 
 
 class _Writer:

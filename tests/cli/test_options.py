@@ -57,6 +57,8 @@ def test_a_flag_may_repeat_its_value():
         ("quantize m.onnx -o q.armnn --calibration x.npy", "--seed 1"),
         ("quantize m.onnx -o q.armnn --scheme int8-weights", "--quantized-io"),
         ("run m.armnn", "--bgr"),
+        ("run m.armnn --on emulator --backends GpuAcc", "--threads 2"),
+        ("run m.armnn --on emulator --backends CpuRef", "--fast-math"),
         ("verify m.onnx m.armnn --input x.npy", "--std 2"),
         ("inspect m.armnn", "--backend GpuAcc"),
         ("check m.armnn --backend CpuAcc", "--fp16"),

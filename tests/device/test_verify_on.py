@@ -110,7 +110,7 @@ def test_the_target_chooses_the_emulators_release(old_cpuacc, tmp_path):
 
 def test_fp16_turbo_reaches_arm_nn_and_is_judged_as_float16(tmp_path):
     source = two_heads(tmp_path)
-    report = armconv.verify(source, converted(source), on="emulator", backends="CpuRef", fp16_turbo=True, threads=2)
+    report = armconv.verify(source, converted(source), on="emulator", backends="CpuRef", fp16_turbo=True)
     assert report.passed
     assert min(result.metrics.max_rel_error for result in report.device_results) > 1e-5
     assert [results[0].limit for results in (report.results, report.device_results)] == [

@@ -71,7 +71,7 @@ def _listing(folder: Path) -> tuple[list[Path], list[Path]]:
 
 
 def in_folder(root: Path) -> Iterator[BatchModel | Path]:
-    """Yield the models in a folder at any depth, and as bare paths the files that are part of none."""
+    """Yield the models in a folder at any depth, and as bare paths the files that belong to none."""
     pending = [root]
     seen = set()
     while pending:

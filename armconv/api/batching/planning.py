@@ -63,7 +63,7 @@ def _find(paths: Sequence[Path]) -> list[BatchModel | Path]:
 
 
 def _identity(file: Path) -> object:
-    """The same for every spelling of a file's path."""
+    """A key for a file, which is the same for every spelling of its path."""
     try:
         return os.path.normcase(file.resolve())
     except (OSError, RuntimeError):

@@ -1,6 +1,6 @@
 """Reads what Arm NN prints about a network: its layers as DOT, and its profiler's events.
 
-Both look like standard formats, but have the layers' names in them unescaped. So they are read by their fixed parts.
+Both look like standard formats, but have the layers' names in them unescaped. So they are read by their fixed words.
 """
 
 from __future__ import annotations

@@ -96,7 +96,7 @@ def _rank(effort: Effort, figure: Figure) -> tuple[float, float]:
 
 
 def _median(efforts: Sequence[Effort]) -> Effort:
-    """A count stays a whole number."""
+    """The lower median of each figure, so that a count stays a whole number."""
     figures = {name: [getattr(effort, name) for effort in efforts] for name in Effort.__annotations__}
     return Effort(**{name: statistics.median_low(values) for name, values in figures.items() if values[0] is not None})
 
@@ -133,7 +133,7 @@ def _kind_totals(costs: Sequence[LayerCost]) -> Iterator[KindTotal]:
 def _timeline(
     run: DeviceRun, figure: Figure, shown_names: dict[int, str]
 ) -> tuple[timeline.Structure, list[timeline.Inference]]:
-    """Layers keep Arm NN's GUIDs. The workloads are laid end to end, each as long as its figure says."""
+    """Lay the workloads end to end, each as long as its figure says. Layers keep Arm NN's GUIDs."""
     guids = itertools.count(max(layer.guid for layer in run.optimized) + 1)
     entities = [timeline.LayerEntity(x.guid, shown_names.get(x.guid, x.name), x.type) for x in run.optimized]
     connections = [

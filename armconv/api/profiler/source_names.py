@@ -16,15 +16,15 @@ def original_names(name: str, known: Container[str]) -> list[str]:
     found = []
     pending = [name]
     while pending:
-        part = pending.pop()
-        if part in known:
-            found.append(part)
+        piece = pending.pop()
+        if piece in known:
+            found.append(piece)
         else:
-            pending += _parts(part, known)
+            pending += _pieces(piece, known)
     return found
 
 
-def _parts(name: str, known: Container[str]) -> list[str]:
+def _pieces(name: str, known: Container[str]) -> list[str]:
     if match := _OF_ONE.fullmatch(name) or _COPY.fullmatch(name):
         return [match[1]]
     for prefix, separator in _OF_TWO.items():

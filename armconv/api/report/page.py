@@ -1,4 +1,4 @@
-"""The frame and the parts of a page that needs no other file, no script and no network."""
+"""The frame and the elements of a page that needs no other file, no script and no network."""
 
 from __future__ import annotations
 
@@ -31,10 +31,10 @@ _HEAD = Markup(
 )
 
 
-def page(title: str, *parts: Markup) -> bytes:
+def page(title: str, *contents: Markup) -> bytes:
     """The bytes of a whole HTML page."""
     head = element("head", _HEAD, element("title", title), element("style", _STYLE))
-    body = element("body", element("h1", title), *parts)
+    body = element("body", element("h1", title), *contents)
     return f"<!doctype html>\n{element('html', head, body, lang='en')}\n".encode()
 
 
@@ -48,9 +48,9 @@ def status(passed: bool, text: str) -> Markup:
     return element("strong", text, class_="good" if passed else "bad")
 
 
-def section(heading: str, *parts: Markup) -> Markup:
-    """Parts under a heading."""
-    return element("section", element("h2", heading), *parts)
+def section(heading: str, *contents: Markup) -> Markup:
+    """Contents under a heading."""
+    return element("section", element("h2", heading), *contents)
 
 
 def bullets(lines: Iterable[object]) -> Markup:

@@ -49,7 +49,7 @@ def _y(error: float) -> float:
 
 
 def _grid() -> list[Markup]:
-    parts = [
+    shapes = [
         element("text", "largest error, as a share of the tensor's peak", x=0, y=14),
         element("text", "tensors, in the order of computation", x=_WIDTH // 2, y=_HEIGHT - 4, text_anchor="middle"),
         element("circle", cx=770, cy=10, r=4, fill="var(--mark)"),
@@ -60,9 +60,9 @@ def _grid() -> list[Markup]:
     for power in range(_LOWEST, _HIGHEST + 1):
         y = _y(10.0**power)
         label = _BOUND_SIGNS.get(power, "") + (f"1e{power}" if power < -2 else f"{10.0**power:g}")
-        parts.append(element("line", x1=_LEFT, x2=_RIGHT, y1=y, y2=y, stroke="var(--line)"))
-        parts.append(element("text", label, x=_LEFT - 8, y=y + 4, text_anchor="end"))
-    return parts
+        shapes.append(element("line", x1=_LEFT, x2=_RIGHT, y1=y, y2=y, stroke="var(--line)"))
+        shapes.append(element("text", label, x=_LEFT - 8, y=y + 4, text_anchor="end"))
+    return shapes
 
 
 def _worst_of_each_group(layers: Sequence[LayerResult]) -> list[int]:

@@ -58,7 +58,7 @@ class LayerTensor(TensorDescription):
 
 @dataclass(frozen=True, kw_only=True)
 class _Named:
-    """As the last base of a dataclass, it puts the name before all other fields."""
+    """A name. As the last base of a dataclass, it puts that before all other fields."""
 
     name: str
 

@@ -146,6 +146,10 @@ def choose_device(options: DeviceOptions, made_for: TargetOptions | None = None)
             raise UsageError(
                 f"--on {options.on} names a GPU, which {load} would not use; pass --backends GpuAcc,CpuRef"
             )
+    if "CpuAcc" not in load.backends:
+        load.refuse(["threads"], "without CpuAcc among the backends")
+    if load.backends == ("CpuRef",):
+        load.refuse(["fast_math"], "on CpuRef")
     timeout = options.device_timeout or DEFAULT_TIMEOUT_SECONDS
     return Device(place, load, are_named, timeout, made_for.target if made_for else None)
 

@@ -94,7 +94,7 @@ class _ModelView:
         return [result]
 
     def _random_operator(self, node: Node) -> Handler[None] | None:
-        """A plugin's function comes first."""
+        """The handler of a random operator. None for any other node, and for one that a plugin defines."""
         handler = find_random_operator(self._format, node)
         return None if handler is None or self._model.custom_operator(node) else handler
 

@@ -45,7 +45,7 @@ def _has_own_range(layer: Layer) -> bool:
 
 
 def _fitted(layer: Layer, limits: Range) -> InputRange | None:
-    """The part of a range that the input can hold, if any."""
+    """A range, cut down to what the input can hold. None if nothing is left."""
     info = layer.bound_info
     everything = intervals.of_type(info)
     low = max(limits[0], everything.low)

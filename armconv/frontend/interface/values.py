@@ -31,7 +31,7 @@ def _array_or_path(name: str, value: Any) -> Array | Path:
     try:
         array = np.asarray(value)
     except ValueError:
-        raise UsageError(f"the rows of --input-value for {name!r} differ in length") from None
+        raise UsageError(f"the nested lists of --input-value for {name!r} differ in length") from None
     if array.dtype.kind not in "biuf" or not array.size:
         raise UsageError(f"--input-value for {name!r} takes numbers, truth values or a file, not {value!r:.60}")
     return array

@@ -174,7 +174,7 @@ def unwrap_all(builder: lowering.Builder, *operands: TensorLike) -> list[lowerin
 
 
 def _as_array(value: object) -> Array:
-    """A copy, since the caller may go on to change its own array."""
+    """Copy a value into an array, since the caller may go on to change its own."""
     array = np.array(value)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"a Tensor, a number or an array of numbers is needed, not {value!r:.80}")

@@ -160,9 +160,9 @@ class SampleFinder:
         columns = [self._split(name, members[name]) for name in self.infos]
         if len(set(map(len, columns))) > 1:
             raise UsageError(f"the arrays in {path} hold different numbers of samples: {list(map(len, columns))}")
-        return [{name: read for part in parts for name, read in part.items()} for parts in zip(*columns, strict=True)]
+        return [{name: read for each in sample for name, read in each.items()} for sample in zip(*columns, strict=True)]
 
     def _split(self, name: str, tensor: LazyTensor) -> list[SampleReaders]:
-        """A tensor is one sample, or several along its first axis."""
+        """The samples in a tensor: itself, or its slices along the first axis."""
         count = tensor.count_samples(f"the {self.side} {name!r}", self.infos[name])
         return [{name: functools.partial(tensor.sample, index, count, self.infos[name])} for index in range(count)]

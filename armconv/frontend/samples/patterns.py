@@ -66,14 +66,14 @@ def draw_pattern(
 
 def _regions(shape: Shape, generator: np.random.Generator) -> Array:
     """Number up to four blocks, from the largest. Only the two longest axes are cut, so a block has all channels."""
-    parts = [[slice(None)] for _ in shape]
+    slices = [[slice(None)] for _ in shape]
     for axis in np.argsort(shape, kind="stable")[-2:]:
         if shape[axis] > 1:
             margin = max(shape[axis] // 3, 1)
             cut = generator.integers(margin, shape[axis] - margin, endpoint=True)
-            parts[axis] = [slice(cut), slice(cut, None)]
+            slices[axis] = [slice(cut), slice(cut, None)]
     regions = np.zeros(shape, np.int8)
-    blocks = sorted(itertools.product(*parts), key=lambda block: -regions[block].size)
+    blocks = sorted(itertools.product(*slices), key=lambda block: -regions[block].size)
     for number, block in enumerate(blocks):
         regions[block] = number
     return regions

@@ -182,7 +182,7 @@ def _widest(layer: Layer, domain: _Domain, usual: _Domain, ranges: Mapping[str, 
 
 
 def _stated(layer: Layer, limits: Range, whole: bool, otherwise: Range | None = None) -> _Domain:
-    """The part of the user's range that the input can hold."""
+    """The user's range, cut down to what the input can hold."""
     lowest, highest = _representable(layer.bound_info)
     low = max(limits[0], lowest)
     high = min(limits[1], highest)

@@ -25,7 +25,7 @@ _ROW = "two whole numbers and a path (pass id, binding id, file)"
 
 
 def read_sample_table(table: Path, network: Network) -> Samples:
-    """Read the samples that a CSV file lists. The rows with one pass id form a sample."""
+    """Read the samples that a CSV file lists. The rows with one pass id make a sample."""
     inputs = {layer.binding_id: layer for layer in network.inputs}
     passes: dict[int, dict[Layer, Path]] = defaultdict(dict)
     for where, pass_id, binding_id, name in _rows(table):

@@ -27,7 +27,7 @@ _MAX_STACKED = 1_000_000
 # ExecuteNetwork starts an output file with "name, Float32 : ", Excel with "sep=;" and NumPy with "# comment".
 _HEADING = re.compile(r"\A.*, (Float|Signed|QAsymm|QSymm|Boolean)\w* : |\Asep=.$|^# .*", re.MULTILINE)
 _TOKEN = re.compile(r"[^\s,;:\[\]\"]+")
-# A leading slash, or .. as a whole part of a path.
+# A leading slash, or .. as a whole component of a path.
 _LEAVES_FOLDER = re.compile(r"(?<![^/\\])\.\.(?![^/\\])|^[/\\]")
 
 

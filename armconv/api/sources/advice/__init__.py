@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from armconv.api.sources.advice.cuts import CutFinder
 from armconv.api.sources.advice.trials import Trials
-from armconv.api.sources.advice.whole import corrected_shapes, other_targets, rows_way, shape_flags, target_way
+from armconv.api.sources.advice.whole import corrected_shapes, detections_way, other_targets, shape_flags, target_way
 from armconv.api.sources.opening import Source
 from armconv.base.errors import Blocker, ConversionError, UsageError
 from armconv.compiler.goal import Goal
@@ -30,7 +30,7 @@ def advise_on_parsing(refusal: Blocked, source: Source, goal: Goal | None) -> Co
         assert isinstance(remaining, Network)
         lines += [target_way(trials, target, flags) for target in other_targets(trials, remaining, or_same=True)[:1]]
         return ConversionError(refusal.message, refusal.blockers, "\n".join(lines))
-    lines.append(rows_way(trials, options, flags) if remaining.needs_rows else remaining.way_out)
+    lines.append(detections_way(trials, options, flags) if remaining.needs_rows else remaining.way_out)
     finder = CutFinder(trials, options, remaining.survey, flags)
     # Any cut would be tried on sizes that the user has not chosen.
     if not remaining.survey.lacks_sizes:

@@ -1,4 +1,4 @@
-"""The ways out that convert a part of the model."""
+"""The ways out that convert a subgraph of the model."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from armconv.parsers.source import Node, ParseOptions
 from armconv.parsers.subgraphs import Subgraph, Subgraphs
 from armconv.parsers.survey import Blocked, Survey
 
-# How often a part is tried, each time without the nodes that stopped it before.
+# How often a subgraph is tried, each time without the nodes that stopped it before.
 _MAX_TRIALS = 4
 
 
@@ -38,7 +38,7 @@ class CutFinder:
         self.further_blockers: list[Blocker] = []
 
     def avoid(self, blockers: Iterable[Blocker]) -> bool:
-        """Keep these out of every part. Returns whether any of them is new."""
+        """Keep these out of every subgraph. Returns whether any of them is new."""
         model = self._trials.source.model
         assert model is not None
         known = len(self._avoided) + len(self._unbindable)
@@ -52,18 +52,18 @@ class CutFinder:
         return len(self._avoided) + len(self._unbindable) > known
 
     def ways_out(self) -> list[str]:
-        """A sentence for the part before the blockers, and one for a later part if that has more of the work."""
+        """A sentence for the subgraph before the blockers, and one for a later one if that has more of the work."""
         first, first_way = self._find(Subgraphs.first)
 
-        def is_wanted(part: Subgraph) -> bool:
-            return first is None or part.work > first.work
+        def is_wanted(subgraph: Subgraph) -> bool:
+            return first is None or subgraph.work > first.work
 
         # An old release or a named backend may refuse more behind the blockers, which only a trial shows.
         may_hide_blockers = self._trials.goal is not None and self._trials.goal.target != Target()
 
-        def choose_later(parts: Subgraphs) -> Subgraph | None:
-            part = parts.heaviest_later()
-            return part if part and (may_hide_blockers or is_wanted(part)) else None
+        def choose_later(subgraphs: Subgraphs) -> Subgraph | None:
+            subgraph = subgraphs.heaviest_later()
+            return subgraph if subgraph and (may_hide_blockers or is_wanted(subgraph)) else None
 
         later, later_way = self._find(choose_later)
         if later is None or not is_wanted(later):
@@ -71,14 +71,14 @@ class CutFinder:
         return [first_way, later_way] if first and first.work else [later_way]
 
     def _find(self, choose: Callable[[Subgraphs], Subgraph | None]) -> tuple[Subgraph | None, str]:
-        """The chosen part, made smaller until it converts, and the sentence that offers it."""
+        """The chosen subgraph, made smaller until it converts, and the sentence that offers it."""
         for _ in range(_MAX_TRIALS):
-            part = choose(Subgraphs(self._survey, self._avoided, self._unbindable))
-            if part is None:
+            subgraph = choose(Subgraphs(self._survey, self._avoided, self._unbindable))
+            if subgraph is None:
                 break
-            refusal, keeps_bindings = self._try(part)
+            refusal, keeps_bindings = self._try(subgraph)
             if refusal is None:
-                return part, self._sentence(part, keeps_bindings)
+                return subgraph, self._sentence(subgraph, keeps_bindings)
             if not isinstance(refusal, Blocked):
                 self.further_blockers += filter(self._is_new, refusal.blockers)
             if not self.avoid(refusal.blockers):
@@ -89,14 +89,14 @@ class CutFinder:
         nodes = self._nodes.get((blocker.operator, blocker.node), [])
         return bool(nodes) and self._avoided.isdisjoint(nodes)
 
-    def _try(self, part: Subgraph) -> tuple[ConversionError | None, bool]:
-        """Why the part does not convert, if so, and whether --embed-preprocessing and --rename still fit it."""
+    def _try(self, subgraph: Subgraph) -> tuple[ConversionError | None, bool]:
+        """Why the subgraph does not convert, if so, and whether --embed-preprocessing and --rename still fit it."""
         try:
             options = dataclasses.replace(
                 self._options,
-                input_names=(*self._options.input_names, *part.inputs),
-                input_shapes={**self._options.input_shapes, **self._shapes(part)},
-                output_names=self._options.output_names if self._is_the_end(part) else tuple(part.outputs),
+                input_names=(*self._options.input_names, *subgraph.inputs),
+                input_shapes={**self._options.input_shapes, **self._shapes(subgraph)},
+                output_names=self._options.output_names if self._is_the_end(subgraph) else tuple(subgraph.outputs),
             )
         except UsageError as error:
             # No flag can name an empty tensor.
@@ -110,26 +110,26 @@ class CutFinder:
             return self._trials.refusal(network), False
         return self._trials.refusal(changed), True
 
-    def _shapes(self, part: Subgraph) -> dict[str, tuple[int, ...]]:
+    def _shapes(self, subgraph: Subgraph) -> dict[str, tuple[int, ...]]:
         # The command line cannot spell the shape of a scalar.
-        return {name: self._survey.tensors[name].shape or (1,) for name in part.inputs}
+        return {name: self._survey.tensors[name].shape or (1,) for name in subgraph.inputs}
 
-    def _is_the_end(self, part: Subgraph) -> bool:
-        return bool(part.inputs) and set(part.outputs) == set(self._survey.outputs)
+    def _is_the_end(self, subgraph: Subgraph) -> bool:
+        return bool(subgraph.inputs) and set(subgraph.outputs) == set(self._survey.outputs)
 
-    def _sentence(self, part: Subgraph, keeps_bindings: bool) -> str:
+    def _sentence(self, subgraph: Subgraph, keeps_bindings: bool) -> str:
         flags = list(self._flags)
-        for name, shape in self._shapes(part).items():
+        for name, shape in self._shapes(subgraph).items():
             flags += [f"--input-name {shlex.quote(name)}", shape_flag(name, shape)]
         dropped = ["--input-shape"] if self._flags else []
         dropped += [] if keeps_bindings else ["--embed-preprocessing", "--rename"]
-        if self._is_the_end(part):
-            which = "the part after"
+        if self._is_the_end(subgraph):
+            which = "the subgraph after"
         else:
-            which = "the part between" if part.inputs else "the part before"
-            flags += [f"--output-name {shlex.quote(name)}" for name in part.outputs]
+            which = "the subgraph between" if subgraph.inputs else "the subgraph before"
+            flags += [f"--output-name {shlex.quote(name)}" for name in subgraph.outputs]
             dropped += ["--output-name"] if self._options.output_names else []
         leave_out = f"leave out your {' and '.join(dropped)}, and " if dropped else ""
-        guessed = [name for name in part.inputs if self._survey.tensors[name].is_guessed]
+        guessed = [name for name in subgraph.inputs if self._survey.tensors[name].is_guessed]
         caveat = f"The shape of {quoted(guessed)} is a guess, so put in your own sizes. " if guessed else ""
         return f"{caveat}To convert {which}, and do the rest in your application, {leave_out}pass: {' '.join(flags)}"

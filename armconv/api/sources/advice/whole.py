@@ -1,4 +1,4 @@
-"""The ways out that keep the model whole: another input shape, a number of rows, a backend or a release."""
+"""The ways out that keep the model whole: another input shape, --max-detections, a backend or a release."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from armconv.parsers.source import ParseOptions, SourceModel
 from armconv.parsers.survey import Blocked, Survey
 
 # The --max-detections that is tried.
-_TRIED_ROWS = 100
+_TRIED_DETECTIONS = 100
 
 
 def corrected_shapes(trials: Trials, refusal: Blocked) -> tuple[ParseOptions, Network | Blocked] | None:
@@ -81,16 +81,16 @@ def shape_flags(options: ParseOptions) -> list[str]:
     return [shape_flag(name, shape) for name, shape in options.input_shapes.items()]
 
 
-def rows_way(trials: Trials, options: ParseOptions, flags: Sequence[str]) -> str:
+def detections_way(trials: Trials, options: ParseOptions, flags: Sequence[str]) -> str:
     """The sentence that offers --max-detections, with whatever else that needs, or "" if nothing makes it convert."""
-    network = trials.parse(dataclasses.replace(options, max_detections=_TRIED_ROWS))
+    network = trials.parse(dataclasses.replace(options, max_detections=_TRIED_DETECTIONS))
     if not isinstance(network, Network):
         return ""
     try:
         targets = other_targets(trials, trials.with_bindings_changed(network), or_same=True)
     except ArmconvError:
         return ""
-    effect = f"The outputs then hold the first K rows and then zeros, and {COUNT_OUTPUT!r} their number."
+    effect = f"The outputs then hold the first K entries and then zeros, and {COUNT_OUTPUT!r} their number."
     return f"{target_way(trials, targets[0], [*flags, '--max-detections K'])} {effect}" if targets else ""
 
 
