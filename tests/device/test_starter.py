@@ -22,7 +22,7 @@ ODD_NAMES = ['a "b" \\ */ ??/\n$x ${y} é', "a-b", "a_b", "int", ""]
 
 @pytest.fixture
 def int8_starter(tmp_path):
-    armconv.quantize(two_heads(tmp_path), tmp_path / "int8.armnn", samples=8, fixed_ranges=True, quantized_io=True)
+    armconv.quantize(two_heads(tmp_path), tmp_path / "int8.armnn", fixed_ranges=True, quantized_io=True)
     report = invoke_json("starter", tmp_path / "int8.armnn", "-o", tmp_path / "app")
     assert [binding["type"] for binding in report["outputs"]] == ["QAsymmS8"] * 2
     return tmp_path / "app"
