@@ -172,7 +172,7 @@ CASES = {
         "Standardize Convolution2d",
         lambda x: conv(x.apply(layers.Standardize((3,), 1e-5)) + noise(4), pads=[(1, 1)] * 2),
     ),
-    "fold_signs_of_parts": Case(
+    "fold_signs_of_operands": Case(
         lambda x: rotated_halves(x, -1), "Slice Slice Concat Multiplication", lambda x: rotated_halves(x, -3)
     ),
     "merge_constant_terms": Case(
@@ -218,7 +218,7 @@ CASES = {
         "StridedSlice",
         lambda x: shaping.along(arithmetic.tanh(shaping.flip(x, [1])), 1, slice(1, 4)),
     ),
-    "slice_one_part_of_concat": Case(
+    "slice_one_operand_of_concat": Case(
         lambda x: first_of(shaping.concat([arithmetic.tanh(x), x], 3)),
         "Activation",
         lambda x: shaping.along(shaping.concat([arithmetic.tanh(x), x], 3), 3, slice(5)),

@@ -73,7 +73,7 @@ def test_layers_between_convolutions(tmp_path, quick_engine, middle):
     report = model.quantize()
     assert set(weighted_types(report)) == {"QAsymmS8"}
     assert len(layers_of(report, layers.Dequantize)) == (2 if middle == "elu" else 1)
-    assert any("no quantized form on CpuAcc or GpuAcc: 'b'" in note for note in report.notes) == (middle == "elu")
+    assert any("no quantized version on CpuAcc or GpuAcc: 'b'" in note for note in report.notes) == (middle == "elu")
     assert model.snr(quick_engine, report) > 28
 
 
@@ -198,7 +198,7 @@ def test_an_lstm_with_unread_outputs_stays_float(tmp_path, quick_engine):
     }"""
     model = make(tmp_path, text, w=(1, 12, 4), r=(1, 12, 3), last=(3, 2))
     report = model.quantize()
-    assert any("no quantized form" in note for note in report.notes)
+    assert any("no quantized version" in note for note in report.notes)
     assert model.snr(quick_engine, report) > 28
 
 

@@ -77,7 +77,7 @@ def test_convolutions_of_few_channels(cpuref, kernel, stride, pads, channels, dt
 def test_dilated_convolutions_of_sequences(cpuref, taps, dilation, pads, dtype, backend):
     kind = layers.Convolution2d(True, pads=((0, 0), pads), dilations=(1, dilation))
     network = build(lambda x: weighted(x, kind, (2, 1, taps, 3)), info_of((2, 1, 37, 3), dtype))
-    check_forced("fold_dilation_into_rows", cpuref, network, backend)
+    check_forced("fold_dilation_into_height", cpuref, network, backend)
 
 
 @given(st.integers(1, 2), st.integers(2, 5), st.sampled_from([48, 56, 60, 64]), st.booleans(), BACKENDS)

@@ -109,7 +109,7 @@ CASES = {
         "Activation Reshape Convolution2d Activation Reshape Activation",
         between_activations(lambda x: conv(x, 2, dilations=(1, 2))),
     ),
-    "fold_dilation_into_rows": Case(
+    "fold_dilation_into_height": Case(
         "CpuAcc",
         (1, 1, 1024, 16),
         lambda x: arithmetic.relu(dilated(arithmetic.relu(x))),

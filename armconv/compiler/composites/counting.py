@@ -9,7 +9,7 @@ from armconv.ir.lowering import Tensor, arithmetic, indexing, reduction, shaping
 
 # A running total is a product with a triangular matrix of this size for each block.
 _BLOCK = 64
-# Each step of a search compares with this many entries.
+# Each level of a search compares with this many entries.
 _BRANCHES = 16
 
 

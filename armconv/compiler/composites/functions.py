@@ -114,7 +114,7 @@ def _cos(x: Tensor) -> Tensor:
         return sin(linear(x, 1, math.pi / 2))
     # Halving is exact, however large the angle.
     rough = linear(square(sin(linear(x, 0.5))), -2, 1)
-    # Near -1 that has four times the error of CpuAcc's Sin. One Newton step towards cos² + sin² = 1 removes it.
+    # Near -1 that has four times the error of CpuAcc's Sin. One Newton iteration towards cos² + sin² = 1 removes it.
     return rough * linear(square(rough) + square(sin(x)), -0.5, 1.5)
 
 
@@ -166,7 +166,10 @@ def _sign(x: Tensor) -> Tensor:
 
 
 def _round(x: Tensor) -> Tensor:
-    """Not by adding and subtracting a large number: that fails in float16, and invites the optimizer to cancel it."""
+    """x rounded to the nearest whole number, and halves to the even one.
+
+    Adding and subtracting a large number would fail in float16, and invite the optimizer to cancel it.
+    """
     bounded = clip(x, -LARGEST_ODD_FLOAT, LARGEST_ODD_FLOAT)
     below = floor(bounded)
     is_odd = below - linear(floor(linear(below, 0.5)), 2)
@@ -234,7 +237,7 @@ def expand_math_function(context: MatchContext[layers.MathFunction]) -> Replacem
 
 @rule(layers.Remainder)
 def expand_remainder(context: MatchContext[layers.Remainder]) -> Replacement:
-    """a - quotient * b where that is exact, or loses only the last bit of a noisy a. Otherwise a long division."""
+    """Compute a - quotient * b where that is exact, or loses only the last bit of a noisy a. Else, divide longhand."""
     a, b = context.inputs
     if is_noisy(a.slot) or _is_whole_power_of_two(b):
         quotient = arithmetic.floor_divide(a, b) if context.kind.floored else arithmetic.truncate(a / b)

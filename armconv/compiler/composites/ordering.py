@@ -65,9 +65,9 @@ def _mark_as_counting(context: MatchContext[Any]) -> None:
 
 def _as_outputs(context: MatchContext[Any], positions: Tensor, count: Tensor) -> Sequence[Tensor]:
     """The positions, with zeros after the first `count`, and that count."""
-    rows = context.layer.outputs[0].info.size
-    listed = shaping.pad(positions * first_ones(count, positions.size), [(0, rows - positions.size)])
-    return as_indices(listed, context.inputs[-1].size - 1), as_indices(count, rows)
+    limit = context.layer.outputs[0].info.size
+    listed = shaping.pad(positions * first_ones(count, positions.size), [(0, limit - positions.size)])
+    return as_indices(listed, context.inputs[-1].size - 1), as_indices(count, limit)
 
 
 @rule(TruePositions)
@@ -86,16 +86,16 @@ def expand_true_positions(context: MatchContext[TruePositions]) -> Replacement:
 
 @rule(BestPositions)
 def expand_best_positions(context: MatchContext[BestPositions]) -> Replacement:
-    """Sort the scores, and count those that take part."""
+    """Sort the scores, and count the candidates among them."""
     _mark_as_counting(context)
     scores = context.x
-    rows = context.kind.rows
+    limit = context.kind.rows
     if _needs_cpu_ref_anyway(context):
-        return _as_outputs(context, *_stable_sort(scores, rows))
-    takes_part = logic.compare(scores, ComparisonOperation.Greater, -math.inf)
-    count = shaping.along(running_total(arithmetic.to_float(takes_part)), 0, slice(-1, None))
-    _, positions = indexing.top_k(logic.select(takes_part, scores, scores.constant_like(-math.inf)), rows)
-    return _as_outputs(context, arithmetic.to_float(positions), arithmetic.minimum(count, rows))
+        return _as_outputs(context, *_stable_sort(scores, limit))
+    is_candidate = logic.compare(scores, ComparisonOperation.Greater, -math.inf)
+    count = shaping.along(running_total(arithmetic.to_float(is_candidate)), 0, slice(-1, None))
+    _, positions = indexing.top_k(logic.select(is_candidate, scores, scores.constant_like(-math.inf)), limit)
+    return _as_outputs(context, arithmetic.to_float(positions), arithmetic.minimum(count, limit))
 
 
 @rule(NonMaxSuppression)
@@ -123,13 +123,13 @@ def expand_suppression(context: MatchContext[NonMaxSuppression]) -> Replacement:
 
 
 def _suppress(
-    boxes: Tensor, keys: Tensor, iou_threshold: float, per_class: int, rows: int, lowest: float = _LOWEST_KEY
+    boxes: Tensor, keys: Tensor, iou_threshold: float, per_class: int, limit: int, lowest: float = _LOWEST_KEY
 ) -> tuple[Tensor, Tensor, Tensor]:
     """DetectionPostProcess on boxes [N, 4] and keys [classes, N]: the kept keys, their classes, and how many."""
     class_count, box_count = keys.shape
     kind = layers.DetectionPostProcess(
         class_count=class_count,
-        max_detections=rows,
+        max_detections=limit,
         detections_per_class=per_class,
         score_threshold=lowest,
         iou_threshold=iou_threshold,
@@ -148,13 +148,13 @@ def _points(like: Tensor, count: int) -> Tensor:
     return like.constant_like(np.tile(_POINT, (count, 1)))
 
 
-def _sort(keys: Tensor, rows: int, lowest: float) -> tuple[Tensor, Tensor, Tensor]:
-    """The `rows` largest keys of at least `lowest`, their positions, and how many. Equal keys come in any order."""
-    return _suppress(_points(keys, 1), keys.reshape([-1, 1]), 1.0, 1, rows, lowest)
+def _sort(keys: Tensor, limit: int, lowest: float) -> tuple[Tensor, Tensor, Tensor]:
+    """The `limit` largest keys of at least `lowest`, their positions, and how many. Equal keys come in any order."""
+    return _suppress(_points(keys, 1), keys.reshape([-1, 1]), 1.0, 1, limit, lowest)
 
 
-def _stable_sort(scores: Tensor, rows: int) -> tuple[Tensor, Tensor]:
-    """The positions of the `rows` best scores, with ties in order, and how many there are.
+def _stable_sort(scores: Tensor, limit: int) -> tuple[Tensor, Tensor]:
+    """The positions of the `limit` best scores, with ties in order, and how many there are.
 
     After the first sort, each run of equal keys is numbered, and sorted by as many bits of the positions as fit beside
     that number in a float32. That is repeated until all their bits are used.
@@ -171,13 +171,13 @@ def _stable_sort(scores: Tensor, rows: int) -> tuple[Tensor, Tensor]:
             digits -= arithmetic.linear(_without_low_bits(order, shift + digit_bits), 2**digit_bits)
         rising = arithmetic.linear(_run_numbers(keys), 2**digit_bits) + digits
         falling = arithmetic.linear(rising, -1, 2**_EXACT_BITS) * is_listed
-        keys, moves, count = _sort(falling, length if shift else rows, _LOWEST_KEY)
+        keys, moves, count = _sort(falling, length if shift else limit, _LOWEST_KEY)
         order = indexing.gather(order, as_indices(moves, length - 1))
     return order, count
 
 
 def _without_low_bits(numbers: Tensor, bits: int) -> Tensor:
-    # The half keeps a multiple of 2**bits away from the edge of its step.
+    # The half keeps a multiple of 2**bits away from where the quotient jumps.
     return arithmetic.floor(arithmetic.linear(numbers, 2.0**-bits, 0.5 * 2.0**-bits)) if bits else numbers
 
 
@@ -189,20 +189,20 @@ def _run_numbers(keys: Tensor) -> Tensor:
 
 
 def _keys_in_place(scores: Tensor, order: Tensor, count: Tensor) -> Tensor:
-    """The key of each score, given their order, and 0 for those that take no part."""
+    """The key of each score, given their order, and 0 for those that are no candidates."""
     length = scores.size
-    # Sorting the positions gives the ranks of the scores that take part, in the order in which those are stored.
+    # Sorting the positions gives the ranks of the candidates, in the order in which those are stored.
     _, ranks, _ = _sort(arithmetic.linear(order, -1, length) * first_ones(count, length), length, _LOWEST_KEY)
-    takes_part = arithmetic.to_float(logic.compare(scores.reshape([-1]), ComparisonOperation.Greater, -math.inf))
-    places = as_indices(arithmetic.linear(running_total(takes_part), 1, -1), length - 1)
-    return (arithmetic.linear(indexing.gather(ranks, places), -1, length) * takes_part).reshape(scores.shape)
+    is_candidate = arithmetic.to_float(logic.compare(scores.reshape([-1]), ComparisonOperation.Greater, -math.inf))
+    places = as_indices(arithmetic.linear(running_total(is_candidate), 1, -1), length - 1)
+    return (arithmetic.linear(indexing.gather(ranks, places), -1, length) * is_candidate).reshape(scores.shape)
 
 
 def _best_of_each_class(keys: Tensor, count: int) -> Tensor:
     """The keys, with 0 for all but the `count` largest of each class."""
     class_count, box_count = keys.shape
     best, classes, _ = _suppress(_points(keys, box_count), keys, 1.0, count, class_count * count)
-    # The rows of other classes, and those that are padding, are lifted above every key.
+    # The detections of other classes, and those that are padding, are lifted above every key.
     is_other_class = arithmetic.clip(arithmetic.absolute(classes - np.arange(class_count).reshape(-1, 1)), 0, 1)
     is_padding = arithmetic.linear(arithmetic.clip(best, 0, 1), -1, 1)
     lifted = best + arithmetic.linear(is_other_class + is_padding, MAX_LISTED + 1)

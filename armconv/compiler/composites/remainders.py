@@ -11,9 +11,10 @@ from armconv.ir.rewrite import MatchContext, Replacement, rule
 
 @rule(layers.Remainder)
 def expand_integer_remainder(context: MatchContext[layers.Remainder]) -> Replacement:
-    """From the quotient. The clamp changes nothing, but keeps the range known, which the layers after it rely on."""
+    """Compute an integer remainder from the quotient."""
     a, b = context.inputs
     if not a.dtype.is_integer:
         return None
+    # The clamp changes nothing, but keeps the range known, which the layers after it rely on.
     known = value_range(context.layer.output)
     return arithmetic.clip(integer_division.remainder(a, b, context.kind.floored), known.low, known.high)

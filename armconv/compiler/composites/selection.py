@@ -52,7 +52,7 @@ def _mask_of_zero_and_number(condition: Tensor, a: Tensor, b: Tensor) -> Tensor 
 
 
 def _select_by_gather(condition: Tensor, a: Tensor, b: Tensor, shape: Shape, target: Target) -> Tensor:
-    """Joins the two sides and picks from them, which never computes with the value that is left.
+    """Join the two sides and pick from them, so that nothing computes with the value that is not chosen.
 
     There is one index for each position in the axes that the condition spans. The axes around those move as blocks.
     """
@@ -93,7 +93,7 @@ def _as_index(condition: Tensor, target: Target) -> Tensor:
 
 @rule(layers.Select)
 def expand_nan_guard(context: MatchContext[layers.Select]) -> Replacement:
-    """Where(IsNaN(x), fill, x), which exporters put after the Softmax of attention for its wholly masked rows."""
+    """Expand Where(IsNaN(x), fill, x), which exporters put after attention's Softmax for its wholly masked rows."""
     condition, fill, x = context.inputs
     if idioms.tested_for_nan(condition.slot) is not x.slot or x.shape != context.info.shape:
         return None
@@ -129,15 +129,15 @@ def _hides_no_nan(guard: MatchContext[layers.Select], scores: Tensor) -> bool:
     readers = guard.layer.consumers
     if len(readers) != 1 or not isinstance(readers[0].kind, layers.BatchMatMul):
         return False
-    product = _before_constant_steps(scores)
+    product = _before_constant_arithmetic(scores)
     if not isinstance(product.kind, layers.BatchMatMul) or not value_range(scores.slot).magnitude < math.inf:
         return False
     values = Tensor(guard.builder, readers[0].inputs[1].source)
-    tokens = [_before_constant_steps(x) for x in (*product.operands, values)]
+    tokens = [_before_constant_arithmetic(x) for x in (*product.operands, values)]
     return isinstance(tokens[0].kind, layers.Standardize) and all(x.slot is tokens[0].slot for x in tokens)
 
 
-def _before_constant_steps(x: Tensor) -> Tensor:
+def _before_constant_arithmetic(x: Tensor) -> Tensor:
     """The tensor that x is computed from by rearranging, and by sums and products with constants."""
     while matching.moves_values(x.kind) or isinstance(x.kind, layers.FullyConnected) or matching.affine(x.slot):
         computed = [operand for operand in x.operands if not operand.is_constant]
@@ -169,7 +169,7 @@ def _open_positions(mask: Tensor) -> Tensor:
 
 
 def _split_scores(scores: Tensor) -> tuple[Tensor | None, Tensor]:
-    """Into a finite term, if there is one, and the mask. That is often smaller, and shared between layers."""
+    """The scores' finite term, if there is one, and their mask, which is often smaller and shared between layers."""
     if isinstance(scores.kind, layers.ElementwiseBinary) and scores.kind.operation is BinaryOperation.Add:
         for product, mask in (scores.operands, scores.operands[::-1]):
             if value_range(product.slot).magnitude < idioms.MODERATE:
@@ -179,7 +179,7 @@ def _split_scores(scores: Tensor) -> tuple[Tensor | None, Tensor]:
 
 @rule(layers.Select)
 def find_closed_rows_by_element(context: MatchContext[layers.Select]) -> Replacement:
-    """Restates the condition max(mask) == -inf, which ONNX's Attention has. CpuRef's maximum never reaches -inf."""
+    """Restate the condition max(mask) == -inf, which ONNX's Attention has. CpuRef's maximum never reaches -inf."""
     condition, a, b = context.inputs
     while isinstance(condition.kind, layers.Reshape):
         condition = condition.operands[0]

@@ -15,7 +15,7 @@ MAX_CUMSUM_MATRIX = 256
 
 @rule(layers.CumSum)
 def expand_cumsum(context: MatchContext[layers.CumSum]) -> Replacement:
-    """One product with a triangular matrix if the terms are finite, as 0 * inf is NaN. Otherwise a scan."""
+    """Replace a CumSum with a scan or, if the terms are finite (0 * inf is NaN), with a product with a triangle."""
     x = context.x
     kind = context.kind
     axis = x.axis(kind.axis)
@@ -29,7 +29,10 @@ def expand_cumsum(context: MatchContext[layers.CumSum]) -> Replacement:
 
 @rule(layers.Standardize)
 def expand_standardize(context: MatchContext[layers.Standardize]) -> Replacement:
-    """Subtracts the mean before squaring, as a difference of squares loses its digits when the mean is large."""
+    """Subtract the mean, and divide by the root of the mean square of the rest.
+
+    The variance as a difference of squares would lose its digits when the mean is large.
+    """
     kind = context.kind
     x = context.x
     if kind.centred:
@@ -40,5 +43,5 @@ def expand_standardize(context: MatchContext[layers.Standardize]) -> Replacement
 
 @rule(layers.Gru)
 def expand_gru(context: MatchContext[layers.Gru]) -> Replacement:
-    """Unrolled, as Arm NN has neither a GRU nor a loop."""
+    """Unroll a GRU, as Arm NN has neither that nor a loop."""
     return recurrent.join_steps(recurrent.unroll_gru(context.kind, *context.inputs))

@@ -47,7 +47,7 @@ _NEVER_FP16 = (
     layers.Floor,
     layers.Comparison,
     layers.ArgMinMax,
-    # These have no float16 form.
+    # These have no float16 version.
     layers.DetectionPostProcess,
     LstmFamily,
 )
@@ -58,7 +58,7 @@ def convert_to_fp16(network: Network) -> None:
     check_affordable(network, "--fp16 has to run the model, to see what float16 can hold.")
     _soften_constant_masks(network)
     order = network.topological_order()
-    allowed = {layer for layer in network if _has_fp16_form(layer)}
+    allowed = {layer for layer in network if _may_be_fp16(layer)}
     trials = run_trials(network)
     unbounded, assumed = float16_ranges.follow_unbounded_inputs(network)
     reasons = _unsafe_layers(network, trials)
@@ -125,7 +125,7 @@ def _soften_constant_masks(network: Network) -> None:
                 add.become_intermediate()
 
 
-def _has_fp16_form(layer: Layer) -> bool:
+def _may_be_fp16(layer: Layer) -> bool:
     if isinstance(layer.kind, _NEVER_FP16) or Mark.NEEDS_FLOAT32 in layer.marks:
         return False
     return bool(float_inputs(layer)) and all(map(is_activation, layer.outputs))

@@ -92,7 +92,7 @@ def exact_layers(network: Network) -> set[Layer]:
 
 
 def _difference_shows_rounding(layer: Layer) -> bool:
-    """One that only centres a picture for trained weights does not."""
+    """Whether the layer may cancel digits that matter. One that only centres a picture for trained weights does not."""
     operands = [ordinary_range(x) for x in data_operands(layer) if not x.owner.is_constant]
     if not may_cancel(layer) or all(x.is_whole and x.magnitude <= _LARGEST_EXACT_INTEGER for x in operands):
         return False

@@ -95,7 +95,10 @@ def _run(network: Network, feeds: Feeds, in_float16: Collection[Layer]) -> dict[
 
 
 def _error_of_sum(layer: Layer, results: Array, terms: int) -> Array:
-    """Each partial sum is rounded. They grow steadily to the result and, if terms differ in sign, stray on the way."""
+    """The typical error of each result, if its terms are added up in float16.
+
+    Each partial sum is rounded. They grow steadily to the result and, if terms differ in sign, stray on the way.
+    """
     squares = np.square(results)
     straying = squares.mean() / 6 if is_compute_heavy(layer) else 0
     return np.asarray(_ROUNDING_ERROR * np.sqrt(terms * (squares / 3 + straying)))

@@ -178,7 +178,7 @@ class _Analysis:
 
 
 def _within_table(layer: Layer, result: ValueRange) -> ValueRange:
-    """The part of an elementwise result that its table allows. Partial sums may lie outside."""
+    """The range of an elementwise result, cut to what its table allows. Partial sums may lie outside."""
     table = index_range(layer.output) if isinstance(layer.kind, layers.ElementwiseBinary | layers.CumSum) else None
     if table is None or table.low > result.high or table.high < result.low:
         return result

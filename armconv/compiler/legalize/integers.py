@@ -167,7 +167,7 @@ def spell_out_integer_arithmetic(context: MatchContext[layers.ElementwiseBinary]
 
 
 def _power(base: Tensor, exponent: Tensor) -> Tensor:
-    """By squaring, with one factor for each bit of the exponent."""
+    """An integer power, by squaring, with one factor for each bit of the exponent."""
     exponents = value_range(exponent.slot)
     require(exponents.low >= 0, f"it may raise integers to a negative power; {_WAY_OUT}")
     result = base.constant_like(1)

@@ -36,6 +36,6 @@ def needs_more_workarounds(new: Layer, old: Layer, target: Target) -> bool:
 
 
 def _broken_names(layer: Layer, target: Target) -> set[str]:
-    """Late constraints are left out, as they depend on neighbours that may still change."""
+    """The constraints that the layer breaks, without the late ones, whose neighbours may still change."""
     found = (violation.constraint for _, violation in breaches(layer, target))
     return {constraint.name for constraint in found if not constraint.late}

@@ -69,7 +69,7 @@ def lower_elementwise_rank(context: MatchContext[Elementwise]) -> Replacement:
 
 @rule(layers.Transpose)
 def lower_transpose_rank(context: MatchContext[layers.Transpose]) -> Replacement:
-    """Merge the axes that a Transpose keeps together and, if too many remain, transpose in several steps."""
+    """Merge the axes that a Transpose keeps together and, if too many remain, transpose several times."""
     if _fits(context):
         return None
     # Axes that stay neighbours move as one.
@@ -114,9 +114,9 @@ def lower_gather_rank(context: MatchContext[layers.Gather]) -> Replacement:
     return gathered.reshape(context.info.shape)
 
 
-def _axis_by_axis(x: Tensor, steps: dict[int, Any], apply: Callable[[Tensor, dict[int, Any]], Tensor]) -> Tensor:
-    """Apply a layer that treats each axis by itself, to as many of the axes in `steps` at once as fit."""
-    pending = sorted(steps)
+def _axis_by_axis(x: Tensor, settings: dict[int, Any], apply: Callable[[Tensor, dict[int, Any]], Tensor]) -> Tensor:
+    """Apply a layer that treats each axis by itself, to as many of the axes in `settings` at once as fit."""
+    pending = sorted(settings)
     while pending:
         for count in range(len(pending), 0, -1):
             groups = _groups_apart(x.shape, pending[:count])
@@ -124,7 +124,7 @@ def _axis_by_axis(x: Tensor, steps: dict[int, Any], apply: Callable[[Tensor, dic
                 break
         positions = {axis: groups.index([axis]) for axis in pending[:count]}
         pending = pending[count:]
-        result = apply(x.reshape(_merged(x.shape, groups)), {positions[axis]: steps[axis] for axis in positions})
+        result = apply(x.reshape(_merged(x.shape, groups)), {positions[axis]: settings[axis] for axis in positions})
         new_sizes = {axis: result.shape[position] for axis, position in positions.items()}
         x = result.reshape(new_sizes.get(axis, size) for axis, size in enumerate(x.shape))
     return x
@@ -145,31 +145,35 @@ def lower_rank_axis_by_axis(context: MatchContext[_PerAxisKind]) -> Replacement:
     shape = context.x.shape
 
     def apply(x: Tensor, now: dict[int, Any]) -> Tensor:
-        steps = tuple(now.get(axis, _identity_step(kind, size)) for axis, size in enumerate(x.shape))
-        return context.rebuild(x, kind=_with_steps(kind, steps))
+        settings = tuple(now.get(axis, _neutral_setting(kind, size)) for axis, size in enumerate(x.shape))
+        return context.rebuild(x, kind=_with_settings(kind, settings))
 
-    active = {axis: step for axis, step in enumerate(_steps(kind, shape)) if step != _identity_step(kind, shape[axis])}
+    active = {
+        axis: setting
+        for axis, setting in enumerate(_settings(kind, shape))
+        if setting != _neutral_setting(kind, shape[axis])
+    }
     return _axis_by_axis(context.x, active, apply).reshape(context.info.shape)
 
 
-def _steps(kind: _PerAxisKind, shape: Shape) -> Sequence[Any]:
+def _settings(kind: _PerAxisKind, shape: Shape) -> Sequence[Any]:
     """What the layer does to each axis: a range, a pair of pads or a multiple."""
     if isinstance(kind, Slicing):
         return kind.ranges(shape)
     return kind.pads if isinstance(kind, layers.Pad) else kind.multiples
 
 
-def _identity_step(kind: _PerAxisKind, size: int) -> object:
-    """The step that leaves an axis of this size unchanged."""
+def _neutral_setting(kind: _PerAxisKind, size: int) -> object:
+    """The setting that leaves an axis of this size unchanged."""
     if isinstance(kind, Slicing):
         return range(size)
     return (0, 0) if isinstance(kind, layers.Pad) else 1
 
 
-def _with_steps(kind: _PerAxisKind, steps: tuple[Any, ...]) -> Kind:
+def _with_settings(kind: _PerAxisKind, settings: tuple[Any, ...]) -> Kind:
     if isinstance(kind, Slicing):
-        return slicing_kind(steps)
-    return dataclasses.replace(kind, pads=steps) if isinstance(kind, layers.Pad) else layers.Tile(steps)
+        return slicing_kind(settings)
+    return dataclasses.replace(kind, pads=settings) if isinstance(kind, layers.Pad) else layers.Tile(settings)
 
 
 @rule(layers.Reduce)

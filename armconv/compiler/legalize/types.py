@@ -40,7 +40,9 @@ def compute_in_float(context: MatchContext[Kind]) -> Replacement:
         return None
     if context.x.dtype.is_quantized and not isinstance(context.kind, layers.DetectionPostProcess):
         what = context.layer.source.type if context.layer.source else context.kind.name
-        context.builder.note(f"{what} is computed in float, where {backend} lacks a {context.x.dtype.name} form of it.")
+        context.builder.note(
+            f"{what} is computed in float, where {backend} lacks a {context.x.dtype.name} version of it."
+        )
     return in_float(context)
 
 
@@ -59,8 +61,10 @@ def requantize_before_joining(context: MatchContext[layers.Concat]) -> Replaceme
         return None
     if not is_refused(context):
         return None
-    parts = [x if x.info.same_encoding(output) else context.rebuild(x, kind=layers.Quantize()) for x in context.inputs]
-    return context.rebuild(*parts)
+    operands = [
+        x if x.info.same_encoding(output) else context.rebuild(x, kind=layers.Quantize()) for x in context.inputs
+    ]
+    return context.rebuild(*operands)
 
 
 @rule(layers.Convolution2d, layers.DepthwiseConvolution2d, layers.TransposeConvolution2d, layers.FullyConnected)

@@ -84,7 +84,7 @@ def divide_hard_swish(context: MatchContext[layers.ElementwiseBinary]) -> Replac
 
 @rule(layers.Activation)
 def merge_exact_linears(context: MatchContext[layers.Activation]) -> Replacement:
-    """Replace two Linear activations in a row with one, if one of them only multiplies by a power of two."""
+    """Replace two consecutive Linear activations with one, if one of them only multiplies by a power of two."""
     outer = context.kind
     outer_is_exact = _is_power_of_two(outer.a) and not outer.b
     return _merged_linears(context) if outer_is_exact or _is_power_of_two(_as_linear(context.x).slope) else None
@@ -92,7 +92,7 @@ def merge_exact_linears(context: MatchContext[layers.Activation]) -> Replacement
 
 @rule(layers.Activation, changes_rounding=True)
 def merge_linears(context: MatchContext[layers.Activation]) -> Replacement:
-    """Replace any other two Linear activations in a row with one, which rounds once instead of twice."""
+    """Replace any other two consecutive Linear activations with one, which rounds once instead of twice."""
     return _merged_linears(context)
 
 
@@ -184,7 +184,7 @@ def _negative_slope(tensor: Tensor, x: Tensor) -> float | None:
     return slope if source.slot is x.slot and slope < 0 and not shift else None
 
 
-def _multiple_of_negative_part(tensor: Tensor, x: Tensor, depth: int = _MAX_PRELU_DEPTH) -> Array | float | None:
+def _multiple_of_negative_side(tensor: Tensor, x: Tensor, depth: int = _MAX_PRELU_DEPTH) -> Array | float | None:
     """The constant c for which the tensor is c * min(x, 0)."""
     if tensor.is_shared or not depth:
         return None
@@ -208,7 +208,7 @@ def _multiple_of_negative_part(tensor: Tensor, x: Tensor, depth: int = _MAX_PREL
             factor = constant.value
         case _:
             return None
-    multiple = _multiple_of_negative_part(inner, x, depth - 1)
+    multiple = _multiple_of_negative_side(inner, x, depth - 1)
     return None if multiple is None else multiple * factor
 
 
@@ -223,7 +223,7 @@ def recognise_prelu(context: MatchContext[layers.ElementwiseBinary]) -> Replacem
         if _clamp_bounds(positive) != (0, math.inf):
             continue
         x = positive.operands[0]
-        alpha = _multiple_of_negative_part(negative, x)
+        alpha = _multiple_of_negative_side(negative, x)
         if alpha is not None:
             return arithmetic.prelu(x, alpha if is_sum else -alpha)
     return None

@@ -47,6 +47,6 @@ def _certainly_unique_constants(order: list[Layer]) -> set[Layer]:
 
 
 def _fingerprint(constant: layers.Constant) -> Hashable:
-    """Values from one place, as weights may be a map of their file, which each read brings into memory."""
+    """The constant's info and a few neighbouring values. Weights may be mapped, and each page read stays in memory."""
     middle = constant.value.size // 2
     return constant.info, constant.value.flat[middle : middle + _FINGERPRINT_VALUES].tobytes()

@@ -28,7 +28,7 @@ def note_float_layers(network: Network) -> None:
     between = [layer for layer in set(downstream).intersection(upstream) if not layer.stays_float]
     operators = sorted({layer.source.type if layer.source else layer.kind.name for layer in between})
     if operators:
-        network.note(f"Computed in float, because Arm NN has no quantized form of them: {', '.join(operators)}.")
+        network.note(f"Computed in float, because Arm NN has no quantized version of them: {', '.join(operators)}.")
 
 
 def _except(neighbours: Iterable[Layer], kind: type[Kind]) -> list[Layer]:

@@ -30,7 +30,7 @@ def merge_slices(context: MatchContext[layers.Slice]) -> Replacement:
 
 
 @rule(layers.Slice)
-def slice_one_part_of_concat(context: MatchContext[layers.Slice]) -> Replacement:
+def slice_one_operand_of_concat(context: MatchContext[layers.Slice]) -> Replacement:
     """Take a slice that lies within one input of a Concat from that input."""
     concat = context.x.kind
     if not isinstance(concat, layers.Concat):
@@ -38,10 +38,10 @@ def slice_one_part_of_concat(context: MatchContext[layers.Slice]) -> Replacement
     ranges = context.kind.ranges(context.x.shape)
     start = ranges[concat.axis].start
     stop = ranges[concat.axis].stop
-    for part in context.x.operands:
-        length = part.shape[concat.axis]
-        if start >= 0 and stop <= length and part.info.same_encoding(context.info):
-            return shaping.slice_ranges(part, replace_at(ranges, concat.axis, range(start, stop)))
+    for operand in context.x.operands:
+        length = operand.shape[concat.axis]
+        if start >= 0 and stop <= length and operand.info.same_encoding(context.info):
+            return shaping.slice_ranges(operand, replace_at(ranges, concat.axis, range(start, stop)))
         start -= length
         stop -= length
     return None
@@ -51,16 +51,16 @@ def slice_one_part_of_concat(context: MatchContext[layers.Slice]) -> Replacement
 def merge_concats(context: MatchContext[layers.Concat]) -> Replacement:
     """Replace nested Concats on one axis with a single Concat."""
     axis = context.kind.axis
-    parts = []
-    for part in context.inputs:
-        inner = part.single_use_producer(layers.Concat)
-        if inner is not None and inner.axis == axis and part.info.same_encoding(context.info):
-            parts += part.operands
+    operands = []
+    for operand in context.inputs:
+        inner = operand.single_use_producer(layers.Concat)
+        if inner is not None and inner.axis == axis and operand.info.same_encoding(context.info):
+            operands += operand.operands
         else:
-            parts.append(part)
-    if len(parts) <= len(context.inputs):
+            operands.append(operand)
+    if len(operands) <= len(context.inputs):
         return None
-    return context.rebuild(*parts, kind=layers.Concat(axis, len(parts)))
+    return context.rebuild(*operands, kind=layers.Concat(axis, len(operands)))
 
 
 @rule(layers.BatchMatMul)

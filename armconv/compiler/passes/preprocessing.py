@@ -175,12 +175,12 @@ def _as_reader(layer: Layer, traced: list[Array], channel_count: int) -> _Reader
     depth = x.shape[kind.layout.channel_axis]
     in_picture, in_frame = (kind.layout.to_channels_last(each).reshape(-1, depth).astype(np.int32) for each in traced)
     is_data = in_picture > 0
-    row = is_data.all(1).argmax()
-    if not is_data[row].all():
+    pixel = is_data.all(1).argmax()
+    if not is_data[pixel].all():
         return None
     positions = np.empty(depth, np.intp)
-    positions[np.argsort(in_picture[row], kind="stable")] = np.argsort(in_frame[row], kind="stable")
-    channels = (in_picture[row] - 1) % channel_count
+    positions[np.argsort(in_picture[pixel], kind="stable")] = np.argsort(in_frame[pixel], kind="stable")
+    channels = (in_picture[pixel] - 1) % channel_count
     if (in_frame[:, positions] != in_picture).any() or (is_data & ((in_picture - 1) % channel_count != channels)).any():
         return None
     if isinstance(kind, layers.DepthwiseConvolution2d) and (positions != np.arange(depth)).any():
@@ -204,7 +204,7 @@ def _reorder_weights(reader: _Reader, builder: Builder) -> None:
 
 
 def _fold_into_weights(reader: _Reader, scale: Array, shift: Array, builder: Builder) -> None:
-    """W ((x + shift) * scale) + b = (W * scale) x + ((W * scale) shift + b)."""
+    """Fold a scale s and a shift t into the reader: W ((x + t) * s) + b = (W * s) x + ((W * s) t + b)."""
     layer, kind, channels, positions, _ = reader
     builder.source = layer.source
     x, weights, *bias = Tensor(builder, layer.output).operands

@@ -40,7 +40,7 @@ _MIN_SCALAR, _MAX_SCALAR = 1e-30, 1e30
 _ACTIVATION_TYPES = (DataType.QAsymmU8, DataType.QAsymmS8, DataType.QSymmS16)
 
 
-def has_quantized_form(kind: Kind) -> bool:
+def has_quantized_version(kind: Kind) -> bool:
     """Whether these rules can turn a float layer of this kind into a quantized one."""
     return kind.selects_values or isinstance(kind, _QUANTIZABLE)
 
@@ -91,7 +91,7 @@ def sink_dequantize(context: MatchContext[Kind]) -> Replacement:
 
 @rule(layers.Quantize)
 def cancel_dequantize(context: MatchContext[layers.Quantize]) -> Replacement:
-    """Remove a Dequantize and a Quantize in a row, or replace them with one Quantize if the encodings differ."""
+    """Remove a Quantize and the Dequantize before it, or replace them with one Quantize if the encodings differ."""
     stored = _quantized_source(context.x)
     if stored is None or stored.info.is_per_axis:
         return None
@@ -104,7 +104,7 @@ def _float_producer(context: MatchContext[layers.Quantize]) -> Kind | None:
     return context.x.single_use_producer(Kind) if fusable else None
 
 
-def _concat_part(context: MatchContext[layers.Quantize], real: Tensor) -> Tensor:
+def _concat_operand(context: MatchContext[layers.Quantize], real: Tensor) -> Tensor:
     """A quantized input for a Concat, which requantizes its inputs itself if they have its type."""
     stored = _quantized_source(real)
     if stored and stored.dtype is context.info.dtype and not stored.is_constant:
@@ -124,7 +124,7 @@ def raise_quantize(context: MatchContext[layers.Quantize]) -> Replacement:
             return context.rebuild(x)
         return None if _quantized_source(x) else context.rebuild(x).apply(kind)
     if isinstance(kind, layers.Concat):
-        return context.rebuild(*(_concat_part(context, part) for part in (x, *others)), kind=kind)
+        return context.rebuild(*(_concat_operand(context, operand) for operand in (x, *others)), kind=kind)
     if kind.selects_values:
         return context.rebuild(x).apply(_on_stored_values(kind, context.info), *others)
     return None
@@ -154,7 +154,7 @@ def fuse_quantized_layer(context: MatchContext[layers.Quantize]) -> Replacement:
 
 
 def _quantized_operand(real: Tensor, dtype: DataType) -> Tensor | None:
-    """A further input of a quantized layer, if it has an exact form in the layer's type."""
+    """A further input of a quantized layer, if the layer's type holds it exactly."""
     stored = _quantized_source(real)
     if stored is None and real.is_constant and real.size == 1 and _MIN_SCALAR < abs(real.item()) < _MAX_SCALAR:
         offset = 128 if dtype is DataType.QAsymmU8 else 0

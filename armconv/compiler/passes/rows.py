@@ -16,7 +16,7 @@ def row_sources(layer: Layer) -> list[OutputSlot]:
 
 
 def has_tied_weights(product: Layer) -> bool:
-    """Whether its weights are a table of embeddings too. If they were changed, the file would hold both forms."""
+    """Whether its weights are a table of embeddings too. If they were changed, the file would hold both copies."""
     return any(isinstance(slot.owner.kind, layers.Gather) for slot in product.inputs[1].source.connections)
 
 

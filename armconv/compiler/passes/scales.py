@@ -168,22 +168,22 @@ def fold_affine_into_next_weights(context: MatchContext[Weighted]) -> Replacemen
 
 
 @rule(layers.ElementwiseBinary)
-def fold_signs_of_parts(context: MatchContext[layers.ElementwiseBinary]) -> Replacement:
-    """Move the signs of a Concat's parts into the constant that multiplies it, as in a rotary embedding."""
+def fold_signs_of_operands(context: MatchContext[layers.ElementwiseBinary]) -> Replacement:
+    """Move the signs of a Concat's operands into the constant that multiplies it, as in a rotary embedding."""
     if context.kind.operation is not BinaryOperation.Mul or context.info.dtype is not DataType.Float32:
         return None
     for joined, constant in operand_orders(context.inputs):
         concat = joined.single_use_producer(layers.Concat)
         if concat is None or not constant.layer.is_constant:
             continue
-        parts = [as_scalar_affine(part) for part in joined.operands]
-        if any(part.shift or abs(part.slope) != 1 for part in parts) or all(part.slope == 1 for part in parts):
+        pieces = [as_scalar_affine(piece) for piece in joined.operands]
+        if any(piece.shift or abs(piece.slope) != 1 for piece in pieces) or all(piece.slope == 1 for piece in pieces):
             continue
         axis = joined.axis(concat.axis)
-        signs = np.repeat([part.slope for part in parts], [part.shape[axis] for part in joined.operands])
-        if all(part.x.shape == old.shape for part, old in zip(parts, joined.operands, strict=True)):
+        signs = np.repeat([piece.slope for piece in pieces], [piece.shape[axis] for piece in joined.operands])
+        if all(piece.x.shape == old.shape for piece, old in zip(pieces, joined.operands, strict=True)):
             factors = constant * signs.reshape(replace_at((1,) * joined.rank, axis, -1))
-            return shaping.concat([part.x for part in parts], axis) * factors
+            return shaping.concat([piece.x for piece in pieces], axis) * factors
     return None
 
 
@@ -207,4 +207,4 @@ def _is_table(x: Tensor) -> bool:
     return x.layer.is_constant and x.size > 1 and bool(np.abs(x.value).max() < LARGE_OFFSET)
 
 
-RULES = (hoist_factor_into_weights, fold_affine_into_next_weights, fold_signs_of_parts, merge_constant_terms)
+RULES = (hoist_factor_into_weights, fold_affine_into_next_weights, fold_signs_of_operands, merge_constant_terms)

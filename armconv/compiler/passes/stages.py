@@ -45,7 +45,7 @@ _SIMPLIFICATIONS = (
     cleanup.merge_reshapes,
     cleanup.merge_transposes,
     movement.merge_slices,
-    movement.slice_one_part_of_concat,
+    movement.slice_one_operand_of_concat,
     movement.merge_concats,
     weights.fold_affine_into_weights,
     preprocessing.fold_affine_into_preprocess,
@@ -84,7 +84,7 @@ _TRANSPOSE_FUSIONS = (
 LEGALIZATION_CLEANUP = (
     identities.drop_identity,
     movement.merge_slices,
-    movement.slice_one_part_of_concat,
+    movement.slice_one_operand_of_concat,
     movement.merge_concats,
 )
 
@@ -102,7 +102,7 @@ def fuse_quantization(network: Network, target: Target) -> Counter[str]:
 
 
 def recognise_functions(network: Network, target: Target) -> Counter[str]:
-    """Replace the GELUs and normalizations that are spelled out, before other rules merge parts of them."""
+    """Replace the GELUs and normalizations that are spelled out, before other rules merge some of their layers."""
     return rewrite(network, recognition.RULES, target)
 
 

@@ -51,7 +51,7 @@ def per_channel(constant: Array, reshaped: Tensor, product: Tensor, channel_axis
 
 
 def _scale_channels(weights: Tensor, axis: int, factors: Array) -> Tensor:
-    """Quantized weights only get other scales where that is possible, so that they can still be stored in 8 bits."""
+    """The weights times a factor for each channel. Where that is possible, quantized ones only get other scales."""
     stored = weights.quantized_constant
     if stored is not None and stored.info.quantization.axis in (None, axis):
         old = stored.info.quantization

@@ -1,4 +1,4 @@
-"""The questions about layers and tensors that the quantizer's steps share."""
+"""The questions about layers and tensors that the quantizer and float16 share."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def float_inputs(layer: Layer) -> list[InputSlot]:
 
 
 def computes_floats(layer: Layer) -> bool:
-    """Whether the layer computes something from a Float32 tensor, other than its quantized form."""
+    """Whether the layer computes something from a Float32 tensor, other than by quantizing it."""
     return bool(layer.outputs and float_inputs(layer)) and not isinstance(layer.kind, layers.Quantize)
 
 

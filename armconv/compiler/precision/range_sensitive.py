@@ -102,7 +102,7 @@ def _activation_producers(layer: Layer) -> list[Layer]:
 
 
 def _has_large_constant(layer: Layer, threshold: float) -> bool:
-    """NaN counts as large."""
+    """Whether the layer computes with a constant as large as `threshold`, or with a NaN."""
     return not all(peak(values) < threshold for values in constants_of(layer))
 
 

@@ -1,6 +1,6 @@
 """Exposes a detector's candidates, its boxes and scores before suppression, so that their loss can be measured.
 
-The final boxes will not do: with one box more or less, every later row differs.
+The final boxes will not do: with one box more or less, every later box differs.
 """
 
 from __future__ import annotations
@@ -53,7 +53,7 @@ def _decides(layer: Layer) -> bool:
 
 
 def _whole(tensor: OutputSlot) -> OutputSlot:
-    """The tensor that this one is a part of, such as all scores for those of one class."""
+    """The tensor that this one is taken from, such as all scores for those of one class."""
     while tensor.owner.kind.selects_values and len(data_slots(tensor.owner)) == 1:
         tensor = tensor.owner.inputs[0].source
     return tensor

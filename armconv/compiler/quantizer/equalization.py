@@ -139,7 +139,7 @@ def _weights_input_axis(layer: Layer) -> int:
 def _divisors(chain: _Chain, peaks: Array) -> Array:
     """What to divide each channel by, given its peak.
 
-    Roots remove only a part of the spread, on a log scale. Removing all of it would overfit the samples, and
+    Roots remove only some of the spread, on a log scale. Removing all of it would overfit the samples, and
     make the readers' weights uneven instead.
     """
     weights = np.max([_input_peaks(reader, len(peaks)) for reader in chain.readers], axis=0)

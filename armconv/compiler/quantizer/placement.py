@@ -7,7 +7,7 @@ from collections.abc import Collection
 from armconv.accuracy.output_parts import UNLIKE_RANGES
 from armconv.armnn.constraints.registry import TYPE_LIMITS, breaches
 from armconv.base.targets import Target
-from armconv.compiler.passes.quantization import has_quantized_form
+from armconv.compiler.passes.quantization import has_quantized_version
 from armconv.compiler.precision import range_sensitive
 from armconv.compiler.precision.frames import frame_conversions
 from armconv.compiler.precision.partition import choose_low_precision
@@ -45,7 +45,7 @@ def float_layers(
         f"they use a mask or another constant of {_MASK_THRESHOLD:,.0f} or more": masks,
         "they belong to a transformer's residual stream, normalizations or attention": between_products,
         "they give a transformer's results": blocks.heads,
-        f"they have no quantized form on {target.backend or 'CpuAcc or GpuAcc'}": unsupported,
+        f"they have no quantized version on {target.backend or 'CpuAcc or GpuAcc'}": unsupported,
         "they compute a normalization's variance": range_sensitive.variance_layers(network),
         "they compute whole numbers, such as indices": range_sensitive.integer_layers(network),
         "the samples give them infinite or NaN values": not_finite,
@@ -83,7 +83,7 @@ def choose_quantized(network: Network, kept: Collection[Layer], quantized_bindin
 def _can_be_quantized(layer: Layer) -> bool:
     if isinstance(layer.kind, Weighted) and any(is_activation(slot.source) for slot in layer.inputs[1:]):
         return False
-    return has_quantized_form(layer.kind) and all(map(is_activation, layer.outputs))
+    return has_quantized_version(layer.kind) and all(map(is_activation, layer.outputs))
 
 
 def with_quantized_tensors(layer: Layer, dtype: DataType) -> Layer:

@@ -63,12 +63,12 @@ class Correlations:
         chosen = self._generator.choice(math.prod(positions), count, replace=False)
         if not isinstance(kind, layers.Convolution2d | layers.DepthwiseConvolution2d):
             return np.asarray(x.reshape(1, len(x), -1)[:, chosen])
-        batch, output_rows, output_columns = np.unravel_index(chosen[:, None], positions)
-        kernel_rows, kernel_columns = np.indices(self._layer.input_infos[1].shape[1:3]).reshape(2, -1)
-        rows = output_rows * kind.strides[0] + kernel_rows * kind.dilations[0]
-        columns = output_columns * kind.strides[1] + kernel_columns * kind.dilations[1]
+        batch, output_y, output_x = np.unravel_index(chosen[:, None], positions)
+        kernel_y, kernel_x = np.indices(self._layer.input_infos[1].shape[1:3]).reshape(2, -1)
+        input_y = output_y * kind.strides[0] + kernel_y * kind.dilations[0]
+        input_x = output_x * kind.strides[1] + kernel_x * kind.dilations[1]
         padded = pad(x, ((0, 0), *kind.pads, (0, 0)))
-        pixels = np.ravel_multi_index((batch, rows, columns), padded.shape[:3])
+        pixels = np.ravel_multi_index((batch, input_y, input_x), padded.shape[:3])
         patches: Array = padded.reshape(-1, x.shape[3]).take(pixels, axis=0)
         if isinstance(kind, layers.DepthwiseConvolution2d):
             return np.ascontiguousarray(patches.transpose(2, 0, 1))

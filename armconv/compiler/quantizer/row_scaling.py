@@ -127,7 +127,7 @@ def quantize_rows(x: Tensor, product: RowScaledProduct, scheme: Scheme) -> tuple
 
 
 def multiply_rows(rows: Tensor, row_scales: Tensor, product: RowScaledProduct, scheme: Scheme) -> Tensor:
-    """y, from what `quantize_rows` returned."""
+    """The product's result y, from what `quantize_rows` returned."""
     weights = arithmetic.dequantize(rows.builder.constant(product.weights, product.weights_info))
     unit = rows.apply(
         layers.FullyConnected(bias_enabled=True, transpose_weights=True),

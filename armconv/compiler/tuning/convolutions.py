@@ -60,7 +60,10 @@ def convolve_by_phases(context: MatchContext[layers.TransposeConvolution2d], cos
 
 
 def _by_phases(context: MatchContext[layers.TransposeConvolution2d], shifted: bool) -> Tensor:
-    """Taps of zero in front make the crop whole cells if `shifted`. Otherwise a Slice crops the rest."""
+    """The ordinary convolution and the interleaving that replace a transposed one.
+
+    If `shifted`, taps of zero in front make the crop whole cells. Otherwise a Slice crops the rest.
+    """
     x, weights = context.inputs[:2]
     strides = context.kind.strides
     zero_taps = []
@@ -115,7 +118,7 @@ def widen_pixels(context: MatchContext[layers.Convolution2d], costs: CostModel) 
 
 
 def _widened(context: MatchContext[layers.Convolution2d], count: int) -> Tensor:
-    """Each new pixel gives `count` outputs, from `count` times the stride of inputs."""
+    """The convolution on wide pixels, each of which gives `count` outputs from `count` times the stride of inputs."""
     kind = context.kind
     x, weights = context.inputs[:2]
     stride = kind.strides[1]
@@ -141,8 +144,8 @@ def _widened(context: MatchContext[layers.Convolution2d], count: int) -> Tensor:
 
 
 @choice(layers.Convolution2d)
-def fold_dilation_into_rows(context: MatchContext[layers.Convolution2d], costs: CostModel) -> Replacement:
-    """Lay a sequence out in rows as long as the dilation, so that an undilated window down the columns does the same.
+def fold_dilation_into_height(context: MatchContext[layers.Convolution2d], costs: CostModel) -> Replacement:
+    """Lay a sequence out in lines as long as the dilation, so that an undilated window down the columns does the same.
 
     The Compute Library has its quick methods only for undilated windows.
     """
@@ -154,15 +157,15 @@ def fold_dilation_into_rows(context: MatchContext[layers.Convolution2d], costs: 
     if (x.shape[1], weights.shape[1], context.info.shape[1]) != (1, 1, 1):
         return None
     batch, _, length, channels = x.shape
-    rows_before, cells_before = divmod(kind.pads[1][0], dilation)
-    rows = ceil_div(cells_before + length, dilation)
-    rows_after = ceil_div(context.info.shape[2], dilation) + weights.shape[2] - 1 - rows_before - rows
+    lines_before, cells_before = divmod(kind.pads[1][0], dilation)
+    lines = ceil_div(cells_before + length, dilation)
+    lines_after = ceil_div(context.info.shape[2], dilation) + weights.shape[2] - 1 - lines_before - lines
 
     def down_columns() -> Tensor:
-        cells_after = rows * dilation - cells_before - length
+        cells_after = lines * dilation - cells_before - length
         padded = shaping.pad(reshaped(x, [batch, -1]), [(0, 0), (cells_before * channels, cells_after * channels)])
-        image = reshaped(padded, [batch, rows, dilation, channels])
-        undilated = layers.Convolution2d(kind.bias_enabled, pads=((rows_before, max(rows_after, 0)), (0, 0)))
+        image = reshaped(padded, [batch, lines, dilation, channels])
+        undilated = layers.Convolution2d(kind.bias_enabled, pads=((lines_before, max(lines_after, 0)), (0, 0)))
         result = context.rebuild(image, weights.transpose([0, 2, 1, 3]), *bias, kind=undilated)
         kept = shaping.along(result.reshape([batch, -1]), 1, slice(context.info.size // batch))
         return reshaped(kept, context.info.shape)

@@ -37,44 +37,56 @@ def regroup_rows(context: MatchContext[Broadcasting], costs: CostModel) -> Repla
 
 
 def _regrouped_forms(context: MatchContext[Broadcasting]) -> Iterator[Form]:
-    def in_shapes(shapes: Sequence[Shape]) -> Tensor:
-        return context.rebuild(*map(reshaped, context.inputs, shapes)).reshape(context.info.shape)
+    shapes = _merged_shapes(context)
+    if shapes != [x.shape for x in context.inputs]:
+        yield functools.partial(_in_shapes, context, shapes)
+    is_constant_row = [
+        x.layer.is_constant and shape == (1, x.size) for x, shape in zip(context.inputs, shapes, strict=True)
+    ]
+    if not any(is_constant_row) or all(is_constant_row):
+        return
+    rows, width = shapes[is_constant_row.index(False)]
+    if rows * width != context.info.size:
+        return
+    repeats = max(count for count in range(1, _LONG_ROW // width + 2) if rows % count == 0)
+    if repeats > 1:
+        yield functools.partial(_in_long_rows, context, repeats * width)
+    is_picture = width <= _PICTURE_CHANNELS and context.info.size <= _MAX_SPREAD
+    if is_picture and context.target.before(CPU_REMOVES_RESHAPES_SINCE):
+        yield functools.partial(_with_constants_spread, context)
 
-    def widened(repeats: int) -> Tensor:
-        width = repeats * merged[-1][-1] if merged[-1][-1] > 1 else repeats * merged[0][-1]
-        operands = [
-            x.builder.constant(np.resize(x.value, (1, width)), x.info.with_shape((1, width)))
-            if x.is_constant
-            else reshaped(x, [-1, width])
-            for x in context.inputs
-        ]
-        return context.rebuild(*operands).reshape(context.info.shape)
 
-    def spread() -> Tensor:
-        shape = context.info.shape
-        operands = [
-            x.builder.constant(np.broadcast_to(x.value, shape), x.info.with_shape(shape)) if x.is_constant else x
-            for x in context.inputs
-        ]
-        return context.rebuild(*operands)
-
+def _merged_shapes(context: MatchContext[Broadcasting]) -> list[Shape]:
+    """The operands' shapes, with the neighbouring axes that broadcast alike merged."""
     long_axes = [axis for axis, size in enumerate(context.info.shape) if size > 1]
     runs = itertools.groupby(long_axes, lambda axis: [x.shape[axis] > 1 for x in context.inputs])
     groups = [list(run) for _, run in runs]
-    merged = [tuple(math.prod(x.shape[axis] for axis in group) for group in groups) or (1,) for x in context.inputs]
-    if merged != [x.shape for x in context.inputs]:
-        yield functools.partial(in_shapes, merged)
-    is_constant_row = [
-        x.layer.is_constant and shape == (1, x.size) for x, shape in zip(context.inputs, merged, strict=True)
+    return [tuple(math.prod(x.shape[axis] for axis in group) for group in groups) or (1,) for x in context.inputs]
+
+
+def _in_shapes(context: MatchContext[Broadcasting], shapes: Sequence[Shape]) -> Tensor:
+    return context.rebuild(*map(reshaped, context.inputs, shapes)).reshape(context.info.shape)
+
+
+def _in_long_rows(context: MatchContext[Broadcasting], width: int) -> Tensor:
+    """The layer on rows of this width, with its constant repeated to fill one."""
+    operands = [
+        x.builder.constant(np.resize(x.value, (1, width)), x.info.with_shape((1, width)))
+        if x.is_constant
+        else reshaped(x, [-1, width])
+        for x in context.inputs
     ]
-    if any(is_constant_row):
-        rows, width = merged[is_constant_row.index(False)] if not all(is_constant_row) else (1, 1)
-        repeats = max(count for count in range(1, _LONG_ROW // width + 2) if rows % count == 0)
-        if repeats > 1 and rows * width == context.info.size:
-            yield functools.partial(widened, repeats)
-        is_picture = width <= _PICTURE_CHANNELS and rows * width == context.info.size <= _MAX_SPREAD
-        if is_picture and context.target.before(CPU_REMOVES_RESHAPES_SINCE):
-            yield spread
+    return context.rebuild(*operands).reshape(context.info.shape)
+
+
+def _with_constants_spread(context: MatchContext[Broadcasting]) -> Tensor:
+    """The layer with its constant in the result's shape, so that nothing is broadcast."""
+    shape = context.info.shape
+    operands = [
+        x.builder.constant(np.broadcast_to(x.value, shape), x.info.with_shape(shape)) if x.is_constant else x
+        for x in context.inputs
+    ]
+    return context.rebuild(*operands)
 
 
 @choice(layers.ElementwiseUnary, is_local=True)

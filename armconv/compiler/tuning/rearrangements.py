@@ -134,7 +134,7 @@ def _swap_by_matrices(x: Tensor, first: int, second: int, inner: int) -> Tensor:
 
 
 def _gathers(x: Tensor, positions: Array, any_rank: bool) -> Iterator[Form]:
-    """Along each axis of x that the elements move on, and along x as a list of the longest rows that stay whole."""
+    """The Gathers that read these positions: along each axis of x, and along x as the longest rows that stay whole."""
     flat = positions.ravel()
     # The first few positions often show that no rows stay whole.
     row = 1 if _whole_row(flat[:_FIRST_POSITIONS]) == 1 else math.gcd(_whole_row(flat), flat.size, x.size)
@@ -175,7 +175,7 @@ def _gather(x: Tensor, shape: Shape, axis: int, indices: Array, result: Shape, a
 
 
 def _gather_transposed(x: Tensor, indices: Array, result: Shape) -> Tensor:
-    """CpuAcc gathers whole rows far faster than single elements."""
+    """Gather along the last axis by way of the transposed matrix, as CpuAcc gathers rows far faster than elements."""
     columns = reshaped(x, [-1, x.shape[-1]]).transpose([1, 0])
     return columns.apply(layers.Gather(0), x.builder.constant(indices)).transpose([1, 0]).reshape(result)
 

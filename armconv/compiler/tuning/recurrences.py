@@ -22,7 +22,7 @@ from armconv.ir.lowering import Builder, Tensor, recurrent, shaping
 _MAX_JOINED_UNITS = 128
 # Arm NN keeps a copy of the recurrent weights for each unrolled time step.
 _MAX_UNROLLED_WEIGHTS = 1 << 22
-_MAX_LSTM_STEPS = 256
+_MAX_LSTM_TIME_STEPS = 256
 
 
 @frozen
@@ -65,7 +65,8 @@ def _is_worth_unrolling(layer: Layer) -> bool:
         return False
     is_float = all(info.dtype is DataType.Float32 for info in (*layer.input_infos, *layer.output_infos))
     time_steps = layer.input_infos[0].shape[0 if kind.time_major else 1]
-    fits = time_steps <= _MAX_LSTM_STEPS and time_steps * len(kind.gates) * _units(layer) ** 2 <= _MAX_UNROLLED_WEIGHTS
+    unrolled_weights = time_steps * len(kind.gates) * _units(layer) ** 2
+    fits = time_steps <= _MAX_LSTM_TIME_STEPS and unrolled_weights <= _MAX_UNROLLED_WEIGHTS
     return is_float and fits and all(producer.is_constant for producer in layer.producers[3:])
 
 
@@ -78,7 +79,10 @@ def _has_special_weights(layer: Layer) -> bool:
 
 
 def _independent_groups(network: Network) -> Iterator[list[Layer]]:
-    """Layers that have equally many recurrences before them, on their longest paths, cannot depend on each other."""
+    """The layers worth unrolling, in groups that can run side by side.
+
+    Layers that have equally many recurrences before them, on their longest paths, cannot depend on each other.
+    """
     depths: dict[Layer, int] = {}
     alike: dict[Hashable, list[Layer]] = defaultdict(list)
     for layer in network.topological_order():

@@ -73,7 +73,7 @@ def _transposed(x: Tensor, rows: int) -> Tensor:
 
 
 def _merged_from(kind: Kind, axis: int, inner: int) -> Kind:
-    """The kind for tensors whose axes from this one on are merged. Each of its steps is then `inner` elements."""
+    """The kind for tensors whose axes from this one on are merged. Each index along it is then `inner` elements."""
     if isinstance(kind, layers.Slice):
         return layers.Slice(
             (*kind.begin[:axis], kind.begin[axis] * inner), (*kind.size[:axis], kind.size[axis] * inner)
@@ -116,5 +116,5 @@ def copy_instead_of_reshaping(context: MatchContext[layers.Reshape], costs: Cost
 
 
 def _copy_by_activation(x: Tensor) -> Tensor:
-    """Unlike a Slice, an Activation takes no notice of rows."""
+    """A copy of x by an Activation which, unlike a Slice, costs nothing for each row."""
     return x.builder.place(layers.Activation(ActivationFunction.Linear, 1), x)[0]

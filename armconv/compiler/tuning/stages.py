@@ -20,7 +20,7 @@ _ARITHMETIC = (
     convolutions.convolve_by_phases,
     convolutions.join_groups,
     convolutions.convolve_over_heads,
-    convolutions.fold_dilation_into_rows,
+    convolutions.fold_dilation_into_height,
     convolutions.widen_pixels,
     convolutions.single_channel_as_depthwise,
     elementwise.mean_as_pooling,

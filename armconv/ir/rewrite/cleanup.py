@@ -16,7 +16,7 @@ from armconv.ir.rewrite.rules import MatchContext, Replacement, rule
 
 @rule(layers.Reshape)
 def merge_reshapes(context: MatchContext[layers.Reshape]) -> Replacement:
-    """Replace two Reshapes in a row with one."""
+    """Replace two consecutive Reshapes with one."""
     if not isinstance(context.x.kind, layers.Reshape):
         return None
     return context.x.operands[0].reshape(context.info.shape)
@@ -24,7 +24,7 @@ def merge_reshapes(context: MatchContext[layers.Reshape]) -> Replacement:
 
 @rule(layers.Transpose)
 def merge_transposes(context: MatchContext[layers.Transpose]) -> Replacement:
-    """Replace two Transposes in a row with one, or with none if they cancel."""
+    """Replace two consecutive Transposes with one, or with none if they cancel."""
     first = context.x.kind
     if not isinstance(first, layers.Transpose):
         return None

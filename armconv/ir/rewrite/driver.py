@@ -35,7 +35,7 @@ def rewrite(
     """Apply the rules, earlier ones first, until none applies. Returns how often each fired.
 
     The walk starts at the inputs or, if `backwards`, at the outputs. `optional` rules choose by estimates, which may
-    contradict each other, so they leave alone a layer that several rewrites in a row have made.
+    contradict each other, so they leave alone a layer that several successive rewrites have made.
     """
     return _Driver(network, list(rules), target, backwards).run(optional)
 

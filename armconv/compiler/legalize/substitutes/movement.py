@@ -31,8 +31,8 @@ def permute_as_transpose(context: MatchContext[layers.Permute]) -> Replacement:
 @rule(layers.Stack)
 def stack_as_concat(context: MatchContext[layers.Stack]) -> Replacement:
     """Replace a Stack with a Concat along a new axis."""
-    parts = [shaping.unsqueeze(x, [context.kind.axis]) for x in context.inputs]
-    return context.rebuild(*parts, kind=layers.Concat(context.kind.axis, len(parts)))
+    operands = [shaping.unsqueeze(x, [context.kind.axis]) for x in context.inputs]
+    return context.rebuild(*operands, kind=layers.Concat(context.kind.axis, len(operands)))
 
 
 @rule(layers.Concat)
@@ -114,7 +114,7 @@ def drop_blocks_of_one(context: MatchContext[Any]) -> Replacement:
 
 @rule(layers.SpaceToBatchNd, layers.BatchToSpaceNd)
 def lift_blocks_to_rank_4(context: MatchContext[Any]) -> Replacement:
-    """Run a SpaceToBatchNd or BatchToSpaceNd of three axes on an image one row high."""
+    """Run a SpaceToBatchNd or BatchToSpaceNd of three axes on an image of height 1."""
     if context.x.rank != 3:
         return None
     kind = context.kind

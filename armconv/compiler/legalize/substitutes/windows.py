@@ -35,10 +35,10 @@ def _taps(x: Tensor, kind: Convolution, kernel: Shape, counts: Shape) -> Iterato
     require(math.prod(kernel) <= MAX_TAPS, f"the target can run this convolution only with up to {MAX_TAPS} taps")
     x = shaping.pad(x, [(0, 0), *kind.pads, (0, 0)])
     for tap in np.ndindex(*kernel):
-        steps = zip(tap, kind.dilations, kind.strides, counts, strict=True)
+        by_axis = zip(tap, kind.dilations, kind.strides, counts, strict=True)
         ranges = [
             range(index * dilation, index * dilation + count * stride, stride)
-            for index, dilation, stride, count in steps
+            for index, dilation, stride, count in by_axis
         ]
         yield shaping.slice_ranges(x, [range(x.shape[0]), *ranges, range(x.shape[-1])])
 
@@ -116,15 +116,15 @@ def substitute_pooling(context: MatchContext[Pooling]) -> Replacement:
     return pooling.count_padding_afterwards(excluding, kind.algorithm, windows, kind.layout)
 
 
-def _pool(context: MatchContext[Pooling], x: Tensor, part: slice, channels_first: bool = False) -> Tensor:
+def _pool(context: MatchContext[Pooling], x: Tensor, axes: slice, channels_first: bool = False) -> Tensor:
     """The layer's pooling along some of its spatial axes."""
     kind = context.kind
     return pooling.pool(
         x,
         kind.algorithm,
-        kind.size[part],
-        strides=kind.strides[part],
-        pads=kind.pads[part],
+        kind.size[axes],
+        strides=kind.strides[axes],
+        pads=kind.pads[axes],
         round_up=kind.rounding is OutputShapeRounding.Ceiling,
         count_padding=kind.padding_method is PaddingMethod.IgnoreValue,
         channels_first=channels_first,
