@@ -74,7 +74,7 @@ def layer_table() -> str:
     rows = [
         [
             kind.__name__,
-            ", ".join(f"`{field.name}`" for field in dataclasses.fields(kind) if field.init),
+            ", ".join(f"`{field.name}`" for field in dataclasses.fields(kind) if field.init and not field.kw_only),
             str(kind.since),
             *("yes" if _has_kind(backend, kind) else "no" for backend in BACKENDS),
         ]

@@ -114,7 +114,9 @@ def test_the_oldest_release_looks_up_a_packed_table(tmp_path, old_cpuref):
 def product_with(weights, steps):
     network = Network()
     x = network.add_input("x", TensorInfo([weights.shape[1]] * 2))
-    constant = network.add(layers.Constant(weights, TensorInfo(weights.shape), np.broadcast_to(steps, weights.shape)))
+    constant = network.add(
+        layers.Constant(weights, TensorInfo(weights.shape), steps=np.broadcast_to(steps, weights.shape))
+    )
     product = network.add(layers.FullyConnected(transpose_weights=True), x, constant.output)
     network.add_output("y", product.output)
     return network

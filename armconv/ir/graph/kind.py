@@ -118,7 +118,7 @@ class Constant(Kind):
     info: TensorInfo
     # For float values that were quantized: the step that each is a whole multiple of, or 0 if that is not known.
     # It has their shape, and is usually a broadcast view. Only `compiler/packing.py` acts on it.
-    steps: Array | None = field(default=None, repr=False)
+    steps: Array | None = field(default=None, repr=False, kw_only=True)
     copies_bytes = True
     since = "20.08"
 

@@ -18,7 +18,7 @@ def fold(kind: Kind, inputs: Sequence[Constant], results: Sequence[TensorInfo]) 
     values = evaluate(kind, [x.value for x in inputs], [x.info for x in inputs], results)
     steps = _steps_after(kind, inputs, results[0]) if len(results) == 1 else None
     return [
-        Constant(value.astype(info.dtype.numpy, copy=False), info, steps)
+        Constant(value.astype(info.dtype.numpy, copy=False), info, steps=steps)
         for value, info in zip(values, results, strict=True)
     ]
 

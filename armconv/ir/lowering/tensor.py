@@ -331,7 +331,7 @@ class Builder:
         values = move(*(kind.value for kind in kinds))
         steps = move(*map(steps_or_zeros, kinds)) if any(kind.steps is not None for kind in kinds) else None
         return self._place_constant(
-            layers.Constant(values, (encoding or kinds[0].info).with_shape(values.shape), steps)
+            layers.Constant(values, (encoding or kinds[0].info).with_shape(values.shape), steps=steps)
         )
 
     def full(self, shape: Sequence[int], fill: ArrayLike) -> Tensor:
