@@ -197,7 +197,7 @@ def whole(x):
 
 
 def drawn(function, dtype, *arguments):
-    case = Draw("faults", dtype)
+    case = Draw("bugs", dtype)
     function(case, *arguments)
     return case.finish().network
 
