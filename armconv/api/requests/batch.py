@@ -4,16 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
-from typing import TYPE_CHECKING
 
 from armconv.api.requests.convert import ConversionOptions
 from armconv.base.files import PathLike
 from armconv.base.options.declaring import arguments
 from armconv.base.options.values import Count, File, Seconds
 from armconv.base.progress import Progress, silent
-
-if TYPE_CHECKING:
-    pass
 
 
 @arguments

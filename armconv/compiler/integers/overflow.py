@@ -8,7 +8,6 @@ float. Integers that are cast from floats count as inputs.
 
 from __future__ import annotations
 
-import re
 import shlex
 from collections.abc import Callable, Collection, Mapping, Sequence
 
@@ -20,6 +19,7 @@ from armconv.compiler.integers import wide_sums
 from armconv.compiler.legalize.integers import may_lose_bits
 from armconv.ir import layers
 from armconv.ir.graph import Layer, Network, OutputSlot
+from armconv.ir.graph.names import names_a_mask
 from armconv.ir.graph.record import InputRange, RangeOrigin
 from armconv.ir.graph.walks import with_ancestors, with_descendants
 from armconv.ir.layers import BinaryOperation, ReduceOperation
@@ -36,7 +36,6 @@ _LEAST_LIMIT = MAX_EXACT_INTEGER - 1
 _MASK_MARGIN = 16
 # The largest float32 that fits 32 bits.
 _LARGEST_CAST = 2**31 - 128
-_MASK = re.compile("mask", re.IGNORECASE)
 
 # For each input or Cast, the magnitude that its values are taken to stay within.
 Limits = Mapping[Layer, int]
@@ -103,7 +102,7 @@ def _within(layer: Layer, limit: int) -> ValueRange:
 
 def _is_mask(layer: Layer) -> bool:
     in_source = layer.network.record.input_origins.get(layer.name, "")
-    return isinstance(layer.kind, layers.Input) and bool(_MASK.search(layer.name) or _MASK.search(in_source))
+    return isinstance(layer.kind, layers.Input) and (names_a_mask(layer.name) or names_a_mask(in_source))
 
 
 class _Analysis:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -14,6 +13,7 @@ from armconv.frontend.samples.landmarks import find_landmarks
 from armconv.frontend.samples.patterns import Pattern, draw_pattern
 from armconv.ir import layers
 from armconv.ir.graph import Array, DataType, InputSlot, Layer, Network, TensorInfo
+from armconv.ir.graph.names import names_a_mask
 from armconv.ir.graph.record import Distribution, Draw, RangeOrigin
 from armconv.ir.layers import ActivationFunction, BinaryOperation, UnaryOperation
 from armconv.ir.layers.elementwise import Elementwise
@@ -28,7 +28,6 @@ _INTEGERS = (0.0, 9.0)
 _LEAST_DIVISOR = 0.1
 _LEAST_POSITIVE = 0.01
 _LEAST_16_BIT_STEPS = 128
-_MASK = re.compile("mask", re.IGNORECASE)
 _CONVERSIONS_AND_JOINS = (layers.Cast, layers.Dequantize, layers.Quantize, layers.Concat, layers.Stack)
 _NEED_POSITIVE = (UnaryOperation.Log, UnaryOperation.Sqrt, UnaryOperation.Rsqrt)
 
@@ -105,7 +104,7 @@ class RandomInputs:
 
     def _stored(self, name: str, real: Array) -> Array:
         info = self._infos[name]
-        if self._domains[name] == _Domain(0, 1, whole=True) and _MASK.search(name):
+        if self._domains[name] == _Domain(0, 1, whole=True) and names_a_mask(name):
             # Attention over nothing but padding is undefined.
             real[..., 0] = 1
         with np.errstate(over="ignore"):
@@ -151,7 +150,7 @@ def _choose(layer: Layer, domain: _Domain, ranges: Mapping[str, Range]) -> _Doma
         return _stated(layer, ranges[layer.name], whole)
     if layer.name in layer.network.record.frames:
         return _Domain(*_representable(info))
-    if info.dtype is DataType.Boolean or _MASK.search(layer.name):
+    if info.dtype is DataType.Boolean or names_a_mask(layer.name):
         return _Domain(0, 1, whole=True)
     # A range for every input is not meant to push token ids out of their table.
     if "" in ranges:
@@ -169,7 +168,7 @@ def _widest(layer: Layer, domain: _Domain, usual: _Domain, ranges: Mapping[str, 
     """Where an input may lie in a structured sample. Its readers take `domain`, and its noise is from `usual`."""
     info = layer.bound_info
     is_given = ranges.keys() & {layer.name, ""} or layer.name in layer.network.record.frames
-    if is_given or info.is_scaled or _MASK.search(layer.name) or domain.high < math.inf:
+    if is_given or info.is_scaled or names_a_mask(layer.name) or domain.high < math.inf:
         return usual.low, usual.high
     recorded = layer.network.record.ranges.get(layer.name)
     low, high = _representable(info)

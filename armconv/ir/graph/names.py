@@ -58,3 +58,8 @@ class Holding(NamedTuple):
         if self.axes and len(self.axes) == len(axes):
             axes = tuple(axes[axis % len(axes)] for axis in self.axes)
         return self._replace(axes=None if axes == tuple(range(len(axes))) else axes)
+
+
+def names_a_mask(name: str) -> bool:
+    """Whether an input of this name is taken for a mask. No model format has a way to say so."""
+    return "mask" in name.lower()
