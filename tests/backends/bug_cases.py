@@ -197,7 +197,7 @@ def whole(x):
 
 
 def drawn(function, dtype, *arguments):
-    case = Draw("bugs", dtype)
+    case = Draw("faults", dtype)
     function(case, *arguments)
     return case.finish().network
 
