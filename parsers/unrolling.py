@@ -64,4 +64,4 @@ def steering_variables(tested: Iterable[int], read_by: Callable[[Sequence[int]],
 
 def is_counter(value: object) -> bool:
     """Whether a loop's variable is one known number, so that stepping it ahead of the others costs little."""
-    return isinstance(value, Tensor) and value.is_constant and value.size == 1
+    return isinstance(value, Tensor) and value.has_value and value.size == 1

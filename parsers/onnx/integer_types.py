@@ -58,7 +58,7 @@ class IntegerTypes:
         if not isinstance(first, Padded):
             if integer_type in _SHORT and node.op_type in _MAY_LEAVE_16_BITS:
                 first = arithmetic.wrap_around(first, integer_type)
-            elif integer_type in _UNSIGNED and node.op_type in ("Cast", "CastLike") and not first.is_constant:
+            elif integer_type in _UNSIGNED and node.op_type in ("Cast", "CastLike") and not first.has_value:
                 # A layer of this type, at which a negative number counts as an overflow.
                 first = first + 0
         # The same tensor may have another type under another name.
@@ -69,6 +69,6 @@ class IntegerTypes:
 
 def _evident_type(x: Tensor) -> str:
     """The type of a constant or an input. Any other tensor counts as int64."""
-    if x.is_constant:
+    if x.has_value:
         return x.dtype.numpy.name
     return "int64" if x.operands else x.layer.integer_type or "int64"

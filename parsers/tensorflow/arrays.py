@@ -50,7 +50,7 @@ def default(op: TensorflowOp, x: Tensor) -> Tensor:
 @operator("Switch", takes_8_bit=True, takes_lists=True)
 def switch(op: TensorflowOp, x: Tensor, predicate: Tensor) -> list[Tensor | None]:
     """Pass x to output 1 if the constant predicate is true, and otherwise to output 0."""
-    require(predicate.is_constant, "Arm NN has no branches; freeze the graph with a constant for this predicate")
+    require(predicate.has_value, "Arm NN has no branches; freeze the graph with a constant for this predicate")
     return [None, x] if predicate.item() else [x, None]
 
 
@@ -81,7 +81,7 @@ def _integers(op: TensorflowOp, values: int | Shape, out_type: str) -> Tensor:
 def fill(op: TensorflowOp, shape: Tensor, value: Tensor) -> Tensor:
     """A tensor of this shape, filled with one value."""
     require(min(shape.ints(), default=0) >= 0, f"{shape.ints()} is no shape")
-    return op.builder.full(shape.ints(), value.value) if value.is_constant else broadcast_to(op, value, shape)
+    return op.builder.full(shape.ints(), value.value) if value.has_value else broadcast_to(op, value, shape)
 
 
 @operator("ZerosLike", "OnesLike", takes_8_bit=True)

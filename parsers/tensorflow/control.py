@@ -28,7 +28,7 @@ def branch(
     op: TensorflowOp, predicate: Tensor, *arguments: Tensor, then_branch: Function, else_branch: Function
 ) -> list[Tensor]:
     """Inline the branch that the constant predicate chooses. One with axes is true unless it is empty."""
-    is_known = predicate.rank or predicate.is_constant
+    is_known = predicate.rank or predicate.has_value
     require(is_known, "Arm NN has no branches; freeze the graph with a constant for this predicate")
     holds = predicate.size if predicate.rank else predicate.item()
     with op.inliner.budget.branching():
@@ -50,10 +50,10 @@ def loop(op: TensorflowOp, *variables: Tensor, cond: Function, body: Function) -
     with op.inliner.budget.repeating(op.inliner.operator_count(body), iterations):
         for _ in range(iterations):
             holds = _predicate(op.inliner.call(cond, state))
-            if not holds.is_constant:
-                is_running = holds if is_running.is_constant else logic.logical_and(is_running, holds)
+            if not holds.has_value:
+                is_running = holds if is_running.has_value else logic.logical_and(is_running, holds)
             previous, state = state, op.inliner.call(body, state)
-            if is_running.is_constant:
+            if is_running.has_value:
                 results = state
             else:
                 results = [_advance(is_running, *values) for values in zip(previous, state, results, strict=True)]
@@ -85,10 +85,10 @@ def _count_iterations(op: TensorflowOp, variables: Sequence[Tensor], cond: Funct
         if _is_sure_to_fail(holds):
             return iteration
         # Without a constant among the variables, nothing counts towards an end.
-        require(holds.is_constant or any(x.is_constant for x in state), unbounded)
+        require(holds.has_value or any(x.has_value for x in state), unbounded)
         state = evaluate(body, [body.results[position] for position in positions])
     raise ConversionError(
-        f"a loop is unrolled, so it may run at most {MAX_STEPS:,} times" if holds.is_constant else unbounded
+        f"a loop is unrolled, so it may run at most {MAX_STEPS:,} times" if holds.has_value else unbounded
     )
 
 

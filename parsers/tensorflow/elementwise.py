@@ -113,7 +113,7 @@ def bias_add(op: TensorflowOp, x: Tensor, bias: Tensor, *, data_format: str = "N
 @operator("ClipByValue")
 def clip(op: TensorflowOp, x: Tensor, low: Tensor, high: Tensor) -> Tensor:
     """Limit x to a range. If the bounds cross, `low` wins."""
-    if all(bound.is_constant and not bound.rank for bound in (low, high)):
+    if all(bound.has_value and not bound.rank for bound in (low, high)):
         return arithmetic.clip(x, low.item(), max(low.item(), high.item()))
     return arithmetic.maximum(arithmetic.minimum(x, high), low)
 

@@ -44,7 +44,7 @@ def _shape(stated: Tensor | StatedShape) -> Shape | None:
 def _stacked(source: Tensor, indices: Tensor | None, shape: Tensor | StatedShape, dtype: str) -> Tensor:
     """The items at the indices, or all of them, along a new first axis."""
     items = _list(source)
-    if indices is not None and not indices.is_constant:
+    if indices is not None and not indices.has_value:
         return indexing.gather(_stacked(source, None, shape, dtype), indices)
     positions = range(len(items.items)) if indices is None else indices.ints()
     if not positions:
@@ -54,7 +54,7 @@ def _stacked(source: Tensor, indices: Tensor | None, shape: Tensor | StatedShape
 
 
 def _read(source: Tensor, index: Tensor, shape: Tensor | StatedShape, dtype: str) -> Tensor:
-    if not index.is_constant:
+    if not index.has_value:
         return _stacked(source, index.reshape([]), shape, dtype)
     return _list(source).read([int(index.item())], _shape(shape), data_type(dtype).numpy)[0]
 

@@ -46,7 +46,7 @@ def _scatter(x: Tensor, indices: Tensor, updates: Tensor, function: ScatterNdFun
     if policy == "IGNORE":
         positions = indexing.ravel_or_drop(shaping.unstack(tuples, 1), sizes)
     else:
-        is_inside = not tuples.is_constant or ((tuples.value >= 0) & (tuples.value < sizes)).all()
+        is_inside = not tuples.has_value or ((tuples.value >= 0) & (tuples.value < sizes)).all()
         require(is_inside, f"an index is outside the shape {list(sizes)}")
         positions = indexing.ravel_indices(tuples, sizes)
     rows = x.reshape([math.prod(sizes), -1])
@@ -58,7 +58,7 @@ def unsorted_segments(op: TensorflowOp, data: Tensor, ids: Tensor, count: Tensor
     """Reduce the slices that have the same id, into a given number of segments. A negative id is left out."""
     operation = ReduceOperation[op.type.removeprefix("UnsortedSegment")]
     if op.builder.integer_type == "int64" and operation in (ReduceOperation.Max, ReduceOperation.Min):
-        has_no_empty = ids.is_constant and len({each for each in ids.ints() if each >= 0}) == count.item()
+        has_no_empty = ids.has_value and len({each for each in ids.ints() if each >= 0}) == count.item()
         require(has_no_empty, "a segment may be empty, and then holds the limit of int64, which does not fit 32 bits")
     return indexing.reduce_segments(data, ids, int(count.item()), operation)
 
@@ -85,7 +85,7 @@ def sparse_segments(
 
 
 def _segment_count(ids: Tensor) -> int:
-    require(ids.is_constant, "the number of its segments depends on the data, and Arm NN's shapes are fixed")
+    require(ids.has_value, "the number of its segments depends on the data, and Arm NN's shapes are fixed")
     return max(ids.ints(), default=-1) + 1
 
 

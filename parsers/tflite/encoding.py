@@ -69,7 +69,7 @@ def decode_as(x: Tensor, quantization: Quantization) -> Tensor:
     """What the stored numbers would stand for under another quantization."""
     if not x.dtype.is_quantized or x.info.quantization == quantization:
         return decode(x)
-    if x.is_constant:
+    if x.has_value:
         return decode(x.builder.constant(x.value, x.info.with_type(DataType.of(x.dtype.numpy), quantization)))
     if quantization == UNSCALED:
         return arithmetic.cast(x, DataType.Float32)
@@ -78,7 +78,7 @@ def decode_as(x: Tensor, quantization: Quantization) -> Tensor:
 
 def as_symmetric(x: Tensor) -> Tensor:
     """Weights as the kernels that ignore a zero point see them. Early converters labelled such bytes UINT8."""
-    if x.dtype not in (DataType.QAsymmU8, DataType.QAsymmS8) or not x.is_constant:
+    if x.dtype not in (DataType.QAsymmU8, DataType.QAsymmS8) or not x.has_value:
         return x
     quantization = Quantization(x.info.quantization.scales, axis=x.info.quantization.axis)
     info = x.info.with_type(DataType.QAsymmS8, quantization)

@@ -131,7 +131,7 @@ class TfliteOp(Op):
         record = self.input_record(position)
         if not x.dtype.is_integer or record.scaling is None:
             return arithmetic.to_float(x)
-        if x.is_constant:
+        if x.has_value:
             return self.builder.constant(encoding.real_values(record, x.value))
         scale, zero_point = _one_scale(record)
         return arithmetic.linear(arithmetic.to_float(x), scale, -zero_point * scale)
@@ -182,7 +182,7 @@ class TfliteOp(Op):
         if not bias.dtype.is_integer:
             return bias
         steps = _scales(self.input_record(x)) * _scales(self.input_record(weights))
-        return self.builder.constant(bias.value * steps) if bias.is_constant else arithmetic.to_float(bias) * steps
+        return self.builder.constant(bias.value * steps) if bias.has_value else arithmetic.to_float(bias) * steps
 
     def activate(self, x: Tensor, options: Any) -> Tensor:
         """Apply the fused activation of an operator that only clamps."""
@@ -273,10 +273,10 @@ class TfliteOp(Op):
 
     def encode(self, result: Tensor, record: TensorRecord) -> Tensor:
         """Store a function's result as the file says that this tensor is stored."""
-        if result.is_constant and record.is_per_axis:
+        if result.has_value and record.is_per_axis:
             # Weights on their way to a layer.
             return result.quantized_constant or result
-        if record.type in ("INT4", "INT2", "UINT4") and result.is_constant:
+        if record.type in ("INT4", "INT2", "UINT4") and result.has_value:
             return result.quantized_constant or result
         info = record.encoding
         if info.dtype.is_integer and result.dtype.is_float:

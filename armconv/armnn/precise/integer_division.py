@@ -58,7 +58,7 @@ def _is_small(x: Tensor) -> bool:
 
 
 def _is_large_power_of_two(x: Tensor) -> bool:
-    return x.is_constant and x.size == 1 and x.item() >= _COARSEST_STEP and int(x.item()).bit_count() == 1
+    return x.has_value and x.size == 1 and x.item() >= _COARSEST_STEP and int(x.item()).bit_count() == 1
 
 
 def _as_integers(whole: Tensor) -> Tensor:

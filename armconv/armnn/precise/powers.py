@@ -65,7 +65,7 @@ def fractional_power(x: Tensor, y: Tensor) -> Tensor:
 
 
 def _by_logarithm(x: Tensor, y: Tensor) -> Tensor:
-    is_rough_enough = x.is_constant or ordinary_range(y.slot).magnitude <= LARGEST_ROUGH_EXPONENT
+    is_rough_enough = x.has_value or ordinary_range(y.slot).magnitude <= LARGEST_ROUGH_EXPONENT
     logarithm = log(x) if is_rough_enough else log_in_pieces(x, linear(x, 1, -1))
     if ordinary_range(y.slot).includes(0) and not is_fractional(y.slot):
         # 0 ** 0 is 1, where 0 * inf would be NaN.

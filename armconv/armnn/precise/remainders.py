@@ -58,7 +58,7 @@ def _largest_quotient(dividend: Tensor, divisor: Tensor) -> float:
 
 def _significant_bits(x: Tensor) -> int:
     """The most bits that an element has, from its highest 1 to its lowest."""
-    if x.is_constant:
+    if x.has_value:
         fractions, _ = np.frexp(x.value)
         for bits in range(1, _FRACTION_BITS + 1):
             if not (np.ldexp(fractions, bits) % 1).any():

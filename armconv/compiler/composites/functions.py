@@ -248,7 +248,7 @@ def expand_remainder(context: MatchContext[layers.Remainder]) -> Replacement:
 
 
 def _is_whole_power_of_two(x: Tensor) -> bool:
-    if not x.is_constant:
+    if not x.has_value:
         return False
     fractions, exponents = np.frexp(np.abs(x.value))
     return bool((fractions == 0.5).all() and (exponents > 0).all())

@@ -44,7 +44,7 @@ def _is_minus_infinity(x: Tensor) -> bool:
 
 def _mask_of_zero_and_number(condition: Tensor, a: Tensor, b: Tensor) -> Tensor | None:
     """A choice between 0 and a finite number, as an attention mask is, by one exact Linear."""
-    if not all(side.is_constant and side.size == 1 and math.isfinite(side.item()) for side in (a, b)):
+    if not all(side.has_value and side.size == 1 and math.isfinite(side.item()) for side in (a, b)):
         return None
     if a.item() and b.item():
         return None
@@ -83,7 +83,7 @@ def _positions(shape: Shape, first: int) -> Array:
 
 def _as_index(condition: Tensor, target: Target) -> Tensor:
     """1 or 0 as Signed32. Indices are never floats, which an application may have Arm NN reduce to float16."""
-    if condition.is_constant or target.has(layers.Cast):
+    if condition.has_value or target.has(layers.Cast):
         return arithmetic.cast(condition, DataType.Signed32)
     number = arithmetic.cast(condition, DataType.Float32).reshape([-1, 1])
     pairs = shaping.pad(number, [(0, 0), (1, 0)])
@@ -140,7 +140,7 @@ def _hides_no_nan(guard: MatchContext[layers.Select], scores: Tensor) -> bool:
 def _before_constant_arithmetic(x: Tensor) -> Tensor:
     """The tensor that x is computed from by rearranging, and by sums and products with constants."""
     while matching.moves_values(x.kind) or isinstance(x.kind, layers.FullyConnected) or matching.affine(x.slot):
-        computed = [operand for operand in x.operands if not operand.is_constant]
+        computed = [operand for operand in x.operands if not operand.has_value]
         if len(computed) != 1 or x.kind.index_inputs:
             break
         (x,) = computed

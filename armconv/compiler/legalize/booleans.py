@@ -32,7 +32,7 @@ def lower_boolean_cast(context: MatchContext[layers.Cast]) -> Replacement:
         return None
     if context.info.dtype is not DataType.Float32:
         return context.rebuild(_as_float(x))
-    if x.is_constant:
+    if x.has_value:
         return context.rebuild()
     can_reinterpret = context.target.has(layers.Reinterpret)
     if isinstance(x.kind, layers.Reshape) and (1 <= x.operands[0].rank <= MAX_KERNEL_RANK or not can_reinterpret):
@@ -107,7 +107,7 @@ def compute_boolean_constant(context: MatchContext[Kind]) -> Replacement:
 
 
 def _is_boolean_constant(x: Tensor) -> bool:
-    return x.dtype is DataType.Boolean and x.is_constant
+    return x.dtype is DataType.Boolean and x.has_value
 
 
 def _as_comparison(constant: Tensor) -> Tensor:

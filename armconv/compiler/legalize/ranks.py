@@ -57,7 +57,7 @@ def lower_elementwise_rank(context: MatchContext[Elementwise]) -> Replacement:
         inputs = [x.with_rank(len(shape)) for x in inputs]
     if 1 <= len(shape) <= MAX_KERNEL_RANK:
         return context.rebuild(*inputs) if any(x.rank != len(shape) for x in context.inputs) else None
-    if context.x.is_constant and isinstance(context.kind, layers.Dequantize):
+    if context.x.has_value and isinstance(context.kind, layers.Dequantize):
         return None
     long_axes = [axis for axis, size in enumerate(shape) if size > 1]
     groups = _runs(long_axes, lambda axis: [x.shape[axis] > 1 for x in inputs])

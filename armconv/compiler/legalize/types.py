@@ -50,7 +50,7 @@ def compute_in_float(context: MatchContext[Kind]) -> Replacement:
 def narrow_indices(context: MatchContext[Kind]) -> Replacement:
     """Store constant Signed64 indices as Signed32, which the builder does on rebuilding."""
     indices = context.inputs[1]
-    return context.rebuild() if indices.dtype is DataType.Signed64 and indices.is_constant else None
+    return context.rebuild() if indices.dtype is DataType.Signed64 and indices.has_value else None
 
 
 @rule(layers.Concat)
@@ -72,7 +72,7 @@ def match_weights_to_input(context: MatchContext[Kind]) -> Replacement:
     """Store 8-bit weights with the signedness of the input."""
     x, weights, *bias = context.inputs
     is_8_bit = x.dtype in ASYMM8 and weights.dtype.numpy.itemsize == 1
-    if not is_8_bit or weights.dtype is x.dtype or weights.info.is_per_axis or not weights.is_constant:
+    if not is_8_bit or weights.dtype is x.dtype or weights.info.is_per_axis or not weights.has_value:
         return None
     return context.rebuild(x, quantized.as_type(weights, x.dtype), *bias)
 
@@ -88,14 +88,14 @@ def requantize_through_float(context: MatchContext[layers.Quantize]) -> Replacem
 @rule(layers.Dequantize)
 def fold_dequantize(context: MatchContext[layers.Dequantize]) -> Replacement:
     """Store dequantized weights as float, now that no layer can be fused with them."""
-    return context.result.folded() if context.x.is_constant else None
+    return context.result.folded() if context.x.has_value else None
 
 
 @rule(layers.Dequantize)
 def substitute_dequantize(context: MatchContext[layers.Dequantize]) -> Replacement:
     """Multiply by the scales, for a per-axis or Signed32 tensor, which Dequantize does not take."""
     x = context.x
-    lacking = (x.info.is_per_axis or x.dtype is DataType.Signed32) and not x.is_constant
+    lacking = (x.info.is_per_axis or x.dtype is DataType.Signed32) and not x.has_value
     return dequantize_by_multiplying(x) if lacking and context.info.dtype is DataType.Float32 else None
 
 

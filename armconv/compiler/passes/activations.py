@@ -46,8 +46,8 @@ def _is_power_of_two(number: float) -> bool:
 @rule(layers.ElementwiseBinary)
 def scalar_operand_as_activation(context: MatchContext[layers.ElementwiseBinary]) -> Replacement:
     """Replace arithmetic with one number by a Linear activation, and its minimum or maximum by a clamp."""
-    x, scalar = context.inputs[::-1] if context.x.is_constant else context.inputs
-    if not (_is_float32(context) and scalar.is_constant and scalar.size == 1 and x.shape == context.info.shape):
+    x, scalar = context.inputs[::-1] if context.x.has_value else context.inputs
+    if not (_is_float32(context) and scalar.has_value and scalar.size == 1 and x.shape == context.info.shape):
         return None
     operation = context.kind.operation
     number = scalar.item()
@@ -123,7 +123,7 @@ def merge_clamps(context: MatchContext[layers.Activation]) -> Replacement:
     producer = context.x.single_use_producer(layers.ElementwiseBinary)
     if producer and producer.operation is BinaryOperation.Minimum:
         x, limit = context.x.operands
-        if limit.is_constant and limit.size == 1 and x.shape == context.info.shape and limit.item() >= low:
+        if limit.has_value and limit.size == 1 and x.shape == context.info.shape and limit.item() >= low:
             return arithmetic.clip(x, low, min(limit.item(), high))
     return None
 
@@ -162,7 +162,7 @@ def recognise_leaky_relu(context: MatchContext[Kind]) -> Replacement:
                     return arithmetic.activation(x, Function.LeakyReLu, slope)
         case layers.Prelu():
             x, alpha = context.inputs
-            if alpha.is_constant and x.shape == context.info.shape and alpha.is_filled_with(alpha.value.flat[0]):
+            if alpha.has_value and x.shape == context.info.shape and alpha.is_filled_with(alpha.value.flat[0]):
                 return arithmetic.activation(x, Function.LeakyReLu, alpha.value.flat[0])
     return None
 
@@ -203,8 +203,8 @@ def _multiple_of_negative_side(tensor: Tensor, x: Tensor, depth: int = _MAX_PREL
         case layers.Activation(Function.Linear, slope, 0):
             inner = operands[0]
             factor = slope
-        case layers.ElementwiseBinary(BinaryOperation.Mul) if any(operand.is_constant for operand in operands):
-            inner, constant = sorted(operands, key=lambda operand: operand.is_constant)
+        case layers.ElementwiseBinary(BinaryOperation.Mul) if any(operand.has_value for operand in operands):
+            inner, constant = sorted(operands, key=lambda operand: operand.has_value)
             factor = constant.value
         case _:
             return None

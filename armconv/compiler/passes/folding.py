@@ -10,11 +10,11 @@ from armconv.ir.rewrite import MatchContext, Replacement, rule
 @rule(Kind)
 def fold_constants(context: MatchContext[Kind]) -> Replacement:
     """Replace a layer that reads only constants with its result. Quantized weights stay behind their Dequantize."""
-    if not context.inputs or not context.x.is_constant:
+    if not context.inputs or not context.x.has_value:
         return None
-    if len(context.layer.outputs) != 1 or not all(x.is_constant for x in context.inputs):
+    if len(context.layer.outputs) != 1 or not all(x.has_value for x in context.inputs):
         return None
     if isinstance(context.kind, layers.Dequantize) and context.x.info.is_scaled:
         return None
     folded = context.rebuild()
-    return folded if folded.is_constant else None
+    return folded if folded.has_value else None

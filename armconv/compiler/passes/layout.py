@@ -30,7 +30,7 @@ _MAX_CANDIDATES = 4
 def use_channels_last(context: MatchContext[Kind]) -> Replacement:
     """Replace an NCHW layer with the NHWC layer between two Transposes, unless that needs more workarounds."""
     transposed_back = axes.in_layout(context, channels_first=False)
-    if transposed_back is None or transposed_back.is_constant:
+    if transposed_back is None or transposed_back.has_value:
         return transposed_back
     (in_nhwc,) = transposed_back.layer.producers
     return None if needs_more_workarounds(in_nhwc, context.layer, context.target) else transposed_back

@@ -41,7 +41,7 @@ class _Reader(NamedTuple):
 @rule(layers.ElementwiseBinary, layers.Activation, layers.BatchNormalization, changes_rounding=True)
 def fold_affine_into_preprocess(context: MatchContext[Kind]) -> Replacement:
     """Fold a model's own scale and shift into the Preprocess before them: a s (x + t) + b = a s (x + t + b / (a s))."""
-    reshaped = next((x for x in context.inputs if not x.is_constant), context.x)
+    reshaped = next((x for x in context.inputs if not x.has_value), context.x)
     picture = reshaped.operands[0] if reshaped.single_use_producer(layers.Reshape) else reshaped
     kind = picture.single_use_producer(layers.Preprocess)
     affine = float32_affine(context.result) if kind else None
@@ -170,7 +170,7 @@ def _as_reader(layer: Layer, traced: list[Array], channel_count: int) -> _Reader
     if not isinstance(kind, layers.Convolution2d | layers.DepthwiseConvolution2d):
         return None
     x, *parameters = Tensor(Builder(layer.network), layer.output).operands
-    if x.dtype is not DataType.Float32 or not all(parameter.is_constant for parameter in parameters):
+    if x.dtype is not DataType.Float32 or not all(parameter.has_value for parameter in parameters):
         return None
     depth = x.shape[kind.layout.channel_axis]
     in_picture, in_frame = (kind.layout.to_channels_last(each).reshape(-1, depth).astype(np.int32) for each in traced)

@@ -77,7 +77,7 @@ def sink_dequantize(context: MatchContext[Kind]) -> Replacement:
     if not context.kind.selects_values and not isinstance(context.kind, layers.ArgMinMax):
         return None
     stored = _quantized_source(context.x)
-    if stored is None or not _is_activation_type(stored.info) or all(x.is_constant for x in context.inputs):
+    if stored is None or not _is_activation_type(stored.info) or all(x.has_value for x in context.inputs):
         return None
     if context.layer.stays_float:
         return None
@@ -107,7 +107,7 @@ def _float_producer(context: MatchContext[layers.Quantize]) -> Kind | None:
 def _concat_operand(context: MatchContext[layers.Quantize], real: Tensor) -> Tensor:
     """A quantized input for a Concat, which requantizes its inputs itself if they have its type."""
     stored = _quantized_source(real)
-    if stored and stored.dtype is context.info.dtype and not stored.is_constant:
+    if stored and stored.dtype is context.info.dtype and not stored.has_value:
         return stored
     return context.rebuild(real)
 
@@ -156,7 +156,7 @@ def fuse_quantized_layer(context: MatchContext[layers.Quantize]) -> Replacement:
 def _quantized_operand(real: Tensor, dtype: DataType) -> Tensor | None:
     """A further input of a quantized layer, if the layer's type holds it exactly."""
     stored = _quantized_source(real)
-    if stored is None and real.is_constant and real.size == 1 and _MIN_SCALAR < abs(real.item()) < _MAX_SCALAR:
+    if stored is None and real.has_value and real.size == 1 and _MIN_SCALAR < abs(real.item()) < _MAX_SCALAR:
         offset = 128 if dtype is DataType.QAsymmU8 else 0
         return arithmetic.quantize(real, dtype, Quantization(abs(real.item()) / _SCALAR_STEPS, offset))
     if stored is None or stored.info.is_per_axis or stored.dtype.numpy.itemsize != dtype.numpy.itemsize:
@@ -181,5 +181,5 @@ def _quantized_parameters(
         return []
     if real_bias is None:
         return [weights]
-    bias = quantized.bias_for(real_bias, x.info, weights.info) if real_bias.is_constant else None
+    bias = quantized.bias_for(real_bias, x.info, weights.info) if real_bias.has_value else None
     return [] if bias is None else [weights, bias]

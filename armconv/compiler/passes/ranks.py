@@ -59,7 +59,7 @@ def flat_convolution_as_2d(context: MatchContext[layers.Convolution3d]) -> Repla
     """Replace a 3-D convolution whose kernel, or whose input, is one frame deep by a 2-D one."""
     kind = context.kind
     x, weights, *bias = context.inputs
-    if kind.layout is not DataLayout.NDHWC or not weights.is_constant or weights.info.is_per_axis:
+    if kind.layout is not DataLayout.NDHWC or not weights.has_value or weights.info.is_per_axis:
         return None
     before, after = kind.pads[0]
     if weights.shape[0] == 1 and not before and not after:

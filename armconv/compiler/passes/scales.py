@@ -135,7 +135,7 @@ def _affine_of_rows(tensor: Tensor) -> Affine | None:
 def _is_normalized(x: Tensor) -> bool:
     """Whether x is a Standardize times constants. On other values an offset may cancel digits, and so must stay."""
     while isinstance(x.kind, layers.ElementwiseBinary) and x.kind.operation is BinaryOperation.Mul:
-        variable = [operand for operand in x.operands if not operand.is_constant]
+        variable = [operand for operand in x.operands if not operand.has_value]
         if len(variable) != 1:
             return False
         (x,) = variable

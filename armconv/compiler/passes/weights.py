@@ -28,7 +28,7 @@ def float32_affine(tensor: Tensor) -> Affine | None:
     if not isinstance(kind, layers.BatchNormalization):
         return matching.affine(tensor.slot)
     x, *statistics = tensor.operands
-    if not all(each.is_constant and each.dtype is DataType.Float32 for each in statistics):
+    if not all(each.has_value and each.dtype is DataType.Float32 for each in statistics):
         return None
     mean, variance, beta, gamma = (each.value for each in statistics)
     scales, shifts = kind.scale_and_shift(mean, variance, beta, gamma)
@@ -77,7 +77,7 @@ def may_overflow(weights: Tensor, factor: float = 1) -> bool:
 @rule(layers.ElementwiseBinary, layers.Activation, layers.BatchNormalization, changes_rounding=True)
 def fold_affine_into_weights(context: MatchContext[Kind]) -> Replacement:
     """Fold a scale and a shift into the weights before them: s * (W x + b) + t = (s W) x + (s b + t)."""
-    reshaped = next((x for x in context.inputs if not x.is_constant), context.x)
+    reshaped = next((x for x in context.inputs if not x.has_value), context.x)
     product = reshaped.operands[0] if reshaped.single_use_producer(layers.Reshape) else reshaped
     kind = product.single_use_producer(Weighted)
     if kind is None:
@@ -88,7 +88,7 @@ def fold_affine_into_weights(context: MatchContext[Kind]) -> Replacement:
     x, weights, *bias = context.absorb(product)
     scale = per_channel(affine.scale, reshaped, product, kind.output_channel_axis)
     shift = per_channel(affine.shift, reshaped, product, kind.output_channel_axis)
-    if scale is None or shift is None or not all(tensor.is_constant for tensor in (weights, *bias)):
+    if scale is None or shift is None or not all(tensor.has_value for tensor in (weights, *bias)):
         return None
     if (scale != 1).any():
         if bias and np.abs(bias[0].value).max() >= LARGE_OFFSET and not is_blurred(product.slot):
@@ -119,7 +119,7 @@ def fold_transpose_into_weights(context: MatchContext[layers.FullyConnected]) ->
     flat, weights, *bias = context.inputs
     image = flat.operands[0] if flat.single_use_producer(layers.Reshape) else flat
     transpose = image.single_use_producer(layers.Transpose)
-    if transpose is None or transpose.axes[0] != 0 or image.shape[0] != flat.shape[0] or not weights.is_constant:
+    if transpose is None or transpose.axes[0] != 0 or image.shape[0] != flat.shape[0] or not weights.has_value:
         return None
     rows = weights.move_axis(context.kind.weights_output_axis, 0)
     rows_as_images = rows.reshape([-1, *image.shape[1:]])

@@ -72,7 +72,7 @@ def _in_long_rows(context: MatchContext[Broadcasting], width: int) -> Tensor:
     """The layer on rows of this width, with its constant repeated to fill one."""
     operands = [
         x.builder.constant(np.resize(x.value, (1, width)), x.info.with_shape((1, width)))
-        if x.is_constant
+        if x.has_value
         else reshaped(x, [-1, width])
         for x in context.inputs
     ]
@@ -83,7 +83,7 @@ def _with_constants_spread(context: MatchContext[Broadcasting]) -> Tensor:
     """The layer with its constant in the result's shape, so that nothing is broadcast."""
     shape = context.info.shape
     operands = [
-        x.builder.constant(np.broadcast_to(x.value, shape), x.info.with_shape(shape)) if x.is_constant else x
+        x.builder.constant(np.broadcast_to(x.value, shape), x.info.with_shape(shape)) if x.has_value else x
         for x in context.inputs
     ]
     return context.rebuild(*operands)

@@ -190,6 +190,6 @@ def gather_in_shape(context: MatchContext[layers.Reshape], costs: CostModel) -> 
     axis = table.axis(gather.axis)
     shape = context.info.shape
     middle = shape[axis : len(shape) - (table.rank - axis - 1)]
-    if indices.is_constant or not middle or replace_at(table.shape, axis, *middle) != shape:
+    if indices.has_value or not middle or replace_at(table.shape, axis, *middle) != shape:
         return None
     return cheapest(context, costs, [lambda: table.apply(gather, reshaped(indices, middle))])

@@ -29,7 +29,7 @@ def lengthen_rows(context: MatchContext[Kind], costs: CostModel) -> Replacement:
     shape = context.info.shape
     if math.prod(shape[:-1]) < _MANY_ROWS or context.info.dtype is DataType.Boolean:
         return None
-    if any(x.is_constant for x in context.inputs):
+    if any(x.has_value for x in context.inputs):
         return None
     if isinstance(context.kind, layers.Pad) and context.kind.mode is not PaddingMode.Constant:
         return None

@@ -44,7 +44,7 @@ class Tensor:
     @property
     def is_constant(self) -> bool:
         """Whether the values are known without the model's inputs."""
-        return self._lowered.is_constant
+        return self._lowered.has_value
 
     @property
     def value(self) -> Array:
@@ -201,7 +201,7 @@ def _constant_like(x: lowering.Tensor, array: Array) -> lowering.Tensor:
 def _power(base: lowering.Tensor, exponent: lowering.Tensor) -> lowering.Tensor:
     # Arm NN's Power works in floats, and its rounding would show after truncation.
     largest = arithmetic.MAX_WHOLE_EXPONENT
-    is_small_and_whole = exponent.is_constant and exponent.size == 1 and exponent.item() in range(largest + 1)
+    is_small_and_whole = exponent.has_value and exponent.size == 1 and exponent.item() in range(largest + 1)
     if base.dtype.is_integer and not is_small_and_whole:
         raise TypeError(f"an integer takes only one constant exponent from 0 to {largest}; cast it to Float32 first")
     return arithmetic.power(base, exponent)

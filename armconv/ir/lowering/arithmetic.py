@@ -25,7 +25,7 @@ MAX_WHOLE_EXPONENT = 64
 
 def cast(x: Tensor, dtype: DataType) -> Tensor:
     """Convert the stored values to another type, as C does. A computed tensor cast to Signed64 becomes Signed32."""
-    if dtype is DataType.Signed64 and not x.is_constant:
+    if dtype is DataType.Signed64 and not x.has_value:
         dtype = DataType.Signed32
     if dtype.is_quantized and x.dtype.is_float:
         # The backends disagree on how to round to 8 bits, but both truncate to Signed32.
@@ -204,7 +204,7 @@ def power(x: Tensor, exponent: Operand) -> Tensor:
     Common constant exponents take cheaper layers, which also accept a negative base on every backend.
     """
     y = x.constant_like(exponent)
-    if y.is_constant and y.size == 1 and not x.is_constant:
+    if y.has_value and y.size == 1 and not x.has_value:
         x = x.with_rank(max(x.rank, y.rank))
         number = y.item()
         if number == 0:

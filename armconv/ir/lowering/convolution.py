@@ -120,7 +120,7 @@ def _convolve(
     x: Tensor, weights: Tensor, bias: Tensor | None, strides: Shape, pads: Pads, dilations: Shape, layout: DataLayout
 ) -> Tensor:
     axis = layout.channel_axis
-    if bias is not None and not bias.is_constant:
+    if bias is not None and not bias.has_value:
         return reduction.scale_channels(_convolve(x, weights, None, strides, pads, dilations, layout), axis, None, bias)
     groups = _group_count(x, weights, axis)
     biases = [] if bias is None else [bias.reshape([-1])]
@@ -194,7 +194,7 @@ def _convolve_transposed(
     x: Tensor, weights: Tensor, bias: Tensor | None, strides: Shape, pads: Pads, dilations: Shape, layout: DataLayout
 ) -> Tensor:
     groups = _group_count(x, weights, layout.channel_axis)
-    suits_layer = x.rank == 4 and weights.is_constant and (bias is None or bias.is_constant)
+    suits_layer = x.rank == 4 and weights.has_value and (bias is None or bias.has_value)
     # Either way zeros are multiplied: between the groups' weights, or between the input's cells.
     if not suits_layer or groups > math.prod(strides):
         return _convolve_dilated_input(x, weights, bias, strides, pads, dilations, layout)

@@ -43,10 +43,10 @@ def select(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
     require(condition.dtype is DataType.Boolean, f"a condition must be Boolean, not {condition.dtype.name}")
     shape = broadcast_shapes(condition.shape, a.shape, b.shape)
     check_size(shape)
-    if condition.is_constant:
+    if condition.has_value:
         if condition.value.all() or not condition.value.any():
             return shaping.broadcast_to(a if condition.value.all() else b, shape)
-        if a.is_constant and b.is_constant:
+        if a.has_value and b.has_value:
             wider = max(a, b, key=lambda x: x.dtype.numpy.itemsize)
             return wider.constant_like(np.where(condition.value, a.value, b.value))
     if a.dtype is DataType.Boolean:

@@ -17,10 +17,10 @@ def fully_connected(x: Tensor, weights: Tensor, bias: Tensor | None = None) -> T
     rows_shape = [math.prod(x.shape[:-1]), x.shape[-1]]
     result_shape = [*x.shape[:-1], weights.shape[0]]
     # The FullyConnected layer takes floats, and only constant weights and biases.
-    if not (x.dtype.is_float and weights.is_constant and weights.size):
+    if not (x.dtype.is_float and weights.has_value and weights.size):
         product = _batch_matmul(x.reshape(rows_shape), weights.transpose([1, 0])).reshape(result_shape)
         return product if bias is None else product + bias.reshape([-1])
-    if bias is not None and not bias.is_constant:
+    if bias is not None and not bias.has_value:
         return fully_connected(x, weights) + bias.reshape([-1])
     kind = layers.FullyConnected(bias_enabled=bias is not None, transpose_weights=True)
     rows = x.reshape(rows_shape)

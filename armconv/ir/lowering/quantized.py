@@ -22,7 +22,7 @@ def as_type(x: Tensor, dtype: DataType) -> Tensor:
     if x.dtype is dtype:
         return x
     info = with_signedness_of(x.info, dtype)
-    if x.is_constant and x.dtype.numpy == dtype.numpy:
+    if x.has_value and x.dtype.numpy == dtype.numpy:
         return x.builder.constant(x.value, info)
     return x.apply(layers.Quantize(), output=info)
 

@@ -126,7 +126,7 @@ def batch_norm_as_arithmetic(
 ) -> Tensor:
     """Batch normalization as one scale and one shift for each channel. A large mean is subtracted first."""
     scale = gamma / arithmetic.sqrt(variance + epsilon)
-    if not average.is_constant or np.abs(average.value).max() >= LARGE_OFFSET:
+    if not average.has_value or np.abs(average.value).max() >= LARGE_OFFSET:
         return scale_channels(scale_channels(x, axis, None, -average), axis, scale, beta)
     return scale_channels(x, axis, scale, beta - average * scale)
 

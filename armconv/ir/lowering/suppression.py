@@ -73,7 +73,7 @@ def suppress(boxes: Tensor, scores: Tensor, score_threshold: Tensor | None, sett
     require(fits and sizes_of(scores)[0].is_fixed, "it needs four numbers for each box, and a fixed number of classes")
     boxes = stretch(boxes, 0, sizes_of(scores)[1])
     class_count, box_count = data_of(scores).shape
-    is_too_slow = data_of(scores).is_constant and data_of(scores).size > MAX_CONSTANT_SCORES
+    is_too_slow = data_of(scores).has_value and data_of(scores).size > MAX_CONSTANT_SCORES
     require(not is_too_slow, f"it is only computed for up to {MAX_CONSTANT_SCORES:,} constant scores")
     threshold = settings.iou_threshold + (-_OVERLAP_ERROR if settings.inclusive else _OVERLAP_ERROR)
     require(0 <= settings.iou_threshold <= 1, f"its overlap threshold is {settings.iou_threshold:g}, not from 0 to 1")

@@ -124,7 +124,8 @@ class Tensor:
         return None
 
     @property
-    def is_constant(self) -> bool:
+    def has_value(self) -> bool:
+        """Whether `value` is known: the tensor is a constant, or quantized weights behind their Dequantize."""
         kind = self.slot.owner.kind
         if isinstance(kind, layers.Dequantize):
             return self.quantized_constant is not None
@@ -161,7 +162,7 @@ class Tensor:
 
     def is_filled_with(self, number: float) -> bool:
         """Whether this is a constant whose real values all equal the number."""
-        if not self.is_constant:
+        if not self.has_value:
             return False
         real = decode(self.value, self.info)
         # The first value rules out most constants without reading the rest.
@@ -349,7 +350,7 @@ class Builder:
         moved = self._move_quantized_constant(kind, inputs[0]) if kind.copies_bytes else None
         if moved is not None:
             return [moved]
-        constant = all(tensor.is_constant for tensor in inputs)
+        constant = all(tensor.has_value for tensor in inputs)
         infos = [tensor.slot.info for tensor in inputs]
         if DataType.Signed64 in [info.dtype for info in infos]:
             inputs = tuple(map(_widen if constant else narrow, inputs))
@@ -441,7 +442,7 @@ def _widen(x: Tensor) -> Tensor:
 
 def narrow(x: Tensor) -> Tensor:
     """A Signed64 constant as Signed32, which Arm NN computes with. Any other tensor is returned as it is."""
-    if x.dtype is not DataType.Signed64 or not x.is_constant:
+    if x.dtype is not DataType.Signed64 or not x.has_value:
         return x
     narrowed = x.value.astype(np.int32)
     require(np.array_equal(narrowed, x.value), "a constant does not fit the 32-bit integers that Arm NN computes with")

@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 def _constant_int(value: Value, what: str) -> int:
     x = as_tensor(value)
-    require(x.is_constant, f"its {what} depends on the model's input, and Arm NN has no control flow")
+    require(x.has_value, f"its {what} depends on the model's input, and Arm NN has no control flow")
     return int(x.item())
 
 

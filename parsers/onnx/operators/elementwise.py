@@ -108,9 +108,7 @@ def mean(op: OnnxOp, first: Tensor, *others: Tensor) -> Tensor:
 @operator("Mod")
 def mod(op: OnnxOp, a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
     """The remainder, with the dividend's sign if `fmod` is set, and otherwise with the divisor's."""
-    require(
-        not b.is_constant or np.isfinite(b.value).all(), "its divisor holds an infinity or a NaN, and must be finite"
-    )
+    require(not b.has_value or np.isfinite(b.value).all(), "its divisor holds an infinity or a NaN, and must be finite")
     return apply_widened(arithmetic.truncated_mod if fmod else arithmetic.floor_mod, a, b)
 
 
@@ -120,7 +118,7 @@ def power(op: OnnxOp, x: Tensor, exponent: Tensor) -> Tensor:
     if x.dtype.is_float:
         return arithmetic.power(x, arithmetic.cast(exponent, x.dtype))
     require(x.dtype.is_integer, f"it does not take {x.dtype.numpy}")
-    if x.is_constant and exponent.is_constant and not exponent.dtype.is_float:
+    if x.has_value and exponent.has_value and not exponent.dtype.is_float:
         return arithmetic.power(x, arithmetic.cast(exponent, x.dtype))
     values = exponent.value
     # Arm NN's Power works in floats, and its rounding would show after truncation.
@@ -144,7 +142,7 @@ def clip(
     max: float = math.inf,
 ) -> Tensor:
     """Limit x to a range, which is in inputs from opset 11 and in attributes before."""
-    if all(bound is None or bound.is_constant for bound in (low, high)):
+    if all(bound is None or bound.has_value for bound in (low, high)):
         bounds = (min if low is None else low.item(), max if high is None else high.item())
         return apply_widened(lambda numbers: arithmetic.clip(numbers, *bounds), x)
     for choose, bound in ((arithmetic.maximum, low), (arithmetic.minimum, high)):

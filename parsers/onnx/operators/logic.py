@@ -72,7 +72,7 @@ def where(op: OnnxOp, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
 def cast(op: OnnxOp, x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
     """Convert x to another type. `saturate` and `round_mode` concern only 8-bit floats, which are refused."""
     dtype = computed_type(to)
-    if dtype.is_float and to != TensorProto.FLOAT and not x.is_constant:
+    if dtype.is_float and to != TensorProto.FLOAT and not x.has_value:
         op.builder.note(f"What the model casts to {type_name(to)} is computed in float32.")
     result = _convert(x, dtype)
     return arithmetic.wrap_around(result, type_name(to)) if to in SHORT_INTEGERS and _may_wrap(x) else result

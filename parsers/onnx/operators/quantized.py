@@ -71,9 +71,9 @@ def _parameters(x: Tensor, scale: Tensor, zero: Tensor | None, axis: int, block_
 def dequantized(x: Tensor, scale: Tensor, zero: Tensor | None, axis: int = 1, block_size: int = 0) -> Tensor:
     """(x - zero) * scale, as floats. Constants stay quantized wherever Arm NN has an encoding for them."""
     scale, zero = _parameters(x, scale, zero, axis, block_size)
-    if x.dtype.is_quantized and scale.is_constant and zero.is_constant:
+    if x.dtype.is_quantized and scale.has_value and zero.has_value:
         quantization = per_tensor_quantization(scale.value, zero.value)
-        if x.is_constant:
+        if x.has_value:
             return _dequantized_constant(x, scale, zero, quantization)
         if quantization:
             return dequantize_as(x, quantization)
@@ -108,13 +108,13 @@ def quantized(
     x = stored_values(x)
     scale, zero = _parameters(x, scale, zero, axis, block_size)
     # A constant is quantized by arithmetic, where halves round to even as ONNX says.
-    fixed = dtype.is_quantized and scale.is_constant and zero.is_constant and not x.is_constant
+    fixed = dtype.is_quantized and scale.has_value and zero.has_value and not x.has_value
     quantization = per_tensor_quantization(scale.value, zero.value) if fixed else None
     if quantization is not None:
         if element_type not in _BYTES.values():
             x = arithmetic.clip(x, *((end - quantization.offset) * quantization.scale for end in (low, high)))
         return arithmetic.quantize(x, dtype, quantization)
-    if dtype.is_integer and not x.is_constant:
+    if dtype.is_integer and not x.has_value:
         x.builder.note("Layers with 16-bit activations compute in float, and round where the model does.")
     return arithmetic.cast(arithmetic.clip(arithmetic.round_half_even(x / scale) + zero, low, high), dtype)
 

@@ -283,7 +283,7 @@ def _float_weights(stored: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
 
 def _fits_layer(one_pass: _Pass) -> bool:
     parameters = (one_pass.weights, one_pass.recurrence, one_pass.input_bias, one_pass.recurrent_bias)
-    return one_pass.mask is None and one_pass.x.shape[0] > 1 and all(each.is_constant for each in parameters)
+    return one_pass.mask is None and one_pass.x.shape[0] > 1 and all(each.has_value for each in parameters)
 
 
 def _gate(stacked: Tensor, index: int) -> Tensor:

@@ -99,7 +99,7 @@ def split_parts(
 ) -> list[Tensor]:
     """Split x along an axis. One whose size depends on the data needs the lengths as an input."""
     axis = data_of(x).axis(axis)
-    if sizes_of(x)[axis].is_fixed and (lengths is None or lengths.is_constant):
+    if sizes_of(x)[axis].is_fixed and (lengths is None or lengths.has_value):
         parts = ordinary(op, data_of(x), lengths, axis=axis, **attributes)
         return [with_sizes(part, replace_at(sizes_of(x), axis, Size(part.shape[axis]))) for part in parts]
     require(lengths is not None, "it splits an axis whose size depends on the data, and has no input for the lengths")

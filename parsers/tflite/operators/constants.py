@@ -46,7 +46,7 @@ def fill(op: TfliteOp) -> Tensor:
     sizes = op.ints(0)
     value = op[1].reshape([])
     require(min(sizes, default=0) >= 0, f"{sizes} is no shape")
-    return op.builder.full(sizes, value.value) if value.is_constant else shaping.broadcast_to(value, sizes)
+    return op.builder.full(sizes, value.value) if value.has_value else shaping.broadcast_to(value, sizes)
 
 
 @operator("ZEROS_LIKE", reading=Reading.STORED)
@@ -72,7 +72,7 @@ def range_(op: TfliteOp) -> Tensor:
 
 def _constant_input(op: TfliteOp) -> Array:
     x = op[0]
-    require(x.is_constant, "the shape of its result depends on the model's input, and Arm NN's shapes are static")
+    require(x.has_value, "the shape of its result depends on the model's input, and Arm NN's shapes are static")
     check_size([x.size, x.rank], 8)
     return x.value
 

@@ -17,7 +17,7 @@ def _arguments(op: TfliteOp, first: int = 0) -> list[Tensor]:
 
 
 def _holds(condition: Tensor) -> bool:
-    require(condition.is_constant, "its condition depends on the model's input, and Arm NN has no control flow")
+    require(condition.has_value, "its condition depends on the model's input, and Arm NN has no control flow")
     return bool(condition.item())
 
 
@@ -38,7 +38,7 @@ def case(op: TfliteOp) -> Sequence[Tensor]:
     """Inline the branch that the constant index chooses. An index without a branch chooses the last."""
     branches = op.record.branches
     require(branches, "it has no branches")
-    require(op.stored(0).is_constant, "its index depends on the model's input, and Arm NN has no control flow")
+    require(op.stored(0).has_value, "its index depends on the model's input, and Arm NN has no control flow")
     index = op.integer(0)
     return _take_branch(op, branches[index if 0 <= index < len(branches) else -1])
 

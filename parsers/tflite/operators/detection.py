@@ -46,7 +46,7 @@ def detection_post_process(op: TfliteOp) -> Sequence[Tensor]:
         scales=tuple(options[key] for key in _SCALES),
     )
     boxes, scores, anchors = op[0], op[1], op[2]
-    require(anchors.is_constant, "its anchors are computed, but Arm NN needs a constant")
+    require(anchors.has_value, "its anchors are computed, but Arm NN needs a constant")
     require(scores.rank == 3, f"its scores must have rank 3, not the shape {list(scores.shape)}")
     if scores.shape[2] == kind.class_count:
         # Arm NN always expects a column for the background.

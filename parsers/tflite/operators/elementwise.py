@@ -162,7 +162,7 @@ def right_shift(op: TfliteOp) -> Tensor:
 
 def _power_of_two(bits: Tensor, most: int = MAX_SHIFT) -> Tensor:
     """2 ** bits, up to 2 ** most, from a table."""
-    if bits.is_constant:
+    if bits.has_value:
         _check_shift(bits.value)
     powers = bits.builder.constant(1 << np.arange(most + 1, dtype=np.int32))
     return indexing.gather(powers, arithmetic.clip(bits, 0, most))
@@ -182,8 +182,8 @@ def bitwise_and(op: TfliteOp) -> Tensor:
     """Where both Booleans are true, or the low bits of integers that a constant mask keeps."""
     if op.stored(0).dtype is DataType.Boolean:
         return logic.logical_and(op[0], op[1])
-    x, mask = sorted((op.indices(0), op.indices(1)), key=lambda each: each.is_constant)
-    require(mask.is_constant, "Arm NN has no operations on bits, so one operand must be a constant mask")
+    x, mask = sorted((op.indices(0), op.indices(1)), key=lambda each: each.has_value)
+    require(mask.has_value, "Arm NN has no operations on bits, so one operand must be a constant mask")
     periods = mask.value.astype(np.int64) + 1
     keeps_low_bits = (periods > 0) & (periods <= 1 << MAX_SHIFT) & (periods & (periods - 1) == 0)
     require(keeps_low_bits.all(), "Arm NN has no operations on bits, so its mask must keep just the low bits")

@@ -74,7 +74,7 @@ def segment_sum(op: TfliteOp) -> Tensor:
 def _positions(indices: Tensor, sizes: list[int]) -> Tensor:
     """Turn index tuples along the last axis into positions in the flattened axes of these sizes."""
     require(0 < indices.shape[-1] == len(sizes), f"indices of shape {list(indices.shape)} do not fit {sizes}")
-    if indices.is_constant:
+    if indices.has_value:
         require(((indices.value >= 0) & (indices.value < sizes)).all(), f"an index is outside the shape {sizes}")
     return indexing.ravel_indices(indices, sizes)
 

@@ -106,7 +106,7 @@ def _lstm(
     used = {name: weights[name] for name in kind.parameter_names}
     kind.check_shapes(batch, x.shape[2], hidden.info, cell.info, [tensor.info for tensor in used.values()])
     quantized = op.stored(0).dtype.is_quantized
-    has_float_constants = all(tensor.is_constant and tensor.quantized_constant is None for tensor in used.values())
+    has_float_constants = all(tensor.has_value and tensor.quantized_constant is None for tensor in used.values())
     if has_float_constants and op.type == "UNIDIRECTIONAL_SEQUENCE_LSTM" and not op.states and not quantized:
         return op.builder.add_multiple(kind, x, hidden, cell, *used.values())[-1]
     if quantized:

@@ -118,7 +118,7 @@ def slice_(op: TfliteOp) -> Tensor:
     begins = op.indices(1).reshape([-1])
     sizes = op.ints(2)
     require(begins.size == len(sizes) == x.rank, f"it needs a begin and a size for each axis of {list(x.shape)}")
-    if begins.is_constant:
+    if begins.has_value:
         return shaping.slice_by_size(x, begins.ints(), sizes)
     for axis, (size, length) in enumerate(zip(sizes, x.shape, strict=True)):
         require(0 < size <= length, f"with a computed begin, a size must be from 1 to {length}, not {size}")
@@ -155,7 +155,7 @@ def strided_slice(op: TfliteOp) -> Tensor:
 def pad_with(x: Tensor, fill: Tensor, pads: Sequence[Sequence[int]], dilations: Sequence[int] = ()) -> Tensor:
     """Put `fill` around x, and dilation - 1 times between its neighbours."""
     spaced = max(dilations, default=1) > 1
-    if fill.is_constant and (not spaced or fill.item() == 0):
+    if fill.has_value and (not spaced or fill.item() == 0):
         return shaping.pad(convolution.dilate(x, dilations), pads, fill.item())
     inside = shaping.pad(convolution.dilate(x.builder.full(x.shape, np.True_), dilations), pads)
     return logic.select(inside, shaping.pad(convolution.dilate(x, dilations), pads), fill.reshape([]))
@@ -235,7 +235,7 @@ def _overwrite(x: Tensor, update: Tensor, axis: int, start: Tensor) -> Tensor:
     """x with the update in place of its slices from `start` on, along one axis."""
     size = update.shape[axis]
     length = x.shape[axis]
-    if start.is_constant:
+    if start.has_value:
         first = int(start.item())
         before = shaping.along(x, axis, slice(first))
         after = shaping.along(x, axis, slice(first + size, None))

@@ -114,7 +114,7 @@ def _reduce(op: TfliteOp, operation: ReduceOperation, geometry: _Geometry) -> Te
 def _is_type_limit(op: TfliteOp, operation: ReduceOperation) -> bool:
     """Whether the initial value of an extreme of integers is the one that never wins."""
     initial = op.stored(1)
-    if not initial.is_constant or initial.dtype.numpy.kind not in "iu":
+    if not initial.has_value or initial.dtype.numpy.kind not in "iu":
         return False
     limits = np.iinfo(op.stored(0).dtype.numpy)
     return initial.item() <= limits.min if operation is ReduceOperation.Max else initial.item() >= limits.max

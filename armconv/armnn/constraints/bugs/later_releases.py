@@ -33,7 +33,7 @@ def _is_merged_wrongly(view: LayerView) -> bool:
 )
 def merged_clamp(context: MatchContext[layers.ElementwiseBinary]) -> Replacement:
     """Put a Reshape between the two layers."""
-    return context.rebuild(*(x if x.is_constant else behind_reshape(x) for x in context.inputs))
+    return context.rebuild(*(x if x.has_value else behind_reshape(x) for x in context.inputs))
 
 
 @workaround_for(

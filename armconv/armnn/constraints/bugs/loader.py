@@ -70,7 +70,7 @@ def _bias_scale_differs(view: LayerView) -> bool:
 def bias_scale(context: MatchContext[Kind]) -> Replacement:
     """Requantize the bias to the scale of input times weights or, if it does not fit, compute in float."""
     x, weights, bias = context.inputs
-    require(bias.is_constant, "a computed bias must have the scale of input times weights")
+    require(bias.has_value, "a computed bias must have the scale of input times weights")
     rescaled = quantized.bias_for(bias, x.info, weights.info)
     return in_float(context) if rescaled is None else context.rebuild(x, weights, rescaled)
 

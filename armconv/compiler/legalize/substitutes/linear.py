@@ -29,7 +29,7 @@ def substitute_fully_connected(context: MatchContext[layers.FullyConnected]) -> 
     x, weights, *bias = context.inputs
     if x.rank != 2 or any(vector.rank != 1 for vector in bias):
         return context.rebuild(x.reshape([x.shape[0], -1]), weights, *(vector.reshape([-1]) for vector in bias))
-    if all(tensor.is_constant for tensor in (weights, *bias)) or not x.dtype.is_float:
+    if all(tensor.has_value for tensor in (weights, *bias)) or not x.dtype.is_float:
         return None
     return matrices.fully_connected(x, weights.move_axis(context.kind.weights_output_axis, 0), *bias)
 

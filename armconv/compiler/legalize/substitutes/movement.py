@@ -47,7 +47,7 @@ def single_concat_as_copy(context: MatchContext[layers.Concat]) -> Replacement:
 def reverse_as_strided_slice(context: MatchContext[layers.ReverseV2]) -> Replacement:
     """Replace a ReverseV2 along constant axes with a StridedSlice."""
     x, axes = context.inputs
-    return shaping.flip(x, axes.ints()) if axes.is_constant and x.info == context.info else None
+    return shaping.flip(x, axes.ints()) if axes.has_value and x.info == context.info else None
 
 
 @rule(layers.StridedSlice)

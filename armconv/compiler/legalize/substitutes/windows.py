@@ -48,7 +48,7 @@ def convolve_by_taps(context: MatchContext[Convolution]) -> Replacement:
     """Build a convolution from one slice for each kernel position, for computed weights or a refused 3-D layer."""
     kind = context.kind
     x, weights, *bias = context.inputs
-    stored = all(tensor.is_constant for tensor in (weights, *bias))
+    stored = all(tensor.has_value for tensor in (weights, *bias))
     if not x.dtype.is_float or (stored and (x.rank == 4 or not is_refused(context))):
         return None
     if kind.layout.channels_first:

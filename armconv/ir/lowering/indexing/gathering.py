@@ -19,7 +19,7 @@ from armconv.ir.lowering.tensor import Tensor, check_size, never_overflows
 @never_overflows
 def wrap_negative(indices: Tensor, size: int | Array) -> Tensor:
     """Count negative indices from the end. CpuAcc does not, and returns zeros for them."""
-    if indices.is_constant:
+    if indices.has_value:
         values = indices.value
         require(((values >= -size) & (values < size)).all(), f"an index is outside an axis of size {size}")
         return indices.builder.constant(np.where(values < 0, values + size, values).astype(np.int32))
@@ -36,7 +36,7 @@ def gather(x: Tensor, indices: Tensor, axis: int = 0, batch_dims: int = 0) -> Te
     axis = x.axis(axis)
     length = x.shape[axis]
     shape = replace_at(x.shape, axis, *indices.shape[batch_dims:])
-    if indices.is_constant:
+    if indices.has_value:
         indices = wrap_negative(indices, length)
     if batch_dims:
         fits = batch_dims <= axis and x.shape[:batch_dims] == indices.shape[:batch_dims]
@@ -48,7 +48,7 @@ def gather(x: Tensor, indices: Tensor, axis: int = 0, batch_dims: int = 0) -> Te
         starts = np.arange(batch * between).reshape(batch, between, 1) * length
         rows = x.reshape([batch * between * length, -1])
         return gather(rows, indices.reshape([batch, 1, -1]) + starts).reshape(shape)
-    if indices.is_constant and indices.size:
+    if indices.has_value and indices.size:
         flat = indices.value.ravel()
         step = int(flat[1] - flat[0]) if flat.size > 1 else 1
         if step and (np.diff(flat) == step).all():

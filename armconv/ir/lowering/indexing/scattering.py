@@ -79,7 +79,7 @@ def scatter_elements(
     """Write or combine an update into x for each index along an axis, as np.put_along_axis. It may be negative."""
     axis = x.axis(axis)
     fills_other_axes = indices.rank == x.rank and replace_at(indices.shape, axis) == replace_at(x.shape, axis)
-    if indices.is_constant or not fills_other_axes or not updates.size:
+    if indices.has_value or not fills_other_axes or not updates.size:
         positions = element_positions(x, indices, axis).reshape([indices.size, 1])
         return scatter_nd(x.reshape([x.size]), positions, updates.reshape([updates.size]), function).reshape(x.shape)
     # Exporters repeat the indices across a row that moves as a whole.
@@ -100,7 +100,7 @@ def scatter_elements(
 
 def scatter_rows(rows: Tensor, positions: Tensor, changes: Tensor, function: ScatterNdFunction | None) -> Tensor:
     """Write or combine each row of `changes` into the row at its position. A position outside the rows is left out."""
-    if positions.is_constant:
+    if positions.has_value:
         kept = np.flatnonzero((positions.value >= 0) & (positions.value < rows.shape[0]))
         if not kept.size:
             return rows
@@ -120,13 +120,13 @@ def reduce_segments(data: Tensor, ids: Tensor, count: int, operation: ReduceOper
     """
     require(data.shape[: ids.rank] == ids.shape, f"ids of {list(ids.shape)} do not fit data of {list(data.shape)}")
     require(count >= 0, f"it cannot have {count} segments")
-    require(not ids.is_constant or (ids.value < count).all(), f"an index is outside its {count} places")
+    require(not ids.has_value or (ids.value < count).all(), f"an index is outside its {count} places")
     shape = [count, *data.shape[ids.rank :]]
     check_size(shape, 8)
     changes = data.reshape([ids.size, math.prod(shape[1:])])
     is_float_sum = operation is ReduceOperation.Sum and data.dtype.is_float
     # A product with a matrix of 0 and 1 is fastest, but 0 * inf is NaN.
-    if is_float_sum and 0 < count * ids.size <= _MAX_PAIRS and not ids.is_constant and value_range(data.slot).is_finite:
+    if is_float_sum and 0 < count * ids.size <= _MAX_PAIRS and not ids.has_value and value_range(data.slot).is_finite:
         belongs = logic.compare(ids.reshape([1, -1]), ComparisonOperation.Equal, np.arange(count).reshape(-1, 1))
         return matrices.matmul(arithmetic.to_float(belongs), changes).reshape(shape)
     empty = shaping.broadcast_to(_neutral(changes, operation), [count, changes.shape[1]])
@@ -179,7 +179,7 @@ def _scatter_batches(rows: Tensor, positions: Tensor, changes: Tensor, function:
     # Known bounds let a release without Cast turn the positions into floats.
     positions = arithmetic.clip(positions, -1, row_count)
     pairs = row_count * positions.size * (1 if is_update else width)
-    if positions.is_constant or (pairs > _MAX_PAIRS and positions.shape[1] > _MAX_ROUNDS):
+    if positions.has_value or (pairs > _MAX_PAIRS and positions.shape[1] > _MAX_ROUNDS):
         return _scatter_by_sorting(rows, positions, changes, function)
     if is_update:
         return _replace_by_comparing(rows, positions, changes)

@@ -44,7 +44,7 @@ def top_k(x: Tensor, count: int, axis: int = -1, largest: bool = True) -> tuple[
     if not count or not x.size:
         nothing = np.empty(replace_at(x.shape, axis, count), np.int32)
         return shaping.along(x, axis, slice(count)), x.builder.constant(nothing)
-    if x.is_constant:
+    if x.has_value:
         order = _stable_order(x.value, axis, largest).take(range(count), axis)
         values = np.take_along_axis(x.value, order, axis)
         return x.builder.constant(values, x.info.with_shape(order.shape)), x.builder.constant(order)

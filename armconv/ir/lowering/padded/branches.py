@@ -28,7 +28,7 @@ def speculate(is_taken: Tensor, branch: Callable[[], T]) -> T:
         for position, harmless in _harmless_inputs(layer).items():
             slot = layer.inputs[position]
             operand = Tensor(builder, slot.source)
-            if not operand.is_constant:
+            if not operand.has_value:
                 slot.reconnect(logic.select(is_taken.reshape([]), operand, operand.constant_like(harmless)).slot)
     return results
 

@@ -36,7 +36,7 @@ class Size:
     @staticmethod
     def held_by(tensor: Tensor, low: int, high: int) -> Size:
         """The size that a Signed32 tensor of one element holds, given its bounds."""
-        if tensor.is_constant:
+        if tensor.has_value:
             return Size(int(tensor.item()))
         if low == high:
             return Size(low)

@@ -62,7 +62,7 @@ def variable_axes(x: Tensor) -> list[int]:
 
 def is_constant(x: Tensor) -> bool:
     """Whether both x's shape and its values are known before the model runs."""
-    return not isinstance(x, Padded) and x.is_constant
+    return not isinstance(x, Padded) and x.has_value
 
 
 def bounds_of(axis_sizes: Iterable[Size]) -> list[int]:

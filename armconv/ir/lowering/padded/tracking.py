@@ -105,9 +105,9 @@ def _evaluate(x: Tensor, operands: Sequence[Tensor]) -> Array | None:
             return np.asarray(kind.compute(entries[0]))
         case layers.Concat():
             return np.concatenate(entries, kind.axis)
-        case layers.Gather() if operands[1].is_constant:
+        case layers.Gather() if operands[1].has_value:
             return np.asarray(kind.compute(entries[0], operands[1].value))
-        case layers.Select() if operands[0].is_constant:
+        case layers.Select() if operands[0].has_value:
             return np.where(operands[0].value, entries[1], entries[2])
         case layers.ElementwiseBinary() if kind.operation in _BINARY:
             return np.asarray(np.frompyfunc(_BINARY[kind.operation], 2, 1)(*entries))
@@ -130,7 +130,7 @@ def _compare(a: Size, operation: ComparisonOperation, b: Size) -> Size | None:
 
 
 def _entries(x: Tensor) -> Array:
-    if x.is_constant:
+    if x.has_value:
         return np.array(list(map(Size, x.ints())), object).reshape(x.shape)
     entries = tracked_tensors(x.builder)[x.slot]
     return x.builder.once(("unknown sizes", x.slot), lambda: _with_variables(x, None)) if entries is None else entries
