@@ -193,7 +193,7 @@ def start(options: argparse.Namespace) -> Iterator[Row]:
     imports, small, usage = best_of(
         10, [sys.executable, "-c", "import click, flatbuffers, numpy, tflite"], convert, [ARMCONV, "--help"]
     )
-    yield Row("convert resnet8_float, against importing its libraries", small.seconds, imports.seconds, "s", 2.5)
+    yield Row("convert resnet8_float, against importing its libraries", small.seconds, imports.seconds, "s", 2)
     yield Row("`--help`, against the same", usage.seconds, imports.seconds, "s", 1)
 
 

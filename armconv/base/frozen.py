@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import inspect
 from typing import Any, TypeVar, dataclass_transform
 
 Class = TypeVar("Class", bound=type)
@@ -22,11 +23,19 @@ def frozen(cls: Class) -> Class:
 
 def make_frozen(cls: Class, kw_only: bool) -> Class:
     """The same as `dataclass(frozen=True, kw_only=kw_only)`, for other decorators to call."""
+    if _inherits_every_method(cls):
+        return cls
     dataclasses.dataclass(frozen=True, kw_only=kw_only, eq=False, repr=False)(cls)
     for name, method in (("__eq__", _equal), ("__hash__", _hash), ("__repr__", _show)):
         if name not in vars(cls):
             setattr(cls, name, method)
     return cls
+
+
+def _inherits_every_method(cls: type) -> bool:
+    """Whether the class has one frozen base, and adds nothing that its `__init__` would have to know of."""
+    has_frozen_base = len(cls.__bases__) == 1 and inspect.getattr_static(cls, "__hash__") is _hash
+    return has_frozen_base and not inspect.get_annotations(cls) and "__post_init__" not in vars(cls)
 
 
 @functools.cache

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from numpy.polynomial import Polynomial
+import numpy as np
 
 from armconv.ir import layers
 from armconv.ir.layers import ActivationFunction, BinaryOperation
@@ -48,10 +48,10 @@ def as_scalar_affine(tensor: Tensor) -> ScalarAffine:
     return found
 
 
-def as_polynomial(tensor: Tensor, x: Tensor, depth: int = _MAX_DEPTH) -> Polynomial | None:
+def as_polynomial(tensor: Tensor, x: Tensor, depth: int = _MAX_DEPTH) -> np.polynomial.Polynomial | None:
     """The tensor as a polynomial in x, if it is one."""
     if tensor.slot is x.slot:
-        return Polynomial([0, 1])
+        return np.polynomial.Polynomial([0, 1])
     if not depth or tensor.shape != x.shape:
         return None
     if last := scalar_affine(tensor):
@@ -69,7 +69,7 @@ def as_polynomial(tensor: Tensor, x: Tensor, depth: int = _MAX_DEPTH) -> Polynom
     return None
 
 
-def has_coefficients(polynomial: Polynomial | None, *expected: float) -> bool:
+def has_coefficients(polynomial: np.polynomial.Polynomial | None, *expected: float) -> bool:
     """Whether these are its coefficients, the lowest power first."""
     if polynomial is None or len(polynomial.coef) != len(expected):
         return False
