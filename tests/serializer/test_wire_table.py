@@ -11,13 +11,16 @@ from armconv.serializer import schema
 from armconv.serializer.layer_table import ROWS
 from armconv.serializer.schema import Scalar, Table, Vector
 
+WIRE_FORMAT = Path(__file__).resolve().parents[3] / "shared/format/wire-format.json"
 # Fields at the end of a table that Arm NN neither needs nor, but for the first, reads.
 LEFT_OUT = {"TensorInfo": 2, "ViewsDescriptor": 2}
 
 
 @pytest.fixture(scope="module")
 def wire():
-    return json.loads(Path(__file__).with_name("wire_format.json").read_text())
+    if not WIRE_FORMAT.exists():
+        pytest.skip("needs ../shared/format/wire-format.json, the facts of Arm NN's schema")
+    return json.loads(WIRE_FORMAT.read_text())
 
 
 def assert_table(wire, table, name):
