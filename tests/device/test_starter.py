@@ -36,18 +36,31 @@ def run(*command, **settings):
     return subprocess.run(command, capture_output=True, text=True, errors="replace", **settings)
 
 
-def test_an_int8_starter_builds_and_tests_itself_under_qemu(int8_starter, gpuacc):
+def build_and_test(folder, engine):
+    """Build a starter for the emulator, and require that its self-test passes. Returns the command that runs it."""
     need(shutil.which("cmake"), "needs cmake")
     toolchain = armconv.device_info().cmake_toolchain
-    build = int8_starter / "build"
+    build = folder / "build"
     for command in (
         ["cmake", "-B", build, "--toolchain", toolchain],
         ["cmake", "--build", build],
         ["ctest", "--test-dir", build],
     ):
-        done = run(*command, cwd=int8_starter)
+        done = run(*command, cwd=folder)
         assert done.returncode == 0, done.stdout + done.stderr
-    program = ["sh", gpuacc.emulator_build.folder / "run", build / "starter"]
+    return ["sh", engine.emulator_build.folder / "run", build / "starter"]
+
+
+def test_a_starter_loads_its_file_on_the_backend_that_it_was_made_for(tmp_path, gpuacc):
+    armconv.convert(classifier(), tmp_path / "gpu.armnn", backend="GpuAcc")
+    armconv.starter(tmp_path / "gpu.armnn", tmp_path / "app")
+    build_and_test(tmp_path / "app", gpuacc)
+    assert (tmp_path / "app/build/gpu-kernels.cache").stat().st_size > 1000
+
+
+def test_an_int8_starter_builds_and_tests_itself_under_qemu(int8_starter, gpuacc):
+    program = build_and_test(int8_starter, gpuacc)
+    build = int8_starter / "build"
     assert "left[0] = " in run(*program, "--fast-math", "--threads", "2").stdout
 
     cache = build / "gpu-kernels.cache"
