@@ -1,0 +1,61 @@
+"""Matches two lists of detections by class, overlap and score."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from armconv.ir.graph import Array
+
+# Two boxes of a class are the same object from this intersection over union on, as in the PASCAL VOC benchmark.
+MIN_OVERLAP = 0.5
+
+
+@dataclass(frozen=True)
+class Detections:
+    """The objects found in one picture. Each of the [N, 4] `boxes` is two opposite corners."""
+
+    boxes: Array
+    scores: Array
+    classes: Array
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+
+def overlaps(first: Array, second: Array) -> Array:
+    """The intersection over union of each of the [N, 4] boxes with each of the [M, 4]. That of equal boxes is 1."""
+    ours = np.sort(first.astype(np.float64).reshape(-1, 1, 2, 2), axis=2)
+    theirs = np.sort(second.astype(np.float64).reshape(1, -1, 2, 2), axis=2)
+    with np.errstate(all="ignore"):
+        sides = np.minimum(ours[:, :, 1], theirs[:, :, 1]) - np.maximum(ours[:, :, 0], theirs[:, :, 0])
+        intersection = np.maximum(sides, 0).prod(-1)
+        union = _areas(ours) + _areas(theirs) - intersection
+        return np.where((ours == theirs).all((2, 3)), 1, np.nan_to_num(intersection / union))
+
+
+def _areas(corners: Array) -> Array:
+    return np.asarray((corners[:, :, 1] - corners[:, :, 0]).prod(-1))
+
+
+def match(expected: Detections, actual: Detections, score_tolerance: float = math.inf) -> dict[int, int]:
+    """For each expected detection that is found again, its row in `actual`. No row is taken twice."""
+    overlap = overlaps(expected.boxes, actual.boxes)
+    same_class = expected.classes[:, None] == actual.classes
+    near_score = np.abs(expected.scores[:, None] - actual.scores) <= score_tolerance
+    return pair_off(np.where(same_class & near_score & (overlap >= MIN_OVERLAP), 1 - overlap, np.inf))
+
+
+def pair_off(distances: Array) -> dict[int, int]:
+    """Pair the rows of a table with its columns, the nearest first. An infinite distance forbids a pair."""
+    rows, columns = np.nonzero(np.isfinite(distances))
+    pairs: dict[int, int] = {}
+    taken = set()
+    for index in np.argsort(distances[rows, columns], kind="stable"):
+        row, column = int(rows[index]), int(columns[index])
+        if row not in pairs and column not in taken:
+            pairs[row] = column
+            taken.add(column)
+    return pairs
