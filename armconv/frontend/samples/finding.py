@@ -6,7 +6,7 @@ import functools
 import os
 import re
 import stat
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -22,8 +22,6 @@ from armconv.ir.graph.record import Frame
 
 # A file, a folder or an array that holds one sample or several.
 SampleSource = PathLike | Array
-# One sample that is not read yet: a function that reads each tensor, by name.
-SampleReaders = dict[str, Callable[[], Array]]
 
 _SUFFIXES = frozenset({*tensor_files.SUFFIXES, *pictures.SUFFIXES})
 # How ONNX's test data and --save-case name their files.
@@ -56,6 +54,27 @@ def _natural_order(path: Path) -> list[tuple[int, str]]:
 
 
 @dataclass(frozen=True)
+class FoundSample:
+    """One sample that is not read yet."""
+
+    # A function that reads each tensor, by the binding's name.
+    readers: Mapping[str, Callable[[], Array]]
+    # Its file or folder, within the folder that the user gave. Empty for an array.
+    name: str = ""
+
+
+def _merged(parts: Sequence[FoundSample], name: str) -> FoundSample:
+    return FoundSample({binding: read for part in parts for binding, read in part.readers.items()}, name)
+
+
+def _named(samples: Sequence[FoundSample], name: str) -> list[FoundSample]:
+    """Name the samples of one file or folder after it, with their positions if there are several."""
+    if len(samples) == 1:
+        return [replace(samples[0], name=name)]
+    return [replace(sample, name=f"{name}[{index}]") for index, sample in enumerate(samples)]
+
+
+@dataclass(frozen=True)
 class SampleFinder:
     """Finds samples for the tensors of `infos`, and checks their shapes and types."""
 
@@ -68,19 +87,20 @@ class SampleFinder:
     # Every file in which samples have been found.
     files: list[Path] = field(default_factory=list)
 
-    def find(self, sources: Mapping[str, SampleSource]) -> list[SampleReaders]:
+    def find(self, sources: Mapping[str, SampleSource]) -> list[FoundSample]:
         """List the samples. The nth of each source go together; a source with only one goes with every sample."""
         columns = [self._samples(name, source) for name, source in sources.items()]
         count = max(map(len, columns))
         if any(len(column) not in (1, count) for column in columns):
             counts = ", ".join(f"{len(column)} for {name!r}" for name, column in zip(sources, columns, strict=True))
             raise UsageError(f"the {self.side}s have different numbers of samples: {counts}")
+        # Files say more than arrays, and a folder's subfolders may be classes.
+        naming = max(columns, key=lambda column: (len(column), bool(column[0].name), "/" in column[-1].name))
         return [
-            {name: read for column in columns for name, read in column[index % len(column)].items()}
-            for index in range(count)
+            _merged([column[index % len(column)] for column in columns], naming[index].name) for index in range(count)
         ]
 
-    def _samples(self, name: str, source: SampleSource) -> list[SampleReaders]:
+    def _samples(self, name: str, source: SampleSource) -> list[FoundSample]:
         if name:
             check_name(name, self.infos, self.side)
         if name and len(self.infos) > 1:
@@ -89,7 +109,7 @@ class SampleFinder:
             return self._split(self._only_name("an array"), tensor_files.in_memory(np.asarray(source)))
         path = Path(source)
         try:
-            samples = self._in_folder(path) if path.is_dir() else self._in_file(path)
+            samples = self._in_folder(path) if path.is_dir() else _named(self._in_file(path), path.name)
         except OSError as error:
             raise UsageError(f"cannot read {error.filename or path}: {error.strerror}") from error
         if not samples:
@@ -104,8 +124,8 @@ class SampleFinder:
             )
         return next(iter(self.infos))
 
-    def _in_folder(self, root: Path) -> list[SampleReaders]:
-        samples: list[SampleReaders] = []
+    def _in_folder(self, root: Path) -> list[FoundSample]:
+        samples: list[FoundSample] = []
         pending = [root]
         seen = set()
         while pending:
@@ -115,7 +135,7 @@ class SampleFinder:
             seen.add(folder.resolve())
             entries = sorted(folder.iterdir(), key=_natural_order)
             entries = [entry for entry in entries if not entry.name.startswith((".", "__MACOSX"))]
-            samples += self._among([entry for entry in entries if self._is_sample(entry)])
+            samples += self._among([entry for entry in entries if self._is_sample(entry)], root)
             pending += reversed([entry for entry in entries if entry.is_dir()])
         return samples
 
@@ -126,18 +146,20 @@ class SampleFinder:
         for_other_side = numbered and numbered[1].lower() != self.side and path.stem not in self.infos
         return path.suffix.lower() in _SUFFIXES and not for_other_side and path.is_file()
 
-    def _among(self, files: list[Path]) -> list[SampleReaders]:
+    def _among(self, files: list[Path], root: Path) -> list[FoundSample]:
         """The files of one folder: a sample each, or one sample together if they are named after the bindings."""
         if len(self.infos) > 1:
             stems = {file.stem: file for file in files}
             for keys in (list(self.infos), [f"{self.side}_{position}" for position in range(len(self.infos))]):
                 if all(key in stems for key in keys):
-                    return self.find({name: stems[key] for name, key in zip(self.infos, keys, strict=True)})
+                    together = self.find({name: stems[key] for name, key in zip(self.infos, keys, strict=True)})
+                    folder = files[0].parent
+                    return _named(together, root.name if folder == root else folder.relative_to(root).as_posix())
         # Beside pictures, text files are labels and licences.
         files = [file for file in files if file.suffix.lower() in pictures.SUFFIXES] or files
-        return [sample for file in files for sample in self._in_file(file)]
+        return [sample for file in files for sample in _named(self._in_file(file), file.relative_to(root).as_posix())]
 
-    def _in_file(self, path: Path) -> list[SampleReaders]:
+    def _in_file(self, path: Path) -> list[FoundSample]:
         if not stat.S_ISREG(path.stat().st_mode):
             raise UsageError(f"{path} is a device or a pipe, not a file")
         self.files.append(path)
@@ -145,12 +167,18 @@ class SampleFinder:
             return self._in_archive(path)
         name = self._only_name(path)
         if path.suffix.lower() in pictures.SUFFIXES and name in self.frames:
-            return [{name: functools.partial(pictures.read_frame, path, self.infos[name], self.frames[name])}]
+            return [
+                FoundSample({name: functools.partial(pictures.read_frame, path, self.infos[name], self.frames[name])})
+            ]
         if path.suffix.lower() in pictures.SUFFIXES:
-            return [{name: functools.partial(pictures.read_picture, path, name, self.infos[name], self.preprocessing)}]
+            return [
+                FoundSample(
+                    {name: functools.partial(pictures.read_picture, path, name, self.infos[name], self.preprocessing)}
+                )
+            ]
         return self._split(name, tensor_files.open_tensor(path, self.infos[name]))
 
-    def _in_archive(self, path: Path) -> list[SampleReaders]:
+    def _in_archive(self, path: Path) -> list[FoundSample]:
         members = tensor_files.open_archive(path)
         if len(members) == len(self.infos) == 1:
             members = dict(zip(self.infos, members.values(), strict=True))
@@ -160,9 +188,12 @@ class SampleFinder:
         columns = [self._split(name, members[name]) for name in self.infos]
         if len(set(map(len, columns))) > 1:
             raise UsageError(f"the arrays in {path} hold different numbers of samples: {list(map(len, columns))}")
-        return [{name: read for each in sample for name, read in each.items()} for sample in zip(*columns, strict=True)]
+        return [_merged(parts, "") for parts in zip(*columns, strict=True)]
 
-    def _split(self, name: str, tensor: LazyTensor) -> list[SampleReaders]:
+    def _split(self, name: str, tensor: LazyTensor) -> list[FoundSample]:
         """The samples in a tensor: itself, or its slices along the first axis."""
         count = tensor.count_samples(f"the {self.side} {name!r}", self.infos[name])
-        return [{name: functools.partial(tensor.sample, index, count, self.infos[name])} for index in range(count)]
+        return [
+            FoundSample({name: functools.partial(tensor.sample, index, count, self.infos[name])})
+            for index in range(count)
+        ]

@@ -34,6 +34,12 @@ class Samples:
     random_inputs: Sequence[str] = ()
     # The user's files that hold the samples.
     files: Collection[Path] = ()
+    # What each is called: its path within the user's folder ("cats/1.jpg", "stack.npy[3]"), or else its index.
+    names: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        given = self.names or [""] * self.count
+        object.__setattr__(self, "names", [name or str(index) for index, name in enumerate(given)])
 
     def __len__(self) -> int:
         return self.count
@@ -50,7 +56,8 @@ class Samples:
 
     def select(self, indexes: Sequence[int]) -> Samples:
         """The samples at these positions."""
-        return dataclasses.replace(self, count=len(indexes), read=lambda index: self.read(indexes[index]))
+        names = [self.names[index] for index in indexes]
+        return dataclasses.replace(self, count=len(indexes), read=lambda index: self.read(indexes[index]), names=names)
 
 
 def load_samples(network: Network, options: SampleOptions, default_count: int = 1) -> Samples:
@@ -78,17 +85,17 @@ def load_samples(network: Network, options: SampleOptions, default_count: int = 
     _refuse_unused_picture_options(options, network, finder.files)
 
     def read(index: int) -> Feeds:
-        readers = given[index]
+        readers = given[index].readers
         return {name: readers[name]() if name in readers else random.make(name, index) for name in infos}
 
     origins = (os.fspath(source) if isinstance(source, str | os.PathLike) else "arrays" for source in sources.values())
     description = f"{counted(len(given), 'sample')} from {', '.join(dict.fromkeys(origins))}"
-    missing = [name for name in infos if any(name not in readers for readers in given)]
+    missing = [name for name in infos if any(name not in sample.readers for sample in given)]
     if missing:
         description += f", with random values for {quoted(missing)}"
     else:
         options.refuse(["seed"], "when the samples hold every input")
-    return Samples(len(given), read, description, missing, finder.files)
+    return Samples(len(given), read, description, missing, finder.files, [sample.name for sample in given])
 
 
 def _refuse_unused_picture_options(options: SampleOptions, network: Network, files: Collection[Path]) -> None:
@@ -121,12 +128,13 @@ def load_outputs(network: Network, sources: Mapping[str, SampleSource]) -> Sampl
     infos = {layer.name: layer.bound_info for layer in network.outputs}
     finder = SampleFinder(infos, "output")
     given = finder.find(sources)
-    missing = sorted(infos.keys() - given[0].keys())
+    missing = sorted(infos.keys() - given[0].readers.keys())
     if missing:
         raise UsageError(f"--actual needs every output, but lacks {quoted(missing)}")
     return Samples(
         count=len(given),
-        read=lambda index: {name: read() for name, read in given[index].items()},
+        read=lambda index: {name: read() for name, read in given[index].readers.items()},
         description=counted(len(given), "sample"),
         files=finder.files,
+        names=[sample.name for sample in given],
     )

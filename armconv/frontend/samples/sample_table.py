@@ -47,6 +47,7 @@ def read_sample_table(table: Path, network: Network) -> Samples:
         read=lambda index: _read(ordered[index]),
         description=f"{counted(len(ordered), 'sample')} from {table}",
         files=[table, *(path for files in ordered for path in files.values())],
+        names=[f"pass {pass_id}" for pass_id in sorted(passes)],
     )
 
 
