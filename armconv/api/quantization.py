@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from armconv.accuracy.quality import OutputQuality
 from armconv.api.report.tensors import Binding, describe_bindings
 from armconv.api.requests import takes
 from armconv.api.requests.quantize import QuantizeRequest
@@ -25,7 +26,6 @@ from armconv.compiler.goal import Goal
 from armconv.compiler.precision.naming import label
 from armconv.compiler.quantizer.compiling import Quantized, compile_quantized
 from armconv.compiler.quantizer.losses import worst_ratio_db
-from armconv.compiler.quantizer.quality import OutputQuality
 from armconv.compiler.quantizer.quantization import Quantizer
 from armconv.compiler.quantizer.static_ranges import FIXED_RANGES_WARNING
 from armconv.frontend.samples import Samples, load_samples
@@ -135,7 +135,7 @@ def _quantize(
     samples: Samples | None,
     progress: Progress,
 ) -> QuantizationReport:
-    record_source(parsed, source, settings.scheme)
+    record_source(parsed, source, settings.scheme, settings)
     with advising(source, goal):
         quantizer = Quantizer(parsed, goal, settings, samples, progress)
     with advising(source, goal, rebuild=quantizer.build):

@@ -15,8 +15,8 @@ from armconv.cli.command import finish, json_option
 from armconv.cli.flags import PATH, flags, output_flag
 
 if TYPE_CHECKING:
+    from armconv.accuracy.quality import OutputQuality
     from armconv.api.quantization import LayerLoss, QuantizationReport
-    from armconv.compiler.quantizer.quality import OutputQuality
 
 
 @click.command()

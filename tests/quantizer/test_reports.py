@@ -6,7 +6,8 @@ import pytest
 
 import armconv
 from armconv import DataType, layers
-from armconv.compiler.quantizer import losses, quality
+from armconv.accuracy import quality
+from armconv.compiler.quantizer import losses
 from tests.project import stand_ins
 from tests.quantizer.models import make, mobile_net
 

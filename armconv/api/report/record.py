@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 
-from armconv.base.options.groups import GraphOptions
+from armconv.base.options.groups import GraphOptions, TaskOptions
 from armconv.ir.graph.record import Frame, Provenance, Record
 
 # Of a fixed input's value, in characters.
@@ -15,7 +15,7 @@ def record_lines(record: Record) -> list[str]:
     """Say who made a file, from what, for what, and with which flags. The inputs' ranges are left to the bindings."""
     made = record.provenance
     lines = _provenance_lines(made) if made else ["The file does not record its source or its target."]
-    flags = made.flags(GraphOptions.declared()) if made else []
+    flags = made.flags([*GraphOptions.declared(), *TaskOptions.declared()]) if made else []
     flags += [f"--plugin {shlex.quote(name)}" for name in (made.plugin_names if made else ())]
     flags += [f"--input-value {shlex.quote(f'{name}={_value(value)}')}" for name, value in record.values.items()]
     for origins in (record.input_origins, record.output_origins):

@@ -6,6 +6,7 @@ import dataclasses
 
 from armconv import __version__
 from armconv.api.sources.opening import Source
+from armconv.base.options.groups import TaskOptions
 from armconv.ir.graph import Network
 from armconv.ir.graph.record import Provenance, own_precision
 
@@ -13,10 +14,11 @@ from armconv.ir.graph.record import Provenance, own_precision
 _SHOWN_DIGITS = 12
 
 
-def record_source(network: Network, source: Source, scheme: str | None = None) -> None:
+def record_source(network: Network, source: Source, scheme: str | None = None, aims: TaskOptions | None = None) -> None:
     """Record that this armconv makes a file from the source, perhaps in a scheme. The compiler adds the target.
 
-    A .armnn file with a record keeps the model that it was first made from, to which its frames and names refer.
+    A .armnn file with a record keeps the model that it was first made from, to which its frames and names refer,
+    and its task, unless `aims` has another.
     """
     earlier = network.record.provenance or Provenance(version=__version__, precision=own_precision(network))
     provenance = dataclasses.replace(
@@ -24,6 +26,8 @@ def record_source(network: Network, source: Source, scheme: str | None = None) -
         version=__version__,
         source=earlier.source if source.provenance else source.identity,
         precision=scheme or earlier.precision,
+        task=(aims and aims.task) or earlier.task,
+        min_snr=aims.min_snr if aims else earlier.min_snr,
     )
     network.record = dataclasses.replace(network.record, provenance=provenance)
 

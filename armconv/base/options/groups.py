@@ -28,6 +28,7 @@ from armconv.base.targets import BACKENDS, CPUS, DEFAULT_RELEASE, MAX_LISTED, RE
 MAX_SAMPLES = 1_000_000
 WEIGHTS_ONLY = "int8-weights"
 QUANTIZATION_SCHEMES = ("int8", "uint8", "int16", WEIGHTS_ONLY)
+TASKS = ("classification", "embedding", "detection", "segmentation", "tokens")
 
 
 @option_group
@@ -170,7 +171,15 @@ class GoalOptions(CompileOptions, BindingOptions):
 
 
 @option_group
-class QuantizerOptions(Options):
+class TaskOptions(Options):
+    """What the outputs are for, and how near to the source's they must stay. A file records each of these."""
+
+    task: Choice[str | None] = Choice(TASKS, "What the outputs are for, where their structure does not settle it.")
+    min_snr: Number = Number("Keep the worst layers float until each output has this.", metavar="DB")
+
+
+@option_group
+class QuantizerOptions(TaskOptions):
     """How a float network is quantized."""
 
     scheme: Choice[str] = Choice(
@@ -187,7 +196,6 @@ class QuantizerOptions(Options):
     quantized_input: Switch = Switch("Quantize the inputs too.")
     quantized_output: Switch = Switch("Quantize the outputs too.")
     keep_float: Names = Names("A layer that stays float. Repeatable.", metavar="NAME")
-    min_snr: Number = Number("Keep the worst layers float until each output has this.", metavar="DB")
 
     def __post_init__(self) -> None:
         super().__post_init__()

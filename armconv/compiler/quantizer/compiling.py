@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from armconv.accuracy.quality import OutputQuality, measure_outputs, with_reference_outputs
 from armconv.base.errors import ConversionError
 from armconv.base.progress import Progress, begin_stage, track
 from armconv.compiler.compiling import Compiled, compile_network
 from armconv.compiler.pipeline import prepare
 from armconv.compiler.quantizer.losses import Loss, noise_ratios, rank_losses, share_out
-from armconv.compiler.quantizer.quality import OutputQuality, measure_outputs, with_reference_outputs
 from armconv.compiler.quantizer.quantization import Exemption, Quantizer
 from armconv.compiler.quantizer.search import exempt_for_ratio
 from armconv.compiler.quantizer.trade_off import layers_not_worth_quantizing

@@ -8,10 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from armconv.base.progress import Progress, track
-from armconv.compiler.precision.predicates import is_clamp
-from armconv.compiler.quantizer.insertion import QuantizationPlan, insert_conversions_with_copies
-from armconv.compiler.quantizer.quality import (
+from armconv.accuracy.quality import (
     Known,
     OutputQuality,
     Parts,
@@ -19,6 +16,9 @@ from armconv.compiler.quantizer.quality import (
     stored_feeds,
     with_reference_outputs,
 )
+from armconv.base.progress import Progress, track
+from armconv.compiler.precision.predicates import is_clamp
+from armconv.compiler.quantizer.insertion import QuantizationPlan, insert_conversions_with_copies
 from armconv.frontend.samples import Feeds, Samples
 from armconv.ir.graph import Array, Layer, Network, OutputSlot
 from armconv.ir.runtime import Execution

@@ -6,6 +6,7 @@ import random
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
+from armconv.accuracy.quality import Parts, find_parts, with_reference_outputs
 from armconv.base.errors import ConversionError, UsageError
 from armconv.base.options.groups import WEIGHTS_ONLY, QuantizerOptions
 from armconv.base.progress import Progress, begin_stage, track
@@ -23,7 +24,6 @@ from armconv.compiler.quantizer.candidates import expose_candidates, remove_cand
 from armconv.compiler.quantizer.encodings import KnownRanges, choose_encodings
 from armconv.compiler.quantizer.equalization import equalize
 from armconv.compiler.quantizer.insertion import QuantizationPlan, insert_conversions
-from armconv.compiler.quantizer.quality import Parts, find_parts, with_reference_outputs
 from armconv.compiler.quantizer.row_scaling import RowScaledProduct, calibrate_products
 from armconv.compiler.quantizer.schemes import SCHEMES
 from armconv.compiler.quantizer.static_ranges import implied_ranges, read_ranges

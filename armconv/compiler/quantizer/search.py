@@ -6,11 +6,11 @@ import bisect
 import math
 from collections.abc import Sequence
 
+from armconv.accuracy.quality import measure_outputs, with_reference_outputs, worst_snr
 from armconv.base.errors import MismatchError
 from armconv.base.progress import Progress, track
 from armconv.compiler.pipeline import prepare
 from armconv.compiler.quantizer.losses import Loss
-from armconv.compiler.quantizer.quality import measure_outputs, with_reference_outputs, worst_snr
 from armconv.compiler.quantizer.quantization import Exemption, Quantizer
 
 

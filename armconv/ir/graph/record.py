@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from armconv.base.frozen import frozen
 from armconv.base.options.declaring import option_group
-from armconv.base.options.groups import QUANTIZATION_SCHEMES, GraphOptions, TargetOptions
+from armconv.base.options.groups import QUANTIZATION_SCHEMES, GraphOptions, TargetOptions, TaskOptions
 from armconv.ir.graph.tensor_info import DataType, Shape
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ class SourceIdentity:
 
 
 @option_group
-class Provenance(TargetOptions, GraphOptions):
+class Provenance(TaskOptions, TargetOptions, GraphOptions):
     """Who made a network, from what and for what, with the options that were given for that."""
 
     # armconv's.
