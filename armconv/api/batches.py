@@ -40,6 +40,7 @@ def batch(request: BatchRequest) -> BatchReport:
         _check_options(model)
     files_read = [*named, *as_paths(request.manifest)]
     files_read += [file for model in plan.models for file in (*model.files, *model.plugins, *model.value_files)]
+    files_read += [path for model in plan.models for path in model.sample_paths]
     batch_outputs = [folder / JOURNAL_NAME, *(folder / model.output for model in plan.models)]
     check_outputs([junit, report], files_read, other_outputs=batch_outputs)
 

@@ -52,15 +52,15 @@ def convert(request: ConvertRequest) -> ConversionReport:
 
     `check` compares the file with the graph as parsed, and `verify` with the source run by its own framework.
     With `on`, it is verified on the real Arm NN too. `progress` is called with the name of each stage.
-    `mean`, `std` and `bgr` are the preprocessing that `embed_preprocessing` puts into the file.
+    Both comparisons, and the choices of `fp16`, use the samples in `inputs`, or else random ones.
+    `mean`, `std` and `bgr` are how a picture becomes an input, which `embed_preprocessing` puts into the file.
     `input_ranges` promises what the inputs lie between, and the file may be wrong outside them.
     """
     goal = goal_for(request)
     device = choose_device(request, made_for=request)
-    verifies = request.verify or device is not None
     request.progress("reading")
     # If nothing runs the model, its weights go from the source to the file without staying in memory.
-    mapped_files = None if request.check or verifies else MappedFiles()
+    mapped_files = None if request.check or request.verifies else MappedFiles()
     opened = open_source(request.source, request, mapped_files)
     destination = _destination(opened, request.output)
     check_outputs([destination], opened.files_read)
@@ -68,14 +68,17 @@ def convert(request: ConvertRequest) -> ConversionReport:
     compiled: Compiled[memoryview] | Compiled[StreamedFile]
     if mapped_files:
         network = parse_for_file(opened, goal)
+        _admit_samples(network, goal, destination)
         with advising(opened, goal):
             compiled = stream_network(network, goal, without_counts(request.progress))
         write_file(destination, mapped_files.releasing(compiled.data))
-    elif verifies:
+    elif request.verifies:
         compiled, verification = _compile_and_verify(opened, goal, device, destination, request)
         write_file(destination, compiled.data)
     else:
-        compiled = _compile(parse_for_file(opened, goal), opened, goal, request)
+        network = parse_for_file(opened, goal)
+        _admit_samples(network, goal, destination)
+        compiled = _compile(network, opened, goal, request)
         write_file(destination, compiled.data)
     return ConversionReport(
         source=opened.name,
@@ -94,6 +97,19 @@ def convert(request: ConvertRequest) -> ConversionReport:
     )
 
 
+def _admit_samples(network: Network, goal: Goal, destination: Path) -> None:
+    """Raise UsageError, before any long work, if the user's samples do not suit the network or the output."""
+    if not goal.samples.inputs:
+        return
+    # Imported only here, to keep the start of every other conversion quick.
+    from armconv.frontend.interface.ranges import check_samples_within_stated
+    from armconv.frontend.samples import load_samples
+
+    samples = load_samples(network, goal.samples)
+    check_outputs([destination], samples.files)
+    check_samples_within_stated(network, samples)
+
+
 def _compile(network: Network, source: Source, goal: Goal, request: ConvertRequest) -> Compiled[memoryview]:
     with advising(source, goal):
         return compile_network(network, goal, check=request.check, progress=without_counts(request.progress))
@@ -110,6 +126,7 @@ def _compile_and_verify(
     parsed = parse(source, goal)
     network = goal.change_bindings(parsed.copy())
     record_source(network, source)
+    _admit_samples(network, goal, destination)
     # The device and the framework are looked for first, as converting may take long.
     with connect_if_any(device) as session:
         reference = reference_for(source, parsed, network.copy(), session)
@@ -117,7 +134,10 @@ def _compile_and_verify(
         del parsed
         compiled = _compile(network, source, goal, request)
         request.progress("verifying")
-        return compiled, verify_conversion(source, reference, destination, compiled.data, session, request.progress)
+        data = compiled.data
+        return compiled, verify_conversion(
+            source, reference, destination, data, goal.samples, session, request.progress
+        )
 
 
 def _destination(source: Source, output: PathLike | None) -> Path:

@@ -120,16 +120,17 @@ def verify_conversion(
     reference: Reference,
     file: Path,
     data: memoryview,
+    sample_options: SampleOptions,
     session: Session | None,
     progress: Callable[[str], None],
 ) -> VerificationReport:
     """Verify for `convert`, before the file is put in its place. Raises MismatchError if it fails."""
     contents = Contents(*read_armnn(file, data), data)
     verification = Verification(reference, contents.network, None, session, contents)
-    samples = verification.load_samples(SampleOptions(), _DEFAULT_SAMPLES)
+    samples = verification.load_samples(sample_options, _DEFAULT_SAMPLES)
     for _ in verification.compare(samples, None, silent):
         pass
-    verification.compare_structured(SampleOptions())
+    verification.compare_structured(sample_options)
     findings = verification.findings(samples, None, progress)
     if not findings.passed:
         if session:

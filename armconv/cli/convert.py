@@ -35,6 +35,7 @@ def convert(model: Path, output: Path | None, verbose: bool, as_json: bool, **op
     Examples:
       armconv convert model.tflite
       armconv convert model.onnx --input-shape 1,3,224,224 -o out.armnn --verify
+      armconv convert model.onnx --fp16 --input photos --mean 127.5 --std 127.5
       armconv convert model.onnx --verify --on ssh://user@board
       armconv convert model.onnx --embed-preprocessing --mean 127.5 --std 127.5 --frame-order bgr
       armconv convert deploy.prototxt net.caffemodel --target 20.08

@@ -60,7 +60,7 @@ def compile_network(
     written, _, quirks = read_stored(compiled.data)
     written.validate()
     _refuse_quirks(quirks, goal.target)
-    return replace(compiled, check=check_read_back(original, written, float16=goal.fp16))
+    return replace(compiled, check=check_read_back(original, written, goal.samples, float16=goal.fp16))
 
 
 @np.errstate(all="ignore")

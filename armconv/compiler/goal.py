@@ -8,6 +8,7 @@ from dataclasses import field
 from armconv.armnn.costs.model import CostModel
 from armconv.armnn.costs.table import CostTable, shipped_table
 from armconv.base.frozen import frozen
+from armconv.base.options.groups import SampleOptions
 from armconv.base.targets import Target
 from armconv.ir.graph import Network
 
@@ -25,6 +26,8 @@ class Goal:
     fp16: bool = False
     # Applies --embed-preprocessing, --rename and --input-range.
     change_bindings: Callable[[Network], Network] = _unchanged
+    # What the check and the choices of --fp16 run the network on.
+    samples: SampleOptions = field(default_factory=SampleOptions)
     # The measurements that choices between equal forms go by.
     cost_table: CostTable = field(default_factory=shipped_table, repr=False)
     # Stop at the float network that the quantizer calibrates.

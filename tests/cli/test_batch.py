@@ -92,3 +92,34 @@ def test_no_result_overwrites_a_source(tmp_path, option):
     before = source.read_bytes()
     invoke_json("batch", tmp_path, "-o", tmp_path / "out", option, source, status=2)
     assert source.read_bytes() == before
+
+
+def test_a_model_is_converted_again_when_its_samples_change(tmp_path):
+    names = ("same", "changed", "added", "removed")
+    for name in names:
+        write_onnx(tmp_path / f"{name}.onnx")
+        (tmp_path / name).mkdir()
+        for index in range(2):
+            np.save(tmp_path / f"{name}/{index}.npy", np.full((1, 4), index, np.float32))
+    manifest = tmp_path / "list.toml"
+    manifest.write_text("".join(f'[[model]]\npath = "{name}.onnx"\ninputs = "{name}"\n' for name in names))
+    assert set(statuses(manifest, "-o", tmp_path / "out").values()) == {"converted"}
+
+    (tmp_path / "same/notes.md").write_text("no sample")
+    for file in ("changed/1.npy", "added/2.npy"):
+        np.save(tmp_path / file, np.full((1, 4), 5, np.float32))
+    (tmp_path / "removed/1.npy").unlink()
+    second = statuses(manifest, "-o", tmp_path / "out")
+    assert second == {**dict.fromkeys(names, "converted"), "same": "up to date"}
+
+
+def test_arrays_of_samples_are_compared_by_all_their_values(tmp_path):
+    source = write_onnx(tmp_path / "m.onnx")
+    samples = np.ones((400, 4), np.float32)
+
+    def status():
+        return armconv.batch([source, source], tmp_path / "out", inputs=samples, samples=1).models[0].status
+
+    assert [status(), status()] == ["converted", "up to date"]
+    samples[200, 2] = 3
+    assert status() == "converted"

@@ -1,3 +1,7 @@
+import numpy as np
+import pytest
+from PIL import Image
+
 import armconv
 from tests.cli.small_models import invoke, invoke_json
 from tests.onnx.models import floats, node
@@ -53,3 +57,38 @@ def test_the_summary_names_the_backend_that_a_file_is_for(tmp_path):
     source = two_heads(tmp_path)
     result = invoke("convert", source, "-o", tmp_path / "m.armnn", "--backend", "GpuAcc")
     assert "for GpuAcc of Arm NN 23.08" in result.stdout
+
+
+def test_the_check_and_verify_use_the_pictures_that_are_given(tmp_path):
+    (tmp_path / "photos").mkdir()
+    for index, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (3, 8, 8, 3), np.uint8)):
+        Image.fromarray(pixels).save(tmp_path / f"photos/{index}.png")
+    flags = ["--input", tmp_path / "photos", "--samples", 2, "--mean", 127, "--std", 64, "--verify"]
+    report = invoke_json("convert", two_heads(tmp_path), *flags)
+    assert "on 2 samples from" in report["check"]["compared"]
+    assert report["check"]["structured_samples"]
+    assert report["verification"]["samples"].startswith("2 samples from")
+
+
+def test_the_check_finds_a_fault_that_only_a_later_sample_shows(tmp_path, monkeypatch):
+    from armconv.compiler import compiling
+
+    def clipped(network, *arguments, serialize=compiling.serialize):
+        (relu,) = [layer for layer in network if isinstance(layer.kind, armconv.layers.Activation)]
+        relu.kind = armconv.layers.Activation(armconv.layers.ActivationFunction.BoundedReLu, 1e20, 0)
+        return serialize(network, *arguments)
+
+    monkeypatch.setattr(compiling, "serialize", clipped)
+    source = save_onnx(tmp_path, [node("Relu", "x")], {"x": floats(1, 4)})
+    samples = np.float32([[1, 2, 3, 4], [1, 2, 3, 1e25]])
+    assert armconv.convert(source, inputs=samples, samples=1).check
+    with pytest.raises(armconv.MismatchError):
+        armconv.convert(source, inputs=samples)
+
+
+def test_a_sample_must_keep_the_promise_of_a_range(tmp_path):
+    source = save_onnx(tmp_path, [node("Relu", "x")], {"x": floats(1, 4)})
+    samples = np.float32([[0, 0.1, 0.1, 0], [0, 0, 0, 7]])
+    assert armconv.convert(source, inputs=samples[:1], input_ranges={"x": (0, 0.1)}).check
+    with pytest.raises(armconv.UsageError, match="sample '1', 'x' goes from 0 to 7"):
+        armconv.convert(source, inputs=samples, input_ranges={"x": (0, 0.1)})

@@ -34,6 +34,10 @@ def contents():
     "command",
     [
         "convert m.onnx -o m.onnx.data",
+        "convert m.onnx --input samples -o samples/1.npy",
+        "convert m.onnx --input in.npy --no-check --fp16 -o hard",
+        "convert m.onnx --input in.npy --verify -o link.npy",
+        "batch m.onnx -o batch --input samples --junit samples/1.npy",
         "inspect m.onnx --dot m.onnx.data",
         "verify m.onnx m.armnn --input in.npy --report in.npy",
         "verify m.onnx m.armnn --input link.npy --junit in.npy",

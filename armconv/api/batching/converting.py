@@ -7,16 +7,16 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import json
 import os
 from pathlib import Path
 
 import armconv
-from armconv.api.batching.jobs import BatchModel, Job, JournalRecord, Outcome, Status, with_paths
+from armconv.api.batching.jobs import BatchModel, Job, JournalRecord, Outcome, Status, as_text, with_paths
 from armconv.api.requests.convert import ConvertRequest
 from armconv.api.sources.opening import open_source
-from armconv.base.errors import ArmconvError, ConversionError
+from armconv.base.errors import ArmconvError, ConversionError, UsageError
 from armconv.base.files import hash_files
+from armconv.frontend.samples.finding import SampleFinder
 
 
 def run_job(job: Job) -> Outcome:
@@ -51,11 +51,17 @@ def _digest_as_loaded(plugin: Path) -> str:
     return _digest(plugin)
 
 
+def _sample_files(model: BatchModel) -> list[Path]:
+    try:
+        return [file for path in model.sample_paths for file in SampleFinder({}, "input").candidates(path)]
+    except OSError as error:
+        raise UsageError(f"cannot read {error.filename}: {error.strerror}") from error
+
+
 def _recipe(model: BatchModel) -> str:
     options = with_paths(model.options, lambda path: _relative_to_model(path, model))
-    files = [_relative_to_model(file, model) for file in model.files]
-    # A caller in Python may give sizes as NumPy's numbers, which JSON does not take.
-    return json.dumps([armconv.__version__, files, options], sort_keys=True, default=repr)
+    files = [_relative_to_model(file, model) for file in (*model.files, *_sample_files(model))]
+    return as_text([armconv.__version__, files, options])
 
 
 def _is_up_to_date(job: Job, earlier: JournalRecord) -> bool:
@@ -69,12 +75,14 @@ def _is_up_to_date(job: Job, earlier: JournalRecord) -> bool:
 def _convert(job: Job) -> JournalRecord:
     model = job.model
     # Hashed first: a file that changes during the conversion must count as changed afterwards.
+    recipe = _recipe(model)
     sources = {_relative_to_model(plugin, model): _digest_as_loaded(plugin) for plugin in model.plugins}
     files = open_source(model.source, ConvertRequest(model.source, weights=model.weights, **model.options)).model_files
-    sources |= {_relative_to_model(file, model): _digest(file) for file in (*files, *model.value_files)}
+    files_read = [*files, *model.value_files, *_sample_files(model)]
+    sources |= {_relative_to_model(file, model): _digest(file) for file in files_read}
     report = dataclasses.asdict(armconv.convert(model.source, job.destination, weights=model.weights, **model.options))
     conversion = {key: value for key, value in report.items() if key not in ("source", "output")}
     if conversion["verification"]:
         # An entry for every layer of every model would swamp the journal and the batch's own report.
         del conversion["verification"]["layers"]
-    return JournalRecord(_recipe(model), sources, _digest(job.destination), conversion)
+    return JournalRecord(recipe, sources, _digest(job.destination), conversion)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -48,12 +50,17 @@ class BatchModel:
         """The files that hold the values of its fixed inputs."""
         return [value for value in self.options.get("input_values", {}).values() if isinstance(value, Path)]
 
+    @property
+    def sample_paths(self) -> list[Path]:
+        """The files and folders that hold its samples."""
+        return [value for value in self.options.get("inputs", {}).values() if isinstance(value, Path)]
+
 
 @dataclass(frozen=True)
 class JournalRecord:
     """How an output was made, so that a later run can tell whether it is up to date."""
 
-    # armconv's version, the model's files and the options, as JSON.
+    # armconv's version, the model's files, those of its samples and the options, as JSON.
     recipe: str
     # The hash of each file that was read, by its path from the model's folder.
     sources: dict[str, str]
@@ -87,6 +94,18 @@ class Outcome:
         if isinstance(error, MismatchError):
             status = Status.MISMATCH
         return Outcome(status, error.exit_status, error=ErrorDescription.of(error))
+
+
+def as_text(value: object) -> str:
+    """Options as JSON, to compare them. An array of samples is given by its hash."""
+
+    def spell(other: Any) -> object:
+        if hasattr(other, "__array__"):
+            array = other.__array__()
+            return [array.dtype.str, array.shape, hashlib.sha256(array.tobytes()).hexdigest()]
+        return repr(other)
+
+    return json.dumps(value, sort_keys=True, default=spell)
 
 
 def with_paths(value: Any, change: Callable[[Path], object]) -> Any:

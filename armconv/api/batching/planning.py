@@ -10,12 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from armconv.api.batching import discovery
-from armconv.api.batching.jobs import BatchModel
+from armconv.api.batching.jobs import BatchModel, as_text, with_paths
 from armconv.api.batching.manifest import Manifest, ManifestEntry, read_manifest
 from armconv.base.errors import UsageError
+from armconv.base.options.groups import PictureOptions
 
 # A model that turns off embed_preprocessing does not inherit these.
-_FOR_EMBEDDING = ("mean", "std", "bgr", "frame_order", "frame_size")
+_FOR_FRAMES = ("frame_order", "frame_size")
+# Nor these, unless it has samples.
+_FOR_PICTURES = tuple(PictureOptions.declared())
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,9 @@ def _apply(entry: ManifestEntry, model: BatchModel, shared: Mapping[str, Any]) -
     if entry.weights:
         model = replace(model, source=entry.path, weights=entry.weights, problem="")
     if entry.options.get("embed_preprocessing") is False:
-        shared = {key: value for key, value in shared.items() if key not in _FOR_EMBEDDING}
+        has_samples = {**shared, **entry.options}.get("inputs")
+        unused = _FOR_FRAMES if has_samples else _FOR_FRAMES + _FOR_PICTURES
+        shared = {key: value for key, value in shared.items() if key not in unused}
     return replace(model, output=entry.output or model.output, options={**shared, **entry.options})
 
 
@@ -112,13 +117,18 @@ def _folded(path: Path) -> str:
     return unicodedata.normalize("NFD", str(_identity(path))).casefold()
 
 
+def _conversion(model: BatchModel) -> object:
+    """The same for two entries that would write the same bytes."""
+    return list(map(_identity, model.files)), as_text(with_paths(model.options, str))
+
+
 def _with_outputs_of_their_own(models: Iterable[BatchModel], folder: Path) -> list[BatchModel]:
     """Drop a model that was merely named twice, and refuse any other clash."""
     owners: dict[str, BatchModel] = {}
     clashes = []
     for model in models:
         owner = owners.setdefault(_folded(folder / model.output), model)
-        if list(map(_identity, owner.files)) != list(map(_identity, model.files)) or owner.options != model.options:
+        if owner is not model and _conversion(owner) != _conversion(model):
             clashes.append(f"{owner.files[-1]} and {model.files[-1]} would both become {folder / model.output}")
     for file in (file for model in owners.values() for file in model.files):
         if writer := owners.get(_folded(file)):

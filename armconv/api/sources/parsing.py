@@ -13,7 +13,7 @@ from armconv.api.sources.opening import Source
 from armconv.api.sources.provenance import record_source
 from armconv.base.errors import ConversionError, MismatchError, UsageError
 from armconv.base.options.declaring import Options
-from armconv.base.options.groups import BindingOptions, CompileOptions, TargetOptions
+from armconv.base.options.groups import BindingOptions, CompileOptions, SampleOptions, TargetOptions
 from armconv.compiler.goal import Goal
 from armconv.frontend.interface.options import change_bindings
 from armconv.ir import layers
@@ -25,7 +25,9 @@ def goal_for(options: Options, made_for: TargetOptions | None = None) -> Goal:
     """The goal that the options state. What they leave open is as in `made_for`, a file's record, if given."""
     compiling = CompileOptions.of(made_for, options)
     changes = functools.partial(change_bindings, options if isinstance(options, BindingOptions) else BindingOptions())
-    return Goal(compiling.as_target(), compiling.optimize, compiling.fp16, changes)
+    # The stated ranges reach the samples through the network's record.
+    samples = SampleOptions.of(options, input_ranges=None) if isinstance(options, SampleOptions) else SampleOptions()
+    return Goal(compiling.as_target(), compiling.optimize, compiling.fp16, changes, samples)
 
 
 def parse(source: Source, goal: Goal | None = None) -> Network:

@@ -6,13 +6,16 @@ import math
 from collections.abc import Mapping
 
 from armconv.base.errors import ConversionError, UsageError
-from armconv.frontend.samples import Range
+from armconv.frontend.samples import Range, Samples
 from armconv.frontend.samples.finding import check_name
 from armconv.ir.graph import DataType, Layer, Network
 from armconv.ir.graph.record import InputRange, RangeOrigin
 from armconv.ir.lowering import intervals
 from armconv.ir.lowering.index_ranges import index_range
 from armconv.ir.lowering.value_ranges import assume_ranges
+from armconv.ir.runtime import decode
+
+_ROUNDING = 1e-6
 
 
 def state_ranges(network: Network, ranges: Mapping[str, Range]) -> None:
@@ -56,6 +59,22 @@ def _fitted(layer: Layer, limits: Range) -> InputRange | None:
         low = math.ceil(low)
         high = math.floor(high)
     return InputRange(low, high, RangeOrigin.STATED) if low <= high else None
+
+
+def check_samples_within_stated(network: Network, samples: Samples) -> None:
+    """Read each sample, and raise UsageError if one breaks the promise of --input-range."""
+    ranges = {name: each for name, each in network.record.ranges.items() if each.origin is RangeOrigin.STATED}
+    for sample, feeds in zip(samples.names, samples, strict=True):
+        for layer in network.inputs:
+            if stated := ranges.get(layer.name):
+                values = decode(feeds[layer.name], layer.bound_info)
+                # A value at an end of the range may have been rounded beyond it.
+                slack = _ROUNDING * max(abs(stated.low), abs(stated.high)) if layer.bound_info.dtype.is_float else 0
+                if values.min() < stated.low - slack or values.max() > stated.high + slack:
+                    raise UsageError(
+                        f"in the sample {sample!r}, {layer.name!r} goes from {values.min():g} to {values.max():g}, "
+                        f"but --input-range promises values {stated}"
+                    )
 
 
 def check_within_recorded(network: Network, name: str, limits: Range) -> None:

@@ -6,7 +6,7 @@ import functools
 import os
 import re
 import stat
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -100,6 +100,10 @@ class SampleFinder:
             _merged([column[index % len(column)] for column in columns], naming[index].name) for index in range(count)
         ]
 
+    def candidates(self, path: Path) -> list[Path]:
+        """The files that `find` would look at for this path, whatever they hold. None of them is opened."""
+        return [file for files in self._by_folder(path) for file in files] if path.is_dir() else [path]
+
     def _samples(self, name: str, source: SampleSource) -> list[FoundSample]:
         if name:
             check_name(name, self.infos, self.side)
@@ -125,7 +129,10 @@ class SampleFinder:
         return next(iter(self.infos))
 
     def _in_folder(self, root: Path) -> list[FoundSample]:
-        samples: list[FoundSample] = []
+        return [sample for files in self._by_folder(root) for sample in self._among(files, root)]
+
+    def _by_folder(self, root: Path) -> Iterator[list[Path]]:
+        """The files that may hold samples, in this folder and in each below it."""
         pending = [root]
         seen = set()
         while pending:
@@ -135,9 +142,8 @@ class SampleFinder:
             seen.add(folder.resolve())
             entries = sorted(folder.iterdir(), key=_natural_order)
             entries = [entry for entry in entries if not entry.name.startswith((".", "__MACOSX"))]
-            samples += self._among([entry for entry in entries if self._is_sample(entry)], root)
+            yield [entry for entry in entries if self._is_sample(entry)]
             pending += reversed([entry for entry in entries if entry.is_dir()])
-        return samples
 
     def _is_sample(self, path: Path) -> bool:
         if path.name == SMALLEST_FILE_INPUTS:
