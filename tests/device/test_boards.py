@@ -42,17 +42,38 @@ def test_over_ssh_a_crash_and_a_hang_are_findings(board, over_ssh, tmp_path):
     assert_only_the_runner_is_left(board)
 
 
-def test_a_lost_connection_is_an_error_and_ends_the_runner(board, sshd, over_ssh, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("victim", "number", "message"),
+    [
+        ("ssh", signal.SIGTERM, r"the connection to Arm NN 23\.08 on board was lost while running"),
+        ("ssh", signal.SIGKILL, "was lost while running: ssh on this machine died from signal 9"),
+        ("runner", signal.SIGKILL, "on board was killed while running, as happens when memory runs out"),
+    ],
+)
+def test_a_lost_connection_is_told_from_a_killed_runner(
+    victim, number, message, board, sshd, over_ssh, tmp_path, monkeypatch
+):
     infer = Runner.infer
 
-    def infer_while_ssh_dies(runner, feeds):
-        threading.Timer(0.5, os.kill, [int((sshd[1] / "pid").read_text()), signal.SIGTERM]).start()
+    def infer_while_one_dies(runner, feeds):
+        (pid,) = [(sshd[1] / "pid").read_text()] if victim == "ssh" else board.processes()
+        threading.Timer(0.5, os.kill, [int(pid), number]).start()
         return infer(runner, feeds)
 
-    monkeypatch.setattr(Runner, "infer", infer_while_ssh_dies)
-    with pytest.raises(armconv.DeviceError, match=r"the connection to Arm NN 23\.08 on board was lost while running"):
+    monkeypatch.setattr(Runner, "infer", infer_while_one_dies)
+    with pytest.raises(armconv.DeviceError, match=message):
         armconv.run(models.slow(tmp_path), on=over_ssh, backends="CpuRef")
     assert_only_the_runner_is_left(board)
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGALRM])
+def test_an_ssh_that_dies_at_the_start_is_named(number, tmp_path, monkeypatch):
+    write_script(tmp_path / "ssh", f"#!/bin/sh\nkill -{number.value} $$\n")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(
+        armconv.DeviceError, match=f"lost while starting: ssh on this machine died from signal {number} "
+    ):
+        armconv.device_info("ssh://board")
 
 
 def test_names_stay_text_on_their_way_to_a_board(board, over_ssh, tmp_path):

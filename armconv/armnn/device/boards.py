@@ -30,14 +30,14 @@ class _ExitStatus(IntEnum):
 def board_launch(board: Board) -> Launch:
     """The command that starts a shell there. All else goes to its input, so no login shell has to parse anything."""
     if board.host is None:
-        return Launch(["sh"], script=_script())
+        return Launch(["sh"], script=_script(), is_relay=True)
     if shutil.which("ssh") is None:
         raise DeviceError(
             "--on ssh:// needs the ssh command. On Debian and Ubuntu: sudo apt-get install openssh-client"
         )
     user = ["-l", board.user] if board.user else []
     port = ["-p", str(board.port)] if board.port else []
-    return Launch(["ssh", *_SSH_OPTIONS, *user, *port, board.host, "sh"], script=_script())
+    return Launch(["ssh", *_SSH_OPTIONS, *user, *port, board.host, "sh"], script=_script(), is_relay=True)
 
 
 def _script() -> bytes:
@@ -70,6 +70,8 @@ def explain_failed_start(board: Board, ended: ConnectionEndedError) -> DeviceErr
             return DeviceError(f"the runner does not compile on {board}: {log}\n{_PACKAGES}\n{elsewhere}")
         case _ExitStatus.NO_CACHE:
             return DeviceError(f"the cache on {board} cannot be written: {log}\nSet ARMCONV_CACHE to a folder there.")
+    if ended.status is None:
+        return DeviceError(f"the connection to {board} was lost while starting{log and f': {log}'}")
     if board.host and ended.status == _SSH_FAILED:
         return DeviceError(f"ssh cannot reach {board}: {log}")
     return DeviceError(f"the runner does not start on {board}: {log or f'exit status {ended.status}'}")

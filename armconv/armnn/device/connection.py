@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import signal
 import subprocess
 import tempfile
 import threading
@@ -29,12 +30,17 @@ class Launch:
     script: bytes = b""
     # What it means if a signal ends the command itself, given that the runner is its child.
     own_crash: str = ""
+    # Whether the command only leads to the runner, as ssh does. A signal that ends it then says nothing of Arm NN.
+    is_relay: bool = False
 
 
 class ConnectionEndedError(Exception):
-    """The process ended, or was stopped as it did not answer. `status` is its exit status as a shell gives it."""
+    """The process ended, or was stopped as it did not answer.
 
-    def __init__(self, status: int, log: str, timed_out: bool) -> None:
+    `status` is the runner's exit status as a shell gives it, or None if the connection ended without one.
+    """
+
+    def __init__(self, status: int | None, log: str, timed_out: bool) -> None:
         super().__init__(log)
         self.status = status
         self.log = log
@@ -92,14 +98,23 @@ class Connection:
         try:
             yield
         except (EOFError, OSError, ValueError):
-            status = self._end()
-            log = self._log_tail()
-            if status < 0:
-                status = SIGNAL_BASE - status
-                log = self._launch.own_crash or log
-            raise ConnectionEndedError(status, log, self._timed_out) from None
+            raise self._explain_end() from None
         finally:
             timer.cancel()
+
+    def _explain_end(self) -> ConnectionEndedError:
+        status = self._end()
+        log = self._log_tail()
+        if status is None or status >= 0:
+            return ConnectionEndedError(status, log, self._timed_out)
+        if self._timed_out:
+            return ConnectionEndedError(None, log, timed_out=True)
+        if self._launch.is_relay:
+            cause = (
+                f"{self._launch.command[0]} on this machine died from signal {-status} ({signal.strsignal(-status)})"
+            )
+            return ConnectionEndedError(None, cause, timed_out=False)
+        return ConnectionEndedError(SIGNAL_BASE - status, self._launch.own_crash or log, timed_out=False)
 
     def _give_up(self) -> None:
         self._timed_out = True
@@ -109,14 +124,15 @@ class Connection:
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
         return self._log.read().decode(errors="replace")
 
-    def _end(self) -> int:
-        """Close the runner's input, which ends it wherever it is, and return the exit status."""
+    def _end(self) -> int | None:
+        """Close the runner's input, which ends it wherever it is. Returns its status, or None if it was killed here."""
         with contextlib.suppress(OSError):
             self._requests.close()
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(_EXIT_SECONDS)
+            return self._process.wait(_EXIT_SECONDS)
         self._process.kill()
-        return self._process.wait()
+        self._process.wait()
+        return None
 
     def close(self) -> None:
         """End the process, and free all that it held."""

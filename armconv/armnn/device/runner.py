@@ -156,13 +156,13 @@ class Runner:
 
     def _explain(self, ended: ConnectionEndedError, activity: str) -> ArmnnError | DeviceError:
         """Tell a crash or a hang of Arm NN from a lost connection."""
-        signal = ended.status - SIGNAL_BASE
+        signal = None if ended.status is None else ended.status - SIGNAL_BASE
         last_words = summarize_log(ended.log)
         log = f": {last_words}" if last_words else ""
         if signal == _SIGALRM:
             limit = f"it was stopped after --device-timeout {self._timeout} seconds"
             return ArmnnError(Failure.HUNG, f"{self._title} hung while {activity}: {limit}")
-        if signal in _SIGNALS:
+        if signal is not None and signal in _SIGNALS:
             return ArmnnError(Failure.CRASHED, f"{self._title} crashed with {_SIGNALS[signal]} while {activity}{log}")
         if ended.timed_out:
             return DeviceError(f"{self._title} stopped answering while {activity}, and --device-timeout ran out")
