@@ -13,6 +13,8 @@ from armconv.api.report.batch import batch_junit, batch_page
 from armconv.api.requests import takes
 from armconv.api.requests.batch import BatchRequest
 from armconv.api.requests.convert import ConversionOptions
+from armconv.armnn.device.connecting import check_releases
+from armconv.armnn.device.options import choose_device
 from armconv.base.errors import UsageError
 from armconv.base.files import as_paths, check_outputs, write_file
 from armconv.frontend.interface.values import given_values
@@ -36,13 +38,13 @@ def batch(request: BatchRequest) -> BatchReport:
     junit = request.junit
     report = request.report
     plan = plan_batch(named, folder, request.manifest, options)
-    for model in plan.models:
-        _check_options(model)
+    options_by_model = list(map(_checked_options, plan.models))
     files_read = [*named, *as_paths(request.manifest)]
     files_read += [file for model in plan.models for file in (*model.files, *model.plugins, *model.value_files)]
     files_read += [path for model in plan.models for path in model.sample_paths]
     batch_outputs = [folder / JOURNAL_NAME, *(folder / model.output for model in plan.models)]
     check_outputs([junit, report], files_read, other_outputs=batch_outputs)
+    check_releases(choose_device(each, made_for=each, needs=each.target) for each in options_by_model)
 
     run = BatchRun(plan, folder, request.progress)
     result = run.convert_all(request.jobs, request.timeout)
@@ -55,9 +57,9 @@ def batch(request: BatchRequest) -> BatchReport:
     return result
 
 
-def _check_options(model: BatchModel) -> None:
+def _checked_options(model: BatchModel) -> ConversionOptions:
     """Raise UsageError, before any work, if a model's options from the flags and the manifest do not go together."""
     try:
-        ConversionOptions(**model.options)
+        return ConversionOptions(**model.options)
     except UsageError as error:
         raise UsageError(f"{model.source}: {error}") from error

@@ -57,7 +57,7 @@ def convert(request: ConvertRequest) -> ConversionReport:
     `input_ranges` promises what the inputs lie between, and the file may be wrong outside them.
     """
     goal = goal_for(request)
-    device = choose_device(request, made_for=request)
+    device = choose_device(request, made_for=request, needs=request.target)
     request.progress("reading")
     # If nothing runs the model, its weights go from the source to the file without staying in memory.
     mapped_files = None if request.check or request.verifies else MappedFiles()

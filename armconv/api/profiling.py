@@ -51,7 +51,8 @@ def profile(request: ProfileRequest) -> ProfileReport:
         # These two also choose what a device runs it with.
         for_device = () if request.on else ("target", "backend")
         request.refuse(["optimize", "fp16", "cpu", "rename", "embed_preprocessing", *for_device], ON_A_CONVERTED_FILE)
-    device = choose_device(request, made_for=TargetOptions.of(source.provenance, request))
+    made_for = TargetOptions.of(source.provenance, request)
+    device = choose_device(request, made_for, needs=source.file_target if source.armnn_file else made_for.target)
     contents = read_contents(source, goal_for(request, source.provenance))
     trace = request.trace
     network = contents.network

@@ -133,7 +133,7 @@ def run_and_summarize(request: RunRequest, progress: Progress) -> RunReport:
 @contextlib.contextmanager
 def _start_engine(source: Source, request: RunRequest) -> Iterator[_Engine]:
     """Start the reference runtime or the device. For a device, a model is first converted for the release there."""
-    device = choose_device(request, made_for=source.provenance)
+    device = choose_device(request, made_for=source.provenance, needs=source.file_target)
     if device is None:
         network = _runnable(source)
         yield _Engine(Reference.title, network, functools.partial(runtime.run, network))

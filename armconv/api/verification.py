@@ -57,7 +57,7 @@ def verify(request: VerifyRequest) -> VerificationReport:
     progress = request.progress
     progress("reading")
     converted = _open_converted(request.file)
-    with connect_if_any(choose_device(request, made_for=converted.provenance)) as session:
+    with connect_if_any(choose_device(request, converted.provenance, needs=converted.file_target)) as session:
         contents = None
         if session:
             goal = goal_for(TargetOptions(target=session.description.release), converted.provenance)

@@ -93,8 +93,8 @@ def test_a_hang_is_a_finding(tmp_path):
 def test_convert_writes_nothing_that_the_device_fails_on(old_cpuref, tmp_path):
     source = save_onnx(tmp_path, [node("Tile", "x times")], {"x": floats(4)}, {"times": np.array([2])})
     flags = ["-o", tmp_path / "out.armnn", "--backend", "CpuRef"]
-    message = invoke_json("convert", source, *flags, "--on", "emulator:20.08", status=1)["error"]["message"]
-    assert "armconv convert --target 20.08" in message
+    message = invoke_json("convert", source, *flags, "--on", "emulator:20.08", status=2)["error"]["message"]
+    assert "Convert with --target 20.08, or pass --on emulator:23.08" in message
     assert not (tmp_path / "out.armnn").exists()
     assert invoke_json("convert", source, *flags, *EMULATOR)["verification"]["device"]["load_options"]["backends"] == [
         "CpuRef"

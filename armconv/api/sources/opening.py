@@ -84,6 +84,11 @@ class Source:
         with _naming_file(self.armnn_file):
             return read_provenance(data)
 
+    @property
+    def file_target(self) -> str | None:
+        """The release that a .armnn file records as its target. None for a model that has yet to be converted."""
+        return self.provenance.target if self.armnn_file and self.provenance else None
+
     def build(self) -> Network:
         """Make a valid network of it, before any rewrite. Each call gives a new one, which the caller may change."""
         if self.model is not None:

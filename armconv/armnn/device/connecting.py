@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,9 +13,9 @@ from armconv.armnn.device.cache import cache_folder
 from armconv.armnn.device.connection import Connection, ConnectionEndedError, Field, Launch
 from armconv.armnn.device.description import DeviceDescription
 from armconv.armnn.device.gpus import DEFAULT_GPU
-from armconv.armnn.device.options import Board, Device, Emulator, LoadOptions
+from armconv.armnn.device.options import EMULATED_RELEASES, Board, Device, Emulator, LoadOptions
 from armconv.armnn.device.runner import Loading, Runner, binding_ids, summarize_log
-from armconv.base.errors import DeviceError
+from armconv.base.errors import DeviceError, UsageError
 from armconv.base.targets import BACKENDS
 from armconv.base.wording import quoted
 from armconv.ir.graph import Network
@@ -62,7 +62,30 @@ def connect(
     `counts` and `dry_run` are for the emulator: see `Build.launch`.
     """
     with _start_runner(device, time_gpu_kernels, counts, dry_run) as runner:
+        check_release(device, runner.description)
         yield _session(runner, device)
+
+
+def check_release(device: Device, description: DeviceDescription) -> None:
+    """Raise UsageError if the device is older than the file's target. What it does with such a file proves nothing."""
+    target = device.needs
+    if target is None or target <= description.newest_possible_release:
+        return
+    releases = " to ".join(dict.fromkeys([description.release, description.newest_possible_release]))
+    other_device = f"use a device with Arm NN {target} or later"
+    if isinstance(device.place, Emulator) and target <= EMULATED_RELEASES[-1]:
+        other_device = f"pass --on emulator:{EMULATED_RELEASES[-1]}"
+    raise UsageError(
+        f"{description.where} has Arm NN {releases}, which is older than the file's target, {target}. "
+        f"Convert with --target {description.release}, or {other_device}"
+    )
+
+
+def check_releases(devices: Iterable[Device | None]) -> None:
+    """Ask each device once, ahead of many conversions. One that does not answer is left for those to report."""
+    for device in dict.fromkeys(filter(None, devices)):
+        with contextlib.suppress(DeviceError):
+            check_release(device, describe_device(device))
 
 
 def describe_device(device: Device) -> DeviceDescription:

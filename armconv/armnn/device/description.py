@@ -41,6 +41,12 @@ class DeviceDescription:
     board: str | None
 
     @property
+    def newest_possible_release(self) -> str:
+        """The newest release that it can be. Several releases may share a version of the library."""
+        later = [release for release in _FIRST_RELEASE.values() if release > self.release]
+        return RELEASES[RELEASES.index(later[0]) - 1] if later else RELEASES[-1]
+
+    @property
     def title(self) -> str:
         """Such as "Arm NN 23.08 on the emulator"."""
         return f"Arm NN {self.release}{' or later' if self.release > _LAST_EXACT_RELEASE else ''} on {self.where}"

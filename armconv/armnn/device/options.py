@@ -130,10 +130,17 @@ class Device:
     timeout: float = DEFAULT_TIMEOUT_SECONDS
     # The release that the file was converted for, if that is known.
     target: str | None = None
+    # The oldest release that will do. None if that is not known, or if the model is converted for the device.
+    needs: str | None = None
 
 
-def choose_device(options: DeviceOptions, made_for: TargetOptions | None = None) -> Device | None:
-    """The device that the options name, or None without `on`. `made_for` is the file's target, if that is known."""
+def choose_device(
+    options: DeviceOptions, made_for: TargetOptions | None = None, needs: str | None = None
+) -> Device | None:
+    """The device that the options name, or None without `on`.
+
+    `made_for` gives the default backend and emulator. Connecting is bad usage if the device is older than `needs`.
+    """
     if options.on is None:
         return None
     place = parse_place(options.on)
@@ -151,7 +158,7 @@ def choose_device(options: DeviceOptions, made_for: TargetOptions | None = None)
     if load.backends == ("CpuRef",):
         load.refuse(["fast_math"], "on CpuRef")
     timeout = options.device_timeout or DEFAULT_TIMEOUT_SECONDS
-    return Device(place, load, are_named, timeout, made_for.target if made_for else None)
+    return Device(place, load, are_named, timeout, made_for.target if made_for else None, needs)
 
 
 def choose_load_options(options: LoadOptions, made_for: TargetOptions | None) -> LoadOptions:
