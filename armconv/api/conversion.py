@@ -108,6 +108,8 @@ def _admit_samples(network: Network, goal: Goal, destination: Path) -> None:
     samples = load_samples(network, goal.samples)
     check_outputs([destination], samples.files)
     check_samples_within_stated(network, samples)
+    for note in samples.notes:
+        network.note(note)
 
 
 def _compile(network: Network, source: Source, goal: Goal, request: ConvertRequest) -> Compiled[memoryview]:

@@ -123,6 +123,8 @@ def _load_calibration(network: Network, options: SampleOptions) -> Samples:
     missing = [name for name in samples.random_inputs if name not in network.record.draws]
     if missing:
         raise UsageError(f"calibration needs real values for every input, but has none for {missing[0]!r}")
+    for note in samples.notes:
+        network.note(note)
     return samples
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from armconv.api.batching.jobs import BatchModel
 from armconv.api.batching.pairing import definitions_for, is_for_training
 from armconv.base.errors import ConversionError
+from armconv.base.folders import list_folder, walk
 from armconv.parsers.formats import EXTENSIONS, format_of_content
 
 # Solvers, label maps and stored tensors have these extensions too.
@@ -63,29 +63,13 @@ def _caffe_model(weights: Path, definitions: Sequence[Path], place: Path) -> Bat
     return BatchModel(weights, output, problem=problem)
 
 
-def _listing(folder: Path) -> tuple[list[Path], list[Path]]:
-    """A folder's files and its folders, without hidden ones such as .git and macOS's ._model.onnx."""
-    with os.scandir(folder) as entries:
-        visible = sorted((entry.is_dir(), folder / entry.name) for entry in entries if not entry.name.startswith("."))
-    return [path for is_folder, path in visible if not is_folder], [path for is_folder, path in visible if is_folder]
-
-
 def in_folder(root: Path) -> Iterator[BatchModel | Path]:
     """Yield the models in a folder at any depth, and as bare paths the files that belong to none."""
-    pending = [root]
-    seen = set()
-    while pending:
-        folder = pending.pop()
-        if folder.resolve() in seen:
-            continue
-        seen.add(folder.resolve())
-        place = folder.relative_to(root)
-        try:
-            files, folders = _listing(folder)
-        except OSError as error:
-            yield BatchModel(folder, place, problem=f"cannot read {folder}: {error.strerror}")
-            continue
-        pending += reversed(folders)
+    for listing in walk(root):
+        place = listing.folder.relative_to(root)
+        if listing.problem:
+            yield BatchModel(listing.folder, place, problem=listing.problem)
+        files = listing.files
         sources = list(filter(_is_source_model, files))
         models = [BatchModel(file, place / output_name(file)) for file in sources if not _is_caffe(file)]
         models += _caffe_models(sources, place)
@@ -110,7 +94,7 @@ def among_files(files: Sequence[Path]) -> list[BatchModel]:
 
 def _named_caffe_models(folder: Path, named: Sequence[Path]) -> list[BatchModel]:
     both_halves = len({file.suffix.lower() for file in named}) > 1
-    candidates = named if both_halves or not folder.is_dir() else _listing(folder)[0]
+    candidates = named if both_halves else list_folder(folder).files
     paired = _caffe_models([file for file in candidates if _is_caffe(file) and _is_source_model(file)], Path())
     models = [model for model in paired if any(file in named for file in model.files)]
     used = {file for model in models for file in model.files}

@@ -6,7 +6,7 @@ import functools
 import os
 import re
 import stat
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -14,8 +14,11 @@ import numpy as np
 
 from armconv.base.errors import UsageError
 from armconv.base.files import PathLike
+from armconv.base.folders import list_folder, walk
 from armconv.base.wording import quoted
 from armconv.frontend.samples import pictures, tensor_files
+from armconv.frontend.samples.left_out import describe_left_out
+from armconv.frontend.samples.picture_files import is_picture, missing_decoder
 from armconv.frontend.samples.tensor_files import LazyTensor
 from armconv.ir.graph import Array, TensorInfo
 from armconv.ir.graph.record import Frame
@@ -23,11 +26,11 @@ from armconv.ir.graph.record import Frame
 # A file, a folder or an array that holds one sample or several.
 SampleSource = PathLike | Array
 
-_SUFFIXES = frozenset({*tensor_files.SUFFIXES, *pictures.SUFFIXES})
 # How ONNX's test data and --save-case name their files.
 _NUMBERED = re.compile(r"(input|output|expected)_\d+", re.IGNORECASE)
 # --save-case may write this beside a case, for another network.
 SMALLEST_FILE_INPUTS = "smallest.inputs.npz"
+_CASE_FILES = ("case.json", "smallest.armnn", SMALLEST_FILE_INPUTS)
 
 
 def check_name(name: str, names: Collection[str], side: str) -> None:
@@ -40,7 +43,7 @@ def holds_several_tensors(path: Path, names: Collection[str]) -> bool:
     """Whether a file or a folder has more than one input in a sample: in an archive, or in files named for them."""
     first_sample = path / "sample_0"
     folder = first_sample if first_sample.is_dir() else path
-    files = sorted(folder.glob("*")) if folder.is_dir() else [path]
+    files = list_folder(folder).files if folder.is_dir() else [path]
     archive = next((file for file in files if file.suffix.lower() == ".npz"), None)
     if archive:
         return len(tensor_files.open_archive(archive)) > 1
@@ -48,9 +51,18 @@ def holds_several_tensors(path: Path, names: Collection[str]) -> bool:
     return stems.issuperset(names) or (folder / "case.json").is_file()
 
 
-def _natural_order(path: Path) -> list[tuple[int, str]]:
-    """A sort key under which 2.npy comes before 10.npy."""
-    return [(int(number or -1), text) for number, text in re.findall(r"([0-9]+)|([^0-9]+)", path.name)]
+def _is_tensor_file(path: Path) -> bool:
+    return path.suffix.lower() in tensor_files.SUFFIXES
+
+
+def _is_readable(path: Path) -> bool:
+    """Whether it is a kind of file that samples can be read from."""
+    return os.path.isfile(path) and (_is_tensor_file(path) or is_picture(path))
+
+
+def _looks_like_picture(path: Path) -> bool:
+    """Whether it is a picture, even if its decoder is missing."""
+    return not _is_tensor_file(path) and os.path.isfile(path) and (is_picture(path) or bool(missing_decoder(path)))
 
 
 @dataclass(frozen=True)
@@ -86,6 +98,8 @@ class SampleFinder:
     frames: Mapping[str, Frame] = field(default_factory=dict)
     # Every file in which samples have been found.
     files: list[Path] = field(default_factory=list)
+    # The files in folders that are no samples.
+    left_out: list[Path] = field(default_factory=list)
 
     def find(self, sources: Mapping[str, SampleSource]) -> list[FoundSample]:
         """List the samples. The nth of each source go together; a source with only one goes with every sample."""
@@ -101,8 +115,11 @@ class SampleFinder:
         ]
 
     def candidates(self, path: Path) -> list[Path]:
-        """The files that `find` would look at for this path, whatever they hold. None of them is opened."""
-        return [file for files in self._by_folder(path) for file in files] if path.is_dir() else [path]
+        """The files that `find` would look at for this path, whatever they hold."""
+        if not path.is_dir():
+            return [path]
+        files = (file for listing in walk(path) for file in listing.files)
+        return [file for file in files if _is_readable(file) and not self._is_for_other_use(file)]
 
     def _samples(self, name: str, source: SampleSource) -> list[FoundSample]:
         if name:
@@ -112,12 +129,16 @@ class SampleFinder:
         if not isinstance(source, str | os.PathLike):
             return self._split(self._only_name("an array"), tensor_files.in_memory(np.asarray(source)))
         path = Path(source)
+        left_out_before = len(self.left_out)
         try:
             samples = self._in_folder(path) if path.is_dir() else _named(self._in_file(path), path.name)
         except OSError as error:
             raise UsageError(f"cannot read {error.filename or path}: {error.strerror}") from error
         if not samples:
-            raise UsageError(f"{path} holds no {self.side}s: no files that end in {', '.join(sorted(_SUFFIXES))}")
+            wanted = f"no pictures, and no files that end in {', '.join(tensor_files.SUFFIXES)}"
+            others = self.left_out[left_out_before:]
+            found = f" ({describe_left_out(others)})" if others else ""
+            raise UsageError(f"{path} holds no {self.side}s: {wanted}{found}")
         return samples
 
     def _only_name(self, what: object) -> str:
@@ -129,31 +150,30 @@ class SampleFinder:
         return next(iter(self.infos))
 
     def _in_folder(self, root: Path) -> list[FoundSample]:
-        return [sample for files in self._by_folder(root) for sample in self._among(files, root)]
+        listings = list(walk(root))
+        for listing in listings:
+            if listing.problem:
+                raise UsageError(listing.problem)
+        folders = [[file for file in listing.files if not self._is_for_other_use(file)] for listing in listings]
+        with_pictures = [any(map(_looks_like_picture, files)) for files in folders]
+        # Among pictures, text files are labels and licences, in whichever folder they are.
+        tensor_suffixes = set(tensor_files.SUFFIXES) - set(tensor_files.TEXT_SUFFIXES if any(with_pictures) else ())
+        samples: list[FoundSample] = []
+        for files, has_pictures in zip(folders, with_pictures, strict=True):
+            samples += self._among(files, root, () if has_pictures else tensor_suffixes)
+        used = set(self.files)
+        self.left_out.extend(file for files in folders for file in files if file not in used)
+        return samples
 
-    def _by_folder(self, root: Path) -> Iterator[list[Path]]:
-        """The files that may hold samples, in this folder and in each below it."""
-        pending = [root]
-        seen = set()
-        while pending:
-            folder = pending.pop()
-            if folder.resolve() in seen:
-                continue
-            seen.add(folder.resolve())
-            entries = sorted(folder.iterdir(), key=_natural_order)
-            entries = [entry for entry in entries if not entry.name.startswith((".", "__MACOSX"))]
-            yield [entry for entry in entries if self._is_sample(entry)]
-            pending += reversed([entry for entry in entries if entry.is_dir()])
-
-    def _is_sample(self, path: Path) -> bool:
-        if path.name == SMALLEST_FILE_INPUTS:
-            return False
+    def _is_for_other_use(self, path: Path) -> bool:
+        """Whether it is a file of a test case that holds nothing for this side."""
         numbered = _NUMBERED.fullmatch(path.stem)
         for_other_side = numbered and numbered[1].lower() != self.side and path.stem not in self.infos
-        return path.suffix.lower() in _SUFFIXES and not for_other_side and path.is_file()
+        return bool(for_other_side) or path.name in _CASE_FILES
 
-    def _among(self, files: list[Path], root: Path) -> list[FoundSample]:
+    def _among(self, files: list[Path], root: Path, tensor_suffixes: Collection[str]) -> list[FoundSample]:
         """The files of one folder: a sample each, or one sample together if they are named after the bindings."""
+        files = list(filter(_is_readable, files))
         if len(self.infos) > 1:
             stems = {file.stem: file for file in files}
             for keys in (list(self.infos), [f"{self.side}_{position}" for position in range(len(self.infos))]):
@@ -161,8 +181,7 @@ class SampleFinder:
                     together = self.find({name: stems[key] for name, key in zip(self.infos, keys, strict=True)})
                     folder = files[0].parent
                     return _named(together, root.name if folder == root else folder.relative_to(root).as_posix())
-        # Beside pictures, text files are labels and licences.
-        files = [file for file in files if file.suffix.lower() in pictures.SUFFIXES] or files
+        files = [file for file in files if file.suffix.lower() in tensor_suffixes or not _is_tensor_file(file)]
         return [sample for file in files for sample in _named(self._in_file(file), file.relative_to(root).as_posix())]
 
     def _in_file(self, path: Path) -> list[FoundSample]:
@@ -172,17 +191,14 @@ class SampleFinder:
         if path.suffix.lower() == ".npz":
             return self._in_archive(path)
         name = self._only_name(path)
-        if path.suffix.lower() in pictures.SUFFIXES and name in self.frames:
-            return [
-                FoundSample({name: functools.partial(pictures.read_frame, path, self.infos[name], self.frames[name])})
-            ]
-        if path.suffix.lower() in pictures.SUFFIXES:
-            return [
-                FoundSample(
-                    {name: functools.partial(pictures.read_picture, path, name, self.infos[name], self.preprocessing)}
-                )
-            ]
-        return self._split(name, tensor_files.open_tensor(path, self.infos[name]))
+        info = self.infos[name]
+        if not _looks_like_picture(path):
+            return self._split(name, tensor_files.open_tensor(path, info))
+        if advice := missing_decoder(path):
+            raise UsageError(f"cannot read {path}: {advice}")
+        if name in self.frames:
+            return [FoundSample({name: functools.partial(pictures.read_frame, path, info, self.frames[name])})]
+        return [FoundSample({name: functools.partial(pictures.read_picture, path, name, info, self.preprocessing)})]
 
     def _in_archive(self, path: Path) -> list[FoundSample]:
         members = tensor_files.open_archive(path)

@@ -13,8 +13,10 @@ from armconv.base.errors import UsageError
 from armconv.base.options.groups import PictureOptions, SampleOptions
 from armconv.base.wording import counted, quoted
 from armconv.frontend.samples.finding import SampleFinder, SampleSource, check_name, holds_several_tensors
+from armconv.frontend.samples.left_out import describe_left_out
 from armconv.frontend.samples.patterns import Pattern
-from armconv.frontend.samples.pictures import SUFFIXES, Preprocessing
+from armconv.frontend.samples.picture_files import is_picture
+from armconv.frontend.samples.pictures import Preprocessing
 from armconv.frontend.samples.random_inputs import RandomInputs
 from armconv.ir.graph import Array, Network, TensorInfo
 
@@ -36,6 +38,8 @@ class Samples:
     files: Collection[Path] = ()
     # What each is called: its path within the user's folder ("cats/1.jpg", "stack.npy[3]"), or else its index.
     names: Sequence[str] = ()
+    # What the description says of files that were left out, for a report that does not show the description.
+    notes: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         given = self.names or [""] * self.count
@@ -90,17 +94,21 @@ def load_samples(network: Network, options: SampleOptions, default_count: int = 
 
     origins = (os.fspath(source) if isinstance(source, str | os.PathLike) else "arrays" for source in sources.values())
     description = f"{counted(len(given), 'sample')} from {', '.join(dict.fromkeys(origins))}"
+    notes = []
+    if finder.left_out:
+        description += f" ({describe_left_out(finder.left_out)})"
+        notes.append(f"Not every file is a sample: read {description}.")
     missing = [name for name in infos if any(name not in sample.readers for sample in given)]
     if missing:
         description += f", with random values for {quoted(missing)}"
     else:
         options.refuse(["seed"], "when the samples hold every input")
-    return Samples(len(given), read, description, missing, finder.files, [sample.name for sample in given])
+    return Samples(len(given), read, description, missing, finder.files, [sample.name for sample in given], notes)
 
 
 def _refuse_unused_picture_options(options: SampleOptions, network: Network, files: Collection[Path]) -> None:
     """Raise UsageError for --mean, --std or --bgr, unless they apply to a picture or describe the network's frames."""
-    if not network.record.frames and not any(file.suffix.lower() in SUFFIXES for file in files):
+    if not network.record.frames and not any(map(is_picture, files)):
         options.refuse(PictureOptions.declared(), "when no sample is a picture")
 
 

@@ -8,15 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from armconv.base.errors import MALFORMED, UsageError
+from armconv.base.errors import UsageError
+from armconv.frontend.samples.picture_files import MODES, read_pixels
 from armconv.ir.graph import Array, TensorInfo
 from armconv.ir.graph.record import Frame
 from armconv.ir.runtime import encode
 
-SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
-_FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
-# Pillow's modes by the number of channels, the likeliest first.
-_MODES = {3: "RGB", 1: "L", 4: "RGBA"}
 _BGRA = [2, 1, 0, 3]
 
 
@@ -65,11 +62,11 @@ def read_picture(path: Path, name: str, info: TensorInfo, preprocessing: Preproc
     """Read a picture for the input `name`: resized to the input's size, and repeated to fill its batch."""
     lacks_channel_axis = info.rank == 2 or (info.rank == 3 and info.shape[0] == 1)
     shape = (*info.shape, 1) if lacks_channel_axis else info.shape
-    layouts = itertools.product(_MODES, (True, False)) if len(shape) in (3, 4) else ()
+    layouts = itertools.product(MODES, (True, False)) if len(shape) in (3, 4) else ()
     for channels, channels_last in layouts:
         height, width, depth = shape[-3:] if channels_last else (*shape[-2:], shape[-3])
         if depth == channels and min(height, width) > 1:
-            stored = preprocessing.apply(_read_pixels(path, height, width, channels), info)
+            stored = preprocessing.apply(read_pixels(path, height, width, channels), info)
             if not channels_last:
                 stored = stored.transpose(2, 0, 1)
             return np.broadcast_to(stored, shape).reshape(info.shape).copy()
@@ -79,41 +76,5 @@ def read_picture(path: Path, name: str, info: TensorInfo, preprocessing: Preproc
 def read_frame(path: Path, info: TensorInfo, frame: Frame) -> Array:
     """Read a picture as a camera would give it to an input whose preprocessing is in the file."""
     _, height, width, channels = info.shape
-    pixels = _read_pixels(path, height, width, channels)
+    pixels = read_pixels(path, height, width, channels)
     return np.broadcast_to(pixels[..., ::-1] if frame.frame_is_bgr else pixels, info.shape).copy()
-
-
-def _read_pixels(path: Path, height: int, width: int, channels: int) -> Array:
-    try:
-        from PIL import Image, ImageOps
-    except ImportError as error:
-        raise UsageError("reading pictures needs Pillow: pip install pillow") from error
-    try:
-        with Image.open(path, formats=_FORMATS) as opened:
-            picture = ImageOps.exif_transpose(opened)
-            if picture.mode.startswith(("I", "F")):
-                # Pillow would clip these at 255. It holds a 16-bit PGM file in 32 bits.
-                has_16_bits = picture.mode.startswith("I;16") or (picture.mode == "I" and opened.format == "PPM")
-                picture = Image.fromarray(_grey_as_bytes(path, np.asarray(picture), has_16_bits))
-            resized = picture.convert(_MODES[channels]).resize((width, height), Image.Resampling.BILINEAR)
-    except (*MALFORMED, OSError, SyntaxError, Image.DecompressionBombError) as error:
-        raise UsageError(f"cannot read the picture {path}: {error}") from error
-    return np.asarray(resized).reshape(height, width, channels)
-
-
-def _grey_as_bytes(path: Path, grey: Array, has_16_bits: bool) -> Array:
-    """Deep grey levels as 0 to 255. No file says which 32-bit number is white, so only the usual ones are taken."""
-    lowest, highest = grey.min(), grey.max()
-    is_float = grey.dtype.kind == "f"
-    if lowest >= 0:
-        if is_float and highest <= 1:
-            return np.asarray(np.rint(grey * 255), np.uint8)
-        if not has_16_bits and highest <= 255 and (grey % 1 == 0).all():
-            return grey.astype(np.uint8)
-        if not is_float and (highest == 0 or 255 < highest < 1 << 16):
-            return (grey >> 8).astype(np.uint8)
-    problem = "which would all be black" if has_16_bits else "so it is not clear which is white"
-    raise UsageError(
-        f"the picture {path} has {'16-bit' if has_16_bits else grey.dtype} values from {lowest:g} to {highest:g}, "
-        f"{problem}; save it with 8 bits, or pass the input's own values in a .npy file"
-    )

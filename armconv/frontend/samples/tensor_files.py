@@ -19,9 +19,9 @@ import numpy as np
 from armconv.base.errors import MALFORMED, UsageError
 from armconv.ir.graph import Array, DataType, Shape, TensorInfo
 
-_TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
+TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
 _RAW_SUFFIXES = (".bin", ".raw")
-SUFFIXES = (".npy", ".npz", ".pb", *_TEXT_SUFFIXES, *_RAW_SUFFIXES)
+SUFFIXES = (".npy", ".npz", ".pb", *TEXT_SUFFIXES, *_RAW_SUFFIXES)
 MAX_BYTES = 2 << 30
 _MAX_STACKED = 1_000_000
 # ExecuteNetwork starts an output file with "name, Float32 : ", Excel with "sep=;" and NumPy with "# comment".
@@ -112,7 +112,7 @@ def open_tensor(path: Path, info: TensorInfo) -> LazyTensor:
         raise UsageError(f"{path} is neither a picture nor a tensor file, which ends in {', '.join(SUFFIXES)}")
     if suffix != ".npy" and path.stat().st_size > MAX_BYTES:
         raise UsageError(f"{path} is larger than the limit of 2 GiB; .npy files have no limit")
-    if suffix in _TEXT_SUFFIXES:
+    if suffix in TEXT_SUFFIXES:
         return open_text(path, info)
     if suffix in _RAW_SUFFIXES:
         return LazyTensor(str(path), info.shape, info.dtype.numpy, lambda: _read_raw(path, info))
