@@ -11,6 +11,8 @@ from armconv.ir.graph import Array
 
 # Two boxes of a class are the same object from this intersection over union on, as in the PASCAL VOC benchmark.
 MIN_OVERLAP = 0.5
+# The relative difference up to which boxes are equal, which counts for those with no area.
+_SAME_CORNER = 1e-4
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,10 @@ class Detections:
     def __len__(self) -> int:
         return len(self.scores)
 
+    def without(self, rows: list[int]) -> Detections:
+        """All but those in these rows."""
+        return Detections(*(np.delete(values, rows, axis=0) for values in (self.boxes, self.scores, self.classes)))
+
 
 def overlaps(first: Array, second: Array) -> Array:
     """The intersection over union of each of the [N, 4] boxes with each of the [M, 4]. That of equal boxes is 1."""
@@ -33,22 +39,22 @@ def overlaps(first: Array, second: Array) -> Array:
         sides = np.minimum(ours[:, :, 1], theirs[:, :, 1]) - np.maximum(ours[:, :, 0], theirs[:, :, 0])
         intersection = np.maximum(sides, 0).prod(-1)
         union = _areas(ours) + _areas(theirs) - intersection
-        return np.where((ours == theirs).all((2, 3)), 1, np.nan_to_num(intersection / union))
+        return np.where(np.isclose(ours, theirs, _SAME_CORNER).all((2, 3)), 1, np.nan_to_num(intersection / union))
 
 
 def _areas(corners: Array) -> Array:
     return np.asarray((corners[:, :, 1] - corners[:, :, 0]).prod(-1))
 
 
-def match(expected: Detections, actual: Detections, score_tolerance: float = math.inf) -> dict[int, int]:
+def match(expected: Detections, actual: Detections, score_tolerance: float = math.inf, min_overlap: float = MIN_OVERLAP) -> dict[int, int]:
     """For each expected detection that is found again, its row in `actual`. No row is taken twice."""
     overlap = overlaps(expected.boxes, actual.boxes)
     same_class = expected.classes[:, None] == actual.classes
     near_score = np.abs(expected.scores[:, None] - actual.scores) <= score_tolerance
-    return pair_off(np.where(same_class & near_score & (overlap >= MIN_OVERLAP), 1 - overlap, np.inf))
+    return _pair_off(np.where(same_class & near_score & (overlap >= min_overlap), 1 - overlap, np.inf))
 
 
-def pair_off(distances: Array) -> dict[int, int]:
+def _pair_off(distances: Array) -> dict[int, int]:
     """Pair the rows of a table with its columns, the nearest first. An infinite distance forbids a pair."""
     rows, columns = np.nonzero(np.isfinite(distances))
     pairs: dict[int, int] = {}

@@ -22,7 +22,9 @@ _SENTINEL = 1e30
 _STEP_MARGIN = 1.01
 # However sparse a tensor is, its errors may not be larger than this share of its values.
 _MOST_SIGNAL_LOST = 0.5
-_STEPS_IN_8_BITS = 255
+# Under a limit on the root mean square, one error stands out at this many times the limit.
+_OUTLIER = 3
+STEPS_IN_8_BITS = 255
 
 
 class Precision(IntEnum):
@@ -34,6 +36,11 @@ class Precision(IntEnum):
     QUANTIZED = 2
     # Only one side rounds, or each does in its own way.
     APPROXIMATE = 3
+
+    @property
+    def has_steps(self) -> bool:
+        """Whether it is that of integers with a scale, as opposed to floats."""
+        return self >= Precision.QUANTIZED
 
 
 @dataclass(frozen=True)
@@ -48,25 +55,36 @@ class Limit:
     of_rms: float = 0.0
     absolute: float = 1e-6
     steps: int = 0
-    # With `of_rms`: whether the errors must also be small beside the values, however many of those are zero.
-    guards_sparse_tensors: bool = True
+    # Errors whose root mean square is at most this share of the values' are within it in any case.
+    or_of_rms: float = 0.0
 
     def share(self, expected: Array, error: Array, info: TensorInfo) -> float:
         """The absolute errors as a share of what is allowed: above 1 is too much."""
         largest = float(error.max(initial=0))
         if largest == 0 or math.isinf(largest):
             return largest
-        magnitude = np.abs(expected, dtype=error.dtype)
-        magnitude[~(magnitude < _SENTINEL)] = 0
-        allowed = self.absolute + self.steps * step_size(info) + self.of_peak * float(magnitude.max())
+        if self.or_of_rms:
+            either = replace(self, or_of_rms=0), Limit(of_rms=self.or_of_rms)
+            return min(limit.share(expected, error, info) for limit in either)
+        magnitude = _magnitudes(expected, error)
+        floor = self._floor(magnitude, info)
         if self.of_rms:
-            share = _rms(error) / (allowed + self.of_rms * _rms(magnitude))
-            lost = _share_of_signal_lost(magnitude, error, allowed) if self.guards_sparse_tensors else 0
+            share = _rms(error) / (floor + self.of_rms * _rms(magnitude))
+            lost = _share_of_signal_lost(magnitude, error, floor)
             return max(share, lost) if lost > 1 else share
         if not self.of_value:
-            return largest / allowed if allowed else math.inf
+            return largest / floor if floor else math.inf
         with np.errstate(all="ignore"):
-            return float(np.nanmax(error / (allowed + self.of_value * np.abs(expected, dtype=error.dtype)), initial=0))
+            return float(np.nanmax(error / (floor + self.of_value * np.abs(expected, dtype=error.dtype)), initial=0))
+
+    def _floor(self, magnitude: Array, info: TensorInfo) -> float:
+        return self.absolute + self.steps * step_size(info) + self.of_peak * float(magnitude.max(initial=0))
+
+    def outliers(self, expected: Array, error: Array, info: TensorInfo) -> Array:
+        """Which errors are too large by themselves."""
+        magnitude = _magnitudes(expected, error)
+        spread = _OUTLIER * self.of_rms * _rms(magnitude)
+        return np.asarray(error > self._floor(magnitude, info) + spread + self.of_value * magnitude)
 
     def share_between(self, expected: Array, actual: Array, info: TensorInfo) -> float:
         """The share of the limit by which two tensors differ, which is infinite if their shapes do."""
@@ -74,9 +92,8 @@ class Limit:
             return math.inf
         return self.share(expected, absolute_error(expected, actual), info)
 
-    def for_part(self, largest: float) -> Limit:
-        """The limit for a part of a tensor with values up to `largest`, whose steps are as if it stood alone."""
-        step = largest / _STEPS_IN_8_BITS if self.of_rms else 0
+    def with_step(self, step: float) -> Limit:
+        """The same limit for values that are rounded to steps of this size, whatever type stores them."""
         return replace(self, absolute=self.absolute + self.steps * step, steps=0)
 
     def describe(self, info: TensorInfo) -> str:
@@ -92,7 +109,8 @@ class Limit:
             terms.append(counted(self.steps, "step"))
         if self.absolute and not (self.of_peak or self.of_rms):
             terms.append(f"{self.absolute:g}")
-        return " + ".join(terms) or "exact"
+        alternative = f", or {self.or_of_rms:.1%} of the RMS" if self.or_of_rms else ""
+        return (" + ".join(terms) or "exact") + alternative
 
 
 EXACT = Limit(absolute=0)
@@ -112,6 +130,12 @@ PER_SEGMENT = {
 }
 
 
+def _magnitudes(expected: Array, error: Array) -> Array:
+    magnitude: Array = np.abs(expected, dtype=error.dtype)
+    magnitude[~(magnitude < _SENTINEL)] = 0
+    return magnitude
+
+
 def _rms(values: Array) -> float:
     return math.sqrt(np.mean(np.square(values, dtype=np.float64)))
 
@@ -124,11 +148,6 @@ def _share_of_signal_lost(magnitude: Array, error: Array, floor: float) -> float
     signal = np.linalg.norm(np.maximum(magnitude - floor, 0).astype(np.float64))
     noise = np.linalg.norm(np.maximum(error - floor, 0).astype(np.float64))
     return float(noise / (floor + _MOST_SIGNAL_LOST * signal))
-
-
-def output_limit(info: TensorInfo, precision: Precision) -> Limit:
-    """The default limit for an output whose layers have this precision."""
-    return EXACT if is_discrete(info) else END_TO_END[precision]
 
 
 def step_size(info: TensorInfo) -> float:

@@ -43,6 +43,15 @@ def absolute_error(expected: Array, actual: Array) -> Array:
     return error
 
 
+def describe_difference(expected: Array, actual: Array) -> str:
+    """Say how two tensors differ: in their shapes, or else at the element with the largest error."""
+    if expected.shape != actual.shape:
+        return f"its shape is {list(actual.shape)}, but should be {list(expected.shape)}"
+    index = np.unravel_index(absolute_error(expected, actual).argmax(), expected.shape)
+    found, wanted = (f"{side[index]:.6g}" if side.dtype.kind == "f" else side[index] for side in (actual, expected))
+    return f"element {list(map(int, index))} is {found}, but should be {wanted}"
+
+
 def finite(values: Array) -> Array:
     """The values, with zero in place of NaN and infinity."""
     return values if np.isfinite(values).all() else np.where(np.isfinite(values), values, 0)

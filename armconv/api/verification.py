@@ -124,7 +124,7 @@ def verify_conversion(
     session: Session | None,
     progress: Callable[[str], None],
 ) -> VerificationReport:
-    """Verify for `convert`, before the file is put in its place. Raises MismatchError if it fails."""
+    """Verify for `convert`, before the file is put in its place. Raises MismatchError if it differs."""
     contents = Contents(*read_armnn(file, data), data)
     verification = Verification(reference, contents.network, None, session, contents)
     samples = verification.load_samples(sample_options, _DEFAULT_SAMPLES)
@@ -132,7 +132,7 @@ def verify_conversion(
         pass
     verification.compare_structured(sample_options)
     findings = verification.findings(samples, None, progress)
-    if not findings.passed:
+    if findings.conclusive and not findings.passed:
         if session:
             advice = "convert without --verify and --on, then run: armconv verify --on ... --save-case DIR"
         else:

@@ -9,6 +9,8 @@ from armconv.base.frozen import frozen
 
 # What reading a damaged or self-contradictory model raises from NumPy, struct and plain indexing.
 MALFORMED = (ArithmeticError, LookupError, TypeError, ValueError, struct.error)
+# The exit status where the inputs cannot show whether a file is right. It is no error, as the file is written.
+INCONCLUSIVE_STATUS = 4
 
 
 @frozen

@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 def verify(files: tuple[Path, ...], all_layers: bool, as_json: bool, **options: Any) -> None:
     """Compare a .armnn file with its source, run by the source's own framework.
 
-    On a mismatch it names the first layer that diverges, and exits with status 1. The file records how it was
-    converted, so you need not repeat those flags.
+    On a mismatch it names the first layer that diverges, and exits with status 1. If the inputs cannot show whether
+    the file is right, the status is 4. The file records how it was converted, so you need not repeat those flags.
 
     \b
     Examples:
@@ -40,9 +40,9 @@ def verify(files: tuple[Path, ...], all_layers: bool, as_json: bool, **options: 
     from armconv.api import verification
 
     weights = files[1] if len(files) == 3 else None
-    with text.progress_display() as progress:
+    with text.progress_display(log_stages=True) as progress:
         report = verification.verify(files[0], files[-1], weights=weights, progress=progress, **options)
-    finish(report, as_json, functools.partial(_show, all_layers=all_layers), 0 if report.passed else 1)
+    finish(report, as_json, functools.partial(_show, all_layers=all_layers), report.exit_status)
 
 
 def _show(report: VerificationReport, all_layers: bool) -> None:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import armconv
 from armconv import ConversionError, DataType, MismatchError, Network, TensorInfo, layers
-from armconv.accuracy.verification.detections import differ_only_by_ties
+from armconv.accuracy.verification.ties import differ_only_by_ties
 from armconv.accuracy.verification.readback import check_read_back
 from armconv.ir.kernels.detection import decode_boxes
 from armconv.ir.lowering import arithmetic

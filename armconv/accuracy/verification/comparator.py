@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from armconv.accuracy.limits import Precision, coarsest, is_discrete
+from armconv.accuracy.limits import PER_SEGMENT, Precision, coarsest, is_discrete
 from armconv.accuracy.verification.checkpoints import Checkpoint, pair_outputs, pair_tensors
 from armconv.accuracy.verification.references import Reference
+from armconv.accuracy.verification.segments import Segment
 from armconv.accuracy.verification.tracing import SegmentResult, Tracer
 from armconv.base.errors import ConversionError, UsageError
 from armconv.frontend.samples import Feeds, Range, SampleOptions, Samples, load_samples
@@ -24,17 +25,18 @@ _MOST_INPUTS_TAMED_SINGLY = 4
 class Comparator:
     """Compares `written`, the network in a file, with a reference, segment by segment.
 
-    `precision_in_file` says how finely each of the file's layers is expected to compute.
+    `precision_in_file` says how finely each of the file's layers is expected to compute. Unless it
+    `explains_rounding`, a segment is held to its limit alone, which is far quicker if many are beyond it.
     """
 
-    def __init__(self, reference: Reference, written: Network, precision_in_file: Callable[[Layer], Precision]) -> None:
+    def __init__(self, reference: Reference, written: Network, precision_in_file: Callable[[Layer], Precision], explains_rounding: bool = True) -> None:
         self.reference = reference
         self.written = written
         self._precision_in_file = precision_in_file
         self.inner_tensors = pair_tensors(reference.network, written, reference.offers)
         self.outputs = pair_outputs(reference.network, written)
         self.checkpoints = [*self.inner_tensors, *self.outputs]
-        self._tracer = Tracer(written, self.precisions(self.checkpoints))
+        self._tracer = Tracer(written, self.precisions(self.checkpoints), PER_SEGMENT, Segment if explains_rounding else None)
 
     def precisions(self, points: Sequence[Checkpoint]) -> dict[Checkpoint, Precision]:
         """For each of these checkpoints, the coarsest precision that either side has since those before it."""
@@ -48,12 +50,12 @@ class Comparator:
 
     def trace(self, reference: Reference, tracer: Tracer, feeds: Feeds, made_for: Network) -> Iterator[SegmentResult]:
         """As `compare`, with this way to run the reference's network, and at this tracer's checkpoints."""
-        values = reference.run(_convert_feeds(feeds, made_for, reference.network), tracer.checkpoints)
-        return tracer.run(_convert_feeds(feeds, made_for, self.written), values)
+        values = reference.run(convert_feeds(feeds, made_for, reference.network), tracer.checkpoints)
+        return tracer.run(convert_feeds(feeds, made_for, self.written), values)
 
     def reference_outputs(self, feeds: Feeds, made_for: Network) -> list[Array]:
         """The real values of the outputs when the reference runs by itself on this sample."""
-        values = self.reference.run(_convert_feeds(feeds, made_for, self.reference.network), self.outputs)
+        values = self.reference.run(convert_feeds(feeds, made_for, self.reference.network), self.outputs)
         return list(map(values, self.outputs))
 
     def reference_failure(self, feeds: Feeds, made_for: Network) -> ConversionError | None:
@@ -109,7 +111,7 @@ def _tamer_options(network: Network, options: SampleOptions) -> Iterator[SampleO
             yield dataclasses.replace(options, input_ranges={**options.input_ranges, **dict.fromkeys(names, limits)})
 
 
-def _convert_feeds(feeds: Feeds, source: Network, target: Network) -> Feeds:
+def convert_feeds(feeds: Feeds, source: Network, target: Network) -> Feeds:
     """The same real values, stored as the inputs of `target` take them. An input that `source` lacks gets zeros."""
     infos = {layer.name: layer.bound_info for layer in source.inputs}
     converted = {}

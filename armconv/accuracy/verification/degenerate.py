@@ -6,12 +6,16 @@ import hashlib
 
 import numpy as np
 
-from armconv.accuracy.limits import Limit, is_discrete
-from armconv.accuracy.metrics import finite
+from armconv.accuracy.limits import Limit, is_discrete, step_size
+from armconv.accuracy.metrics import absolute_error, finite
 from armconv.ir.graph import Array, TensorInfo
 
 # A float this close to 0, 1 or -1 counts as the saturated result of a sigmoid, a softmax or a tanh.
 _SATURATED_WITHIN = 1e-4
+# Values count as more than rounding noise once they are this many times the file's own error.
+_NOISE_MARGIN = 4
+# A quantized output counts as more than a constant once it is this many steps from one, in the source and in the file.
+_SIGNAL_STEPS = 2
 
 
 class ConstantOutputCheck:
@@ -88,6 +92,27 @@ class DegenerateOutputCheck(ConstantOutputCheck):
             constants.append(float(finite(expected).mean(dtype=np.float64)))
         results = (np.full(expected.shape, constant, np.float32) for constant in constants)
         return any(self._limit.share_between(expected, result, self._info) <= 1 for result in results)
+
+
+def is_blank(info: TensorInfo, expected: Array, in_file: Array, returned: Array) -> bool:
+    """Whether a device returned one value throughout (zero, for a single element) where there is more to return.
+
+    A limit cannot show that for an output that is tiny or nearly flat. The file's own error tells such values from
+    rounding noise, which a device may well not reproduce.
+    """
+    if not expected.shape == in_file.shape == returned.shape or not is_constant(returned):
+        return False
+    if returned.size == 1 and returned.item() != 0:
+        return False
+
+    def signal(values: Array) -> float:
+        values = finite(values).astype(np.float64)
+        return float(np.ptp(values) if returned.any() else np.abs(values).max())
+
+    step = step_size(info)
+    if step and min(signal(expected), signal(in_file)) > _SIGNAL_STEPS * step:
+        return True
+    return signal(expected) > max(step, _NOISE_MARGIN * float(absolute_error(expected, in_file).max()))
 
 
 def is_constant(values: Array) -> bool:

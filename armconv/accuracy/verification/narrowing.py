@@ -11,15 +11,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from armconv.accuracy import limits
-from armconv.accuracy.verification.checkpoints import pair_outputs
+from armconv.accuracy.judging import Judge, Verdict
+from armconv.accuracy.source_runs import SourceRun, real_outputs
+from armconv.accuracy.standards import output_standards
 from armconv.accuracy.verification.subgraphs import Subgraph, computing_layers, cut, nearest_first, with_random_values
-from armconv.accuracy.verification.tracing import Tracer
 from armconv.armnn.device.connecting import Session, connect
 from armconv.armnn.device.runner import ArmnnError, Failure
 from armconv.base.errors import ConversionError
 from armconv.frontend.samples import Feeds
 from armconv.ir.graph import Layer, Network
-from armconv.ir.runtime import decode
+from armconv.ir.runtime import run
 from armconv.serializer import serialize
 
 # Up to this many layers, each is tried without.
@@ -157,15 +158,12 @@ class Narrower:
     ) -> Symptom | None:
         floor = limits.precision_of_loading(self._device.load.fp16_turbo)
         precisions = limits.coarsest(network, limits.precision_on_device)
-        points = pair_outputs(network, network)
-        tracer = Tracer(
-            network, {point: max(floor, precisions[point.written.layer]) for point in points}, limits.END_TO_END
-        )
-        for feeds, outputs in zip(samples, results, strict=True):
-            returned = {
-                point: point.written.to_source(decode(outputs[point.name], point.written.info)) for point in points
-            }
-            for result in tracer.run(feeds, returned.__getitem__):
-                if not result.agrees:
-                    return Symptom(result.checkpoint.name, result.describe_reference())
+        on_device = {layer.name: max(floor, precisions[layer]) for layer in network.outputs}
+        judge = Judge(network, output_standards(network, on_device))
+        for index, (feeds, outputs) in enumerate(zip(samples, results, strict=True)):
+            expected = real_outputs(network, run(network, feeds))
+            judge.add(SourceRun(network, feeds, expected), real_outputs(network, outputs), index)
+        for name, ruling in judge.rulings().items():
+            if ruling.verdict is Verdict.DIFFERS:
+                return Symptom(name, f"{ruling.detail} (limit: {judge.standards[name].describe()})")
         return None

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from armconv.accuracy.metrics import Metrics
 from armconv.armnn.device.description import DeviceDescription
 from armconv.armnn.device.options import LoadOptions
+from armconv.base.errors import INCONCLUSIVE_STATUS, MismatchError
 
 
 @dataclass(frozen=True)
@@ -19,8 +20,15 @@ class OutputResult:
     # The limit in words, and the worst sample's error as a share of it.
     limit: str
     share_of_limit: float
-    # Why it passed although it is beyond the limit, or what is wrong with it.
+    # What is wrong with it, why that cannot be told, or which of its decisions were left open.
     remark: str
+    # False if it has not passed, but these inputs cannot show whether it is right.
+    conclusive: bool = True
+
+    @property
+    def differs(self) -> bool:
+        """Whether it was found to be wrong."""
+        return self.conclusive and not self.passed
 
 
 @dataclass(frozen=True)
@@ -110,5 +118,12 @@ class Findings:
     warnings: list[str]
     # None unless the real Arm NN ran the file.
     device: DeviceFindings | None
-    # False if nothing differs, but all the source's outputs were constant, so that their match proves nothing.
+    # False if it has not passed, but no fault was found either: these inputs cannot show whether the file is right.
     conclusive: bool = field(default=True, kw_only=True)
+
+    @property
+    def exit_status(self) -> int:
+        """That of `armconv verify`."""
+        if not self.conclusive:
+            return INCONCLUSIVE_STATUS
+        return 0 if self.passed else MismatchError.exit_status

@@ -15,10 +15,10 @@ from operator import attrgetter
 import numpy as np
 
 from armconv.accuracy.limits import EXACT, PER_SEGMENT, Limit, Precision, is_discrete
-from armconv.accuracy.metrics import absolute_error
+from armconv.accuracy.metrics import absolute_error, describe_difference
 from armconv.accuracy.verification.checkpoints import Checkpoint, Location
-from armconv.accuracy.verification.detections import differ_only_by_ties
-from armconv.accuracy.verification.perturbation import Segment
+from armconv.accuracy.verification.ties import differ_only_by_ties
+from armconv.accuracy.verification.segments import Segment
 from armconv.frontend.samples import Feeds
 from armconv.ir import layers
 from armconv.ir.graph import Array, Layer, Network
@@ -57,25 +57,11 @@ class SegmentResult:
         difference = describe_difference(expected, location.to_source(self.actual))
         return f"{difference} (limit: {self.limit.describe(location.info)})"
 
-    def describe_reference(self) -> str:
-        """The same for an output whose reference is a device, so that it is the reference that is in doubt."""
-        difference = describe_difference(self.actual, self.expected)
-        return f"{difference} (limit: {self.limit.describe(self.checkpoint.written.info)})"
-
-
-def describe_difference(expected: Array, actual: Array) -> str:
-    """Say how two tensors differ: in their shapes, or else at the element with the largest error."""
-    if expected.shape != actual.shape:
-        return f"its shape is {list(actual.shape)}, but should be {list(expected.shape)}"
-    index = np.unravel_index(absolute_error(expected, actual).argmax(), expected.shape)
-    found, wanted = (f"{side[index]:.6g}" if side.dtype.kind == "f" else side[index] for side in (actual, expected))
-    return f"element {list(map(int, index))} is {found}, but should be {wanted}"
-
 
 class Tracer:
     """Runs a network, and compares it at the checkpoints of `precisions`, each with the limit for its precision.
 
-    `segment_kind` measures what rounding explains.
+    `segment_kind` measures what rounding explains. Without one, nothing is explained, which is far quicker.
     """
 
     def __init__(
@@ -83,7 +69,7 @@ class Tracer:
         network: Network,
         precisions: Mapping[Checkpoint, Precision],
         limits: Mapping[Precision, Limit] = PER_SEGMENT,
-        segment_kind: type[Segment] = Segment,
+        segment_kind: type[Segment] | None = Segment,
     ) -> None:
         self.checkpoints = list(precisions)
         self._segment_kind = segment_kind
@@ -153,25 +139,26 @@ class Tracer:
         limit = self._limit(point)
         error = absolute_error(expected, actual)
         share = limit.share(expected, error, point.written.info)
-        if share <= 1:
+        if share <= 1 or self._segment_kind is None:
             return share, share
         # Engines differ in how they pass on what is already undefined.
         undefined = np.isnan(expected) | ~(np.isfinite(expected) | np.isfinite(actual))
-        slack = self._slack(point)
+        slack = self._slack(self._segment_kind, point)
         with np.errstate(invalid="ignore"):
             unexplained = np.where(undefined | (error <= slack), 0, error - slack)
             return share, limit.share(expected, unexplained, point.written.info)
 
-    def _slack(self, point: Checkpoint) -> Array:
+    def _slack(self, kind: type[Segment], point: Checkpoint) -> Array:
         """The error that rounding explains, in the file's layout. Either side may be the one that rounds more."""
-        in_original = self._slack_on_side(point, self._by_original_layer, attrgetter("original"))
+        in_original = self._slack_on_side(kind, point, self._by_original_layer, attrgetter("original"))
         slack = point.written.from_source(point.original.to_source(in_original))
-        if not self._segment_kind.includes_file:
+        if not kind.includes_file:
             return slack
-        return np.asarray(np.maximum(slack, self._slack_on_side(point, self._by_written_layer, attrgetter("written"))))
+        in_written = self._slack_on_side(kind, point, self._by_written_layer, attrgetter("written"))
+        return np.asarray(np.maximum(slack, in_written))
 
     def _slack_on_side(
-        self, point: Checkpoint, by_layer: Mapping[Layer, Checkpoint], side: Callable[[Checkpoint], Location]
+        self, kind: type[Segment], point: Checkpoint, by_layer: Mapping[Layer, Checkpoint], side: Callable[[Checkpoint], Location]
     ) -> Array:
         def known(layer: Layer) -> Array | None:
             if layer not in by_layer:
@@ -185,7 +172,7 @@ class Tracer:
             return decode(stored, info).reshape(info.shape)
 
         end = side(point)
-        segment = self._segment_kind(end, by_layer, known, coarse=self._precisions[point] is Precision.APPROXIMATE)
+        segment = kind(end, by_layer, known, coarse=self._precisions[point] is Precision.APPROXIMATE)
         return np.broadcast_to(segment.slack(), end.info.shape or (1,))
 
     def _settle_ties(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from armconv.accuracy.limits import Limit
-from armconv.accuracy.verification.measurements import Cause, Measurements, OutputMeasurement
+from armconv.accuracy.verification.measurements import Measurements
 from armconv.accuracy.verification.results import DeviceFindings, Divergence, Findings, Narrowing, OutputResult
 from armconv.accuracy.verification.tracing import SegmentResult
 from armconv.base.wording import counted, quoted
@@ -15,18 +15,6 @@ from armconv.frontend.samples import Pattern
 # Float outputs this close to the source's show that a differing inner tensor only has a misleading name.
 _NEAR_EXACT = 1e-5
 _LAYERS_NAMED = 8
-_WAIVERS = {
-    Cause.TIE: "it differs only where values are tied or at a threshold",
-    Cause.SOURCE_NAN: "only where the source has NaN",
-    Cause.AS_NOISY_AS_FILE: "its values are mostly rounding noise on these inputs, as the file's are",
-}
-# In a lossy file, rounding that adds up is the very loss in question.
-_WAIVERS_UNLESS_LOSSY = {
-    Cause.ACCUMULATED_ROUNDING: (
-        "every layer agrees when it is fed the source's values, so the difference is rounding that adds up"
-    ),
-    Cause.FOLLOWS_FILE: "it is within the limit of what the file gives on the reference runtime",
-}
 
 
 @dataclass(frozen=True)
@@ -42,68 +30,65 @@ class Policy:
     @property
     def is_lossy(self) -> bool:
         """Whether the file may differ by more than the order of roundings. The outputs' limits then decide alone."""
-        return self.was_quantized or self.was_made_float16 or self.stated_limit is not None
+        return self.has_lower_precision or self.stated_limit is not None
 
-    def waiver(self, cause: Cause) -> str | None:
-        """Why an output that deviates for this cause passes all the same, or None if it fails."""
-        waivers = _WAIVERS if self.is_lossy else _WAIVERS | _WAIVERS_UNLESS_LOSSY
-        return waivers.get(cause)
-
-    def ignores(self, cause: Cause) -> bool:
-        """Whether such a deviation does not count at all: what is within the user's own limit is right."""
-        return cause is Cause.BLANK and self.stated_limit is not None
-
-    def fails(self, cause: Cause) -> bool:
-        """Whether an output that deviates for this cause fails."""
-        return not self.ignores(cause) and self.waiver(cause) is None
+    @property
+    def has_lower_precision(self) -> bool:
+        """Whether the file computes less finely than its source."""
+        return self.was_quantized or self.was_made_float16
 
 
-def judge(measured: Measurements, policy: Policy) -> Findings:
+def reach_verdict(measured: Measurements, policy: Policy) -> Findings:
     """Reach the verdict on a file, and on what a device returned for it."""
-    results = [_judge_output(output, policy) for output in measured.outputs]
-    device_results = [_judge_output(output, policy) for output in measured.device_outputs]
-    file_passed = all(result.passed for result in results) and not _divergence_is_fatal(measured, policy)
-    first_divergence = measured.first_divergence
-    if file_passed and measured.structured.mismatch:
-        file_passed = False
-        summary, first_divergence = _explain_structured(measured, *measured.structured.mismatch)
-    elif file_passed:
-        summary = _summarize_agreement(measured, device_results)
-    else:
-        summary = _summarize_mismatch(measured, results, policy)
     device = measured.device
-    passed = file_passed and all(result.passed for result in device_results) and not (device and device.failure)
-    conclusive = not (passed and measured.all_outputs_constant)
-    if not conclusive:
-        summary = f"the outputs match, but are constant, so pass real inputs with --input. On these, {summary}"
+    first_divergence = measured.first_divergence
+    file_differs = any(result.differs for result in measured.outputs) or _divergence_is_fatal(measured, policy)
+    device_differs = any(result.differs for result in measured.device_outputs) or bool(device and device.failure)
+    doubt = ""
+    if file_differs:
+        summary = _summarize_mismatch(measured, policy)
+    elif measured.structured.mismatch:
+        file_differs = True
+        summary, first_divergence = _explain_structured(measured, *measured.structured.mismatch)
+    elif device_differs:
+        summary = _summarize_device_mismatch(measured)
+    elif doubt := _doubt(measured):
+        summary = f"{doubt}. {_which_inputs(measured)}"
+    else:
+        summary = _summarize_agreement(measured)
     return Findings(
-        passed=passed,
-        conclusive=conclusive,
-        summary=". ".join([summary, *(_explain_device(device, file_passed) if device else ())]),
+        passed=not (file_differs or device_differs or doubt),
+        conclusive=not doubt,
+        summary=". ".join([summary, *(_explain_device(device, not file_differs) if device else ())]),
         framework=measured.framework,
         samples=measured.samples,
-        results=results,
-        device_results=device_results,
-        first_divergence=_divergence_on_device(device) if file_passed else first_divergence,
+        results=list(measured.outputs),
+        device_results=list(measured.device_outputs),
+        first_divergence=first_divergence if file_differs else _divergence_on_device(device),
         layers=list(measured.layers),
-        warnings=_warnings(measured, policy, file_passed),
+        warnings=_warnings(measured, file_differs, doubt),
         device=device,
     )
 
 
-def _judge_output(output: OutputMeasurement, policy: Policy) -> OutputResult:
-    passed = True
-    remark = ""
-    for deviation in output.deviations:
-        if policy.ignores(deviation.cause):
-            continue
-        waiver = policy.waiver(deviation.cause)
-        if waiver is None:
-            passed = False
-            remark = deviation.description
-            break
-        remark = waiver
-    return OutputResult(output.name, passed, output.metrics, output.limit, output.share_of_limit, remark)
+def _doubt(measured: Measurements) -> str:
+    """Why these inputs cannot show that the file is right, or "" if they can."""
+    if measured.all_outputs_constant:
+        return f"every output of {_describe_source(measured)}, is constant, so a match proves nothing"
+    on_device = f" on {measured.device.title}" if measured.device else " of the device"
+    for results, where in ((measured.outputs, ""), (measured.device_outputs, on_device)):
+        if doubtful := [result for result in results if not result.conclusive]:
+            first = doubtful[0]
+            others = f". The same goes for {quoted([x.name for x in doubtful[1:]])}" if doubtful[1:] else ""
+            subject = f"the output {first.name!r}{where}"
+            return f"{subject} cannot be judged by {_describe_source(measured)}: {first.remark}{others}"
+    return ""
+
+
+def _which_inputs(measured: Measurements) -> str:
+    if measured.has_own_inputs:
+        return "Give other inputs, typical of the model's use and prepared as it expects them"
+    return "Random inputs do not suit this model: give real ones, such as pictures or recordings, with --input"
 
 
 def _divergence_is_fatal(measured: Measurements, policy: Policy) -> bool:
@@ -113,27 +98,20 @@ def _divergence_is_fatal(measured: Measurements, policy: Policy) -> bool:
     return bool(measured.degenerate_outputs) or not all(map(_is_near_exact, measured.outputs))
 
 
-def _is_near_exact(output: OutputMeasurement) -> bool:
+def _is_near_exact(output: OutputResult) -> bool:
     is_quantized = output.metrics.steps is not None
     return not is_quantized and output.metrics.max_rel_error <= _NEAR_EXACT
 
 
-def _warnings(measured: Measurements, policy: Policy, file_passed: bool) -> list[str]:
+def _warnings(measured: Measurements, file_differs: bool, doubt: str) -> list[str]:
+    advice = "" if doubt else f" {_which_inputs(measured)}."
     warnings = [
-        f"The source's output {name!r} {finding} on these inputs, so its match proves little. "
-        "Pass real inputs with --input, or another --input-range."
+        f"The source's output {name!r} {finding} on these inputs, so its match proves little.{advice}"
         for name, finding in measured.degenerate_outputs.items()
     ]
     first = measured.first_divergence
-    if first and file_passed:
-        warnings.append(f"The outputs agree, but {first.name!r} ({first.operator}) does not: {first.detail}.")
-    if file_passed and (policy.was_quantized or policy.was_made_float16):
-        warnings += [
-            f"The output {output.name!r} holds indices, decisions or detections, which any loss of precision can "
-            "change. Every layer agrees, but the loss that adds up was not judged: --layers shows it."
-            for output in measured.outputs
-            if any(deviation.cause is Cause.TIE for deviation in output.deviations)
-        ]
+    if first and not file_differs:
+        warnings.append(f"No output differs, but {first.name!r} ({first.operator}) does: {first.detail}.")
     return warnings
 
 
@@ -142,29 +120,33 @@ def _describe_source(measured: Measurements) -> str:
 
 
 def _describe_failures(results: Sequence[OutputResult]) -> str:
-    """Such as "output 'y' differs", or "" if all passed."""
-    names = [result.name for result in results if not result.passed]
+    """Such as "output 'y' differs", or "" if none does."""
+    names = [result.name for result in results if result.differs]
     if not names:
         return ""
     return f"output {quoted(names)} differs" if len(names) == 1 else f"outputs {quoted(names)} differ"
 
 
-def _summarize_agreement(measured: Measurements, device_results: Sequence[OutputResult]) -> str:
+def _summarize_device_mismatch(measured: Measurements) -> str:
     source = _describe_source(measured)
     device = measured.device
-    failures = _describe_failures(device_results)
+    failures = _describe_failures(measured.device_outputs)
     if device and failures:
-        return f"on {device.title}, the {failures} from {source}, although the file agrees on the reference runtime"
+        return f"on {device.title}, the {failures} from {source}, although it does not on the reference runtime"
     if device and device.failure:
         return device.failure
-    if failures:
-        return f"the device's {failures} from {source}, although the file agrees with it"
+    return f"the device's {failures} from {source}, although the file's does not"
+
+
+def _summarize_agreement(measured: Measurements) -> str:
+    source = _describe_source(measured)
+    device = measured.device
     compared = f"{counted(len(measured.outputs), 'output')} and {counted(measured.inner_tensor_count, 'inner tensor')}"
     agreement = f"the file agrees with {source}, at {compared}{measured.structured.clause}"
     if device:
         on_which = "on the random samples, " if measured.structured.samples else ""
         return f"{agreement}; {on_which}so do its outputs on {device.title}"
-    return f"{agreement}; so do the device's outputs" if device_results else agreement
+    return f"{agreement}; so do the device's outputs" if measured.device_outputs else agreement
 
 
 def _explain_structured(measured: Measurements, pattern: Pattern, result: SegmentResult) -> tuple[str, Divergence]:
@@ -219,16 +201,20 @@ def _explain_narrowing(narrowing: Narrowing, gave_results: bool) -> list[str]:
     return sentences
 
 
-def _summarize_mismatch(measured: Measurements, results: Sequence[OutputResult], policy: Policy) -> str:
-    subject = _describe_failures(results) or "file differs"
+def _summarize_mismatch(measured: Measurements, policy: Policy) -> str:
+    subject = _describe_failures(measured.outputs) or "file differs"
     sentences = [f"the {subject} from {_describe_source(measured)}"]
     if first := measured.first_divergence:
         sentences.append(f"The first layer that diverges is {first.name!r} ({first.operator}): {first.detail}")
         if difference := measured.known_differences.get(first.operator):
             sentences.append(f"The framework may be the one that is wrong: {difference}")
-    elif measured.layers:
-        worst = max(measured.layers, key=lambda layer: layer.own.max_rel_error)
-        sentences.append(f"No single layer diverges; {worst.name!r} ({worst.operator}) adds the largest error")
-    if policy.was_quantized:
+    elif worst := measured.lossiest_layer:
+        loss = f"{worst.own.snr_db:.1f} dB when it is fed the source's values"
+        sentences.append(f"The layer that loses most is {worst.name!r} ({worst.operator}), with {loss}")
+    if policy.was_quantized and measured.has_own_inputs:
+        sentences.append("Quantize again, with samples like these for --calibration, or with --min-snr")
+    elif policy.was_quantized:
         sentences.append("A quantized file suits only inputs like its calibration's: pass those with --input")
+    elif policy.was_made_float16:
+        sentences.append("Convert again with typical samples as --input, or with --min-snr, to keep more in float32")
     return ". ".join(sentences)

@@ -13,7 +13,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from armconv.accuracy.limits import is_discrete
-from armconv.accuracy.verification.perturbation import MARGIN, Segment, Shake, cast_overflows
+from armconv.accuracy.perturbation import Shake, cast_overflows
+from armconv.accuracy.verification.segments import MARGIN, Segment
 from armconv.base.errors import ConversionError
 from armconv.ir import layers
 from armconv.ir.graph import Array, DataType, Layer, OutputSlot, TensorInfo

@@ -12,6 +12,7 @@ from armconv.api.report.junit import JUnitCase, junit
 from armconv.api.report.markup import Markup, element
 from armconv.api.report.plot import error_plot
 from armconv.api.report.tensors import BINDING_HEADINGS, Binding, binding_rows
+from armconv.base.wording import quoted
 
 OUTPUT_HEADINGS = ("output", "result", "max error", "of peak", "cosine", "SNR", "steps", "top-1", "limit")
 LAYER_HEADINGS = ("tensor", "operator", "result", "own error", "of peak", "steps", "accumulated", "of peak", "SNR")
@@ -34,7 +35,7 @@ def output_row(result: OutputResult) -> list[str]:
     metrics = result.metrics
     return [
         result.name,
-        "ok" if result.passed else "DIFFERS",
+        "ok" if result.passed else "DIFFERS" if result.differs else "INCONCLUSIVE",
         *_errors(metrics),
         f"{metrics.cosine:.6f}",
         _decibels(metrics.snr_db),
@@ -58,12 +59,12 @@ def layer_row(layer: LayerResult) -> list[str]:
 
 
 def remarks(results: Sequence[OutputResult]) -> list[str]:
-    """A sentence for each output that fails, or that passes although it is beyond its limit."""
-    return [
-        f"{result.name!r} {'is beyond its limit, but ' if result.passed else 'differs: '}{result.remark}."
-        for result in results
-        if result.remark
-    ]
+    """A sentence for each finding on the outputs. Those of a list of detections share theirs."""
+    names: dict[str, list[str]] = {}
+    for result in results:
+        if result.remark:
+            names.setdefault(result.remark, []).append(result.name)
+    return [f"{quoted(names[remark])}: {remark}." for remark in names]
 
 
 def verdict_sentence(findings: Findings) -> str:
@@ -97,7 +98,7 @@ def verification_page(
     return page.page(
         f"Verification of {file}",
         element("p", f"Source: {source}. The file ran on armconv's reference runtime{device}.", class_="faint"),
-        page.banner(findings.passed and findings.conclusive, verdict_sentence(findings)),
+        page.banner(findings.passed, verdict_sentence(findings)),
         page.bullets(f"Warning: {warning}" for warning in findings.warnings),
         _output_section("Outputs", findings.results),
         *([_output_section("Outputs on the device", findings.device_results)] if findings.device_results else []),
@@ -118,7 +119,7 @@ def verification_junit(findings: Findings) -> bytes:
         cells = zip(OUTPUT_HEADINGS, output_row(result), strict=True)
         figures = ", ".join(f"{heading}: {cell}" for heading, cell in cells if heading not in ("output", "result"))
         message = "\n".join([*remarks([result]), figures])
-        if not findings.conclusive:
+        if not (findings.conclusive and result.conclusive):
             return JUnitCase(f"{kind} {result.name}", "skipped", f"{verdict_sentence(findings)}\n{message}")
         return JUnitCase(f"{kind} {result.name}", "passed" if result.passed else "failure", message)
 

@@ -92,7 +92,7 @@ class Verification:
         """The verdict. If the device fails, the smallest file that it fails on goes into `case_folder`."""
         on_device = None
         if self._device:
-            wrong_sample = self._verifier.wrong_device_sample
+            wrong_sample = self._verifier.wrong_device_sample()
             on_device = self._device.findings(samples, wrong_sample, self._reference.network, case_folder, progress)
         findings = self._verifier.findings(samples.description, on_device)
         return dataclasses.replace(findings, warnings=[*self._warnings, *findings.warnings])

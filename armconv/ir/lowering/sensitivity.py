@@ -87,7 +87,7 @@ def _gives_blurred_values(layer: Layer) -> bool:
     if isinstance(layer.kind, layers.Constant):
         return _looks_trained(layer.kind)
     operands = list(map(is_blurred, data_operands(layer)))
-    if not operands or _is_discontinuous(layer):
+    if not operands or is_discontinuous(layer):
         return False
     if isinstance(layer.kind, layers.Concat | layers.Stack):
         return all(operands)
@@ -137,22 +137,27 @@ def _of_input(slot: InputSlot) -> Sensitivity:
     reader = slot.owner
     if isinstance(reader.kind, layers.Output):
         return Sensitivity.OUTPUT
-    if _is_discontinuous(reader) or _keeps_only_last_digits(slot):
+    if is_discontinuous(reader) or _keeps_only_last_digits(slot):
         return Sensitivity.DISCONTINUITY
     return max(_passed_back(reader), _of_pole(slot))
 
 
-def _is_discontinuous(layer: Layer) -> bool:
+def is_discontinuous(layer: Layer) -> bool:
+    """Whether the layer's result can jump when its operands barely move."""
+    jumps = layers.Comparison | layers.Remainder | layers.ArgMinMax | Listing
+    return isinstance(layer.kind, jumps) or rounds_to_whole_numbers(layer)
+
+
+def rounds_to_whole_numbers(layer: Layer) -> bool:
+    """Whether the layer is a Floor or the like, or a Cast of floats to integers."""
     match layer.kind:
-        case layers.Comparison() | layers.Floor() | layers.Remainder() | layers.ArgMinMax() | Listing():
-            return True
         case layers.ElementwiseBinary(operation):
             return operation is BinaryOperation.FloorDiv
         case layers.ElementwiseUnary(operation) | layers.MathFunction(operation):
             return operation in _ROUNDING_FUNCTIONS
         case layers.Cast():
             return layer.input_infos[0].dtype.is_float and not layer.output.info.dtype.is_float
-    return False
+    return isinstance(layer.kind, layers.Floor)
 
 
 def _keeps_only_last_digits(slot: InputSlot) -> bool:
@@ -240,7 +245,7 @@ def is_noisy(tensor: OutputSlot) -> bool:
 
 def _gives_noisy_values(layer: Layer) -> bool:
     operands = data_operands(layer)
-    if not operands or _is_discontinuous(layer):
+    if not operands or is_discontinuous(layer):
         return False
     if isinstance(layer.kind, layers.Concat | layers.Stack):
         return all(map(is_noisy, operands))
@@ -269,7 +274,7 @@ def _shows_small_values(layer: Layer) -> bool:
 
 def _input_shows_small_values(slot: InputSlot) -> bool:
     reader = slot.owner
-    if isinstance(reader.kind, layers.Output) or _is_discontinuous(reader) or _of_pole(slot) is not Sensitivity.NONE:
+    if isinstance(reader.kind, layers.Output) or is_discontinuous(reader) or _of_pole(slot) is not Sensitivity.NONE:
         return True
     match reader.kind:
         case layers.ElementwiseBinary(BinaryOperation.Add | BinaryOperation.Sub):

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from armconv.ir.graph import Array, Layer
-from armconv.ir.graph.walks import with_ancestors
+from armconv.ir.graph import Array
 from armconv.ir.kernels.detection import decode_boxes
 from armconv.ir.layers import DetectionPostProcess
 
@@ -15,11 +14,6 @@ from armconv.ir.layers import DetectionPostProcess
 _SCORE = -1
 # A movement of this share of a list's largest value is no rounding error, but another box.
 _JUMP = 1e-3
-
-
-def follows_suppression(layer: Layer) -> bool:
-    """Whether the layer is a DetectionPostProcess or computes from one, so that rounding can reorder its rows."""
-    return any(isinstance(each.kind, DetectionPostProcess) for each in with_ancestors([layer]))
 
 
 def with_later_rows_open(movement: Array, values: Array) -> Array:

@@ -1,0 +1,164 @@
+"""The one judge of outputs: a file's on the reference runtime, a device's, and those that a user brings."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from armconv.accuracy.detection_lists import find_lists
+from armconv.accuracy.differences import ByDetection, ByElement, Comparison, DecisionCount, Difference
+from armconv.accuracy.source_runs import Outputs, SourceRun
+from armconv.accuracy.standards import Standard
+from armconv.base.errors import ConversionError
+from armconv.base.wording import counted
+from armconv.ir.graph import Network
+
+# A few trials do not find the worst case, so rounding explains this many times what they show.
+_MARGIN = 2
+# If the first trial and its opposite fall short by this factor, more trials will not help.
+_HOPELESS = 8
+
+
+class Verdict(IntEnum):
+    """From the best to the worst."""
+
+    AGREES = 0
+    # These inputs cannot show whether the output is right.
+    INCONCLUSIVE = 1
+    DIFFERS = 2
+
+
+@dataclass(frozen=True)
+class Ruling:
+    """The verdict on one output. `detail` gives the reason, and `sample` is the first that shows it, if one does."""
+
+    verdict: Verdict = Verdict.AGREES
+    detail: str = ""
+    sample: int | None = None
+    # The worst sample's error as a share of the limit, without the decisions that came out otherwise.
+    share_of_limit: float = 0.0
+
+    @property
+    def remark(self) -> str:
+        """The reason with its sample, or "" if there is nothing to say."""
+        return self.detail if self.sample is None else f"in sample {self.sample}, {self.detail}"
+
+
+class Judge:
+    """Takes outputs with `add`, a sample at a time, and gives its `rulings` on all of them."""
+
+    def __init__(self, source: Network, standards: Mapping[str, Standard]) -> None:
+        self.standards = standards
+        self._lists = [layout for layout in find_lists(source) if set(layout.names) <= set(standards)]
+        self._cases = {name: _Case() for name in standards}
+
+    def comparisons(self, run: SourceRun, actual: Outputs) -> Iterator[tuple[list[str], ByDetection | ByElement]]:
+        """How each output, or each group of them, is compared in this sample."""
+        single = dict(self.standards)
+        for layout in self._lists:
+            if comparison := ByDetection.of(run, layout, self.standards, actual):
+                yield layout.names, comparison
+                single = {name: standard for name, standard in single.items() if name not in layout.names}
+        for name, standard in single.items():
+            yield [name], ByElement(run, name, standard)
+
+    def add(self, run: SourceRun, actual: Outputs, sample: int = 0) -> None:
+        """Judge the real values of the outputs for one sample, which has this number in messages."""
+        for names, comparison in self.comparisons(run, actual):
+            difference = comparison.difference(actual)
+            ruling = Ruling(share_of_limit=difference.share)
+            if difference.share > 1 or difference.decisions.unexplained:
+                ruling = dataclasses.replace(ruling, detail=comparison.describe(actual), sample=sample)
+            if difference.share > 1 or difference.decisions.is_too_many:
+                ruling, difference = self._on_excess(ruling, difference, names[0], comparison, run, actual)
+            for name in names:
+                self._cases[name].add(ruling, difference.decisions, comparison.noun)
+
+    def _on_excess(
+        self, ruling: Ruling, difference: Difference, name: str, comparison: Comparison, run: SourceRun, actual: Outputs
+    ) -> tuple[Ruling, Difference]:
+        """The ruling on a sample that is beyond its limit, and what is left of its difference to count."""
+        is_settled = self._cases[name].worst.verdict is Verdict.DIFFERS
+        if actual[name].shape == run.outputs[name].shape and not is_settled:
+            if excuse := self._excuse(name, comparison, run, actual):
+                detail = f"{ruling.detail}, but {excuse}"
+                ruling = dataclasses.replace(ruling, verdict=Verdict.INCONCLUSIVE, detail=detail)
+                return ruling, Difference(difference.share, DecisionCount())
+        if difference.share <= 1:
+            # Other samples may make up for the decisions.
+            return ruling, difference
+        detail = self._swapped(name, run, actual) or ruling.detail
+        return dataclasses.replace(ruling, verdict=Verdict.DIFFERS, detail=detail), difference
+
+    def _excuse(self, name: str, comparison: Comparison, run: SourceRun, actual: Outputs) -> str:
+        """Why the source's own output is no measure for this sample, or "" if it is one."""
+        undefined = np.isnan(run.outputs[name])
+        if isinstance(comparison, ByElement) and undefined.any():
+            actual = {**actual, name: np.where(undefined, np.nan, actual[name])}
+            if comparison.share(actual[name]) <= 1:
+                return "it differs only where the source has NaN"
+        if not self.standards[name].is_stated and _rounding_explains(comparison, run, actual):
+            return "the source's own output moves as far when it rounds otherwise"
+        return ""
+
+    def _swapped(self, name: str, run: SourceRun, actual: Outputs) -> str:
+        for other, standard in self.standards.items():
+            if other != name and ByElement(run, other, standard).share(actual[name]) <= 1:
+                return f"it holds the values of the source's output {other!r}"
+        return ""
+
+    def rulings(self) -> dict[str, Ruling]:
+        """The ruling on each output, over all the samples so far."""
+        return {name: case.ruling() for name, case in self._cases.items()}
+
+
+def _rounding_explains(comparison: Comparison, run: SourceRun, actual: Outputs) -> bool:
+    """Whether the source moves about as far under its own rounding as these outputs are from it."""
+    distances = comparison.distances(run.outputs, actual)
+    distances = np.where(distances > 1, distances, 0)
+    movement = np.zeros(distances.shape)
+    try:
+        for count, other in enumerate(run.other_roundings(), 1):
+            movement = np.maximum(movement, comparison.distances(run.rounded(), other))
+            if (distances <= _MARGIN * movement).all():
+                return bool(distances.any())
+            if count > 1 and (distances > _HOPELESS * movement).any():
+                break
+    except ConversionError:
+        # Another rounding made an index that is out of range.
+        pass
+    return False
+
+
+class _Case:
+    """What has been found of one output so far."""
+
+    def __init__(self) -> None:
+        self.worst = Ruling()
+        self._share = 0.0
+        self._decisions = DecisionCount()
+        self._noun = ""
+
+    def add(self, ruling: Ruling, decisions: DecisionCount, noun: str) -> None:
+        if (ruling.verdict, bool(ruling.detail)) > (self.worst.verdict, bool(self.worst.detail)):
+            self.worst = ruling
+        self._share = max(self._share, ruling.share_of_limit)
+        self._decisions += decisions
+        if decisions.changed:
+            self._noun = noun
+
+    def ruling(self) -> Ruling:
+        worst = dataclasses.replace(self.worst, share_of_limit=self._share)
+        decisions = self._decisions
+        if decisions.is_too_many:
+            return dataclasses.replace(worst, verdict=Verdict.DIFFERS)
+        if worst.verdict is not Verdict.AGREES or not decisions.changed:
+            return worst
+        changed = f"{decisions.changed:,} of {counted(decisions.total, self._noun)} came out otherwise"
+        near = "mostly" if decisions.unexplained else "only"
+        verdict = Verdict.INCONCLUSIVE if 2 * decisions.changed > decisions.total else Verdict.AGREES
+        return Ruling(verdict, f"{changed}, {near} near a tie or a threshold", share_of_limit=self._share)
