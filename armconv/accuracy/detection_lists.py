@@ -88,8 +88,8 @@ class DetectionList:
         table = rows.values
         if not len(table) or not np.isfinite(table).all():
             return None
-        is_whole = (table == np.rint(table)).all(0)
-        is_share = ((table >= 0) & (table <= 1)).all(0)
+        is_whole = np.all(table == np.rint(table), axis=0)
+        is_share = np.asarray(np.all((table >= 0) & (table <= 1), axis=0))
         rises = (np.diff(table, axis=0) > 0)[np.diff(rows.pictures) == 0].sum(0)
         groups = self._leading_columns()
         leading = list(itertools.chain(*groups))

@@ -46,7 +46,9 @@ def _areas(corners: Array) -> Array:
     return np.asarray((corners[:, :, 1] - corners[:, :, 0]).prod(-1))
 
 
-def match(expected: Detections, actual: Detections, score_tolerance: float = math.inf, min_overlap: float = MIN_OVERLAP) -> dict[int, int]:
+def match(
+    expected: Detections, actual: Detections, score_tolerance: float = math.inf, min_overlap: float = MIN_OVERLAP
+) -> dict[int, int]:
     """For each expected detection that is found again, its row in `actual`. No row is taken twice."""
     overlap = overlaps(expected.boxes, actual.boxes)
     same_class = expected.classes[:, None] == actual.classes

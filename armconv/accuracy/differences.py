@@ -17,8 +17,6 @@ from armconv.accuracy.standards import Standard
 from armconv.base.wording import counted
 from armconv.ir.graph import Array, TensorInfo
 
-# Errors of 8 bits have long tails, so this share of the differences needs no explanation.
-_SPARE_SHARE = 0.1
 # The overlap from which two boxes are the same, and the most by which their scores may differ.
 _LIKENESS = {
     Precision.FLOAT32: (0.99, 1e-3),
@@ -84,6 +82,7 @@ class ByElement:
         self._standard = standard
         self._expected = run.outputs[name]
         self.parts = standard.parts(self._expected)
+        self.spare_share = _spare_share(standard.precision)
 
     def _shares(self, error: Array) -> list[float]:
         return [part.share(self._expected, error) for part in self.parts]
@@ -116,9 +115,8 @@ class ByElement:
             unexplained = max(int((changed & ~is_open).sum()), count - most_in_a_trial)
             if not unexplained:
                 break
-        spare = _SPARE_SHARE * count if self._standard.precision.has_steps else 0
         share = max(self._shares(np.where(changed, 0, error)))
-        return Difference(share, DecisionCount(values.size, count, unexplained, spare))
+        return Difference(share, DecisionCount(values.size, count, unexplained, self.spare_share * count))
 
     def describe(self, actual: Outputs) -> str:
         values = actual[self._name]
@@ -144,13 +142,14 @@ class ByDetection:
         self, run: SourceRun, layout: DetectionList, columns: Columns, standards: Mapping[str, Standard]
     ) -> None:
         self._run = run
-        self._layout = layout
-        self.columns = columns
+        self.layout = layout
+        self._columns = columns
         self._standards = [standards[name] for name in layout.names]
         self._precision = max(standard.precision for standard in self._standards)
-        self.expected = self._read(run.outputs)
-        self.min_overlap, share = _LIKENESS[self._precision]
-        self.score_tolerance = share * max(1, float(np.abs(self.expected.scores).max(initial=0)))
+        self._expected = self._read(run.outputs)
+        self.spare_share = _spare_share(self._precision)
+        self._min_overlap, share = _LIKENESS[self._precision]
+        self._score_tolerance = share * max(1, float(np.abs(self._expected.scores).max(initial=0)))
 
     @staticmethod
     def of(
@@ -165,15 +164,15 @@ class ByDetection:
         return ByDetection(run, layout, columns, standards) if columns else None
 
     def _read(self, outputs: Outputs) -> Detections:
-        return self.columns.detections(self._layout.rows(outputs))
+        return self._columns.detections(self.layout.rows(outputs))
 
     def _match(self, expected: Detections, actual: Detections) -> dict[int, int]:
         """The detections that are found again, but for any that has overtaken a clearly better one."""
-        pairs = match(expected, actual, self.score_tolerance, self.min_overlap)
+        pairs = match(expected, actual, self._score_tolerance, self._min_overlap)
         in_order: list[int] = []
         for row in sorted(pairs, key=pairs.__getitem__):
             has_overtaken = in_order and in_order[-1] > row
-            if has_overtaken and abs(expected.scores[row] - expected.scores[in_order[-1]]) > 2 * self.score_tolerance:
+            if has_overtaken and abs(expected.scores[row] - expected.scores[in_order[-1]]) > 2 * self._score_tolerance:
                 del pairs[in_order.pop()]
             in_order.append(row)
         return pairs
@@ -182,7 +181,7 @@ class ByDetection:
         return max(len(expected), len(actual)) - len(self._match(expected, actual))
 
     def _found_in(self, detections: Detections, other: Detections) -> Array:
-        return np.isin(np.arange(len(detections)), list(match(detections, other, min_overlap=self.min_overlap)))
+        return np.isin(np.arange(len(detections)), list(match(detections, other, min_overlap=self._min_overlap)))
 
     def _trials(self) -> Iterator[Detections]:
         """The source's detections on the reference runtime, and then for each trial with moved scores."""
@@ -190,19 +189,27 @@ class ByDetection:
         yield self._read(self._run.named(head.unmoved))
         yield from (self._read(self._run.named(trial)) for trial in head.trials())
 
-    def firm(self) -> Array:
-        """Which of the source's detections are there in every trial."""
-        return np.asarray(np.all([self._found_in(self.expected, trial) for trial in self._trials()], axis=0))
+    def firm(self) -> tuple[Array, int]:
+        """Which of the source's detections are there in every trial, and the most that change in one."""
+        trials = list(self._trials())
+        is_firm = np.all([self._found_in(self._expected, trial) for trial in trials], axis=0)
+        return is_firm, max(self._changed(self._expected, trial) for trial in trials)
 
-    @property
-    def spare_share(self) -> float:
-        """The share of the detections that may be lost or added although they are not open."""
-        return _SPARE_SHARE if self._precision.has_steps else 0
+    def bounds(self) -> Array:
+        """For each of the source's detections, the lowest and the highest values of a row that matches it."""
+        table = self.layout.rows(self._run.outputs).values
+        boxes = self._expected.boxes
+        longer_sides = np.abs(boxes[:, 2:] - boxes[:, :2]).max(axis=1, keepdims=True)
+        reach = np.full(table.shape, np.inf)
+        reach[:, self._columns.classes] = 0
+        reach[:, self._columns.score] = self._score_tolerance
+        reach[:, self._columns.box] = (1 / self._min_overlap - 1) * longer_sides
+        return np.stack([table - reach, table + reach], axis=1)
 
     def difference(self, actual: Outputs) -> Difference:
         found = self._read(actual)
-        pairs = self._match(self.expected, found)
-        total = max(len(self.expected), len(found))
+        pairs = self._match(self._expected, found)
+        total = max(len(self._expected), len(found))
         changed = total - len(pairs)
         unexplained = self._unexplained(found, pairs, changed) if changed else 0
         decisions = DecisionCount(total, changed, unexplained, self.spare_share * total)
@@ -210,7 +217,7 @@ class ByDetection:
 
     def _unexplained(self, found: Detections, pairs: Mapping[int, int], changed: int) -> int:
         """How many detections are lost, or added, although the trials do not show them come and go."""
-        lost = self.expected.without(list(pairs))
+        lost = self._expected.without(list(pairs))
         added = found.without(list(pairs.values()))
         trials = self._trials()
         unmoved = next(trials)
@@ -227,26 +234,31 @@ class ByDetection:
 
     def _share_of_matched(self, actual: Outputs, pairs: Mapping[int, int]) -> float:
         """The error in the further columns of matched rows, such as landmarks. A stated limit is for all columns."""
-        expected = self._layout.rows(self._run.outputs).values[list(pairs)]
-        values = self._layout.rows(actual).values[list(pairs.values())]
+        expected = self.layout.rows(self._run.outputs).values[list(pairs)]
+        values = self.layout.rows(actual).values[list(pairs.values())]
         limit = self._standards[0].limit
         if not self._standards[0].is_stated:
             limit = END_TO_END[self._precision]
-            read = [*self.columns.box, self.columns.score, *self.columns.classes]
+            read = [*self._columns.box, self._columns.score, *self._columns.classes]
             expected, values = (np.delete(table, read, axis=1) for table in (expected, values))
         return limit.share_between(expected, values, TensorInfo(()))
 
     def describe(self, actual: Outputs) -> str:
         found = self._read(actual)
-        pairs = self._match(self.expected, found)
-        if len(pairs) == len(found) == len(self.expected):
+        pairs = self._match(self._expected, found)
+        if len(pairs) == len(found) == len(self._expected):
             return "the detections are the same, but their values are beyond the limit"
-        lost = self.expected.without(list(pairs))
-        counts = f"{len(pairs)} of the source's {counted(len(self.expected), 'detection')} are among its {len(found)}"
+        lost = self._expected.without(list(pairs))
+        counts = f"{len(pairs)} of the source's {counted(len(self._expected), 'detection')} are among its {len(found)}"
         return f"{counts}; the best that it lacks has a score of {lost.scores.max():.3g}" if len(lost) else counts
 
     def distances(self, first: Outputs, second: Outputs) -> Array:
         return _beyond_limit(self._changed(self._read(first), self._read(second)))
+
+
+def _spare_share(precision: Precision) -> float:
+    """The share of the differences that needs no explanation, as errors of 8 bits have long tails."""
+    return 0.1 if precision.has_steps else 0
 
 
 def _beyond_limit(changed_decisions: int | np.integer) -> Array:

@@ -83,11 +83,11 @@ class Judge:
     ) -> tuple[Ruling, Difference]:
         """The ruling on a sample that is beyond its limit, and what is left of its difference to count."""
         is_settled = self._cases[name].worst.verdict is Verdict.DIFFERS
-        if actual[name].shape == run.outputs[name].shape and not is_settled:
-            if excuse := self._excuse(name, comparison, run, actual):
-                detail = f"{ruling.detail}, but {excuse}"
-                ruling = dataclasses.replace(ruling, verdict=Verdict.INCONCLUSIVE, detail=detail)
-                return ruling, Difference(difference.share, DecisionCount())
+        has_other_shape = actual[name].shape != run.outputs[name].shape
+        excuse = "" if is_settled or has_other_shape else self._excuse(name, comparison, run, actual)
+        if excuse:
+            ruling = dataclasses.replace(ruling, verdict=Verdict.INCONCLUSIVE, detail=f"{ruling.detail}, but {excuse}")
+            return ruling, Difference(difference.share, DecisionCount())
         if difference.share <= 1:
             # Other samples may make up for the decisions.
             return ruling, difference

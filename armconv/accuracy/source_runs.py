@@ -32,7 +32,11 @@ class SourceRun:
     """
 
     def __init__(
-        self, network: Network, feeds: Feeds, outputs: Outputs, precision: Callable[[Layer], Precision] = float_precision
+        self,
+        network: Network,
+        feeds: Feeds,
+        outputs: Outputs,
+        precision: Callable[[Layer], Precision] = float_precision,
     ) -> None:
         self.outputs = outputs
         self._network = network
@@ -48,7 +52,9 @@ class SourceRun:
 
     @functools.cached_property
     def _tensors(self) -> dict[str, OutputSlot]:
-        return {layer.name: layer.inputs[0].source for layer in self._network.outputs if layer.name in self.outputs}
+        """The tensor of each output, but for any that the source's engine gives in another size."""
+        tensors = {layer.name: layer.inputs[0].source for layer in self._network.outputs}
+        return {name: tensors[name] for name, values in self.outputs.items() if values.size == tensors[name].info.size}
 
     def moved_scores(self, ends: Collection[OutputSlot], precision: Precision) -> MovedScores:
         """The network's head before these tensors, with scores that may move as far as in a file of this precision."""
@@ -59,8 +65,8 @@ class SourceRun:
 
     def named(self, values: Mapping[OutputSlot, Array]) -> Outputs:
         """The outputs that are among these tensors, in the shapes of `outputs`."""
-        found = {name: values[tensor] for name, tensor in self._tensors.items() if tensor in values}
-        return {name: x.reshape(self.outputs[name].shape) for name, x in found.items() if x.size == self.outputs[name].size}
+        names = [name for name, tensor in self._tensors.items() if tensor in values]
+        return {name: values[self._tensors[name]].reshape(self.outputs[name].shape) for name in names}
 
     def rounded(self, seed: int = 0, sign: int = 0) -> Outputs:
         """The outputs on the reference runtime: as it rounds or, with a `sign`, as it might."""

@@ -45,6 +45,11 @@ class ConversionReport:
     check: ReadBackCheck | None
     verification: VerificationReport | None
 
+    @property
+    def exit_status(self) -> int:
+        """That of `armconv convert`: 0, or 4 if the verification was inconclusive."""
+        return self.verification.exit_status if self.verification else 0
+
 
 @takes(ConvertRequest)
 def convert(request: ConvertRequest) -> ConversionReport:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from armconv.api.codegen.starter import EDITABLE_FILES, pyarmnn_obstacle, starter_files
+from armconv.api.codegen.starter import EDITABLE_FILES, generate_starter, pyarmnn_obstacle
 from armconv.api.report.tensors import Binding, describe_bindings
 from armconv.api.requests import takes
 from armconv.api.requests.starter import StarterRequest
@@ -17,6 +17,7 @@ from armconv.armnn.device.options import LoadOptions, choose_load_options
 from armconv.base.errors import UsageError
 from armconv.base.files import check_outputs, write_file
 from armconv.base.options.groups import SampleOptions, TargetOptions
+from armconv.base.wording import quoted
 from armconv.frontend.samples import load_samples
 from armconv.ir.graph import Network
 from armconv.ir.runtime.cost import check_affordable
@@ -56,13 +57,19 @@ def starter(request: StarterRequest) -> StarterReport:
     network = contents.network
     check_affordable(network, "The self-test needs its outputs. Cut the model, or give it smaller input shapes.")
     loaded = load_samples(network, SampleOptions.of(request, samples=1))
-    files = starter_files(contents.data, network, loaded[0], options)
+    generated = generate_starter(contents.data, network, loaded[0], options)
+    files = generated.files
 
     # What is there already need not be written, and so the model may be in the folder.
     changed = {name: data for name, data in files.items() if not _holds(folder / name, data)}
     kept = [name for name in EDITABLE_FILES if name in changed and (folder / name).exists()]
     notes = [f"{name} differs from the starter's, and was left as it is. Delete it to get a new one." for name in kept]
     notes += _backend_notes(options, made_for)
+    if generated.barely_tested:
+        notes.append(
+            f"On this sample, most of {quoted(generated.barely_tested)} is near a tie or a threshold, so the self-test "
+            "leaves it open. Give a typical sample with --input."
+        )
     if obstacle := pyarmnn_obstacle(network):
         notes.append(f"There is no main.py: {obstacle}.")
     to_write = {folder / name: data for name, data in changed.items() if name not in kept}

@@ -25,7 +25,6 @@ from armconv.armnn.device.options import choose_device
 from armconv.base.errors import MismatchError, UsageError
 from armconv.base.files import check_outputs, write_file
 from armconv.base.options.groups import SampleOptions, TargetOptions
-from armconv.base.progress import silent
 from armconv.base.wording import counted
 from armconv.frontend.interface import matching
 from armconv.frontend.interface.ranges import check_within_recorded
@@ -128,7 +127,7 @@ def verify_conversion(
     contents = Contents(*read_armnn(file, data), data)
     verification = Verification(reference, contents.network, None, session, contents)
     samples = verification.load_samples(sample_options, _DEFAULT_SAMPLES)
-    for _ in verification.compare(samples, None, silent):
+    for _ in verification.compare(samples, None, progress):
         pass
     verification.compare_structured(sample_options)
     findings = verification.findings(samples, None, progress)

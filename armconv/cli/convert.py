@@ -42,9 +42,9 @@ def convert(model: Path, output: Path | None, verbose: bool, as_json: bool, **op
     """
     from armconv.api import conversion
 
-    with text.progress_display() as progress:
+    with text.progress_display(log_stages=bool(options.get("verify") or options.get("on"))) as progress:
         report = conversion.convert(model, output, progress=progress, **options)
-    finish(report, as_json, functools.partial(show_conversion, verbose=verbose))
+    finish(report, as_json, functools.partial(show_conversion, verbose=verbose), report.exit_status)
 
 
 def show_conversion(report: ConversionReport, verbose: bool = False) -> None:

@@ -63,7 +63,7 @@ def test_the_other_range_finds_a_fault_that_the_usual_one_hides(tmp_path):
 def test_the_users_own_inputs_stay(tmp_path, options):
     source = above(tmp_path, 20.0)
     report = armconv.verify(source, converted(source), **options)
-    assert (report.passed, report.conclusive) == (True, False)
+    assert (report.passed, report.conclusive) == (False, False)
 
 
 def test_one_output_that_varies_is_enough(tmp_path):
@@ -82,7 +82,7 @@ def test_nothing_says_verified_if_no_range_helps(tmp_path, monkeypatch):
         "batch model.onnx -o out --verify --jobs 1 --report batch.html --junit batch.xml",
     ):
         result = invoke(*command.split())
-        assert result.exit_code == 0
+        assert result.exit_code == 4
         for text in (result.stdout, *(path.read_text() for path in tmp_path.glob(f"{command.split()[0]}.*"))):
             assert "inconclusive" in text.lower()
             assert "verified" not in text.lower()

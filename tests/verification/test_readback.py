@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import armconv
 from armconv import ConversionError, DataType, MismatchError, Network, TensorInfo, layers
-from armconv.accuracy.verification.ties import differ_only_by_ties
 from armconv.accuracy.verification.readback import check_read_back
+from armconv.accuracy.verification.ties import differ_only_by_ties
 from armconv.ir.kernels.detection import decode_boxes
 from armconv.ir.lowering import arithmetic
 from tests.support.networks import build, int8, noise, to_int8

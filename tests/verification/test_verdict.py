@@ -2,22 +2,19 @@
 
 import pytest
 
-from armconv.accuracy.limits import Limit
 from armconv.accuracy.metrics import Metrics
-from armconv.accuracy.verification.measurements import Cause, Deviation, Measurements, OutputMeasurement
-from armconv.accuracy.verification.results import Divergence
-from armconv.accuracy.verification.verdict import Policy, judge
+from armconv.accuracy.verification.measurements import Measurements
+from armconv.accuracy.verification.results import Divergence, OutputResult
+from armconv.accuracy.verification.verdict import Policy, reach_verdict
 
 FAITHFUL = Policy()
 QUANTIZED = Policy(was_quantized=True)
-FLOAT16 = Policy(was_made_float16=True)
-STATED = Policy(stated_limit=Limit(of_value=0.1))
 DIVERGENCE = Divergence("conv", "Conv", 0, "element [0] is 1, but should be 2")
 
 
-def output(*causes, error=0.0, steps=None, name="y"):
-    deviations = [Deviation(cause, f"sample {number} is off") for number, cause in enumerate(causes)]
-    return OutputMeasurement(name, Metrics(error, error, 1.0, 60.0, steps, None), "a limit", 0.5, deviations)
+def output(state="agrees", error=0.0, steps=None, name="y"):
+    metrics = Metrics(error, error, 1.0, 60.0, steps, None)
+    return OutputResult(name, state == "agrees", metrics, "a limit", 0.5, "it is off", state != "inconclusive")
 
 
 def measured(*outputs, **details):
@@ -25,64 +22,56 @@ def measured(*outputs, **details):
 
 
 @pytest.mark.parametrize(
-    ("cause", "passes_under"),
+    ("in_file", "on_device", "status"),
     [
-        (Cause.UNKNOWN, []),
-        (Cause.TIE, [FAITHFUL, QUANTIZED, FLOAT16, STATED]),
-        (Cause.SOURCE_NAN, [FAITHFUL, QUANTIZED, FLOAT16, STATED]),
-        (Cause.AS_NOISY_AS_FILE, [FAITHFUL, QUANTIZED, FLOAT16, STATED]),
-        (Cause.ACCUMULATED_ROUNDING, [FAITHFUL]),
-        (Cause.FOLLOWS_FILE, [FAITHFUL]),
-        (Cause.BLANK, [STATED]),
+        ("agrees", "agrees", 0),
+        ("inconclusive", "agrees", 4),
+        ("agrees", "inconclusive", 4),
+        ("inconclusive", "differs", 1),
+        ("differs", "inconclusive", 1),
     ],
 )
-def test_which_policy_waives_which_cause(cause, passes_under):
-    policies = [FAITHFUL, QUANTIZED, FLOAT16, STATED]
-    assert [policy for policy in policies if judge(measured(output(cause)), policy).passed] == passes_under
+def test_the_worst_output_decides(in_file, on_device, status):
+    findings = reach_verdict(measured(output(name="z"), output(in_file), device_outputs=[output(on_device)]), FAITHFUL)
+    assert (findings.exit_status, findings.passed, findings.conclusive) == (status, status == 0, status != 4)
 
 
-@pytest.mark.parametrize(("policy", "warns"), [(FAITHFUL, False), (QUANTIZED, True), (FLOAT16, True)])
-def test_a_tie_in_a_lossy_file_warns_that_the_loss_was_not_judged(policy, warns):
-    findings = judge(measured(output(Cause.TIE), output(name="z")), policy)
-    assert findings.passed
-    assert ["'y'" in warning and "not judged" in warning for warning in findings.warnings] == [True] * warns
-
-
-def test_the_first_failing_sample_is_the_remark_whatever_else_is_waived():
-    findings = judge(measured(output(Cause.TIE, Cause.UNKNOWN, Cause.UNKNOWN, Cause.TIE)), FAITHFUL)
-    assert [(result.passed, result.remark) for result in findings.results] == [(False, "sample 1 is off")]
+@pytest.mark.parametrize("state", ["inconclusive", "differs"])
+@pytest.mark.parametrize("has_own_inputs", [False, True])
+def test_input_is_advised_only_if_it_was_not_given(state, has_own_inputs):
+    findings = reach_verdict(measured(output(state), has_own_inputs=has_own_inputs), QUANTIZED)
+    assert ("--input" in findings.summary) != has_own_inputs
 
 
 @pytest.mark.parametrize(
-    ("result", "degenerate", "policy", "passed"),
+    ("result", "degenerate", "passed"),
     [
-        (output(error=1e-6), {}, FAITHFUL, True),
-        (output(error=1e-4), {}, FAITHFUL, False),
-        (output(steps=0), {}, FAITHFUL, False),
-        (output(), {"y": "is constant"}, FAITHFUL, False),
-        (output(error=1e-4), {"y": "is constant"}, QUANTIZED, True),
+        (output(error=1e-6), {}, True),
+        (output(error=1e-4), {}, False),
+        (output(steps=0), {}, False),
+        (output(), {"y": "is constant"}, False),
     ],
-    ids=["near exact", "merely within the limit", "quantized output", "degenerate output", "lossy file"],
+    ids=["near exact", "merely within the limit", "quantized output", "degenerate output"],
 )
-def test_a_diverging_layer_fails_the_file_or_is_a_warning(result, degenerate, policy, passed):
-    findings = judge(measured(result, first_divergence=DIVERGENCE, degenerate_outputs=degenerate), policy)
+def test_a_diverging_layer_fails_the_file_or_is_a_warning(result, degenerate, passed):
+    findings = reach_verdict(measured(result, first_divergence=DIVERGENCE, degenerate_outputs=degenerate), FAITHFUL)
     assert findings.passed == passed
     assert findings.first_divergence == (None if passed else DIVERGENCE)
-    assert any("'conv' (Conv) does not" in warning for warning in findings.warnings) == passed
+    assert any("'conv' (Conv) does" in warning for warning in findings.warnings) == passed
 
 
 def test_a_failing_device_does_not_blame_the_file():
-    findings = judge(measured(output(), device_outputs=[output(Cause.UNKNOWN)]), FAITHFUL)
+    findings = reach_verdict(measured(output(), device_outputs=[output("differs")]), FAITHFUL)
     assert (findings.passed, findings.results[0].passed) == (False, True)
     assert findings.summary == (
-        "the device's output 'y' differs from the source run by a framework, on 3 samples, "
-        "although the file agrees with it"
+        "the device's output 'y' differs from the source run by a framework, on 3 samples, although the file's does not"
     )
 
 
 def test_the_summary_names_the_outputs_the_layer_and_a_known_difference_of_the_framework():
-    outputs = output(Cause.UNKNOWN, name="a"), output(name="b"), output(Cause.UNKNOWN, name="c")
-    findings = judge(measured(*outputs, first_divergence=DIVERGENCE, known_differences={"Conv": "it pads"}), FAITHFUL)
+    outputs = output("differs", name="a"), output(name="b"), output("differs", name="c")
+    details = {"first_divergence": DIVERGENCE, "known_differences": {"Conv": "it pads"}}
+    findings = reach_verdict(measured(*outputs, **details), FAITHFUL)
     assert findings.summary.startswith("the outputs 'a', 'c' differ from")
     assert "first layer that diverges is 'conv'" in findings.summary
     assert findings.summary.endswith("it pads")

@@ -29,14 +29,22 @@ class Comparator:
     `explains_rounding`, a segment is held to its limit alone, which is far quicker if many are beyond it.
     """
 
-    def __init__(self, reference: Reference, written: Network, precision_in_file: Callable[[Layer], Precision], explains_rounding: bool = True) -> None:
+    def __init__(
+        self,
+        reference: Reference,
+        written: Network,
+        precision_in_file: Callable[[Layer], Precision],
+        explains_rounding: bool = True,
+    ) -> None:
         self.reference = reference
         self.written = written
         self._precision_in_file = precision_in_file
         self.inner_tensors = pair_tensors(reference.network, written, reference.offers)
         self.outputs = pair_outputs(reference.network, written)
         self.checkpoints = [*self.inner_tensors, *self.outputs]
-        self._tracer = Tracer(written, self.precisions(self.checkpoints), PER_SEGMENT, Segment if explains_rounding else None)
+        self._tracer = Tracer(
+            written, self.precisions(self.checkpoints), PER_SEGMENT, Segment if explains_rounding else None
+        )
 
     def precisions(self, points: Sequence[Checkpoint]) -> dict[Checkpoint, Precision]:
         """For each of these checkpoints, the coarsest precision that either side has since those before it."""

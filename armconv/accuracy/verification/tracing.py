@@ -17,8 +17,8 @@ import numpy as np
 from armconv.accuracy.limits import EXACT, PER_SEGMENT, Limit, Precision, is_discrete
 from armconv.accuracy.metrics import absolute_error, describe_difference
 from armconv.accuracy.verification.checkpoints import Checkpoint, Location
-from armconv.accuracy.verification.ties import differ_only_by_ties
 from armconv.accuracy.verification.segments import Segment
+from armconv.accuracy.verification.ties import differ_only_by_ties
 from armconv.frontend.samples import Feeds
 from armconv.ir import layers
 from armconv.ir.graph import Array, Layer, Network
@@ -158,7 +158,11 @@ class Tracer:
         return np.asarray(np.maximum(slack, in_written))
 
     def _slack_on_side(
-        self, kind: type[Segment], point: Checkpoint, by_layer: Mapping[Layer, Checkpoint], side: Callable[[Checkpoint], Location]
+        self,
+        kind: type[Segment],
+        point: Checkpoint,
+        by_layer: Mapping[Layer, Checkpoint],
+        side: Callable[[Checkpoint], Location],
     ) -> Array:
         def known(layer: Layer) -> Array | None:
             if layer not in by_layer:

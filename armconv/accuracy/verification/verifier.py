@@ -90,7 +90,9 @@ class Verifier:
         expected, actual = self._compare_segments(feeds)
         for name, check in self._degeneracies.items():
             check.add(expected[name])
-        run = SourceRun(reference.network, convert_feeds(feeds, written, reference.network), expected, reference.precision)
+        run = SourceRun(
+            reference.network, convert_feeds(feeds, written, reference.network), expected, reference.precision
+        )
         self._file.add(run, actual, self._sample_count)
         for stored in device_outputs:
             returned = real_outputs(written, stored)
@@ -108,7 +110,9 @@ class Verifier:
         """The first sample for which a device's output differs, where the file's does not."""
         if any(ruling.verdict is Verdict.DIFFERS for ruling in self._file.rulings().values()):
             return None
-        return min((x.sample or 0 for x in self._device.rulings().values() if x.verdict is Verdict.DIFFERS), default=None)
+        return min(
+            (x.sample or 0 for x in self._device.rulings().values() if x.verdict is Verdict.DIFFERS), default=None
+        )
 
     def findings(self, samples: str, device: DeviceFindings | None = None) -> Findings:
         """The verdict on all the samples so far, which `samples` describes in words."""

@@ -23,8 +23,8 @@ def run_job(job: Job) -> Outcome:
     """Convert the job's model unless it is up to date. A refusal is an outcome, not an exception."""
     try:
         if job.earlier and _is_up_to_date(job, job.earlier):
-            return Outcome(Status.UP_TO_DATE, record=job.earlier)
-        return Outcome(Status.CONVERTED, record=_convert(job))
+            return Outcome.of_record(job.earlier, Status.UP_TO_DATE)
+        return Outcome.of_record(_convert(job), Status.CONVERTED)
     except ArmconvError as error:
         return Outcome.of_error(error)
     except MemoryError:

@@ -10,7 +10,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from armconv.base.errors import ArmconvError, ErrorDescription, MismatchError
+from armconv.base.errors import INCONCLUSIVE_STATUS, ArmconvError, ErrorDescription, MismatchError
 
 
 class Status(StrEnum):
@@ -18,6 +18,7 @@ class Status(StrEnum):
 
     CONVERTED = "converted"
     UP_TO_DATE = "up to date"
+    INCONCLUSIVE = "inconclusive"
     MISMATCH = "mismatch"
     FAILED = "failed"
     TIMED_OUT = "timed out"
@@ -87,6 +88,14 @@ class Outcome:
     exit_status: int = 0
     record: JournalRecord | None = None
     error: ErrorDescription | None = None
+
+    @staticmethod
+    def of_record(record: JournalRecord, status: Status) -> Outcome:
+        """The outcome of a job whose output is there. One that could not be verified stays inconclusive."""
+        verification = record.conversion["verification"]
+        if verification and not verification["conclusive"]:
+            return Outcome(Status.INCONCLUSIVE, INCONCLUSIVE_STATUS, record)
+        return Outcome(status, record=record)
 
     @staticmethod
     def of_error(error: ArmconvError, status: Status = Status.FAILED) -> Outcome:

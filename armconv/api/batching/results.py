@@ -30,7 +30,7 @@ class ModelResult:
 
 @dataclass(frozen=True)
 class BatchReport:
-    """What `batch` did. `exit_status` is the highest of the models', and `counts` is by status."""
+    """What `batch` did. `exit_status` is the gravest of the models', and `counts` is by status."""
 
     folder: str
     exit_status: int

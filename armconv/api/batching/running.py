@@ -13,7 +13,7 @@ from armconv.api.batching.journal import Journal
 from armconv.api.batching.planning import BatchPlan
 from armconv.api.batching.pool import Pool
 from armconv.api.batching.results import BatchReport, ModelResult
-from armconv.base.errors import ConversionError, UsageError
+from armconv.base.errors import INCONCLUSIVE_STATUS, ConversionError, UsageError
 from armconv.base.progress import Progress
 
 
@@ -49,7 +49,7 @@ class BatchRun:
         counts = Counter(result.status for result in results)
         return BatchReport(
             folder=str(self._folder),
-            exit_status=max(result.exit_status for result in results),
+            exit_status=max((result.exit_status for result in results), key=_gravity),
             seconds=time.monotonic() - began,
             counts={status.value: counts[status] for status in Status if counts[status]},
             models=results,
@@ -64,7 +64,7 @@ class BatchRun:
         model = job.model
         if outcome.record:
             self.files_read += [model.source.parent / name for name in outcome.record.sources]
-        if outcome.record and outcome.status is Status.CONVERTED:
+        if outcome.record and outcome.record != job.earlier:
             self._journal.add(model.output, outcome.record)
         error = outcome.error
         earlier_output_kept = error is not None and os.path.isfile(job.destination)
@@ -88,6 +88,11 @@ class BatchRun:
 
     def _report_progress(self) -> None:
         self._progress(", ".join(self._under_way.values()), len(self._results), len(self._plan.models))
+
+
+def _gravity(exit_status: int) -> tuple[bool, int]:
+    """An inconclusive model must not hide one that has no file."""
+    return exit_status not in (0, INCONCLUSIVE_STATUS), exit_status
 
 
 def _cores() -> int:

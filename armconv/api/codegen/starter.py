@@ -8,9 +8,9 @@ import string
 from collections.abc import Sequence
 from pathlib import Path
 
-from armconv.accuracy import limits
-from armconv.accuracy.verification.detections import follows_suppression
+from armconv.accuracy.source_runs import SourceRun, real_outputs
 from armconv.api.codegen.cpp_text import float_literal, identifiers, string_literal
+from armconv.api.codegen.self_test import SelfTest, plan_self_test
 from armconv.armnn.device.options import LoadOptions
 from armconv.frontend.samples import Feeds
 from armconv.ir.graph import DataType, Layer, Network
@@ -31,17 +31,16 @@ _CPP_TYPES = {
     DataType.QSymmS16: "int16_t",
 }
 _TYPES_THAT_PYARMNN_LACKS = (DataType.Boolean, DataType.Signed64)
+# The folder in sample/ for the self-test's tables, without and with --fp16-turbo.
+_CHECKS_FOLDERS = {False: "checks", True: "checks_fp16_turbo"}
 
 
 @dataclasses.dataclass(frozen=True)
-class _Tolerance:
-    """`limits.Limit` for one output, with its steps as a real value."""
+class Starter:
+    """The contents of each file by its path in the starter's folder, and the outputs that its sample barely tests."""
 
-    absolute: float
-    of_peak: float
-    of_rms: float
-    # It holds indices or detections that come from fewer than 32 bits, so rounding can change it by any amount.
-    can_jump: bool
+    files: dict[str, bytes | memoryview]
+    barely_tested: list[str]
 
 
 def pyarmnn_obstacle(network: Network) -> str | None:
@@ -52,10 +51,11 @@ def pyarmnn_obstacle(network: Network) -> str | None:
     return None
 
 
-def starter_files(
-    data: memoryview, network: Network, sample: Feeds, options: LoadOptions
-) -> dict[str, bytes | memoryview]:
-    """The contents of each file, by its path in the starter's folder."""
+def generate_starter(data: memoryview, network: Network, sample: Feeds, options: LoadOptions) -> Starter:
+    """The starter for a file, which holds this network, with a self-test on this sample."""
+    expected = run(network, sample)
+    source_run = SourceRun(network, sample, real_outputs(network, expected))
+    tests = {fp16_turbo: plan_self_test(network, source_run, fp16_turbo) for fp16_turbo in _CHECKS_FOLDERS}
     inputs = identifiers("input", (layer.name for layer in network.inputs))
     outputs = identifiers("output", (layer.name for layer in network.outputs))
     values = {
@@ -67,8 +67,8 @@ def starter_files(
         "fast_math": json.dumps(options.fast_math),
         "fp16_turbo": json.dumps(options.fp16_turbo),
         "threads": str(options.threads or 0),
-        "tolerances": _cpp_tolerances(network, fp16_turbo=False),
-        "fp16_turbo_tolerances": _cpp_tolerances(network, fp16_turbo=True),
+        "checks": _cpp_checks(tests[False], _CHECKS_FOLDERS[False]),
+        "fp16_turbo_checks": _cpp_checks(tests[True], _CHECKS_FOLDERS[True]),
         "fill_inputs": "\n".join(f"    model.{name}.Set(0, 0.5);" for name in inputs),
         "print_outputs": "\n".join(
             f"    std::cout << model.{x}.name << \"[0] = \" << model.{x}.Get(0) << '\\n';" for x in outputs
@@ -79,11 +79,13 @@ def starter_files(
         files[name] = string.Template(_read_template(name)).safe_substitute(values).encode()
     if pyarmnn_obstacle(network) is None:
         files["main.py"] = _read_template("main.py.txt").encode()
-        files["model.json"] = _description_for_python(network, options)
-    expected = run(network, sample)
+        files["self_test.py"] = _read_template("self_test.py.txt").encode()
+        files["model.json"] = _description_for_python(network, options, tests[options.fp16_turbo])
     files |= {f"sample/input_{index}.bin": sample[layer.name].tobytes() for index, layer in enumerate(network.inputs)}
     files |= {f"sample/expected_{index}.bin": expected[x.name].tobytes() for index, x in enumerate(network.outputs)}
-    return files
+    for fp16_turbo, folder in _CHECKS_FOLDERS.items():
+        files |= {f"sample/{folder}/{name}": contents for name, contents in tests[fp16_turbo].files.items()}
+    return Starter(files, tests[options.fp16_turbo].barely_tested)
 
 
 def _read_template(name: str) -> str:
@@ -101,27 +103,13 @@ def _members(member_names: Sequence[str], bound: Sequence[Layer]) -> str:
     return "\n".join(lines)
 
 
-def _tolerances(network: Network, fp16_turbo: bool) -> list[_Tolerance]:
-    precisions = limits.coarsest(network, limits.precision_on_device)
-    tolerances = []
-    for layer in network.outputs:
-        precision = max(precisions[layer], limits.precision_of_loading(fp16_turbo))
-        limit = limits.output_limit(layer.bound_info, precision)
-        is_discontinuous = limits.is_discrete(layer.bound_info) or follows_suppression(layer)
-        can_jump = is_discontinuous and precision > limits.Precision.FLOAT32
-        absolute = limit.absolute + limit.steps * limits.step_size(layer.bound_info)
-        tolerances.append(_Tolerance(absolute, limit.of_peak, limit.of_rms, can_jump))
-    return tolerances
+def _cpp_checks(test: SelfTest, folder: str) -> str:
+    """The tables as a C++ initializer. They hold only numbers, so that is their JSON with braces."""
+    tables = [list(map(dataclasses.astuple, rows)) for rows in (test.parts, test.lists)]
+    return json.dumps([folder, *tables]).replace("[", "{").replace("]", "}")
 
 
-def _cpp_tolerances(network: Network, fp16_turbo: bool) -> str:
-    return ", ".join(
-        f"{{{x.absolute:.6g}, {x.of_peak:g}, {x.of_rms:g}, {json.dumps(x.can_jump)}}}"
-        for x in _tolerances(network, fp16_turbo)
-    )
-
-
-def _description_for_python(network: Network, options: LoadOptions) -> bytes:
+def _description_for_python(network: Network, options: LoadOptions, test: SelfTest) -> bytes:
     """The JSON from which main.py reads all that comes from the model, so that none of it becomes code."""
 
     def describe(layer: Layer) -> dict[str, object]:
@@ -132,7 +120,11 @@ def _description_for_python(network: Network, options: LoadOptions) -> bytes:
     description = {
         "inputs": list(map(describe, network.inputs)),
         "outputs": list(map(describe, network.outputs)),
-        "tolerances": list(map(vars, _tolerances(network, options.fp16_turbo))),
+        "self_test": {
+            "folder": _CHECKS_FOLDERS[options.fp16_turbo],
+            "parts": list(map(vars, test.parts)),
+            "lists": list(map(vars, test.lists)),
+        },
         "load_options": dataclasses.asdict(options),
     }
     return json.dumps(description, indent=2).encode() + b"\n"

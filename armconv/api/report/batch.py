@@ -46,6 +46,8 @@ def _passed(model: ModelResult) -> bool:
 def _junit_case(model: ModelResult) -> JUnitCase:
     if _passed(model):
         return JUnitCase(model.name, "passed", _details(model), model.seconds)
+    if model.error is None:
+        return JUnitCase(model.name, "skipped", _details(model), model.seconds)
     is_mismatch = model.exit_status == MismatchError.exit_status
     return JUnitCase(model.name, "failure" if is_mismatch else "error", _details(model), model.seconds)
 

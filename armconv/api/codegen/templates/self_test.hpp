@@ -5,17 +5,40 @@
 
 #include <cstring>
 #include <iostream>
+#include <set>
 
-// Their sum is allowed. With `ofRms` it bounds the root mean square of the errors, and otherwise each error.
-struct Tolerance {
+// The limit for the elements of an output that have this number in parts_N.bin. Those with 0 are open, and not compared.
+struct Part {
+    size_t output;
+    uint8_t number;
+    // Their sum is allowed. With `ofRms` it bounds the root mean square of the errors, and otherwise each error.
     double absolute, ofPeak, ofRms;
-    // The output holds indices or detections that come from fewer than 32 bits, so rounding can change it by any amount.
-    bool canJump;
+    // Errors whose root mean square is at most this share of the values' pass in any case.
+    double orOfRms;
+    // How many elements may be far off.
+    size_t spare;
 };
 
-inline std::vector<Tolerance> Tolerances(bool fp16Turbo) {
-    if (fp16Turbo) return {$fp16_turbo_tolerances};
-    return {$tolerances};
+// Outputs that share their rows, as detections do. rows_N.bin has the bounds of each row that must be there.
+struct RowList {
+    std::vector<size_t> outputs;
+    size_t rows;
+    // How many of them may be missing.
+    size_t spare;
+};
+
+struct Checks {
+    std::string folder;
+    std::vector<Part> parts;
+    std::vector<RowList> lists;
+};
+
+// The real values of each output.
+using Results = std::vector<std::vector<double>>;
+
+inline Checks ChecksFor(bool fp16Turbo) {
+    if (fp16Turbo) return $fp16_turbo_checks;
+    return $checks;
 }
 
 inline void ReadTensor(const std::string& path, AnyTensor& tensor) {
@@ -24,64 +47,90 @@ inline void ReadTensor(const std::string& path, AnyTensor& tensor) {
     std::memcpy(tensor.Data(), bytes.data(), bytes.size());
 }
 
-inline std::vector<double> RealValues(const AnyTensor& tensor) {
-    std::vector<double> values(tensor.Size());
-    for (size_t index = 0; index < values.size(); ++index) values[index] = tensor.Get(index);
-    return values;
-}
-
-inline bool IsClose(const std::vector<double>& actual, const std::vector<double>& expected, Tolerance tolerance) {
-    double peak = 0, signal = 0, largestError = 0, noise = 0;
-    for (size_t index = 0; index < expected.size(); ++index) {
-        const bool isSame = actual[index] == expected[index] || (std::isnan(actual[index]) && std::isnan(expected[index]));
-        const double error = isSame ? 0 : std::fabs(actual[index] - expected[index]);
-        if (!std::isfinite(error)) return false;
-        // A larger value stands in for infinity, and says nothing of the tensor's scale.
-        const double size = std::fabs(expected[index]) < 1e30 ? std::fabs(expected[index]) : 0;
-        peak = std::max(peak, size);
-        largestError = std::max(largestError, error);
-        signal += size * size / expected.size();
-        noise += error * error / expected.size();
+inline Results RealValues(const std::vector<AnyTensor*>& tensors) {
+    Results results;
+    for (const AnyTensor* tensor : tensors) {
+        std::vector<double>& values = results.emplace_back(tensor->Size());
+        for (size_t index = 0; index < values.size(); ++index) values[index] = tensor->Get(index);
     }
-    const double allowed = tolerance.absolute + tolerance.ofPeak * peak + tolerance.ofRms * std::sqrt(signal);
-    if (!tolerance.ofRms) return largestError <= allowed;
-    // Among many zeros, a mean would pass a result that has lost its few large values.
-    return std::sqrt(noise) <= allowed && largestError <= 2 * tolerance.absolute + peak / 2;
+    return results;
 }
 
-// All that can be asked of an output that can jump.
-inline bool IsFiniteAndNotBlank(const std::vector<double>& values) {
-    const auto isFinite = [](double value) { return std::isfinite(value); };
-    const auto isZero = [](double value) { return value == 0; };
-    return std::all_of(values.begin(), values.end(), isFinite) && !std::all_of(values.begin(), values.end(), isZero);
+inline bool IsClose(const Results& actual, const Results& expected, const Part& part, const std::string& folder) {
+    const std::vector<uint8_t> numbers = ReadFile(folder + "/parts_" + std::to_string(part.output) + ".bin");
+    std::vector<double> errors;
+    double peak = 0, signal = 0, noise = 0;
+    for (size_t index = 0; index < numbers.size(); ++index) {
+        if (numbers[index] != part.number) continue;
+        const double found = actual[part.output].at(index), wanted = expected[part.output].at(index);
+        const bool isSame = found == wanted || (std::isnan(found) && std::isnan(wanted));
+        errors.push_back(isSame ? 0 : std::fabs(found - wanted));
+        // A larger value stands in for infinity, and says nothing of the tensor's scale.
+        const double size = std::fabs(wanted) < 1e30 ? std::fabs(wanted) : 0;
+        peak = std::max(peak, size);
+        signal += size * size;
+        noise += errors.back() * errors.back();
+    }
+    if (errors.empty()) return true;
+    signal = std::sqrt(signal / errors.size());
+    noise = std::sqrt(noise / errors.size());
+    const auto areFewAbove = [&](double limit) {
+        const auto isAbove = [&](double error) { return !(error <= limit); };
+        return size_t(std::count_if(errors.begin(), errors.end(), isAbove)) <= part.spare;
+    };
+    const double allowed = part.absolute + part.ofPeak * peak + part.ofRms * signal;
+    if (!part.ofRms) return areFewAbove(allowed) || noise <= part.orOfRms * signal;
+    // Among many zeros, a mean would pass a result that has lost its few large values.
+    return noise <= allowed && areFewAbove(2 * part.absolute + peak / 2);
+}
+
+inline bool HasRows(const Results& actual, const RowList& list, const std::string& path) {
+    std::vector<std::vector<double>> table(list.rows);
+    for (size_t output : list.outputs)
+        for (size_t index = 0; index < actual[output].size(); ++index)
+            table[index / (actual[output].size() / list.rows)].push_back(actual[output][index]);
+    const std::vector<uint8_t> bytes = ReadFile(path);
+    // A row's lowest values, and then its highest.
+    const size_t width = table[0].size();
+    std::vector<double> bounds(2 * width);
+    const size_t rowBytes = bounds.size() * sizeof(double);
+    const auto isWithinBounds = [&](const std::vector<double>& row) {
+        for (size_t column = 0; column < width; ++column)
+            if (!(bounds[column] <= row[column] && row[column] <= bounds[width + column])) return false;
+        return true;
+    };
+    size_t missing = 0;
+    for (size_t start = 0; start + rowBytes <= bytes.size(); start += rowBytes) {
+        std::memcpy(bounds.data(), &bytes[start], rowBytes);
+        missing += std::none_of(table.begin(), table.end(), isWithinBounds);
+    }
+    return missing <= list.spare;
 }
 
 // It runs twice, since some bugs show only in the second inference.
 inline bool SelfTest(Model& model, const std::string& sampleFolder, const LoadOptions& options) {
     const std::vector<AnyTensor*> inputs = model.Inputs();
     const std::vector<AnyTensor*> outputs = model.Outputs();
-    const std::vector<Tolerance> tolerances = Tolerances(options.fp16Turbo);
-    std::vector<std::vector<double>> expected;
+    const Checks checks = ChecksFor(options.fp16Turbo);
+    const std::string folder = sampleFolder + "/" + checks.folder;
     for (size_t index = 0; index < inputs.size(); ++index)
         ReadTensor(sampleFolder + "/input_" + std::to_string(index) + ".bin", *inputs[index]);
-    for (size_t index = 0; index < outputs.size(); ++index) {
+    for (size_t index = 0; index < outputs.size(); ++index)
         ReadTensor(sampleFolder + "/expected_" + std::to_string(index) + ".bin", *outputs[index]);
-        expected.push_back(RealValues(*outputs[index]));
-    }
+    const Results expected = RealValues(outputs);
     bool passed = true;
     for (int inference = 1; inference <= 2; ++inference) {
         for (AnyTensor* output : outputs) std::memset(output->Data(), 0, output->Bytes());
         model.Run();
-        for (size_t index = 0; index < outputs.size(); ++index) {
-            const std::vector<double> actual = RealValues(*outputs[index]);
-            if (IsClose(actual, expected[index], tolerances[index])) continue;
-            if (tolerances[index].canJump && IsFiniteAndNotBlank(actual)) {
-                if (inference == 1) std::cout << "Output " << index << " differs, as rounded indices and detections can.\n";
-                continue;
-            }
-            std::cout << "Output " << index << " is wrong in inference " << inference << ".\n";
-            passed = false;
-        }
+        const Results actual = RealValues(outputs);
+        std::set<size_t> wrong;
+        for (const Part& part : checks.parts)
+            if (!IsClose(actual, expected, part, folder)) wrong.insert(part.output);
+        for (size_t index = 0; index < checks.lists.size(); ++index)
+            if (!HasRows(actual, checks.lists[index], folder + "/rows_" + std::to_string(index) + ".bin"))
+                wrong.insert(checks.lists[index].outputs[0]);
+        for (size_t output : wrong) std::cout << "Output " << output << " is wrong in inference " << inference << ".\n";
+        passed = passed && wrong.empty();
     }
     std::cout << (passed ? "Self-test passed.\n" : "Self-test FAILED.\n");
     return passed;
