@@ -5,15 +5,13 @@ Judged as a whole, such an output hides any error in its small part.
 
 from __future__ import annotations
 
-import itertools
 from dataclasses import dataclass
 
 import numpy as np
 
 from armconv.accuracy.metrics import finite
-from armconv.ir import layers
+from armconv.accuracy.tasks.structure import element_origins
 from armconv.ir.graph import Array, OutputSlot
-from armconv.ir.lowering import matching
 
 # Values whose ranges differ by this factor would lose three bits by sharing a scale.
 UNLIKE_RANGES = 8.0
@@ -21,8 +19,6 @@ UNLIKE_RANGES = 8.0
 _MIN_VALUES = 16
 # Channels that peak below this, beside much larger ones, are taken for dead and not for scores.
 _SMALLEST_LIVE_CHANNEL = 0.01
-_MAX_LAYERS_SEARCHED = 256
-_KEEP_PLACES = (layers.Quantize, layers.Dequantize, layers.Cast)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,20 +49,8 @@ class OutputSplitter:
 
 def _concat_origins(tensor: OutputSlot) -> Array | None:
     """For each element, the number of the Concat's input that it comes from, or None if no Concat makes the tensor."""
-    numbers = itertools.count()
-    searched = itertools.count()
-
-    # The count of layers bounds the depth.
-    def origins(slot: OutputSlot) -> Array:
-        layer = slot.owner
-        keeps_places = isinstance(layer.kind, _KEEP_PLACES)
-        if (keeps_places or matching.has_fixed_places(layer)) and next(searched) < _MAX_LAYERS_SEARCHED:
-            operands = list(map(origins, matching.data_operands(layer)))
-            return operands[0] if keeps_places else matching.trace_positions(layer, operands)
-        return np.broadcast_to(np.int32(next(numbers)), slot.info.shape)
-
-    found = origins(tensor)
-    return found if next(numbers) > 1 else None
+    numbers, origins = element_origins(tensor)
+    return numbers if len(origins) > 1 else None
 
 
 def _ranges(lows: Array, highs: Array, sizes: Array) -> Array:

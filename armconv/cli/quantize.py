@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,8 @@ from armconv.cli.flags import PATH, flags, output_flag
 
 if TYPE_CHECKING:
     from armconv.accuracy.quality import OutputQuality
-    from armconv.api.quantization import LayerLoss, QuantizationReport
+    from armconv.api.quantization import QuantizationReport
+    from armconv.compiler.quantizer.compiling import Remedy
 
 
 @click.command()
@@ -34,6 +36,7 @@ def quantize(model: Path, output: Path, as_json: bool, **options: Any) -> None:
     Examples:
       armconv quantize model.onnx -o int8.armnn --calibration samples/
       armconv quantize model.armnn -o int8.armnn --calibration photos/ --mean 127.5 --std 127.5 --min-snr 30
+      armconv quantize model.onnx -o int8.armnn --calibration samples/ --test-input tests/ --task classification
       armconv quantize model.onnx -o small.armnn --scheme int8-weights
     """
     from armconv.api import quantization
@@ -64,39 +67,84 @@ def show_quantization(report: QuantizationReport) -> None:
             text.say(f"Estimated cost on CpuAcc: {instructions}, {share} {report.float_device_cost:,.0f}")
     text.say()
     text.show_bindings(report.inputs, report.outputs)
-    text.say()
+    if report.notes:
+        text.say()
+        text.show_notes(report.notes)
     if report.quality:
-        text.say(f"Against the float model, on {_measured_samples(report)}, by the reference runtime:")
-        rows = [row for output in report.quality for row in _quality_rows(output)]
-        text.show_table(["output", "signal-to-noise ratio", "cosine similarity", ""], rows)
         text.say()
-    if report.worst_layers:
-        text.say("The layers that lose most:")
-        text.show_table(["layer", "worst output with only its noise", ""], map(_loss_row, report.worst_layers))
+        _show_quality(report)
+    _show_losses("Kept float, so that the file does not have these losses:", report, kept_float=True)
+    _show_losses("The layers that lose most:", report, kept_float=False)
+    if report.remedy:
         text.say()
-    text.show_notes(report.notes)
+        _show_remedy(report, report.remedy)
+
+
+def _show_quality(report: QuantizationReport) -> None:
+    text.say(f"Against the float model, on {_measured_samples(report)}, by the reference runtime:")
+    headings = ["output", "signal-to-noise ratio", "cosine similarity", "best sample", "median", "worst sample"]
+    text.show_table(headings, [row for output in report.quality for row in _quality_rows(output)])
+    for output in report.quality:
+        if figures := _task_figures(output):
+            text.say(f"{output.name}: {figures}")
+    if accuracy := report.accuracy:
+        both = f"{accuracy.float_model:.1%} in the float model, {accuracy.file:.1%} in the file"
+        text.say(f"{accuracy.output}: accuracy {both} (classes numbered {accuracy.numbering})")
+    if report.held_out_count:
+        text.say(
+            "These figures flatter if the samples are alike, such as crops of one picture. --test-input takes others."
+        )
+    elif report.method and not report.test_count:
+        text.say("These figures flatter, as the ranges come from the same samples. --test-input takes others.")
 
 
 def _measured_samples(report: QuantizationReport) -> str:
+    if report.test_count:
+        return f"the {counted(report.test_count, 'test sample')}"
     if report.held_out_count:
         return f"{report.held_out_count} samples that were held out of calibration"
     return f"the {counted(report.sample_count, 'calibration sample' if report.method else 'sample')}"
 
 
 def _quality_rows(output: OutputQuality) -> list[list[str]]:
-    figures = []
-    if output.top1 is not None:
-        figures.append(f"top-1 agreement {output.top1:.1%}")
-    if output.embedding_cosine is not None:
-        figures.append(f"cosine of embeddings {output.embedding_cosine:.4f}")
-    if output.matched_detections is not None:
-        figures.append(f"matched detections {output.matched_detections:.1%}")
+    spread = output.spread
+    assert spread
+    worst = f"{spread.worst_db:.1f} dB ({spread.worst_sample})"
+    samples = [f"{spread.best_db:.1f} dB", f"{spread.median_db:.1f} dB", worst]
     parts = [
-        [f"  {counted(part.size, 'value')} up to {part.range:.3g}", f"{part.snr_db:.1f} dB", "", ""]
+        [f"  {counted(part.size, 'value')} up to {part.range:.3g}", f"{part.snr_db:.1f} dB", "", "", "", ""]
         for part in output.parts
     ]
-    return [[output.name, f"{output.snr_db:.1f} dB", f"{output.cosine:.5f}", ", ".join(figures)], *parts]
+    return [[output.name, f"{output.snr_db:.1f} dB", f"{output.cosine:.5f}", *samples], *parts]
 
 
-def _loss_row(loss: LayerLoss) -> list[str]:
-    return [", ".join(loss.layers), f"{loss.snr_db:.1f} dB", "kept float" if loss.kept_float else ""]
+def _task_figures(output: OutputQuality) -> str | None:
+    if output.top1 is not None:
+        return f"{'agreement of next tokens' if output.task == 'tokens' else 'top-1 agreement'} {output.top1:.1%}"
+    if output.embedding_cosine is not None:
+        return f"cosine of embeddings {output.embedding_cosine:.4f}, at worst {output.worst_embedding_cosine:.4f}"
+    if output.pixel_agreement is not None:
+        return f"agreement of pixels {output.pixel_agreement:.2%}, mean IoU {output.mean_iou:.3f}"
+    if counts := output.detections:
+        found = f"{counts.float_model} in the float model, {counts.file} in the file"
+        return f"matched detections {counts.matched}, of {found} ({counts.rule})"
+    return None
+
+
+def _show_losses(heading: str, report: QuantizationReport, kept_float: bool) -> None:
+    losses = [loss for loss in report.worst_layers if loss.kept_float == kept_float]
+    if losses:
+        text.say()
+        text.say(heading)
+        rows = [[", ".join(loss.layers), f"{loss.snr_db:.1f} dB"] for loss in losses]
+        text.show_table(["layer", "worst output with only its noise"], rows)
+
+
+def _show_remedy(report: QuantizationReport, remedy: Remedy) -> None:
+    costs = [f"{remedy.size_bytes / report.size_bytes - 1:+.1%} in size ({size_in_units(remedy.size_bytes)})"]
+    if remedy.device_cost and report.device_cost:
+        costs.insert(0, f"{remedy.device_cost / report.device_cost - 1:+.1%} in estimated time")
+    reached = f"{remedy.snr_db:.1f} dB on {counted(remedy.sample_count, 'sample')}"
+    gain = f"{remedy.gain_db:.1f} dB on the worst output ({reached})"
+    text.say(f"To gain {gain}, for {' and '.join(costs)}, add:")
+    text.say("  " + " ".join(f"--keep-float {shlex.quote(name)}" for name in remedy.keep_float))

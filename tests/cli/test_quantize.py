@@ -1,4 +1,5 @@
 import json
+import shlex
 
 import numpy as np
 import pytest
@@ -34,9 +35,13 @@ def test_the_summary_has_the_size_the_ratio_and_the_worst_layers(tmp_path, quant
 
 def test_the_summary_has_the_cost_and_names_the_held_out_samples(tmp_path, quantize):
     np.save(tmp_path / "many.npy", mobile_net(tmp_path).samples(18)["x"])
-    result = quantize("--calibration", tmp_path / "many.npy", "--quantized-input")
+    result = quantize("--calibration", tmp_path / "many.npy", "--quantized-input", "--task", "classification")
     for part in ("of the float file's", "on 3 samples that were held out of calibration", "top-1 agreement"):
         assert part in result.stdout
+    assert "(many.npy[" in result.stdout
+    flags = shlex.split(result.stdout.splitlines()[-1])
+    assert flags[0] == "--keep-float"
+    assert "--keep-float names them" in quantize("--calibration", tmp_path / "many.npy", *flags).stdout
 
 
 def test_a_long_redirected_run_prints_a_line_for_each_stage(tmp_path, quantize, monkeypatch):

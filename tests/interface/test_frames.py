@@ -209,7 +209,7 @@ def test_the_first_convolution_is_quantized_though_it_loses_most(tmp_path):
     frames[..., 0] = 0
     output = tmp_path / "q.armnn"
     plain = armconv.quantize(source, output, calibration=np.float32(frames).transpose(0, 1, 4, 2, 3))
-    assert plain.worst_layers[0].kept_float
+    assert min(plain.worst_layers, key=lambda loss: loss.snr_db).kept_float
     armconv.quantize(source, output, calibration=frames, embed_preprocessing=True)
     assert_starts_in_8_bits(output)
 

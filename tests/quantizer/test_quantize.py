@@ -269,7 +269,8 @@ def test_a_cheap_layer_that_loses_much_stays_float_by_default(tmp_path, quick_en
     types = weighted_types(report)
     assert (types[0], types[2], types[3], types[5]) == ("QAsymmS8", "Float32", "Float32", "QAsymmS8")
     assert any("lose much" in note and "'lifted'" in note for note in report.notes)
-    assert (report.worst_layers[0].layers, report.worst_layers[0].kept_float) == (["lifted"], True)
+    assert next(loss.layers for loss in report.worst_layers if loss.kept_float) == ["lifted"]
+    assert not report.worst_layers[0].kept_float
     assert model.snr(quick_engine, report) > 28
 
 

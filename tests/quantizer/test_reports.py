@@ -41,7 +41,7 @@ def test_scores_never_share_a_scale_with_coordinates(tmp_path, cpuacc, head):
     (quality,) = report.quality
     assert [part.size for part in quality.parts] == [4 * 64, 8 * 64]
     assert quality.snr_db == min(part.snr_db for part in quality.parts)
-    assert 0.9 < quality.matched_detections <= 1
+    assert 0.9 * quality.detections.float_model < quality.detections.matched
     x = model.samples(1, seed=1)["x"][0]
     (expected,) = onnxruntime.InferenceSession(model.path).run(None, {"x": x})
     stored = np.clip(np.rint(x / report.inputs[0].scale) + report.inputs[0].offset, -128, 127)
@@ -92,7 +92,7 @@ def test_the_figures_come_from_samples_that_calibration_did_not_see(tmp_path):
 
 
 def test_the_losses_add_up_to_no_more_than_the_files(tmp_path):
-    report = mobile_net(tmp_path).quantize(min_snr=0)
+    report = mobile_net(tmp_path).quantize(min_snr=0, task="classification")
     noise = sum(10 ** (-loss.snr_db / 10) for loss in report.worst_layers)
     assert len(report.worst_layers) == 5
     assert -10 * np.log10(noise) == pytest.approx(report.quality[0].snr_db, abs=0.01)
@@ -104,7 +104,7 @@ def test_the_offset_that_logits_share_is_no_signal(tmp_path):
     ids = np.arange(32, dtype=np.int32).reshape(8, 1, 4)
     ratios = []
     for offset in (0.0, -100.0):
-        model = make(tmp_path, text, table=(32, 32), w=(32, 5000), offset=offset)
+        model = make(tmp_path, text, table=(5000, 32), w=(32, 5000), offset=offset)
         (quality,) = model.quantize(scheme="int8-weights", calibration=ids).quality
         assert quality.top1 > 0.8
         ratios.append(quality.snr_db)
@@ -119,7 +119,8 @@ def test_padding_tokens_do_not_count(tmp_path):
     x = model.samples()["x"]
     x[:, :, 4:] *= 100
     calibration = {"x": x, "attention_mask": np.array([[1, 1, 1, 1, 0, 0]], "f")}
-    (quality,) = model.quantize(calibration=calibration, ranges={"x": (-1, 1), "h": (-2, 2), "y": (-2, 3)}).quality
+    ranges = {"x": (-1, 1), "h": (-2, 2), "y": (-2, 3)}
+    (quality,) = model.quantize(calibration=calibration, ranges=ranges, task="embedding").quality
     assert quality.snr_db > 30
     assert 0.999 < quality.embedding_cosine < 1
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import re
 from enum import StrEnum
 
 from armconv.accuracy.metrics import class_count
@@ -62,21 +64,30 @@ def suppressed_outputs(network: Network) -> list[Layer]:
 
 
 def boxes_and_scores(network: Network) -> list[Layer]:
-    """The outputs [batch, N, 4] and [batch, N, classes], in this order, or none."""
+    """The outputs [batch, N, 4] and [batch, N, classes], or both with N last, in this order. Otherwise none."""
     tables = [layer for layer in network.outputs if _is_real(layer) and layer.bound_info.rank == 3]
-    for boxes in tables:
-        *rows, width = boxes.bound_info.shape
-        scores = [layer for layer in tables if layer is not boxes and list(layer.bound_info.shape[:2]) == rows]
-        if width == BOX_COORDINATES and scores:
-            return [boxes, scores[0]]
+    for channels, rows in ((2, slice(2)), (1, slice(0, 3, 2))):
+        for boxes, scores in itertools.permutations(tables, 2):
+            shape = boxes.bound_info.shape
+            if shape[channels] == BOX_COORDINATES and shape[rows] == scores.bound_info.shape[rows]:
+                # With four classes, only their name or their origin tells the scores from the boxes.
+                has_four = scores.bound_info.shape == shape
+                return (
+                    [scores, boxes] if has_four and _are_scores(boxes) and not _are_scores(scores) else [boxes, scores]
+                )
     return []
+
+
+def _are_scores(output: Layer) -> bool:
+    last = structure.last_computed(output.inputs[0].source).owner
+    return isinstance(last.kind, SoftmaxFamily) or bool(re.search("logit|score|class|conf", output.name.lower()))
 
 
 def _settled_tasks(network: Network) -> dict[str, Task]:
     vocabulary = structure.vocabulary_size(network)
     tasks = {layer.name: task for layer in network.outputs if (task := _settled_task(layer, vocabulary))}
     pair = [] if vocabulary else boxes_and_scores(network)
-    if pair and pair[0].bound_info.shape[1] < _MIN_CANDIDATES:
+    if pair and max(pair[0].bound_info.shape[1:]) < _MIN_CANDIDATES:
         pair = []
     return tasks | {layer.name: Task.DETECTION for layer in suppressed_outputs(network) or pair}
 
@@ -114,7 +125,9 @@ def _suitable_outputs(network: Network, task: Task) -> list[Layer]:
     outputs = [layer for layer in network.outputs if layer.bound_info.size]
     match task:
         case Task.CLASSIFICATION:
-            return [layer for layer in outputs if class_count(layer.bound_info) or _is_choice(layer)]
+            return [layer for layer in outputs if class_count(layer.bound_info) or _is_choice(layer)] or [
+                layer for layer in outputs if _is_real(layer) and layer.bound_info.size == 1
+            ]
         case Task.EMBEDDING:
             return list(filter(_is_vectors, outputs))
         case Task.SEGMENTATION:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
 
 import numpy as np
 
@@ -71,6 +70,12 @@ def last_weighted(layer: Layer) -> set[Layer]:
     return {each for each in found if isinstance(each.kind, Weighted)}
 
 
+def channel_count(layer: Layer) -> int:
+    """The number of output channels of a layer with weights."""
+    assert isinstance(layer.kind, Weighted)
+    return layer.output.info.shape[layer.kind.output_channel_axis]
+
+
 def is_probability(layer: Layer) -> bool:
     """Whether the layer is a Sigmoid or a Softmax."""
     kind = layer.kind
@@ -78,18 +83,15 @@ def is_probability(layer: Layer) -> bool:
     return is_sigmoid or isinstance(kind, layers.Softmax)
 
 
-def element_origins(tensor: OutputSlot, passes: Callable[[Layer], bool] = lambda _: False) -> tuple[Array, list[Layer]]:
-    """For each element, the number of the layer that computes it before it is only moved, and those layers.
-
-    The search also goes on through the layers that `passes` accepts, which keep the places of their first input.
-    """
+def element_origins(tensor: OutputSlot) -> tuple[Array, list[Layer]]:
+    """For each element, the number of the layer that computes it before it is only moved, and those layers."""
     found: list[Layer] = []
     searched = itertools.count()
 
     # The count of layers bounds the depth.
     def origins(slot: OutputSlot) -> Array:
         layer = slot.owner
-        keeps_places = isinstance(layer.kind, _CONVERSIONS) or passes(layer)
+        keeps_places = isinstance(layer.kind, _CONVERSIONS)
         if (keeps_places or matching.has_fixed_places(layer)) and next(searched) < _MAX_LAYERS_SEARCHED:
             operands = list(map(origins, matching.data_operands(layer)))
             return operands[0] if keeps_places else matching.trace_positions(layer, operands)

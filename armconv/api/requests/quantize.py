@@ -18,10 +18,11 @@ from armconv.base.options.groups import (
     SourceOptions,
     TargetOptions,
 )
-from armconv.base.options.values import Tensors
+from armconv.base.options.values import Files, Tensors
 from armconv.base.progress import Progress, silent
 
 if TYPE_CHECKING:
+    from armconv.accuracy.tasks.scores import Metric
     from armconv.api.sources.opening import ModelLike
 
 
@@ -33,10 +34,26 @@ class QuantizeRequest(QuantizerOptions, SamplingOptions, SourceOptions, BindingO
     output: PathLike
     _: KW_ONLY
     calibration: Tensors = Tensors(SampleOptions.declared()["inputs"].help)
+    test_inputs: Tensors = Tensors(
+        "Other samples, which serve only the report. Without them, some are held out for it.", flag="--test-input"
+    )
+    labels: Files = Files(
+        "For a classifier's accuracy: a CSV of files and classes, a list of the classes, or a folder for each.",
+        metavar="PATH",
+    )
+    metric: Metric | None = None
     progress: Progress = silent
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.metric is not None and not callable(self.metric):
+            raise UsageError(f"metric is {self.metric!r:.200}, but takes a function")
+        if self.task not in (None, "classification"):
+            self.refuse(["labels"], f"with --task {self.task}: they are for classification")
+        if not self.calibration and not self.test_inputs:
+            self.refuse(["labels"], "without --calibration or --test-input")
+            if self.metric:
+                raise UsageError("metric would have no effect without calibration or test_inputs")
         if self.calibration:
             if self.fixed_ranges:
                 raise UsageError("--fixed-ranges is for when there are no samples; pass it or --calibration, not both")
@@ -48,4 +65,5 @@ class QuantizeRequest(QuantizerOptions, SamplingOptions, SourceOptions, BindingO
                 f"and --scheme {WEIGHTS_ONLY} needs none"
             )
         for_pictures = () if self.embed_preprocessing else PictureOptions.declared()
-        self.refuse(["samples", "seed", "method", "min_snr", *for_pictures], "without --calibration")
+        for_samples = () if self.test_inputs else ("seed", *for_pictures)
+        self.refuse(["samples", "method", "min_snr", *for_samples], "without --calibration")

@@ -5,8 +5,10 @@ The final boxes will not do: with one box more or less, every later box differs.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
+from armconv.accuracy.quality import OutputQuality
 from armconv.compiler.precision.predicates import is_activation
 from armconv.ir import layers
 from armconv.ir.graph import Layer, Network, OutputSlot
@@ -21,6 +23,10 @@ class Candidates(NamedTuple):
 
     added: frozenset[str] = frozenset()
     detections: frozenset[str] = frozenset()
+
+    def judged(self, quality: Iterable[OutputQuality]) -> list[OutputQuality]:
+        """The outputs whose signal-to-noise ratio means something."""
+        return [output for output in quality if output.name not in self.detections]
 
 
 def expose_candidates(network: Network) -> Candidates:

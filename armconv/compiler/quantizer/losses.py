@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +16,7 @@ from armconv.accuracy.quality import (
     stored_feeds,
     with_reference_outputs,
 )
-from armconv.base.progress import Progress, track
+from armconv.base.progress import Progress, silent, track
 from armconv.compiler.precision.predicates import is_clamp
 from armconv.compiler.quantizer.insertion import QuantizationPlan, insert_conversions_with_copies
 from armconv.frontend.samples import Feeds, Samples
@@ -66,7 +66,44 @@ def rank_losses(
     The outputs named in `without` do not count.
     """
     trials = _trials(plan)
-    extra_samples = int(_WORK_BUDGET / _work(plan.network) / max(len(trials), 1))
+    return _worst_first(_run_trials(trials, len(trials), plan, samples, parts, progress, without))
+
+
+def retry_losses(
+    losses: Sequence[Loss],
+    kept: Set[Layer],
+    plan: QuantizationPlan,
+    samples: Samples,
+    parts: Parts,
+    without: Container[str],
+) -> list[Loss]:
+    """The losses under a plan in which the `kept` layers are float too. Only those next to them are tried again."""
+    touched = {layer for loss in losses if not kept.isdisjoint(loss.float_layers) for layer in loss.float_layers}
+    if not touched:
+        return list(losses)
+    unchanged = [loss for loss in losses if touched.isdisjoint(loss.layers)]
+    groups = [loss.layers for loss in losses if not touched.isdisjoint(loss.layers)]
+    trials = list(filter(None, ([layer for layer in group if is_lossy(layer, plan)] for group in groups)))
+    order = {layer: position for position, layer in enumerate(plan.network.topological_order())}
+    trials.sort(key=lambda layers: order[layers[0]])
+    return _worst_first([*unchanged, *_run_trials(trials, len(losses), plan, samples, parts, silent, without)])
+
+
+def _worst_first(losses: Iterable[Loss]) -> list[Loss]:
+    return sorted(losses, key=lambda loss: -loss.noise.max())
+
+
+def _run_trials(
+    trials: Sequence[list[Layer]],
+    total: int,
+    plan: QuantizationPlan,
+    samples: Samples,
+    parts: Parts,
+    progress: Progress,
+    without: Container[str],
+) -> list[Loss]:
+    """The loss of each group, in topological order, on as many samples as `total` trials can afford."""
+    extra_samples = int(_WORK_BUDGET / _work(plan.network) / max(total, 1))
     count = min(1 + extra_samples, _MAX_SAMPLES)
     cases = list(with_reference_outputs(plan.network, samples.evenly_spaced(count), without))
     float_runs = [_values_before(trials, plan.network, feeds) for feeds, _ in cases]
@@ -88,7 +125,7 @@ def rank_losses(
         readers = [reader for layer in layers if layer in plan.quantized for reader in readers_of(layer.output, plan)]
         float_layers = [*layers, *(reader for reader in readers if is_lossy(reader, plan) and reader in plan.quantized)]
         losses.append(Loss(layers, float_layers, noise_ratios(measure_outputs(trial, cases, parts, known))))
-    return sorted(losses, key=lambda loss: -loss.noise.max())
+    return losses
 
 
 def share_out(noise: Array, losses: Sequence[Loss]) -> list[Loss]:
@@ -97,8 +134,7 @@ def share_out(noise: Array, losses: Sequence[Loss]) -> list[Loss]:
     The trials' own figures do not add up to it: they come from fewer samples, and errors may cancel or compound.
     """
     total = sum(loss.noise for loss in losses)
-    shared = [Loss(loss.layers, loss.float_layers, noise * loss.noise / total) for loss in losses]
-    return sorted(shared, key=lambda loss: -loss.noise.max())
+    return _worst_first(Loss(loss.layers, loss.float_layers, noise * loss.noise / total) for loss in losses)
 
 
 def _trials(plan: QuantizationPlan) -> Sequence[list[Layer]]:

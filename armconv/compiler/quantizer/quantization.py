@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import random
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -34,7 +35,7 @@ from armconv.ir.graph import Layer, Network, OutputSlot
 from armconv.ir.runtime.cost import check_affordable
 from armconv.serializer.custom_kinds import refuse_custom_kinds
 
-_SAMPLES_FOR_PARTS = 8
+SAMPLES_FOR_PARTS = 8
 # From this many samples on, some are held out of calibration, to measure on.
 _ENOUGH_TO_HOLD_OUT = 16
 _SAMPLES_PER_HELD_OUT = 6
@@ -57,12 +58,20 @@ class Quantizer:
     """Quantizes one network. It optimizes and calibrates once, and can then try any choice of float layers."""
 
     def __init__(
-        self, parsed: Network, goal: Goal, settings: QuantizerOptions, samples: Samples | None, progress: Progress
+        self,
+        parsed: Network,
+        goal: Goal,
+        settings: QuantizerOptions,
+        samples: Samples | None,
+        progress: Progress,
+        tests: Samples | None = None,
     ) -> None:
+        """The `tests` serve only the report. Without them, some of the samples are held out for it."""
         begin_stage(progress, "optimizing the float model")
         refuse_custom_kinds(parsed)
         self._given_ranges = read_ranges(settings.ranges or {})
-        samples, self.held_out_samples = _hold_out(samples, settings)
+        samples, self.held_out_samples = (samples, None) if tests else _hold_out(samples, settings)
+        self.measured_samples = tests or self.held_out_samples or samples
         self.calibration_samples = samples
         self.source = parsed
         self.settings = settings
@@ -75,26 +84,35 @@ class Quantizer:
         self.network = _float_network(self.parsed, self.goal)
         self.parts: Parts = {}
         if samples:
-            cases = with_reference_outputs(self.network, samples.evenly_spaced(_SAMPLES_FOR_PARTS))
+            cases = with_reference_outputs(self.network, samples.evenly_spaced(SAMPLES_FOR_PARTS))
             self.parts = find_parts(self.network, cases)
-        names = NameResolver(parsed, self.network)
-        self._named_float = {layer for name in settings.keep_float for layer in names.layers(name, "--keep-float")}
-        self._float_by_reason = {"--keep-float names them": self._named_float}
+        self._names = NameResolver(parsed, self.network)
+        self.named_float = self._layers_named(settings.keep_float)
+        self._float_by_reason: dict[str, set[Layer]] = {}
         self._blocks = Blocks()
         if self._is_weights_only or (samples and not self._scheme.is_symmetric):
             self._blocks = find_blocks(self.network)
         self._bindings = self._quantized_bindings()
-        self._stated = self._stated_ranges(names)
+        self._stated = self._stated_ranges()
         self._calibration = Calibration()
         self._row_scaled: dict[Layer, RowScaledProduct] = {}
         if not self._is_weights_only:
             self._calibrate(samples, progress)
         self._storable = set()
         if not self._scheme.is_symmetric:
-            self._storable = {layer for layer in self.network if can_store(layer, self.goal.target)} - self._named_float
+            self._storable = {layer for layer in self.network if can_store(layer, self.goal.target)}
         if not self.quantizes_any() or (self._calibration.not_finite and not self.plan().quantizes_activations):
             lacking = "weights worth storing in 8 bits" if self._is_weights_only else "Float32 layer to quantize"
             raise ConversionError("\n".join([f"the model has no {lacking}.", *self.build().notes]))
+
+    def keeping_float(self, names: Collection[str]) -> Quantizer:
+        """The quantizer that these names for `--keep-float` would give. Calibration does not depend on them."""
+        other = copy.copy(self)
+        other.named_float = self._layers_named(names)
+        return other
+
+    def _layers_named(self, names: Collection[str]) -> set[Layer]:
+        return {layer for name in names for layer in self._names.layers(name, "--keep-float")}
 
     def _quantized_bindings(self) -> set[Layer]:
         """The Input and Output layers to quantize."""
@@ -112,12 +130,12 @@ class Quantizer:
                 bindings.add(output)
         return bindings
 
-    def _stated_ranges(self, names: NameResolver) -> dict[OutputSlot, Range]:
+    def _stated_ranges(self) -> dict[OutputSlot, Range]:
         """The user's ranges, by tensor of the optimized network."""
         stated = {}
         unused = []
         for name, bounds in self._given_ranges.items():
-            producers = names.producers(name, "--ranges")
+            producers = self._names.producers(name, "--ranges")
             if not producers:
                 unused.append(name)
             for layer in producers:
@@ -134,7 +152,7 @@ class Quantizer:
             self._calibration = Calibration(implied_ranges(network, self._stated, self.settings.fixed_ranges))
         else:
             if not scheme.is_symmetric:
-                not_equalized = self._named_float | {tensor.owner for tensor in self._stated}
+                not_equalized = {tensor.owner for tensor in self._stated}
                 equalize(network, track(progress, "equalizing channels", samples), not_equalized)
             wide = self._blocks.wide_products
             tracked = track(progress, "calibrating", samples)
@@ -158,7 +176,7 @@ class Quantizer:
     def plan(self, exemption: Exemption = _NO_EXEMPTION) -> QuantizationPlan:
         """The layers to quantize and their encodings, if the exempt layers stay float too."""
         network = self.network
-        kept = set(exemption.layers).union(*self._float_by_reason.values())
+        kept = set(exemption.layers).union(self.named_float, *self._float_by_reason.values())
         row_scaled = {layer: product for layer, product in self._row_scaled.items() if layer not in kept}
         quantized: set[Layer] = set()
         if not self._is_weights_only:
@@ -172,7 +190,9 @@ class Quantizer:
             calibration=self._calibration,
             target=self.goal.target,
             row_scaled=row_scaled,
-            stored=self._storable.difference(quantized, row_scaled, exemption.layers if exemption.exact else ()),
+            stored=self._storable.difference(
+                quantized, row_scaled, self.named_float, exemption.layers if exemption.exact else ()
+            ),
             evened=set(self._blocks.wide_products),
         )
 
@@ -195,7 +215,8 @@ class Quantizer:
         if row_scaled := [layer for layer in unlisted if layer in plan.row_scaled]:
             result.note(f"These products have a scale for each row, which the file computes: {list_names(row_scaled)}.")
         # Each layer is listed under the first reason that it has.
-        for reason, kept in {**self._float_by_reason, exemption.reason: set(exemption.layers)}.items():
+        named = {"--keep-float names them": self.named_float}
+        for reason, kept in {**named, **self._float_by_reason, exemption.reason: set(exemption.layers)}.items():
             explained = [layer for layer in unlisted if layer in kept]
             if explained:
                 result.note(f"These layers stay float because {reason}: {list_names(explained)}.")

@@ -64,10 +64,13 @@ class Samples:
         return dataclasses.replace(self, count=len(indexes), read=lambda index: self.read(indexes[index]), names=names)
 
 
-def load_samples(network: Network, options: SampleOptions, default_count: int = 1) -> Samples:
+def load_samples(
+    network: Network, options: SampleOptions, default_count: int = 1, *, shares_options: bool = False
+) -> Samples:
     """Find the user's samples for a network, and fill in the inputs that they lack with random values.
 
     `default_count` is the number of random samples to make if the options give neither samples nor a count.
+    With `shares_options`, other samples may have a use for the picture options, so those are not refused here.
     """
     infos = {layer.name: layer.bound_info for layer in network.inputs}
     for name in filter(None, options.input_ranges):
@@ -79,14 +82,15 @@ def load_samples(network: Network, options: SampleOptions, default_count: int = 
     random = RandomInputs(network, options.seed, options.input_ranges)
     sources = options.inputs
     if not sources:
-        _refuse_unused_picture_options(options, network, files=())
+        refuse_unused_picture_options(options, network, files=())
         count = options.samples or default_count
         description = f"{counted(count, 'random sample')} (seed {options.seed})"
         return Samples(count, random.make_all, description, random_inputs=list(infos))
 
     finder = SampleFinder(_without_draws(infos, network, sources), "input", preprocessing, frames)
     given = finder.find(sources)[: options.samples]
-    _refuse_unused_picture_options(options, network, finder.files)
+    if not shares_options:
+        refuse_unused_picture_options(options, network, finder.files)
 
     def read(index: int) -> Feeds:
         readers = given[index].readers
@@ -106,7 +110,7 @@ def load_samples(network: Network, options: SampleOptions, default_count: int = 
     return Samples(len(given), read, description, missing, finder.files, [sample.name for sample in given], notes)
 
 
-def _refuse_unused_picture_options(options: SampleOptions, network: Network, files: Collection[Path]) -> None:
+def refuse_unused_picture_options(options: SampleOptions, network: Network, files: Collection[Path]) -> None:
     """Raise UsageError for --mean, --std or --bgr, unless they apply to a picture or describe the network's frames."""
     if not network.record.frames and not any(map(is_picture, files)):
         options.refuse(PictureOptions.declared(), "when no sample is a picture")
