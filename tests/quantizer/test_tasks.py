@@ -91,6 +91,14 @@ def test_pixels_agree_along_the_axis_of_the_classes(tmp_path, tail, shape, axis)
     assert report.quality[0].mean_iou == pytest.approx(np.mean(overlaps))
 
 
+def test_a_map_of_classes_is_no_mask_though_its_first_sample_has_only_two(tmp_path):
+    network = armconv.load(make(tmp_path, SETTLED["best channel"][0], **CONSTANTS).path)
+    (tally,) = task_tallies(network, output_tasks(network, None)).values()
+    for expected, actual in ((1, 1), (2, 3)):
+        tally.add(Comparison({}, {"y": np.full((1, 8, 8), expected)}, {"y": np.full((1, 8, 8), actual)}))
+    assert (tally.figures().pixel_agreement, tally.figures().mean_iou) == (0.5, 1 / 3)
+
+
 # Rows of centre, size, class and score. The second is the first again, and the last is too weak.
 FLOAT = [(20, 20, 10, 10, 0, 0.9), (21, 20, 10, 10, 0, 0.8), (60, 20, 10, 10, 1, 0.7), (60, 60, 10, 10, 2, 0.7)]
 FLOAT += [(20, 60, 10, 10, 1, 0.6), (90, 90, 8, 8, 0, 0.1)]
@@ -153,3 +161,21 @@ def test_raw_candidates_are_decoded_and_matched(tmp_path, layout):
     tally.add(Comparison({}, expected, actual))
     counts = tally.figures().detections
     assert (counts.float_model, counts.file, counts.matched) == (found, 5, 2)
+
+
+def test_a_list_after_suppression_is_matched_in_any_order(tmp_path):
+    text = """(float[1,32,4] boxes, float[1,3,32] scores) => (float[N,4] y, float[N] best, int64[N] kind) {
+        kept = NonMaxSuppression(boxes, scores, most, overlap, least)
+        row = Gather<axis=1>(kept, two) kind = Gather<axis=1>(kept, one)
+        all = Reshape(boxes, table) y = Gather(all, row) best = GatherND(scores, kept)
+    }"""
+    model = make(tmp_path, text, most=[8], overlap=[0.45], least=[0.05], one=1, two=2, table=[32, 4])
+    network = armconv.load(model.path, max_detections=12)
+    expected, actual = (
+        run(network, {"boxes": corners(boxes)[None].astype("f") / 100, "scores": scores.T[None].astype("f")})
+        for boxes, scores in map(candidates, (FLOAT, FILE))
+    )
+    (tally,) = task_tallies(network, output_tasks(network, None)).values()
+    tally.add(Comparison({}, expected, actual))
+    counts = tally.figures().detections
+    assert (counts.float_model, counts.file, counts.matched) == (4, 5, 2)

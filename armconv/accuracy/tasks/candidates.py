@@ -158,7 +158,7 @@ def _background(scores: Array, are_logits: bool) -> int | None:
 def _box_form(boxes: Array) -> str:
     if (boxes[:, 2:] >= boxes[:, :2]).all(1).mean() >= _MOST_BOXES:
         return "corners"
-    return "centre" if (boxes[:, 2:] >= 0).all(1).mean() >= _MOST_BOXES else "offsets"
+    return "centre" if (boxes >= 0).all(1).mean() >= _MOST_BOXES else "offsets"
 
 
 def _suppressed(found: Detections) -> Detections:

@@ -10,10 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from armconv.accuracy.detection_lists import DetectionList, Rows, find_lists
 from armconv.accuracy.detections import Detections, match
+from armconv.accuracy.limits import is_discrete
 from armconv.accuracy.metrics import class_count, finite
 from armconv.accuracy.tasks import structure
-from armconv.accuracy.tasks.candidates import Decoder, find_decoder
+from armconv.accuracy.tasks.candidates import MIN_SCORE, Decoder, find_decoder
 from armconv.accuracy.tasks.recognition import Task, boxes_and_scores, suppressed_outputs
 from armconv.frontend.samples import Feeds
 from armconv.ir import layers
@@ -87,6 +89,10 @@ def task_tallies(network: Network, tasks: Mapping[str, Task]) -> dict[str, TaskT
         elif layer.name in tasks:
             tallies[layer.name] = kinds[tasks[layer.name]](layer)
     names = {layer.name for layer in detecting}
+    for listed in find_lists(network) if detecting else ():
+        if names.intersection(listed.widths):
+            tallies[next(iter(listed.widths))] = _ListedDetections(listed)
+            names -= set(listed.names)
     suppressed = suppressed_outputs(network)
     raw = [layer for layer in detecting if layer.name in names and layer not in suppressed]
     pair = boxes_and_scores(network)
@@ -116,11 +122,16 @@ def best_classes(output: Layer, values: Array) -> Array:
     return finite(values).reshape(-1, classes).argmax(1) if classes else _single_scores(output, values).ravel()
 
 
+def _holds_classes(output: Layer) -> bool:
+    last = structure.last_computed(output.inputs[0].source).owner
+    return is_discrete(output.bound_info) or isinstance(last.kind, layers.ArgMinMax | layers.Comparison)
+
+
 def _single_scores(output: Layer, values: Array) -> Array:
     """The classes, where each place has one value: the class itself, or a probability or logit for class 1."""
-    last = structure.last_computed(output.inputs[0].source).owner
-    if values.dtype.kind != "f" or isinstance(last.kind, layers.ArgMinMax | layers.Comparison):
+    if _holds_classes(output):
         return finite(values).astype(np.int64)
+    last = structure.last_computed(output.inputs[0].source).owner
     return np.asarray(values > (0.5 if structure.is_probability(last) else 0), np.int64)
 
 
@@ -211,7 +222,7 @@ class _Pixels(TaskTally):
             return np.asarray(values.argmax(self._axis))
         # A mask is often resized or clipped after its Sigmoid.
         if self._are_shares is None:
-            self._are_shares = bool(values.min() >= 0 and values.max() <= 1)
+            self._are_shares = not _holds_classes(self._output) and bool(values.min() >= 0 and values.max() <= 1)
         return np.asarray(values > 0.5, np.int64) if self._are_shares else _single_scores(self._output, values)
 
     def figures(self) -> TaskFigures:
@@ -268,3 +279,35 @@ class _RawDetections(TaskTally):
     def figures(self) -> TaskFigures:
         assert self._decoder
         return self._matches.figures(self._decoder.rule)
+
+
+class _ListedDetections(TaskTally):
+    def __init__(self, listed: DetectionList) -> None:
+        self._list = listed
+        # They are kept, since one picture may have too few rows to tell what the columns hold.
+        self._samples: list[tuple[Rows, Rows]] = []
+
+    def add(self, comparison: Comparison) -> None:
+        self._samples.append((self._list.rows(comparison.expected), self._list.rows(comparison.actual)))
+
+    def figures(self) -> TaskFigures:
+        matches = _Matches()
+        rule = f"listed scores from {MIN_SCORE:g}, matched by class and IoU 0.5"
+        lists = [expected for expected, _ in self._samples]
+        if not any(len(rows.values) for rows in lists):
+            lists = [actual for _, actual in self._samples]
+        values = np.vstack([rows.values for rows in lists])
+        if not len(values):
+            return matches.figures(rule)
+        pictures = np.hstack([rows.pictures + index * self._list.pictures for index, rows in enumerate(lists)])
+        columns = self._list.columns(Rows(values, pictures))
+        if columns is None or not columns.box:
+            return TaskFigures(task=Task.DETECTION)
+        for sample in self._samples:
+            matches.add(*(_confident(columns.detections(rows)) for rows in sample))
+        return matches.figures(rule)
+
+
+def _confident(found: Detections) -> Detections:
+    rows = found.scores >= MIN_SCORE
+    return Detections(found.boxes[rows], found.scores[rows], found.classes[rows])

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import itertools
 import re
+from collections import Counter
+from collections.abc import Sequence
 from enum import StrEnum
 
 from armconv.accuracy.metrics import class_count
@@ -138,7 +140,13 @@ def _suitable_outputs(network: Network, task: Task) -> list[Layer]:
             longest = max((layer.bound_info.shape[-1] for layer in rows), default=0)
             return [layer for layer in rows if layer.bound_info.shape[-1] == longest]
         case Task.DETECTION:
-            return suppressed_outputs(network) or boxes_and_scores(network) or list(filter(_is_candidates, outputs))[:1]
+            return suppressed_outputs(network) or boxes_and_scores(network) or _joined_candidates(outputs)
+
+
+def _joined_candidates(outputs: Sequence[Layer]) -> list[Layer]:
+    """The outputs that may hold boxes and scores together. One that shares its rows with another holds only a part."""
+    rows = Counter(max(layer.bound_info.shape) for layer in outputs if layer.bound_info.rank == 3)
+    return [layer for layer in outputs if _is_candidates(layer) and rows[max(layer.bound_info.shape)] == 1]
 
 
 def _long_axes(shape: Shape) -> list[int]:
