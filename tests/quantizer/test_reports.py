@@ -35,7 +35,7 @@ def decibels(expected, actual):
 @pytest.mark.parametrize("head", HEADS)
 def test_scores_never_share_a_scale_with_coordinates(tmp_path, cpuacc, head):
     model = detector(tmp_path, head)
-    report = model.quantize(quantized_io=True)
+    report = model.quantize(quantized_io=True, task="detection")
     assert [binding.type for binding in report.inputs + report.outputs] == ["QAsymmS8", "Float32"]
     assert any("'y' stays float" in note for note in report.notes)
     (quality,) = report.quality
