@@ -24,6 +24,8 @@ _MAX_ROWS = 2048
 # Further columns of an output hold landmarks or a mask.
 _LEADING_COLUMNS = 8
 _BOX_COLUMNS = 4
+# Fewer rows may be sorted by some column by chance.
+_MIN_SORTED_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,8 @@ class DetectionList:
         if self.count is None:
             is_real = ~np.isin(table, (0, -1)).all(1)
         else:
-            is_real = positions < outputs[self.count].ravel()[pictures]
+            counts = outputs[self.count].ravel()[pictures]
+            is_real = (positions < counts) & (counts <= self.rows_per_picture)
         return Rows(table[is_real], pictures[is_real])
 
     def columns(self, rows: Rows) -> Columns | None:
@@ -102,21 +105,25 @@ class DetectionList:
         boxes = [group[start : start + _BOX_COLUMNS] for group in groups for start in range(len(group) - 3)]
         # An output of four columns is the box even in whole pixels.
         boxes = [box for box in boxes if box in groups] or [box for box in boxes if not is_whole[box].all()]
+        boxes = [box for box in boxes if _are_corners(table[:, box]) or table[:, box[2:]].min() > 0]
         choices = [(box, score) for box in boxes or [[]] for score in leading if score not in box]
         if not choices:
             return None
         box, score = min(choices, key=oddness)
         classes = [column for column in leading if is_whole[column] and column not in (*box, score)]
-        is_ranking = not rises[score] and not is_whole[score] and bool(box or classes)
-        if not is_ranking and not (box and self.is_selection):
-            return None
-        is_centred = bool(box) and bool((table[:, box[2:]] < table[:, box[:2]]).any() and table[:, box[2:]].min() > 0)
-        return Columns(score, box, classes, is_centred)
+        is_sorted = not rises[score] and not is_whole[score]
+        is_list = self.is_selection or (is_sorted and len(table) >= _MIN_SORTED_ROWS) if box else is_sorted and classes
+        return Columns(score, box, classes, bool(box) and not _are_corners(table[:, box])) if is_list else None
 
     def _leading_columns(self) -> list[list[int]]:
         starts = itertools.accumulate(self.widths.values(), initial=0)
         widths = [min(width, _LEADING_COLUMNS) for width in self.widths.values()]
         return [list(range(start, start + width)) for start, width in zip(starts, widths, strict=False)]
+
+
+def _are_corners(boxes: Array) -> bool:
+    """Whether the second corner lies beyond the first. A detector may get that wrong for a few boxes."""
+    return bool((boxes[:, 2:] >= boxes[:, :2]).all(1).mean() > 0.9)
 
 
 def find_lists(network: Network) -> list[DetectionList]:
@@ -144,7 +151,7 @@ def _as_list(decisions: set[Layer], outputs: Sequence[Layer]) -> DetectionList |
     listed = {name: shape for name, shape in shapes.items() if not (is_count and name == count)}
     *batch, length = _shared_axes(list(listed.values())) or (1,)
     pictures = math.prod(batch)
-    if not 0 < pictures * length <= _MAX_ROWS or (is_count and math.prod(shapes[count]) != pictures):
+    if length < 2 or not 0 < pictures * length <= _MAX_ROWS or (is_count and math.prod(shapes[count]) != pictures):
         return None
     return DetectionList(
         widths={name: math.prod(shape) // (pictures * length) for name, shape in listed.items()},

@@ -10,12 +10,15 @@ from armconv.accuracy.limits import STEPS_IN_8_BITS, Precision, is_discrete
 from armconv.accuracy.metrics import finite
 from armconv.ir import layers
 from armconv.ir.graph import Array, DataType, Layer, OutputSlot, TensorInfo
+from armconv.ir.lowering.sensitivity import has_trained_weights, is_discontinuous
 from armconv.ir.runtime import decode, encode, evaluate
 from armconv.ir.runtime.encoding import saturate
 from armconv.ir.runtime.liveness import last_uses
 
 # Some units in the last place, as a sum's error grows with its length.
 _RELATIVE_ERROR = {DataType.Float32: 2e-6, DataType.Float16: 1e-3}
+# A float below this is hardly ever whole by chance.
+_SMALL_NUMBER = 4096
 
 # Moves a tensor's values by up to an amplitude, if there is one.
 Shake = Callable[[OutputSlot, Array, Array | None], Array]
@@ -92,24 +95,31 @@ class OtherRounding(Perturbation):
     ) -> None:
         super().__init__(ends, lambda _: False, lambda slot: inputs[slot.owner.name])
         self._precision = precision
-        self._computed = {slot.owner for slot in self._starts}
+        # What follows from indices and truth values alone is the same on any engine.
+        self._inexact = {slot.owner for slot in self._starts if not is_discrete(slot.info)}
         for layer in self._layers:
-            if not self._computed.isdisjoint(layer.producers):
-                self._computed.add(layer)
+            carries_errors = not self._inexact.isdisjoint(layer.producers) and not is_discontinuous(layer)
+            if carries_errors or has_trained_weights(layer):
+                self._inexact.add(layer)
 
     def _compute_perturbed(self, layer: Layer, operands: list[Array], shake: Shake) -> Sequence[Array]:
-        if layer not in self._computed or is_copy(layer):
+        if layer not in self._inexact or is_copy(layer):
             return super()._compute_perturbed(layer, operands, shake)
         if len(operands) > 1 and self._precision(layer) is Precision.APPROXIMATE:
             # The engine quantizes what such a product reads, by a scale of its own.
             operands[0] = shake(layer.inputs[0].source, operands[0], half_step_in_8_bits(operands[0]))
         results = []
         for slot, real in zip(layer.outputs, compute_unrounded(layer, operands), strict=True):
-            info = slot.info
-            # Half a step leaves a value that needs no rounding as it is.
-            error = info.quantization.broadcast_scales(real.ndim) / 2 if info.is_scaled else float_error(real, info)
-            results.append(_rounded(shake(slot, real, error), info))
+            results.append(_rounded(shake(slot, real, _rounding_error(real, slot.info)), slot.info))
         return results
+
+
+def _rounding_error(real: Array, info: TensorInfo) -> Array | None:
+    """An error that leaves as it is what needs no rounding, such as a class beside a box."""
+    if info.is_scaled:
+        return np.asarray(info.quantization.broadcast_scales(real.ndim) / 2)
+    error = float_error(real, info)
+    return None if error is None else np.where((real == np.rint(real)) & (np.abs(real) < _SMALL_NUMBER), 0, error)
 
 
 def is_copy(layer: Layer) -> bool:

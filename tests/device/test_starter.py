@@ -15,7 +15,7 @@ from armconv.api.codegen.cpp_text import identifiers, string_literal
 from tests.cli.small_models import classifier, invoke_json, write_as_it_is
 from tests.support import pyarmnn
 from tests.support.engines import need
-from tests.verification.sources import two_heads
+from tests.verification.sources import detector, pictures, two_heads
 
 ODD_NAMES = ['a "b" \\ */ ??/\n$x ${y} é', "a-b", "a_b", "int", ""]
 
@@ -91,17 +91,32 @@ def test_the_python_form_runs_on_debians_pyarmnn(pyarmnn_python, tmp_path, int8_
     assert "Self-test FAILED." in run(*python, int8_starter / "main.py", env=os.environ | environment).stderr
 
 
-def test_the_python_form_lets_rounded_indices_differ(pyarmnn_python, tmp_path):
+def test_the_python_form_leaves_only_near_ties_open(pyarmnn_python, tmp_path):
     python, environment = pyarmnn_python
     network = Network()
-    scores = network.add_input("scores", TensorInfo((16, 8), DataType.QAsymmU8, armconv.Quantization(0.1)))
+    scores = network.add_input("scores", TensorInfo((3, 2), DataType.QAsymmU8, armconv.Quantization(0.1)))
     network.add_output("best", network.add(layers.ArgMinMax(layers.ArgMinMaxFunction.Max, 1), scores).output)
     armconv.save(network, tmp_path / "best.armnn")
-    armconv.starter(tmp_path / "best.armnn", tmp_path / "app", backends="CpuRef")
-    spoil(tmp_path / "app/sample/expected_0.bin")
-    done = run(*python, tmp_path / "app/main.py", env=os.environ | environment)
-    assert "differs, as rounded indices and detections can" in done.stdout
-    assert "Self-test passed." in done.stdout
+    sample = np.uint8([[7, 7], [9, 200], [200, 9]])
+    armconv.starter(tmp_path / "best.armnn", tmp_path / "app", backends="CpuRef", inputs=sample)
+    for expected, status in [([1, 1, 0], 0), ([0, 0, 0], 1)]:
+        np.int32(expected).tofile(tmp_path / "app/sample/expected_0.bin")
+        assert run(*python, tmp_path / "app/main.py", env=os.environ | environment).returncode == status
+
+
+@pytest.mark.parametrize("layout", ["candidates", "one table"])
+def test_a_detector_that_finds_nothing_fails_both_self_tests(layout, pyarmnn_python, cpuacc, tmp_path):
+    python, environment = pyarmnn_python
+    options = {"calibration": pictures(8), "min_snr": 0} | ({"max_detections": 40} if layout == "one table" else {})
+    armconv.quantize(detector(tmp_path, layout), tmp_path / "sound.armnn", **options)
+    armconv.quantize(detector(tmp_path, layout, bias=-30.0), tmp_path / "dead.armnn", **options)
+    app = tmp_path / "app"
+    assert not armconv.starter(tmp_path / "sound.armnn", app, inputs=pictures(1, seed=1), backends="CpuRef").notes
+    program = [*build_and_test(app, cpuacc), "--self-test", "--backends", "CpuAcc,CpuRef", "--folder", app]
+    for file, status in [("sound.armnn", 0), ("dead.armnn", 1)]:
+        shutil.copy(tmp_path / file, app / "model.armnn")
+        assert run(*program).returncode == status
+        assert run(*python, app / "main.py", env=os.environ | environment).returncode == status
 
 
 HALVES = """#include "tensor.hpp"

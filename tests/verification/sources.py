@@ -32,6 +32,60 @@ def two_heads(folder):
     return save_onnx(folder, nodes, {"x": floats(1, 3, 8, 8)}, weights, ["left", "right"])
 
 
+_DETECTOR = """
+    features = Conv<strides = [4, 4]>(x, stem)  active = Relu(features)
+    offsets = Conv(active, box_weights)  shares = Sigmoid(offsets)  flat = Reshape(shares, four_rows)
+    sides = Mul(flat, reach)  boxes = Add(sides, anchors)
+    logits = Conv(active, class_weights, bias)  chances = Sigmoid(logits)  scores = Reshape(chances, three_rows)
+"""
+_SUPPRESSION = """
+    listed = Transpose<perm = [0, 2, 1]>(boxes)  kept = NonMaxSuppression(listed, scores, most, overlap, threshold)
+    at = Gather<axis = 1>(kept, box_columns)  box = GatherND(listed, at)  score = GatherND(scores, kept)
+    label = Gather<axis = 1>(kept, one)
+"""
+_DETECTOR_ENDS = {
+    "candidates": ("float[1, 7, 64] y", "y = Concat<axis = 1>(boxes, scores)"),
+    "apart": ("float[n, 4] box, float[n] score, int64[n, 1] label", _SUPPRESSION),
+    "one table": (
+        "float[n, 6] y",
+        _SUPPRESSION + "column = Unsqueeze(score, one)  real = Cast<to = 1>(label)"
+        "  y = Concat<axis = 1>(box, column, real)",
+    ),
+}
+
+
+def detector(folder, layout, threshold=0.5, bias=-2.0):
+    """A detector of three classes, with 64 candidates in pixels. `layout` is a key of _DETECTOR_ENDS."""
+    outputs, end = _DETECTOR_ENDS[layout]
+    header = f'<ir_version: 8, opset_import: ["": 17]> g (float[1, 3, 32, 32] x) => ({outputs})'
+    model = onnx.parser.parse_model(f"{header} {{ {_DETECTOR} {end} }}")
+    centres = np.indices((8, 8), np.float32).reshape(2, 64) * 80
+    constants = {
+        "stem": floats(16, 3, 4, 4) / 4,
+        "box_weights": floats(4, 16, 1, 1) / 4,
+        "class_weights": floats(3, 16, 1, 1, seed=1) / 2,
+        "bias": np.full(3, bias, np.float32),
+        "four_rows": np.array([1, 4, 64]),
+        "three_rows": np.array([1, 3, 64]),
+        "reach": np.float32([-120, -120, 120, 120]).reshape(4, 1),
+        "anchors": np.vstack([centres, centres]),
+        "most": np.array([20]),
+        "overlap": np.float32([0.5]),
+        "threshold": np.float32([threshold]),
+        "box_columns": np.array([0, 2]),
+        "one": np.array([1]),
+    }
+    read = {name for each in model.graph.node for name in each.input}
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(constants[x], x) for x in constants if x in read)
+    onnx.save(model, folder / "model.onnx")
+    return folder / "model.onnx"
+
+
+def pictures(count, seed=0):
+    """Inputs for `detector`."""
+    return floats(count, 1, 3, 32, 32, seed=seed)
+
+
 def converted(source, **options):
     return source.with_name(armconv.convert(source, **options).output.rpartition("/")[2])
 

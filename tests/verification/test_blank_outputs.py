@@ -35,7 +35,7 @@ def test_the_real_arm_nn_passes_and_its_scores_in_the_wrong_classes_fail(mobilen
     assert not armconv.verify(source, file, inputs=grey, actual=np.roll(scores, 1)).passed
 
 
-def test_a_sparse_output_of_amplified_rounding_passes_unless_it_is_blank():
+def test_a_sparse_output_of_amplified_rounding_is_inconclusive_unless_it_is_blank():
     def rounding_error_of_adding(large):
         specks = np.float32(np.arange(4000) % 200 == 0) * 2500
         return build(lambda x: to_int8(((x + large) - large - x) * x.builder.constant(specks), offset=0), [4000])
@@ -44,9 +44,9 @@ def test_a_sparse_output_of_amplified_rounding_passes_unless_it_is_blank():
     feeds = {"x0": noise(4000)}
     as_noisy = -armconv.run(source, feeds)["y0"]
     report = armconv.verify(source, file, inputs=feeds, actual=as_noisy)
-    assert report.passed
-    assert "mostly rounding noise" in report.device_results[0].remark
-    assert not armconv.verify(source, file, inputs=feeds, actual=np.zeros_like(as_noisy)).passed
+    assert report.exit_status == 4
+    assert "when it rounds otherwise" in report.device_results[0].remark
+    assert armconv.verify(source, source, inputs=feeds, actual=np.zeros_like(as_noisy)).exit_status == 1
 
 
 @pytest.mark.parametrize("precision", [Precision.QUANTIZED, Precision.APPROXIMATE])
