@@ -12,6 +12,7 @@ from armconv.accuracy.decisions import decisions_before
 from armconv.accuracy.limits import END_TO_END, EXACT, STEPS_IN_8_BITS, Limit, Precision, is_discrete, step_size
 from armconv.accuracy.output_parts import OutputSplitter
 from armconv.accuracy.tasks import Task, output_tasks
+from armconv.accuracy.tasks.structure import is_layer_normalized
 from armconv.base.options.groups import TaskOptions
 from armconv.ir import layers
 from armconv.ir.graph import Array, Network, OutputSlot, TensorInfo
@@ -115,7 +116,9 @@ def output_standards(
     in_float16 = [name for name, standard in standards.items() if standard.limit is END_TO_END[Precision.FLOAT16]]
     tasks = output_tasks(source, made_for.task if made_for else None) if in_float16 else {}
     for name in in_float16:
-        allowed = _EMBEDDING_ERROR if tasks.get(name) is Task.EMBEDDING else 0
+        # An encoder's features are read through dot products, as embeddings are, so no single value matters.
+        is_vector = tasks[name] is Task.EMBEDDING if name in tasks else is_layer_normalized(tensors[name])
+        allowed = _EMBEDDING_ERROR if is_vector else 0
         if made_for and made_for.min_snr is not None:
             # However little was asked for, a file that is worse than 8 bits may be does not agree.
             allowed = max(allowed, min(10 ** (-made_for.min_snr / 20), END_TO_END[Precision.APPROXIMATE].of_rms))

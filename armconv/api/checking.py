@@ -13,7 +13,7 @@ from armconv.api.sources.parsing import goal_for
 from armconv.armnn.constraints.lookup import Violation, describe_tensors
 from armconv.armnn.constraints.registry import oldest_release, violations
 from armconv.base.errors import UsageError
-from armconv.base.options.groups import GoalOptions
+from armconv.base.options.groups import GoalOptions, TargetOptions
 from armconv.base.targets import Platform
 from armconv.ir.graph import Layer, Network
 from armconv.serializer.quirks import Quirks
@@ -71,7 +71,7 @@ def check(request: CheckRequest) -> SupportReport:
     source = open_source(request.model, request)
     if source.armnn_file:
         request.refuse(["optimize", "fp16", "rename", "embed_preprocessing"], ON_A_CONVERTED_FILE)
-    options = GoalOptions.of(source.provenance, request)
+    options = GoalOptions.of(TargetOptions.of(source.provenance), request)
     backend = options.backend
     target = options.target
     if backend is None:

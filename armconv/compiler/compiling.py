@@ -11,6 +11,7 @@ import numpy as np
 
 from armconv.base.errors import MismatchError
 from armconv.base.frozen import frozen
+from armconv.base.options.groups import TaskOptions
 from armconv.base.progress import Progress, begin_stage, silent
 from armconv.base.targets import Target
 from armconv.compiler.goal import Goal
@@ -82,13 +83,14 @@ def _compile(
 
 
 def _record_goal(network: Network, goal: Goal) -> None:
-    """Add the target and the precision to what the network's record says of its making."""
+    """Add the target, the precision and the task to what the network's record says of its making."""
     made = network.record.provenance
     if made is None:
         return
     target = goal.target
     precision = "float16" if goal.fp16 and not made.is_quantized else made.precision
     made = replace(made, target=target.release, backend=target.backend, cpu=target.cpu, precision=precision)
+    made = replace(made, **goal.aims.given(TaskOptions))
     network.record = replace(network.record, provenance=made)
 
 

@@ -8,7 +8,7 @@ from dataclasses import field
 from armconv.armnn.costs.model import CostModel
 from armconv.armnn.costs.table import CostTable, shipped_table
 from armconv.base.frozen import frozen
-from armconv.base.options.groups import SampleOptions
+from armconv.base.options.groups import AccuracyOptions, SampleOptions
 from armconv.base.targets import Target
 from armconv.ir.graph import Network
 
@@ -28,12 +28,16 @@ class Goal:
     change_bindings: Callable[[Network], Network] = _unchanged
     # What the check and the choices of --fp16 run the network on.
     samples: SampleOptions = field(default_factory=SampleOptions)
+    # What the outputs are for, and what --fp16 must keep.
+    aims: AccuracyOptions = field(default_factory=AccuracyOptions)
     # The measurements that choices between equal forms go by.
     cost_table: CostTable = field(default_factory=shipped_table, repr=False)
     # Stop at the float network that the quantizer calibrates.
     for_calibration: bool = False
     # Validate the network after each stage, to find the one that breaks it. This is slow, and meant for tests.
     validate_stages: bool = False
+    # For --fp16, the network before the first stage. The pipeline sets it.
+    source: Network | None = field(default=None, repr=False)
 
     @property
     def costs(self) -> CostModel:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -56,7 +57,7 @@ def _convert_to_fp16(network: Network, goal: Goal) -> None:
     # Imported only here, with the samples and the metrics that it needs, to keep every other start quick.
     from armconv.compiler.float16.converting import convert_to_fp16
 
-    convert_to_fp16(network)
+    convert_to_fp16(network, goal)
 
 
 # These keep the network general: it may still have any rank and type, and layers that the target lacks.
@@ -208,6 +209,8 @@ STAGES = (*_GENERAL_STAGES, *_TARGET_STAGES)
 @np.errstate(all="ignore")
 def prepare(network: Network, goal: Goal) -> Counter[str]:
     """Run the stages that the goal calls for on the network, in place. Returns how often each rule fired."""
+    if goal.fp16:
+        goal = replace(goal, source=network.copy())
     fired: dict[str, Counter[str]] = {}
     for stage in _GENERAL_STAGES if goal.for_calibration else STAGES:
         has_cause = not stage.follows or any(map(fired.get, stage.follows))

@@ -55,8 +55,10 @@ FOLLOWED = {
 # Advice on devices, processes, samples and accuracy, and help texts: none of it is a way to convert a refused model.
 OTHER_SUBJECTS = ("api/devices", "api/running", "api/verification", "api/batching/", "cli/", "armnn/device/")
 OTHER_SUBJECTS += (
+    "api/requests/convert",
     "api/requests/verify",
     "api/starters",
+    "accuracy/tasks/",
     "compiler/quantizer/",
     "compiler/float16/",
     "compiler/precision/",

@@ -100,7 +100,7 @@ def test_cpuacc_takes_float16_once_the_processor_is_stated(tmp_path):
     assert weighted_types(report) == ["Float16"] * 4
     assert armconv.check(report.output, "CpuAcc", cpu="armv8.2").supported
     assert not armconv.check(report.output, "CpuAcc", cpu="armv8.0").supported
-    with pytest.raises(armconv.UsageError, match="choose from armv8"):
+    with pytest.raises(armconv.UsageError, match="one of armv8"):
         halved(model, cpu="x86")
 
 

@@ -32,6 +32,28 @@ def is_l2_normalized(tensor: OutputSlot) -> bool:
     return factors is not None and any(_follows_from_norm(norm, x) for x, norm in (factors, factors[::-1]))
 
 
+def is_layer_normalized(tensor: OutputSlot) -> bool:
+    """Whether the tensor's rows are those of a layer normalization, some of them, or their mean."""
+    width = tensor.info.shape[-1:]
+    while tensor.info.shape[-1:] == width:
+        layer = tensor.owner
+        kind = layer.kind
+        last_axis = (tensor.info.rank - 1,)
+        if isinstance(kind, layers.Standardize):
+            return kind.axes == last_axis
+        if spelled_out := matching.normalizations(tensor):
+            return any(normalizer.axes == last_axis for _, normalizer in spelled_out)
+        operands = matching.data_operands(layer)
+        is_moved = matching.moves_values(kind) or isinstance(kind, _CONVERSIONS)
+        if scaled := matching.affine(tensor):
+            tensor = scaled.x
+        elif len(operands) == 1 and (is_moved or matching.mean_of(tensor)):
+            (tensor,) = operands
+        else:
+            break
+    return False
+
+
 def _follows_from_norm(tensor: OutputSlot, x: OutputSlot) -> bool:
     is_summed = False
     while tensor is not x:

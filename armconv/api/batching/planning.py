@@ -13,7 +13,7 @@ from armconv.api.batching import discovery
 from armconv.api.batching.jobs import BatchModel, as_text, with_paths
 from armconv.api.batching.manifest import Manifest, ManifestEntry, read_manifest
 from armconv.base.errors import UsageError
-from armconv.base.options.groups import PictureOptions
+from armconv.base.options.groups import AccuracyOptions, PictureOptions
 
 # A model that turns off embed_preprocessing does not inherit these.
 _FOR_FRAMES = ("frame_order", "frame_size")
@@ -80,6 +80,8 @@ def _apply(entry: ManifestEntry, model: BatchModel, shared: Mapping[str, Any]) -
         has_samples = {**shared, **entry.options}.get("inputs")
         unused = _FOR_FRAMES if has_samples else _FOR_FRAMES + _FOR_PICTURES
         shared = {key: value for key, value in shared.items() if key not in unused}
+    if entry.options.get("fp16") is False:
+        shared = {key: value for key, value in shared.items() if key not in AccuracyOptions.declared()}
     return replace(model, output=entry.output or model.output, options={**shared, **entry.options})
 
 

@@ -13,7 +13,14 @@ from armconv.api.sources.opening import Source
 from armconv.api.sources.provenance import record_source
 from armconv.base.errors import ConversionError, MismatchError, UsageError
 from armconv.base.options.declaring import Options
-from armconv.base.options.groups import BindingOptions, CompileOptions, SampleOptions, TargetOptions
+from armconv.base.options.groups import (
+    AccuracyOptions,
+    BindingOptions,
+    CompileOptions,
+    GoalOptions,
+    SampleOptions,
+    TargetOptions,
+)
 from armconv.compiler.goal import Goal
 from armconv.frontend.interface.options import change_bindings
 from armconv.ir import layers
@@ -27,7 +34,8 @@ def goal_for(options: Options, made_for: TargetOptions | None = None) -> Goal:
     changes = functools.partial(change_bindings, options if isinstance(options, BindingOptions) else BindingOptions())
     # The stated ranges reach the samples through the network's record.
     samples = SampleOptions.of(options, input_ranges=None) if isinstance(options, SampleOptions) else SampleOptions()
-    return Goal(compiling.as_target(), compiling.optimize, compiling.fp16, changes, samples)
+    aims = AccuracyOptions.of(options) if isinstance(options, GoalOptions) else AccuracyOptions()
+    return Goal(compiling.as_target(), compiling.optimize, compiling.fp16, changes, samples, aims)
 
 
 def parse(source: Source, goal: Goal | None = None) -> Network:

@@ -166,20 +166,32 @@ class CompileOptions(TargetOptions):
 
 
 @option_group
-class GoalOptions(CompileOptions, BindingOptions):
-    """All that decides a file once its source is parsed."""
-
-
-@option_group
 class TaskOptions(Options):
     """What the outputs are for, and how near to the source's they must stay. A file records each of these."""
 
     task: Choice[str | None] = Choice(TASKS, "What the outputs are for, where their structure does not settle it.")
-    min_snr: Number = Number("Keep the worst layers float until each output has this.", metavar="DB")
+    min_snr: Number = Number("Keep the worst layers float32 until each output has this.", metavar="DB")
 
 
 @option_group
-class QuantizerOptions(TaskOptions):
+class AccuracyOptions(TaskOptions):
+    """What must be left when `quantize` or --fp16 lowers the precision."""
+
+    keep_float: Names = Names("A layer that stays float32. Repeatable.", metavar="NAME")
+
+
+@option_group
+class GoalOptions(CompileOptions, AccuracyOptions, BindingOptions):
+    """All that decides a file once its source is parsed."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.fp16:
+            self.refuse(AccuracyOptions.declared(), "without --fp16")
+
+
+@option_group
+class QuantizerOptions(AccuracyOptions):
     """How a float network is quantized."""
 
     scheme: Choice[str] = Choice(
@@ -195,7 +207,6 @@ class QuantizerOptions(TaskOptions):
     quantized_io: Switch = Switch("Quantize the inputs and outputs too.")
     quantized_input: Switch = Switch("Quantize the inputs too.")
     quantized_output: Switch = Switch("Quantize the outputs too.")
-    keep_float: Names = Names("A layer that stays float. Repeatable.", metavar="NAME")
 
     def __post_init__(self) -> None:
         super().__post_init__()

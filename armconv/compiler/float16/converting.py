@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from armconv.base.errors import MismatchError
+from armconv.base.options.groups import TaskOptions
 from armconv.compiler.float16 import ranges as float16_ranges
+from armconv.compiler.float16.choosing import layers_to_keep
 from armconv.compiler.float16.ranges import LARGEST, MARGIN, SMALLEST_NORMAL
-from armconv.compiler.float16.sums import imprecise_sums, summed_terms
+from armconv.compiler.float16.simulation import summed_terms
 from armconv.compiler.float16.trials import Trials, run_trials
+from armconv.compiler.goal import Goal
 from armconv.compiler.precision import range_sensitive
 from armconv.compiler.precision.frames import frame_conversions
-from armconv.compiler.precision.naming import list_names
+from armconv.compiler.precision.naming import NameResolver, list_names
 from armconv.compiler.precision.partition import choose_low_precision
 from armconv.compiler.precision.predicates import float_inputs, is_activation, is_compute_heavy
+from armconv.frontend.samples import Samples, load_samples
 from armconv.ir import layers
 from armconv.ir.graph import DataType, Layer, Mark, Network, OutputSlot
 from armconv.ir.layers.recurrent import LstmFamily
@@ -27,6 +32,9 @@ _LONGEST_SUM = 1024
 # A mask that float16 holds, and that no score makes up for.
 _SOFT_MASK = -(2.0**14)
 _LARGEST_SCORE_BIAS = 1000
+# As many as verify takes. A larger network gets one.
+_RANDOM_SAMPLES = 3
+_SMALL_MULTIPLY_ACCUMULATES = 2 * 10**9
 _NORMALIZATIONS = (
     layers.BatchNormalization,
     layers.InstanceNormalization,
@@ -53,15 +61,20 @@ _NEVER_FP16 = (
 )
 
 
-def convert_to_fp16(network: Network) -> None:
+def convert_to_fp16(network: Network, goal: Goal) -> None:
     """Convert the network in place. Inputs and outputs keep their types, and notes name what stays float32."""
-    check_affordable(network, "--fp16 has to run the model, to see what float16 can hold.")
+    assert goal.source is not None
+    cost = check_affordable(network, "--fp16 has to run the model, to see what float16 can hold.")
+    names = NameResolver(goal.source, network)
+    named = {layer for name in goal.aims.keep_float for layer in names.layers(name, "--keep-float")}
+    is_small = cost.multiply_accumulates <= _SMALL_MULTIPLY_ACCUMULATES
+    samples = load_samples(network, goal.samples, _RANDOM_SAMPLES if is_small else 1)
     _soften_constant_masks(network)
     order = network.topological_order()
     allowed = {layer for layer in network if _may_be_fp16(layer)}
-    trials = run_trials(network)
+    trials = run_trials(network, samples if goal.samples.inputs else None)
     unbounded, assumed = float16_ranges.follow_unbounded_inputs(network)
-    reasons = _unsafe_layers(network, trials)
+    reasons = {"--keep-float names them": named, **_unsafe_layers(network, trials)}
     reasons["they compute with an input whose range is not known (state it with --input-range)"] = unbounded
     for reason, unsafe in reasons.items():
         kept = [layer for layer in order if layer in unsafe and layer in allowed]
@@ -73,16 +86,17 @@ def convert_to_fp16(network: Network) -> None:
     def choose(kept: Collection[Layer]) -> set[Layer]:
         return choose_low_precision(network, allowed.difference(kept), required.difference(kept))
 
-    sums = imprecise_sums(network, choose)
-    if sums is None:
-        network.note(
-            "On random inputs, float16 changes the outputs by more than 1%: run armconv verify with real ones."
+    # What a file was made for earlier stays on its record, where verify will read it.
+    aims = TaskOptions.of(network.record.provenance, goal.aims)
+    imprecise = layers_to_keep(network, goal.source, aims, samples, choose)
+    if imprecise:
+        _note_imprecise(network, imprecise, aims.min_snr, samples)
+    chosen = choose(imprecise)
+    if imprecise and not chosen and goal.aims.min_snr is not None:
+        raise MismatchError(
+            f"no choice of float16 layers reaches {goal.aims.min_snr:g} dB",
+            way_out="Lower --min-snr, or convert without --fp16.",
         )
-    elif sums:
-        reason = "the device adds up in float16, which would change the outputs by more than 1%"
-        kept = [layer for layer in order if layer in sums]
-        network.note(f"These layers stay float32 because {reason}: {list_names(kept)}.")
-    chosen = choose(sums or ())
     if not chosen:
         network.note("No layer was converted to float16.")
     else:
@@ -90,6 +104,15 @@ def convert_to_fp16(network: Network) -> None:
     # A frame is dequantized straight to float16, which saves a Cast.
     frames = {layer for layer in frame_conversions(network) if chosen.issuperset(layer.consumers)}
     _retype(network, chosen | frames)
+
+
+def _note_imprecise(network: Network, kept: Sequence[Layer], min_snr: float | None, samples: Samples) -> None:
+    limit = "verify's limit" if min_snr is None else f"{min_snr:g} dB"
+    advice = " To choose by real inputs, pass --input." if samples.random_inputs else ""
+    network.note(
+        f"These layers stay float32 because the device rounds and adds up in float16, which would take the outputs "
+        f"too near {limit} on {samples.description}: {list_names(kept)}.{advice}"
+    )
 
 
 def _note_assumed_ranges(network: Network, assumed: Collection[Layer], trials: Trials) -> None:

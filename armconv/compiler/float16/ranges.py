@@ -11,12 +11,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from armconv.compiler.precision.predicates import is_compute_heavy
+from armconv.compiler.precision.predicates import is_compute_heavy, only_moves
 from armconv.ir import layers
 from armconv.ir.graph import Layer, Network, OutputSlot
 from armconv.ir.layers import ActivationFunction, UnaryOperation
 from armconv.ir.lowering.intervals import ValueRange
-from armconv.ir.lowering.matching import data_operands, moves_values
+from armconv.ir.lowering.matching import data_operands
 from armconv.ir.lowering.sensitivity import (
     Sensitivity,
     has_trained_weights,
@@ -34,11 +34,6 @@ SMALLEST_NORMAL = float(np.finfo(np.float16).smallest_normal)
 _LARGEST_EXACT_INTEGER = 2048
 # As a multiple of the width of a range. A larger one takes up more than two of float16's bits.
 _LARGEST_OFFSET = 4
-
-
-def _only_moves(layer: Layer) -> bool:
-    """Whether its results are among its operands, so that it adds no rounding."""
-    return layer.kind.selects_values or moves_values(layer.kind)
 
 
 def _before_trained_weights(network: Network) -> set[Layer]:
@@ -70,7 +65,7 @@ def follow_unbounded_inputs(network: Network) -> tuple[set[Layer], set[Layer]]:
         if has_trained_weights(layer) or is_residual:
             assumed |= inputs
             continue
-        if not (_only_moves(layer) and layer in before_weights):
+        if not (only_moves(layer) and layer in before_weights):
             unsafe.add(layer)
         if not _is_bounded(layer):
             origins[layer] = inputs

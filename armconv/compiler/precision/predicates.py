@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from armconv.ir import layers
 from armconv.ir.graph import DataType, InputSlot, Layer, OutputSlot
+from armconv.ir.lowering.matching import moves_values
 
 
 def is_activation(tensor: OutputSlot) -> bool:
@@ -26,6 +27,11 @@ def is_compute_heavy(layer: Layer) -> bool:
     if isinstance(layer.kind, layers.Gather):
         return layer.producers[0].is_constant
     return bool(layer.outputs) and layer.kind.multiply_accumulates(layer.input_infos, layer.output.info) > 0
+
+
+def only_moves(layer: Layer) -> bool:
+    """Whether its results are among its operands, so that it adds no rounding."""
+    return layer.kind.selects_values or moves_values(layer.kind)
 
 
 def is_clamp(layer: Layer) -> bool:
