@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from armconv.accuracy.decisions import decisions_before
-from armconv.accuracy.detections import Detections
+from armconv.accuracy.detections import BOX_COORDINATES, Detections, are_corners, corners_around
 from armconv.ir import layers
 from armconv.ir.graph import Array, Layer, Network
 from armconv.ir.layers.ordering import Listing
@@ -23,7 +23,6 @@ from armconv.ir.layers.ordering import Listing
 _MAX_ROWS = 2048
 # Further columns of an output hold landmarks or a mask.
 _LEADING_COLUMNS = 8
-_BOX_COLUMNS = 4
 # Fewer rows may be sorted by some column by chance.
 _MIN_SORTED_ROWS = 8
 
@@ -50,9 +49,9 @@ class Columns:
     def detections(self, rows: Rows) -> Detections:
         """The rows as detections. Their classes compare with those of any other list that these columns read."""
         table = rows.values
-        boxes = table[:, self.box] if self.box else np.zeros((len(table), _BOX_COLUMNS))
+        boxes = table[:, self.box] if self.box else np.zeros((len(table), BOX_COORDINATES))
         if self.is_centred:
-            boxes = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
+            boxes = corners_around(boxes)
         # Adding zero makes -0.0 the same as 0.0.
         labels = np.column_stack([rows.pictures, table[:, self.classes]]) + 0.0
         return Detections(boxes, table[:, self.score], np.array([row.tobytes() for row in labels], bytes))
@@ -102,10 +101,10 @@ class DetectionList:
             is_beside_class = any(is_whole[other] for other in leading if abs(other - score) == 1 and other not in box)
             return int(is_whole[[*box, score]].sum()), not is_share[score], int(rises[score]), not is_beside_class
 
-        boxes = [group[start : start + _BOX_COLUMNS] for group in groups for start in range(len(group) - 3)]
+        boxes = [group[start : start + BOX_COORDINATES] for group in groups for start in range(len(group) - 3)]
         # An output of four columns is the box even in whole pixels.
         boxes = [box for box in boxes if box in groups] or [box for box in boxes if not is_whole[box].all()]
-        boxes = [box for box in boxes if _are_corners(table[:, box]) or table[:, box[2:]].min() > 0]
+        boxes = [box for box in boxes if are_corners(table[:, box]) or table[:, box[2:]].min() > 0]
         choices = [(box, score) for box in boxes or [[]] for score in leading if score not in box]
         if not choices:
             return None
@@ -113,17 +112,12 @@ class DetectionList:
         classes = [column for column in leading if is_whole[column] and column not in (*box, score)]
         is_sorted = not rises[score] and not is_whole[score]
         is_list = self.is_selection or (is_sorted and len(table) >= _MIN_SORTED_ROWS) if box else is_sorted and classes
-        return Columns(score, box, classes, bool(box) and not _are_corners(table[:, box])) if is_list else None
+        return Columns(score, box, classes, bool(box) and not are_corners(table[:, box])) if is_list else None
 
     def _leading_columns(self) -> list[list[int]]:
         starts = itertools.accumulate(self.widths.values(), initial=0)
         widths = [min(width, _LEADING_COLUMNS) for width in self.widths.values()]
         return [list(range(start, start + width)) for start, width in zip(starts, widths, strict=False)]
-
-
-def _are_corners(boxes: Array) -> bool:
-    """Whether the second corner lies beyond the first. A detector may get that wrong for a few boxes."""
-    return bool((boxes[:, 2:] >= boxes[:, :2]).all(1).mean() > 0.9)
 
 
 def find_lists(network: Network) -> list[DetectionList]:

@@ -11,6 +11,9 @@ from armconv.ir.graph import Array
 
 # Two boxes of a class are the same object from this intersection over union on, as in the PASCAL VOC benchmark.
 MIN_OVERLAP = 0.5
+# Rounding, or a poor candidate, may turn a box inside out.
+MOST_BOXES = 0.95
+BOX_COORDINATES = 4
 # The relative difference up to which boxes are equal, which counts for those with no area.
 _SAME_CORNER = 1e-4
 
@@ -26,9 +29,19 @@ class Detections:
     def __len__(self) -> int:
         return len(self.scores)
 
-    def without(self, rows: list[int]) -> Detections:
+    def without(self, rows: list[int] | Array) -> Detections:
         """All but those in these rows."""
         return Detections(*(np.delete(values, rows, axis=0) for values in (self.boxes, self.scores, self.classes)))
+
+
+def are_corners(boxes: Array) -> bool:
+    """Whether these [N, 4] numbers are two corners in order, and not a centre and its sides."""
+    return bool((boxes[:, 2:] >= boxes[:, :2]).all(1).mean() >= MOST_BOXES)
+
+
+def corners_around(boxes: Array) -> Array:
+    """The corners of boxes that are given as a centre and its sides."""
+    return np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
 
 
 def overlaps(first: Array, second: Array) -> Array:

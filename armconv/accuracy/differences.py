@@ -55,7 +55,7 @@ class Difference:
     decisions: DecisionCount
 
 
-class Comparison(Protocol):
+class Comparer(Protocol):
     """One way to compare some outputs of a sample with the source's."""
 
     # What it counts as decisions, in the singular.
@@ -155,7 +155,7 @@ class ByDetection:
     def of(
         run: SourceRun, layout: DetectionList, standards: Mapping[str, Standard], actual: Outputs
     ) -> ByDetection | None:
-        """The comparison, or None if the outputs do not look like detections in this sample."""
+        """The comparer, or None if the outputs do not look like detections in this sample."""
         sizes = {name: standards[name].tensor.info.size for name in layout.names}
         if any(not size == run.outputs[name].size == actual[name].size for name, size in sizes.items()):
             return None

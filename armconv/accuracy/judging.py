@@ -10,7 +10,7 @@ from enum import IntEnum
 import numpy as np
 
 from armconv.accuracy.detection_lists import find_lists
-from armconv.accuracy.differences import ByDetection, ByElement, Comparison, DecisionCount, Difference
+from armconv.accuracy.differences import ByDetection, ByElement, Comparer, DecisionCount, Difference
 from armconv.accuracy.source_runs import Outputs, SourceRun
 from armconv.accuracy.standards import Standard
 from armconv.base.errors import ConversionError
@@ -56,35 +56,35 @@ class Judge:
         self._lists = [layout for layout in find_lists(source) if set(layout.names) <= set(standards)]
         self._cases = {name: _Case() for name in standards}
 
-    def comparisons(self, run: SourceRun, actual: Outputs) -> Iterator[tuple[list[str], ByDetection | ByElement]]:
+    def comparers(self, run: SourceRun, actual: Outputs) -> Iterator[tuple[list[str], ByDetection | ByElement]]:
         """How each output, or each group of them, is compared in this sample."""
         single = dict(self.standards)
         for layout in self._lists:
-            if comparison := ByDetection.of(run, layout, self.standards, actual):
-                yield layout.names, comparison
+            if comparer := ByDetection.of(run, layout, self.standards, actual):
+                yield layout.names, comparer
                 single = {name: standard for name, standard in single.items() if name not in layout.names}
         for name, standard in single.items():
             yield [name], ByElement(run, name, standard)
 
     def add(self, run: SourceRun, actual: Outputs, sample: int = 0) -> None:
         """Judge the real values of the outputs for one sample, which has this number in messages."""
-        for names, comparison in self.comparisons(run, actual):
-            difference = comparison.difference(actual)
+        for names, comparer in self.comparers(run, actual):
+            difference = comparer.difference(actual)
             ruling = Ruling(share_of_limit=difference.share)
             if difference.share > 1 or difference.decisions.unexplained:
-                ruling = dataclasses.replace(ruling, detail=comparison.describe(actual), sample=sample)
+                ruling = dataclasses.replace(ruling, detail=comparer.describe(actual), sample=sample)
             if difference.share > 1 or difference.decisions.is_too_many:
-                ruling, difference = self._on_excess(ruling, difference, names[0], comparison, run, actual)
+                ruling, difference = self._on_excess(ruling, difference, names[0], comparer, run, actual)
             for name in names:
-                self._cases[name].add(ruling, difference.decisions, comparison.noun)
+                self._cases[name].add(ruling, difference.decisions, comparer.noun)
 
     def _on_excess(
-        self, ruling: Ruling, difference: Difference, name: str, comparison: Comparison, run: SourceRun, actual: Outputs
+        self, ruling: Ruling, difference: Difference, name: str, comparer: Comparer, run: SourceRun, actual: Outputs
     ) -> tuple[Ruling, Difference]:
         """The ruling on a sample that is beyond its limit, and what is left of its difference to count."""
         is_settled = self._cases[name].worst.verdict is Verdict.DIFFERS
         has_other_shape = actual[name].shape != run.outputs[name].shape
-        excuse = "" if is_settled or has_other_shape else self._excuse(name, comparison, run, actual)
+        excuse = "" if is_settled or has_other_shape else self._excuse(name, comparer, run, actual)
         if excuse:
             ruling = dataclasses.replace(ruling, verdict=Verdict.INCONCLUSIVE, detail=f"{ruling.detail}, but {excuse}")
             return ruling, Difference(difference.share, DecisionCount())
@@ -94,14 +94,14 @@ class Judge:
         detail = self._swapped(name, run, actual) or ruling.detail
         return dataclasses.replace(ruling, verdict=Verdict.DIFFERS, detail=detail), difference
 
-    def _excuse(self, name: str, comparison: Comparison, run: SourceRun, actual: Outputs) -> str:
+    def _excuse(self, name: str, comparer: Comparer, run: SourceRun, actual: Outputs) -> str:
         """Why the source's own output is no measure for this sample, or "" if it is one."""
         undefined = np.isnan(run.outputs[name])
-        if isinstance(comparison, ByElement) and undefined.any():
+        if isinstance(comparer, ByElement) and undefined.any():
             actual = {**actual, name: np.where(undefined, np.nan, actual[name])}
-            if comparison.share(actual[name]) <= 1:
+            if comparer.share(actual[name]) <= 1:
                 return "it differs only where the source has NaN"
-        if not self.standards[name].is_stated and _rounding_explains(comparison, run, actual):
+        if not self.standards[name].is_stated and _rounding_explains(comparer, run, actual):
             return "the source's own output moves as far when it rounds otherwise"
         return ""
 
@@ -116,14 +116,14 @@ class Judge:
         return {name: case.ruling() for name, case in self._cases.items()}
 
 
-def _rounding_explains(comparison: Comparison, run: SourceRun, actual: Outputs) -> bool:
+def _rounding_explains(comparer: Comparer, run: SourceRun, actual: Outputs) -> bool:
     """Whether the source moves about as far under its own rounding as these outputs are from it."""
-    distances = comparison.distances(run.outputs, actual)
+    distances = comparer.distances(run.outputs, actual)
     distances = np.where(distances > 1, distances, 0)
     movement = np.zeros(distances.shape)
     try:
         for count, other in enumerate(run.other_roundings(), 1):
-            movement = np.maximum(movement, comparison.distances(run.rounded(), other))
+            movement = np.maximum(movement, comparer.distances(run.rounded(), other))
             if (distances <= _MARGIN * movement).all():
                 return bool(distances.any())
             if count > 1 and (distances > _HOPELESS * movement).any():

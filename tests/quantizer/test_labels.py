@@ -14,7 +14,7 @@ CLASSES = dict(zip(SAMPLES, [0, 0, 1, 2], strict=True))
 TABLES = {
     "plain": b"1.jpg,0\n2.jpg,0\n3.jpg,1\nmy 4.jpg,2\nother.jpg,1\n",
     "Excel": "Datei;Klasse\r\n1.JPG;Hund\r\n2.JPG;Hund\r\n3.JPG;Möwe\r\nmy 4.JPG;Zebra\r\n;\r\n".encode("utf-8-sig"),
-    "Unicode text": "Hund\\1.jpg\t0,00\r\nHund\\2.jpg\t0\r\nMöwe\\3.jpg\t1\r\nZebra\\my 4.jpg\t2".encode("utf-16"),
+    "tabs": "Hund\\1.jpg\t0,00\r\nHund\\2.jpg\t0\r\nMöwe\\3.jpg\t1\r\nZebra\\my 4.jpg\t2".encode(),
     "pandas": b',path,size,label\n0,/a/Hund/1.jpg,9,0.0\n1,/a/Hund/2.jpg,9,0.0\n2,3.jpg,9,1.0\n3,"my 4.jpg",9,2.0\n',
     "class first": b"sep=;\r0;1.jpg\r0;2.jpg\r1;3.jpg\r2;my 4.jpg\r",
     "no suffixes": b"id,label\n1,0\n2,0\n3,1\nmy 4,2\n",
@@ -47,6 +47,7 @@ def test_classes_are_numbered_by_a_folder_or_listed_in_order(tmp_path):
         (b"a\nb\nc\n", "'Hund' of the sample 'Hund/1.jpg' is not among"),
         (b"", "names no sample"),
         ("3.jpg,Möwe".encode("cp1252"), "save it as CSV UTF-8"),
+        ("3.jpg,Möwe".encode("utf-16"), "save it as CSV UTF-8"),
     ],
 )
 def test_labels_that_do_not_settle_every_class_are_refused(tmp_path, data, message):

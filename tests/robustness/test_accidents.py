@@ -118,4 +118,6 @@ def test_capitals_spaces_and_accents_in_paths(reader, tmp_path):
     for path in list(folder.iterdir()):
         path.rename(folder / f"Réseau v1.2{path.suffix.upper()}")
     invoke_json("convert", folder / f"Réseau v1.2{source.suffix.upper()}", "-o", folder / "à écrire" / "É.ARMNN")
-    assert (folder / "à écrire" / "É.ARMNN").read_bytes() == (tmp_path / "plain.armnn").read_bytes()
+    # Only the record, which follows the FlatBuffer, has the source's name.
+    written, plain = (path.read_bytes() for path in (folder / "à écrire" / "É.ARMNN", tmp_path / "plain.armnn"))
+    assert written[: written.rindex(b'{"format":')] == plain[: plain.rindex(b'{"format":')]

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from armconv.accuracy.detections import Detections, overlaps
+from armconv.accuracy.detections import BOX_COORDINATES, MOST_BOXES, Detections, are_corners, corners_around, overlaps
 from armconv.accuracy.metrics import finite
 from armconv.accuracy.tasks import structure
-from armconv.accuracy.tasks.recognition import BOX_COORDINATES
 from armconv.ir.graph import Array, Layer
 
 # The defaults of YOLO's tools.
@@ -21,8 +20,6 @@ _MAX_DETECTIONS = 300
 # default of Transformers' post-processing.
 _MAX_QUERIES = 1000
 _MIN_QUERY_SCORE = 0.5
-# Rounding, or a poor candidate, may turn a box inside out.
-_MOST_BOXES = 0.95
 
 
 @dataclass(frozen=True)
@@ -88,7 +85,7 @@ class Decoder:
             # Squares that overlap only if their anchor is the same.
             return np.asarray(rows[:, None] + np.array([0, 0, 1, 1]))
         if self.box_form == "centre":
-            return np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
+            return corners_around(boxes)
         return boxes
 
 
@@ -156,9 +153,9 @@ def _background(scores: Array, are_logits: bool) -> int | None:
 
 
 def _box_form(boxes: Array) -> str:
-    if (boxes[:, 2:] >= boxes[:, :2]).all(1).mean() >= _MOST_BOXES:
+    if are_corners(boxes):
         return "corners"
-    return "centre" if (boxes >= 0).all(1).mean() >= _MOST_BOXES else "offsets"
+    return "centre" if (boxes >= 0).all(1).mean() >= MOST_BOXES else "offsets"
 
 
 def _suppressed(found: Detections) -> Detections:

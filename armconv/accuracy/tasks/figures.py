@@ -309,5 +309,4 @@ class _ListedDetections(TaskTally):
 
 
 def _confident(found: Detections) -> Detections:
-    rows = found.scores >= MIN_SCORE
-    return Detections(found.boxes[rows], found.scores[rows], found.classes[rows])
+    return found.without(found.scores < MIN_SCORE)

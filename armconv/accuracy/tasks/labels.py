@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
 import io
 import re
@@ -14,6 +13,7 @@ from pathlib import Path, PurePosixPath
 
 from armconv.base.errors import UsageError
 from armconv.base.files import read_file
+from armconv.base.folders import list_folder
 from armconv.base.wording import counted
 
 # A spreadsheet may give a whole number decimals.
@@ -87,11 +87,10 @@ def _folders(samples: Sequence[str]) -> dict[str, str]:
 
 def _class_folders(root: Path) -> list[str]:
     """The subfolders' names, sorted as torchvision and Keras number them."""
-    try:
-        entries = [entry for entry in root.iterdir() if entry.is_dir()]
-    except OSError as error:
-        raise UsageError(f"cannot read {root}: {error.strerror}") from error
-    return sorted(entry.name for entry in entries if not entry.name.startswith((".", "@", "__MACOSX")))
+    listing = list_folder(root)
+    if listing.problem:
+        raise UsageError(listing.problem)
+    return sorted(folder.name for folder in listing.subfolders)
 
 
 def _key(name: str) -> str:
@@ -122,11 +121,8 @@ def _number(sample: str, name: str, numbers: Mapping[str, int], class_count: int
 
 
 def _read_text(path: Path) -> str:
-    data = read_file(path)
-    # Excel's "Unicode text" is UTF-16.
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if is_wide else "utf-8-sig")
+        text = read_file(path).decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise UsageError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from error
     return io.StringIO(text, newline=None).read()

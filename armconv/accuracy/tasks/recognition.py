@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from enum import StrEnum
 
+from armconv.accuracy.detections import BOX_COORDINATES
 from armconv.accuracy.metrics import class_count
 from armconv.accuracy.tasks import structure
 from armconv.base.errors import UsageError
@@ -16,7 +17,6 @@ from armconv.ir.graph import Layer, Network, Shape
 from armconv.ir.graph.walks import with_descendants
 from armconv.ir.layers.normalization import SoftmaxFamily
 
-BOX_COORDINATES = 4
 # Fewer rows of four numbers are more often something else.
 _MIN_CANDIDATES = 16
 

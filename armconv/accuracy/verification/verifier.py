@@ -10,9 +10,10 @@ import numpy as np
 from armconv.accuracy import limits
 from armconv.accuracy.judging import Judge, Ruling, Verdict
 from armconv.accuracy.limits import Limit, Precision, is_discrete
-from armconv.accuracy.metrics import Tally, describe_difference
+from armconv.accuracy.metrics import Metrics, Tally, describe_difference
 from armconv.accuracy.source_runs import Outputs, SourceRun, real_outputs
 from armconv.accuracy.standards import output_standards
+from armconv.accuracy.tasks import Task, output_tasks
 from armconv.accuracy.verification import lossiness
 from armconv.accuracy.verification.bindings import binding_differences
 from armconv.accuracy.verification.checkpoints import Checkpoint
@@ -226,6 +227,8 @@ class _OutputTally:
         self.judge = Judge(source, output_standards(source, by_name, file.record.provenance, file, stated_limit))
         self._infos = {point.name: point.written.info for point in precisions}
         self._tallies = {name: Tally(info) for name, info in self._infos.items()}
+        tasks = output_tasks(source, file.record.provenance.task if file.record.provenance else None)
+        self._without_classes = {name for name, task in tasks.items() if task not in (Task.CLASSIFICATION, Task.TOKENS)}
         self._blanks: dict[str, Ruling] = {}
         self._has_samples = False
 
@@ -255,13 +258,17 @@ class _OutputTally:
                 rulings[name] = dataclasses.replace(blank, share_of_limit=rulings[name].share_of_limit)
         return rulings
 
+    def _metrics(self, name: str) -> Metrics:
+        metrics = self._tallies[name].metrics()
+        return dataclasses.replace(metrics, top1=None) if name in self._without_classes else metrics
+
     def results(self) -> list[OutputResult]:
         """The result for each output, or none if there were no samples."""
         return [
             OutputResult(
                 name=name,
                 passed=ruling.verdict is Verdict.AGREES,
-                metrics=self._tallies[name].metrics(),
+                metrics=self._metrics(name),
                 limit=self.judge.standards[name].describe(),
                 share_of_limit=ruling.share_of_limit,
                 remark=ruling.remark,

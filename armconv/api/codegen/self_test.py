@@ -56,26 +56,26 @@ def plan_self_test(network: Network, run: SourceRun, fp16_turbo: bool) -> SelfTe
     judge = Judge(network, output_standards(network, on_device, network.record.provenance))
     test = SelfTest()
     order = list(on_device)
-    for names, comparison in judge.comparisons(run, run.outputs):
-        if isinstance(comparison, ByDetection):
-            firm = _add_list(test, comparison, order)
+    for names, comparer in judge.comparers(run, run.outputs):
+        if isinstance(comparer, ByDetection):
+            firm = _add_list(test, comparer, order)
         else:
-            firm = _add_parts(test, comparison, order.index(names[0]))
+            firm = _add_parts(test, comparer, order.index(names[0]))
         if 2 * firm.sum() < firm.size:
             test.barely_tested += names
     return test
 
 
-def _add_parts(test: SelfTest, comparison: ByElement, output: int) -> Array:
+def _add_parts(test: SelfTest, comparer: ByElement, output: int) -> Array:
     """Add the parts of an output, and return which of its elements are not open."""
-    numbers = np.zeros(comparison.parts[0].members.shape, np.uint8)
+    numbers = np.zeros(comparer.parts[0].members.shape, np.uint8)
     is_open = np.zeros(numbers.shape, bool)
     most_in_a_trial = 0
-    for changed in comparison.changes():
+    for changed in comparer.changes():
         is_open |= changed
         most_in_a_trial = max(most_in_a_trial, int(changed.sum()))
-    spare = int(comparison.spare_share * most_in_a_trial)
-    for number, part in enumerate(comparison.parts, 1):
+    spare = int(comparer.spare_share * most_in_a_trial)
+    for number, part in enumerate(comparer.parts, 1):
         numbers[part.members & ~is_open] = number
         limit = part.limit
         test.parts.append(Part(output, number, limit.absolute, limit.of_peak, limit.of_rms, limit.or_of_rms, spare))
@@ -83,12 +83,12 @@ def _add_parts(test: SelfTest, comparison: ByElement, output: int) -> Array:
     return ~is_open
 
 
-def _add_list(test: SelfTest, comparison: ByDetection, order: Sequence[str]) -> Array:
+def _add_list(test: SelfTest, comparer: ByDetection, order: Sequence[str]) -> Array:
     """Add a list of detections, and return which of them are not open."""
-    layout = comparison.layout
-    firm, most_changed = comparison.firm()
-    spare = int(comparison.spare_share * len(firm))
-    test.files[f"rows_{len(test.lists)}.bin"] = comparison.bounds()[firm].tobytes()
+    layout = comparer.layout
+    firm, most_changed = comparer.firm()
+    spare = int(comparer.spare_share * len(firm))
+    test.files[f"rows_{len(test.lists)}.bin"] = comparer.bounds()[firm].tobytes()
     outputs = list(map(order.index, layout.widths))
     test.lists.append(RowList(outputs, layout.pictures * layout.rows_per_picture, spare))
     if layout.count is not None:

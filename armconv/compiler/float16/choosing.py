@@ -7,7 +7,7 @@ import functools
 import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
 
-from armconv.accuracy.differences import Comparison
+from armconv.accuracy.differences import Comparer
 from armconv.accuracy.judging import Judge
 from armconv.accuracy.limits import Limit, Precision, coarsest, precision_on_device
 from armconv.accuracy.source_runs import Outputs, SourceRun
@@ -108,18 +108,18 @@ class _Trial:
         outputs, self._states = simulation.run_in_float32(feeds)
         self._expected = SourceRun(source, feeds, outputs)
 
-    def _comparisons(self, actual: Outputs) -> Iterator[Comparison]:
-        return (each for judge in self._judges for _, each in judge.comparisons(self._expected, actual))
+    def _comparers(self, actual: Outputs) -> Iterator[Comparer]:
+        return (each for judge in self._judges for _, each in judge.comparers(self._expected, actual))
 
     def share(self, in_float16: Collection[Layer]) -> float:
         """The worst output's error as a share of its limit: above 1 is too much."""
         actual = self._simulation.run(self._states, in_float16)
-        differences = [comparison.difference(actual) for comparison in self._comparisons(actual)]
+        differences = [comparer.difference(actual) for comparer in self._comparers(actual)]
         shares = [max(each.share, _CHANGED_DECISION * each.decisions.is_too_many) for each in differences]
         return min(max(shares), _LARGEST_SHARE)
 
     def loss(self, in_float16: Collection[Layer]) -> float:
         """The square of the largest error that these layers cause, by the judge's own measure."""
         actual = self._simulation.run(self._states, in_float16)
-        distances = [each.distances(self._expected.outputs, actual).max() for each in self._comparisons(actual)]
+        distances = [each.distances(self._expected.outputs, actual).max() for each in self._comparers(actual)]
         return min(float(max(distances)), _LARGEST_SHARE) ** 2
