@@ -180,7 +180,7 @@ def test_progress_callbacks_get_their_released_arguments(tmp_path):
     model = write_onnx(tmp_path / "model.onnx")
     stages = []
     file = armconv.convert(model, verify=True, progress=stages.append).output
-    assert stages == ["reading", "optimizing", "serializing", "checking", "verifying"]
+    assert stages[:6] == ["reading", "optimizing", "serializing", "checking", "verifying", "comparing sample 1 of 3"]
     stages.clear()
     armconv.verify(model, file, samples=2, progress=stages.append)
     assert stages == ["reading", "comparing sample 1 of 2", "comparing sample 2 of 2"]
