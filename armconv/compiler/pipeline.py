@@ -168,9 +168,9 @@ _TARGET_STAGES = (
     ),
     Stage(
         "legalize float16",
-        legalize.narrow,
+        legalize.narrow_float16,
         when=_in_float16,
-        ensures="The float16 layers are legal too.",
+        ensures="The float16 layers are legal too, and a GELU that stayed float32 is exact again.",
     ),
     Stage(
         "tune",

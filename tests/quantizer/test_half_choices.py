@@ -1,6 +1,7 @@
 """What --fp16 keeps in float32 for the sake of the outputs."""
 
 import numpy as np
+import onnxruntime
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -73,6 +74,20 @@ def test_keep_float_names_a_layer(tmp_path):
     assert kept_products(armconv.convert(model.path, fp16=True, keep_float=["q1"])) == [1]
     with pytest.raises(armconv.UsageError, match="--keep-float: the model has no layer or tensor named 'q9'"):
         armconv.convert(model.path, fp16=True, keep_float=["q9"])
+
+
+@pytest.mark.parametrize("target", ["21.05", "23.08", "24.05"])
+def test_a_gelu_that_stays_float32_is_as_exact_as_without_fp16(tmp_path, target):
+    text = """(float[4,64] x) => (float[4,64] y, float[4,64] other) {
+        h = MatMul(x, w) scaled = Div(h, root) e = Erf(scaled) one_more = Add(e, one) twice = Mul(h, one_more)
+        y = Mul(twice, half) other = MatMul(x, w2)
+    }"""
+    model = make(tmp_path, text, w=(64, 64), w2=(64, 64), root=2**0.5, one=1.0, half=0.5)
+    report = armconv.convert(model.path, fp16=True, keep_float=["h", "y"], target=target)
+    assert len(kept_products(report)) == 1
+    feeds = {"x": model.samples(1)["x"][0] * 3}
+    (expected,) = onnxruntime.InferenceSession(model.path).run(["y"], feeds)
+    np.testing.assert_allclose(armconv.run(report.output, feeds)["y"], expected, atol=3e-5)
 
 
 def test_the_worst_of_the_samples_decides(tmp_path):

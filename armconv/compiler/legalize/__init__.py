@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from armconv.compiler import composites
 from armconv.compiler.goal import Goal
 from armconv.compiler.legalize import bindings, booleans, final_check, integers, old_layout, ranks, substitutes, types
-from armconv.compiler.legalize.substitutes.elementwise import spell_out_coarse_gelu
+from armconv.compiler.legalize.substitutes.elementwise import restore_exact_gelu, spell_out_coarse_gelu
 from armconv.compiler.legalize.workarounds import workaround_rules
 from armconv.ir.graph import Network
 from armconv.ir.rewrite import RewriteRule, cleanup, rewrite
@@ -17,6 +17,11 @@ from armconv.ir.rewrite import RewriteRule, cleanup, rewrite
 def spell_out_gelu(network: Network, goal: Goal) -> Counter[str]:
     """Replace each Gelu activation that would be too coarse in float16 with its formula."""
     return rewrite(network, [spell_out_coarse_gelu], goal.target)
+
+
+def narrow_float16(network: Network, goal: Goal) -> Counter[str]:
+    """As `narrow`, once it is known which layers are float16."""
+    return rewrite(network, [restore_exact_gelu], goal.target) + narrow(network, goal)
 
 
 def narrow(network: Network, goal: Goal, extra_rules: Sequence[RewriteRule] = ()) -> Counter[str]:

@@ -37,6 +37,8 @@ class Mark(Flag):
     COUNTS = auto()
     # It belongs to a layer normalization or an RMS normalization.
     NORMALIZES_ROWS = auto()
+    # It belongs to the short form of a GELU, which is only as exact as float16.
+    COARSE_GELU = auto()
 
 
 class InputSlot:

@@ -12,7 +12,7 @@ from armconv.ir.layers import BinaryOperation, UnaryOperation
 from armconv.ir.lowering import arithmetic
 from armconv.ir.lowering.sensitivity import is_noisy, small_values_matter
 from armconv.ir.lowering.value_ranges import ordinary_range
-from armconv.ir.rewrite import MatchContext, Replacement, rule
+from armconv.ir.rewrite import MatchContext, Replacement, operand_orders, rule
 
 _FEW_VALUES = 16
 _OLDER_SPELLINGS = {
@@ -48,7 +48,20 @@ def spell_out_coarse_gelu(context: MatchContext[layers.Activation]) -> Replaceme
     """The same for a network that is about to become float16, as its layers between trained weights do."""
     if not _lacks_gelu(context) or not is_noisy(context.x.slot) or _shows_tail_of_gelu(context):
         return None
+    context.layer.marks |= Mark.COARSE_GELU
     return spelled_out_gelu(context.x, coarse=True)
+
+
+@rule(layers.ElementwiseBinary)
+def restore_exact_gelu(context: MatchContext[layers.ElementwiseBinary]) -> Replacement:
+    """Put a Gelu back in the place of a coarse one that has stayed float32 after all."""
+    if context.kind.operation is not BinaryOperation.Mul or context.info.dtype is not DataType.Float32:
+        return None
+    for x, gate in operand_orders(context.inputs):
+        is_sigmoid = isinstance(gate.kind, layers.Activation) and gate.kind.function is Function.Sigmoid
+        if is_sigmoid and Mark.COARSE_GELU in context.layer.marks & gate.slot.owner.marks:
+            return arithmetic.gelu(x)
+    return None
 
 
 def _lacks_gelu(context: MatchContext[layers.Activation]) -> bool:
