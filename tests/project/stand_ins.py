@@ -87,17 +87,17 @@ def encoders(image_path, text_path):
     shared = {
         "gamma": floats(16, low=0.5),
         "query_weights": floats(16, 16) / 16,
-        "projection": floats(16, 512) / 4,
+        "projection": floats(16, 384) / 4,
         "one": [1],
     }
-    image = f"""image (float[1, 3, 224, 224] image) => (float[1, 512] vector) {{
+    image = f"""image (float[1, 3, 224, 224] image) => (float[1, 384] vector) {{
         patches = Conv <strides = [32, 32]> (image, patch_weights)
         flat = Reshape (patches, by_channel)
         tokens = Transpose <perm = [0, 2, 1]> (flat)
         {_ENCODER}
     }}"""
     save(image_path, image, patch_weights=floats(16, 3, 32, 32) / 64, by_channel=[1, 16, -1], **shared)
-    text = f"text (int32[1, 77] text) => (float[1, 512] vector) {{ tokens = Gather (table, text) {_ENCODER} }}"
+    text = f"text (int32[1, 64] text) => (float[1, 384] vector) {{ tokens = Gather (table, text) {_ENCODER} }}"
     save(text_path, text, table=floats(100, 16), **shared)
 
 

@@ -85,13 +85,14 @@ def test_the_embeddings_have_the_cosines_of_the_source(gpuacc):
     assert len(re.findall("^Verified: .* on GpuAcc of Arm NN", printed, re.MULTILINE)) == 2
 
     crops = np.fromfile("app/photos.rgb", np.uint8).reshape(3, 1, 224, 224, 3)
-    images = (crops / 255 - [0.48145466, 0.4578275, 0.40821073]) / [0.26862954, 0.26130258, 0.27577711]
+    images = (crops / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
     session = onnxruntime.InferenceSession("image.onnx")
     vectors = np.array([session.run(None, {"image": x.transpose(0, 3, 1, 2).astype("f")})[0][0] for x in images])
-    distances = 1 - np.array(re.findall(r"^photo \d: cosine (.*)", printed, re.MULTILINE), float)
-    expected = 1 - vectors @ vectors[0]
-    assert expected[1:].min() > 0.01
-    np.testing.assert_allclose(distances, expected, atol=0.002)
+    on_gpu = np.array([gpuacc.run(Path("image.armnn"), {"image": x})["vector"][0] for x in crops])
+    assert (vectors @ vectors[0])[1:].max() < 0.99
+    assert ((on_gpu * vectors).sum(1) / np.linalg.norm(on_gpu, axis=1)).min() > 0.999
+    cosines = np.array(re.findall(r"^photo \d: cosine (.*)", printed, re.MULTILINE), float)
+    np.testing.assert_allclose(cosines, on_gpu @ on_gpu[0], atol=1e-5)
 
 
 def test_the_decoder_generates_the_tokens_of_the_source(cpuacc):
