@@ -14,7 +14,7 @@ import numpy as np
 
 from armconv.accuracy.limits import Precision, step_size
 from armconv.accuracy.metrics import finite
-from armconv.accuracy.perturbation import Perturbation, Shake, is_exact
+from armconv.accuracy.perturbation import Perturbation, Shake, float_error, is_exact
 from armconv.ir import layers
 from armconv.ir.graph import Array, Layer, OutputSlot
 from armconv.ir.graph.walks import reachable
@@ -80,6 +80,9 @@ class MovedScores(Perturbation):
     def _perturbed_start(self, slot: OutputSlot, real: Array, shake: Shake) -> Array:
         if is_exact(real, slot.info) or not real.size:
             return real
+        if isinstance(slot.owner.kind, layers.Input) and self._precision is Precision.FLOAT32:
+            # No sum of products lies between, so only the last bits can differ.
+            return shake(slot, real, float_error(real, slot.info))
         scale = finite(real).std() if self._precision.has_steps else np.abs(finite(real)).max()
         return shake(slot, real, np.maximum(_REACH[self._precision] * scale, step_size(slot.info)))
 

@@ -51,6 +51,13 @@ def test_a_tie_is_open_and_a_clear_choice_is_not(tmp_path):
     assert list(statuses.values()) == [0, 0, 4, 1]
 
 
+def test_a_large_input_is_not_near_a_threshold_for_being_large(tmp_path):
+    source = save_onnx(tmp_path, [node("Greater", "x limit")], {"x": floats(4)}, {"limit": np.float32(1000)})
+    x = np.float32([1000.1, 10.5, 2000.5, 3.5])
+    report = armconv.verify(source, converted(source), inputs=x, actual=np.array([False, False, True, False]))
+    assert report.exit_status == 1
+
+
 def test_pixels_that_are_rounded_at_the_end_are_judged_as_amounts(tmp_path):
     nodes = [node("MatMul", "x w", "a"), node("Mul", "a scale", "b"), node("Cast", "b", to=6)]
     source = save_onnx(tmp_path, nodes, {"x": floats(64, 16)}, {"w": floats(16, 10), "scale": np.float32(500)})
