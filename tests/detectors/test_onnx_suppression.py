@@ -139,10 +139,10 @@ def test_verify_tells_another_overlap_threshold_from_rounding(iou, passes, tmp_p
     assert armconv.verify(tmp_path / "source.onnx", output, inputs=feeds).passed == passes
 
 
-def test_verify_allows_for_overlaps_that_only_rounding_puts_above_the_threshold(tmp_path):
+def test_verify_is_inconclusive_where_rounding_puts_many_overlaps_above_the_threshold(tmp_path):
     feeds = {"x0": grid(400)[None] * np.float32(0.0137), "x1": np.ones((1, 1, 400), np.float32)}
     (output,) = case(tmp_path / "m", [tuple(feeds.values())])
-    assert armconv.verify(tmp_path / "m.onnx", output, inputs=feeds).passed
+    assert armconv.verify(tmp_path / "m.onnx", output, inputs=feeds).exit_status == 4
 
 
 def test_the_summary_says_to_list_cpuref_last(tmp_path):
