@@ -20,7 +20,7 @@ from armconv.ir.graph import Network
 # A few trials do not find the worst case, so rounding explains this many times what they show.
 _MARGIN = 2
 # If the first trial and its opposite fall short by this factor, more trials will not help.
-_HOPELESS = 8
+_HOPELESS = 16
 
 
 class Verdict(IntEnum):
@@ -54,6 +54,8 @@ class Judge:
     def __init__(self, source: Network, standards: Mapping[str, Standard]) -> None:
         self.standards = standards
         self._lists = [layout for layout in find_lists(source) if set(layout.names) <= set(standards)]
+        # The outputs that only say how many rows a list has.
+        self.counts = {layout.count for layout in self._lists}
         self._cases = {name: _Case() for name in standards}
 
     def comparers(self, run: SourceRun, actual: Outputs) -> Iterator[tuple[list[str], ByDetection | ByElement]]:
@@ -148,7 +150,7 @@ class _Case:
             self.worst = ruling
         self._share = max(self._share, ruling.share_of_limit)
         self._decisions += decisions
-        if decisions.changed:
+        if decisions.changed or not self._noun:
             self._noun = noun
 
     def ruling(self) -> Ruling:
@@ -156,8 +158,12 @@ class _Case:
         decisions = self._decisions
         if decisions.is_too_many:
             return dataclasses.replace(worst, verdict=Verdict.DIFFERS)
-        if worst.verdict is not Verdict.AGREES or not decisions.changed:
+        if worst.verdict is not Verdict.AGREES:
             return worst
+        if not decisions.changed:
+            # Rows in another order make a list's metrics look poor.
+            is_list = self._noun == ByDetection.noun
+            return dataclasses.replace(worst, detail=f"all {decisions.total:,} detections match" if is_list else "")
         changed = f"{decisions.changed:,} of {counted(decisions.total, self._noun)} came out otherwise"
         near = "mostly" if decisions.unexplained else "only"
         verdict = Verdict.INCONCLUSIVE if 2 * decisions.changed > decisions.total else Verdict.AGREES

@@ -17,7 +17,8 @@ from armconv.ir.runtime import decode
 # Real values by the output's name.
 Outputs = Mapping[str, Array]
 
-_ROUNDING_TRIALS = 2
+# The movement of a small output varies fourfold from one trial to the next.
+_ROUNDING_TRIALS = 6
 
 
 def real_outputs(network: Network, stored: Feeds) -> Outputs:

@@ -119,6 +119,7 @@ class Verifier:
         """The verdict on all the samples so far, which `samples` describes in words."""
         reference = self._comparator.reference
         checks = self._degeneracies
+        findings = {name: check.finding() for name, check in checks.items() if name not in self._file.judge.counts}
         measured = Measurements(
             framework=reference.title,
             samples=samples,
@@ -129,7 +130,7 @@ class Verifier:
             inner_tensor_count=len(self._comparator.inner_tensors),
             first_divergence=self._first_divergence(),
             lossiest_layer=self._lossiest_layer(),
-            degenerate_outputs={name: finding for name, check in checks.items() if (finding := check.finding())},
+            degenerate_outputs={name: finding for name, finding in findings.items() if finding},
             all_outputs_constant=bool(reference.network.inputs) and all(x.proves_nothing() for x in checks.values()),
             known_differences=reference.known_differences,
             device=device,
