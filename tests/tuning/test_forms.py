@@ -45,6 +45,11 @@ def deconv(x, filters):
     return x.apply(layers.TransposeConvolution2d(False, (2, 2), ((1, 1), (1, 1))), filters)
 
 
+def spectrum(x, length=256, window=1):
+    angles = np.outer(np.arange(length // 2 + 1), np.arange(x.shape[-1])) * 2 * np.pi / length
+    return matrices.fully_connected(x, x.constant_like(window * np.vstack([np.cos(angles), -np.sin(angles)])))
+
+
 def dense(x, units, seed=1):
     return matrices.fully_connected(x, weights(x, units, x.shape[-1], seed=seed), weights(x, units, seed=seed))
 
@@ -155,6 +160,13 @@ CASES = {
         lambda x: arithmetic.sigmoid(arithmetic.square(x)),
         "Multiplication Activation",
         arithmetic.square,
+    ),
+    "transform_in_two_stages": Case(
+        "CpuAcc",
+        (24, 200),
+        spectrum,
+        "Transpose Reshape Slice BatchMatMul Reshape BatchMatMul Activation Reshape Gather Transpose",
+        lambda x: spectrum(x, window=np.linspace(1, 1.001, 200)),
     ),
     "regroup_rows": Case(
         "CpuAcc",
@@ -284,6 +296,16 @@ def test_a_weight_that_is_nan_meets_no_more_zeros(cpuref, tmp_path):
     armconv.save(network, tmp_path / "tuned", optimize=True, backend="CpuAcc")
     feeds = feeds_for(network)
     assert_all_close(cpuref.run(tmp_path / "tuned", feeds), cpuref.run(tmp_path / "plain", feeds))
+
+
+@pytest.mark.parametrize(("length", "depth"), [(400, 400), (225, 225), (512, 301), (1024, 1024)])
+def test_a_transform_in_two_stages_is_numpys(length, depth, cpuref, tmp_path):
+    network = build(lambda x: spectrum(x, length), (32, depth))
+    assert "transform_in_two_stages" in armconv.convert(network, tmp_path / "tuned.armnn", backend="CpuAcc").rewrites
+    feeds = feeds_for(network)
+    (found,) = cpuref.run(tmp_path / "tuned.armnn", feeds).values()
+    expected = np.fft.rfft(*feeds.values(), length)
+    np.testing.assert_allclose(found, np.hstack([expected.real, expected.imag]), atol=1e-6 * np.abs(expected).max())
 
 
 def test_recurrences_side_by_side_take_the_layers_of_one():

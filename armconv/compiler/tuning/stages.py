@@ -9,7 +9,7 @@ from armconv.base.targets import Target
 from armconv.compiler.goal import Goal
 from armconv.compiler.passes import activations, identities
 from armconv.compiler.passes.common_subexpressions import eliminate_common_subexpressions
-from armconv.compiler.tuning import convolutions, elementwise, rearrangements, rows, short_rows, siblings
+from armconv.compiler.tuning import convolutions, elementwise, fourier, rearrangements, rows, short_rows, siblings
 from armconv.compiler.tuning.choosing import Choice
 from armconv.ir import layers
 from armconv.ir.graph import Network
@@ -17,6 +17,7 @@ from armconv.ir.rewrite import cleanup, rewrite
 
 # These change what is computed, and may leave Reshapes and Transposes for the later passes.
 _ARITHMETIC = (
+    fourier.transform_in_two_stages,
     convolutions.convolve_by_phases,
     convolutions.join_groups,
     convolutions.convolve_over_heads,
