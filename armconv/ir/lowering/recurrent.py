@@ -48,27 +48,37 @@ def gru_step(
     activate_gates: Callable[[Tensor], Tensor] = arithmetic.sigmoid,
     activate_candidate: Callable[[Tensor], Tensor] = arithmetic.tanh,
 ) -> Tensor:
-    """The new hidden state of a GRU. The recurrent weights and biases come in two parts, as `gru_parts` gives them."""
-    to_gates, to_candidate = gru_parts(frame, 1)
-    gates = activate_gates(to_gates + matrices.fully_connected(hidden, weights[0], biases[0]))
-    update, reset = shaping.split(gates, 1, 2)
+    """The new hidden state of a GRU. The recurrent weights and biases are as `gru_parameters` gives them."""
+    units = hidden.shape[1]
     if linear_before_reset:
-        recalled = reset * matrices.fully_connected(hidden, weights[1], biases[1])
+        # The candidate's part goes through the gates' layers unused, which costs less than a second product.
+        recalled = matrices.fully_connected(hidden, weights[0], biases[0])
+        gates = activate_gates(frame + recalled)
+    else:
+        gates = activate_gates(_gru_parts(frame, 1)[0] + matrices.fully_connected(hidden, weights[0], biases[0]))
+    update, reset = (shaping.along(gates, 1, slice(start, start + units)) for start in (0, units))
+    if linear_before_reset:
+        recalled = reset * shaping.along(recalled, 1, slice(2 * units, None))
     else:
         recalled = matrices.fully_connected(reset * hidden, weights[1], biases[1])
-    candidate = activate_candidate(to_candidate + recalled)
+    candidate = activate_candidate(shaping.along(frame, 1, slice(2 * units, None)) + recalled)
     return candidate + update * (hidden - candidate)
 
 
-def gru_parts(x: Tensor, axis: int = 0) -> list[Tensor]:
+def gru_parameters(x: Tensor, linear_before_reset: bool) -> list[Tensor]:
+    """A GRU's recurrent weights or bias, for each product of a time step."""
+    return [x] if linear_before_reset else _gru_parts(x, 0)
+
+
+def _gru_parts(x: Tensor, axis: int) -> list[Tensor]:
     """The part of x for a GRU's update and reset gates, and the part for its candidate."""
     return shaping.split(x, axis, [x.shape[axis] // 3 * 2, -1])
 
 
 def unroll_gru(kind: Gru, from_input: Tensor, hidden: Tensor, weights: Tensor, bias: Tensor) -> list[Tensor]:
     """The hidden state after each step of a Gru layer with these inputs."""
-    weight_parts = gru_parts(weights)
-    bias_parts = gru_parts(bias)
+    weight_parts = gru_parameters(weights, kind.linear_before_reset)
+    bias_parts = gru_parameters(bias, kind.linear_before_reset)
     outputs = []
     for frame in time_steps(from_input):
         hidden = gru_step(frame, hidden, weight_parts, bias_parts, kind.linear_before_reset)

@@ -211,8 +211,8 @@ def _gru_layer(one_pass: _Pass, kind: layers.Gru) -> PassResult:
 
 def _run_gru(one_pass: _Pass, kind: layers.Gru, functions: Sequence[ActivationBuilder], clip: float) -> PassResult:
     activate_gates, activate_candidate = functions
-    weights = recurrent.gru_parts(one_pass.recurrence)
-    biases = recurrent.gru_parts(one_pass.recurrent_bias)
+    weights = recurrent.gru_parameters(one_pass.recurrence, kind.linear_before_reset)
+    biases = recurrent.gru_parameters(one_pass.recurrent_bias, kind.linear_before_reset)
 
     def step(frame: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
         hidden = recurrent.gru_step(
