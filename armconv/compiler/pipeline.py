@@ -179,9 +179,14 @@ _TARGET_STAGES = (
         ensures="Each layer has the cheapest of its legal forms.",
     ),
     Stage(
+        "pack blocks",
+        packing.pack_blocks,
+        ensures="Weights with a scale for each block, or a zero point for each channel, are stored in 8 bits.",
+    ),
+    Stage(
         "renew workarounds",
         legalize.renew_workarounds,
-        follows=("tune",),
+        follows=("tune", "pack blocks"),
         ensures="No layer relies on a range of values that tuning has made uncertain.",
     ),
     Stage(

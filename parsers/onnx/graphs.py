@@ -46,7 +46,7 @@ _DECODED: dict[int, type] = {
 }
 _PLAIN_ATTRIBUTES = _DECODED.keys() - {AttributeProto.GRAPH}
 _DATA_DEPENDENT = ("Unique",)
-_TAKE_PACKED = ("DequantizeLinear", "Identity", "QuantizeLinear")
+_TAKE_PACKED = ("DequantizeLinear", "GatherBlockQuantized", "Identity", "QuantizeLinear")
 
 
 def supported_operators() -> list[str]:

@@ -7,7 +7,7 @@ import numpy as np
 from armconv.ir.graph import Array, DataType, Quantization, TensorInfo
 from armconv.ir.graph.tensor_info import UNSCALED
 from armconv.ir.lowering import Builder, Tensor, arithmetic
-from armconv.ir.lowering.quantized import dequantize_as
+from armconv.ir.lowering.quantized import dequantize_as, real_weights
 from armconv.parsers.tflite.records import TensorRecord
 
 
@@ -24,7 +24,8 @@ def stored_constant(record: TensorRecord, builder: Builder) -> Tensor:
     scales, zero_points, axis = record.scaling
     if zero_points.any() and (scales.size > 1 or dtype is DataType.QSymmS16):
         # Arm NN has no such offsets.
-        return builder.constant(real_values(record, values))
+        stored = builder.constant(values, TensorInfo(values.shape, dtype))
+        return real_weights(stored, _along(scales, axis, values.ndim), _along(zero_points, axis, values.ndim))
     quantization = Quantization(scales, zero_points[0])
     if scales.size > 1:
         if not scales.all():

@@ -17,7 +17,7 @@ from armconv.ir.graph import DataType, Layer, Network, OutputSlot
 from armconv.ir.graph.walks import connected_groups
 from armconv.ir.layers import BinaryOperation
 from armconv.ir.lowering import Builder, Tensor, reduction
-from armconv.ir.lowering.matching import data_operands, has_operation
+from armconv.ir.lowering.matching import data_operands, has_operation, was_quantized
 from armconv.ir.lowering.sensitivity import keeps_source_rounding
 from armconv.ir.rewrite.axes import data_slots
 
@@ -59,9 +59,9 @@ def _is_product(layer: Layer) -> bool:
     """Whether each of its output channels, along the last axis, is a row of constant weights times the same values."""
     kind = layer.kind
     is_convolution = isinstance(kind, layers.Convolution2d) and not kind.layout.channels_first
-    return (is_convolution or isinstance(kind, layers.FullyConnected)) and all(
-        map(_is_finite_constant, layer.producers[1:])
-    )
+    if not (is_convolution or isinstance(kind, layers.FullyConnected)) or was_quantized(layer.producers[1]):
+        return False
+    return all(map(_is_finite_constant, layer.producers[1:]))
 
 
 def _is_sum(layer: Layer) -> bool:
@@ -89,7 +89,9 @@ def _with_any_mean(order: list[Layer], normalizations: set[Layer]) -> set[Layer]
         elif _is_sum(layer) or moves_whole_rows(layer):
             # A table that something else reads too would be stored twice.
             is_shared_table = isinstance(layer.kind, layers.Gather) and layer.inputs[0].source.connection_count > 1
-            is_packed_table = isinstance(layer.producers[0].kind, layers.Dequantize)
+            is_packed_table = isinstance(layer.producers[0].kind, layers.Dequantize) or was_quantized(
+                layer.producers[0]
+            )
             if not is_shared_table and not is_packed_table:
                 free.add(layer)
                 indifferent.add(layer)

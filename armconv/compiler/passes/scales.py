@@ -87,6 +87,9 @@ def _reads_last_axis(layer: Layer) -> bool:
         return False
     if not all(producer.is_constant for producer in layer.producers[1:]) or has_tied_weights(layer):
         return False
+    # Scaling their columns would take the weights off their steps.
+    if matching.was_quantized(layer.producers[1]):
+        return False
     if isinstance(kind, layers.FullyConnected):
         return layer.input_infos[0].rank == 2
     return not kind.layout.channels_first and not any(map(any, kind.pads))

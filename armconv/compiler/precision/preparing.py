@@ -15,6 +15,7 @@ from armconv.ir import layers
 from armconv.ir.graph import Layer, Mark, Network
 from armconv.ir.layers.convolution import Weighted
 from armconv.ir.lowering.folding import fold
+from armconv.ir.lowering.matching import was_quantized
 from armconv.ir.rewrite import MatchContext, Replacement, rewrite, rule
 
 
@@ -26,6 +27,15 @@ def dequantize_weights(network: Network, goal: Goal) -> None:
     for layer in network:
         if isinstance(layer.kind, layers.Dequantize):
             _fold_if_constant(layer)
+    for layer in network:
+        # These are rounded again, so no rewrite need keep them on their steps.
+        if was_quantized(layer) and any(map(_reads_as_weights, layer.consumers)):
+            assert isinstance(layer.kind, layers.Constant)
+            layer.kind = layers.Constant(layer.kind.value, layer.kind.info)
+
+
+def _reads_as_weights(layer: Layer) -> bool:
+    return isinstance(layer.kind, layers.FullyConnected | layers.Convolution2d | layers.Gather)
 
 
 def _fold_if_constant(dequantize: Layer) -> None:

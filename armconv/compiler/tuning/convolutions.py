@@ -17,6 +17,7 @@ from armconv.ir.graph import Array, Quantization
 from armconv.ir.kernels.padding import pad
 from armconv.ir.layers.convolution import Convolution
 from armconv.ir.lowering import Tensor, shaping
+from armconv.ir.lowering.folding import varies_by_input
 from armconv.ir.lowering.shaping import ceil_div
 from armconv.ir.rewrite import MatchContext, Replacement
 
@@ -233,7 +234,7 @@ def convolve_over_heads(context: MatchContext[layers.FullyConnected], costs: Cos
         return None
     (heads,) = joined.operands
     _, count, _, width = heads.shape
-    if x.shape[-1] != count * width:
+    if x.shape[-1] != count * width or varies_by_input(weights.kind, context.kind.weights_output_axis):
         return None
 
     def convolved() -> Tensor:

@@ -17,6 +17,7 @@ from armconv.compiler.tuning.choosing import reads_special_constants
 from armconv.ir import layers
 from armconv.ir.graph import Array, DataType, Layer, Network, OutputSlot
 from armconv.ir.lowering import Builder, Tensor, recurrent, shaping
+from armconv.ir.lowering.matching import was_quantized
 
 # Wider than this, multiplying the zeros between the blocks costs more than the layers that are saved.
 _MAX_JOINED_UNITS = 128
@@ -66,7 +67,9 @@ def _is_worth_unrolling(layer: Layer) -> bool:
     is_float = all(info.dtype is DataType.Float32 for info in (*layer.input_infos, *layer.output_infos))
     time_steps = layer.input_infos[0].shape[0 if kind.time_major else 1]
     unrolled_weights = time_steps * len(kind.gates) * _units(layer) ** 2
-    fits = time_steps <= _MAX_LSTM_TIME_STEPS and unrolled_weights <= _MAX_UNROLLED_WEIGHTS
+    # The layer itself takes only float weights, so quantized ones would grow fourfold.
+    is_quantized = any(map(was_quantized, layer.producers))
+    fits = time_steps <= _MAX_LSTM_TIME_STEPS and (is_quantized or unrolled_weights <= _MAX_UNROLLED_WEIGHTS)
     return is_float and fits and all(producer.is_constant for producer in layer.producers[3:])
 
 

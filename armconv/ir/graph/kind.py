@@ -116,8 +116,8 @@ class Constant(Kind):
 
     value: Array = field(repr=False)
     info: TensorInfo
-    # For float values that were quantized: the step that each is a whole multiple of, or 0 if that is not known.
-    # It has their shape, and is usually a broadcast view. Only `compiler/packing.py` acts on it.
+    # For float values that were quantized: the step between the values that each can have, or 0 if that is not known.
+    # It has their shape, and is usually a broadcast view. `compiler/packing` stores them by it.
     steps: Array | None = field(default=None, repr=False, kw_only=True)
     copies_bytes = True
     since = "20.08"

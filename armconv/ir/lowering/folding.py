@@ -33,9 +33,18 @@ def without_repeats(steps: Array) -> Array:
     return steps[tuple(slice(None) if stride else slice(1) for stride in steps.strides)]
 
 
+def varies_by_input(weights: Kind, output_axis: int) -> bool:
+    """Whether these are weights whose step changes within an output channel, as it does from block to block."""
+    if not isinstance(weights, Constant) or weights.steps is None:
+        return False
+    channels = np.moveaxis(without_repeats(weights.steps), output_axis, 0)
+    channels = channels.reshape(len(channels), -1)
+    return bool(((channels != channels.max(1, keepdims=True)) & (channels > 0)).any())
+
+
 @np.errstate(all="ignore")
 def _steps_after(kind: Kind, inputs: Sequence[Constant], result: TensorInfo) -> Array | None:
-    """The steps of the result, if the layer dequantizes, moves or scales values."""
+    """The steps of the result, if the layer dequantizes, moves, scales or shifts values."""
     if result.dtype is not DataType.Float32:
         return None
     if isinstance(kind, layers.Dequantize) and inputs[0].info.is_scaled:
@@ -49,6 +58,8 @@ def _steps_after(kind: Kind, inputs: Sequence[Constant], result: TensorInfo) -> 
         case layers.ElementwiseBinary(BinaryOperation.Mul):
             weights, factor = inputs if inputs[0].steps is not None else inputs[::-1]
             return np.broadcast_to(without_repeats(steps_or_zeros(weights)) * np.abs(factor.value), result.shape)
+        case layers.ElementwiseBinary(BinaryOperation.Sub) if inputs[1].steps is None:
+            return np.broadcast_to(steps_or_zeros(inputs[0]), result.shape)
         case layers.ElementwiseBinary(BinaryOperation.Div):
             weights, divisor = inputs
             return np.broadcast_to(without_repeats(steps_or_zeros(weights)) / np.abs(divisor.value), result.shape)

@@ -197,3 +197,8 @@ def trace_positions(layer: Layer, positions: Sequence[Array]) -> Array:
     """Run a layer that `has_fixed_places` on numbers that stand for the elements of its data operands."""
     indices = [layer.inputs[index].source.constant for index in layer.kind.index_inputs]
     return np.asarray(layer.kind.compute(*positions, *indices)).reshape(layer.output.info.shape)
+
+
+def was_quantized(layer: Layer) -> bool:
+    """Whether it is a float Constant with steps. It fits 8 bits in the file while rewrites only move and scale it."""
+    return isinstance(layer.kind, layers.Constant) and layer.kind.steps is not None

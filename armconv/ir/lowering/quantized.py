@@ -7,7 +7,7 @@ import numpy as np
 from armconv.ir import layers
 from armconv.ir.graph import DataType, Quantization, TensorInfo
 from armconv.ir.lowering import arithmetic
-from armconv.ir.lowering.tensor import Tensor
+from armconv.ir.lowering.tensor import Operand, Tensor
 from armconv.ir.runtime import decode
 
 
@@ -48,3 +48,9 @@ def bias_for(bias: Tensor, x: TensorInfo, weights: TensorInfo) -> Tensor | None:
     if not (np.abs(steps) <= np.iinfo(np.int32).max).all():
         return None
     return bias.builder.constant(steps, TensorInfo(steps.shape, DataType.Signed32, quantization))
+
+
+def real_weights(stored: Tensor, scale: Operand, zero: Operand) -> Tensor:
+    """(stored - zero) * scale, for a constant that Arm NN has no encoding for. The result carries its steps."""
+    counts = stored.builder.constant(stored.value, stored.info.with_type(stored.dtype, Quantization(1.0)))
+    return (arithmetic.dequantize(counts) - zero) * scale

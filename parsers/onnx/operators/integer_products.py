@@ -15,6 +15,7 @@ from armconv.ir.lowering.intervals import MAX_EXACT_INTEGER
 from armconv.ir.lowering.value_ranges import value_range
 from armconv.parsers.onnx.op import MICROSOFT, OnnxOp, operator
 from armconv.parsers.onnx.operators.convolution import conv
+from armconv.parsers.onnx.operators.indexing import gather
 from armconv.parsers.onnx.operators.quantized import dequantized, stored_values
 
 DYNAMIC_NOTE = (
@@ -154,8 +155,34 @@ def matmul_n_bits(
     return matrices.fully_connected(a, weights, bias)
 
 
+@operator("GatherBlockQuantized", domain=MICROSOFT)
+def gather_block_quantized(
+    op: OnnxOp,
+    table: Tensor,
+    indices: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None = None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Tensor:
+    """Look up slices of a table of 2, 4 or 8 bits, which has a scale for each block."""
+    require(bits in (2, 4, 8), f"a table of {bits} bits is not supported")
+    if table.dtype is DataType.QAsymmU8 and not op.stored_type(0):
+        # Bytes hold several values along the last axis.
+        table = op.builder.constant(_unpack(table.value, bits))
+        if zeros is None:
+            zeros = op.builder.full(scales.shape, 2.0 ** (bits - 1))
+        else:
+            zeros = op.builder.constant(_unpack(zeros.value, bits)[..., : scales.shape[-1]])
+    real = dequantized(table, scales, zeros, quantize_axis, block_size)
+    return gather(op, real, indices, axis=gather_axis)
+
+
 def _unpack(rows: Array, bits: int) -> Array:
     """Split each byte into fields of this many bits. The low bits come first."""
     shifts = np.arange(0, 8, bits, dtype=np.uint8)
     fields = (rows[..., None] >> shifts) & (2**bits - 1)
-    return np.reshape(fields, (len(rows), -1))
+    return np.reshape(fields, (*rows.shape[:-1], -1))

@@ -9,7 +9,7 @@ from armconv.base.errors import require
 from armconv.ir.graph import Array, DataType, Quantization, TensorInfo
 from armconv.ir.layers.rules import replace_at
 from armconv.ir.lowering import Tensor, arithmetic, indexing, shaping
-from armconv.ir.lowering.quantized import dequantize_as
+from armconv.ir.lowering.quantized import dequantize_as, real_weights
 from armconv.parsers.onnx.op import MICROSOFT, OnnxOp, operator
 from armconv.parsers.onnx.tensors import type_name
 
@@ -94,9 +94,7 @@ def _dequantized_constant(x: Tensor, scale: Tensor, zero: Tensor, quantization: 
         if np.array_equal(centred, centred.astype(np.int8)):
             info = TensorInfo(x.shape, DataType.QSymmS8, Quantization(scale.value, axis=axes[0]))
             return arithmetic.dequantize(x.builder.constant(centred, info))
-    if x.rank > 1:
-        x.builder.note("Weights that are quantized in blocks, or with a zero point for each channel, become float.")
-    return _by_arithmetic(x, scale, zero)
+    return real_weights(x, scale, zero)
 
 
 def quantized(
