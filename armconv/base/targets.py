@@ -23,6 +23,8 @@ NEW_DEPTHWISE_LAYOUT_SINCE = "21.08"
 WEIGHTS_AS_INPUTS_SINCE = "22.08"
 # The first release with a Log and a Sin.
 LOG_AND_SIN_SINCE = "21.08"
+# The first release with a Gelu activation.
+GELU_SINCE = "23.11"
 # A tensor in a .armnn file has no more axes than this.
 MAX_FILE_RANK = 5
 # The most entries to choose from, or to list. The layers for that count in float32, and need room above a position.

@@ -201,6 +201,12 @@ _TARGET_STAGES = (
         ensures="Weights that were quantized are stored in 8 bits, even where the layer computes in float.",
     ),
     Stage(
+        "renew workarounds after packing",
+        legalize.renew_workarounds,
+        follows=("pack weights",),
+        ensures="No layer relies on a range of values that packing has widened.",
+    ),
+    Stage(
         "finish",
         legalize.finish,
         ensures="The network breaks no constraint of the target. Any further rewrite could undo that.",

@@ -197,7 +197,7 @@ def test_quantizing(tmp_path, cpuacc, front, setting):
     assert armconv.verify(source, report.output).passed
 
 
-def test_the_first_convolution_is_quantized_though_it_loses_most(tmp_path):
+def test_the_first_convolution_stays_float_if_it_loses_most(tmp_path, cpuacc):
     # A large weight, for a channel that is black, leaves no steps for the other weights of its filter.
     first = weights(4, 3, 3, 3)
     first[:, 0, 1, 1] = 500
@@ -210,8 +210,10 @@ def test_the_first_convolution_is_quantized_though_it_loses_most(tmp_path):
     output = tmp_path / "q.armnn"
     plain = armconv.quantize(source, output, calibration=np.float32(frames).transpose(0, 1, 4, 2, 3))
     assert min(plain.worst_layers, key=lambda loss: loss.snr_db).kept_float
-    armconv.quantize(source, output, calibration=frames, embed_preprocessing=True)
-    assert_starts_in_8_bits(output)
+    report = armconv.quantize(source, output, calibration=frames, embed_preprocessing=True)
+    assert min(report.worst_layers, key=lambda loss: loss.snr_db).kept_float
+    expected = run_source(source, x=np.float32(frames[0]).transpose(0, 3, 1, 2))
+    assert np.linalg.norm(cpuacc.run(output, {"x": frames[0]})["y"] - expected) < 0.03 * np.linalg.norm(expected)
 
 
 def test_a_converted_file_keeps_its_frames_when_it_is_quantized(tmp_path):

@@ -193,3 +193,16 @@ def test_weights_keep_their_steps_through_a_rewrite(rule, tmp_path, cpuref):
     armconv.save(network, tmp_path / "float.armnn", target="22.11")
     feeds = feeds_for(network)
     assert_all_close(cpuref.run(report.output, feeds), cpuref.run(tmp_path / "float.armnn", feeds))
+
+
+def test_a_quantize_after_stored_weights_is_guarded_though_packing_widens_their_range(tmp_path, cpuacc):
+    text = """(float[4,64] x) => (float[4,32] y) {
+        bounded = Tanh(x) weights = DequantizeLinear<axis=0>(stored, scales)
+        sum = Gemm<transB=1>(bounded, weights, bias)
+        steps = QuantizeLinear(sum, step, zero) y = DequantizeLinear(steps, step, zero)
+    }"""
+    stored = np.random.default_rng(0).integers(-127, 128, (32, 64), np.int8)
+    # The bias of the finest channel is 5,000 once it is divided by that channel's factor.
+    constants = {"scales": np.geomspace(1e-12, 1e-7, 32), "bias": np.full(32, 0.05), "step": 1e-6, "zero": np.int8(0)}
+    model = make(tmp_path, text, stored=stored, **constants)
+    assert model.snr(cpuacc, armconv.convert(model.path)) > 60

@@ -3,6 +3,7 @@
 import dataclasses
 
 import numpy as np
+import onnxruntime
 import pytest
 
 import armconv
@@ -23,11 +24,11 @@ class Tokens(Model):
         return samples
 
 
-def block(folder, rows=8):
+def block(folder, rows=8, classes=200):
     """Three channels are 100 times larger than the rest, and have weights that are smaller by as much."""
     generator = np.random.default_rng(0)
     gains = np.where(np.arange(WIDTH) < 3, 100.0, 1.0)
-    text = f"""(float[{rows},128] x) => (float[{rows},128] y, float[{rows},200] logits) {{
+    text = f"""(float[{rows},128] x) => (float[{rows},128] y, float[{rows},{classes}] logits) {{
         first = Gemm<transB=1>(x, w0) normal = LayerNormalization(first, gamma) kept = Mul(normal, shrink)
         up = Gemm<transB=1>(normal, w1, b1) gate = Gemm<transB=1>(normal, w2) hidden = Mul(up, gate)
         down = Gemm<transB=1>(hidden, w3) sum = Add(down, kept) y = LayerNormalization(sum, ones)
@@ -35,7 +36,7 @@ def block(folder, rows=8):
     }}"""
     w1, w2 = generator.normal(0, 0.09, (2, WIDTH, WIDTH)) / gains
     square = (WIDTH, WIDTH)
-    constants = {"gamma": gains, "shrink": 1 / gains, "ones": np.ones(WIDTH), "head": (200, WIDTH)}
+    constants = {"gamma": gains, "shrink": 1 / gains, "ones": np.ones(WIDTH), "head": (classes, WIDTH)}
     model = make(folder, text, w0=square, w1=w1, b1=(WIDTH,), w2=w2, w3=square, **constants)
     return Tokens(model.path, model.shapes)
 
@@ -48,9 +49,9 @@ def products(report, quantized):
 def test_outliers_of_channels_and_tokens_do_no_harm(tmp_path, engine, scheme):
     model = block(tmp_path)
     report = model.quantize(scheme=scheme, min_snr=0)
-    assert len(products(report, quantized=True)) == 4
+    assert len(products(report, quantized=True)) == 5
     # Two of the products share their input.
-    assert len(layers_of(report, layers.Quantize)) == 3
+    assert len(layers_of(report, layers.Quantize)) == 4
     assert model.snr(engine, report) > 25
 
 
@@ -62,7 +63,7 @@ def test_the_gpu_computes_the_scales_too(tmp_path, gpuacc):
 def test_the_oldest_release_computes_them_too(tmp_path, old_cpuref):
     model = block(tmp_path)
     report = model.quantize(scheme="uint8", target="20.08", min_snr=0)
-    assert len(products(report, quantized=True)) == 4
+    assert len(products(report, quantized=True)) == 5
     assert model.snr(old_cpuref, report) > 25
 
 
@@ -72,8 +73,8 @@ def test_an_input_far_beyond_the_samples_is_not_clipped(tmp_path, quick_engine):
     assert model.snr(quick_engine, model.quantize(min_snr=0), feeds) > 25
 
 
-def test_the_head_computes_in_float_from_8_bits(tmp_path):
-    model = block(tmp_path)
+def test_a_small_head_computes_in_float_from_8_bits(tmp_path):
+    model = block(tmp_path, classes=10)
     report = model.quantize(min_snr=0)
     (head,) = products(report, quantized=False)
     assert head.producers[1].input_infos[0].dtype is DataType.QAsymmS8
@@ -81,9 +82,57 @@ def test_the_head_computes_in_float_from_8_bits(tmp_path):
     assert armconv.verify(model.path, report.output, inputs=model.samples(2, seed=1)).passed
 
 
+def test_logits_that_rise_and_fall_together_keep_their_differences(tmp_path, engine):
+    text = "(float[1,128] x) => (float[1,600] y) { normal = LayerNormalization(x, ones) y = Gemm<transB=1>(normal, w) }"
+    generator = np.random.default_rng(1)
+    weights = generator.normal(0, 0.09, (600, WIDTH)) + generator.normal(0, 3, WIDTH)
+    model = make(tmp_path, text, ones=np.ones(WIDTH), w=weights)
+    report = model.quantize(min_snr=0)
+    assert len(products(report, quantized=True)) == 1
+    feeds = {"x": model.samples(1, seed=1)["x"][0]}
+    (expected,) = onnxruntime.InferenceSession(model.path).run(None, feeds)
+    noise = engine.run(report.output, feeds)["y"] - expected
+    assert noise.std() < 0.05 * expected.std()
+
+
+def perceptron(folder):
+    text = """(float[32,128] x) => (float[32,128] y) {
+        normal = LayerNormalization(x, ones) up = Gemm<transB=1>(normal, w1, b1)
+        scaled = Div(up, root) erf = Erf(scaled) gate = Add(erf, one) gated = Mul(up, gate) hidden = Mul(gated, half)
+        down = Gemm<transB=1>(hidden, w2) sum = Add(down, x) y = LayerNormalization(sum, ones)
+    }"""
+    numbers = {"root": 2**0.5, "one": 1.0, "half": 0.5}
+    return make(folder, text, ones=np.ones(WIDTH), w1=(256, WIDTH), b1=(256,), w2=(WIDTH, 256), **numbers)
+
+
+@pytest.mark.parametrize("scheme", ["int8", "uint8"])
+def test_the_results_of_a_gelu_take_all_8_bits(tmp_path, engine, scheme):
+    model = perceptron(tmp_path)
+    report = model.quantize(scheme=scheme, backend="CpuAcc", min_snr=0)
+    encodings = [layer.output.info for layer in layers_of(report, layers.Quantize)]
+    symmetric, one_sided = sorted(encodings, key=lambda info: info.shape[-1])
+    assert one_sided.quantization.scale < 0.6 * symmetric.quantization.scale
+    assert model.snr(engine, report) > 34
+
+
+def test_the_gpu_scales_the_results_of_a_gelu_too(tmp_path, gpuacc):
+    model = perceptron(tmp_path)
+    assert model.snr(gpuacc, model.quantize(backend="GpuAcc", min_snr=0)) > 34
+
+
+def test_normalized_rows_are_quantized_without_a_clamp_or_needless_passes(tmp_path):
+    report = perceptron(tmp_path).quantize(backend="CpuAcc", min_snr=0)
+    for quantize in layers_of(report, layers.Quantize):
+        assert isinstance(quantize.producers[0].kind, layers.Division)
+    # Only the normalizations subtract a mean, and the GELU has its short form.
+    operations = [layer.kind.operation for layer in layers_of(report, layers.ElementwiseBinary)]
+    assert operations.count(layers.BinaryOperation.Sub) == 2
+    assert operations.count(layers.BinaryOperation.Div) == 2
+
+
 def test_a_named_product_keeps_its_float_weights(tmp_path):
     report = block(tmp_path).quantize(keep_float=["up"], min_snr=0)
-    assert len(products(report, quantized=True)) == 3
+    assert len(products(report, quantized=True)) == 4
     assert sum(layer.producers[1].is_constant for layer in products(report, quantized=False)) == 1
 
 

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from armconv.compiler.precision.predicates import is_compute_heavy
 from armconv.ir import layers
 from armconv.ir.graph import Layer, Network, TensorInfo
-from armconv.ir.graph.walks import with_ancestors, with_descendants
 
 
 def frame_encoding(layer: Layer) -> TensorInfo | None:
@@ -34,11 +32,3 @@ def frame_encoding(layer: Layer) -> TensorInfo | None:
 def frame_conversions(network: Network) -> set[Layer]:
     """The Dequantize layers of frames. A quantized layer after one needs no conversion, so they count as quantized."""
     return {layer for layer in network if isinstance(layer.kind, layers.Dequantize) and frame_encoding(layer)}
-
-
-def frame_fronts(network: Network) -> set[Layer]:
-    """The first compute-heavy layers that read each frame, and all layers before them."""
-    after_frames = with_descendants(layer for layer in network.inputs if layer.name in network.record.frames)
-    heavy = set(filter(is_compute_heavy, after_frames))
-    after_heavy = with_descendants(reader for layer in heavy for reader in layer.consumers)
-    return with_ancestors(heavy - after_heavy) & after_frames

@@ -12,9 +12,12 @@ from armconv.ir import layers
 from armconv.ir.graph import Layer, Mark, Network
 from armconv.ir.graph.walks import reachable, with_ancestors
 from armconv.ir.layers.convolution import Convolution
+from armconv.ir.runtime.cost import multiply_accumulates
 
 # In a product of fewer terms, scaling each row costs more instructions than 8 bits save.
 _MIN_TERMS = 128
+# A head is small below this share of the network's multiplications.
+_SMALL_SHARE = 0.03
 
 
 @dataclass(frozen=True)
@@ -25,8 +28,10 @@ class Blocks:
     members: set[Layer] = field(default_factory=set)
     # The products with weights that are worth a scale for each row.
     wide_products: list[Layer] = field(default_factory=list)
-    # Those of them that give the results, such as logits, whose ranking does not survive 8 bits.
+    # Those of them that give the results, such as logits.
     heads: set[Layer] = field(default_factory=set)
+    # The heads that are too little of the work to risk their ranking for.
+    small_heads: set[Layer] = field(default_factory=set)
 
 
 def find_blocks(network: Network) -> Blocks:
@@ -37,7 +42,9 @@ def find_blocks(network: Network) -> Blocks:
     wide_products = [layer for layer in order if layer in members and _is_wide_product(layer)]
     later_work = [*normalizations, *filter(is_compute_heavy, order)]
     before_more_work = with_ancestors(producer for layer in later_work for producer in layer.producers)
-    return Blocks(members, wide_products, set(wide_products) - before_more_work)
+    heads = set(wide_products) - before_more_work
+    small = _SMALL_SHARE * sum(map(multiply_accumulates, order))
+    return Blocks(members, wide_products, heads, {layer for layer in heads if multiply_accumulates(layer) < small})
 
 
 def _neighbours(layer: Layer) -> list[Layer]:

@@ -17,7 +17,7 @@ from armconv.compiler.quantizer.measuring import Wanted, measure
 from armconv.compiler.quantizer.quantization import Exemption, Quantizer
 from armconv.compiler.quantizer.remedy import names_to_keep_float
 from armconv.compiler.quantizer.search import exempt_for_ratio
-from armconv.compiler.quantizer.trade_off import layers_not_worth_quantizing
+from armconv.compiler.quantizer.trade_off import layers_not_worth_quantizing, with_few_weights
 from armconv.ir.graph import Network
 from armconv.serializer import deserialize
 
@@ -107,7 +107,8 @@ def _choose_exemption(quantizer: Quantizer, progress: Progress) -> tuple[Sequenc
     min_snr = quantizer.settings.min_snr
     if min_snr is None:
         not_worth_it = layers_not_worth_quantizing(plan, all_losses, quantizer.goal.costs)
-        return losses, Exemption(not_worth_it, "they lose much for what 8 bits save")
+        exact = with_few_weights(plan.network, not_worth_it)
+        return losses, Exemption(not_worth_it, "they lose much for what 8 bits save", exact)
     return losses, exempt_for_ratio(quantizer, losses, min_snr, progress)
 
 

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from armconv.base.targets import Target
+from armconv.base.targets import GELU_SINCE, Target
+from armconv.compiler.composites.functions import spelled_out_gelu
 from armconv.compiler.precision.predicates import computes_floats, float_inputs, is_activation, is_clamp
 from armconv.compiler.quantizer.calibration import Calibration
 from armconv.compiler.quantizer.encodings import quantized_readers
@@ -22,6 +23,7 @@ from armconv.ir import layers
 from armconv.ir.graph import Array, InputSlot, Layer, Mark, Network, OutputSlot, TensorInfo
 from armconv.ir.layers.convolution import Weighted
 from armconv.ir.lowering import Tensor
+from armconv.ir.lowering.sensitivity import small_values_matter
 from armconv.ir.lowering.tensor import Builder
 from armconv.ir.runtime import decode, encode
 
@@ -92,8 +94,10 @@ class _Inserter:
                 self._quantize_constants(layer)
             elif layer in plan.row_scaled:
                 self._scale_rows(layer)
+            elif _may_be_coarse_gelu(layer, plan):
+                self._replace(layer, spelled_out_gelu(Tensor(self._builder, copy.inputs[0].source), coarse=True))
             elif layer in plan.stored:
-                self._correct_bias(layer, self._rounder.round(layer, copy))
+                self._correct_bias(layer, self._rounder.round(layer, copy, plan.calibration.correlations.get(layer)))
             for tensor in filter(is_activation, layer.outputs):
                 self._quantize_activation(tensor)
         for layer in self._builder.created:
@@ -105,12 +109,14 @@ class _Inserter:
     def _scale_rows(self, layer: Layer) -> None:
         """Replace the copy of a product with its row-scaled form. All products of a tensor share its rows."""
         product = self._plan.row_scaled[layer]
+        source = layer.inputs[0].source
+        x = Tensor(self._builder, self.copies[layer].inputs[0].source)
+        if source not in self._quantized_rows:
+            self._quantized_rows[source] = quantize_rows(x, product.scaling, self._plan.scheme)
+        self._replace(layer, multiply_rows(x, *self._quantized_rows[source], product, self._plan.scheme))
+
+    def _replace(self, layer: Layer, result: Tensor) -> None:
         copy = self.copies[layer]
-        x = layer.inputs[0].source
-        if x not in self._quantized_rows:
-            rows = Tensor(self._builder, copy.inputs[0].source)
-            self._quantized_rows[x] = quantize_rows(rows, product, self._plan.scheme)
-        result = multiply_rows(*self._quantized_rows[x], product, self._plan.scheme)
         copy.hand_over_to(result.layer)
         copy.output.move_connections(result.slot)
         self.copies[layer] = result.layer
@@ -190,6 +196,14 @@ class _Inserter:
         shift = _mean_channel_outputs(layer.kind, means[x], rounded - weights.constant)
         corrected = bias.constant - shift.reshape(bias.info.shape)
         self._reconnect(layer.inputs[2], self._result.add_constant(corrected, bias.info))
+
+
+def _may_be_coarse_gelu(layer: Layer, plan: QuantizationPlan) -> bool:
+    """Whether it is a float GELU that the target would spell out, and whose input has been through 8 bits."""
+    is_gelu = isinstance(layer.kind, layers.Activation) and layer.kind.function is layers.ActivationFunction.Gelu
+    if not is_gelu or not plan.target.before(GELU_SINCE):
+        return False
+    return layer.producers[0] in plan.row_scaled and not small_values_matter(layer.output)
 
 
 def _mean_channel_outputs(kind: Weighted, mean_input: Array, weights: Array) -> Array:

@@ -44,7 +44,7 @@ def float_layers(
     return {
         f"they use a mask or another constant of {_MASK_THRESHOLD:,.0f} or more": masks,
         "they belong to a transformer's residual stream, normalizations or attention": between_products,
-        "they give a transformer's results": blocks.heads,
+        "they give a transformer's results": blocks.small_heads,
         f"they have no quantized version on {target.backend or 'CpuAcc or GpuAcc'}": unsupported,
         "they compute a normalization's variance": range_sensitive.variance_layers(network),
         "they compute whole numbers, such as indices": range_sensitive.integer_layers(network),

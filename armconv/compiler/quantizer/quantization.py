@@ -23,9 +23,10 @@ from armconv.compiler.quantizer.blocks import Blocks, find_blocks
 from armconv.compiler.quantizer.calibration import Calibration, calibrate
 from armconv.compiler.quantizer.candidates import expose_candidates, remove_candidates
 from armconv.compiler.quantizer.encodings import KnownRanges, choose_encodings
-from armconv.compiler.quantizer.equalization import equalize
+from armconv.compiler.quantizer.equalization import equalize, with_headroom
 from armconv.compiler.quantizer.insertion import QuantizationPlan, insert_conversions
-from armconv.compiler.quantizer.row_scaling import RowScaledProduct, calibrate_products
+from armconv.compiler.quantizer.row_calibration import calibrate_products
+from armconv.compiler.quantizer.row_scaling import RowScaledProduct
 from armconv.compiler.quantizer.schemes import SCHEMES
 from armconv.compiler.quantizer.static_ranges import implied_ranges, read_ranges
 from armconv.compiler.quantizer.stored_weights import can_store
@@ -44,11 +45,11 @@ _MOST_HELD_OUT = 64
 
 @dataclass(frozen=True)
 class Exemption:
-    """Layers that stay float beyond those that must, and why. Unless `exact`, their weights still take 8 bits."""
+    """Layers that stay float beyond those that must, and why. Only the `exact` ones keep float weights too."""
 
     layers: Collection[Layer] = ()
     reason: str = ""
-    exact: bool = False
+    exact: Collection[Layer] = ()
 
 
 _NO_EXEMPTION = Exemption()
@@ -151,16 +152,20 @@ class Quantizer:
         if samples is None:
             self._calibration = Calibration(implied_ranges(network, self._stated, self.settings.fixed_ranges))
         else:
+            evened = {}
             if not scheme.is_symmetric:
                 not_equalized = {tensor.owner for tensor in self._stated}
-                equalize(network, track(progress, "equalizing channels", samples), not_equalized)
+                evened = equalize(network, track(progress, "equalizing channels", samples), not_equalized)
             wide = self._blocks.wide_products
             tracked = track(progress, "calibrating", samples)
             self._calibration = calibrate(network, tracked, scheme, self.settings.method, set(wide))
+            ranges = self._calibration.ranges
+            if self.settings.method == "mse":
+                ranges |= {x: with_headroom(ranges[x], evened[x] * len(samples)) for x in evened if x in ranges}
             # Each use of shared weights would need a copy with its own scales.
             unshared = [layer for layer in wide if layer.inputs[1].source.connection_count == 1]
-            products = [layer for layer in unshared if layer not in self._blocks.heads]
-            self._row_scaled = calibrate_products(network, products, samples, scheme, progress)
+            products = [layer for layer in unshared if layer not in self._blocks.small_heads]
+            self._row_scaled = calibrate_products(network, products, self._blocks.heads, samples, scheme, progress)
         if scheme.is_symmetric:
             network.note("Only CpuRef runs int16 convolutions; CpuAcc and GpuAcc refuse them.")
         split_outputs = [output for output in network.outputs if output.name in self.parts]
@@ -190,9 +195,7 @@ class Quantizer:
             calibration=self._calibration,
             target=self.goal.target,
             row_scaled=row_scaled,
-            stored=self._storable.difference(
-                quantized, row_scaled, self.named_float, exemption.layers if exemption.exact else ()
-            ),
+            stored=self._storable.difference(quantized, row_scaled, self.named_float, exemption.exact),
             evened=set(self._blocks.wide_products),
         )
 

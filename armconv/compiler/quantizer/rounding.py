@@ -16,6 +16,8 @@ from armconv.ir.kernels.padding import pad
 # The terms are the weights of one output. Memory and time grow with the square of their number.
 _MAX_TERMS = 1024
 _PATCHES_PER_SAMPLE = 256
+# The errors of earlier terms reach this many later ones in a single matrix product.
+_BLOCK = 64
 # This share of the mean diagonal is added to each diagonal entry, to keep the matrix well conditioned.
 _DAMPING = 0.01
 # Keeps a matrix of zeros invertible.
@@ -82,35 +84,49 @@ class Correlations:
         self._count += patches.shape[1]
 
     def _error_shares(self) -> Array:
-        """A matrix for each group. Entry [k, j] is the share of weight k's error that a later weight j undoes."""
+        """A matrix for each group. Entry [k, j] is the share of an earlier weight j's error that weight k undoes."""
         products = self._products.astype(float)
         if not np.isfinite(products).all():
             # Zeros give plain rounding to the nearest step.
             products = np.zeros(products.shape)
         terms = products.shape[1]
-        energy = np.diagonal(products, axis1=1, axis2=2)
+        energy = np.einsum("gii->gi", products)
         # The fewer patches were seen, the less their correlations are trusted.
-        damping = energy * terms / self._count + _DAMPING * energy.mean(axis=1, keepdims=True) + _SMALLEST_DAMPING
-        inverse = np.linalg.inv(products + damping[:, None] * np.eye(terms))
-        factor = np.linalg.cholesky(inverse).transpose(0, 2, 1)
-        return np.asarray(factor / np.diagonal(factor, axis1=1, axis2=2)[..., None], np.float32)
+        distrust = terms / max(self._count, 1)
+        energy += energy * distrust + _DAMPING * energy.mean(axis=1, keepdims=True) + _SMALLEST_DAMPING
+        # Factored from the last term to the first, the matrix needs no inverse.
+        factor = np.linalg.cholesky(products[:, ::-1, ::-1])[:, ::-1, ::-1].transpose(0, 2, 1)
+        return np.ascontiguousarray(factor / np.diagonal(factor, axis1=1, axis2=2)[..., None], np.float32)
 
     def round(self, weights: Array, info: TensorInfo) -> Array:
-        """The weights quantized to `info`, one term after another, each making up for the errors before it."""
-        exact = weights / info.quantization.broadcast_scales(info.rank) + np.float32(info.quantization.offset)
+        """The layer's weights quantized to `info`, one term after another, each making up for the errors before it."""
+        stored = np.empty(info.shape, info.dtype.numpy)
+        self._by_output(stored)[:] = self._round_steps(self._by_output(_in_steps(weights, info)), info)
+        return stored
+
+    def round_matrix(self, weights: Array, info: TensorInfo) -> Array:
+        """The same for any weights [outputs, inputs] that read the input of this FullyConnected layer."""
+        return np.ascontiguousarray(self._round_steps(_in_steps(weights, info)[None], info)[0], info.dtype.numpy)
+
+    def _round_steps(self, steps: Array, info: TensorInfo) -> Array:
+        """Whole numbers for weights [groups, outputs of a group, terms]."""
         shares = self._error_shares()
         limits = np.iinfo(info.dtype.numpy)
         # Per-axis weights are symmetric, so they do not use -128.
         lowest = -limits.max if info.is_per_axis else limits.min
-        stored = np.empty(info.shape, info.dtype.numpy)
-        unrounded = self._by_output(exact)
-        # A view, through which the loop fills `stored`.
-        results = self._by_output(stored)
-        groups, outputs, terms = unrounded.shape
-        errors = np.zeros((groups, terms, outputs), np.float32)
-        for term in range(terms):
-            earlier_errors = shares[:, None, :term, term] @ errors[:, :term]
-            wanted = unrounded[..., term] - earlier_errors[:, 0]
-            results[..., term] = np.rint(wanted).clip(lowest, limits.max)
-            errors[:, term] = wanted - results[..., term]
-        return stored
+        exact = np.ascontiguousarray(steps.transpose(0, 2, 1), np.float32)
+        rounded = np.empty_like(exact)
+        errors = np.empty_like(exact)
+        terms = exact.shape[1]
+        for start in range(0, terms, _BLOCK):
+            block = slice(start, start + _BLOCK)
+            rounded[:, block] = exact[:, block] + shares[:, block, :start] @ errors[:, :start]
+            for term in range(terms)[block]:
+                wanted = rounded[:, term] + (shares[:, None, term, start:term] @ errors[:, start:term])[:, 0]
+                rounded[:, term] = np.minimum(np.maximum(np.rint(wanted), lowest), limits.max)
+                errors[:, term] = exact[:, term] - rounded[:, term]
+        return rounded.transpose(0, 2, 1)
+
+
+def _in_steps(weights: Array, info: TensorInfo) -> Array:
+    return np.asarray(weights / info.quantization.broadcast_scales(info.rank) + np.float32(info.quantization.offset))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from armconv.accuracy.quality import measure_outputs, with_reference_outputs, worst_snr
 from armconv.base.errors import MismatchError
@@ -12,6 +12,7 @@ from armconv.base.progress import Progress, track
 from armconv.compiler.pipeline import prepare
 from armconv.compiler.quantizer.losses import Loss
 from armconv.compiler.quantizer.quantization import Exemption, Quantizer
+from armconv.ir.graph import Layer
 
 
 def exempt_for_ratio(quantizer: Quantizer, losses: Sequence[Loss], min_snr: float, progress: Progress) -> Exemption:
@@ -23,12 +24,13 @@ def exempt_for_ratio(quantizer: Quantizer, losses: Sequence[Loss], min_snr: floa
     sample_sets = [samples for samples in (quantizer.held_out_samples, quantizer.calibration_samples) if samples]
     best = -math.inf
 
-    def exempt(count: int, exact: bool) -> Exemption:
-        return Exemption(
-            {layer for loss in losses[:count] for layer in loss.float_layers}, "--min-snr needs them to", exact
-        )
+    def worst(count: int) -> set[Layer]:
+        return {layer for loss in losses[:count] for layer in loss.float_layers}
 
-    def suffices(count: int, exact: bool) -> bool:
+    def exempt(count: int, exact: int) -> Exemption:
+        return Exemption(worst(count), "--min-snr needs them to", worst(exact))
+
+    def suffices(count: int, exact: int) -> bool:
         nonlocal best
         network = quantizer.build_with_candidates(exempt(count, exact))
         prepare(network, quantizer.goal)
@@ -41,12 +43,21 @@ def exempt_for_ratio(quantizer: Quantizer, losses: Sequence[Loss], min_snr: floa
                 return False
         return True
 
-    if suffices(0, exact=False):
+    def fewest(is_enough: Callable[[int], bool]) -> int:
+        return bisect.bisect_left(range(total), True, lo=min(1, total), key=is_enough)
+
+    total = len(losses)
+    if suffices(0, exact=0):
         return Exemption()
-    # Their weights can stay in 8 bits if those alone are good enough.
-    exact = not suffices(len(losses), exact=False)
-    count = bisect.bisect_left(range(len(losses)), True, lo=min(1, len(losses)), key=lambda n: suffices(n, exact))
-    if (exact and count == len(losses)) or not quantizer.quantizes_any(exempt(count, exact)):
+    if suffices(total, exact=0):
+        # Their weights can stay in 8 bits.
+        count, exact = fewest(lambda n: suffices(n, exact=0)), 0
+    else:
+        count = exact = fewest(lambda n: suffices(n, exact=n))
+    if exact == total:
+        # No layer can compute in 8 bits, but some may still store their weights in them.
+        exact = fewest(lambda n: suffices(total, exact=n))
+    if exact == total or not quantizer.quantizes_any(exempt(count, exact)):
         raise MismatchError(
             f"no choice of quantized layers reaches {min_snr:g} dB; the best gives {best:.1f} dB. "
             "Lower --min-snr, or try armconv convert --fp16"

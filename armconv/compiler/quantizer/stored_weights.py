@@ -8,6 +8,7 @@ import numpy as np
 
 from armconv.base.targets import Target
 from armconv.compiler.packing import packable_weights
+from armconv.compiler.quantizer.rounding import Correlations
 from armconv.compiler.quantizer.schemes import SCHEMES
 from armconv.ir import layers
 from armconv.ir.graph import Array, Layer, OutputSlot
@@ -59,7 +60,7 @@ class WeightRounder:
         self._weights: dict[tuple[OutputSlot, int, tuple[OutputSlot, ...]], Tensor] = {}
         self._inputs: dict[tuple[OutputSlot, tuple[OutputSlot, ...]], Tensor] = {}
 
-    def round(self, layer: Layer, copy: Layer) -> Array:
+    def round(self, layer: Layer, copy: Layer, correlations: Correlations | None) -> Array:
         """Let the layer's copy read quantized weights, with a scale for each output channel or row of a table.
 
         Returns the weights that the copy now amounts to.
@@ -76,7 +77,8 @@ class WeightRounder:
             if group:
                 values = values / np.expand_dims(sizes, axis)
             info = SCHEMES["int8"].weights_info(values, axis, np.zeros(1))
-            self._weights[key] = arithmetic.dequantize(self._builder.constant(encode(values, info), info))
+            stored = correlations.round(values, info) if correlations and not group else encode(values, info)
+            self._weights[key] = arithmetic.dequantize(self._builder.constant(stored, info))
         copy.inputs[slot].reconnect(self._weights[key].slot)
         if group:
             x = copy.inputs[0].source

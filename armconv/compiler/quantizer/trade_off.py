@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from armconv.armnn.costs.model import CostModel
-from armconv.compiler.precision.frames import frame_fronts
 from armconv.compiler.precision.predicates import is_activation
 from armconv.compiler.quantizer.insertion import QuantizationPlan
 from armconv.compiler.quantizer.losses import Loss, is_lossy, readers_of, worst_ratio_db
 from armconv.compiler.quantizer.placement import with_quantized_tensors
 from armconv.ir import layers
-from armconv.ir.graph import Array, Layer, Network, OutputSlot
+from armconv.ir.graph import Array, DataType, Layer, Network, OutputSlot
 from armconv.ir.graph.walks import with_ancestors
+from armconv.ir.layers.conversion import is_constant_once_loaded
+from armconv.ir.runtime.cost import weight_bytes
 
 
 class _Budget(NamedTuple):
@@ -26,7 +28,7 @@ class _Budget(NamedTuple):
     below_snr_db: float
     # The share of what quantizing saves that may be spent in all.
     max_share_of_savings: float
-    # Layers stay float only if their share of the error is this many times their share of the savings.
+    # Layers stay float only if their share of the error is this many times the share that they add to the file's cost.
     min_gain_per_cost: float
 
 
@@ -41,17 +43,24 @@ class _Option(NamedTuple):
 
 # A file below the first ratio is of doubtful use, and one above the last is good.
 _BUDGETS = (
-    _Budget(below_snr_db=20, max_share_of_savings=0.6, min_gain_per_cost=0.5),
-    _Budget(below_snr_db=33, max_share_of_savings=0.3, min_gain_per_cost=1.5),
+    _Budget(below_snr_db=20, max_share_of_savings=0.6, min_gain_per_cost=1),
+    _Budget(below_snr_db=33, max_share_of_savings=0.3, min_gain_per_cost=4),
 )
 # A layer saves memory traffic, which counts of instructions do not show: at least this share of its float cost.
 _LEAST_SAVING = 0.2
+# A float weight takes this many bytes more than a quantized one.
+_EXTRA_BYTES = 3
+# The share by which float weights may enlarge the file.
+_MAX_GROWTH = 0.04
+# Beside the weights, a process holds about as much memory as this many of them take.
+_OVERHEAD_IN_WEIGHTS = 8e6
 
 
 def layers_not_worth_quantizing(plan: QuantizationPlan, losses: Sequence[Loss], costs: CostModel) -> set[Layer]:
     """The layers to keep float, chosen greedily by the error that each choice removes against the cost that it adds."""
     savings = _Savings(plan, costs)
     groups = _candidate_groups(plan, losses, savings.by_layer.keys())
+    memory = _weight_count(plan.network) + _OVERHEAD_IN_WEIGHTS
     remaining = list(losses)
     chosen: set[Layer] = set()
     spent = 0.0
@@ -64,11 +73,12 @@ def layers_not_worth_quantizing(plan: QuantizationPlan, losses: Sequence[Loss], 
         options = []
         for group in groups:
             added = group - chosen
-            cost = savings.cost_of_keeping_float(added, chosen) / savings.total
+            work = savings.cost_of_keeping_float(added, chosen)
             # Conversions that are saved make an option better, but do not add to the budget.
-            spending = max(cost, math.fsum(savings.by_layer[layer] for layer in added) / savings.total)
+            spending = max(work, math.fsum(savings.by_layer[layer] for layer in added)) / savings.total
             if not added or spent + spending > budget.max_share_of_savings:
                 continue
+            cost = work / savings.file_cost + _EXTRA_BYTES * _weight_count(added) / memory
             gain = sum(gain for needed, gain in gains if all(layer in group or layer in chosen for layer in needed))
             if gain > max(budget.min_gain_per_cost * cost, 0):
                 options.append(_Option(added, spending, cost / gain))
@@ -81,14 +91,24 @@ def layers_not_worth_quantizing(plan: QuantizationPlan, losses: Sequence[Loss], 
     return chosen
 
 
+def with_few_weights(network: Network, kept: Collection[Layer]) -> set[Layer]:
+    """The smallest of the `kept` layers, as many as can have float weights while the file hardly grows."""
+    allowance = _MAX_GROWTH * _weight_count(network) / _EXTRA_BYTES
+    smallest_first = sorted((layer for layer in network if layer in kept), key=lambda layer: _weight_count([layer]))
+    totals = itertools.accumulate(_weight_count([layer]) for layer in smallest_first)
+    return {layer for layer, total in zip(smallest_first, totals, strict=True) if total <= allowance}
+
+
+def _weight_count(readers: Iterable[Layer]) -> int:
+    return weight_bytes(readers) // DataType.Float32.numpy.itemsize
+
+
 def _candidate_groups(plan: QuantizationPlan, losses: Sequence[Loss], saving: Collection[Layer]) -> list[set[Layer]]:
     """For each loss, the layers that avoid it by staying float: alone, and with all layers before them."""
     alone = [set(loss.float_layers) for loss in losses]
     # Keeping the start of the network float moves the first conversion, and adds none.
     from_the_start = list(map(with_ancestors, alone))
-    # A frame comes in 8 bits, and its file starts in them.
-    candidates = set(saving) - frame_fronts(plan.network)
-    return [group & candidates for group in (*alone, *from_the_start)]
+    return [group.intersection(saving) for group in (*alone, *from_the_start)]
 
 
 def _gains(losses: Sequence[Loss], noise: Array) -> list[tuple[list[Layer], float]]:
@@ -108,6 +128,8 @@ class _Savings:
             layer: self._saving(layer) for layer in plan.network if is_lossy(layer, plan) and layer not in plan.stored
         }
         self.total = sum(self.by_layer.values())
+        running = (layer for layer in plan.network if not is_constant_once_loaded(layer))
+        self.file_cost = sum(costs.layer_cost(layer, layer.consumers) for layer in running) - self.total
         # For each tensor, the layer that computes it and those that read it.
         self._users: dict[OutputSlot, list[Layer]] = {}
         self._tensors_used_by: dict[Layer, list[OutputSlot]] = defaultdict(list)

@@ -128,6 +128,11 @@ def sqrt_of(tensor: OutputSlot) -> OutputSlot | None:
 
 def rsqrt_of(tensor: OutputSlot) -> OutputSlot | None:
     """x, if the tensor is 1 / sqrt(x)."""
+    if isinstance(tensor.owner.kind, layers.Reshape):
+        # Tuning takes the roots of a column as one row.
+        row = rsqrt_of(operands(tensor.owner)[0])
+        column = operands(row.owner)[0] if row and isinstance(row.owner.kind, layers.Reshape) else None
+        return column if column and column.info.shape == tensor.info.shape else None
     if has_operation(tensor.owner, UnaryOperation.Rsqrt):
         return tensor.owner.inputs[0].source
     quotient = binary(tensor, BinaryOperation.Div)

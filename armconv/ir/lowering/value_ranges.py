@@ -141,6 +141,8 @@ def _infer(layer: Layer, operands: Sequence[ValueRange], inputs: _Inputs) -> Val
             return operands[0]
         case layers.Quantize():
             return operands[0]
+        case layers.Reinterpret() if layer.output.info.same_encoding(layer.input_infos[0]):
+            return operands[0]
         case layers.Concat() | layers.Stack():
             return intervals.union(*operands)
         case layers.Pad():

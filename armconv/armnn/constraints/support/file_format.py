@@ -17,7 +17,7 @@ from armconv.armnn.constraints.declaring import (
     rank_up_to,
     takes,
 )
-from armconv.base.targets import LOG_AND_SIN_SINCE, MAX_FILE_RANK, RELEASES, WEIGHTS_AS_INPUTS_SINCE
+from armconv.base.targets import GELU_SINCE, LOG_AND_SIN_SINCE, MAX_FILE_RANK, RELEASES, WEIGHTS_AS_INPUTS_SINCE
 from armconv.ir import layers
 from armconv.ir.graph import Kind, Quantization
 from armconv.ir.layers import (
@@ -96,7 +96,7 @@ _CLIPS = Constraint(
 )
 
 _TABLE: Table = {
-    layers.Activation: [none_of("function", ActivationFunction.Gelu).before("23.11")],
+    layers.Activation: [none_of("function", ActivationFunction.Gelu).before(GELU_SINCE)],
     layers.ElementwiseUnary: [
         none_of("operation", UnaryOperation.Log, UnaryOperation.Sin).before(LOG_AND_SIN_SINCE),
         none_of("operation", UnaryOperation.Ceil).before("23.05"),

@@ -1,0 +1,271 @@
+"""Finds the constants of row-scaled products, in three runs over the samples. `row_scaling` has their formula."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from armconv.base.progress import Progress, track
+from armconv.compiler.precision.observing import activations
+from armconv.compiler.quantizer.rounding import Correlations
+from armconv.compiler.quantizer.row_scaling import RowScaledProduct, RowScaling
+from armconv.compiler.quantizer.schemes import Scheme
+from armconv.compiler.quantizer.stored_weights import column_sizes, weight_matrix
+from armconv.frontend.samples import Samples
+from armconv.ir.graph import Array, Layer, Network, OutputSlot
+from armconv.ir.runtime import decode, encode
+
+# A tensor has a floor if half of its channels come this near to its lowest value.
+_NEAR_THE_FLOOR = 0.9
+# This share of a sample's rows lie below the least row scale.
+_SMALL_ROWS = 0.25
+# Against samples of zeros. Float16 still holds this.
+_SMALLEST_ROW_SCALE = 1e-4
+# A pass over the input must divide the product's noise by this.
+_GAIN_OF_A_PASS = 1.08
+# An output channel's range, in root mean squares. It serves only to estimate the noise.
+_USUAL_OUTPUT_RANGE = 5
+# The headroom is that which this share of the channels need, on samples that did not set their ranges.
+_MOST_CHANNELS = 0.99
+_LEAST_HEADROOM, _MOST_HEADROOM = 1.25, 2.5
+# Samples resemble each other more than later inputs do. So the headroom is multiplied by the first of these, plus the
+# second over the root of the rows seen.
+_MARGIN, _MARGIN_OF_ONE_ROW = 1.05, 2.0
+_SMALLEST_RANGE = 1e-20
+# Up to this many inputs, weights are rounded by their correlations, if the samples have a row for every other input.
+_MAX_CORRELATED_INPUTS = 2048
+
+
+@np.errstate(all="ignore")
+def calibrate_products(
+    network: Network,
+    products: Sequence[Layer],
+    heads: Collection[Layer],
+    samples: Samples,
+    scheme: Scheme,
+    progress: Progress,
+) -> dict[Layer, RowScaledProduct]:
+    """The constants for each of these FullyConnected layers, except those that meet an infinity or a NaN."""
+    if not products:
+        return {}
+    outputs = {layer.output: _Product(layer, layer in heads) for layer in products}
+    readers = defaultdict(list)
+    for product in outputs.values():
+        readers[product.layer.inputs[0].source].append(product)
+
+    channels = {tensor: _Channels(tensor) for tensor in readers}
+    for tensor, values in activations(network, track(progress, "measuring the channels of products", samples)):
+        if tensor in channels:
+            channels[tensor].add(values)
+        if tensor in outputs:
+            outputs[tensor].add_energy(values)
+
+    trials = {
+        tensor: list(map(_Trial, channels[tensor].scalings([product.layer for product in group])))
+        for tensor, group in readers.items()
+        if channels[tensor].is_finite
+    }
+    for tensor, values in activations(network, track(progress, "measuring the rows of products", samples)):
+        for trial in trials.get(tensor, ()):
+            trial.add(values)
+
+    rows = {}
+    for tensor, tried in trials.items():
+        best = min(tried, key=lambda trial: trial.weighted_noise(readers[tensor], channels[tensor].means))
+        rows[tensor] = _Rows(best.completed(), readers[tensor][0].layer, len(samples))
+    for tensor, values in activations(network, track(progress, "measuring the outputs of products", samples)):
+        if tensor in outputs and (source := tensor.owner.inputs[0].source) in rows:
+            outputs[tensor].add_peaks(values, rows[source])
+        if tensor in rows:
+            rows[tensor].add(values)
+
+    return {
+        product.layer: product.rounded(rows[tensor], scheme)
+        for tensor in rows
+        for product in readers[tensor]
+        if product.is_finite
+    }
+
+
+class _Channels:
+    """The extremes and the mean of each channel of an input."""
+
+    def __init__(self, tensor: OutputSlot) -> None:
+        width = tensor.info.shape[1]
+        self._lows = np.full(width, np.inf, np.float32)
+        self._highs = np.full(width, -np.inf, np.float32)
+        self.means = np.zeros(width, np.float32)
+        self._samples = 0
+
+    def add(self, x: Array) -> None:
+        self._lows = np.minimum(self._lows, x.min(axis=0))
+        self._highs = np.maximum(self._highs, x.max(axis=0))
+        self._samples += 1
+        self.means += (x.mean(axis=0) - self.means) / self._samples
+
+    @property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite([self._lows, self._highs, self.means]).all())
+
+    def scalings(self, readers: Sequence[Layer]) -> list[RowScaling]:
+        """The scalings that are worth a trial."""
+        sizes = column_sizes(readers)
+        factors = _factors(np.maximum(self._highs, -self._lows), sizes)
+        lows = np.minimum(self._lows, 0)
+        if np.median(lows) <= _NEAR_THE_FLOOR * lows.min():
+            floor = float(lows.min()) / _NEAR_THE_FLOOR
+            return [RowScaling(floor=floor), RowScaling(factors=factors, floor=floor * float(factors.max()))]
+        centred_factors = _factors(np.maximum(self._highs - self.means, self.means - self._lows), sizes)
+        return [
+            RowScaling(),
+            RowScaling(self.means),
+            RowScaling(None, factors),
+            RowScaling(self.means, centred_factors),
+        ]
+
+
+def _factors(peaks: Array, weight_sizes: Array) -> Array:
+    # A channel that is small on the samples may be as large as the others in use.
+    typical = np.median(peaks[peaks > 0]) if (peaks > 0).any() else 1
+    peaks = np.maximum(peaks, typical)
+    factors = np.sqrt(weight_sizes / peaks)
+    return np.asarray(factors / np.median(factors * peaks), np.float32)
+
+
+class _Trial:
+    """What the rows of an input are like under one scaling."""
+
+    def __init__(self, scaling: RowScaling) -> None:
+        self._scaling = scaling
+        self._small_scales: list[float] = []
+        self._squared_scale = 0.0
+        self._squared_norm = 0.0
+
+    def add(self, x: Array) -> None:
+        smoothed = self._scaling.smooth(x)
+        scales = self._scaling.row_scales(smoothed)
+        self._small_scales.append(float(np.quantile(scales, _SMALL_ROWS)))
+        self._squared_scale += float(np.square(scales, dtype=float).mean())
+        self._squared_norm += float(np.vdot(smoothed, smoothed)) / len(x)
+
+    def completed(self) -> RowScaling:
+        """The scaling, with its least row scale."""
+        least = max(float(np.median(self._small_scales)), -(self._scaling.floor or 0), _SMALLEST_ROW_SCALE)
+        return replace(self._scaling, least_scale=least)
+
+    def weighted_noise(self, products: Sequence[_Product], means: Array) -> float:
+        """An estimate of these products' noise, in an arbitrary unit, and raised for each pass over the input."""
+        scaling = self.completed()
+        samples = len(self._small_scales)
+        low, high = scaling.bounds
+        squared_input_range = max(self._squared_scale / samples, scaling.least_scale**2) * ((high - low) / 2) ** 2
+        noise = 0.0
+        for product in products:
+            weights = product.smoothed_weights(scaling)
+            of_inputs = squared_input_range * float(np.vdot(weights, weights))
+            of_weights = self._squared_norm / samples * float(np.square(np.abs(weights).max(axis=1)).sum())
+            energy = product.energy / samples
+            if scaling.means is not None:
+                energy -= float(np.square(product.weights @ means).sum())
+            noise += of_inputs + of_weights + _USUAL_OUTPUT_RANGE**2 * max(energy, 0)
+        passes = (scaling.means is not None) + (scaling.factors is not None)
+        return noise * _GAIN_OF_A_PASS**passes
+
+
+class _Rows:
+    """The rows x' / t of an input, under its chosen scaling."""
+
+    def __init__(self, scaling: RowScaling, reader: Layer, samples: int) -> None:
+        self.scaling = scaling
+        self._samples = samples
+        count, width = reader.input_infos[0].shape
+        self.count = count * samples
+        self.mean = np.zeros(width, np.float32)
+        self._seen = 0
+        # The t of the latest sample, and which half of the samples it is in.
+        self.scales = np.ones((count, 1), np.float32)
+        self.half = 0
+        is_worthwhile = width <= min(_MAX_CORRELATED_INPUTS, 2 * self.count)
+        self.correlations = Correlations(reader) if is_worthwhile else None
+
+    def add(self, x: Array) -> None:
+        smoothed = self.scaling.smooth(x)
+        self.scales = self.scaling.row_scales(smoothed)
+        self.half = 2 * self._seen // self._samples
+        self._seen += 1
+        rows = smoothed / self.scales
+        self.mean += rows.mean(axis=0) / self._samples
+        if self.correlations:
+            self.correlations.add(rows)
+
+
+class _Product:
+    """The weights of a product, and what the samples show of its outputs."""
+
+    def __init__(self, layer: Layer, is_head: bool) -> None:
+        self.layer = layer
+        self.weights = weight_matrix(layer)
+        bias = layer.inputs[2].source.constant if len(layer.inputs) > 2 else None
+        self._bias = np.zeros(len(self.weights), np.float32) if bias is None else bias.ravel()
+        # All logits of a row may rise and fall together, by far more than they differ.
+        self._common_weights = self.weights.mean(axis=0) if is_head else None
+        if self._common_weights is not None:
+            self.weights = self.weights - self._common_weights
+        # The mean squared norm of the rows W x, summed over the samples.
+        self.energy = 0.0
+        # Each channel's largest v * r, in the first half of the samples and in the second.
+        self._peaks = np.zeros((2, len(self.weights)), np.float32)
+        self._shift: Array | None = None
+
+    @property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self._peaks).all())
+
+    def smoothed_weights(self, scaling: RowScaling) -> Array:
+        """W / f."""
+        return self.weights if scaling.factors is None else self.weights / scaling.factors
+
+    def add_energy(self, y: Array) -> None:
+        sums = self._sums(y)
+        self.energy += float(np.vdot(sums, sums)) / len(y)
+
+    def add_peaks(self, y: Array, rows: _Rows) -> None:
+        if self._shift is None:
+            self._shift = self._of_means(rows.scaling)
+        peaks = self._peaks[rows.half]
+        np.maximum(peaks, np.abs((self._sums(y) - self._shift) / rows.scales).max(axis=0), out=peaks)
+
+    def rounded(self, rows: _Rows, scheme: Scheme) -> RowScaledProduct:
+        weights = self.smoothed_weights(rows.scaling)
+        ranges = self._output_ranges(np.linalg.norm(weights, axis=1)) * (_MARGIN + _MARGIN_OF_ONE_ROW / rows.count**0.5)
+        exact = weights / ranges[:, None]
+        info = scheme.weights_info(exact, 0, np.zeros(1))
+        stored = rows.correlations.round_matrix(exact, info) if rows.correlations else encode(exact, info)
+        # Bias correction: take back what the rounding errors of the weights add on average.
+        correction = (exact - decode(stored, info)) @ rows.mean
+        bias = self._bias + self._of_means(rows.scaling)
+        return RowScaledProduct(rows.scaling, stored, info, correction, ranges, bias, self._common_weights)
+
+    def _sums(self, y: Array) -> Array:
+        """W x, from the layer's result."""
+        sums: Array = y - self._bias
+        return sums if self._common_weights is None else sums - sums.mean(axis=1, keepdims=True)
+
+    def _of_means(self, scaling: RowScaling) -> Array:
+        """W m."""
+        return np.zeros_like(self._bias) if scaling.means is None else self.weights @ scaling.means
+
+    def _output_ranges(self, norms: Array) -> Array:
+        """r without its margin, given the norm of each channel's weights."""
+        peaks = np.maximum(self._peaks, _SMALLEST_RANGE)
+        for half in peaks:
+            # A channel that is quiet on the samples may go as far as the others do, for the size of its weights.
+            # Any logit may be the top one, which must not be clipped.
+            reach = half[norms > 0] / norms[norms > 0] if norms.any() else np.zeros(1)
+            np.maximum(half, norms * (np.median(reach) if self._common_weights is None else reach.max()), out=half)
+        # How far each half of the samples goes beyond the other tells how far later inputs will go beyond both.
+        excess = np.quantile(peaks.max(axis=0) / peaks.min(axis=0), _MOST_CHANNELS)
+        return np.asarray(peaks.max(axis=0) * np.clip(excess, _LEAST_HEADROOM, _MOST_HEADROOM), np.float32)
