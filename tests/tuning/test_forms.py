@@ -14,7 +14,7 @@ from armconv.compiler import tuning
 from armconv.compiler.goal import Goal
 from armconv.compiler.pipeline import prepare
 from armconv.compiler.tuning.choosing import Choice
-from armconv.ir.lowering import arithmetic, convolution, indexing, matrices, reduction, shaping
+from armconv.ir.lowering import arithmetic, convolution, indexing, matrices, pooling, reduction, shaping
 from tests.support.comparing import assert_all_close, first_difference
 from tests.support.engines import CPUACC, GPUACC
 from tests.support.networks import build, feeds_for, kinds_in, noise, weights
@@ -43,6 +43,12 @@ def dilated(x, taps=2, stride=1):
 
 def deconv(x, filters):
     return x.apply(layers.TransposeConvolution2d(False, (2, 2), ((1, 1), (1, 1))), filters)
+
+
+def sequence_block(x):
+    filtered = convolution.convolve(x, weights(x, 16, 9, 1), weights(x, 16), pads=[(6, 2)])
+    mixed = convolution.convolve(arithmetic.relu(filtered), weights(x, 16, 3, 16), pads=[(1, 1)])
+    return pooling.pool(mixed, layers.PoolingAlgorithm.Max, [3], strides=[2], pads=[(0, 1)]) * noise(16)
 
 
 def spectrum(x, length=256, window=1):
@@ -168,6 +174,13 @@ CASES = {
         "Transpose Reshape Slice BatchMatMul Reshape BatchMatMul Activation Reshape Gather Transpose",
         lambda x: spectrum(x, window=np.linspace(1, 1.001, 200)),
     ),
+    "stand_upright": Case(
+        "CpuAcc",
+        (2, 130, 16),
+        sequence_block,
+        None,
+        lambda x: sequence_block(shaping.along(x, 1, slice(20))),
+    ),
     "regroup_rows": Case(
         "CpuAcc",
         (1, 32, 32, 3),
@@ -247,7 +260,13 @@ def tuning_rules():
 
 
 def test_every_rule_has_a_case():
-    whole_network_rewrites = {"join_sibling_products", "rearrange_rows", "unroll_recurrence", "unroll_side_by_side"}
+    whole_network_rewrites = {
+        "join_sibling_products",
+        "stand_upright",
+        "rearrange_rows",
+        "unroll_recurrence",
+        "unroll_side_by_side",
+    }
     assert tuning_rules().keys() | whole_network_rewrites == CASES.keys()
 
 
@@ -306,6 +325,12 @@ def test_a_transform_in_two_stages_is_numpys(length, depth, cpuref, tmp_path):
     (found,) = cpuref.run(tmp_path / "tuned.armnn", feeds).values()
     expected = np.fft.rfft(*feeds.values(), length)
     np.testing.assert_allclose(found, np.hstack([expected.real, expected.imag]), atol=1e-6 * np.abs(expected).max())
+
+
+def test_every_window_of_a_sequence_runs_down_a_column():
+    network, _ = tuned("stand_upright", "fires")
+    windows = [layer for layer in network.topological_order() if hasattr(layer.kind, "strides")]
+    assert [layer.output.info.shape[1:3] for layer in windows] == [(130, 1), (130, 1), (65, 1)]
 
 
 def test_recurrences_side_by_side_take_the_layers_of_one():

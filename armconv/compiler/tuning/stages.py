@@ -9,7 +9,16 @@ from armconv.base.targets import Target
 from armconv.compiler.goal import Goal
 from armconv.compiler.passes import activations, identities
 from armconv.compiler.passes.common_subexpressions import eliminate_common_subexpressions
-from armconv.compiler.tuning import convolutions, elementwise, fourier, rearrangements, rows, short_rows, siblings
+from armconv.compiler.tuning import (
+    columns,
+    convolutions,
+    elementwise,
+    fourier,
+    rearrangements,
+    rows,
+    short_rows,
+    siblings,
+)
 from armconv.compiler.tuning.choosing import Choice
 from armconv.ir import layers
 from armconv.ir.graph import Network
@@ -53,6 +62,7 @@ def tune(network: Network, goal: Goal) -> Counter[str]:
         return chosen + _tidy(network, target) if chosen else chosen
 
     fired += choose(_ARITHMETIC)
+    fired += columns.stand_sequences_upright(network, goal)
     fired += siblings.join_projections(network, target)
     # From the outputs back, so that the longest chain is tried first.
     fired += choose([rearrangements.fuse_rearrangements, rearrangements.gather_in_shape], backwards=True)
