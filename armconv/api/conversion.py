@@ -11,6 +11,7 @@ from armconv.api.requests.convert import ConvertRequest
 from armconv.api.sources.opening import Source, open_source
 from armconv.api.sources.parsing import advising, goal_for, parse, parse_for_file
 from armconv.api.sources.provenance import record_source
+from armconv.armnn.costs.memory import peak_bytes_by_backend
 from armconv.armnn.device.options import Device, choose_device
 from armconv.base.errors import UsageError
 from armconv.base.files import PathLike, check_outputs, write_file
@@ -44,6 +45,8 @@ class ConversionReport:
     rewrites: dict[str, int]
     check: ReadBackCheck | None
     verification: VerificationReport | None
+    # By backend, the estimated peak of what Arm NN takes for the file, its first inference included.
+    memory_bytes: dict[str, int]
 
     @property
     def exit_status(self) -> int:
@@ -99,6 +102,7 @@ def convert(request: ConvertRequest) -> ConversionReport:
         rewrites=dict(compiled.rewrites),
         check=compiled.check,
         verification=verification,
+        memory_bytes=peak_bytes_by_backend(compiled.network, goal.target),
     )
 
 

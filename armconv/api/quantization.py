@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from armconv.api.requests.quantize import QuantizeRequest
 from armconv.api.sources.opening import Source, open_source
 from armconv.api.sources.parsing import advising, goal_for, parse
 from armconv.api.sources.provenance import record_source
+from armconv.armnn.costs.memory import peak_bytes_by_backend
 from armconv.base.errors import UsageError
 from armconv.base.files import check_outputs, write_file
 from armconv.base.options.groups import (
@@ -91,6 +92,8 @@ class QuantizationReport:
     metric: Scores | None = None
     # None if no layer was found whose keeping float gains anything.
     remedy: Remedy | None = None
+    # By backend, the estimated peak of what Arm NN takes for the file, its first inference included.
+    memory_bytes: dict[str, int] = field(default_factory=dict)
 
 
 @takes(QuantizeRequest)
@@ -204,6 +207,7 @@ def _quantize(
         accuracy=evaluation.accuracy.accuracy() if evaluation.accuracy else None,
         metric=scores,
         remedy=result.remedy,
+        memory_bytes=peak_bytes_by_backend(compiled.network, quantizer.goal.target),
         device_cost=result.cost,
         float_device_cost=result.float_cost,
     )

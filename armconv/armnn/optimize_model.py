@@ -116,6 +116,17 @@ def keeps_reshape_after(producer: Layer) -> bool:
     return isinstance(producer.kind, layers.Input | layers.Constant) or _keeps_neighbouring_reshapes(producer)
 
 
+def removes_reshapes(backend: str, release: str) -> bool:
+    """Whether this backend removes the Reshapes that no neighbour keeps."""
+    return release >= (GPU_REMOVES_RESHAPES_SINCE if backend == "GpuAcc" else CPU_REMOVES_RESHAPES_SINCE)
+
+
+def removes_reshape(reshape: Layer, readers: Sequence[Layer], backend: str, release: str) -> bool:
+    """Whether this backend usually removes a Reshape that has these readers. This is for estimates only."""
+    is_kept = keeps_reshape_after(reshape.producers[0]) or any(map(keeps_reshape_before, readers))
+    return removes_reshapes(backend, release) and not is_kept
+
+
 def _keeps_neighbouring_reshapes(layer: Layer) -> bool:
     """Whether the Reshapes next to this layer stay. A BatchMatMul of the last two axes counts as an NCHW layer."""
     is_nchw = getattr(layer.kind, "layout", None) is layers.DataLayout.NCHW

@@ -52,6 +52,7 @@ def show_conversion(report: ConversionReport, verbose: bool = False) -> None:
     size = size_in_units(report.size_bytes)
     where = Target(report.target, report.backend)
     text.say(f"Wrote {report.output}: {report.layer_count} layers, {size}, for {where}")
+    text.show_memory(report.memory_bytes)
     text.say()
     text.show_bindings(report.inputs, report.outputs)
     text.say()

@@ -117,6 +117,8 @@ def _show_device(report: ProfileReport, device: DeviceProfile, all_layers: bool)
     text.say(f"Loading: {_in_words(device.load)}")
     text.say(f"First inference: {_in_words(device.first_inference)}")
     text.say(f"Later inferences: {_in_words(device.later_inference)}, the median over {report.samples}")
+    if device.memory_bytes is not None:
+        text.say(f"Memory: {size_in_units(device.memory_bytes)} ({text.MEMORY_SCOPE})")
     _show_fallbacks(report, device)
 
 

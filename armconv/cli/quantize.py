@@ -65,6 +65,7 @@ def show_quantization(report: QuantizationReport) -> None:
         else:
             instructions = f"{report.device_cost:,.0f} instructions"
             text.say(f"Estimated cost on CpuAcc: {instructions}, {share} {report.float_device_cost:,.0f}")
+    text.show_memory(report.memory_bytes)
     text.say()
     text.show_bindings(report.inputs, report.outputs)
     if report.notes:

@@ -5,17 +5,19 @@ from __future__ import annotations
 import contextlib
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import click
 
 from armconv.base.progress import silent
+from armconv.base.wording import size_in_units
 from armconv.cli.streams import dropping_unwritable
 
 if TYPE_CHECKING:
     from armconv.api.report.tensors import Binding
 
+MEMORY_SCOPE = "the peak, with the first inference, on top of Arm NN itself"
 _BAR_WIDTH = 30
 # A run that is shorter than this logs no stages.
 _QUIET_SECONDS = 5
@@ -35,6 +37,12 @@ def warn(line: str) -> None:
     """Print a line on standard error."""
     with dropping_unwritable(sys.stderr):
         click.echo(printable(line), err=True)
+
+
+def show_memory(estimates: Mapping[str, int]) -> None:
+    """Print the estimated memory of a file on each backend."""
+    figures = ", ".join(f"{size_in_units(size)} on {backend}" for backend, size in estimates.items())
+    say(f"Estimated memory: {figures} ({MEMORY_SCOPE})")
 
 
 def show_notes(notes: Iterable[str]) -> None:

@@ -90,7 +90,7 @@ def _record_goal(network: Network, goal: Goal) -> None:
     target = goal.target
     precision = "float16" if goal.fp16 and not made.is_quantized else made.precision
     made = replace(made, target=target.release, backend=target.backend, cpu=target.cpu, precision=precision)
-    made = replace(made, **goal.aims.given(TaskOptions))
+    made = replace(made, optimize_for=goal.optimize_for, **goal.aims.given(TaskOptions))
     network.record = replace(network.record, provenance=made)
 
 

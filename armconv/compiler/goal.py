@@ -30,6 +30,8 @@ class Goal:
     samples: SampleOptions = field(default_factory=SampleOptions)
     # What the outputs are for, and what --fp16 must keep.
     aims: AccuracyOptions = field(default_factory=AccuracyOptions)
+    # "speed" or "memory".
+    optimize_for: str = "speed"
     # The measurements that choices between equal forms go by.
     cost_table: CostTable = field(default_factory=shipped_table, repr=False)
     # Stop at the float network that the quantizer calibrates.

@@ -20,7 +20,7 @@ from armconv.compiler.composites.differences import note_differences
 from armconv.compiler.goal import Goal
 from armconv.compiler.integers.overflow import settle_integers
 from armconv.compiler.precision import preparing
-from armconv.compiler.tuning import frame_rows
+from armconv.compiler.tuning import frame_rows, plain_products, products
 from armconv.ir.graph import Kind, Network
 from armconv.ir.layers.composites import Composite
 from armconv.serializer.custom_kinds import is_custom
@@ -78,6 +78,12 @@ _GENERAL_STAGES = (
         lambda network, goal: frame_rows.remove_row_views(network),
         when=_optimizing,
         ensures="A Dequantize reads each frame directly, even in a network that was read from a file.",
+    ),
+    Stage(
+        "restore plain products",
+        plain_products.restore_plain_products,
+        when=_optimizing,
+        ensures="No BatchMatMul has large weights, even in a network that was read from a file.",
     ),
     Stage(
         "dequantize weights",
@@ -201,10 +207,16 @@ _TARGET_STAGES = (
         ensures="Weights that were quantized are stored in 8 bits, even where the layer computes in float.",
     ),
     Stage(
+        "choose the forms of products",
+        products.choose_product_forms,
+        when=_optimizing,
+        ensures="No product holds more copies of its weights than the time that they save is worth.",
+    ),
+    Stage(
         "renew workarounds after packing",
         legalize.renew_workarounds,
-        follows=("pack weights",),
-        ensures="No layer relies on a range of values that packing has widened.",
+        follows=("pack weights", "choose the forms of products"),
+        ensures="No layer relies on a range of values that these two stages have widened.",
     ),
     Stage(
         "finish",

@@ -70,6 +70,10 @@ def test_a_flag_may_repeat_its_value():
         ("inspect m.armnn", "--backend GpuAcc"),
         ("check m.armnn --backend CpuAcc", "--fp16"),
         ("profile m.armnn", "--no-optimize"),
+        ("profile m.armnn", "--optimize-for memory"),
+        ("convert m.onnx --no-optimize", "--optimize-for memory"),
+        ("convert m.onnx --backend CpuRef", "--optimize-for memory"),
+        ("quantize m.onnx -o q.armnn --scheme int8-weights --target 20.08", "--optimize-for memory"),
         ("starter m.armnn -o app", "--samples 2"),
     ],
 )

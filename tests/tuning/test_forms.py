@@ -68,6 +68,10 @@ def joined_heads(x, axes=(0, 2, 1, 3)):
     return dense(arithmetic.tanh(x).transpose(axes).reshape([-1, 32]), 8)
 
 
+def scores(x, queries):
+    return shaping.along(x, 2, slice(queries)).apply(layers.BatchMatMul(transpose_y=True), x)
+
+
 def gates(x, functions):
     parts = shaping.split(x, 1, 3)
     return [function(part) for function, part in zip(functions, parts, strict=True)]
@@ -135,7 +139,14 @@ CASES = {
         between_activations(lambda x: arithmetic.rsqrt(x.reshape([500]))),
     ),
     "single_channel_as_depthwise": Case(
-        "GpuAcc", (1, 8, 8, 1), lambda x: conv(x, 8), "DepthwiseConvolution2d", lambda x: conv(x, 8, size=1)
+        "GpuAcc", (1, 8, 8, 1), lambda x: conv(x, 16), "DepthwiseConvolution2d", lambda x: conv(x, 8, size=1)
+    ),
+    "multiply_by_a_column": Case(
+        "CpuAcc",
+        (1, 4, 64, 64),
+        lambda x: scores(x, 1),
+        "Slice Reshape Activation BatchMatMul Activation Reshape Activation",
+        lambda x: scores(x, 8),
     ),
     "join_groups": Case(
         "GpuAcc",

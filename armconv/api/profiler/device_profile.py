@@ -50,6 +50,8 @@ class DeviceProfile:
     # The GUIDs of the layers that the first backend did not take, and of the copies between backends.
     fallbacks: list[int]
     copies: list[int]
+    # The process's peak up to the end of the first inference, less that for a network of one layer. None if unknown.
+    memory_bytes: int | None
 
 
 def profile_device_run(run: DeviceRun, network: Network) -> tuple[Profile, DeviceProfile]:
@@ -81,6 +83,7 @@ def profile_device_run(run: DeviceRun, network: Network) -> tuple[Profile, Devic
         kinds=sorted(_kind_totals(costs), key=lambda each: _rank(each, figure)),
         fallbacks=[layer.guid for layer in ran if layer.backend != preferred and not layer.is_copy],
         copies=[layer.guid for layer in ran if layer.is_copy and layer.type not in ("Input", "Output")],
+        memory_bytes=run.memory_bytes,
     )
     return Profile(total, costs, structure, inferences), device
 

@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from armconv.api.profiler.armnn_output import (
     OptimizedLayer,
     ProfilerEvent,
@@ -19,8 +21,12 @@ from armconv.api.profiler.clocks import Counts, Effort, create_counts_file, time
 from armconv.armnn.device.connecting import Session, connect
 from armconv.armnn.device.options import Device, Emulator
 from armconv.armnn.device.runner import Interval
+from armconv.base.targets import RELEASES
 from armconv.frontend.samples import Samples
-from armconv.ir.graph import Network
+from armconv.ir import layers
+from armconv.ir.graph import DataType, Network, TensorInfo
+from armconv.ir.lowering.tensor import Builder
+from armconv.serializer import serialize
 
 # The time that Arm NN takes to print its events grows with the square of their number.
 MAX_PROFILED_INFERENCES = 10
@@ -36,6 +42,7 @@ class DeviceRun:
     first: Effort
     later: list[Effort]
     workloads: dict[int, list[Effort]]
+    memory_bytes: int | None
 
 
 @dataclass(frozen=True)
@@ -46,6 +53,7 @@ class _Readings:
     first: Interval
     later: list[Interval]
     events: list[tuple[OptimizedLayer, ProfilerEvent]]
+    memory_bytes: int | None
 
 
 def run_on_device(device: Device, data: memoryview, network: Network, samples: Samples) -> DeviceRun:
@@ -70,8 +78,10 @@ def run_on_device(device: Device, data: memoryview, network: Network, samples: S
 
 def _take_readings(session: Session, data: memoryview, network: Network, samples: Samples) -> _Readings:
     runner = session.runner
+    idle = _idle_bytes(session)
     loading = session.load(data, network, describe=True)
     first = runner.infer(samples[0]).interval
+    peak = runner.peak_bytes()
     later = [runner.infer(feeds).interval for feeds in samples]
     runner.start_profiler()
     for feeds in samples.evenly_spaced(MAX_PROFILED_INFERENCES):
@@ -79,7 +89,19 @@ def _take_readings(session: Session, data: memoryview, network: Network, samples
     events = read_workload_events(runner.profile())
     runner.unload()
     optimized = read_optimized_layers(loading.dot)
-    return _Readings(session, optimized, loading.intervals, first, later, pair_with_layers(events, optimized))
+    memory = None if peak is None or idle is None else peak - idle
+    return _Readings(session, optimized, loading.intervals, first, later, pair_with_layers(events, optimized), memory)
+
+
+def _idle_bytes(session: Session) -> int | None:
+    """The runner's peak memory once it has run a network of one layer, which is what Arm NN itself takes."""
+    builder = Builder()
+    x = builder.input("x", TensorInfo((1, 4), DataType.Float32), 0)
+    builder.network.add_output("y", x.apply(layers.Activation(layers.ActivationFunction.ReLu)).slot, 0)
+    session.load(serialize(builder.network, RELEASES[0]), builder.network)
+    session.runner.infer({"x": np.zeros(x.shape, np.float32)})
+    session.runner.unload()
+    return session.runner.peak_bytes()
 
 
 def _as_efforts(readings: _Readings, measure: Callable[[Interval], Effort], workloads: list[list[Effort]]) -> DeviceRun:
@@ -90,6 +112,7 @@ def _as_efforts(readings: _Readings, measure: Callable[[Interval], Effort], work
         first=measure(readings.first),
         later=list(map(measure, readings.later)),
         workloads={layer.guid: efforts for (layer, _), efforts in zip(readings.events, workloads, strict=True)},
+        memory_bytes=readings.memory_bytes,
     )
 
 

@@ -32,7 +32,11 @@ def _provenance_lines(made: Provenance) -> list[str]:
     origin = f"{source.name} ({source.format}, SHA-256 {source.sha256})" if source else "a Network"
     processor = f" on {made.cpu}" if made.cpu else ""
     precision = "the source's own precision" if made.precision == "source" else made.precision
-    return [f"Made by armconv {made.version} from {origin}", f"Made for {made.as_target()}{processor}, in {precision}"]
+    aim = ", with --optimize-for memory" if made.optimize_for == "memory" else ""
+    return [
+        f"Made by armconv {made.version} from {origin}",
+        f"Made for {made.as_target()}{processor}, in {precision}{aim}",
+    ]
 
 
 def _value(value: object) -> str:

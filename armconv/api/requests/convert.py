@@ -34,6 +34,7 @@ class ConversionOptions(SampleOptions, ReadingOptions, GoalOptions, DeviceOption
         if not self.inputs and not self.embed_preprocessing:
             self.refuse(PictureOptions.declared(), "without --embed-preprocessing or --input")
         super().__post_init__()
+        self.refuse_idle_aim()
         if not (self.check or self.verifies or self.fp16):
             self.refuse(["inputs", "samples", "seed"], "with --no-check, unless --verify or --fp16 runs the model")
 

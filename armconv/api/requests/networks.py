@@ -41,3 +41,7 @@ class SaveRequest(CompileOptions, SourceOptions, _NetworkAndPath):
     _: KW_ONLY
     optimize: Switch = Switch("Also make the rewrites that Arm NN does not need.")
     check: Switch = vars(ConversionOptions)["check"]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.refuse_idle_aim()

@@ -46,6 +46,7 @@ class QuantizeRequest(QuantizerOptions, SamplingOptions, SourceOptions, BindingO
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self.refuse_idle_aim()
         if self.metric is not None and not callable(self.metric):
             raise UsageError(f"metric is {self.metric!r:.200}, but takes a function")
         if self.task not in (None, "classification"):

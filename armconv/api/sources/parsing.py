@@ -35,7 +35,9 @@ def goal_for(options: Options, made_for: TargetOptions | None = None) -> Goal:
     # The stated ranges reach the samples through the network's record.
     samples = SampleOptions.of(options, input_ranges=None) if isinstance(options, SampleOptions) else SampleOptions()
     aims = AccuracyOptions.of(options) if isinstance(options, GoalOptions) else AccuracyOptions()
-    return Goal(compiling.as_target(), compiling.optimize, compiling.fp16, changes, samples, aims)
+    return Goal(
+        compiling.as_target(), compiling.optimize, compiling.fp16, changes, samples, aims, compiling.optimize_for
+    )
 
 
 def parse(source: Source, goal: Goal | None = None) -> Network:

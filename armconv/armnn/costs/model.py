@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from armconv.armnn import optimize_model
 from armconv.armnn.costs.keys import Amount, WorkClass
 from armconv.armnn.costs.table import CostTable
-from armconv.armnn.costs.work import Work, work_of
+from armconv.armnn.costs.work import Work, is_direct_on_gpu, work_of
 from armconv.base.targets import Target
 from armconv.ir import layers
 from armconv.ir.graph import DataType, Layer, Network
@@ -60,7 +60,7 @@ class CostModel:
     def kept_reshape_cost(self, reshape: Layer) -> float:
         """The cost of a Reshape that CpuAcc does not remove. The target must include CpuAcc."""
         work = work_of(reshape)
-        on_gpu = 0 if self.target.backend == "CpuAcc" else self._gpu_cost(reshape, work, [])
+        on_gpu = 0 if self.target.backend == "CpuAcc" else self._gpu_cost(reshape, work, reshape.consumers)
         return self.cpu_instructions(work) + on_gpu
 
     def network_cost(self, network: Network) -> float | None:
@@ -73,9 +73,13 @@ class CostModel:
         return sum(on_device.layer_cost(layer, layer.consumers) for layer in running)
 
     def _gpu_cost(self, layer: Layer, work: Work, readers: Sequence[Layer]) -> float:
+        is_reshape = isinstance(layer.kind, layers.Reshape)
+        if is_reshape and optimize_model.removes_reshape(layer, readers, "GpuAcc", self.target.release):
+            return 0.0
+        launches = 1 if is_direct_on_gpu(layer) else self.kernel_launches(work)
         is_activated = len(readers) == 1 and isinstance(readers[0].kind, layers.Activation)
         is_fused = is_activated and optimize_model.can_fuse(layer)
-        cost = (self.kernel_launches(work) - is_fused) * _INSTRUCTIONS_PER_LAUNCH
+        cost = (launches - is_fused) * _INSTRUCTIONS_PER_LAUNCH
         cost += layer.output.info.size / _GPU_ELEMENTS_PER_INSTRUCTION
         return cost + multiply_accumulates(layer) / _GPU_PRODUCTS_PER_INSTRUCTION
 

@@ -38,6 +38,10 @@ _WINOGRAD_WINDOWS: dict[tuple[int, ...], tuple[WorkClass, tuple[int, int]]] = {
     (7, 1): (WorkClass.WINOGRAD_1X7, (2, 1)),
 }
 _WINOGRAD_MIN_CHANNELS = 16
+# GpuAcc convolves directly for few output channels, and for fewer than many in a large first layer.
+_DIRECT_MAX_OUTPUTS = 8
+_DIRECT_STEM_OUTPUTS = 64
+_DIRECT_MIN_RESULTS = 16 * 8192
 # The Compute Library transposes a matrix in square blocks of this size.
 TRANSPOSE_BLOCK = 8
 _SLOW_ACTIVATIONS = {
@@ -262,12 +266,37 @@ def _convolution(layer: Layer, kind: Convolution, x: TensorInfo, y: TensorInfo) 
         return Work(WorkClass.DILATED_CONVOLUTION, x.dtype, amounts)
     if channels < _WINOGRAD_MIN_CHANNELS:
         return Work(WorkClass.CONVOLUTION_OF_FEW_CHANNELS, x.dtype, amounts)
-    if kernel not in _WINOGRAD_WINDOWS or not x.dtype.is_float or kind.strides != (1, 1):
+    if not winograd_tile(layer):
         return Work(WorkClass.CONVOLUTION, x.dtype, amounts)
     work_class, tile = _WINOGRAD_WINDOWS[kernel]
     sizes = kind.layout.split(y)[1]
     in_whole_tiles = math.prod(ceil_div(size, side) * side / size for size, side in zip(sizes, tile, strict=True))
     return Work(work_class, x.dtype, {name: amount * in_whole_tiles for name, amount in amounts.items()})
+
+
+def winograd_tile(layer: Layer) -> tuple[int, int] | None:
+    """The tile of outputs that CpuAcc computes at a time, if it takes Winograd's method for this convolution."""
+    kind = layer.kind
+    assert isinstance(kind, Convolution)
+    _, kernel, channels = kind.layout.split(layer.input_infos[1])
+    is_plain = layer.input_infos[0].dtype.is_float and kind.strides == kind.dilations == (1, 1)
+    if not is_plain or kernel not in _WINOGRAD_WINDOWS or channels < _WINOGRAD_MIN_CHANNELS:
+        return None
+    return _WINOGRAD_WINDOWS[kernel][1]
+
+
+def is_direct_on_gpu(layer: Layer) -> bool:
+    """Whether it is a convolution that a recent Mali runs as one kernel, straight from its input and its weights."""
+    kind = layer.kind
+    if not isinstance(kind, layers.Convolution2d) or kind.layout.channels_first or max(kind.dilations) > 1:
+        return False
+    y = layer.output.info
+    outputs, _, channels = kind.layout.split(layer.input_infos[1])
+    if not y.dtype.is_float:
+        return False
+    is_large = math.prod(y.shape[1:]) >= _DIRECT_MIN_RESULTS
+    is_stem = channels < _WINOGRAD_MIN_CHANNELS and kind.strides != (1, 1) and outputs < _DIRECT_STEM_OUTPUTS
+    return outputs <= _DIRECT_MAX_OUTPUTS or (is_large and is_stem)
 
 
 def _lstm(layer: Layer, x: TensorInfo, y: TensorInfo) -> Work:

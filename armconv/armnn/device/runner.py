@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import NamedTuple
@@ -127,6 +128,12 @@ class Runner:
         """Stop the profiler, and return what it prints."""
         (events,) = self._request("profiling", ["profile"])
         return events.decode(errors="replace")
+
+    def peak_bytes(self) -> int | None:
+        """The most memory that the runner has held so far, or None on a system that does not tell."""
+        (status,) = self._request("profiling", ["memory"])
+        found = re.search(rb"^VmHWM:\s*(\d+) kB", status, re.MULTILINE)
+        return 1024 * int(found[1]) if found else None
 
     def unload(self) -> None:
         """Free the loaded file, which is when a damaged heap often shows."""

@@ -25,6 +25,10 @@ def in_stages(x: Tensor, operation: ReduceOperation, axes: Sequence[int]) -> Ten
         head, tail = shaping.split(x, axis, [root * root, length - root * root])
         total = reduction.reduce_sum(head, [axis]) + reduction.reduce_sum(tail, [axis])
         return total if operation is ReduceOperation.Sum else total / length
+    if math.prod(x.shape[axis + 1 :]) == 1:
+        # Along columns of one value, no kernel would fill its vectors.
+        partial = reduction.reduce(x.reshape([-1, length // blocks]), operation, [1], True).reshape([-1, blocks])
+        return reduction.reduce(partial, operation, [1], True).reshape(replace_at(x.shape, axis, 1))
     in_blocks = x.reshape([math.prod(x.shape[:axis]), blocks, length // blocks, -1])
     partial = reduction.reduce(in_blocks, operation, [1], True)
     return reduction.reduce(partial, operation, [2], True).reshape(replace_at(x.shape, axis, 1))

@@ -25,6 +25,8 @@ from armconv.base.options.values import (
 )
 from armconv.base.targets import BACKENDS, CPUS, DEFAULT_RELEASE, MAX_LISTED, RELEASES, SOURCE_FORMATS, Target
 
+# Earlier releases hold weights in other ways, and the other forms of products were not measured on them.
+PRODUCT_FORMS_SINCE = "23.08"
 MAX_SAMPLES = 1_000_000
 WEIGHTS_ONLY = "int8-weights"
 QUANTIZATION_SCHEMES = ("int8", "uint8", "int16", WEIGHTS_ONLY)
@@ -151,10 +153,22 @@ class TargetOptions(Options):
     cpu: Choice[str | None] = Choice(
         CPUS, "The device's processor. With armv8.2, and a Compute Library built for it, CpuAcc runs float16."
     )
+    optimize_for: Choice[str] = Choice(
+        ("speed", "memory"),
+        "With memory, the forms that take the least on the device, even if slower.",
+        default="speed",
+    )
 
     def as_target(self) -> Target:
-        """The three together."""
+        """The release, the backend and the processor together."""
         return Target(self.target, self.backend, self.cpu)
+
+    def refuse_idle_aim(self) -> None:
+        """Raise UsageError if --optimize-for is set for a target whose products have only one form."""
+        if self.backend == "CpuRef":
+            self.refuse(["optimize_for"], "with --backend CpuRef, which makes no copies of weights")
+        if self.as_target().before(PRODUCT_FORMS_SINCE):
+            self.refuse(["optimize_for"], f"with a --target before {PRODUCT_FORMS_SINCE}")
 
 
 @option_group
@@ -163,6 +177,11 @@ class CompileOptions(TargetOptions):
 
     optimize: Switch = Switch("Without it, only the rewrites that Arm NN needs.", default=True)
     fp16: Switch = Switch("Store and compute in float16 where that is safe.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.optimize:
+            self.refuse(["optimize_for"], "with --no-optimize")
 
 
 @option_group

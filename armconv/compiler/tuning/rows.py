@@ -1,4 +1,4 @@
-"""Keeps tensors in the rank that their readers want, since on GpuAcc each Reshape is a launch and a copy.
+"""Keeps tensors in the rank that their readers want, since before 24.02 each Reshape is a launch on GpuAcc.
 
 Many layers treat each row of the last axis by itself, and so work whatever shape the rows are arranged in. Such layers
 form regions, and a region takes the arrangement that makes it and its Reshapes cheapest. A FullyConnected takes four
@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from armconv.armnn import optimize_model
 from armconv.armnn.costs.keys import WorkClass
 from armconv.armnn.costs.model import CostModel
 from armconv.armnn.costs.work import work_of
@@ -123,14 +124,16 @@ def _best_arrangement(region: Sequence[Layer], costs: CostModel) -> Shape | None
         costs.kernel_launches(work._replace(work_class=WorkClass.CONVOLUTION_1X1)) for work in products
     )
 
+    per_reshape = 0 if optimize_model.removes_reshapes("GpuAcc", costs.target.release) else 1
+
     def launches(arrangement: Shape) -> float:
         reshapes = sum(shape != arrangement for shape in fixed)
-        return reshapes + (as_they_are if len(arrangement) == 1 else as_convolutions)
+        return per_reshape * reshapes + (as_they_are if len(arrangement) == 1 else as_convolutions)
 
     usual = [shape for shape, _ in Counter(fixed).most_common(_MAX_CANDIDATES)]
     candidates = [shape for shape in (*usual, (count,), (1, 1, count)) if len(shape) < MAX_KERNEL_RANK]
     best = min((shape for shape in candidates if len(shape) in (1, 3) or not products), key=launches)
-    now = as_they_are + sum(isinstance(layer.kind, layers.Reshape) for layer in region)
+    now = as_they_are + per_reshape * sum(isinstance(layer.kind, layers.Reshape) for layer in region)
     return best if launches(best) < now else None
 
 

@@ -95,6 +95,23 @@ def _along_first_axis(kind: Kind, width: int) -> Kind:
     return dataclasses.replace(kind, axis=0)
 
 
+@choice(layers.BatchMatMul, is_local=True)
+def multiply_by_a_column(context: MatchContext[layers.BatchMatMul], costs: CostModel) -> Replacement:
+    """Replace one row times transposed matrices, as of a decoder's query and keys, by the matrices times a column.
+
+    The matrices are then read where they are, instead of being transposed and reordered for a single use.
+    """
+    row, matrices = context.inputs
+    if context.kind != layers.BatchMatMul(transpose_y=True) or row.shape[-2] != 1 or not row.dtype.is_float:
+        return None
+
+    def swapped() -> Tensor:
+        column = reshaped(row, [*row.shape[:-2], -1, 1])
+        return context.rebuild(matrices, column, kind=layers.BatchMatMul()).reshape(context.info.shape)
+
+    return cheapest(context, costs, [swapped])
+
+
 @choice(layers.Reshape)
 def copy_instead_of_reshaping(context: MatchContext[layers.Reshape], costs: CostModel) -> Replacement:
     """Put a copy between a Reshape and the neighbours for whose sake CpuAcc would run it, slowly, row by row."""

@@ -207,3 +207,13 @@ def trace_positions(layer: Layer, positions: Sequence[Array]) -> Array:
 def was_quantized(layer: Layer) -> bool:
     """Whether it is a float Constant with steps. It fits 8 bits in the file while rewrites only move and scale it."""
     return isinstance(layer.kind, layers.Constant) and layer.kind.steps is not None
+
+
+def expands_weights(layer: Layer) -> bool:
+    """Whether it dequantizes all of a constant in each inference, which it gets as the only entry of a table."""
+    if not isinstance(layer.kind, layers.Dequantize):
+        return False
+    look_up = layer.producers[0]
+    return (
+        look_up.kind == layers.Gather(0) and look_up.producers[0].is_constant and look_up.input_infos[0].shape[0] == 1
+    )

@@ -21,7 +21,7 @@ from armconv.ir.layers.convolution import Weighted
 from armconv.ir.layers.ordering import Listing
 from armconv.ir.layers.recurrent import LstmFamily
 from armconv.ir.lowering.idioms import LARGE_OFFSET
-from armconv.ir.lowering.matching import data_operands
+from armconv.ir.lowering.matching import data_operands, expands_weights
 from armconv.ir.lowering.value_ranges import ordinary_range
 from armconv.ir.runtime import decode
 
@@ -112,7 +112,8 @@ def has_trained_weights(layer: Layer) -> bool:
     if not isinstance(layer.kind, _PRODUCTS):
         return False
     matrices = [slot.source for slot in layer.inputs if slot.source.info.rank > 1]
-    return any(is_constant_once_loaded(matrix.owner) and is_blurred(matrix) for matrix in matrices)
+    constants = [each for each in matrices if is_constant_once_loaded(each.owner) or expands_weights(each.owner)]
+    return any(map(is_blurred, constants))
 
 
 def sensitivity(tensor: OutputSlot) -> Sensitivity:
@@ -144,8 +145,9 @@ def _of_input(slot: InputSlot) -> Sensitivity:
 
 def is_discontinuous(layer: Layer) -> bool:
     """Whether the layer's result can jump when its operands barely move."""
-    jumps = layers.Comparison | layers.Remainder | layers.ArgMinMax | Listing
-    return isinstance(layer.kind, jumps) or rounds_to_whole_numbers(layer)
+    if isinstance(layer.kind, layers.ArgMinMax):
+        return layer.input_infos[0].size > layer.output.info.size
+    return isinstance(layer.kind, layers.Comparison | layers.Remainder | Listing) or rounds_to_whole_numbers(layer)
 
 
 def rounds_to_whole_numbers(layer: Layer) -> bool:

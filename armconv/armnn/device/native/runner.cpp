@@ -168,13 +168,14 @@ public:
     // Until "start" sets it.
     unsigned timeoutSeconds = kIdleSeconds;
 
-    Message Answer(const Message& request) {
+    Message Answer(Message& request) {
         const std::string verb = ToText(request.at(0));
         if (verb == "start") return Start(request);
         if (verb == "load") return Load(request);
         if (verb == "infer") return Infer(request);
         if (verb == "start profiler") return StartProfiler();
         if (verb == "profile") return Profile();
+        if (verb == "memory") return {FileContents("/proc/self/status")};
         if (verb == "unload") return Unload();
         throw std::runtime_error("unknown request: " + verb);
     }
@@ -203,12 +204,14 @@ private:
 
     // FILE BACKENDS FAST_MATH FP16_TURBO THREADS DESCRIBE [in|out NAME ID]...
     //   -> START END (of optimizing) START END (of loading) NETWORK_AS_DOT [TYPE_AND_SHAPE]...
-    Message Load(const Message& request) {
+    Message Load(Message& request) {
         Unload();
         const bool describe = ToNumber(request.at(6));
         Message reply{Now()};
         auto deserializer = armnnDeserializer::IDeserializer::Create();
         auto network = deserializer->CreateNetworkFromBinary(request.at(1));
+        // The network has its own copy of the weights, so an application frees the file here.
+        request.at(1) = Field();
         auto optimized = Optimize(*network, *m_Runtime, ReadLoadOptions(request));
         reply.push_back(Now());
 
@@ -322,7 +325,7 @@ int main(int argc, char**) {
     // The alarm's signal ends the runner, which is how the client learns of a hang.
     for (Server server;; log.str("")) {
         alarm(kIdleSeconds);
-        const Message request = Receive();
+        Message request = Receive();
         alarm(server.timeoutSeconds);
         Message reply;
         std::string status = "ok";

@@ -1,0 +1,141 @@
+"""The forms of products that save memory, against ONNX Runtime, and what they take on the real Arm NN."""
+
+import numpy as np
+import pytest
+
+import armconv
+from armconv import layers
+from armconv.armnn.costs import pricing
+from armconv.compiler.tuning import products
+from tests.cli.small_models import invoke
+from tests.quantizer.models import layers_of, make
+from tests.support.engines import CPUACC, CPUREF, GPUACC
+
+ENGINES = pytest.mark.parametrize("engine", [CPUREF, CPUACC, GPUACC], ids=str)
+IDS = np.array([[0, 5, 299, -17]], np.int32)
+
+
+def convert(model, **options):
+    return armconv.convert(model.path, model.path.with_suffix(".armnn"), **options)
+
+
+def backend_for(engine):
+    """CpuRef runs a file that was tuned for the other two."""
+    return None if engine is CPUREF else engine.backend
+
+
+def constant_bytes(report):
+    return sum(layer.output.info.nbytes for layer in layers_of(report, layers.Constant))
+
+
+def every_product(folder):
+    """Convolutions with uneven windows on a batch, and products with a bias, with shared weights and with a table's."""
+    text = """(float[2,64,5,6] x, int32[1,4] ids) => (float[2,128] y, float[1,4,300] logits) {
+        a = Conv<pads=[1,0,1,2]>(x, w1, b1) r = Relu(a)
+        b = Conv<strides=[2,1], dilations=[1,2], pads=[0,1,1,0]>(r, w2)
+        c = Conv(b, w3, b3) mean = GlobalAveragePool(c) flat = Flatten(mean)
+        d = Gemm<transB=1>(flat, w4, b4) t = Tanh(d) y = Gemm<transB=1>(t, w4, b4)
+        rows = Gather(table, ids) tied = Transpose(table) logits = MatMul(rows, tied)
+    }"""
+    shapes = {"w1": (64, 64, 3, 3), "w2": (96, 64, 2, 3), "w3": (128, 96, 1, 1), "w4": (128, 128), "table": (300, 64)}
+    model = make(folder, text, **shapes, b1=(64,), b3=(128,), b4=(128,))
+    return model, {"x": model.samples(1)["x"][0], "ids": IDS}
+
+
+def stack(folder, rows, width=512, depth=8):
+    nodes = " ".join(f"p{i} = Gemm<transB=1>(x{i}, w{i}, b{i}) x{i + 1} = Tanh(p{i})" for i in range(depth))
+    constants = {f"w{i}": (width, width) for i in range(depth)} | {f"b{i}": (width,) for i in range(depth)}
+    return make(folder, f"(float[{rows},{width}] x0) => (float[{rows},{width}] x{depth}) {{ {nodes} }}", **constants)
+
+
+@ENGINES
+def test_the_smallest_forms_are_right_and_keep_weights_shared(tmp_path, engine):
+    model, feeds = every_product(tmp_path)
+    plain_bytes = constant_bytes(convert(model, optimize=False))
+    report = convert(model, backend=backend_for(engine), optimize_for="memory")
+    assert not layers_of(report, layers.Convolution2d | layers.FullyConnected)
+    assert constant_bytes(report) < 1.02 * plain_bytes
+    assert model.snr(engine.installed(), report, feeds) > 100
+
+
+@ENGINES
+def test_weights_stay_in_8_bits_even_in_pieces(tmp_path, engine, monkeypatch):
+    monkeypatch.setattr(products, "_LARGEST_PIECE_BYTES", 100_000)
+    model, feeds = every_product(tmp_path)
+    options = {"scheme": "int8-weights", "calibration": None, "backend": backend_for(engine)}
+    report = model.quantize(**options, optimize_for="memory")
+    assert not [layer for layer in layers_of(report, layers.Dequantize) if layer.producers[0].is_constant]
+    assert layers_of(report, layers.Concat)
+    assert model.snr(engine.installed(), report, feeds) > 36
+
+
+@pytest.mark.parametrize(("engine", "scheme"), [(CPUACC, "int8"), (CPUACC, "uint8"), (GPUACC, "uint8")], ids=str)
+def test_quantized_forms_give_the_same_results(tmp_path, engine, scheme):
+    text = """(float[1,96,4,4] x) => (float[1,128] y) {
+        a = Conv<pads=[1,1,1,1]>(x, w1, b1) r = Relu(a) flat = Flatten(r) y = Gemm<transB=1>(flat, w2, b2)
+    }"""
+    model = make(tmp_path, text, w1=(96, 96, 3, 3), b1=(96,), w2=(128, 1536), b2=(128,))
+    options = {"scheme": scheme, "backend": backend_for(engine), "min_snr": 1}
+    usual = model.snr(CPUREF.installed(), model.quantize(**options))
+    report = model.quantize(**options, optimize_for="memory")
+    assert [model.snr(each.installed(), report) for each in (engine, CPUREF)] == pytest.approx([usual] * 2, abs=1)
+    if engine is CPUACC:
+        assert {layer.input_infos[1].shape[1:3] for layer in layers_of(report, layers.Convolution2d)} == {(1, 1)}
+
+
+@ENGINES
+def test_many_rows_are_reordered_instead_of_the_weights(tmp_path, engine):
+    model = stack(tmp_path, 32, depth=1)
+    report = convert(model, backend="CpuAcc", optimize_for="memory")
+    assert [layer.producers[0].is_constant for layer in layers_of(report, layers.BatchMatMul)] == [True]
+    assert model.snr(engine.installed(), report) > 100
+
+
+@pytest.mark.parametrize(("rows", "kind"), [(1, layers.FullyConnected), (512, layers.BatchMatMul)])
+def test_by_default_only_cheap_savings_are_taken(tmp_path, monkeypatch, rows, kind):
+    monkeypatch.setattr(pricing, "_MODEST_BYTES", 1_000_000)
+    report = convert(stack(tmp_path, rows, depth=2), backend="CpuAcc", check=False)
+    assert len(layers_of(report, kind)) == 2
+    assert not any(layer.kind.transpose_weights for layer in layers_of(report, layers.FullyConnected))
+
+
+def test_a_small_model_keeps_its_quickest_forms(tmp_path):
+    assert not layers_of(convert(stack(tmp_path, 512, 128, 2), backend="CpuAcc", check=False), layers.BatchMatMul)
+
+
+@ENGINES
+def test_a_tied_table_is_transposed_for_both_its_readers(tmp_path, monkeypatch, engine):
+    monkeypatch.setattr(pricing, "_MODEST_BYTES", 1_000_000)
+    text = """(int32[1,2] ids) => (float[1,2,20000] y) {
+        rows = Gather(table, ids) tied = Transpose(table) y = MatMul(rows, tied)
+    }"""
+    model = make(tmp_path, text, table=(20000, 32))
+    report = convert(model, backend="CpuAcc")
+    (product,) = layers_of(report, layers.FullyConnected)
+    assert not product.kind.transpose_weights
+    assert constant_bytes(report) < 1.01 * 20000 * 32 * 4
+    assert model.snr(engine.installed(), report, {"ids": IDS[:, 2:]}) > 100
+    assert (
+        armconv.quantize(report.output, tmp_path / "8.armnn", scheme="int8-weights").size_bytes < 0.6 * 20000 * 32 * 4
+    )
+
+
+def test_a_file_in_the_smallest_forms_can_be_converted_and_quantized_again(tmp_path):
+    model = stack(tmp_path, 2, 128, 2)
+    small = armconv.convert(model.path, tmp_path / "small.armnn", optimize_for="memory").output
+    assert "--optimize-for memory" in invoke("inspect", small).output
+    old = armconv.convert(small, tmp_path / "old.armnn", target="20.08")
+    assert [layer.kind.bias_enabled for layer in layers_of(old, layers.FullyConnected)] == [True, True]
+    packed = armconv.quantize(small, tmp_path / "packed.armnn", scheme="int8-weights")
+    assert packed.size_bytes < 0.35 * old.size_bytes
+    assert len(layers_of(packed, layers.ArgMinMax)) == 2
+    assert not layers_of(armconv.convert(packed.output, tmp_path / "quick.armnn"), layers.ArgMinMax)
+
+
+@pytest.mark.parametrize(("engine", "optimize_for"), [(CPUACC, "speed"), (GPUACC, "memory")], ids=str)
+def test_the_estimate_is_near_the_emulators_peak(tmp_path, engine, optimize_for):
+    backend = engine.installed().backend
+    report = convert(stack(tmp_path, 1, 768), backend=backend, optimize_for=optimize_for, check=False)
+    measured = armconv.profile(report.output, on="emulator", samples=1).device.memory_bytes
+    assert report.memory_bytes == {backend: pytest.approx(measured, rel=0.15)}
+    assert (measured < 2.5 * report.size_bytes) == (optimize_for == "memory")
