@@ -14,9 +14,9 @@ from armconv.parsers.caffe.schema import NET
 WIDTH, DEPTH = 2048, 25
 
 
-def _dense_weights(depth: int = DEPTH) -> list[np.ndarray]:
+def _dense_weights(depth: int = DEPTH, width: int = WIDTH) -> list[np.ndarray]:
     generator = np.random.default_rng(0)
-    return [generator.standard_normal((WIDTH, WIDTH), np.float32) / np.float32(WIDTH**0.5) for _ in range(depth)]
+    return [generator.standard_normal((width, width), np.float32) / np.float32(width**0.5) for _ in range(depth)]
 
 
 def _save_onnx(path: Path, nodes: list[onnx.NodeProto], weights: dict[str, np.ndarray], shape: list[int]) -> None:
@@ -34,8 +34,8 @@ def _filled(table: Any, **fields: object) -> Any:
     return table
 
 
-def dense_tflite(path: Path) -> None:
-    """Write a chain of fully connected layers, 420 MB in all, as TFLite."""
+def dense_tflite(path: Path, width: int = WIDTH, depth: int = DEPTH) -> None:
+    """Write a chain of fully connected layers, by default 420 MB in all, as TFLite."""
     tensors = []
     buffers = [tflite.BufferT()]
 
@@ -47,11 +47,11 @@ def dense_tflite(path: Path) -> None:
         buffers.append(_filled(tflite.BufferT(), data=values.ravel().view(np.uint8)))
         return tensor(values.shape, len(buffers) - 1)
 
-    x = tensor((1, WIDTH))
+    x = tensor((1, width))
     operators = []
-    for weights in _dense_weights():
+    for weights in _dense_weights(depth, width):
         inputs = [x, constant(weights), constant(weights[0])]
-        x = tensor((1, WIDTH))
+        x = tensor((1, width))
         operators.append(_filled(tflite.OperatorT(), inputs=inputs, outputs=[x]))
     number = tflite.BuiltinOperator.FULLY_CONNECTED
     code = _filled(tflite.OperatorCodeT(), builtinCode=number, deprecatedBuiltinCode=number)

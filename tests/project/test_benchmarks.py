@@ -11,9 +11,12 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from benchmarks import public_models
+import armconv
+from benchmarks import peers, public_models
+from benchmarks.footprints import our_footprint
 from benchmarks.judging import Case, Verdict, compare, judge, summarize
 from tests.project.markdown import ROOT
+from tests.quantizer.models import make
 
 CONTENT = b"a model"
 UPSTREAM_PATH = "a folder/upstream.onnx"
@@ -105,3 +108,22 @@ def test_a_file_is_judged_on_the_real_arm_nn(cpuref):
     right = Case(source, feeds, {"direction": direction}, quantized=False)
     wrong = dataclasses.replace(right, expected={"direction": direction + 0.01})
     assert [judge(case, "23.08", "CpuRef")[0] for case in (right, wrong)] == [Verdict.MATCH, Verdict.WRONG]
+
+
+def test_a_footprint_has_the_instructions_that_profile_counts(tmp_path, cpuacc):
+    model = make(tmp_path, "(float[8,64] x) => (float[8,64] y) { y = MatMul(x, w) }", w=(64, 64))
+    file = tmp_path / "model.armnn"
+    armconv.convert(model.path, file, backend="CpuAcc")
+    samples = [{"x": values} for values in model.samples(2)["x"]]
+    footprint, outputs = our_footprint(file, samples)
+    profiled = armconv.profile(file, on="emulator", backends="CpuAcc", samples=1).device.later_inference
+    assert footprint.instructions == pytest.approx(profiled.instructions, rel=0.05)
+    assert peers.decibels(peers.outputs_on_this_pc(model.path, samples), outputs) > 100
+
+
+def test_the_peers_table_ends_with_the_geometric_mean(capsys):
+    table = peers.Table("Model")
+    assert table.compared("Memory", 8_000_000, 1_000_000) == ["8.0", "1.0", "8.00"]
+    table.compared("Memory", 1, 2)
+    table.close()
+    assert "Memory: 2.00 of the peer's as a geometric mean, less on 1 of 2 models, and 8.00" in capsys.readouterr().out

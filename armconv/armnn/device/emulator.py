@@ -96,7 +96,7 @@ class Build:
             # By name, as a space in a path would split it.
             command += ["--preload", self._counting_clock().name]
         if self.is_emulated:
-            command = [*_qemu_command(counts is not None), *command]
+            command = [*qemu_command(counts is not None), *command]
         if gpu:
             opencl = cache_folder() / OPENCL
             environment |= GPUS[gpu].environment
@@ -134,7 +134,8 @@ class Build:
         return toolchain
 
 
-def _qemu_command(counting: bool) -> list[str]:
+def qemu_command(counting: bool) -> list[str]:
+    """What runs an Arm program. If `counting`, its instructions are added up in the file $ARMCONV_COUNTS."""
     root = cache_folder() / QEMU
     command = [*loader_command(root, "amd64"), str(root / "usr/bin/qemu-aarch64"), "-cpu", PROCESSOR]
     if counting:
