@@ -158,3 +158,25 @@ def test_gamma_and_beta_go_into_tied_weights_before_those_are_rounded(tmp_path):
     (head,) = products(report, quantized=False)
     assert head.kind.bias_enabled
     assert report.quality[0].snr_db > 35
+
+
+def test_narrow_products_and_bindings_beside_a_block_get_their_ranges(tmp_path, quick_engine):
+    text = """(float[8,16] x) => (float[8,128] y) {
+        first = Gemm<transB=1>(x, w0) active = Relu(first) normal = LayerNormalization(active, ones)
+        wide = Gemm<transB=1>(normal, w1) y = LayerNormalization(wide, ones)
+    }"""
+    model = make(tmp_path, text, w0=(WIDTH, 16), w1=(WIDTH, WIDTH), ones=np.ones(WIDTH))
+    report = model.quantize(quantized_io=True, min_snr=0)
+    assert len(products(report, quantized=True)) == 2
+    assert model.snr(quick_engine, report) > 25
+
+
+@pytest.mark.parametrize(("count", "copies"), [(1, 1), (1, 8), (2, 1)])
+def test_very_few_rows_still_calibrate(tmp_path, quick_engine, count, copies):
+    text = """(float[1,128] x) => (float[1,128] y) {
+        normal = LayerNormalization(x, ones) wide = Gemm<transB=1>(normal, w) y = LayerNormalization(wide, ones)
+    }"""
+    model = make(tmp_path, text, w=(WIDTH, WIDTH), ones=np.ones(WIDTH))
+    report = model.quantize(calibration=model.samples(count)["x"].repeat(copies, axis=0), min_snr=0)
+    assert len(products(report, quantized=True)) == 1
+    assert model.snr(quick_engine, report) > 20

@@ -11,7 +11,7 @@ from armconv.compiler.precision.predicates import is_activation, is_compute_heav
 from armconv.ir import layers
 from armconv.ir.graph import Layer, Mark, Network
 from armconv.ir.graph.walks import reachable, with_ancestors
-from armconv.ir.layers.convolution import Convolution
+from armconv.ir.layers.convolution import Convolution, Weighted
 from armconv.ir.runtime.cost import multiply_accumulates
 
 # In a product of fewer terms, scaling each row costs more instructions than 8 bits save.
@@ -32,6 +32,16 @@ class Blocks:
     heads: set[Layer] = field(default_factory=set)
     # The heads that are too little of the work to risk their ranking for.
     small_heads: set[Layer] = field(default_factory=set)
+
+    @property
+    def between_products(self) -> set[Layer]:
+        """The members without weights, which stay float."""
+        return {layer for layer in self.members if not isinstance(layer.kind, Weighted)}
+
+    @property
+    def unranged(self) -> set[Layer]:
+        """The layers that never read or write a tensor with a calibrated range. An input or an output may have one."""
+        return {layer for layer in self.between_products if layer.inputs and layer.outputs}.union(self.wide_products)
 
 
 def find_blocks(network: Network) -> Blocks:

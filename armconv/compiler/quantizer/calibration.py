@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Set
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -33,11 +33,11 @@ class Calibration:
 
 
 def calibrate(
-    network: Network, samples: Iterable[Feeds], scheme: Scheme, method: str, plainly_rounded: Collection[Layer]
+    network: Network, samples: Iterable[Feeds], scheme: Scheme, method: str, unranged: Set[Layer]
 ) -> Calibration:
     """Run the samples, and choose each tensor's range by `method`, a key of `METHODS`.
 
-    No correlations are gathered for the `plainly_rounded` layers.
+    The `unranged` layers are never quantized with fixed ranges, and so get no statistics that only they would need.
     """
     histograms: dict[OutputSlot, Histogram] = defaultdict(Histogram)
     weighted = [layer for layer in network if isinstance(layer.kind, Weighted)]
@@ -45,17 +45,17 @@ def calibrate(
     means = {tensor: np.zeros(tensor.info.shape, np.float32) for tensor in weighted_inputs}
     counts = dict.fromkeys(means, 0)
     correlations = {
-        layer: Correlations(layer)
-        for layer in weighted
-        if Correlations.supports(layer) and layer not in plainly_rounded
+        layer: Correlations(layer) for layer in weighted if Correlations.supports(layer) and layer not in unranged
     }
     clamped = {layer.output: layer.consumers[0].output for layer in network if _is_only_clamped(layer)}
+    needless = {x for layer in unranged if set(layer.consumers) <= unranged for x in layer.outputs}
+    needless -= {*means, *clamped.values()}
     not_finite = set()
     for tensor, values in activations(network, samples):
-        if tensor in clamped:
+        if tensor in clamped or tensor in needless:
             if not np.isfinite(values).all():
                 not_finite.add(tensor)
-        elif source := _same_values_as(tensor):
+        elif (source := _same_values_as(tensor)) and source not in needless:
             histograms[tensor] = histograms[source]
         else:
             histograms[tensor].add(values)

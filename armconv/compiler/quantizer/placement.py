@@ -40,10 +40,9 @@ def float_layers(
     }
     masks = range_sensitive.mask_layers(network, _MASK_THRESHOLD)
     not_finite = {layer for tensor in calibration.not_finite for layer in (tensor.owner, *tensor.owner.consumers)}
-    between_products = {layer for layer in blocks.members if not isinstance(layer.kind, Weighted)}
     return {
         f"they use a mask or another constant of {_MASK_THRESHOLD:,.0f} or more": masks,
-        "they belong to a transformer's residual stream, normalizations or attention": between_products,
+        "they belong to a transformer's residual stream, normalizations or attention": blocks.between_products,
         "they give a transformer's results": blocks.small_heads,
         f"they have no quantized version on {target.backend or 'CpuAcc or GpuAcc'}": unsupported,
         "they compute a normalization's variance": range_sensitive.variance_layers(network),

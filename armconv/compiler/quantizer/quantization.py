@@ -158,7 +158,7 @@ class Quantizer:
                 evened = equalize(network, track(progress, "equalizing channels", samples), not_equalized)
             wide = self._blocks.wide_products
             tracked = track(progress, "calibrating", samples)
-            self._calibration = calibrate(network, tracked, scheme, self.settings.method, set(wide))
+            self._calibration = calibrate(network, tracked, scheme, self.settings.method, self._blocks.unranged)
             ranges = self._calibration.ranges
             if self.settings.method == "mse":
                 ranges |= {x: with_headroom(ranges[x], evened[x] * len(samples)) for x in evened if x in ranges}

@@ -36,6 +36,7 @@ class Correlations:
         groups, _, terms = self._by_output(np.empty(layer.input_infos[1].shape, bool)).shape
         self._products = np.zeros((groups, terms, terms), np.float32)
         self._count = 0
+        self._pending: list[Array] = []
 
     @staticmethod
     def supports(layer: Layer) -> bool:
@@ -78,13 +79,22 @@ class Correlations:
 
     def add(self, x: Array) -> None:
         """Take in the layer's input for one sample."""
-        patches = self._patches(x)
-        with np.errstate(all="ignore"):
-            self._products += patches.transpose(0, 2, 1) @ patches
-        self._count += patches.shape[1]
+        self._pending.append(self._patches(x))
+        # With few patches at a time, updating the matrix takes longer than multiplying them.
+        if 2 * sum(patches.shape[1] for patches in self._pending) >= self._products.shape[1]:
+            self._take_in_pending()
+
+    def _take_in_pending(self) -> None:
+        if self._pending:
+            patches = np.concatenate(self._pending, axis=1)
+            with np.errstate(all="ignore"):
+                self._products += patches.transpose(0, 2, 1) @ patches
+            self._count += patches.shape[1]
+            self._pending = []
 
     def _error_shares(self) -> Array:
         """A matrix for each group. Entry [k, j] is the share of an earlier weight j's error that weight k undoes."""
+        self._take_in_pending()
         products = self._products.astype(float)
         if not np.isfinite(products).all():
             # Zeros give plain rounding to the nearest step.

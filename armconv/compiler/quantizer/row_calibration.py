@@ -20,10 +20,13 @@ from armconv.ir.runtime import decode, encode
 
 # A tensor has a floor if half of its channels come this near to its lowest value.
 _NEAR_THE_FLOOR = 0.9
+# Rows count as alike if they differ by less than this share of their peak.
+_LEAST_SPREAD = 1e-3
 # This share of a sample's rows lie below the least row scale.
 _SMALL_ROWS = 0.25
 # Against samples of zeros. Float16 still holds this.
 _SMALLEST_ROW_SCALE = 1e-4
+_SAMPLES_FOR_TRIALS = 8
 # A pass over the input must divide the product's noise by this.
 _GAIN_OF_A_PASS = 1.08
 # An output channel's range, in root mean squares. It serves only to estimate the noise.
@@ -60,21 +63,22 @@ def calibrate_products(
     for tensor, values in activations(network, track(progress, "measuring the channels of products", samples)):
         if tensor in channels:
             channels[tensor].add(values)
-        if tensor in outputs:
-            outputs[tensor].add_energy(values)
 
     trials = {
         tensor: list(map(_Trial, channels[tensor].scalings([product.layer for product in group])))
         for tensor, group in readers.items()
         if channels[tensor].is_finite
     }
-    for tensor, values in activations(network, track(progress, "measuring the rows of products", samples)):
+    some = list(samples.evenly_spaced(_SAMPLES_FOR_TRIALS))
+    for tensor, values in activations(network, track(progress, "measuring the rows of products", some)):
+        if tensor in outputs:
+            outputs[tensor].add_moments(values)
         for trial in trials.get(tensor, ()):
             trial.add(values)
 
     rows = {}
     for tensor, tried in trials.items():
-        best = min(tried, key=lambda trial: trial.weighted_noise(readers[tensor], channels[tensor].means))
+        best = min(tried, key=lambda trial: trial.weighted_noise(readers[tensor]))
         rows[tensor] = _Rows(best.completed(), readers[tensor][0].layer, len(samples))
     for tensor, values in activations(network, track(progress, "measuring the outputs of products", samples)):
         if tensor in outputs and (source := tensor.owner.inputs[0].source) in rows:
@@ -97,18 +101,18 @@ class _Channels:
         width = tensor.info.shape[1]
         self._lows = np.full(width, np.inf, np.float32)
         self._highs = np.full(width, -np.inf, np.float32)
-        self.means = np.zeros(width, np.float32)
+        self._means = np.zeros(width, np.float32)
         self._samples = 0
 
     def add(self, x: Array) -> None:
         self._lows = np.minimum(self._lows, x.min(axis=0))
         self._highs = np.maximum(self._highs, x.max(axis=0))
         self._samples += 1
-        self.means += (x.mean(axis=0) - self.means) / self._samples
+        self._means += (x.mean(axis=0) - self._means) / self._samples
 
     @property
     def is_finite(self) -> bool:
-        return bool(np.isfinite([self._lows, self._highs, self.means]).all())
+        return bool(np.isfinite([self._lows, self._highs, self._means]).all())
 
     def scalings(self, readers: Sequence[Layer]) -> list[RowScaling]:
         """The scalings that are worth a trial."""
@@ -118,12 +122,15 @@ class _Channels:
         if np.median(lows) <= _NEAR_THE_FLOOR * lows.min():
             floor = float(lows.min()) / _NEAR_THE_FLOOR
             return [RowScaling(floor=floor), RowScaling(factors=factors, floor=floor * float(factors.max()))]
-        centred_factors = _factors(np.maximum(self._highs - self.means, self.means - self._lows), sizes)
+        if (self._highs - self._lows).max() <= _LEAST_SPREAD * np.abs(self._means).max():
+            # Rows that are all alike would leave nothing to calibrate on, once they are centred.
+            return [RowScaling(), RowScaling(None, factors)]
+        centred_factors = _factors(np.maximum(self._highs - self._means, self._means - self._lows), sizes)
         return [
             RowScaling(),
-            RowScaling(self.means),
+            RowScaling(self._means),
             RowScaling(None, factors),
-            RowScaling(self.means, centred_factors),
+            RowScaling(self._means, centred_factors),
         ]
 
 
@@ -156,7 +163,7 @@ class _Trial:
         least = max(float(np.median(self._small_scales)), -(self._scaling.floor or 0), _SMALLEST_ROW_SCALE)
         return replace(self._scaling, least_scale=least)
 
-    def weighted_noise(self, products: Sequence[_Product], means: Array) -> float:
+    def weighted_noise(self, products: Sequence[_Product]) -> float:
         """An estimate of these products' noise, in an arbitrary unit, and raised for each pass over the input."""
         scaling = self.completed()
         samples = len(self._small_scales)
@@ -169,7 +176,9 @@ class _Trial:
             of_weights = self._squared_norm / samples * float(np.square(np.abs(weights).max(axis=1)).sum())
             energy = product.energy / samples
             if scaling.means is not None:
-                energy -= float(np.square(product.weights @ means).sum())
+                # The mean of |W x - W m|**2, multiplied out.
+                shift = product.weights @ scaling.means
+                energy += float(shift @ (shift - 2 * product.mean / samples))
             noise += of_inputs + of_weights + _USUAL_OUTPUT_RANGE**2 * max(energy, 0)
         passes = (scaling.means is not None) + (scaling.factors is not None)
         return noise * _GAIN_OF_A_PASS**passes
@@ -214,7 +223,8 @@ class _Product:
         self._common_weights = self.weights.mean(axis=0) if is_head else None
         if self._common_weights is not None:
             self.weights = self.weights - self._common_weights
-        # The mean squared norm of the rows W x, summed over the samples.
+        # The mean of the rows W x and of their squared norms, each summed over the trials' samples.
+        self.mean = np.zeros_like(self._bias)
         self.energy = 0.0
         # Each channel's largest v * r, in the first half of the samples and in the second.
         self._peaks = np.zeros((2, len(self.weights)), np.float32)
@@ -228,8 +238,9 @@ class _Product:
         """W / f."""
         return self.weights if scaling.factors is None else self.weights / scaling.factors
 
-    def add_energy(self, y: Array) -> None:
+    def add_moments(self, y: Array) -> None:
         sums = self._sums(y)
+        self.mean += sums.mean(axis=0)
         self.energy += float(np.vdot(sums, sums)) / len(y)
 
     def add_peaks(self, y: Array, rows: _Rows) -> None:
