@@ -31,6 +31,9 @@ from armconv.ir.runtime.cost import live_bytes
 MIN_WEIGHT_BYTES = 32 << 10
 # A BatchMatMul takes as much scratch space as its weights, so larger ones are split.
 _LARGEST_PIECE_BYTES = 16 << 20
+# Sooner or later, every block in the pool of tensors grows to the size of the expanded weights.
+_LARGEST_EXPANDED_BYTES = 4 << 20
+_MAX_PIECES = 64
 # A product computes this many columns at a time, which the table of costs does not show.
 _COLUMN_BLOCK = 16
 
@@ -166,11 +169,11 @@ class _Forms:
         if not is_float and not is_pointwise and backend != "GpuAcc":
             yield self._pointwise_convolution
         if may_be_matmul:
-            yield functools.partial(self._matmul, expands_late=False)
+            yield self._matmul
         if may_be_matmul and self._count % _COLUMN_BLOCK == 0:
             yield self._with_weights_first
         if may_be_matmul and weights.quantized_constant is not None:
-            yield functools.partial(self._matmul, expands_late=True)
+            yield self._expanding_matmul
 
     def _rows(self) -> Tensor:
         """The input with a row for each result, and only axes of size 1 in front, in the rank that is at hand."""
@@ -207,30 +210,38 @@ class _Forms:
         product = self._context.rebuild(weights, rows, kind=layers.BatchMatMul(transpose_y=True))
         return self._finished(product.move_axis(-1, -2) if self._count > 1 else product.reshape([1, -1]))
 
-    def _matmul(self, expands_late: bool) -> Tensor:
-        """BatchMatMuls, each with as many of the outputs as keeps its scratch space small."""
+    def _matmul(self) -> Tensor:
+        """A BatchMatMul for each piece of the weights."""
         rows = self._rows()
-        if expands_late:
-            rows = reshaped(rows, [1, self._count, self._depth])
-        width = ceil_div(self._outputs, ceil_div(self._weights.info.nbytes, _LARGEST_PIECE_BYTES))
-        pieces: list[Tensor] = []
-        for start in range(0, self._outputs, width):
-            columns = self._columns(start, start + width, rows.rank, as_stored=expands_late)
-            if expands_late:
-                columns = _look_up_after(pieces[-1] if pieces else rows, columns)
-                columns = columns.apply(layers.Dequantize(), output=self._weights.info)
-            pieces.append(self._context.rebuild(rows, columns, kind=layers.BatchMatMul()))
-        return self._finished(shaping.concat(pieces, rows.rank - 1))
+        pieces = [self._columns(outputs, rows.rank) for outputs in self._pieces(_LARGEST_PIECE_BYTES)]
+        results = [self._context.rebuild(rows, piece, kind=layers.BatchMatMul()) for piece in pieces]
+        return self._finished(shaping.concat(results, rows.rank - 1))
 
-    def _columns(self, start: int, end: int, rank: int, as_stored: bool) -> Tensor:
+    def _expanding_matmul(self) -> Tensor:
+        """BatchMatMuls that each expand their piece of 8-bit weights when their turn comes."""
+        rows = reshaped(self._rows(), [1, self._count, self._depth])
+        joined: list[Tensor] = []
+        for outputs in self._pieces(_LARGEST_EXPANDED_BYTES):
+            stored = _look_up_after(joined[0] if joined else rows, self._columns(outputs, 3, as_stored=True))
+            piece = stored.apply(layers.Dequantize(), output=self._weights.info)
+            # Joined at once, since a result that waits keeps a block of the pool that some weights have made large.
+            joined = [shaping.concat([*joined, self._context.rebuild(rows, piece, kind=layers.BatchMatMul())], 2)]
+        return self._finished(joined[0])
+
+    def _pieces(self, most_bytes: int) -> list[range]:
+        """The outputs, in runs whose weights have about this many bytes at most."""
+        width = ceil_div(self._outputs, min(ceil_div(self._weights.info.nbytes, most_bytes), _MAX_PIECES))
+        return [range(self._outputs)[start : start + width] for start in range(0, self._outputs, width)]
+
+    def _columns(self, outputs: range, rank: int, as_stored: bool = False) -> Tensor:
         """The weights of some outputs, as [inputs, outputs] in this rank. `as_stored` leaves them quantized."""
 
         def arrange(matrix: Tensor) -> Tensor:
-            columns = shaping.along(matrix, 0, slice(start, end)).transpose([1, 0]).with_rank(rank)
+            columns = shaping.along(matrix, 0, slice(outputs.start, outputs.stop)).transpose([1, 0]).with_rank(rank)
             return columns.operands[0] if as_stored else columns
 
-        is_plain = start == 0 and end >= self._outputs and rank == 2
-        return self._arranged("columns" if is_plain else (start, end, rank, as_stored), arrange)
+        is_plain = len(outputs) == self._outputs and rank == 2
+        return self._arranged("columns" if is_plain else (outputs, rank, as_stored), arrange)
 
     def _finished(self, product: Tensor) -> Tensor:
         biased = product + self._bias[0].value.ravel() if self._bias else product
