@@ -60,7 +60,7 @@ def test_the_smallest_forms_are_right_and_keep_weights_shared(tmp_path, engine):
 
 @ENGINES
 def test_weights_stay_in_8_bits_even_in_pieces(tmp_path, engine, monkeypatch):
-    monkeypatch.setattr(products, "_LARGEST_EXPANDED_BYTES", 60_000)
+    monkeypatch.setattr(products, "_LARGEST_EXPANDED_BYTES", 100_000)
     model, feeds = every_product(tmp_path)
     options = {"scheme": "int8-weights", "calibration": None, "backend": backend_for(engine)}
     report = model.quantize(**options, optimize_for="memory")
@@ -84,11 +84,17 @@ def test_quantized_forms_give_the_same_results(tmp_path, engine, scheme):
 
 
 @ENGINES
-def test_many_rows_are_reordered_instead_of_the_weights(tmp_path, engine):
-    model = stack(tmp_path, 32, depth=1)
+def test_many_rows_go_second_and_short_ones_carry_the_bias(tmp_path, engine):
+    text = """(float[48,128] x, float[40,128] z) => (float[48,128] y, float[40,1024] wide) {
+        up = Gemm<transB=1>(x, w1, b1) t = Tanh(up) y = Gemm<transB=1>(t, w2, b2) wide = Gemm<transB=1>(z, w3, b1)
+    }"""
+    model = make(tmp_path, text, w1=(1024, 128), b1=(1024,), w2=(128, 1024), b2=(128,), w3=(1024, 128))
     report = convert(model, backend="CpuAcc", optimize_for="memory")
-    assert [layer.producers[0].is_constant for layer in layers_of(report, layers.BatchMatMul)] == [True]
+    first_operands = sorted(layer.input_infos[0].shape for layer in layers_of(report, layers.BatchMatMul))
+    assert first_operands == [(40, 129), (48, 1024), (1024, 129)]
     assert model.snr(engine.installed(), report) > 100
+    again = armconv.convert(report.output, tmp_path / "again.armnn", backend="CpuRef")
+    assert [layer.kind.bias_enabled for layer in layers_of(again, layers.FullyConnected)] == [True] * 3
 
 
 @pytest.mark.parametrize(("rows", "kind"), [(1, layers.FullyConnected), (512, layers.BatchMatMul)])

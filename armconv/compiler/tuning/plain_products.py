@@ -9,7 +9,7 @@ from armconv.compiler.goal import Goal
 from armconv.compiler.tuning.products import MIN_WEIGHT_BYTES
 from armconv.ir import layers
 from armconv.ir.graph import Network
-from armconv.ir.lowering import Tensor, matrices
+from armconv.ir.lowering import Tensor, matrices, shaping
 from armconv.ir.rewrite import MatchContext, Replacement, rewrite, rule
 
 
@@ -17,7 +17,8 @@ def restore_plain_products(network: Network, goal: Goal) -> Counter[str]:
     """Make a FullyConnected of each float product with large constant weights."""
     # A table that is transposed back is no longer shared with its product, which only the quantizer wants.
     tables = [look_up_rows] if goal.for_calibration else []
-    return rewrite(network, [expand_weights_at_once, matmul_as_fully_connected, *tables], goal.target)
+    rules = [expand_weights_at_once, matmul_as_fully_connected, ones_as_bias, *tables]
+    return rewrite(network, rules, goal.target)
 
 
 def _is_large_matrix(x: Tensor) -> bool:
@@ -44,6 +45,19 @@ def matmul_as_fully_connected(context: MatchContext[layers.BatchMatMul]) -> Repl
     if context.kind == layers.BatchMatMul(transpose_y=True) and _is_large_matrix(x):
         return matrices.matmul(y, x.move_axis(-1, -2)).move_axis(-1, -2)
     return None
+
+
+@rule(layers.FullyConnected)
+def ones_as_bias(context: MatchContext[layers.FullyConnected]) -> Replacement:
+    """Replace a last column of ones in a product's input by a bias."""
+    x, weights, *bias = context.inputs
+    if bias or x.rank != 2 or x.kind != layers.Concat(1, 2) or not (x.dtype.is_float and _is_large_matrix(weights)):
+        return None
+    rows, last = x.operands
+    if last.shape[1] != 1 or not last.is_filled_with(1):
+        return None
+    matrix, offsets = shaping.split(weights.move_axis(context.kind.weights_output_axis, 0), 1, [rows.shape[1], 1])
+    return matrices.fully_connected(rows, matrix, offsets)
 
 
 @rule(layers.Gather)

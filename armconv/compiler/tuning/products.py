@@ -174,6 +174,13 @@ class _Forms:
             yield self._with_weights_first
         if may_be_matmul and weights.quantized_constant is not None:
             yield self._expanding_matmul
+        # A column of ones costs less than an addition only if the rows are shorter than the results.
+        widens = self._count >= _COLUMN_BLOCK and self._outputs > self._depth
+        is_one_piece = weights.layer.is_constant and weights.info.nbytes <= _LARGEST_PIECE_BYTES
+        if may_be_matmul and self._bias and widens and is_one_piece:
+            yield functools.partial(self._with_bias_as_weights, weights_first=False)
+            if self._count % _COLUMN_BLOCK == 0:
+                yield functools.partial(self._with_bias_as_weights, weights_first=True)
 
     def _rows(self) -> Tensor:
         """The input with a row for each result, and only axes of size 1 in front, in the rank that is at hand."""
@@ -209,6 +216,23 @@ class _Forms:
         weights = self._arranged(rows.rank, lambda matrix: matrix.with_rank(rows.rank))
         product = self._context.rebuild(weights, rows, kind=layers.BatchMatMul(transpose_y=True))
         return self._finished(product.move_axis(-1, -2) if self._count > 1 else product.reshape([1, -1]))
+
+    def _with_bias_as_weights(self, weights_first: bool) -> Tensor:
+        """A BatchMatMul of rows that end in a 1, whose weight is the bias."""
+        (bias,) = self._bias
+        rows = reshaped(self._rows(), [self._count, self._depth])
+        rows = shaping.concat([rows, rows.constant_like(np.ones((self._count, 1)))], 1)
+
+        def arrange(matrix: Tensor) -> Tensor:
+            whole = matrix.constant_like(np.column_stack([matrix.value, bias.value.ravel()]))
+            return whole if weights_first else whole.transpose([1, 0])
+
+        weights = self._arranged((bias.slot, weights_first), arrange)
+        if weights_first:
+            product = self._context.rebuild(weights, rows, kind=layers.BatchMatMul(transpose_y=True)).transpose([1, 0])
+        else:
+            product = self._context.rebuild(rows, weights, kind=layers.BatchMatMul())
+        return product.reshape(self._context.info.shape)
 
     def _matmul(self) -> Tensor:
         """A BatchMatMul for each piece of the weights."""
