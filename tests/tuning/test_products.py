@@ -85,13 +85,13 @@ def test_quantized_forms_give_the_same_results(tmp_path, engine, scheme):
 
 @ENGINES
 def test_many_rows_go_second_and_short_ones_carry_the_bias(tmp_path, engine):
-    text = """(float[48,128] x, float[40,128] z) => (float[48,128] y, float[40,1024] wide) {
+    text = """(float[16,256] x, float[40,256] z) => (float[16,256] y, float[40,1024] wide) {
         up = Gemm<transB=1>(x, w1, b1) t = Tanh(up) y = Gemm<transB=1>(t, w2, b2) wide = Gemm<transB=1>(z, w3, b1)
     }"""
-    model = make(tmp_path, text, w1=(1024, 128), b1=(1024,), w2=(128, 1024), b2=(128,), w3=(1024, 128))
+    model = make(tmp_path, text, w1=(1024, 256), b1=(1024,), w2=(256, 1024), b2=(256,), w3=(1024, 256))
     report = convert(model, backend="CpuAcc", optimize_for="memory")
     first_operands = sorted(layer.input_infos[0].shape for layer in layers_of(report, layers.BatchMatMul))
-    assert first_operands == [(40, 129), (48, 1024), (1024, 129)]
+    assert first_operands == [(40, 257), (256, 1024), (1024, 257)]
     assert model.snr(engine.installed(), report) > 100
     again = armconv.convert(report.output, tmp_path / "again.armnn", backend="CpuRef")
     assert [layer.kind.bias_enabled for layer in layers_of(again, layers.FullyConnected)] == [True] * 3
@@ -145,3 +145,9 @@ def test_the_estimate_is_near_the_emulators_peak(tmp_path, engine, optimize_for)
     measured = armconv.profile(report.output, on="emulator", samples=1).device.memory_bytes
     assert report.memory_bytes == {backend: pytest.approx(measured, rel=0.15)}
     assert (measured < 2.5 * report.size_bytes) == (optimize_for == "memory")
+
+
+def test_the_estimate_allows_for_an_old_release_that_frees_its_copies(tmp_path, old_cpuacc):
+    report = convert(stack(tmp_path, 1, 768), backend="CpuAcc", target="20.08", check=False)
+    measured = armconv.profile(report.output, on="emulator:20.08", samples=1).device.memory_bytes
+    assert report.memory_bytes == {"CpuAcc": pytest.approx(measured, rel=0.15)}

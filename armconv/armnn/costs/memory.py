@@ -26,6 +26,8 @@ from armconv.ir.lowering.shaping import ceil_div
 # A layer's objects in the parsed and the optimized network, and its workload.
 _BYTES_PER_LAYER = {"CpuRef": 2_000, "CpuAcc": 2_000, "GpuAcc": 5_500}
 _BYTES_PER_CONSTANT = 3_000
+# Until weights became inputs of their layers, each layer prepared its own at load, and freed the other copies.
+_KEEPS_COPIES_SINCE = "21.08"
 _GPU_WINOGRAD_MIN_CHANNELS = 8
 _CPU_DIRECT_MIN_CHANNELS = 16
 _GPU_DIRECT_TRANSPOSED_OUTPUTS = 16
@@ -60,6 +62,11 @@ def peak_bytes(network: Network, backend: str, release: str) -> int:
     network of one layer, and the file, which an application frees once it is parsed.
     """
     footprints = [footprint(layer, backend) for layer in network]
+    if release < _KEEPS_COPIES_SINCE:
+        footprints = [
+            each._replace(held=0, borrowed=each.held) if isinstance(layer.kind, Weighted) else each
+            for layer, each in zip(network, footprints, strict=True)
+        ]
     held = sum(each.held for each in footprints)
     scratch = max(each.pooled for each in footprints) + max(each.borrowed for each in footprints)
     bound = sum(layer.output.info.nbytes for layer in network.inputs)
