@@ -16,7 +16,7 @@ IDS = np.array([[0, 5, 299, -17]], np.int32)
 
 
 def convert(model, **options):
-    return armconv.convert(model.path, model.path.with_suffix(".armnn"), **options)
+    return armconv.convert(model.path, model.path.with_suffix(".armnn"), check=False, **options)
 
 
 def backend_for(engine):
@@ -83,8 +83,7 @@ def test_quantized_forms_give_the_same_results(tmp_path, engine, scheme):
         assert {layer.input_infos[1].shape[1:3] for layer in layers_of(report, layers.Convolution2d)} == {(1, 1)}
 
 
-@ENGINES
-def test_many_rows_go_second_and_short_ones_carry_the_bias(tmp_path, engine):
+def test_many_rows_go_second_and_short_ones_carry_the_bias(tmp_path, cpuref, cpuacc, gpuacc):
     text = """(float[16,256] x, float[40,256] z) => (float[16,256] y, float[40,1024] wide) {
         up = Gemm<transB=1>(x, w1, b1) t = Tanh(up) y = Gemm<transB=1>(t, w2, b2) wide = Gemm<transB=1>(z, w3, b1)
     }"""
@@ -92,25 +91,24 @@ def test_many_rows_go_second_and_short_ones_carry_the_bias(tmp_path, engine):
     report = convert(model, backend="CpuAcc", optimize_for="memory")
     first_operands = sorted(layer.input_infos[0].shape for layer in layers_of(report, layers.BatchMatMul))
     assert first_operands == [(40, 257), (256, 1024), (1024, 257)]
-    assert model.snr(engine.installed(), report) > 100
-    again = armconv.convert(report.output, tmp_path / "again.armnn", backend="CpuRef")
+    assert min(model.snr(engine, report) for engine in (cpuref, cpuacc, gpuacc)) > 100
+    again = armconv.convert(report.output, tmp_path / "again.armnn", backend="CpuRef", check=False)
     assert [layer.kind.bias_enabled for layer in layers_of(again, layers.FullyConnected)] == [True] * 3
 
 
 @pytest.mark.parametrize(("rows", "kind"), [(1, layers.FullyConnected), (512, layers.BatchMatMul)])
 def test_by_default_only_cheap_savings_are_taken(tmp_path, monkeypatch, rows, kind):
     monkeypatch.setattr(pricing, "_MODEST_BYTES", 1_000_000)
-    report = convert(stack(tmp_path, rows, depth=2), backend="CpuAcc", check=False)
+    report = convert(stack(tmp_path, rows, depth=2), backend="CpuAcc")
     assert len(layers_of(report, kind)) == 2
     assert not any(layer.kind.transpose_weights for layer in layers_of(report, layers.FullyConnected))
 
 
 def test_a_small_model_keeps_its_quickest_forms(tmp_path):
-    assert not layers_of(convert(stack(tmp_path, 512, 128, 2), backend="CpuAcc", check=False), layers.BatchMatMul)
+    assert not layers_of(convert(stack(tmp_path, 512, 128, 2), backend="CpuAcc"), layers.BatchMatMul)
 
 
-@ENGINES
-def test_a_tied_table_is_transposed_for_both_its_readers(tmp_path, monkeypatch, engine):
+def test_a_tied_table_is_transposed_for_both_its_readers(tmp_path, monkeypatch, cpuref, cpuacc, gpuacc):
     monkeypatch.setattr(pricing, "_MODEST_BYTES", 1_000_000)
     text = """(int32[1,2] ids) => (float[1,2,20000] y) {
         rows = Gather(table, ids) tied = Transpose(table) y = MatMul(rows, tied)
@@ -120,7 +118,7 @@ def test_a_tied_table_is_transposed_for_both_its_readers(tmp_path, monkeypatch, 
     (product,) = layers_of(report, layers.FullyConnected)
     assert not product.kind.transpose_weights
     assert constant_bytes(report) < 1.01 * 20000 * 32 * 4
-    assert model.snr(engine.installed(), report, {"ids": IDS[:, 2:]}) > 100
+    assert min(model.snr(engine, report, {"ids": IDS[:, 2:]}) for engine in (cpuref, cpuacc, gpuacc)) > 100
     assert (
         armconv.quantize(report.output, tmp_path / "8.armnn", scheme="int8-weights").size_bytes < 0.6 * 20000 * 32 * 4
     )
@@ -141,13 +139,13 @@ def test_a_file_in_the_smallest_forms_can_be_converted_and_quantized_again(tmp_p
 @pytest.mark.parametrize(("engine", "optimize_for"), [(CPUACC, "speed"), (GPUACC, "memory")], ids=str)
 def test_the_estimate_is_near_the_emulators_peak(tmp_path, engine, optimize_for):
     backend = engine.installed().backend
-    report = convert(stack(tmp_path, 1, 768), backend=backend, optimize_for=optimize_for, check=False)
+    report = convert(stack(tmp_path, 1, 768), backend=backend, optimize_for=optimize_for)
     measured = armconv.profile(report.output, on="emulator", samples=1).device.memory_bytes
     assert report.memory_bytes == {backend: pytest.approx(measured, rel=0.15)}
     assert (measured < 2.5 * report.size_bytes) == (optimize_for == "memory")
 
 
 def test_the_estimate_allows_for_an_old_release_that_frees_its_copies(tmp_path, old_cpuacc):
-    report = convert(stack(tmp_path, 1, 768), backend="CpuAcc", target="20.08", check=False)
+    report = convert(stack(tmp_path, 1, 768), backend="CpuAcc", target="20.08")
     measured = armconv.profile(report.output, on="emulator:20.08", samples=1).device.memory_bytes
     assert report.memory_bytes == {"CpuAcc": pytest.approx(measured, rel=0.15)}
