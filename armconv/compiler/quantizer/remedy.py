@@ -12,8 +12,6 @@ from armconv.compiler.quantizer.quantization import Quantizer
 
 # Beside the largest loss, those with this share of the noise are named: removing it alone would gain 1 dB.
 _LARGE_SHARE = 0.2
-# Below this share, the largest loss is not worth building a second file for: removing it would gain under 0.5 dB.
-_LEAST_SHARE = 0.1
 
 
 def names_to_keep_float(quantizer: Quantizer, given: Sequence[str], remaining: Sequence[Loss]) -> list[str]:
@@ -26,8 +24,6 @@ def names_to_keep_float(quantizer: Quantizer, given: Sequence[str], remaining: S
     noise = np.sum([loss.noise for loss in remaining], axis=0)
     worst = noise.argmax()
     largest, *others = sorted(remaining, key=lambda loss: -loss.noise[worst])
-    if largest.noise[worst] < _LEAST_SHARE * noise[worst]:
-        return []
     names: list[str] = []
     for loss in [largest, *(each for each in others if each.noise[worst] >= _LARGE_SHARE * noise[worst])]:
         more = [*names, *(name for name in map(label, loss.float_layers) if name not in given)]
