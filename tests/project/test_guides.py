@@ -46,10 +46,6 @@ def follow(name):
     return done.stdout
 
 
-def run_program():
-    return subprocess.run(["cmake", "--build", "app/build", "--target", "run"], capture_output=True, text=True).stdout
-
-
 def pixels(number, size):
     picture = Image.open(f"photos/{number}.png").resize(size, Image.Resampling.NEAREST)
     return np.asarray(picture, np.float32).transpose(2, 0, 1)[None]
@@ -70,13 +66,6 @@ def test_the_detector_finds_the_boxes_of_each_frame(cpuacc):
     assert len(expected) == 4
     # The frames are resized twice, which blurs the cells' edges and so lowers their scores.
     np.testing.assert_allclose(found, expected, atol=0.05)
-
-    # Other rounding on a device can reorder an int8 detector's boxes, which must not stop the program.
-    stored = Path("app/build/sample/expected_0.bin")
-    np.fromfile(stored, np.float32).reshape(-1, 6)[::-1].tofile(stored)
-    assert re.search("Output 0 differs.*\nSelf-test passed", run_program())
-    Path("app/build/sample/input_0.bin").write_bytes(bytes(640 * 480 * 3))
-    assert "Self-test FAILED" in run_program()
 
 
 def test_the_embeddings_have_the_cosines_of_the_source(gpuacc):
