@@ -62,6 +62,13 @@ def sigmoid_of_time():
     return make_model(nodes, feeds, {"epoch": 1.7e9, "period": 600.0, "one": 1.0}), feeds
 
 
+def mean_over_epsilon():
+    """Every window sums to exactly 0, and is divided by a weight that is only an epsilon."""
+    nodes = [node("Conv", "x box", "sum"), node("Div", "sum count", "mean"), node("Div", "mean weight")]
+    feeds = {"x": np.tile(np.float32([9, 1, -7, -6, -9, 5, 7]), (1, 1, 4, 3)), "weight": ones(1, 1, 2, 15) * 1e-6}
+    return make_model(nodes, feeds, {"box": ones(1, 1, 3, 7), "count": 21.0}), feeds
+
+
 CASES = [
     eroded(7),
     chain(mask(1), box(1, 1, 7), box(1, 7, 1), ("Div", 49.0), ("Floor",)),
@@ -96,6 +103,7 @@ CASES = [
     chain(UNIX_TIMES.reshape(-1, 1), ("MatMul", ones(1, 1)), ("Sub", 1.7e9), ("Div", 600.0)),
     chain(UNIX_TIMES, ("Mul", 0.3), ("Mul", 0.7), ("Sub", 3.57e8)),
     sigmoid_of_time(),
+    mean_over_epsilon(),
 ]
 
 

@@ -21,7 +21,7 @@ from armconv.ir.layers.convolution import Weighted
 from armconv.ir.layers.ordering import Listing
 from armconv.ir.layers.recurrent import LstmFamily
 from armconv.ir.lowering.idioms import LARGE_OFFSET
-from armconv.ir.lowering.matching import data_operands, expands_weights
+from armconv.ir.lowering.matching import data_operands, expands_weights, has_operation
 from armconv.ir.lowering.value_ranges import ordinary_range
 from armconv.ir.runtime import decode
 
@@ -30,6 +30,8 @@ _MAX_HANDMADE_MAGNITUDES = 8
 _WEIGHTS_SAMPLED = 2048
 # A smaller epsilon is no more than the square of a rounding error, and so does not keep one from a pole.
 _MIN_EPSILON = 1e-8
+# A smaller divisor lifts the rounding error of a sum that cancels above the limit for a layer.
+_SMALL_DIVISOR = 1e-3
 
 # A sum of this many products is rounded so often that no two frameworks agree on its last bits.
 _MIN_NOISY_TERMS = 16
@@ -140,7 +142,16 @@ def _of_input(slot: InputSlot) -> Sensitivity:
         return Sensitivity.OUTPUT
     if is_discontinuous(reader) or _keeps_only_last_digits(slot):
         return Sensitivity.DISCONTINUITY
-    return max(_passed_back(reader), _of_pole(slot))
+    return max(_passed_back(reader), Sensitivity.POLE if _is_magnified(slot) else _of_pole(slot))
+
+
+def _is_magnified(slot: InputSlot) -> bool:
+    """Whether the slot is a dividend whose divisor can come near zero, so that its own zeros must stay exact."""
+    if slot.index or not has_operation(slot.owner, BinaryOperation.Div):
+        return False
+    divisor = slot.owner.inputs[1].source
+    values = ordinary_range(divisor)
+    return divisor.constant is None and values.low < _SMALL_DIVISOR and values.high > -_SMALL_DIVISOR
 
 
 def is_discontinuous(layer: Layer) -> bool:
