@@ -87,8 +87,9 @@ def _is_integer_product(node: NodeProto, stored: str, zero_point: str) -> bool:
 
 def _is_scaled_product(node: NodeProto, stored: str, scale: str, zero_point: str) -> bool:
     inputs = list(node.input)
-    paired = [stored, scale, zero_point] in (inputs[0:6:2], inputs[1:6:2])
-    return _is(node, "MatMulIntegerToFloat", domain=MICROSOFT) and inputs.count(stored) == 1 and paired
+    operands = [inputs[0:7:3]] if node.op_type == "QAttention" else [inputs[0:6:2], inputs[1:6:2]]
+    is_product = _is(node, "MatMulIntegerToFloat", "QAttention", domain=MICROSOFT)
+    return is_product and inputs.count(stored) == 1 and [stored, scale, zero_point] in operands
 
 
 def _casts_to_float(node: NodeProto) -> bool:

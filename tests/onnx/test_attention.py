@@ -114,6 +114,22 @@ def test_attention_with_a_fully_masked_row(engine, live):
     assert not result[:, :, 1].any()
 
 
+@pytest.mark.parametrize("mode", range(4))
+def test_attention_with_windows_and_key_counts(quick_engine, mode):
+    """ONNX's reference gives the values, as ONNX Runtime lacks the windows."""
+    details = {"live": 7, "opset": 25, "outputs": 4, "qk_matmul_output_mode": mode, "softcap": 3.0}
+    for inputs, attributes in [
+        ((Q, K[:, :2], V[:, :2], None, None, None, np.int64([2, 4])), {"is_causal": 1}),
+        ((Q, K, V, booleans(4, 5), K, V), {"left_window_size": 2, "right_window_size": 1}),
+    ]:
+        model, feeds = single("Attention", *inputs, **details, **attributes)
+        found = run_converted(quick_engine, model, feeds)
+        expected = ReferenceEvaluator(model).run(None, feeds)
+        # In mode 0 the reference caps the products too, unlike the specification and ONNX Runtime.
+        for position in range(4 if mode else 3):
+            assert_close(found[f"y{position}"], expected[position])
+
+
 def test_rotary_embedding(engine):
     positions = np.int64([[0, 1, 2, 3], [5, 2, 0, 4]])
     cases = [

@@ -3,7 +3,7 @@ import functools
 import numpy as np
 import pytest
 
-from tests.onnx.models import check_model, floats, integers, make_model, merge, node, refusal, single
+from tests.onnx.models import check_model, floats, integers, make_model, merge, node, single
 
 fused = functools.partial(single, domain="com.microsoft")
 X, IMAGE, KERNEL = floats(2, 3, 4), floats(1, 3, 5, 6), floats(2, 3, 3, 3)
@@ -74,7 +74,3 @@ def test_encoder_with_padding(cpuref):
     constants = {"words": floats(9, 4), "places": floats(5, 4), "segments": floats(2, 4), "gamma": floats(4)}
     constants |= {"beta": floats(4, seed=1), "w": PROJECTION[0], "b": PROJECTION[1]}
     check_model(cpuref, make_model(nodes, feeds, constants), feeds)
-
-
-def test_attention_with_a_cache_is_refused():
-    assert "cache" in refusal(fused("Attention", X, *PROJECTION, num_heads=2, outputs=2)[0])

@@ -15,7 +15,7 @@ from armconv.ir.layers import (
     ComparisonOperation,
     ReduceOperation,
 )
-from armconv.ir.lowering import Tensor, arithmetic, idioms, indexing, logic, matching, reduction, shaping
+from armconv.ir.lowering import Tensor, arithmetic, attention, idioms, indexing, logic, matching, reduction, shaping
 from armconv.ir.lowering.value_ranges import value_range
 from armconv.ir.rewrite import MatchContext, Replacement, rule
 
@@ -149,23 +149,7 @@ def _before_constant_arithmetic(x: Tensor) -> Tensor:
 
 def _softmax_with_zero_rows(scores: Tensor, softmax: layers.Softmax) -> Tensor:
     """Softmax of scores that are finite or -inf, with zeros for a row of nothing but -inf. No NaN arises."""
-    product, mask = _split_scores(scores)
-    is_open = arithmetic.cast(_open_positions(mask), DataType.Float32)
-    row_is_open = reduction.reduce(is_open, ReduceOperation.Max, [softmax.axis], keep_dims=True)
-    # Zero for a closed row, which makes it finite, and -inf for the others, which changes nothing.
-    floor = arithmetic.minimum(arithmetic.linear(row_is_open, -2, 1) * math.inf, 0)
-    lifted = arithmetic.maximum(mask, floor)
-    finite_rows = lifted if product is None else product + lifted
-    return finite_rows.apply(softmax) * row_is_open
-
-
-def _open_positions(mask: Tensor) -> Tensor:
-    """Where the mask is above -inf. If it was chosen by a condition, that is the condition."""
-    if isinstance(mask.kind, layers.Select):
-        condition, kept, dropped = mask.operands
-        if condition.shape == mask.shape and _is_minus_infinity(dropped) and value_range(kept.slot).is_finite:
-            return condition
-    return logic.compare(mask, ComparisonOperation.Greater, -math.inf)
+    return attention.softmax_with_zero_rows(*_split_scores(scores), softmax)
 
 
 def _split_scores(scores: Tensor) -> tuple[Tensor | None, Tensor]:
@@ -179,7 +163,7 @@ def _split_scores(scores: Tensor) -> tuple[Tensor | None, Tensor]:
 
 @rule(layers.Select)
 def find_closed_rows_by_element(context: MatchContext[layers.Select]) -> Replacement:
-    """Restate the condition max(mask) == -inf, which ONNX's Attention has. CpuRef's maximum never reaches -inf."""
+    """Restate max(mask) == -inf, which ONNX's Attention has once it is inlined. CpuRef's maximum never reaches -inf."""
     condition, a, b = context.inputs
     while isinstance(condition.kind, layers.Reshape):
         condition = condition.operands[0]
