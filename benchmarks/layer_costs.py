@@ -255,6 +255,8 @@ LAYERS: list[Callable[[Drawing], Tensor]] = [
     lambda d: d.image().apply(layers.L2Normalization()),
     lambda d: d.image().apply(layers.Normalization(5)),
     convolution_3d,
+    lambda d: d.input(d.choice((3, 64, 1000)), d.choice((1, 4)), d.choice(CHANNELS[1:])).transpose([1, 2, 0]),
+    lambda d: d.input(d.choice(CHANNELS[1:]), d.choice((1, 4)), d.choice((64, 250))).transpose([1, 2, 0]),
 ]
 
 

@@ -47,6 +47,8 @@ from armconv.ir.lowering.matching import has_operation
 
 CPU_REMOVES_RESHAPES_SINCE = "23.08"
 GPU_REMOVES_RESHAPES_SINCE = "24.02"
+# The types that an Activation can copy exactly, so that a Reshape behind it is removed.
+COPIED_BY_ACTIVATION = (DataType.Float32, DataType.QAsymmS8, DataType.QAsymmU8)
 # Releases before this one were not run on CpuAcc or GpuAcc, and their tables of exceptions differ.
 _FIRST_STUDIED_RELEASE = "23.08"
 _FUSE_ACTIVATIONS = (

@@ -173,7 +173,10 @@ REWRITTEN = {
     "fold_affine_into_weights": ((4, 64), lambda x: matrices.fully_connected(x, stored(x, 32, 64)) * np.r_[-16.5:15]),
     "join_sibling_products": ((8, 64), lambda x: [heads(x), heads(x)]),
     "unroll_side_by_side": ((3, 1, 96), lambda x: [gru(x), gru(-x)]),
-    "widen_pixels": ((1, 32, 32, 3), lambda x: convolution.convolve(x, stored(x, 8, 5, 5, 3), pads=[(2, 2)] * 2)),
+    "convolve_few_channels": (
+        (1, 32, 32, 3),
+        lambda x: convolution.convolve(x, stored(x, 8, 5, 5, 3), pads=[(2, 2)] * 2),
+    ),
     "convolve_by_phases": (
         (1, 8, 8, 16),
         lambda x: x.apply(layers.TransposeConvolution2d(False, (2, 2)), stored(x, 8, 4, 4, 16)),

@@ -6,16 +6,18 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import armconv
 from armconv import DataType, Quantization, TensorInfo, layers
-from armconv.compiler.tuning import choosing
+from armconv.compiler.tuning import choosing, convolutions
 from armconv.ir.lowering import arithmetic, shaping
 from armconv.ir.lowering.permutations import Permutation
 from tests.support.comparing import assert_all_close
-from tests.support.networks import build, feeds_for, int8, noise, weights
+from tests.support.engines import CPUACC, GPUACC
+from tests.support.networks import build, feeds_for, int8, kinds_in, noise, weights
 
 SIZES = st.integers(1, 4)
 PADS = st.tuples(st.integers(0, 2), st.integers(0, 2))
@@ -70,7 +72,45 @@ def test_transposed_convolutions(cpuref, kernel, strides, pads, channels, dtype,
 def test_convolutions_of_few_channels(cpuref, kernel, stride, pads, channels, dtype, backend):
     kind = layers.Convolution2d(True, (2, stride), ((1, 0), pads))
     network = build(lambda x: weighted(x, kind, (2, *kernel, channels)), info_of((2, 5, 24, channels), dtype))
-    check_forced("widen_pixels", cpuref, network, backend)
+    check_forced("convolve_few_channels", cpuref, network, backend)
+
+
+@given(st.tuples(SIZES, SIZES), st.tuples(SIZES, SIZES), st.tuples(PADS, PADS), SIZES, st.booleans(), TYPES, BACKENDS)
+def test_windows_of_pictures(cpuref, kernel, strides, pads, channels, is_planar, dtype, backend):
+    def convolved(x):
+        picture = x.transpose([0, 2, 3, 1]) if is_planar else x
+        return weighted(picture, layers.Convolution2d(True, strides, pads), (3, *kernel, channels))
+
+    shape = (2, channels, 67, 16) if is_planar else (2, 67, 16, channels)
+    with mock.patch.object(convolutions, "widened_forms", return_value=[]):
+        check_forced("convolve_few_channels", cpuref, build(convolved, info_of(shape, dtype)), backend)
+
+
+@given(st.tuples(SIZES, SIZES), st.tuples(SIZES, SIZES), st.lists(st.integers(0, 7), min_size=4, max_size=4), TYPES)
+def test_dilated_convolutions_of_pictures(cpuref, kernel, gaps, pads, dtype):
+    kind = layers.Convolution2d(True, pads=(tuple(pads[:2]), tuple(pads[2:])), dilations=(gaps[0] + 1, gaps[1] + 1))
+    network = build(lambda x: weighted(x, kind, (2, *kernel, 3)), info_of((2, 17, 20, 3), dtype))
+    check_forced("gather_dilated_cells", cpuref, network, "CpuAcc")
+
+
+@pytest.mark.parametrize("engine", [CPUACC, GPUACC], ids=str)
+def test_gathered_windows_and_copies_in_8_bits_on_the_accelerators(engine, cpuref, tmp_path):
+    plain, tuned = {}, {}
+    for dtype in (DataType.QAsymmS8, DataType.QAsymmU8):
+        kind = layers.Convolution2d(True, (2, 2), ((0, 1), (0, 1)))
+        network = build(
+            lambda x, kind=kind: [weighted(x, kind, (8, 3, 3, 3)), x.reshape([1, -1])], info_of((1, 192, 192, 3), dtype)
+        )
+        armconv.save(network, tmp_path / f"{dtype.name}.plain")
+        fired = armconv.convert(network, tmp_path / dtype.name, backend="CpuAcc").rewrites
+        assert "copy_instead_of_reshaping" in fired
+        assert kinds_in(armconv.load(tmp_path / dtype.name))["Gather"] == 2
+        stored = np.random.default_rng(0).integers(0, 256, (1, 192, 192, 3)).astype(dtype.numpy)
+        plain[tmp_path / f"{dtype.name}.plain"] = tuned[tmp_path / dtype.name] = {network.inputs[0].name: stored}
+    for actual, expected in zip(engine.installed().run_many(tuned), cpuref.run_many(plain), strict=True):
+        assert_all_close(actual, expected, steps=1)
+        copy = network.outputs[1].name
+        np.testing.assert_array_equal(actual[copy], expected[copy])
 
 
 @given(st.integers(1, 7), st.integers(2, 5), st.tuples(st.integers(0, 16), st.integers(0, 16)), TYPES, BACKENDS)

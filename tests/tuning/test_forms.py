@@ -117,12 +117,19 @@ CASES = {
         "Convolution2d DepthToSpace",
         lambda x: deconv(x, x.builder.constant(noise(8, 4, 4, 16) * np.inf)),
     ),
-    "widen_pixels": Case(
+    "convolve_few_channels": Case(
         "CpuAcc",
         (1, 32, 32, 2),
         between_activations(lambda x: conv(x, 2)),
         "Activation Reshape Convolution2d Activation Reshape Activation",
         between_activations(lambda x: conv(x, 2, dilations=(1, 2))),
+    ),
+    "gather_dilated_cells": Case(
+        "CpuAcc",
+        (1, 24, 23, 32),
+        between_activations(lambda x: conv(x, 32, dilations=(2, 3))),
+        "Activation Reshape Pad Reshape Gather Reshape Convolution2d Reshape Gather Reshape Activation",
+        between_activations(lambda x: conv(x, 32, dilations=(2, 3), strides=(2, 2))),
     ),
     "fold_dilation_into_height": Case(
         "CpuAcc",

@@ -28,6 +28,7 @@ class WorkClass(StrEnum):
     RESHAPE = auto()
     TRANSPOSE = auto()
     TRANSPOSE_OF_MATRICES = auto()
+    TRANSPOSE_OF_PLANES = auto()
     GATHER_OF_ELEMENTS = auto()
     GATHER_OF_ROWS = auto()
     SLICE = auto()

@@ -11,7 +11,7 @@ from armconv.armnn.costs.table import CostTable
 from armconv.armnn.costs.work import Work, is_direct_on_gpu, work_of
 from armconv.base.targets import Target
 from armconv.ir import layers
-from armconv.ir.graph import DataType, Layer, Network
+from armconv.ir.graph import Layer, Network
 from armconv.ir.layers.conversion import is_constant_once_loaded
 from armconv.ir.runtime.cost import multiply_accumulates
 
@@ -94,9 +94,9 @@ class CostModel:
         is_kept_by_reader = any(map(optimize_model.keeps_reshape_before, readers))
         copies = optimize_model.keeps_reshape_after(reshape.producers[0]) + is_kept_by_reader
         info = reshape.output.info
-        if copies and info.dtype is not DataType.Float32:
+        if copies and info.dtype not in optimize_model.COPIED_BY_ACTIVATION:
             return if_kept
-        copy = self.cpu_instructions(Work(WorkClass.ACTIVATION, DataType.Float32, {Amount.ELEMENTS: info.size}))
+        copy = self.cpu_instructions(Work(WorkClass.ACTIVATION, info.dtype, {Amount.ELEMENTS: info.size}))
         # With no backend named, GpuAcc runs the copy too.
         copy += 0 if self.target.backend == "CpuAcc" else _INSTRUCTIONS_PER_LAUNCH
         return min(if_kept, copies * copy)

@@ -186,19 +186,27 @@ def _binary(layer: Layer, x: TensorInfo, y: TensorInfo) -> Work:
 
 
 def _transpose(kind: layers.Transpose, x: TensorInfo) -> Work:
-    if kind.axes != (*range(x.rank - 2), x.rank - 1, x.rank - 2):
-        return Work(WorkClass.TRANSPOSE, x.dtype, {Amount.ROWS: _row_count(x), Amount.ELEMENTS: x.size})
-    *batch, height, width = x.shape
-    matrices = math.prod(batch)
-    whole_rows = height - height % TRANSPOSE_BLOCK
-    amounts: Amounts = {
+    if kind.axes == (1, 2, 0):
+        planes, lines, width = x.shape
+        lanes = _VECTOR_BYTES // x.dtype.numpy.itemsize
+        return Work(WorkClass.TRANSPOSE_OF_PLANES, x.dtype, _in_blocks(lines, planes, width, lanes))
+    if kind.axes == (*range(x.rank - 2), x.rank - 1, x.rank - 2):
+        *batch, height, width = x.shape
+        amounts = _in_blocks(math.prod(batch), height, width, TRANSPOSE_BLOCK)
+        return Work(WorkClass.TRANSPOSE_OF_MATRICES, x.dtype, amounts)
+    return Work(WorkClass.TRANSPOSE, x.dtype, {Amount.ROWS: _row_count(x), Amount.ELEMENTS: x.size})
+
+
+def _in_blocks(matrices: int, height: int, width: int, block: int) -> Amounts:
+    """The amounts of a kernel that transposes matrices in square blocks, and what is left of them one by one."""
+    whole_rows = height - height % block
+    return {
         Amount.MATRICES: matrices,
         Amount.ROWS: matrices * height,
-        Amount.ELEMENTS_IN_BLOCKS: matrices * whole_rows * (width - width % TRANSPOSE_BLOCK),
-        Amount.ELEMENTS_RIGHT_OF_BLOCKS: matrices * whole_rows * (width % TRANSPOSE_BLOCK),
+        Amount.ELEMENTS_IN_BLOCKS: matrices * whole_rows * (width - width % block),
+        Amount.ELEMENTS_RIGHT_OF_BLOCKS: matrices * whole_rows * (width % block),
         Amount.ELEMENTS_BELOW_BLOCKS: matrices * (height - whole_rows) * width,
     }
-    return Work(WorkClass.TRANSPOSE_OF_MATRICES, x.dtype, amounts)
 
 
 def _reduction(kind: layers.Reduce, x: TensorInfo) -> Work:

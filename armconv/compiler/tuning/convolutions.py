@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from armconv.armnn.costs.model import CostModel
-from armconv.compiler.tuning.choosing import cheapest, choice, reshaped
+from armconv.compiler.tuning.choosing import Form, cheapest, choice, reshaped
 from armconv.ir import layers
 from armconv.ir.graph import Array, Quantization
 from armconv.ir.kernels.padding import pad
@@ -27,7 +27,7 @@ _MANY_CHANNELS = 32
 _MAX_WEIGHTS = 1 << 22
 
 
-def _is_plain(context: MatchContext[Convolution]) -> bool:
+def is_plain(context: MatchContext[Convolution]) -> bool:
     """Whether it is NHWC, with constant weights and bias."""
     return not context.kind.layout.channels_first and _has_constant_weights(context)
 
@@ -45,8 +45,20 @@ def _repeated(parameter: Tensor, repeats: int, move: Callable[[Array], Array]) -
     return parameter.builder.rearranged(move, parameter, encoding=encoding)
 
 
-def _repeated_bias(context: MatchContext[Convolution], repeats: int) -> list[Tensor]:
+def repeated_bias(context: MatchContext[Convolution], repeats: int) -> list[Tensor]:
+    """The bias, if there is one, for `repeats` times the output channels."""
     return [_repeated(bias, repeats, lambda values: np.tile(values, repeats)) for bias in context.inputs[2:]]
+
+
+def shifted_filters(weights: Tensor, starts: range, width: int) -> Tensor:
+    """For each start, a copy of the filters that begins there in a window of this width, among zeros."""
+    spare = width - weights.shape[2]
+    zero = weights.info.quantization.offset
+
+    def shifted(values: Array) -> Array:
+        return np.concatenate([pad(values, [(0, 0), (0, 0), (start, spare - start), (0, 0)], zero) for start in starts])
+
+    return _repeated(weights, len(starts), shifted)
 
 
 @choice(layers.TransposeConvolution2d)
@@ -55,7 +67,7 @@ def convolve_by_phases(context: MatchContext[layers.TransposeConvolution2d], cos
 
     The Compute Library would put zeros between the input's cells, and multiply them all.
     """
-    if not _is_plain(context) or context.inputs[1].size * math.prod(context.kind.strides) > 16 * _MAX_WEIGHTS:
+    if not is_plain(context) or context.inputs[1].size * math.prod(context.kind.strides) > 16 * _MAX_WEIGHTS:
         return None
     return cheapest(context, costs, [functools.partial(_by_phases, context, shifted) for shifted in (False, True)])
 
@@ -91,7 +103,7 @@ def _by_phases(context: MatchContext[layers.TransposeConvolution2d], shifted: bo
 
     filters = _repeated(weights, phases, by_phase)
     kind = layers.Convolution2d(context.kind.bias_enabled, pads=tuple(pads))
-    cells = context.rebuild(x, filters, *_repeated_bias(context, phases), kind=kind)
+    cells = context.rebuild(x, filters, *repeated_bias(context, phases), kind=kind)
     return shaping.index(_interleaved(cells, strides), slice(None), *crops)
 
 
@@ -104,18 +116,15 @@ def _interleaved(cells: Tensor, strides: tuple[int, ...]) -> Tensor:
     return cells.reshape([batch, height * strides[0], width * strides[1], -1])
 
 
-@choice(layers.Convolution2d, is_local=True)
-def widen_pixels(context: MatchContext[layers.Convolution2d], costs: CostModel) -> Replacement:
-    """Take several neighbouring pixels of few channels for one of many, as the work for each pixel outweighs theirs."""
+def widened_forms(context: MatchContext[layers.Convolution2d]) -> list[Form]:
+    """The forms that take several neighbouring pixels of few channels for one of many."""
     x, weights = context.inputs[:2]
-    if not _is_plain(context) or context.kind.dilations[1] > 1 or max(x.shape[3], weights.shape[0]) > _MANY_CHANNELS:
-        return None
     stride = context.kind.strides[1]
-    counts = [
-        n for n in _PIXELS_JOINED if x.shape[2] % (n * stride) == 0 and x.shape[2] // stride >= context.info.shape[2]
-    ]
-    counts = [count for count in counts if context.info.shape[2] % count == 0]
-    return cheapest(context, costs, [functools.partial(_widened, context, count) for count in counts])
+    width = context.info.shape[2]
+    if max(x.shape[3], weights.shape[0]) > _MANY_CHANNELS or x.shape[2] // stride < width:
+        return []
+    counts = [count for count in _PIXELS_JOINED if x.shape[2] % (count * stride) == 0 and width % count == 0]
+    return [functools.partial(_widened, context, count) for count in counts]
 
 
 def _widened(context: MatchContext[layers.Convolution2d], count: int) -> Tensor:
@@ -127,20 +136,13 @@ def _widened(context: MatchContext[layers.Convolution2d], count: int) -> Tensor:
     before = ceil_div(kind.pads[1][0], joined)
     first = before * joined - kind.pads[1][0]
     taps = ceil_div(first + (count - 1) * stride + weights.shape[2], joined)
-    spare = taps * joined - weights.shape[2]
-    starts = range(first, first + joined, stride)
-
-    def for_each_output(values: Array) -> Array:
-        zero = weights.info.quantization.offset
-        shifted = np.concatenate([pad(values, [(0, 0), (0, 0), (at, spare - at), (0, 0)], zero) for at in starts])
-        return shifted.reshape(*shifted.shape[:2], taps, -1)
-
-    filters = _repeated(weights, count, for_each_output)
+    shifted = shifted_filters(weights, range(first, first + joined, stride), taps * joined)
+    filters = shifted.reshape([*shifted.shape[:2], taps, -1])
     pixels = reshaped(x, [*x.shape[:2], -1, joined * x.shape[3]])
     width = context.info.shape[2] // count
     after = width + taps - 1 - before - pixels.shape[2]
     wide = dataclasses.replace(kind, strides=(kind.strides[0], 1), pads=(kind.pads[0], (before, max(after, 0))))
-    result = context.rebuild(pixels, filters, *_repeated_bias(context, count), kind=wide)
+    result = context.rebuild(pixels, filters, *repeated_bias(context, count), kind=wide)
     return shaping.along(result, 2, slice(width)).reshape(context.info.shape)
 
 
@@ -153,7 +155,7 @@ def fold_dilation_into_height(context: MatchContext[layers.Convolution2d], costs
     kind = context.kind
     x, weights, *bias = context.inputs
     dilation = kind.dilations[1]
-    if not _is_plain(context) or dilation == 1 or kind.strides[1] > 1:
+    if not is_plain(context) or dilation == 1 or kind.strides[1] > 1:
         return None
     if (x.shape[1], weights.shape[1], context.info.shape[1]) != (1, 1, 1):
         return None
@@ -178,7 +180,7 @@ def fold_dilation_into_height(context: MatchContext[layers.Convolution2d], costs
 def single_channel_as_depthwise(context: MatchContext[layers.Convolution2d], costs: CostModel) -> Replacement:
     """Replace a convolution of one channel by a depthwise one with a multiplier, which is one launch."""
     x, weights, *bias = context.inputs
-    if not _is_plain(context) or x.shape[3] != 1:
+    if not is_plain(context) or x.shape[3] != 1:
         return None
     kind = layers.DepthwiseConvolution2d(
         **{field.name: getattr(context.kind, field.name) for field in dataclasses.fields(context.kind)}

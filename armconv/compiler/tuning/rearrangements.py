@@ -15,6 +15,7 @@ from armconv.armnn.costs.model import CostModel
 from armconv.armnn.costs.work import TRANSPOSE_BLOCK
 from armconv.compiler.legalize.ranks import MAX_KERNEL_RANK
 from armconv.compiler.tuning.choosing import Form, cheapest, choice, reshaped
+from armconv.compiler.tuning.transposing import transposed_matrix
 from armconv.ir import layers
 from armconv.ir.graph import Array, DataType, Kind, Layer, Shape
 from armconv.ir.layers.rules import replace_at
@@ -23,7 +24,8 @@ from armconv.ir.lowering import Tensor, matching
 from armconv.ir.lowering.permutations import Permutation
 from armconv.ir.rewrite import MatchContext, Replacement
 
-KINDS = (layers.Reshape, layers.Transpose, Slicing, layers.Concat, layers.Gather, layers.Tile, layers.ChannelShuffle)
+_SHUFFLES = (layers.ChannelShuffle, layers.DepthToSpace, layers.SpaceToDepth)
+KINDS = (layers.Reshape, layers.Transpose, Slicing, layers.Concat, layers.Gather, layers.Tile, *_SHUFFLES)
 # Beyond these, working out the positions takes too long, and the indices take too much of the file.
 MAX_ELEMENTS = 1 << 23
 _MAX_INDICES = 1 << 16
@@ -103,6 +105,8 @@ def _transposes(x: Tensor, permutation: Permutation, shape: Shape) -> Iterator[F
     for source_shape, axes in dict.fromkeys(variants):
         if len(axes) <= MAX_KERNEL_RANK:
             yield functools.partial(transposed, source_shape, axes)
+    if permutation.order == (1, 0):
+        yield lambda: transposed_matrix(x, permutation.sizes[0]).reshape(shape)
     if permutation.order in ((1, 0, 2), (0, 2, 1, 3)):
         yield lambda: _swap_by_matrices(x, *permutation.sizes[-3:]).reshape(shape)
     if permutation.order in ((1, 0), (0, 2, 1)) and min(permutation.sizes[-2:]) < _THIN:

@@ -8,6 +8,8 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from armconv.armnn import optimize_model
 from armconv.armnn.costs.model import CostModel
 from armconv.armnn.equivalents import copy_of
@@ -18,6 +20,7 @@ from armconv.ir.layers import ActivationFunction, PaddingMode
 from armconv.ir.layers.normalization import SoftmaxFamily
 from armconv.ir.lowering import Tensor
 from armconv.ir.rewrite import MatchContext, Replacement
+from armconv.ir.runtime import decode
 
 # With fewer rows, the further layers cost more than they save.
 _MANY_ROWS = 32
@@ -127,11 +130,15 @@ def copy_instead_of_reshaping(context: MatchContext[layers.Reshape], costs: Cost
         result = context.rebuild(copy(context.x) if is_kept_by_producer else context.x)
         return copy(result) if is_kept_by_reader else result
 
-    copies = [copy_of, _copy_by_activation] if context.info.dtype is DataType.Float32 else [copy_of]
+    copies = [copy_of, _copy_by_activation] if context.info.dtype in optimize_model.COPIED_BY_ACTIVATION else [copy_of]
     forms = [functools.partial(between_copies, copy) for copy in copies]
     return cheapest(context, costs, forms, instead_of=costs.kept_reshape_cost(context.layer))
 
 
 def _copy_by_activation(x: Tensor) -> Tensor:
     """A copy of x by an Activation which, unlike a Slice, costs nothing for each row."""
-    return x.builder.place(layers.Activation(ActivationFunction.Linear, 1), x)[0]
+    if x.dtype.is_float:
+        return x.builder.place(layers.Activation(ActivationFunction.Linear, 1), x)[0]
+    limits = np.iinfo(x.dtype.numpy)
+    lowest, highest = decode(np.array([limits.min, limits.max]), x.info).tolist()
+    return x.builder.place(layers.Activation(ActivationFunction.BoundedReLu, highest, lowest), x)[0]

@@ -18,6 +18,7 @@ from armconv.compiler.tuning import (
     rows,
     short_rows,
     siblings,
+    windows,
 )
 from armconv.compiler.tuning.choosing import Choice
 from armconv.ir import layers
@@ -31,7 +32,8 @@ _ARITHMETIC = (
     convolutions.join_groups,
     convolutions.convolve_over_heads,
     convolutions.fold_dilation_into_height,
-    convolutions.widen_pixels,
+    windows.gather_dilated_cells,
+    windows.convolve_few_channels,
     convolutions.single_channel_as_depthwise,
     elementwise.mean_as_pooling,
     elementwise.softmax_of_two_as_sigmoid,
