@@ -13,6 +13,7 @@ from armconv.base.mapped_files import MappedFiles
 from armconv.base.options.declaring import option_group
 from armconv.base.options.groups import GraphOptions
 from armconv.ir.graph import Array, DataType, TensorInfo
+from armconv.ir.graph.record import State
 from armconv.ir.lowering import Builder, Tensor, arithmetic
 from armconv.parsers.custom_operators import CustomOperator, CustomOperators
 
@@ -109,6 +110,10 @@ class SourceModel(ABC):
     def binding_name(self, name: str, is_input: bool) -> str:
         """What an application calls the tensor, given as the user or the model named it."""
         return name
+
+    def states(self) -> Mapping[str, State]:
+        """The inputs that the model itself feeds from its outputs, by the names that an application calls them."""
+        return {}
 
     def legacy_binding_id(self, name: str, position: int, is_input: bool) -> int:
         """The binding id that ArmnnConverter gave the input or output at this position."""

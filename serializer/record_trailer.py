@@ -26,6 +26,9 @@ from armconv.ir.graph.record import (
     RangeOrigin,
     Record,
     SourceIdentity,
+    State,
+    state_problem,
+    whole_states,
 )
 
 # Format 1 has no record, and 2 has one without a number. 3 added `provenance`, and may gain more keys.
@@ -68,6 +71,7 @@ def read_record_trailer(data: memoryview, network: Network) -> Record:
             output_origins=_origins(fields["output_origins"], network.outputs),
             # Files of 0.2.0 have none.
             ranges={name: _range(each) for name, each in fields.get("ranges", {}).items() if name in inputs},
+            states=_states(fields.get("states", {}), network),
         )
 
 
@@ -165,8 +169,20 @@ def _range(fields: Any) -> InputRange:
     return InputRange(low, high, RangeOrigin(fields["origin"]))
 
 
+def _states(fields: Any, network: Network) -> dict[str, State]:
+    inputs = {layer.name: layer.bound_info for layer in network.inputs}
+    listed = {name: State(_text(each["output"]), tuple(_value(each["initial"]))) for name, each in fields.items()}
+    states = whole_states(network, listed)
+    if problem := state_problem(network, states):
+        raise ValueError(problem)
+    for name, state in states.items():
+        # It raises for values that the input's type does not hold.
+        state.initial_value(inputs[name])
+    return states
+
+
 def _value(value: Any) -> Any:
-    """Check that a fixed input's value is numbers. Text would be taken for the path of a file to read."""
+    """Check that a recorded value is numbers. Text would be taken for the path of a file to read."""
     if value is not None and np.asarray(value).dtype.kind not in "biuf":
-        raise ValueError("the value of a fixed input is not numbers")
+        raise ValueError("the value of an input is not numbers")
     return value

@@ -14,6 +14,7 @@ from armconv.base.targets import (
 )
 from armconv.ir import layers
 from armconv.ir.graph import InputSlot, Layer, Network
+from armconv.ir.graph.record import state_problem
 from armconv.ir.graph.validation import outputs_follow_slots
 from armconv.ir.layers.conversion import producing_slot
 from armconv.serializer import descriptors, schema
@@ -81,6 +82,8 @@ def serialize(network: Network, release: str = DEFAULT_RELEASE) -> memoryview:
 
 def serialize_streamed(network: Network, release: str = DEFAULT_RELEASE) -> StreamedFile:
     """The same bytes as `serialize` gives, but the weights are not copied until the file is iterated."""
+    if problem := state_problem(network, network.record.states):
+        raise ConversionError(f"the network's state cannot be fed back: {problem}")
     flat_buffer = _Writer(network, Conventions.choose(network, release)).write()
     return StreamedFile([*flat_buffer.sections, memoryview(record_trailer(network.record))])
 

@@ -70,7 +70,9 @@ def check(request: CheckRequest) -> SupportReport:
     """
     source = open_source(request.model, request)
     if source.armnn_file:
-        request.refuse(["optimize", "optimize_for", "fp16", "rename", "embed_preprocessing"], ON_A_CONVERTED_FILE)
+        request.refuse(
+            ["optimize", "optimize_for", "fp16", "rename", "state", "embed_preprocessing"], ON_A_CONVERTED_FILE
+        )
     options = GoalOptions.of(TargetOptions.of(source.provenance), request)
     backend = options.backend
     target = options.target

@@ -50,7 +50,7 @@ def profile(request: ProfileRequest) -> ProfileReport:
     if source.armnn_file:
         # These two also choose what a device runs it with.
         for_device = () if request.on else ("target", "backend")
-        for_conversion = ("optimize", "optimize_for", "fp16", "cpu", "rename", "embed_preprocessing")
+        for_conversion = ("optimize", "optimize_for", "fp16", "cpu", "rename", "state", "embed_preprocessing")
         request.refuse([*for_conversion, *for_device], ON_A_CONVERTED_FILE)
     made_for = TargetOptions.of(source.provenance, request)
     device = choose_device(request, made_for, needs=source.file_target if source.armnn_file else made_for.target)

@@ -60,11 +60,11 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 
 
 def show_bindings(inputs: Sequence[Binding], outputs: Sequence[Binding]) -> None:
-    """Print the table of a network's inputs and outputs, and the inputs' ranges."""
-    from armconv.api.report.tensors import BINDING_HEADINGS, binding_rows, range_sentences
+    """Print the table of a network's inputs and outputs, the inputs' ranges, and the state."""
+    from armconv.api.report.tensors import BINDING_HEADINGS, binding_rows, range_sentences, state_sentences
 
     show_table(BINDING_HEADINGS, binding_rows(inputs, outputs))
-    for sentence in range_sentences(inputs):
+    for sentence in [*range_sentences(inputs), *state_sentences(inputs)]:
         say(sentence)
 
 

@@ -8,13 +8,14 @@ from pathlib import Path
 
 from armconv.base.files import read_file
 from armconv.ir.graph import DataType
+from armconv.ir.graph.record import State as RecordedState
 from armconv.ir.lowering import Builder, Tensor
 from armconv.parsers.custom_operators import CustomOperator
 from armconv.parsers.cutting import check_name
 from armconv.parsers.source import Declared, Dimension, Node, ParseOptions, SourceModel
 from armconv.parsers.tflite.encoding import initial_state, stored_constant
 from armconv.parsers.tflite.reader import OperatorRecord, Signature, TfliteFile
-from armconv.parsers.tflite.ssa import SsaGraph
+from armconv.parsers.tflite.ssa import SsaGraph, State
 from armconv.parsers.tflite.state import Resources, check_called_subgraphs
 from armconv.parsers.tflite.subgraphs import Inliner
 from armconv.parsers.tflite.unsupported import unsupported_reason
@@ -40,6 +41,7 @@ class TfliteModel(SourceModel):
         self.inputs = list(graph.inputs)
         self.outputs = list(graph.outputs)
         self._bindings = {True: self._own_names(graph.inputs), False: self._own_names(graph.outputs)}
+        self._carried: list[State] = []
         if options.expose_state:
             self._expose_state()
         graph.drop_unread_states({*self.outputs, *options.output_names})
@@ -71,11 +73,16 @@ class TfliteModel(SourceModel):
     def _expose_state(self) -> None:
         changed = [state for state in self._states.values() if self._resources.is_changed(state)]
         self.inputs = list(dict.fromkeys([*self.inputs, *(state.first for state in changed)]))
-        carried = [state for state in changed if state.last != state.first]
-        self.outputs = list(dict.fromkeys([*self.outputs, *(state.last for state in carried)]))
-        if carried:
-            pairs = ", ".join(f"{self.binding_name(state.last, False)!r} to {state.first!r}" for state in carried)
-            self._notes.append(f"The state is exposed. After each call, feed {pairs}.")
+        self._carried = [state for state in changed if state.last != state.first]
+        self.outputs = list(dict.fromkeys([*self.outputs, *(state.last for state in self._carried)]))
+
+    def states(self) -> dict[str, RecordedState]:
+        return {
+            self.binding_name(state.first, True): RecordedState(
+                self.binding_name(state.last, False), self._resources.initial_numbers(state)
+            )
+            for state in self._carried
+        }
 
     def _inliner_for(self, builder: Builder) -> Inliner:
         if self._inliner is None or self._inliner.builder is not builder:

@@ -7,7 +7,7 @@ from functools import cached_property
 import tflite
 
 from armconv.base.errors import ConversionError
-from armconv.ir.lowering import Tensor
+from armconv.ir.lowering import Builder, Tensor
 from armconv.parsers.cutting import needed_nodes, producers_of
 from armconv.parsers.tflite.reader import Subgraph, TfliteFile
 from armconv.parsers.tflite.ssa import ResourceKey, SsaGraph, State
@@ -47,13 +47,29 @@ class Resources:
 
     def initial_value(self, state: State, inliner: Inliner) -> Tensor:
         """Lower what the last initializer that assigns the variable stores in it."""
+        value = self._initialized(state, inliner)
+        if value is None:
+            raise ConversionError(
+                f"the variable {state.first!r} has no initial value; --expose-state makes it an input"
+            )
+        return value
+
+    def initial_numbers(self, state: State) -> tuple[float, ...]:
+        """The stored values that the state starts with, as a file records them."""
+        value = self._initialized(state, Inliner(self._file, Builder()))
+        if value is None:
+            return ()
+        numbers = value.value.ravel()
+        return tuple((numbers[:1] if (numbers == numbers[:1]).all() else numbers).tolist())
+
+    def _initialized(self, state: State, inliner: Inliner) -> Tensor | None:
         for graph in reversed(self._initializers):
             known = graph.states.get(state.key) if state.key else None
             if known and known.last != known.first:
                 nodes = needed_nodes(producers_of(graph.nodes), [known.last], ())
                 (value,) = inliner.evaluate(graph, nodes, {}, [known.last])
                 return value
-        raise ConversionError(f"the variable {state.first!r} has no initial value; --expose-state makes it an input")
+        return None
 
     @cached_property
     def _initializers(self) -> list[SsaGraph]:

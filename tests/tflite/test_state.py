@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import armconv
 from tests.support.comparing import assert_close
 from tests.tflite.case import Draw, label, variable
 from tests.tflite.graph_cases import accumulator, handle
@@ -19,6 +20,10 @@ def assert_carries_state(model, folder, engine, initial, steps=0):
     interpreter = open_litert(folder / "model.tflite")
     assert sorted(binding.name for binding in report.inputs) == sorted([*model.feeds, *initial])
     state = initial
+    network = armconv.load(report.output)
+    assert {name: each.output for name, each in network.record.states.items()} == {x: f"{x}_next" for x in initial}
+    for layer in network.inputs[len(model.feeds) :]:
+        assert np.array_equal(network.record.states[layer.name].initial_value(layer.bound_info), initial[layer.name])
     for _ in range(3):
         actual = engine.run(report.output, model.feeds | state)
         for name, expected in invoke(interpreter, model.feeds).items():

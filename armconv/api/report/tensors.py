@@ -65,10 +65,14 @@ class _Named:
 
 @dataclass(frozen=True, kw_only=True)
 class Binding(TensorDescription, _Named):
-    """An input or an output of a network. An input's `range` holds the values for which the file is right."""
+    """An input or an output of a network.
+
+    An input's `range` holds the values for which the file is right. If it is state, `fed_by` names its output.
+    """
 
     binding_id: int
     range: InputRange | None = None
+    fed_by: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,10 +107,16 @@ def describe_bindings(layers: Iterable[Layer]) -> list[Binding]:
             shape=layer.bound_info.shape,
             type=layer.bound_info.dtype.name,
             range=None if layer.inputs else layer.network.record.ranges.get(layer.name),
+            fed_by=_fed_by(layer),
             **_quantization_fields(layer.bound_info),
         )
         for layer in layers
     ]
+
+
+def _fed_by(layer: Layer) -> str | None:
+    state = None if layer.inputs else layer.network.record.states.get(layer.name)
+    return state.output if state else None
 
 
 def describe_declared(model: SourceModel, name: str) -> DeclaredBinding:
@@ -137,6 +147,12 @@ def binding_rows(inputs: Sequence[Binding], outputs: Sequence[Binding]) -> list[
 def range_sentences(inputs: Sequence[Binding]) -> list[str]:
     """A sentence for each input that has a range."""
     return [_RANGE_SENTENCES[x.range.origin].format(name=x.name, range=x.range) for x in inputs if x.range]
+
+
+def state_sentences(inputs: Sequence[Binding]) -> list[str]:
+    """A sentence on the inputs that are state, if any are."""
+    pairs = [f"{x.fed_by!r} to {x.name!r}" for x in inputs if x.fed_by]
+    return [f"State: after each call, a session or a starter feeds {', '.join(pairs)}."] if pairs else []
 
 
 def declared_binding_rows(inputs: Sequence[DeclaredBinding], outputs: Sequence[DeclaredBinding]) -> list[list[object]]:

@@ -16,6 +16,7 @@ from armconv.base.options.values import (
     Names,
     NewNames,
     Number,
+    OutputsByInput,
     Ranges,
     Shapes,
     Sizes,
@@ -107,6 +108,7 @@ class BindingOptions(PictureOptions, RangeOptions):
     """How a file's inputs and outputs differ from its source's."""
 
     rename: NewNames = NewNames("Rename an input or output. Repeatable.")
+    state: OutputsByInput = OutputsByInput("Record that this output is the next call's input. Repeatable.")
     embed_preprocessing: Switch = Switch(
         "Take pictures as uint8 NHWC frames, and apply --mean, --std and --bgr in the file."
     )

@@ -356,6 +356,13 @@ class NewNames(_ByName[Mapping[str, str], str]):
         return str(value)
 
 
+class OutputsByInput(NewNames):
+    """The name of an output for each input."""
+
+    expected = 'names of inputs with those of outputs, as in { h = "h_next" }'
+    expected_text = metavar = "INPUT=OUTPUT"
+
+
 class Constants(_ByName[Mapping[str, "ArrayLike | PathLike"], Any]):
     """For each input a number, an array, or the path of a tensor file. The reader checks the numbers."""
 

@@ -129,7 +129,12 @@ class Quantizer:
                 )
             else:
                 bindings.add(output)
-        return bindings
+        states = self.network.record.states
+        fed_back = {layer for layer in self.network.inputs if layer.name in states}
+        fed_back |= {layer for layer in self.network.outputs if layer.name in {x.output for x in states.values()}}
+        if bindings & fed_back:
+            self.network.note("The state stays float, so that each of its outputs still fits its input.")
+        return bindings - fed_back
 
     def _stated_ranges(self) -> dict[OutputSlot, Range]:
         """The user's ranges, by tensor of the optimized network."""

@@ -40,7 +40,8 @@ def embed_preprocessing(network: Network, embedding: Embedding) -> None:
     """Make each picture input take a frame. Raises UsageError if there is none, or if a layout is unclear."""
     if network.record.frames:
         raise UsageError("the model takes frames already; leave out --embed-preprocessing, or start from its source")
-    candidates = [layer for layer in network.inputs if layer.name not in network.record.draws]
+    not_pictures = {*network.record.draws, *network.record.states}
+    candidates = [layer for layer in network.inputs if layer.name not in not_pictures]
     frames = {layer: frame for layer in candidates if (frame := _frame_for(layer, embedding))}
     if not frames:
         listed = ", ".join(f"{layer.name!r} is {layer.bound_info}" for layer in candidates) or "it has no inputs"

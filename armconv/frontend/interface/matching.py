@@ -48,6 +48,9 @@ def check_recorded(written: Network, options: BindingOptions) -> None:
     for old, new in options.rename.items():
         if old != new and new not in new_names:
             raise MismatchError(f"the file was not converted with --rename {old}={new}")
+    for name, output in options.state.items():
+        if name not in record.states or record.states[name].output != output:
+            raise MismatchError(f"the file was not converted with --state {name}={output}")
     if options.embed_preprocessing and not _was_embedded(written, options):
         way_out = "The file records its preprocessing, so verify needs no flags for it."
         raise MismatchError("the file was not converted with this --embed-preprocessing", way_out=way_out)

@@ -7,7 +7,7 @@ from armconv.ir.graph import Network
 
 
 def change_bindings(options: BindingOptions, network: Network) -> Network:
-    """Change the network in place, and return it. The ranges go by the inputs' new names."""
+    """Change the network in place, and return it. The states and the ranges go by the new names."""
     # Most conversions change nothing, and need not wait for these imports.
     if options.embed_preprocessing:
         from armconv.frontend.interface.frames import Embedding, embed_preprocessing
@@ -19,6 +19,10 @@ def change_bindings(options: BindingOptions, network: Network) -> Network:
         from armconv.frontend.interface.renaming import rename_bindings
 
         rename_bindings(network, options.rename)
+    if options.state:
+        from armconv.frontend.interface.states import pair_states
+
+        pair_states(network, options.state)
     if options.input_ranges:
         from armconv.frontend.interface.ranges import state_ranges
 

@@ -9,6 +9,7 @@ from typing import Any, cast
 
 from armconv.base.errors import require
 from armconv.frontend.interface.random_operators import RandomOp, find_random_operator, random_attributes
+from armconv.frontend.interface.states import adopt_states
 from armconv.frontend.interface.values import fixed_values
 from armconv.ir import layers
 from armconv.ir.graph import Array, Layer, Network, TensorInfo
@@ -26,6 +27,12 @@ MAX_RECORDED_ELEMENTS = 1024
 
 def parse_model(model: SourceModel, options: ParseOptions, source_format: str) -> Network:
     """Build the network, as `walk.build_network` does, and record how its inputs differ from the model's."""
+    network = _build(model, options, source_format)
+    adopt_states(network, model.states())
+    return network
+
+
+def _build(model: SourceModel, options: ParseOptions, source_format: str) -> Network:
     fixed = fixed_values(model, options)
     if not fixed and not any(find_random_operator(source_format, node) for node in model.nodes):
         return build_network(model, options)

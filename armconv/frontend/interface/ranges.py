@@ -42,7 +42,8 @@ def state_ranges(network: Network, ranges: Mapping[str, Range]) -> None:
 
 def _has_own_range(layer: Layer) -> bool:
     record = layer.network.record
-    if index_range(layer.output):
+    # The user does not choose a state's values.
+    if index_range(layer.output) or layer.name in record.states:
         return True
     return layer.bound_info.dtype is DataType.Boolean or layer.name in record.frames or layer.name in record.draws
 

@@ -34,6 +34,10 @@ def set_names(network: Network, for_inputs: Mapping[str, str], for_outputs: Mapp
         frames={for_inputs.get(name, name): frame for name, frame in record.frames.items()},
         draws={for_inputs.get(name, name): draw for name, draw in record.draws.items()},
         ranges={for_inputs.get(name, name): each for name, each in record.ranges.items()},
+        states={
+            for_inputs.get(name, name): dataclasses.replace(each, output=for_outputs.get(each.output, each.output))
+            for name, each in record.states.items()
+        },
         input_origins=_rename(network.inputs, for_inputs, record.input_origins),
         output_origins=_rename(network.outputs, for_outputs, record.output_origins),
     )

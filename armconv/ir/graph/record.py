@@ -7,10 +7,12 @@ from dataclasses import field
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from armconv.base.frozen import frozen
 from armconv.base.options.declaring import option_group
 from armconv.base.options.groups import QUANTIZATION_SCHEMES, GraphOptions, TargetOptions, TaskOptions
-from armconv.ir.graph.tensor_info import DataType, Shape
+from armconv.ir.graph.tensor_info import Array, DataType, Shape, TensorInfo
 
 if TYPE_CHECKING:
     from armconv.ir.graph.network import Network
@@ -84,6 +86,43 @@ class InputRange:
 
 
 @frozen
+class State:
+    """An input that takes what an output gave in the call before."""
+
+    output: str
+    # Its stored values in the first call: one for all elements, or one for each. Without any, it starts at real zero.
+    initial: tuple[float, ...] = ()
+
+    def initial_value(self, info: TensorInfo) -> Array:
+        """What the input, which is `info`, holds in the first call."""
+        values = np.array(self.initial or [info.quantization.offset], info.dtype.numpy)
+        return np.broadcast_to(values, info.size).reshape(info.shape)
+
+
+def whole_states(network: Network, states: Mapping[str, State]) -> dict[str, State]:
+    """Those states whose input and output the network has. A cut or the optimizer may have dropped either."""
+    inputs = {layer.name for layer in network.inputs}
+    outputs = {layer.name for layer in network.outputs}
+    return {name: state for name, state in states.items() if name in inputs and state.output in outputs}
+
+
+def state_problem(network: Network, states: Mapping[str, State]) -> str | None:
+    """Why these outputs of the network cannot be fed back to these inputs, if so."""
+    inputs = {layer.name: layer.bound_info for layer in network.inputs}
+    outputs = {layer.name: layer.bound_info for layer in network.outputs}
+    taken = set()
+    for name, state in whole_states(network, states).items():
+        if state.output in taken:
+            return f"the output {state.output!r} is the state of two inputs"
+        if inputs[name] != outputs[state.output]:
+            return f"the input {name!r} is {inputs[name]}, but the output {state.output!r} is {outputs[state.output]}"
+        if len(state.initial) not in (0, 1, inputs[name].size):
+            return f"the input {name!r} is {inputs[name]}, but has {len(state.initial)} initial values"
+        taken.add(state.output)
+    return None
+
+
+@frozen
 class SourceIdentity:
     """Which model a network was read from, without saying where that is."""
 
@@ -137,6 +176,7 @@ class Record:
     output_origins: Mapping[str, str] = field(default_factory=dict)
     # Proofs rest on these, so set them with `lowering.value_ranges.assume_ranges`.
     ranges: Mapping[str, InputRange] = field(default_factory=dict)
+    states: Mapping[str, State] = field(default_factory=dict)
 
     @property
     def changes_bindings(self) -> bool:

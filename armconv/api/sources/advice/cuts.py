@@ -90,7 +90,7 @@ class CutFinder:
         return bool(nodes) and self._avoided.isdisjoint(nodes)
 
     def _try(self, subgraph: Subgraph) -> tuple[ConversionError | None, bool]:
-        """Why the subgraph does not convert, if so, and whether --embed-preprocessing and --rename still fit it."""
+        """Why the subgraph does not convert, if so, and whether the changes to the bindings still fit it."""
         try:
             options = dataclasses.replace(
                 self._options,
@@ -122,7 +122,7 @@ class CutFinder:
         for name, shape in self._shapes(subgraph).items():
             flags += [f"--input-name {shlex.quote(name)}", shape_flag(name, shape)]
         dropped = ["--input-shape"] if self._flags else []
-        dropped += [] if keeps_bindings else ["--embed-preprocessing", "--rename"]
+        dropped += [] if keeps_bindings else ["--embed-preprocessing", "--rename", "--state"]
         if self._is_the_end(subgraph):
             which = "the subgraph after"
         else:

@@ -41,7 +41,7 @@ class Trials:
         return None if model is None else survey_model(model, self.source.options, self.source.format)
 
     def with_bindings_changed(self, network: Network) -> Network:
-        """The network after --embed-preprocessing and --rename. Raises ArmconvError if they do not fit it."""
+        """The network with the changes to its bindings. Raises ArmconvError if they do not fit it."""
         change = self.goal.change_bindings if self.goal else None
         return change(network.copy()) if change else network
 
