@@ -89,6 +89,9 @@ def fuse_rearrangements(context: MatchContext[Kind], costs: CostModel) -> Replac
     permutation = Permutation.of_indices(positions) if positions.size == x.size else None
     if permutation is not None:
         forms = [*_transposes(x, permutation, positions.shape), *forms]
+    elif isinstance(context.kind, layers.Transpose):
+        # The chain as a whole may have no quick form, where its last layer has.
+        forms += _transposes(context.x, Permutation.of(context.x.shape, context.kind.axes), positions.shape)
     return cheapest(context, costs, forms)
 
 
