@@ -24,6 +24,8 @@ from armconv.api.quantization import QuantizationReport as QuantizationReport
 from armconv.api.quantization import quantize as quantize
 from armconv.api.report.tensors import Binding as Binding
 from armconv.api.running import run as run
+from armconv.api.sessions.bindings import SessionBinding as SessionBinding
+from armconv.api.sessions.session import Session as Session
 from armconv.api.starters import StarterReport as StarterReport
 from armconv.api.starters import starter as starter
 from armconv.api.verification import VerificationReport as VerificationReport

@@ -38,6 +38,12 @@ def is_emulated(parameter):
     return is_instance and any(is_emulated(getattr(parameter, each.name)) for each in dataclasses.fields(parameter))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_tuning_folder(tmp_path_factory):
+    """What the user has tuned does not reach the tests, and they leave nothing there."""
+    os.environ["ARMCONV_TUNING"] = str(tmp_path_factory.mktemp("tuning"))
+
+
 @pytest.fixture(scope="session")
 def long(request):
     return request.config.getoption("--long")

@@ -17,11 +17,12 @@ from armconv.accuracy.verification.references import Reference
 from armconv.api.report.tensors import Binding, describe_bindings
 from armconv.api.requests import takes
 from armconv.api.requests.run import RunRequest
+from armconv.api.sessions.session import Session
 from armconv.api.sources.contents import read_contents
 from armconv.api.sources.opening import Source, copy_with_tensor_infos, open_source
 from armconv.api.sources.parsing import goal_for, parse
 from armconv.armnn.device.connecting import connect
-from armconv.armnn.device.options import choose_device
+from armconv.armnn.device.options import DeviceOptions, choose_device
 from armconv.base.errors import UsageError
 from armconv.base.files import check_outputs, write_file
 from armconv.base.options.groups import SamplingOptions, TargetOptions
@@ -138,15 +139,19 @@ def _start_engine(source: Source, request: RunRequest) -> Iterator[_Engine]:
         network = _runnable(source)
         yield _Engine(Reference.title, network, functools.partial(runtime.run, network))
         return
-    with connect(device) as session:
-        goal = goal_for(TargetOptions(target=session.description.release), source.provenance)
-        contents = read_contents(source, goal)
-        network = contents.network
-        for warning in session.warnings:
-            network.note(warning)
-        session.load(contents.data, network)
-        yield _Engine(session.title, network, lambda feeds: session.runner.infer(bind_inputs(network, feeds)).outputs)
-        session.runner.unload()
+    made_for = TargetOptions()
+    if not source.armnn_file:
+        with connect(device) as connected:
+            made_for = TargetOptions(target=connected.description.release)
+    contents = read_contents(source, goal_for(made_for, source.provenance))
+    network = contents.network
+    outputs = [layer.name for layer in network.outputs]
+    # The timeout gives Arm NN a process of its own, so that a crash is a finding.
+    options = {**request.given(DeviceOptions), "device_timeout": device.timeout}
+    with Session(source.armnn_file or bytes(contents.data), **options) as session:
+        for note in session.notes:
+            network.note(note)
+        yield _Engine(session.title, network, lambda feeds: session.run(bind_inputs(network, feeds), outputs))
 
 
 def _is_one_inference(request: RunRequest) -> bool:

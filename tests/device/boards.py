@@ -12,7 +12,7 @@ COMPILER = """#!/bin/sh
 # Compiles for the emulator. What it leaves at -o starts the real program there.
 for word in "$@"; do [ "$previous" = -o ] && output=$word; previous=$word; done
 {compiler} "$@" {flags} || exit
-[ -n "$output" ] || exit 0
+case "$*" in *.cpp*-o*) ;; *) exit 0 ;; esac
 echo compiled >>{folder}/compilations
 mv "$output" {folder}/program
 cp {folder}/launcher "$output"

@@ -8,7 +8,7 @@ import threading
 import pytest
 
 import armconv
-from armconv.armnn.device.runner import Runner
+from armconv.armnn.device.remote import Remote
 from tests.cli.small_models import classifier, invoke_json, write_as_it_is
 from tests.device import models
 from tests.device.boards import free_port, wait_until, write_script
@@ -53,14 +53,14 @@ def test_over_ssh_a_crash_and_a_hang_are_findings(board, over_ssh, tmp_path):
 def test_a_lost_connection_is_told_from_a_killed_runner(
     victim, number, message, board, sshd, over_ssh, tmp_path, monkeypatch
 ):
-    infer = Runner.infer
+    run = Remote.run
 
-    def infer_while_one_dies(runner, feeds):
+    def run_while_one_dies(*arguments):
         (pid,) = [(sshd[1] / "pid").read_text()] if victim == "ssh" else board.processes()
         threading.Timer(0.5, os.kill, [int(pid), number]).start()
-        return infer(runner, feeds)
+        return run(*arguments)
 
-    monkeypatch.setattr(Runner, "infer", infer_while_one_dies)
+    monkeypatch.setattr(Remote, "run", run_while_one_dies)
     with pytest.raises(armconv.DeviceError, match=message):
         armconv.run(models.slow(tmp_path), on=over_ssh, backends="CpuRef")
     assert_only_the_runner_is_left(board)

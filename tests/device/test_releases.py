@@ -3,7 +3,7 @@
 import pytest
 
 import armconv
-from armconv.armnn.device.connecting import check_release
+from armconv.armnn.device.compatibility import check_release
 from armconv.armnn.device.description import DeviceDescription, release_of
 from armconv.armnn.device.options import DeviceOptions, choose_device
 from tests.cli.small_models import invoke_json

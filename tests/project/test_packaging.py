@@ -1,26 +1,18 @@
 import re
-import shutil
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+from tests.project.markdown import ROOT
+from tests.support.wheels import build_wheel
 
 
 def test_the_wheel_holds_one_package_that_works_outside_the_checkout(tmp_path):
-    for name in ("armconv", "parsers", "serializer"):
-        shutil.copytree(ROOT / name, tmp_path / "source" / name, symlinks=True)
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, tmp_path / "source")
-    build = "from setuptools import build_meta; build_meta.build_wheel('..')"
-    subprocess.run([sys.executable, "-c", build], cwd=tmp_path / "source", check=True, capture_output=True)
-    (wheel,) = tmp_path.glob("*.whl")
-    zipfile.ZipFile(wheel).extractall(tmp_path / "site")
+    zipfile.ZipFile(build_wheel(tmp_path)).extractall(tmp_path / "site")
     assert {path.name.split("-")[0] for path in (tmp_path / "site").iterdir()} == {"armconv"}
     for folder in ("armconv/armnn/device/native", "armconv/api/codegen/templates"):
-        shipped = {path.name for path in (tmp_path / "site" / folder).iterdir()}
-        assert shipped == {path.name for path in (ROOT / folder).iterdir() if path.is_file()}
+        shipped = {path.name for path in (tmp_path / "site" / folder).rglob("*")}
+        assert shipped == {path.name for path in (ROOT / folder).rglob("*") if "__pycache__" not in path.parts}
     program = (
         f"import armconv; armconv.convert({str(ROOT / 'examples/edges.onnx')!r}, 'out.armnn'); print(armconv.__file__)"
     )

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from armconv.armnn.device.runner import summarize_log
+from armconv.armnn.device.sources import with_includes
 from armconv.base.errors import DeviceError
 
 CONTAINER_RECIPE = 'docs/devices.md has a recipe for a container that runs the emulator, under "In a container".'
@@ -63,7 +64,7 @@ def _fill_and_rename(entry: Path, fill: Callable[[Path], None]) -> None:
 
 def compiled(file_name: str, compiler: str, source: Path, arguments: Sequence[str]) -> Path:
     """Compile a source to a file of this name in the cache, unless that has been done."""
-    digest = hashlib.sha256(source.read_bytes() + repr((compiler, arguments)).encode()).hexdigest()[:12]
+    digest = hashlib.sha256((with_includes(source) + repr((compiler, arguments))).encode()).hexdigest()[:12]
 
     def compile_into(folder: Path) -> None:
         run_tool([compiler, str(source), "-o", str(folder / file_name), *arguments], f"compiling {source.name}")

@@ -10,12 +10,13 @@ from pathlib import Path
 
 from armconv.armnn.device import boards, emulator
 from armconv.armnn.device.cache import cache_folder
+from armconv.armnn.device.compatibility import check_release, with_present_backends
 from armconv.armnn.device.connection import Connection, ConnectionEndedError, Field, Launch
 from armconv.armnn.device.description import DeviceDescription
 from armconv.armnn.device.gpus import DEFAULT_GPU
-from armconv.armnn.device.options import EMULATED_RELEASES, Board, Device, Emulator, LoadOptions
-from armconv.armnn.device.runner import Loading, Runner, binding_ids, summarize_log
-from armconv.base.errors import DeviceError, UsageError
+from armconv.armnn.device.options import Board, Device, Emulator, LoadOptions
+from armconv.armnn.device.runner import GpuSettings, Loading, Runner, binding_ids, summarize_log
+from armconv.base.errors import DeviceError
 from armconv.base.targets import BACKENDS
 from armconv.base.wording import quoted
 from armconv.ir.graph import Network
@@ -61,24 +62,9 @@ def connect(
 
     `counts` and `dry_run` are for the emulator: see `Build.launch`.
     """
-    with _start_runner(device, time_gpu_kernels, counts, dry_run) as runner:
+    with start_runner(device, GpuSettings(time_gpu_kernels), counts, dry_run) as runner:
         check_release(device, runner.description)
-        yield _session(runner, device)
-
-
-def check_release(device: Device, description: DeviceDescription) -> None:
-    """Raise UsageError if the device is older than the file's target. What it does with such a file proves nothing."""
-    target = device.needs
-    if target is None or target <= description.newest_possible_release:
-        return
-    releases = " to ".join(dict.fromkeys([description.release, description.newest_possible_release]))
-    other_device = f"use a device with Arm NN {target} or later"
-    if isinstance(device.place, Emulator) and target <= EMULATED_RELEASES[-1]:
-        other_device = f"pass --on emulator:{EMULATED_RELEASES[-1]}"
-    raise UsageError(
-        f"{description.where} has Arm NN {releases}, which is older than the file's target, {target}. "
-        f"Convert with --target {description.release}, or {other_device}"
-    )
+        yield Session(runner, *with_present_backends(device, runner.description))
 
 
 def check_releases(devices: Iterable[Device | None]) -> None:
@@ -90,14 +76,15 @@ def check_releases(devices: Iterable[Device | None]) -> None:
 
 def describe_device(device: Device) -> DeviceDescription:
     """Start a runner only to ask what the device is, whichever backends it has."""
-    with _start_runner(device) as runner:
+    with start_runner(device) as runner:
         return runner.description
 
 
 @contextlib.contextmanager
-def _start_runner(
-    device: Device, time_gpu_kernels: bool = False, counts: Path | None = None, dry_run: bool = False
+def start_runner(
+    device: Device, gpu: GpuSettings | None = None, counts: Path | None = None, dry_run: bool = False
 ) -> Iterator[Runner]:
+    """Start a runner, whichever release and backends the device has, and end it afterwards."""
     place = device.place
     launch = (
         boards.board_launch(place) if isinstance(place, Board) else _emulator_launch(device, place, counts, dry_run)
@@ -110,7 +97,7 @@ def _start_runner(
                 raise boards.explain_failed_start(place, ended) from None
             advice = f"Delete {cache_folder()}, and run armconv device install again."
             raise DeviceError(f"the emulator does not start: {summarize_log(ended.log)}\n{advice}") from None
-        runner = Runner(connection, str(place), device.timeout, time_gpu_kernels)
+        runner = Runner(connection, str(place), device.timeout, gpu)
         if isinstance(place, Emulator) and "aarch64" in runner.description.processor:
             # Under QEMU, /proc/cpuinfo is the PC's.
             runner.description = dataclasses.replace(
@@ -133,25 +120,3 @@ def _emulator_launch(device: Device, place: Emulator, counts: Path | None, dry_r
     is_native = backends == ("CpuRef",) and counts is None
     build = emulator.Build(release, "amd64" if is_native else "arm64")
     return build.launch(build.runner(), gpu, counts, dry_run)
-
-
-def _session(runner: Runner, device: Device) -> Session:
-    """A session with those of the backends that the device has. A named one that it lacks is an error.
-
-    Arm NN passes over a backend that it lacks in silence, which would verify the wrong one.
-    """
-    description = runner.description
-    present = tuple(backend for backend in device.load.backends if backend in description.backends)
-    missing = [backend for backend in device.load.backends if backend not in present]
-    if not missing:
-        return Session(runner, device, [])
-    finding = f"{description.title} lacks {' and '.join(missing)}"
-    if present and not device.backends_are_named:
-        warning = f"{finding}, so only {present[0]} was run."
-        load = dataclasses.replace(device.load, backends=present)
-        return Session(runner, dataclasses.replace(device, load=load), [warning])
-    major = description.version.partition(".")[0]
-    packages = " ".join(f"libarmnn-{backend.lower()}-backend{major}" for backend in missing if backend in BACKENDS)
-    advice = f" On Debian and Ubuntu, install {packages}." if packages else ""
-    driver = " GpuAcc also needs an OpenCL driver that the user may open." if "GpuAcc" in missing else ""
-    raise DeviceError(f"{finding}; it has {', '.join(description.backends) or 'no backend'}.{advice}{driver}")

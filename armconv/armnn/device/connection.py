@@ -69,6 +69,11 @@ class Connection:
         self._requests = self._process.stdin
         self._replies = self._process.stdout
 
+    @property
+    def is_open(self) -> bool:
+        """Whether nothing has ended it from this side, as a crash, a hang or an interrupt does."""
+        return not self._requests.closed
+
     def wait_for_runner(self, seconds: float) -> None:
         """Send the script, and skip whatever a login prints before the runner starts."""
         with self._within(seconds):
@@ -99,6 +104,10 @@ class Connection:
             yield
         except (EOFError, OSError, ValueError):
             raise self._explain_end() from None
+        except BaseException:
+            # After Ctrl-C, the next request would get this one's reply.
+            self._end_at_once()
+            raise
         finally:
             timer.cancel()
 
@@ -115,6 +124,10 @@ class Connection:
             )
             return ConnectionEndedError(None, cause, timed_out=False)
         return ConnectionEndedError(SIGNAL_BASE - status, self._launch.own_crash or log, timed_out=False)
+
+    def _end_at_once(self) -> None:
+        self._process.kill()
+        self._end()
 
     def _give_up(self) -> None:
         self._timed_out = True

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from armconv.base.errors import DeviceError
@@ -52,17 +52,18 @@ class DeviceDescription:
         return f"Arm NN {self.release}{' or later' if self.release > _LAST_EXACT_RELEASE else ''} on {self.where}"
 
 
-def describe_device(where: str, reply: Sequence[bytes]) -> DeviceDescription:
-    """Make a description of the runner's reply to "start"."""
-    version, backends, architecture, cpuinfo, board, gpu = (part.decode(errors="replace") for part in reply)
+def describe_device(where: str, text: bytes) -> DeviceDescription:
+    """Make a description of the loader's own, which is JSON."""
+    facts = json.loads(text.decode(errors="replace"))
+    backends = facts["backends"].split()
     return DeviceDescription(
         where=where,
-        release=release_of(version),
-        version=version,
-        backends=sorted(backends.split(), key=lambda name: (-BACKENDS.index(name) if name in BACKENDS else 1, name)),
-        processor=describe_processor(cpuinfo, architecture),
-        gpu=gpu or None,
-        board=board.strip("\0\n") or None,
+        release=release_of(facts["version"]),
+        version=facts["version"],
+        backends=sorted(backends, key=lambda name: (-BACKENDS.index(name) if name in BACKENDS else 1, name)),
+        processor=describe_processor(facts["cpuinfo"], facts["architecture"]),
+        gpu=facts["gpu"] or None,
+        board=facts["board"].strip("\0\n") or None,
     )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from armconv.armnn.device.gpus import GPUS
@@ -99,6 +99,12 @@ class LoadOptions(Options):
     def __str__(self) -> str:
         flags = " ".join(self.flags(name for name in LoadOptions.declared() if name != "backends"))
         return ",".join(self.backends) + (f" ({flags})" if flags else "")
+
+    def as_settings(self, names: Iterable[str]) -> str:
+        """These options as native/loader/armconv.h takes them, such as "backends=CpuAcc,CpuRef fast_math=1"."""
+        values = {name: getattr(self, name) for name in names}
+        texts = {name: ",".join(value) if name == "backends" else int(value or 0) for name, value in values.items()}
+        return " ".join(f"{name}={text}" for name, text in texts.items())
 
 
 @option_group

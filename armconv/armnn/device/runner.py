@@ -10,10 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from armconv.armnn.device.compatibility import check_load_options
 from armconv.armnn.device.connection import SIGNAL_BASE, Connection, ConnectionEndedError, Field
 from armconv.armnn.device.description import describe_device
 from armconv.armnn.device.options import LoadOptions
 from armconv.base.errors import DeviceError, MismatchError, UsageError
+from armconv.base.frozen import frozen
 from armconv.ir.graph import Array, DataType, Layer, TensorInfo
 
 # Linux's numbers, whatever this machine runs.
@@ -26,10 +28,17 @@ _GRACE_SECONDS = 15
 _SLOWEST_LINK = 100_000
 _LOG_LINES = 6
 _LONGEST_LOG = 800
-# The first releases that have these load options.
-_FAST_MATH_SINCE = "20.11"
-_THREADS_SINCE = "21.02"
-_TYPES = {dtype.name: dtype for dtype in DataType} | {"QSymm16": DataType.QSymmS16}
+# Without a session, a runner ends after this long without a request.
+IDLE_SECONDS = 3600
+# Of armconv_status in native/loader/armconv.h. Any other failure is a refusal.
+_BAD_ARGUMENT = 1
+_DEVICE_ERROR = 3
+# By the names that Arm NN gives them.
+TYPES = {dtype.name: dtype for dtype in DataType} | {"QSymm16": DataType.QSymmS16}
+_CRASH_AT_START = (
+    "\nGpuAcc does that with a faulty OpenCL driver. Without a Mali, remove it: on Debian, install armnn-latest-cpu "
+    "and armnn-latest-ref in place of armnn-latest-all."
+)
 
 
 class Failure(StrEnum):
@@ -69,6 +78,24 @@ class Inference(NamedTuple):
     interval: Interval
 
 
+@frozen
+class GpuSettings:
+    """What Arm NN takes for the GPU when it starts."""
+
+    time_kernels: bool = False
+    # Arm NN's TuningLevel. From 1 to 3, the GPU tunes each kernel that it runs.
+    tuning_level: int = 0
+    # The contents of a tuning file, in place of what the device keeps.
+    tuning: bytes | None = None
+
+
+class OpenCl(NamedTuple):
+    """How far the search for a GPU came, as native/loader/machine.hpp words it, and whether GpuAcc's file is there."""
+
+    state: str
+    has_backend: bool
+
+
 def binding_ids(bound: Sequence[Layer]) -> dict[str, int]:
     """The ids of Input or Output layers, by name."""
     return {layer.name: layer.binding_id for layer in bound}
@@ -77,18 +104,25 @@ def binding_ids(bound: Sequence[Layer]) -> dict[str, int]:
 class Runner:
     """A started runner, which holds one loaded file at a time. After a crash or a hang it is of no further use."""
 
-    def __init__(self, connection: Connection, where: str, timeout: float, time_gpu_kernels: bool = False) -> None:
+    def __init__(self, connection: Connection, where: str, timeout: float, gpu: GpuSettings | None = None) -> None:
         self._connection = connection
         self._title = f"Arm NN on {where}"
         self._timeout = math.ceil(timeout)
         self._inputs: dict[str, TensorInfo] = {}
         self._outputs: dict[str, TensorInfo] = {}
+        gpu = gpu or GpuSettings()
+        start: list[Field | str | int] = ["start", self._timeout, IDLE_SECONDS, int(gpu.time_kernels), gpu.tuning_level]
         try:
-            reply = self._request("starting", ["start", self._timeout, int(time_gpu_kernels)])
+            (facts,) = self.request("starting", start if gpu.tuning is None else [*start, gpu.tuning])
         except ArmnnError as error:
-            raise DeviceError(error.message) from error
-        self.description = describe_device(where, reply)
+            raise DeviceError(error.message + (_CRASH_AT_START if error.failure is Failure.CRASHED else "")) from error
+        self.description = describe_device(where, facts)
         self._title = self.description.title
+
+    @property
+    def is_running(self) -> bool:
+        """Whether it can still answer, as far as is known."""
+        return self._connection.is_open
 
     def load(
         self,
@@ -99,15 +133,12 @@ class Runner:
         describe: bool = False,
     ) -> Loading:
         """Deserialize, optimize and load a file with these binding ids. `describe` asks for the optimized network."""
-        request: list[Field | str | int] = ["load", data, *self._option_fields(options), int(describe)]
-        for side, bindings in (("in", inputs), ("out", outputs)):
-            for name, binding_id in bindings.items():
-                request += [side, name, binding_id]
-        reply = self._request("loading", request)
-        readings, (dot, *described) = list(map(int, reply[:4])), reply[4:]
-        infos = list(map(_tensor_info, described))
-        self._inputs = dict(zip(inputs, infos[: len(inputs)], strict=True))
-        self._outputs = dict(zip(outputs, infos[len(inputs) :], strict=True))
+        check_load_options(options, self.description)
+        settings = [int(options.fast_math), int(options.fp16_turbo), options.threads or 0, int(describe)]
+        reply = self.request("loading", ["load", data, ",".join(options.backends), *settings])
+        readings, (dot, input_count, *described) = list(map(int, reply[:4])), reply[4:]
+        self._inputs = _tensor_infos(described[: int(input_count)], inputs)
+        self._outputs = _tensor_infos(described[int(input_count) :], outputs)
         return Loading([Interval(*readings[:2]), Interval(*readings[2:])], dot.decode(errors="replace"))
 
     def infer(self, feeds: Mapping[str, Array]) -> Inference:
@@ -116,49 +147,58 @@ class Runner:
             if feeds[name].dtype != info.dtype.numpy:
                 message = f"{self._title} takes the input {name!r} for {info.dtype.name}, but it is {feeds[name].dtype}"
                 raise ArmnnError(Failure.REFUSED, message)
-        start, end, *results = self._request("running", ["infer", *(feeds[name].tobytes() for name in self._inputs)])
+        values = [feeds[name].tobytes() for name in self._inputs]
+        size = sum(info.nbytes for info in self._outputs.values())
+        start, end, *results = self.request("running", ["infer", *values], size)
         outputs = dict(zip(self._outputs, map(_values, results, self._outputs.values()), strict=True))
         return Inference(outputs, Interval(int(start), int(end)))
 
     def start_profiler(self) -> None:
         """Have Arm NN's profiler record the next inferences."""
-        self._request("profiling", ["start profiler"])
+        self.request("profiling", ["start profiler"])
 
     def profile(self) -> str:
         """Stop the profiler, and return what it prints."""
-        (events,) = self._request("profiling", ["profile"])
+        (events,) = self.request("profiling", ["profile"])
         return events.decode(errors="replace")
 
     def peak_bytes(self) -> int | None:
         """The most memory that the runner has held so far, or None on a system that does not tell."""
-        (status,) = self._request("profiling", ["memory"])
+        (status,) = self.request("profiling", ["memory"])
         found = re.search(rb"^VmHWM:\s*(\d+) kB", status, re.MULTILINE)
         return 1024 * int(found[1]) if found else None
 
     def unload(self) -> None:
         """Free the loaded file, which is when a damaged heap often shows."""
-        self._request("unloading", ["unload"])
+        self.request("unloading", ["unload"])
 
-    def _option_fields(self, options: LoadOptions) -> list[str | int]:
-        for flag, is_set, since in (
-            ("--fast-math", options.fast_math, _FAST_MATH_SINCE),
-            ("--threads", options.threads, _THREADS_SINCE),
-        ):
-            if is_set and self.description.release < since:
-                raise UsageError(f"{flag} needs Arm NN {since} or later, but this is {self._title}")
-        return [" ".join(options.backends), int(options.fast_math), int(options.fp16_turbo), options.threads or 0]
+    def find_opencl(self) -> OpenCl:
+        """Look for a GPU as Arm NN does, even if GpuAcc is not installed."""
+        state, has_backend = self.request("looking for a GPU", ["opencl"])
+        return OpenCl(state.decode(), has_backend == b"true")
 
-    def _request(self, activity: str, parts: Sequence[Field | str | int]) -> list[bytes]:
+    def finish_gpu_tuning(self) -> bytes:
+        """The tuning file for the kernels that have run. After this, the runner is of no further use."""
+        (tuning,) = self.request("tuning", ["finish gpu tuning"])
+        return tuning
+
+    def keep_tuning(self, data: Field, options: str, gpu_tuning: bytes) -> str:
+        """Store what was tuned for a file where its sessions look, and return that folder of the device."""
+        (folder,) = self.request("tuning", ["keep tuning", data, options, gpu_tuning])
+        return folder.decode(errors="replace")
+
+    def request(self, activity: str, parts: Sequence[Field | str | int], reply_bytes: int = 0) -> list[bytes]:
+        """Send one of native/runner.cpp's requests, and return its reply, which may take as long as `reply_bytes`."""
+        if not self.is_running:
+            raise DeviceError(f"{self._title} has ended, after an earlier failure or an interrupt")
         request = [str(part).encode(errors="replace") if isinstance(part, str | int) else part for part in parts]
-        size = sum(map(len, request)) + sum(info.nbytes for info in self._outputs.values())
+        size = sum(map(len, request)) + reply_bytes
         seconds = self._timeout + _GRACE_SECONDS + size / _SLOWEST_LINK
         try:
             status, log, *reply = self._connection.exchange(request, seconds)
         except ConnectionEndedError as ended:
             raise self._explain(ended, activity) from None
-        if status != b"ok":
-            reasons = summarize_log(log.decode(errors="replace"))
-            raise ArmnnError(Failure.REFUSED, f"{self._title} refused the file while {activity}: {reasons}")
+        raise_for_status(int(status), log, self._title, activity)
         return reply
 
     def _explain(self, ended: ConnectionEndedError, activity: str) -> ArmnnError | DeviceError:
@@ -178,6 +218,18 @@ class Runner:
         return DeviceError(f"the connection to {self._title} was lost while {activity}{log}")
 
 
+def raise_for_status(status: int, log: bytes, title: str, activity: str) -> None:
+    """Raise the error that an armconv_status stands for, if any. `title` is such as "Arm NN on the emulator"."""
+    if not status:
+        return
+    reasons = summarize_log(log.decode(errors="replace"))
+    if status == _BAD_ARGUMENT:
+        raise UsageError(reasons)
+    if status == _DEVICE_ERROR:
+        raise DeviceError(f"{title}: {reasons}")
+    raise ArmnnError(Failure.REFUSED, f"{title} refused the file while {activity}: {reasons}")
+
+
 def summarize_log(log: str) -> str:
     """The last distinct lines of what a program printed, as one line."""
     lines = dict.fromkeys(" ".join(line.split()) for line in log.splitlines() if line.strip())
@@ -187,9 +239,11 @@ def summarize_log(log: str) -> str:
     return text if len(text) <= _LONGEST_LOG else f"...{text[-_LONGEST_LOG:]}"
 
 
-def _tensor_info(described: bytes) -> TensorInfo:
-    name, *sizes = described.decode().split()
-    return TensorInfo(map(int, sizes), _TYPES[name])
+def _tensor_infos(described: Sequence[bytes], ids: Mapping[str, int]) -> dict[str, TensorInfo]:
+    """By name, in the runner's order."""
+    names = {binding_id: name for name, binding_id in ids.items()}
+    rows = (each.decode().split() for each in described)
+    return {names[int(binding_id)]: TensorInfo(map(int, sizes), TYPES[dtype]) for binding_id, dtype, *sizes in rows}
 
 
 def _values(data: bytes, info: TensorInfo) -> Array:

@@ -30,18 +30,27 @@ def _bind(layer: Layer, feeds: Mapping[str, ArrayLike]) -> Array:
     info = layer.output.info
     if layer.name not in feeds:
         raise UsageError(f"no value was given for the input {layer.name!r}, which is {info}")
-    value = np.asarray(feeds[layer.name])
+    return bind_value(layer.name, info, feeds[layer.name])
+
+
+def bind_value(name: str, info: TensorInfo, given: ArrayLike) -> Array:
+    """An input's value in its type and shape. Raises UsageError if it does not fit."""
+    try:
+        value = np.asarray(given)
+    except ValueError as error:
+        raise UsageError(f"the input {name!r} was given no array: {error}") from None
+    if value.dtype == info.dtype.numpy and value.shape == info.shape:
+        return value
     # Another width of the same sort of number is no mistake; real numbers for a quantized input would be.
     convertible = value.dtype == info.dtype.numpy or (
         not info.dtype.is_quantized and value.dtype.kind == info.dtype.numpy.kind
     )
     if not info.binds_shape(value.shape) or not convertible:
         expected = f"{info.dtype.numpy}{list(info.shape)}"
-        given = f"{value.dtype}{list(value.shape)}"
-        raise UsageError(f"the input {layer.name!r} takes {expected}, but was given {given}")
+        raise UsageError(f"the input {name!r} takes {expected}, but was given {value.dtype}{list(value.shape)}")
     bound = value.astype(info.dtype.numpy, copy=False).reshape(info.shape)
     if info.dtype.is_integer and not np.array_equal(bound.ravel(), value.ravel()):
-        raise UsageError(f"the input {layer.name!r} was given values that do not fit {info.dtype.numpy}")
+        raise UsageError(f"the input {name!r} was given values that do not fit {info.dtype.numpy}")
     return bound
 
 

@@ -1,33 +1,22 @@
-// Runs .armnn files as an application does, on any Arm NN from 20.08 on. armconv/device/runner.py is its client.
+// Runs .armnn files for armconv/armnn/device/runner.py, in a process of its own.
 //
-// It answers requests on standard input, writes no file, and ends as soon as that input closes. A message is a line
-// with the sizes of its fields, and then their bytes. A reply starts with "ok" or "failed", and what Arm NN logged.
-#include <armnn/ArmNN.hpp>
-#include <armnn/IProfiler.hpp>
-#include <armnnDeserializer/IDeserializer.hpp>
+// It answers requests on standard input, and ends as soon as that input closes. A message is a line with the sizes of
+// its fields, and then their bytes. A reply starts with an armconv_status and, after a failure, its reason.
+#include "loader/session.hpp"
 
-#include <dlfcn.h>
+#include <armnn/IProfiler.hpp>
+
 #include <poll.h>
 #include <sys/resource.h>
-#include <sys/utsname.h>
-#include <unistd.h>
 
-#include <chrono>
-#include <cstdio>
-#include <cstdlib>
-#include <fstream>
 #include <iostream>
-#include <sstream>
 #include <thread>
 
 namespace {
 
-using Clock = std::chrono::steady_clock;
-using Field = std::vector<uint8_t>;
+using namespace armconv;
+using Field = Bytes;
 using Message = std::vector<Field>;
-
-// A connection can die without closing. The runner then gives up after this long without a request.
-constexpr unsigned kIdleSeconds = 3600;
 
 Field ToField(const std::string& text) { return Field(text.begin(), text.end()); }
 std::string ToText(const Field& field) { return std::string(field.begin(), field.end()); }
@@ -36,8 +25,6 @@ int ToNumber(const Field& field) { return std::stoi(ToText(field)); }
 Field ToField(Clock::time_point moment) {
     return ToField(std::to_string(std::chrono::duration_cast<std::chrono::nanoseconds>(moment.time_since_epoch()).count()));
 }
-
-Field Now() { return ToField(Clock::now()); }
 
 Message Receive() {
     std::string sizes;
@@ -64,244 +51,170 @@ void ExitWhenInputCloses() {
     _exit(0);
 }
 
-Field FileContents(const char* path) {
-    std::ostringstream contents;
-    contents << std::ifstream(path).rdbuf();
-    return ToField(contents.str());
+Field Describe(const Binding& binding) {
+    std::string text = std::to_string(binding.id) + " " + armnn::GetDataTypeName(binding.info.GetDataType());
+    for (unsigned axis = 0; axis < binding.info.GetNumDimensions(); ++axis) text += " " + std::to_string(binding.info.GetShape()[axis]);
+    return ToField(text);
 }
 
-// Asks the OpenCL library that Arm NN uses, without needing its headers.
-std::string GpuName() {
-    constexpr uint64_t kDefaultDevice = 1;
-    constexpr unsigned kDeviceName = 0x102B;
-    for (const char* name : {"libOpenCL.so", "libGLES_mali.so", "libmali.so"}) {
-        void* library = dlopen(name, RTLD_LAZY);
-        if (!library) continue;
-        auto platforms = reinterpret_cast<int (*)(unsigned, void**, unsigned*)>(dlsym(library, "clGetPlatformIDs"));
-        auto devices = reinterpret_cast<int (*)(void*, uint64_t, unsigned, void**, unsigned*)>(dlsym(library, "clGetDeviceIDs"));
-        auto info = reinterpret_cast<int (*)(void*, unsigned, size_t, void*, size_t*)>(dlsym(library, "clGetDeviceInfo"));
-        void* platform;
-        void* device;
-        char text[256] = "";
-        if (!platforms || !devices || !info) continue;
-        if (platforms(1, &platform, nullptr) || devices(platform, kDefaultDevice, 1, &device, nullptr)) continue;
-        if (!info(device, kDeviceName, sizeof text, text, nullptr)) return text;
-    }
-    return "";
+// The values of a tensor, or null for an empty field.
+const void* Values(const Field& field, const armnn::TensorInfo& info) {
+    if (!field.empty() && field.size() != info.GetNumBytes())
+        throw std::runtime_error("an input takes " + std::to_string(info.GetNumBytes()) + " bytes");
+    return field.empty() ? nullptr : field.data();
 }
 
-std::string Version() {
-#if ARMNN_MAJOR_VERSION >= 24
-    return armnn::GetVersion();
-#else
-    return ARMNN_VERSION;
-#endif
-}
-
-struct LoadOptions {
-    std::vector<armnn::BackendId> backends;
-    bool fastMath;
-    bool fp16Turbo;
-    // 0 leaves the number to Arm NN.
-    unsigned threads;
-};
-
-LoadOptions ReadLoadOptions(const Message& request) {
-    LoadOptions options{{}, ToNumber(request.at(3)) != 0, ToNumber(request.at(4)) != 0, unsigned(ToNumber(request.at(5)))};
-    std::istringstream backends(ToText(request.at(2)));
-    for (std::string backend; backends >> backend;) options.backends.emplace_back(backend);
-    return options;
-}
-
-armnn::IOptimizedNetworkPtr Optimize(const armnn::INetwork& network, armnn::IRuntime& runtime, const LoadOptions& load) {
-#if ARMNN_MAJOR_VERSION >= 23
-    armnn::ModelOptions modelOptions;
-    if (load.fastMath)
-        for (const char* backend : {"CpuAcc", "GpuAcc"}) modelOptions.push_back({backend, {{"FastMathEnabled", true}}});
-#endif
-#if ARMNN_MAJOR_VERSION >= 33 && ARMNN_MAJOR_VERSION <= 36
-    // From 24.11, Optimize turns the network into float16 if the last such option is true. A backend takes any that is.
-    if (load.fastMath)
-        for (const char* backend : {"CpuAcc", "GpuAcc"}) modelOptions.push_back({backend, {{"FastMathEnabled", false}}});
-#endif
-#if ARMNN_MAJOR_VERSION >= 24
-    if (load.threads) modelOptions.push_back({"CpuAcc", {{"NumberOfThreads", load.threads}}});
-#endif
-
-#if ARMNN_MAJOR_VERSION >= 33
-    armnn::OptimizerOptionsOpaque options;
-    options.SetReduceFp32ToFp16(load.fp16Turbo);
-    for (const auto& option : modelOptions) options.AddModelOption(option);
-#else
-    armnn::OptimizerOptions options;
-    options.m_ReduceFp32ToFp16 = load.fp16Turbo;
-#if ARMNN_MAJOR_VERSION >= 23
-    options.m_ModelOptions = modelOptions;
-#endif
-#endif
-    auto optimized = armnn::Optimize(network, load.backends, runtime.GetDeviceSpec(), options);
-    if (!optimized) throw std::runtime_error("Optimize failed");
-    return optimized;
-}
-
-Field Describe(armnn::IOptimizedNetwork& network) {
-    // It logs below our level, and sorts the layers into the order in which they run.
-    network.PrintGraph();
-    std::ostringstream dot;
-    network.SerializeToDot(dot);
-    return ToField(dot.str());
-}
-
-struct Binding {
-    armnn::LayerBindingId id;
-    armnn::TensorInfo info;
-
-    Field Describe() const {
-        std::string text = armnn::GetDataTypeName(info.GetDataType());
-        for (unsigned axis = 0; axis < info.GetNumDimensions(); ++axis) text += " " + std::to_string(info.GetShape()[axis]);
-        return ToField(text);
-    }
-};
-
+// It holds either a network, which is a file as it is, or a session, which follows the file's record.
 class Server {
 public:
-    // Until "start" sets it.
-    unsigned timeoutSeconds = kIdleSeconds;
+    // The alarm's signal ends the runner, which is how the client learns of a hang.
+    void LimitRequest() const { alarm(m_TimeoutSeconds); }
+    // A connection can die without closing. But a session may be idle for any time, and leaves that case to sshd.
+    void LimitWait() const { alarm(m_Session ? 0 : m_IdleSeconds); }
 
     Message Answer(Message& request) {
         const std::string verb = ToText(request.at(0));
         if (verb == "start") return Start(request);
+        if (verb == "opencl") return {ToField(OpenCl::Find().state), ToField(JsonBoolean(Runtime::IsGpuAccInstalled()))};
         if (verb == "load") return Load(request);
         if (verb == "infer") return Infer(request);
         if (verb == "start profiler") return StartProfiler();
         if (verb == "profile") return Profile();
-        if (verb == "memory") return {FileContents("/proc/self/status")};
+        if (verb == "memory") return {ToField(ReadText("/proc/self/status"))};
         if (verb == "unload") return Unload();
+        if (verb == "open") return Open(request);
+        if (verb == "run") return Run(request);
+        if (verb == "set") return Set(request);
+        if (verb == "get") return Get(request);
+        if (verb == "reset") return Reset();
+        if (verb == "finish gpu tuning") return FinishGpuTuning();
+        if (verb == "keep tuning") return KeepTuning(request);
         throw std::runtime_error("unknown request: " + verb);
     }
 
 private:
-    // TIMEOUT_SECONDS TIME_GPU_KERNELS -> VERSION BACKENDS ARCHITECTURE CPUINFO BOARD GPU
+    // TIMEOUT_SECONDS IDLE_SECONDS TIME_GPU_KERNELS GPU_TUNING_LEVEL [GPU_TUNING] -> DESCRIPTION
     Message Start(const Message& request) {
-        timeoutSeconds = ToNumber(request.at(1));
-        armnn::IRuntime::CreationOptions options;
-        options.m_EnableGpuProfiling = ToNumber(request.at(2));
-        if (const char* folder = std::getenv("ARMNN_BACKENDS_PATH")) options.m_DynamicBackendsPath = folder;
-        m_Runtime = armnn::IRuntime::Create(options);
-
-        const auto& supported = m_Runtime->GetDeviceSpec().GetSupportedBackends();
-        std::string backends;
-        for (const auto& backend : supported) backends += backend.Get() + " ";
-        utsname system;
-        uname(&system);
-        return {ToField(Version()),
-                ToField(backends),
-                ToField(system.machine),
-                FileContents("/proc/cpuinfo"),
-                FileContents("/proc/device-tree/model"),
-                ToField(supported.count("GpuAcc") ? GpuName() : "")};
+        m_TimeoutSeconds = ToNumber(request.at(1));
+        m_IdleSeconds = ToNumber(request.at(2));
+        RuntimeOptions options{ToNumber(request.at(3)) != 0, ToNumber(request.at(4)), std::nullopt};
+        if (request.size() > 5) options.gpuTuning = ToText(request[5]);
+        return {ToField(Runtime::Get(options).Describe())};
     }
 
-    // FILE BACKENDS FAST_MATH FP16_TURBO THREADS DESCRIBE [in|out NAME ID]...
-    //   -> START END (of optimizing) START END (of loading) NETWORK_AS_DOT [TYPE_AND_SHAPE]...
+    // FILE BACKENDS FAST_MATH FP16_TURBO THREADS DESCRIBE
+    //   -> START END (of optimizing) START END (of loading) NETWORK_AS_DOT INPUT_COUNT [ID_TYPE_AND_SHAPE]...
     Message Load(Message& request) {
         Unload();
-        const bool describe = ToNumber(request.at(6));
-        Message reply{Now()};
-        auto deserializer = armnnDeserializer::IDeserializer::Create();
-        auto network = deserializer->CreateNetworkFromBinary(request.at(1));
-        // The network has its own copy of the weights, so an application frees the file here.
-        request.at(1) = Field();
-        auto optimized = Optimize(*network, *m_Runtime, ReadLoadOptions(request));
-        reply.push_back(Now());
-
-        // Loading frees weights that older releases need to describe a layer, and later ones reorder the layers in it.
-        const bool describeFirst = ARMNN_MAJOR_VERSION < 29;
-        armnn::IOptimizedNetwork& kept = *optimized;
-        Field dot = describe && describeFirst ? Describe(kept) : Field();
-        reply.push_back(Now());
-        std::string error;
-        if (m_Runtime->LoadNetwork(m_Network, std::move(optimized), error) != armnn::Status::Success)
-            throw std::runtime_error("LoadNetwork failed: " + error);
-        m_IsLoaded = true;
-        reply.push_back(Now());
-        reply.push_back(describe && !describeFirst ? Describe(kept) : dot);
-
-        for (size_t field = 7; field < request.size(); field += 3) {
-            const bool isInput = ToText(request[field]) == "in";
-            const Binding binding = Bind(*deserializer, isInput, ToText(request.at(field + 1)), ToNumber(request.at(field + 2)));
-            (isInput ? m_Inputs : m_Outputs).push_back(binding);
-            reply.push_back(binding.Describe());
-        }
+        LoadOptions options;
+        options.backends = Split(ToText(request.at(2)), ',');
+        options.fastMath = ToNumber(request.at(3));
+        options.fp16Turbo = ToNumber(request.at(4));
+        options.threads = ToNumber(request.at(5));
+        options.describe = ToNumber(request.at(6));
+        ModelFile file(std::move(request.at(1)));
+        const Network& network = m_Network.emplace(Runtime::Get().Armnn(), file, options);
+        Message reply{ToField(network.optimizing.start), ToField(network.optimizing.end),
+                      ToField(network.loading.start),    ToField(network.loading.end),
+                      ToField(network.dot),              ToField(std::to_string(network.inputs.size()))};
+        for (const Binding& input : network.inputs) reply.push_back(Describe(input));
+        for (const Binding& output : network.outputs) reply.push_back(Describe(output));
         return reply;
-    }
-
-    // By name, as applications do. Other converters' files may repeat a name or have none, and are bound by id.
-    Binding Bind(armnnDeserializer::IDeserializer& deserializer, bool isInput, const std::string& name, int id) {
-        try {
-            const auto found = isInput ? deserializer.GetNetworkInputBindingInfo(0, name)
-                                       : deserializer.GetNetworkOutputBindingInfo(0, name);
-            if (found.m_BindingId == id) return {id, found.m_TensorInfo};
-        } catch (const armnn::ParseException&) {
-        }
-        return {id, isInput ? m_Runtime->GetInputTensorInfo(m_Network, id) : m_Runtime->GetOutputTensorInfo(m_Network, id)};
     }
 
     // [INPUT]... -> START END [OUTPUT]...
     Message Infer(const Message& request) {
-        armnn::InputTensors inputs;
-        for (Binding input : m_Inputs) {
-            const Field& values = request.at(1 + inputs.size());
-            if (values.size() != input.info.GetNumBytes())
-                throw std::runtime_error("input " + std::to_string(input.id) + " takes " + ToText(input.Describe()));
-#if ARMNN_MAJOR_VERSION >= 27
-            input.info.SetConstant(true);
-#endif
-            inputs.emplace_back(input.id, armnn::ConstTensor(input.info, values.data()));
-        }
-        Message reply(2 + m_Outputs.size());
-        armnn::OutputTensors outputs;
-        for (const Binding& output : m_Outputs) {
+        Network& network = m_Network.value();
+        return Call(network, request, std::string(network.outputs.size(), '1'));
+    }
+
+    // [INPUT]... WANTED -> START END [OUTPUT]...
+    // WANTED has a 1 or a 0 for each output. The field of an input that is not given is empty, as is an unwanted output's.
+    Message Run(const Message& request) { return Call(m_Session.value(), request, ToText(request.back())); }
+
+    template <class Loaded> static Message Call(Loaded& loaded, const Message& request, const std::string& wanted) {
+        std::vector<const void*> inputs;
+        for (const auto& input : loaded.inputs) inputs.push_back(Values(request.at(1 + inputs.size()), input.info));
+        Message reply(2 + loaded.outputs.size());
+        std::vector<void*> outputs;
+        for (const auto& output : loaded.outputs) {
             Field& values = reply[2 + outputs.size()];
-            values.resize(output.info.GetNumBytes());
-            outputs.emplace_back(output.id, armnn::Tensor(output.info, values.data()));
+            if (wanted.at(outputs.size()) == '1') values.resize(output.info.GetNumBytes());
+            outputs.push_back(values.empty() ? nullptr : values.data());
         }
-        const Clock::time_point start = Clock::now();
-        const armnn::Status status = m_Runtime->EnqueueWorkload(m_Network, inputs, outputs);
-        const Clock::time_point end = Clock::now();
-        if (status != armnn::Status::Success) throw std::runtime_error("EnqueueWorkload failed");
-        reply[0] = ToField(start);
-        reply[1] = ToField(end);
+        const Interval interval = loaded.Run(inputs.data(), outputs.data());
+        reply[0] = ToField(interval.start);
+        reply[1] = ToField(interval.end);
         return reply;
     }
 
+    std::shared_ptr<armnn::IProfiler> Profiler() { return Runtime::Get().Armnn().GetProfiler(m_Network.value().Id()); }
+
     Message StartProfiler() {
-        m_Runtime->GetProfiler(m_Network)->EnableProfiling(true);
+        Profiler()->EnableProfiling(true);
         return {};
     }
 
     // -> EVENTS
     Message Profile() {
-        const auto profiler = m_Runtime->GetProfiler(m_Network);
         std::ostringstream events;
-        profiler->Print(events);
-        profiler->EnableProfiling(false);
+        Profiler()->Print(events);
+        Profiler()->EnableProfiling(false);
         return {ToField(events.str())};
     }
 
     Message Unload() {
-        if (m_IsLoaded) m_Runtime->UnloadNetwork(m_Network);
-        m_IsLoaded = false;
-        m_Inputs.clear();
-        m_Outputs.clear();
+        m_Network.reset();
+        m_Session.reset();
         return {};
     }
 
-    armnn::IRuntimePtr m_Runtime{nullptr, nullptr};
-    armnn::NetworkId m_Network = 0;
-    bool m_IsLoaded = false;
-    std::vector<Binding> m_Inputs;
-    std::vector<Binding> m_Outputs;
+    // FILE OPTIONS -> DESCRIPTION
+    Message Open(Message& request) {
+        Unload();
+        return {ToField(m_Session.emplace(std::move(request.at(1)), ToText(request.at(2))).description)};
+    }
+
+    // INPUT_INDEX VALUES ->
+    Message Set(const Message& request) {
+        const int index = ToNumber(request.at(1));
+        m_Session.value().Set(index, Values(request.at(2), m_Session.value().inputs.at(index).info));
+        return {};
+    }
+
+    // INPUT_INDEX -> VALUES
+    Message Get(const Message& request) {
+        const int index = ToNumber(request.at(1));
+        Message reply{Field(m_Session.value().inputs.at(index).info.GetNumBytes())};
+        m_Session->Get(index, reply[0].data());
+        return reply;
+    }
+
+    Message Reset() {
+        m_Session.value().Reset();
+        return {};
+    }
+
+    // -> GPU_TUNING. It is the last request.
+    Message FinishGpuTuning() {
+        Unload();
+        return {ToField(Runtime::Get().FinishGpuTuning())};
+    }
+
+    // FILE OPTIONS GPU_TUNING -> FOLDER
+    static Message KeepTuning(const Message& request) {
+        const Field& file = request.at(1);
+        const fs::path folder = Runtime::Get().FolderFor({reinterpret_cast<const char*>(file.data()), file.size()});
+        if (!WriteText(folder / kGpuTuning, ToText(request.at(3))) || !WriteText(folder / kTunedOptions, ToText(request.at(2))))
+            throw Error(ARMCONV_DEVICE_ERROR, "cannot write " + folder.string() + "; set ARMCONV_TUNING to another folder");
+        return {ToField(folder.string())};
+    }
+
+    // Until "start" sets them.
+    unsigned m_TimeoutSeconds = 3600;
+    unsigned m_IdleSeconds = 3600;
+    std::optional<Network> m_Network;
+    std::optional<Session> m_Session;
 };
 
 }  // namespace
@@ -313,30 +226,20 @@ int main(int argc, char**) {
     setrlimit(RLIMIT_CORE, &noCoreDump);
     std::thread(ExitWhenInputCloses).detach();
 
-    // Arm NN logs to std::cout, and a driver may print. Neither must get among the replies.
+    // A driver may print, and that must not get among the replies.
     FILE* replies = fdopen(dup(STDOUT_FILENO), "w");
     dup2(STDERR_FILENO, STDOUT_FILENO);
-    std::ostringstream log;
-    std::cout.rdbuf(log.rdbuf());
-    armnn::ConfigureLogging(true, false, armnn::LogSeverity::Warning);
     std::fputs("\narmconv runner\n", replies);
     std::fflush(replies);
 
-    // The alarm's signal ends the runner, which is how the client learns of a hang.
-    for (Server server;; log.str("")) {
-        alarm(kIdleSeconds);
+    for (Server server;;) {
+        server.LimitWait();
         Message request = Receive();
-        alarm(server.timeoutSeconds);
+        server.LimitRequest();
         Message reply;
-        std::string status = "ok";
-        try {
-            reply = server.Answer(request);
-        } catch (const std::exception& error) {
-            status = "failed";
-            log << error.what();
-        }
-        alarm(kIdleSeconds);
-        reply.insert(reply.begin(), {ToField(status), ToField(log.str())});
+        const armconv_status status = Guarded([&] { reply = server.Answer(request); });
+        server.LimitWait();
+        reply.insert(reply.begin(), {ToField(std::to_string(status)), ToField(Log())});
         Send(replies, reply);
     }
 }
