@@ -148,10 +148,16 @@ class _Walk:
     def _add_inputs(self) -> None:
         dims = self._named_dimensions()
         self._stand_ins.dims = dims
-        for position, (tensor, name) in enumerate(self._inputs.items()):
+        for position, (tensor, name) in enumerate(list(self._inputs.items())):
             self._builder.source = SourceOperator("Input", name)
             try:
                 info = self._input_info(tensor, dims)
+                if not info.size and len(self._inputs) > 1:
+                    self._builder.note(f"The input {name!r} is {list(info.shape)}, and so empty: the file lacks it.")
+                    empty = self._builder.constant(np.empty(info.shape), info)
+                    self._tensors[tensor] = self._model.adapt_input(tensor, empty)
+                    del self._inputs[tensor]
+                    continue
                 bound = self._builder.input(self._model.binding_name(name, True), info, position)
             except ConversionError as error:
                 self._blockers.append(Blocker("Input", name, str(error)))
@@ -285,7 +291,11 @@ class _Walk:
             message = "Arm NN's shapes are fixed, and this model's are not:"
             raise Blocked(message, blockers, self.survey(), problem, needs_rows=not problem)
         results, count = fix_sizes(built, self._options.max_detections)
-        for position, name in enumerate(self._outputs):
+        kept = [name for name in self._outputs if results[name].size or type(results[name]) is not Tensor]
+        for name in self._outputs:
+            if kept and name not in kept:
+                self._builder.note(f"The output {name!r} is empty, so the file lacks it.")
+        for position, name in enumerate(kept or self._outputs):
             try:
                 self._add_output(name, results[name], position)
             except ConversionError as error:

@@ -25,7 +25,7 @@ from armconv.parsers.onnx import padded
 from armconv.parsers.onnx.folding import MAX_FOLDED_ELEMENTS, fold
 from armconv.parsers.onnx.integer_types import IntegerTypes, arithmetic_type
 from armconv.parsers.onnx.integers import widen
-from armconv.parsers.onnx.op import OPERATORS, OnnxOp, Value, call_handler, only_tensors
+from armconv.parsers.onnx.op import CLASSICAL, MICROSOFT, OPERATORS, OnnxOp, Value, call_handler, only_tensors
 from armconv.parsers.onnx.schemas import RANDOM_OPERATORS, find_schema, function_body, is_expandable
 from armconv.parsers.onnx.structure import domain_of, initializers, opsets_of, qualified_name, subgraphs
 from armconv.parsers.onnx.subgraph import Subgraph
@@ -46,6 +46,19 @@ _DECODED: dict[int, type] = {
 }
 _PLAIN_ATTRIBUTES = _DECODED.keys() - {AttributeProto.GRAPH}
 _DATA_DEPENDENT = ("Unique",)
+_NOT_NETWORKS = {
+    **dict.fromkeys(
+        ("TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor"),
+        "decision trees branch on the data, and Arm NN runs only networks; run this model with ONNX Runtime",
+    ),
+    **dict.fromkeys(
+        ("SVMClassifier", "SVMRegressor"),
+        "support vector machines are not converted; a linear one converts as scikit-learn's LinearSVC or LinearSVR",
+    ),
+    **dict.fromkeys(
+        ("MoE", "QMoE"), "a mixture of experts chooses its weights by the data, and Arm NN would have to run them all"
+    ),
+}
 _TAKE_PACKED = ("DequantizeLinear", "GatherBlockQuantized", "Identity", "QuantizeLinear")
 
 
@@ -157,6 +170,8 @@ class NodeLowerer:
         if handler := OPERATORS.find(node.op_type, domain, opset):
             unchecked = {key: _DECODED.get(value.type, object) for key, value in attributes.items() if key not in known}
             return handler.attribute_problem(attributes) or handler.type_problem(unchecked)
+        if domain in (CLASSICAL, MICROSOFT) and node.op_type in _NOT_NETWORKS:
+            return _NOT_NETWORKS[node.op_type]
         if schema is None:
             return f"armconv knows no such operator in opset {opset} of {domain or 'ai.onnx'!r}; {PLUGIN_HINT}"
         if is_expandable(schema) or (may_be_constant and node.op_type in MAX_FOLDED_ELEMENTS):

@@ -18,7 +18,15 @@ from armconv.parsers.onnx.files import external_files, load_model
 from armconv.parsers.onnx.graphs import NodeLowerer, Scope
 from armconv.parsers.onnx.input_quantization import input_encoding
 from armconv.parsers.onnx.op import Value
-from armconv.parsers.onnx.structure import captured_names, domain_of, initializers, opsets_of, qualified_name, subgraphs
+from armconv.parsers.onnx.structure import (
+    captured_names,
+    domain_of,
+    initializers,
+    is_zip_map,
+    opsets_of,
+    qualified_name,
+    subgraphs,
+)
 from armconv.parsers.onnx.tensors import computed_type, read_tensor, type_name
 from armconv.parsers.source import Declared, Dimension, Node, ParseOptions, SourceModel
 
@@ -59,6 +67,9 @@ class OnnxModel(SourceModel):
         self._opsets = opsets_of(model) or {"": 1}
         self._lowerer = NodeLowerer(model.functions, path, options.custom_operators)
         self._types = {value.name: value.type for value in (*graph.value_info, *graph.output, *graph.input)}
+        for node in graph.node:
+            if is_zip_map(node):
+                self._types[node.output[0]] = onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, None)
         self._positions = {value.name: position for position, value in enumerate(graph.input)}
         self.inputs = [name for name in self._positions if name not in self._weights and name not in self._initializers]
         self.outputs = [value.name for value in graph.output]
@@ -101,8 +112,18 @@ class OnnxModel(SourceModel):
         if dtype.is_quantized:
             encoding = input_encoding(self, name, encoding)
         shape = [_dimension(size) for size in tensor.shape.dim] if tensor.HasField("shape") else None
+        if shape and (axis := self._empty_axis(name, tensor.shape)):
+            shape[axis] = 0
         source_type = type_name(tensor.elem_type)
         return Declared(shape, encoding, "" if source_type == encoding.dtype.numpy.name else source_type)
+
+    def _empty_axis(self, name: str, shape: onnx.TensorShapeProto) -> int | None:
+        """The axis of an empty cache. Exporters also write 0 for an unknown size, so it counts only where it grows."""
+        zeros = [axis for axis, size in enumerate(shape.dim) if size.HasField("dim_value") and not size.dim_value]
+        if len(zeros) != 1 or name not in self.inputs:
+            return None
+        readers = [node.operator for node in self.nodes if name in node.inputs]
+        return zeros[0] if any(reader.endswith(("Concat", "Attention")) for reader in readers) else None
 
     def constant(self, name: str, builder: Builder) -> Tensor | None:
         self._use(builder)

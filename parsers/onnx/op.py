@@ -15,6 +15,7 @@ from armconv.ir.lowering import Tensor
 from armconv.parsers.registry import Function, Handler, Op, Registry
 
 MICROSOFT = "com.microsoft"
+CLASSICAL = "ai.onnx.ml"
 
 # A tensor, a sequence, or an optional without a value.
 Value: TypeAlias = Tensor | list[Tensor] | None

@@ -17,6 +17,11 @@ def qualified_name(domain: str, op_type: str) -> str:
     return f"{domain}.{op_type}" if domain else op_type
 
 
+def is_zip_map(node: NodeProto) -> bool:
+    """Whether the node turns a classifier's scores into maps, which a file gives as the scores themselves."""
+    return (node.domain, node.op_type, len(node.output)) == ("ai.onnx.ml", "ZipMap", 1)
+
+
 def opsets_of(owner: ModelProto | FunctionProto) -> dict[str, int]:
     """The version that is imported of each domain."""
     return {domain_of(entry): entry.version for entry in owner.opset_import}

@@ -1,4 +1,4 @@
-"""Calls, branches on constants, and loops with a bound on their iterations. Arm NN has none, so all are inlined."""
+"""Calls, branches, and loops with a bound on their iterations. Arm NN has none, so all are inlined."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from armconv.ir import layers
 from armconv.ir.graph import DataType
 from armconv.ir.layers import ComparisonOperation, LogicalBinaryOperation
 from armconv.ir.lowering import Tensor, logic
+from armconv.ir.lowering.padded import branches
 from armconv.ir.lowering.recurrent import MAX_STEPS
 from armconv.ir.lowering.value_ranges import value_range
 from armconv.parsers.tensorflow.graph_def import Function
@@ -27,12 +28,17 @@ def call(op: TensorflowOp, *arguments: Tensor, f: Function) -> list[Tensor]:
 def branch(
     op: TensorflowOp, predicate: Tensor, *arguments: Tensor, then_branch: Function, else_branch: Function
 ) -> list[Tensor]:
-    """Inline the branch that the constant predicate chooses. One with axes is true unless it is empty."""
-    is_known = predicate.rank or predicate.has_value
-    require(is_known, "Arm NN has no branches; freeze the graph with a constant for this predicate")
-    holds = predicate.size if predicate.rank else predicate.item()
-    with op.inliner.budget.branching():
-        return op.inliner.call(then_branch if holds else else_branch, arguments)
+    """Inline the branch that a constant predicate chooses, or both. One with axes is true unless it is empty."""
+
+    def inline(side: Function) -> list[Tensor]:
+        with op.inliner.budget.branching():
+            results = op.inliner.call(side, arguments)
+        gives_lists = any(isinstance(result, TensorList) for result in results)
+        require(holds.has_value or not gives_lists, "its predicate is computed, and its branches give lists")
+        return results
+
+    holds = op.builder.constant(predicate.size > 0) if predicate.rank else predicate
+    return branches.either(holds, lambda: inline(then_branch), lambda: inline(else_branch))
 
 
 @operator("While", "StatelessWhile", takes_8_bit=True, takes_lists=True)

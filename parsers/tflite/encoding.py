@@ -19,6 +19,8 @@ def stored_constant(record: TensorRecord, builder: Builder) -> Tensor:
     if values.dtype not in (np.int8, np.uint8, np.int16):
         return builder.constant(values)
     dtype = DataType.of(values.dtype)
+    if record.has_blocks:
+        return real_weights(builder.constant(values, TensorInfo(values.shape, dtype)), *record.blocks())
     if record.scaling is None:
         return builder.constant(values, TensorInfo(values.shape, dtype))
     scales, zero_points, axis = record.scaling

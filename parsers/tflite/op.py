@@ -162,7 +162,8 @@ class TfliteOp(Op):
     def weights(self, position: int) -> Tensor:
         """The real values of weights, which may be quantized although the operator gives floats."""
         stored = self.stored(position)
-        if not (stored.dtype.is_quantized and self.record.outputs[0].encoding.dtype.is_float):
+        is_quantized = stored.dtype.is_quantized or self.input_record(position).has_blocks
+        if not (is_quantized and self.record.outputs[0].encoding.dtype.is_float):
             return self[position]
         if self.type != "EMBEDDING_LOOKUP":
             self.builder.note(

@@ -132,8 +132,13 @@ class TfliteFile:
     def _read_subgraph(self, index: int) -> Subgraph:
         require(0 <= index < self.subgraph_count, f"the model is damaged: it has no subgraph {index}")
         table = self._root.Subgraphs(index)
-        tensors = [
-            TensorRecord(position, tensor, self._file)
+
+        def sibling(position: int) -> TensorRecord:
+            require(0 <= position < len(tensors), f"the model is damaged: it has no tensor {position}")
+            return tensors[position]
+
+        tensors: list[TensorRecord] = [
+            TensorRecord(position, tensor, self._file, sibling)
             for position, tensor in enumerate(self._tables(table.Tensors, table.TensorsLength))
         ]
         operators = [

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import mmap
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import tflite
-from flatbuffers.number_types import Uint32Flags
+from flatbuffers.number_types import Int32Flags, Uint32Flags
 
 from armconv.base.errors import ConversionError, require
 from armconv.ir.graph import Array, DataType, Quantization, Shape, TensorInfo
@@ -36,6 +37,10 @@ _COMPUTED_AS = {
 }
 _REPLACED = ("FLOAT64", "BFLOAT16", "INT64")
 _EXTERNAL_BUFFER_FIELD = 24
+# Newer than the schema of the `tflite` package. The fields are two tensors' indexes, and the size of a block.
+_BLOCKWISE = 2
+_BLOCKWISE_FIELDS = (4, 6, 8)
+_BLOCK_SHAPE_FIELD = 10
 MAX_STRUCTURE_BYTES = 64 << 20
 
 
@@ -45,6 +50,13 @@ class Scaling(NamedTuple):
     scales: Array
     zero_points: Array
     axis: int
+
+
+class Blocks(NamedTuple):
+    """The scale and the zero point of each weight, from those of its block."""
+
+    scales: Array
+    zero_points: Array
 
 
 class FileBytes:
@@ -83,7 +95,8 @@ class FileBytes:
 class TensorRecord:
     """A tensor as the file describes it. Its fields are read, and checked, when they are first asked for."""
 
-    def __init__(self, index: int, table: Any, file: FileBytes) -> None:
+    def __init__(self, index: int, table: Any, file: FileBytes, sibling: Callable[[int], TensorRecord]) -> None:
+        self._sibling = sibling
         self.index = index
         self.name = file.text(table.Name())
         self.type = _TYPE_NAMES.get(table.Type()) or f"type {table.Type()}"
@@ -128,7 +141,9 @@ class TensorRecord:
         table = self._table.Quantization()
         if table is None or "INT" not in self.type:
             return None
-        require(not table.DetailsType(), f"{self} has a blockwise or custom quantization, which is not supported")
+        if self.has_blocks:
+            return None
+        require(not table.DetailsType(), f"{self} has a custom quantization, or blocks outside stored weights")
         scales = vector(table.ScaleAsNumpy())
         zero_points = vector(table.ZeroPointAsNumpy())
         if not scales.any():
@@ -143,6 +158,32 @@ class TensorRecord:
         fits = scales.size == 1 or (0 <= axis < len(self.shape) and self.shape[axis] == scales.size)
         require(fits, f"the {scales.size} quantization scales of {self} do not fit axis {axis} of {list(self.shape)}")
         return Scaling(scales, np.broadcast_to(zero_points if zero_points.size else 0, scales.shape), axis)
+
+    @property
+    def has_blocks(self) -> bool:
+        """Whether it is stored weights that have a scale for each block."""
+        table = self._table.Quantization()
+        return bool(table and table.DetailsType() == _BLOCKWISE and self.is_stored and self.shape)
+
+    def blocks(self) -> Blocks:
+        """The quantization of a tensor that `has_blocks`."""
+        details = self._table.Quantization().Details()
+        require(details, f"{self} has a blockwise quantization without its details")
+        scales, zero_points, size = (details.GetSlot(field, 0, Int32Flags) for field in _BLOCKWISE_FIELDS)
+        block = (*[1] * (len(self.shape) - 1), size)
+        if offset := details.Offset(_BLOCK_SHAPE_FIELD):
+            block = tuple(details.GetVectorAsNumpy(Int32Flags, offset).tolist()) or block
+        fits = len(block) == len(self.shape) and min(block) > 0
+        require(fits, f"blockwise scales for blocks of {list(block)} do not fit {self}, which is {list(self.shape)}")
+        counts = [-(-length // each) for length, each in zip(self.shape, block, strict=True)]
+        owners = np.ix_(*(np.arange(length) // each for length, each in zip(self.shape, block, strict=True)))
+
+        def spread(index: int) -> Array:
+            values = self._sibling(index).values()
+            require(values.size == math.prod(counts), f"{values.size} values do not fit the {counts} blocks of {self}")
+            return np.asarray(values.astype(np.float32).reshape(counts)[owners])
+
+        return Blocks(spread(scales), spread(zero_points) if zero_points >= 0 else np.zeros((), np.float32))
 
     @property
     def is_per_axis(self) -> bool:

@@ -26,10 +26,24 @@ def test_if_on_a_shape_is_inlined(quick_engine, size):
     check_model(quick_engine, branch(f"n = Size(x)  m = Constant<value_int={size}>()  c = Equal(n, m)"), X)
 
 
-def test_if_on_data_is_refused_with_a_cut():
-    message = refusal(branch("m = ReduceMax<keepdims=0>(x)  c = Less(m, one)"))
-    assert "condition depends on the model's input" in message
-    assert "--output-name a" in message
+@pytest.mark.parametrize("limit", [-9.0, 9.0])
+def test_if_on_data_runs_both_branches(engine, limit):
+    check_model(engine, branch(f"m = ReduceMax<keepdims=0>(x)  l = Constant<value_float={limit}>()  c = Less(m, l)"), X)
+
+
+def on_the_sign(then_nodes, else_nodes):
+    return model(f"""m = ReduceMin<keepdims=0>(x)  zero = Constant<value_float=0.0>()  c = Greater(m, zero)
+        y = If(c) <then_branch = t () => (float[] r) {{ {then_nodes} }},
+                   else_branch = e () => (float[] s) {{ {else_nodes} }}>""")
+
+
+def test_the_branch_not_taken_spreads_no_nan_or_infinity(engine):
+    spoiled = "l = Log(x)  d = Div(l, zero)  i = Cast<to=6>(d)  g = GatherElements(x, i)  r = Add(d, g)"
+    check_model(engine, on_the_sign(spoiled, "s = Neg(x)"), X)
+
+
+def test_branches_of_two_shapes_are_refused():
+    assert "its branches give [3, 3] and [1, 1]" in refusal(on_the_sign("r = Neg(x)", "s = ReduceSum(x)"))
 
 
 @pytest.mark.parametrize(("count", "condition"), [(4, "more = Identity(c)"), (2**63 - 1, "more = Less(i, two)")])

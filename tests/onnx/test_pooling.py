@@ -3,7 +3,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from tests.onnx.models import check, check_model, floats, integers, merge, refusal, single
+from tests.onnx.models import check, check_model, floats, integers, make_model, merge, node, refusal, single
 
 X = floats(2, 3, 7, 8)
 WINDOWS = {
@@ -106,3 +106,18 @@ def test_any_window(cpuref, geometry, pool, ceil_mode):
 )
 def test_refusals(case, reason):
     assert reason in refusal(case[0])
+
+
+def test_unpooling_at_computed_places(engine):
+    def unpooled(kernel, strides, *shape):
+        window = {"kernel_shape": kernel, "strides": strides}
+        nodes = [
+            node("MaxPool", "x", "p i", **window),
+            node("MaxUnpool", ["p", "i", *["shape"] * len(shape)], **window),
+        ]
+        feeds = {"x": floats(2, 3, 7, 8)}
+        return make_model(nodes, feeds, {"shape": shape[0]} if shape else {}), feeds
+
+    # Windows that are apart, that leave a row out, and that overlap.
+    cases = [unpooled([1, 2], [3, 2]), unpooled([2, 2], [2, 2], [2, 3, 7, 8]), unpooled([3, 2], [2, 1])]
+    check_model(engine, *merge(cases))

@@ -281,3 +281,14 @@ def test_fused_dynamic_operators(cpuref):
 def test_refusals():
     assert "float8e4m3fn" in refusal(single("QuantizeLinear", X, 0.1, np.zeros((), ml_dtypes.float8_e4m3fn))[0])
     assert "do not fit" in refusal(single("DequantizeLinear", stored(2, 4), SCALES)[0])
+
+
+def test_reordered_weights_keep_their_packed_zero_points(quick_engine):
+    """ONNX Runtime's CPU kernel ignores those, so it is given the same zero points as floats."""
+    zeros = integers(6, 2, low=0, high=16, dtype=np.uint8)
+    weights = floats(3, 32), integers(6, 2, 8, low=0, high=256, dtype=np.uint8), floats(6, 2)
+    details = {"domain": "com.microsoft", "K": 32, "N": 6, "block_size": 16}
+    owners = np.int32([0, 1] * 16)
+    packed = single("MatMulNBits", *weights, zeros[:, :1] + 16 * zeros[:, 1:], owners, **details)
+    expected = run_onnxruntime(*single("MatMulNBits", *weights, np.float32(zeros), owners, **details))
+    assert_all_close(run_converted(quick_engine, *packed), expected)

@@ -59,4 +59,19 @@ def test_deformable_convolution(engine):
 
 def test_refusals():
     assert "padding_mode 'wrap'" in refusal(single("GridSample", X, GRID, padding_mode="wrap")[0])
-    assert "needs a constant" in refusal(roi_align(live=2)[0])
+    assert "needs a sampling_ratio" in refusal(roi_align(live=2, mode="max")[0])
+
+
+def test_computed_regions(engine):
+    # Some are tiny, and some far larger than the image.
+    regions = np.concatenate(
+        [np.sort(floats(6, 4, low=-3, high=12)), [[2, 2, 2.3, 2.1], [-40, -55, 70, 61], [-9, 1, 3, 30]]]
+    )
+    inputs = floats(2, 3, 6, 7), np.float32(regions), np.arange(9) % 2
+    details = {"output_height": 2, "output_width": 3, "spatial_scale": 0.8, "live": 3}
+    cases = [
+        single("RoiAlign", *inputs, **details, mode=mode, sampling_ratio=ratio, coordinate_transformation_mode=corners)
+        for mode, ratio in [("avg", 2), ("avg", 0), ("max", 3)]
+        for corners in ("half_pixel", "output_half_pixel")
+    ]
+    check_model(engine, *merge(cases), tolerance=1e-4)

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import armconv
 from tests.support.comparing import assert_all_close
+from tests.support.engines import CPUACC, CPUREF, GPUACC
 from tests.support.networks import kinds_in
 
 TYPES = {"int4": ml_dtypes.int4, "uint4": ml_dtypes.uint4, "int8": np.int8, "uint8": np.uint8}
@@ -228,3 +229,22 @@ def test_a_note_counts_the_weights_that_become_float(tmp_path):
     notes = armconv.convert(source.save(tmp_path), check=False).notes
     assert any(note.startswith(f"{source.weights:,} quantized weights are stored as float32") for note in notes)
     assert not any("stored in 8 bits" in note for note in notes)
+
+
+@pytest.mark.parametrize("backend", [CPUREF, CPUACC, GPUACC], ids=["CpuRef", "CpuAcc", "GpuAcc"])
+def test_bitsandbytes_and_reordered_weights_stay_in_8_bits(tmp_path, backend):
+    source = Source()
+    for quant_type, rows, depth, block in [(0, 1, 64, 64), (1, 5, 96, 64), (1, 1, 128, 32)]:
+        source.weights += 48 * depth
+        operator = f"{MICROSOFT}.MatMulBnb4<K={depth}, N=48, block_size={block}, quant_type={quant_type}>"
+        stored = source.integers(np.uint8, [24 * depth]), source.scales([48 * depth // block])
+        source.outputs.append(source.node(operator, source.input(source.floats(rows, depth)), *stored))
+    for depth in (64, 56):
+        source.weights += 48 * depth
+        owners = source.constant(source.generator.permutation(np.arange(depth, dtype=np.int32) // 16))
+        # ONNX Runtime's CPU kernel ignores packed zero points beside a g_idx.
+        zeros = source.constant(source.generator.integers(0, 16, (48, 4)).astype("f"))
+        stored = source.integers(np.uint8, (48, 4, 8)), source.scales((48, 4)), zeros
+        operator = f"{MICROSOFT}.MatMulNBits<K={depth}, N=48, bits=4, block_size=16>"
+        source.outputs.append(source.node(operator, source.input(source.floats(2, depth)), *stored, owners))
+    check(source, tmp_path, backend.installed())

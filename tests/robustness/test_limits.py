@@ -38,6 +38,9 @@ LIMITS = {
     "ONNX: depth of functions and subgraphs": limit("parsers.onnx.graphs.MAX_NESTING"),
     "ONNX: operators that functions and loops expand to": limit("parsers.onnx.graphs.MAX_EXPANDED_NODES"),
     "TFLite: depth of subgraphs": limit("parsers.tflite.subgraphs.MAX_DEPTH"),
+    "TFLite: branches that a computed index chooses among": limit(
+        "parsers.tflite.operators.control.MAX_COMPUTED_CASES"
+    ),
     "TFLite: operators that subgraphs unroll to": limit("parsers.tflite.subgraphs.MAX_INLINED_OPERATORS"),
     "TensorFlow: depth of functions and loops": limit("parsers.tensorflow.frames.MAX_NESTING"),
     "TensorFlow: nodes that functions and loops expand to": limit("parsers.tensorflow.inlining.MAX_INLINED_NODES"),
@@ -62,8 +65,8 @@ LIMITS = {
     "ONNX: constant elements for a bitwise operator": limit("parsers.onnx.folding.MAX_FOLDED_ELEMENTS")["BitwiseOr"],
     "ONNX: length of a resized axis": limit("parsers.onnx.operators.resize.MAX_LENGTH"),
     "ONNX: cells that GridSample interpolates between": limit("parsers.onnx.operators.sampling.MAX_CORNERS"),
-    "ONNX: regions of RoiAlign": limit("parsers.onnx.operators.sampling.MAX_REGIONS"),
-    "ONNX: samples along a side of a RoiAlign bin": limit("parsers.onnx.operators.sampling.MAX_SAMPLES_PER_BIN"),
+    "ONNX: constant regions of RoiAlign": limit("parsers.onnx.operators.regions.MAX_REGIONS"),
+    "ONNX: samples along a side of a RoiAlign bin": limit("parsers.onnx.operators.regions.MAX_SAMPLES_PER_BIN"),
     "Caffe: sizes": limit("parsers.caffe.priors.MAX_SIZES"),
     "Caffe: pyramid height of SPP": limit("parsers.caffe.pooling.MAX_PYRAMID_HEIGHT"),
     "Caffe: cells of a plane that a pooling mask numbers": limit("parsers.caffe.unpooling.MAX_CELLS"),

@@ -18,11 +18,15 @@ def test_a_counted_loop_is_unrolled(rounds, tmp_path, quick_engine):
     assert_like_litert(looping(np.int32(rounds)), tmp_path, quick_engine)
 
 
-def test_conditions_that_depend_on_the_input_are_refused_by_name(tmp_path):
-    for name, model in (("IF", branching(fed(True))), ("WHILE", looping(fed(np.int32(3))))):
-        message = refusal(model, tmp_path)
-        assert f"- {name} " in message
-        assert "no control flow" in message
+@pytest.mark.parametrize("condition", [True, False])
+def test_a_computed_condition_chooses_between_both_branches(condition, tmp_path, quick_engine):
+    assert_like_litert(branching(fed([condition])), tmp_path, quick_engine)
+
+
+def test_a_loop_that_depends_on_the_input_is_refused_by_name(tmp_path):
+    message = refusal(looping(fed(np.int32(3))), tmp_path)
+    assert "- WHILE " in message
+    assert "no control flow" in message
 
 
 def test_an_endless_loop_is_refused(tmp_path):

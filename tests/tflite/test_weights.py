@@ -8,7 +8,7 @@ from armconv.graph import Constant
 from tests.support.comparing import assert_all_close
 from tests.tflite.case import Draw, case, fed
 from tests.tflite.graph_cases import adding_sparse, pruned, sparse
-from tests.tflite.models import Model, Result, Value, assert_like_litert, convert, refusal, run_litert, schema
+from tests.tflite.models import Model, Result, Value, assert_like_litert, convert, filled, refusal, run_litert, schema
 from tests.tflite.plain_cases import strides
 
 draw = Draw(8)
@@ -72,7 +72,25 @@ def test_a_channel_with_a_scale_of_zero(tmp_path, quick_engine):
     assert_like_litert(model, tmp_path, quick_engine, steps=1)
 
 
-def test_blockwise_quantization_is_refused(tmp_path):
+@pytest.mark.parametrize("operator", ["FULLY_CONNECTED", "EMBEDDING_LOOKUP"])
+def test_weights_quantized_in_blocks_stay_in_8_bits(operator, tmp_path, quick_engine):
+    model = Model()
+    scales = model.tensor(np.float16(np.abs(draw.weights(64, 4)) / 8 + 0.01))
+    details = filled(schema.BlockwiseQuantizationT(), scales=scales, zeroPoints=-1, blockSize=32)
+    quantization = filled(
+        schema.QuantizationParametersT(), detailsType=schema.QuantizationDetails.BlockwiseQuantization, details=details
+    )
+    fields = {"type": schema.TensorType.INT4, "shape": [64, 128], "quantization": quantization}
+    weights = Value(draw.stored(64 * 64), fields=fields)
+    # LiteRT rounds each block of the input to 8 bits, which leaves these as they are.
+    x = np.float32([[127, -128, *range(-30, 30, 2)] * 4]) / 128
+    inputs = (fed(x), weights, None) if operator == "FULLY_CONNECTED" else (fed(np.int32([3, 63, 0])), weights)
+    model.expose(*model.add(operator, *inputs))
+    assert_like_litert(model, tmp_path, quick_engine, tolerance=1e-3)
+    assert (tmp_path / "model.armnn").stat().st_size < 2 * 64 * 128
+
+
+def test_blocks_without_a_size_are_refused(tmp_path):
     details = {
         "detailsType": schema.QuantizationDetails.BlockwiseQuantization,
         "details": schema.BlockwiseQuantizationT(),

@@ -296,8 +296,8 @@ class _ByName(Option[Given, Mapping[str, Entry]]):
 class Shapes(_ByName[Mapping[str, Sequence[int]] | Sequence[int], tuple[int, ...]]):
     """A shape for each input. One without a name is for the only input."""
 
-    expected = 'a shape of positive sizes, [1, 3, 224, 224], or one for each input, { "x.1" = [1, 8] }'
-    expected_text = "a shape of positive sizes, as in 1,3,224,224"
+    expected = 'a shape, [1, 3, 224, 224], or one for each input, { "x.1" = [1, 8] }'
+    expected_text = "a shape, as in 1,3,224,224"
     metavar = "[NAME=]SHAPE"
     allows_bare = True
 
@@ -305,14 +305,14 @@ class Shapes(_ByName[Mapping[str, Sequence[int]] | Sequence[int], tuple[int, ...
         return _parse_sizes(text)
 
     def convert_entry(self, value: Any) -> tuple[int, ...]:
-        return tuple(map(_whole, value))
+        return tuple(_whole(size, 0) for size in value)
 
 
 class Sizes(_ByName[Mapping[str, int], int]):
     """A size for each named dimension."""
 
-    expected = "names and positive sizes, as in { batch = 4 }"
-    expected_text = "a name and a positive size, as in batch=4"
+    expected = "names and sizes, as in { batch = 4 }"
+    expected_text = "a name and a size, as in batch=4"
     metavar = "NAME=N"
 
     def parse_entry(self, text: str) -> int:
@@ -320,7 +320,7 @@ class Sizes(_ByName[Mapping[str, int], int]):
         return size
 
     def convert_entry(self, value: Any) -> int:
-        return _whole(value)
+        return _whole(value, 0)
 
 
 class Ranges(_ByName[Mapping[str, Sequence[float]] | Sequence[float], tuple[float, float]]):

@@ -97,7 +97,7 @@ def pack_blocks(network: Network, goal: Goal) -> Counter[str]:
 
     @functools.cache
     def in_blocks(slot: OutputSlot, axis: int) -> BlockWeights | None:
-        grid = grid_by_blocks(Tensor(Builder(network), slot), axis)
+        grid = grid_by_blocks(Tensor(Builder(network), slot), axis, may_be_coded=True)
         return grid and BlockWeights(grid)
 
     @rule(layers.FullyConnected, layers.Convolution2d)

@@ -14,7 +14,7 @@ import numpy as np
 from armconv.compiler.packing.grids import Grid, SharedTensors
 from armconv.compiler.tuning.choosing import Form, reshaped
 from armconv.ir import layers
-from armconv.ir.graph import Array
+from armconv.ir.graph import Array, DataType, TensorInfo
 from armconv.ir.layers import PoolingAlgorithm
 from armconv.ir.lowering import Builder, Tensor, arithmetic, matrices, reduction, shaping
 
@@ -30,9 +30,17 @@ class BlockWeights(SharedTensors):
 
     def operands(self, builder: Builder, gain: int = 1) -> tuple[Tensor, Tensor]:
         """The unscaled weights [1, blocks, size, outputs], and their factors times the gain."""
-        counts = self.grid.counts.transpose(1, 2, 0)[None]
-        unscaled = self.once("unscaled", lambda: arithmetic.dequantize(self.grid.constant(builder, counts)))
+        unscaled = self.once("unscaled", lambda: self._unscaled(builder))
         return unscaled, self.once(("gain", gain), lambda: builder.constant(gain * self.factors.T[None, :, None]))
+
+    def _unscaled(self, builder: Builder) -> Tensor:
+        counts = self.grid.counts.transpose(1, 2, 0)[None]
+        if self.grid.levels is None:
+            return arithmetic.dequantize(self.grid.constant(builder, counts))
+        # Placed, since adding it would fold it.
+        codes = self.grid.constant(builder, counts.ravel())
+        (indices,) = builder.place(layers.Cast(), codes, output=TensorInfo((), DataType.Signed32))
+        return builder.constant(self.grid.levels).apply(layers.Gather(0), indices).reshape(counts.shape)
 
 
 def block_forms(x: Tensor, weights: BlockWeights, depth: int, bias: Tensor | None) -> Iterator[Form]:

@@ -16,6 +16,7 @@ _INT8 = np.iinfo(np.int8)
 _STEPS = 255
 # In steps. Rounding in float32 moves a weight by less.
 _TOLERANCE = 2e-4
+_LEVEL_TOLERANCE = 1e-6
 _SMALLEST_SCALE = 1e-30
 # The scales of smaller blocks would take most of what 8 bits save.
 _MIN_BLOCK = 8
@@ -31,6 +32,8 @@ class Grid(NamedTuple):
     quantization: Quantization
     factors: Array | None
     shifts: Array | None
+    # For weights that are not evenly spaced: the level that each count stands for, in place of the quantization.
+    levels: Array | None = None
 
     def constant(self, builder: Builder, counts: Array | None = None) -> Tensor:
         """An int8 constant of the counts, or of another arrangement of them."""
@@ -66,21 +69,37 @@ def grid_by_channels(weights: Tensor, axis: int | None) -> Grid | None:
     return _fit(weights.value, steps, tuple(other for other in range(weights.rank) if other != axis))
 
 
-def grid_by_blocks(weights: Tensor, axis: int) -> Grid | None:
+def grid_by_blocks(weights: Tensor, axis: int, may_be_coded: bool = False) -> Grid | None:
     """The grid [channels, blocks, size] of weights whose steps change within a channel, from block to block.
 
-    The axis is that of the channels. The last block is filled up with copies of the last weight.
+    The axis is that of the channels. The last block is filled up with copies of the last weight. With
+    `may_be_coded`, weights that are not evenly spaced get a grid with levels, even if a channel is one block.
     """
     steps = steps_of(weights)
     if steps is None:
         return None
     values, steps = (np.moveaxis(each, axis, 0).reshape(weights.shape[axis], -1) for each in (weights.value, steps))
-    starts = 1 + np.flatnonzero(np.diff(without_repeats(steps)).any(0))
+    # A zero that fills up a block has no step of its own.
+    own = without_repeats(steps)
+    starts = 1 + np.flatnonzero(((np.diff(own) != 0) & (own[:, 1:] > 0)).any(0))
     size = int(np.gcd.reduce(starts))
+    if may_be_coded and not size and not _fit(values, steps, (1,)):
+        size = values.shape[1]
     if size < _MIN_BLOCK:
         return None
-    filled = np.pad(values, [(0, 0), (0, -values.shape[1] % size)], "edge")
-    return _fit(filled.reshape(len(values), -1, size), steps[:, ::size, None], (2,))
+    blocks = np.pad(values, [(0, 0), (0, -values.shape[1] % size)], "edge").reshape(len(values), -1, size)
+    block_steps = steps[:, ::size, None]
+    return _fit(blocks, block_steps, (2,)) or (_fit_levels(blocks, block_steps) if may_be_coded else None)
+
+
+def _fit_levels(blocks: Array, steps: Array) -> Grid | None:
+    """The grid of blocks that are their steps times a few levels, as NF4 weights are. None if there are many."""
+    ratios = (blocks / np.where(steps > 0, steps, 1)).ravel()
+    _, firsts, codes = np.unique(np.rint(ratios / _TOLERANCE), return_index=True, return_inverse=True)
+    levels = ratios[firsts]
+    if levels.size > _INT8.max or not np.abs(levels[codes] - ratios).max() < _LEVEL_TOLERANCE:
+        return None
+    return Grid(codes.astype(np.int8).reshape(blocks.shape), Quantization(1.0), steps, None, levels)
 
 
 @np.errstate(all="ignore")

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from armconv.ir import layers
-from armconv.ir.graph import DataType, Quantization, TensorInfo
+from armconv.ir.graph import Array, DataType, Quantization, TensorInfo
 from armconv.ir.lowering import arithmetic
-from armconv.ir.lowering.tensor import Operand, Tensor
+from armconv.ir.lowering.tensor import Builder, Operand, Tensor
 from armconv.ir.runtime import decode
 
 
@@ -54,3 +54,9 @@ def real_weights(stored: Tensor, scale: Operand, zero: Operand) -> Tensor:
     """(stored - zero) * scale, for a constant that Arm NN has no encoding for. The result carries its steps."""
     counts = stored.builder.constant(stored.value, stored.info.with_type(stored.dtype, Quantization(1.0)))
     return (arithmetic.dequantize(counts) - zero) * scale
+
+
+def coded_weights(builder: Builder, levels: Array, scales: Array) -> Tensor:
+    """levels * scales, where the few levels are not evenly spaced. The result carries its scales as its steps."""
+    values = levels * scales
+    return builder.place(layers.Constant(values, TensorInfo(values.shape), steps=np.abs(scales)))[0]

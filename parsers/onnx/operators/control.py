@@ -9,9 +9,8 @@ from typing import TypeVar
 import numpy as np
 
 from armconv.base.errors import require
-from armconv.ir.lowering import Tensor, logic, shaping
+from armconv.ir.lowering import Tensor, shaping
 from armconv.ir.lowering.padded import branches
-from armconv.ir.lowering.padded.tracking import depends_on_sizes
 from armconv.parsers.onnx.op import OnnxOp, Value, operator
 from armconv.parsers.onnx.operators.sequences import as_tensor, check_iterations, concat_from_sequence
 from armconv.parsers.onnx.structure import subgraphs
@@ -38,13 +37,18 @@ def _inline(branch: Subgraph) -> list[Value]:
 
 @operator("If", sequences=True)
 def branch(op: OnnxOp, condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Value, ...]:
-    """Inline the branch that a constant condition chooses, or both if the condition tests a size that varies."""
+    """Inline the branch that a constant condition chooses. On a computed one, both run and one result is kept."""
     test = as_tensor(condition)
-    if not depends_on_sizes(test):
-        return tuple(_inline(then_branch if _constant_int(test, "condition") else else_branch))
-    if_true = branches.speculate(test, lambda: _inline(then_branch))
-    if_false = branches.speculate(logic.logical_not(test), lambda: _inline(else_branch))
-    return tuple(branches.choose(test, as_tensor(a), as_tensor(b)) for a, b in zip(if_true, if_false, strict=True))
+    if test.has_value:
+        return tuple(_inline(then_branch if test.item() else else_branch))
+
+    def tensors_of(side: Subgraph) -> list[Tensor]:
+        results = _inline(side)
+        are_tensors = all(isinstance(result, Tensor) for result in results)
+        require(are_tensors, "its condition depends on the model's input, and its branches give more than tensors")
+        return list(map(as_tensor, results))
+
+    return tuple(branches.either(test, lambda: tensors_of(then_branch), lambda: tensors_of(else_branch)))
 
 
 @operator("Loop", sequences=True)

@@ -10,18 +10,30 @@ import numpy as np
 
 from armconv.base.errors import require
 from armconv.ir.graph import Array, DataType, Shape
-from armconv.ir.lowering import Tensor, arithmetic, matrices
+from armconv.ir.layers.rules import replace_at
+from armconv.ir.lowering import Tensor, arithmetic, indexing, matrices, shaping
 from armconv.ir.lowering.intervals import MAX_EXACT_INTEGER
+from armconv.ir.lowering.quantized import coded_weights, real_weights
 from armconv.ir.lowering.value_ranges import value_range
 from armconv.parsers.onnx.op import MICROSOFT, OnnxOp, operator
 from armconv.parsers.onnx.operators.convolution import conv
-from armconv.parsers.onnx.operators.indexing import gather
 from armconv.parsers.onnx.operators.quantized import dequantized, stored_values
 
 DYNAMIC_NOTE = (
     "Arm NN has no dynamic quantization, so those layers compute in float, without rounding their inputs. "
     "armconv quantize makes them compute in int8."
 )
+_IGNORED_ZERO_POINTS = (
+    "MatMulNBits has a g_idx and packed zero points. The file uses them, as the operator is defined, "
+    "while ONNX Runtime's CPU kernel ignores them."
+)
+_FP4 = (0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4)
+# Quantiles of the normal distribution, as float32.
+_NF4 = (
+    *(-1, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0),
+    *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1),
+)
+_BNB4_LEVELS = {0: (*_FP4, *(-level for level in _FP4)), 1: _NF4}
 
 
 def _centred(x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
@@ -141,18 +153,70 @@ def matmul_n_bits(
     block_size: int,
     accuracy_level: int = 0,
     bits: int = 4,
+    weight_prepacked: int = 0,
 ) -> Tensor:
     """The product with weights of 2, 4 or 8 bits, in blocks. `accuracy_level` only permits less than float32."""
+    require(not weight_prepacked, "its weights are packed for a CUDA kernel; export the model for the CPU")
     require(bits in (2, 4, 8), f"weights of {bits} bits are not supported")
-    require(groups is None, "reordered weights (g_idx) are not supported")
+    if not packed.size:
+        nothing = op.builder.full([*a.shape[:-1], N], 0.0)
+        return nothing + bias if bias else nothing
     scales = scales.reshape([N, -1])
     if zeros is None:
         zeros = op.builder.full(scales.shape, 2.0 ** (bits - 1))
     elif not zeros.dtype.is_float:
+        if groups:
+            op.builder.note(_IGNORED_ZERO_POINTS)
         zeros = op.builder.constant(_unpack(zeros.value.reshape(N, -1), bits)[:, : scales.shape[1]])
     stored = op.builder.constant(_unpack(packed.value.reshape(N, -1), bits)[:, :K])
-    weights = dequantized(stored, scales, stored_values(zeros).reshape(scales.shape), 1, block_size)
+    zeros = stored_values(zeros).reshape(scales.shape)
+    if groups is None:
+        return matrices.fully_connected(a, dequantized(stored, scales, zeros, 1, block_size), bias)
+    owners = indexing.wrap_negative(groups, scales.shape[1])
+    require(owners.shape == (K,), f"its g_idx has the shape {list(owners.shape)}, and not one entry for each input")
+    weights = real_weights(stored, *(indexing.gather(each, owners, 1) for each in (scales, zeros)))
+    # Only weights whose blocks are whole can stay quantized, so the inputs are sorted by their blocks.
+    order = op.builder.constant(_by_blocks(owners.value, block_size))
+    a, weights = (_reordered(each, order) for each in (a, weights))
     return matrices.fully_connected(a, weights, bias)
+
+
+def _by_blocks(owners: Array, size: int) -> Array:
+    """The positions in the order of their owners. Each owner's are filled up to whole blocks with the end position."""
+    members = np.split(np.argsort(owners, kind="stable"), np.cumsum(np.bincount(owners))[:-1])
+    return np.concatenate([np.pad(each, (0, -each.size % size), constant_values=owners.size) for each in members])
+
+
+def _reordered(x: Tensor, order: Tensor) -> Tensor:
+    """x with its last axis in this order. The position after its end gives a zero."""
+    extra = int(order.value.max()) + 1 - x.shape[-1]
+    return indexing.gather(shaping.pad(x, [(0, 0)] * (x.rank - 1) + [(0, extra)]), order, -1)
+
+
+@operator("MatMulBnb4", domain=MICROSOFT)
+def matmul_bnb4(
+    op: OnnxOp,
+    a: Tensor,
+    packed: Tensor,
+    maxima: Tensor,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: int,
+    training_mode: int = 0,
+    transB: int = 1,
+) -> Tensor:
+    """The product with bitsandbytes' FP4 or NF4 weights: one of 16 levels, times the largest magnitude of its block."""
+    require(quant_type in _BNB4_LEVELS, f"the quant_type {quant_type} is not supported")
+    count = N * K
+    fits = min(N, K, block_size) > 0 and 2 * packed.size >= count and maxima.size * block_size >= count
+    require(fits, f"{packed.size} bytes and {maxima.size} scales do not fit weights of {[N, K]}")
+    # Here the high bits come first.
+    codes = _unpack(packed.value.reshape(-1, 1), 4)[:, ::-1].ravel()[:count]
+    scales = maxima.value.ravel()[np.arange(count) // block_size].reshape(N, K)
+    weights = coded_weights(op.builder, np.array(_BNB4_LEVELS[quant_type], np.float32)[codes].reshape(N, K), scales)
+    return matrices.fully_connected(a, weights if transB else weights.transpose([1, 0]))
 
 
 @operator("GatherBlockQuantized", domain=MICROSOFT)
@@ -177,8 +241,14 @@ def gather_block_quantized(
             zeros = op.builder.full(scales.shape, 2.0 ** (bits - 1))
         else:
             zeros = op.builder.constant(_unpack(zeros.value, bits)[..., : scales.shape[-1]])
+    length = table.shape[table.axis(quantize_axis)]
+    if table.dtype.is_float:
+        # A table of FP8 or FP4 may have one block, and scales that broadcast.
+        block_size = block_size or length
+        blocks = replace_at(table.shape, table.axis(quantize_axis), shaping.ceil_div(length, block_size))
+        scales = shaping.broadcast_to(scales, blocks)
     real = dequantized(table, scales, zeros, quantize_axis, block_size)
-    return gather(op, real, indices, axis=gather_axis)
+    return indexing.gather(real, indexing.wrap_negative(indices, real.shape[real.axis(gather_axis)]), gather_axis)
 
 
 def _unpack(rows: Array, bits: int) -> Array:

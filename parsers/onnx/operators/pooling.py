@@ -9,9 +9,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from armconv.base.errors import require
-from armconv.ir.graph import Shape
-from armconv.ir.layers import ArgMinMaxFunction, PoolingAlgorithm, ReduceOperation
-from armconv.ir.lowering import Tensor, arithmetic, convolution, indexing, pooling, reduction, shaping
+from armconv.ir.graph import OutputSlot, Shape
+from armconv.ir.layers import (
+    ArgMinMaxFunction,
+    ComparisonOperation,
+    PoolingAlgorithm,
+    ReduceOperation,
+    ScatterNdFunction,
+)
+from armconv.ir.lowering import Tensor, arithmetic, convolution, indexing, logic, pooling, reduction, shaping
 from armconv.ir.lowering.tensor import check_size
 from armconv.parsers.onnx.op import OnnxOp, operator
 from armconv.parsers.onnx.operators.convolution import pad_pairs, window_pads
@@ -44,7 +50,17 @@ def max_pool(
     axes = _windows(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
     real = arithmetic.to_float(x)
     pooled = arithmetic.convert_to(pooling.pool_windows(real, PoolingAlgorithm.Max, axes, channels_first=True), x.info)
-    return [pooled, _indices_of_maxima(real, axes, bool(storage_order))] if op.has_output(1) else [pooled]
+    if not op.has_output(1):
+        return [pooled]
+    indices = _indices_of_maxima(real, axes, bool(storage_order))
+    if not storage_order and all(axis.dilation == 1 and (np.diff(axis.starts) >= axis.taps).all() for axis in axes):
+        _separate_windows(op)[indices.slot] = x.shape, axes
+    return [pooled, indices]
+
+
+def _separate_windows(op: OnnxOp) -> dict[OutputSlot, tuple[Shape, Sequence[pooling.Windows]]]:
+    """For the indices of each MaxPool whose windows do not overlap, the shape of its input and those windows."""
+    return op.builder.once("separate windows", dict)
 
 
 def _indices_of_maxima(x: Tensor, axes: Sequence[pooling.Windows], column_major: bool) -> Tensor:
@@ -165,17 +181,36 @@ def max_unpool(
     pads: Shape = (),
     strides: Shape = (),
 ) -> Tensor:
-    """Put each value at its constant index in a tensor of zeros."""
+    """Put each value at its index in a tensor of zeros."""
     require(indices.shape == x.shape, f"indices of {list(indices.shape)} do not fit an input of {list(x.shape)}")
     steps, pairs, _ = convolution.geometry(x.rank - 2, strides, pad_pairs(pads, x.rank - 2), None)
     axes = zip(x.shape[2:], steps, kernel_shape, pairs, strict=True)
     inferred = [*x.shape[:2], *((size - 1) * step + taps - sum(pair) for size, step, taps, pair in axes)]
     shape = output_shape.ints() if output_shape else inferred
     check_size(shape, _BYTES_PER_INDEX)
-    places = indices.value.ravel()
     size = math.prod(shape)
+    pooled_shape, windows = _separate_windows(op).get(indices.slot, ((), ()))
+    if pooled_shape == tuple(shape):
+        return _unpool_windows(x, indices, pooled_shape, windows)
+    if not indices.has_value:
+        zeros = shaping.broadcast_to(x.constant_like(0), [size, 1])
+        unpooled = indexing.scatter_rows(zeros, indices.reshape([-1]), x.reshape([-1, 1]), ScatterNdFunction.Update)
+        return unpooled.reshape(shape)
+    places = indices.value.ravel()
     require(((places >= 0) & (places < size)).all(), f"an index is outside an output of {shape}")
     # Every other place reads the zero that follows the input.
     sources = np.full(size, x.size, np.int32)
     sources[places] = np.arange(x.size)
     return indexing.gather(shaping.pad(x.reshape([-1]), [(0, 1)]), op.builder.constant(sources)).reshape(shape)
+
+
+def _unpool_windows(x: Tensor, indices: Tensor, shape: Shape, windows: Sequence[pooling.Windows]) -> Tensor:
+    """MaxUnpool without a scatter: only one window can point to a cell, so each cell asks that one."""
+    for position, (axis, length) in enumerate(zip(windows, shape[2:], strict=True), 2):
+        owners = x.builder.constant(np.maximum(np.searchsorted(axis.starts, np.arange(length), "right") - 1, 0))
+        x, indices = indexing.gather(x, owners, position), indexing.gather(indices, owners, position)
+    # Counted within its plane, so that no constant is as large as the result.
+    plane = math.prod(shape[2:])
+    firsts = np.arange(math.prod(shape[:2])).reshape([*shape[:2], *[1] * len(windows)]) * plane
+    is_chosen = logic.compare(indices - firsts, ComparisonOperation.Equal, np.arange(plane).reshape(shape[2:]))
+    return logic.select(is_chosen, x, x.constant_like(0))

@@ -10,16 +10,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from armconv.base.errors import require
-from armconv.ir.graph import Array, DataType, Shape
-from armconv.ir.lowering import Tensor, arithmetic, convolution, indexing, pooling, resampling, shaping
-from armconv.ir.lowering.tensor import check_size
+from armconv.ir.graph import DataType, Shape
+from armconv.ir.lowering import (
+    Tensor,
+    arithmetic,
+    convolution,
+    indexing,
+    pooling,
+    shaping,
+)
 from armconv.parsers.onnx.op import OnnxOp, operator
 from armconv.parsers.onnx.operators.convolution import check_groups, kernel_of, pad_pairs
 
 _CUBIC_SLOPE = -0.75
 MAX_CORNERS = 64
-MAX_REGIONS = 512
-MAX_SAMPLES_PER_BIN = 32
 
 
 def _cubic_weights(share: Tensor) -> list[Tensor]:
@@ -145,63 +149,3 @@ def deform_conv(
     columns = samples.move_axis(2, 1).reshape([x.shape[0], -1, math.prod(sizes)])
     result = convolution.convolve(columns, weights.reshape([weights.shape[0], -1, 1]), bias, channels_first=True)
     return result.reshape([*result.shape[:2], *sizes])
-
-
-@operator("RoiAlign")
-def roi_align(
-    op: OnnxOp,
-    x: Tensor,
-    regions: Tensor,
-    batch_indices: Tensor,
-    *,
-    coordinate_transformation_mode: str = "",
-    mode: str = "avg",
-    output_height: int = 1,
-    output_width: int = 1,
-    sampling_ratio: int = 0,
-    spatial_scale: float = 1.0,
-) -> Tensor:
-    """Pool each constant region of an image into bins, from samples between its pixels."""
-    transformation = coordinate_transformation_mode or ("half_pixel" if op.opset >= 16 else "output_half_pixel")
-    known = transformation in ("half_pixel", "output_half_pixel")
-    require(known, f"the coordinate_transformation_mode {transformation!r} is not supported")
-    require(mode in ("avg", "max"), f"the mode {mode!r} is not supported")
-    fits = x.rank == 4 and regions.shape == (batch_indices.size, 4) and 0 < batch_indices.size <= MAX_REGIONS
-    found = f"{list(x.shape)}, {list(regions.shape)} and {batch_indices.size} indices"
-    require(fits, f"it needs an image and 1 to {MAX_REGIONS} regions, each with a batch index, but has {found}")
-    offset = 0.5 if transformation == "half_pixel" else 0.0
-    corners = regions.value * np.float32(spatial_scale) - np.float32(offset)
-    starts = corners[:, :2]
-    extents = corners[:, 2:] - starts
-    if transformation == "output_half_pixel":
-        extents = np.maximum(extents, 1)
-    crops = []
-    for index, start, extent in zip(batch_indices.ints(), starts, extents, strict=True):
-        crop = shaping.along(x, 0, index)
-        # A region lists x before y.
-        for axis, coordinate, bins in ((1, 1, output_height), (2, 0, output_width)):
-            taps = _bin_taps(start[coordinate], extent[coordinate], bins, sampling_ratio, crop.shape[axis])
-            if mode == "max":
-                crop = functools.reduce(arithmetic.maximum, resampling.weighted_taps(crop, axis, taps))
-            else:
-                crop = resampling.resample(crop, {axis: resampling.Taps(taps.indices, taps.weights * 2 / taps.count)})
-        crops.append(crop)
-    return shaping.stack(crops, 0)
-
-
-def _bin_taps(start: Array, extent: Array, bins: int, ratio: int, length: int) -> resampling.Taps:
-    """Two taps for each sample in a bin. Samples more than a cell outside the image count as zero."""
-    samples = ratio if ratio > 0 else math.ceil(extent / bins)
-    require(bins > 0, f"its output sizes must be positive, not {bins}")
-    require(
-        samples <= MAX_SAMPLES_PER_BIN, f"a bin may have {MAX_SAMPLES_PER_BIN} samples a side at most, not {samples}"
-    )
-    check_size([bins, samples, 2], 8)
-    count = bins * max(samples, 1)
-    positions = start + (np.arange(count) + 0.5) * extent / count
-    taps = resampling.filter_taps(positions, length)
-    counted = (positions >= -1) & (positions <= length) & (samples > 0)
-    # Beyond the outermost centres, the first tap has all the weight.
-    beyond = (positions < 0) | (positions >= length - 1)
-    weights = np.where(beyond[:, None], [1, 0], taps.weights) * counted[:, None]
-    return resampling.Taps(taps.indices.reshape(bins, -1), weights.reshape(bins, -1))

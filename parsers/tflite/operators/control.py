@@ -1,4 +1,4 @@
-"""Branches and loops whose conditions are known before the model runs, and resource variables."""
+"""Branches, loops whose conditions are known before the model runs, and resource variables."""
 
 from __future__ import annotations
 
@@ -7,9 +7,13 @@ from collections.abc import Sequence
 import tflite
 
 from armconv.base.errors import ConversionError, require
-from armconv.ir.lowering import Tensor
+from armconv.ir.layers import ComparisonOperation
+from armconv.ir.lowering import Tensor, logic
+from armconv.ir.lowering.padded import branches
 from armconv.ir.lowering.recurrent import MAX_STEPS
 from armconv.parsers.tflite.op import Reading, TfliteOp, operator
+
+MAX_COMPUTED_CASES = 16
 
 
 def _arguments(op: TfliteOp, first: int = 0) -> list[Tensor]:
@@ -28,19 +32,30 @@ def _take_branch(op: TfliteOp, index: int) -> list[Tensor]:
 
 @operator("IF", takes_complex=True)
 def if_(op: TfliteOp) -> Sequence[Tensor]:
-    """Inline the branch that the constant condition chooses."""
+    """Inline the branch that a constant condition chooses. On a computed one, both run and one result is kept."""
     options = op.options(tflite.IfOptions)
-    return _take_branch(op, options.ThenSubgraphIndex() if _holds(op[0]) else options.ElseSubgraphIndex())
+    then_index, else_index = options.ThenSubgraphIndex(), options.ElseSubgraphIndex()
+    return branches.either(op[0], lambda: _take_branch(op, then_index), lambda: _take_branch(op, else_index))
 
 
 @operator("STABLEHLO_CASE", takes_complex=True)
 def case(op: TfliteOp) -> Sequence[Tensor]:
-    """Inline the branch that the constant index chooses. An index without a branch chooses the last."""
-    branches = op.record.branches
-    require(branches, "it has no branches")
-    require(op.stored(0).has_value, "its index depends on the model's input, and Arm NN has no control flow")
-    index = op.integer(0)
-    return _take_branch(op, branches[index if 0 <= index < len(branches) else -1])
+    """As IF, with an index that chooses among several branches. An index without a branch chooses the last."""
+    subgraphs = op.record.branches
+    require(subgraphs, "it has no branches")
+    index = op.indices(0)
+    if index.has_value:
+        chosen = op.integer(0)
+        return _take_branch(op, subgraphs[chosen if 0 <= chosen < len(subgraphs) else -1])
+    require(len(subgraphs) <= MAX_COMPUTED_CASES, f"a computed index may choose among {MAX_COMPUTED_CASES} branches")
+
+    def from_branch(first: int) -> Sequence[Tensor]:
+        if first == len(subgraphs) - 1:
+            return _take_branch(op, subgraphs[first])
+        is_first = logic.compare(index, ComparisonOperation.Equal, first)
+        return branches.either(is_first, lambda: _take_branch(op, subgraphs[first]), lambda: from_branch(first + 1))
+
+    return from_branch(0)
 
 
 @operator("WHILE", takes_complex=True)

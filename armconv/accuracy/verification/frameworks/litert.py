@@ -11,9 +11,12 @@ import numpy as np
 import tflite
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
+from armconv.accuracy.limits import Precision
 from armconv.accuracy.verification.frameworks.base import Framework
 from armconv.base.files import read_file
-from armconv.ir.graph import Array
+from armconv.ir.graph import Array, Layer
+from armconv.ir.layers.convolution import Weighted
+from armconv.ir.lowering.matching import was_quantized
 from armconv.parsers.cutting import needed_nodes
 from armconv.parsers.tflite.model import TfliteModel
 
@@ -41,6 +44,7 @@ class LiteRt(Framework):
     def __init__(self, model: TfliteModel) -> None:
         super().__init__(model)
         self._model = model
+        self._has_blocks = any(record.has_blocks for record in model.subgraph.tensors)
         self._resolver = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
         if any(node.operator in _NEED_DELEGATE for node in model.nodes):
             self._resolver = OpResolverType.BUILTIN
@@ -51,6 +55,11 @@ class LiteRt(Framework):
             return False
         record = self._model.subgraph.tensors[self._model.tensor_index(name)]
         return not (record.is_variable or record.is_complex)
+
+    def precision(self, layer: Layer) -> Precision:
+        # It rounds the activations for weights in blocks too, which the parser has made float.
+        is_dynamic = isinstance(layer.kind, Weighted) and was_quantized(layer.producers[1])
+        return Precision.APPROXIMATE if is_dynamic and self._has_blocks else super().precision(layer)
 
     def run(self, feeds: Mapping[str, Array], names: Sequence[str]) -> Sequence[Array]:
         index_of = self._model.tensor_index

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import onnx
@@ -18,7 +18,7 @@ from armconv.ir.graph import Array, Layer
 from armconv.parsers.cutting import needed_nodes, producers_of
 from armconv.parsers.onnx.files import external_tensors, parse_model
 from armconv.parsers.onnx.model import OnnxModel
-from armconv.parsers.onnx.structure import captured_names
+from armconv.parsers.onnx.structure import captured_names, is_zip_map
 from armconv.parsers.onnx.tensors import external_file
 from armconv.parsers.source import Node
 
@@ -33,6 +33,9 @@ class OnnxRuntime(Framework):
     """ONNX Runtime's CPU provider, on a copy of the model that is cut down to the tensors asked for."""
 
     title = f"ONNX Runtime {onnxruntime.__version__}"
+    known_differences: ClassVar[Mapping[str, str]] = {
+        "com.microsoft.MatMulNBits": "beside a g_idx, ONNX Runtime's CPU kernel ignores packed zero points"
+    }
     errors = (
         RuntimeError,
         ValueError,
@@ -49,6 +52,8 @@ class OnnxRuntime(Framework):
         self._model = onnx.ModelProto.FromString(whole.SerializeToString())
         self._weights_folder = _follow_links(self._model, model.files[0])
         graph = self._model.graph
+        for node in filter(is_zip_map, graph.node):
+            node.CopyFrom(onnx.helper.make_node("Identity", node.input, node.output, node.name))
         self._nodes = [
             Node(node.op_type, node.name or node.output[0], [*node.input, *captured_names(node)], node.output, node)
             for node in graph.node
