@@ -9,6 +9,8 @@ from armconv.api.checking import SupportReport as SupportReport
 from armconv.api.checking import check as check
 from armconv.api.conversion import ConversionReport as ConversionReport
 from armconv.api.conversion import convert as convert
+from armconv.api.device_calibration import DeviceCalibrationReport as DeviceCalibrationReport
+from armconv.api.device_calibration import device_calibrate as device_calibrate
 from armconv.api.devices import DeviceReport as DeviceReport
 from armconv.api.devices import InstallReport as InstallReport
 from armconv.api.devices import device_info as device_info

@@ -1,9 +1,9 @@
 """Prints what models cost on the emulator: python -m benchmarks.device_cost [NAME_OR_FORMAT...] [--file MODEL]
 
-It counts the instructions of one inference on CpuAcc and the kernel launches on GpuAcc, for a file made for that
-backend. Beside them stand those of the file from Arm NN's own TFLite converter, and for a float model the floor of four
-multiply-accumulates to an instruction. It needs `armconv device install --gpu`, and takes about ten minutes for all the
-public models.
+It counts the instructions of one inference on CpuAcc and the kernel launches and the roofline on GpuAcc, for a file
+made for that backend. Beside them stand those of the file from Arm NN's own TFLite converter, and for a float model the
+floor of four multiply-accumulates to an instruction. It needs `armconv device install --gpu`, and takes about ten
+minutes for all the public models.
 """
 
 import argparse
@@ -12,41 +12,42 @@ from pathlib import Path
 from typing import Any
 
 import armconv
+from armconv.api.profiler.clocks import Effort
 from armconv.armnn.device.runner import ArmnnError
 from armconv.ir.runtime.cost import multiply_accumulates
 from benchmarks.public_models import chosen_models, require_fetched
 from benchmarks.tflite_converter import convert_with_arm_nn
 
-FIGURES = {"CpuAcc": "instructions", "GpuAcc": "kernel_launches"}
+BACKENDS = ("CpuAcc", "GpuAcc")
 PRODUCTS_PER_INSTRUCTION = 4
 
 
-def cost_of(file: Path, backend: str) -> int | None:
-    """None if the backend alone does not run the file."""
+def cost_of(file: Path, backend: str) -> Effort:
+    """It has no figures if the backend alone does not run the file."""
     try:
         report = armconv.profile(file, on="emulator", backends=backend, samples=1)
     except armconv.ArmconvError:
-        return None
-    return getattr(report.device.later_inference, FIGURES[backend])
+        return Effort()
+    return report.device.later_inference
 
 
-def ours(source: Path, options: dict[str, Any], file: Path, backend: str) -> int | None:
+def ours(source: Path, options: dict[str, Any], file: Path, backend: str) -> Effort:
     try:
         armconv.convert(source, file, backend=backend, check=False, **options)
     except armconv.ConversionError:
-        return None
+        return Effort()
     return cost_of(file, backend)
 
 
-def theirs(source: Path, file: Path) -> list[int | None]:
-    """The figure for each backend."""
+def theirs(source: Path, file: Path) -> list[Effort]:
+    """The effort on each backend."""
     if source.suffix != ".tflite":
-        return [None, None]
+        return [Effort(), Effort()]
     try:
         convert_with_arm_nn(source, file)
     except ArmnnError:
-        return [None, None]
-    return [cost_of(file, backend) for backend in FIGURES]
+        return [Effort(), Effort()]
+    return [cost_of(file, backend) for backend in BACKENDS]
 
 
 def floor_of(source: Path, options: dict[str, Any]) -> int | None:
@@ -59,14 +60,15 @@ def floor_of(source: Path, options: dict[str, Any]) -> int | None:
 
 def row_of(source: Path, options: dict[str, Any], scratch: Path) -> str:
     """The table's row for a model, which armconv reads with these keywords."""
-    instructions, launches = (ours(source, options, scratch / "ours.armnn", backend) for backend in FIGURES)
-    their_instructions, their_launches = theirs(source, scratch / "theirs.armnn")
+    cpu, gpu = (ours(source, options, scratch / "ours.armnn", backend) for backend in BACKENDS)
+    their_cpu, their_gpu = theirs(source, scratch / "theirs.armnn")
     floor = floor_of(source, options)
     cells = [
         source.stem,
-        *(f"{count / 1e6:.3g}" if count else "-" for count in (instructions, their_instructions)),
-        f"{instructions / floor:.1f}" if instructions and floor else "-",
-        *(f"{count:,}" if count else "-" for count in (launches, their_launches)),
+        *(f"{count / 1e6:.3g}" if count else "-" for count in (cpu.instructions, their_cpu.instructions)),
+        f"{cpu.instructions / floor:.1f}" if cpu.instructions and floor else "-",
+        *(f"{count:,}" if count else "-" for count in (gpu.kernel_launches, their_gpu.kernel_launches)),
+        *(f"{time:.3g}" if time else "-" for time in (gpu.roofline_ms, their_gpu.roofline_ms)),
     ]
     return f"| {' | '.join(cells)} |"
 
@@ -79,8 +81,9 @@ def main() -> None:
     public = chosen_models(arguments.only) if arguments.only or not arguments.file else []
     require_fetched(public)
     sources = {model.paths[0]: model.options for model in public} | {file: {} for file in arguments.file}
-    print("| Model | Million instructions | Arm NN's converter | Times the floor | Launches | Arm NN's converter |")
-    print("| --- " * 6 + "|")
+    peer = "Arm NN's converter"
+    print(f"| Model | Million instructions | {peer} | Times the floor | Launches | {peer} | Roofline, ms | {peer} |")
+    print("| --- " * 8 + "|")
     with tempfile.TemporaryDirectory() as scratch:
         for source, options in sources.items():
             print(row_of(source, options, Path(scratch)), flush=True)

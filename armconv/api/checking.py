@@ -70,9 +70,8 @@ def check(request: CheckRequest) -> SupportReport:
     """
     source = open_source(request.model, request)
     if source.armnn_file:
-        request.refuse(
-            ["optimize", "optimize_for", "fp16", "rename", "state", "embed_preprocessing"], ON_A_CONVERTED_FILE
-        )
+        for_conversion = ["optimize", "optimize_for", "costs", "fp16", "rename", "state", "embed_preprocessing"]
+        request.refuse(for_conversion, ON_A_CONVERTED_FILE)
     options = GoalOptions.of(TargetOptions.of(source.provenance), request)
     backend = options.backend
     target = options.target

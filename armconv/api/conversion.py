@@ -14,7 +14,7 @@ from armconv.api.sources.provenance import record_source
 from armconv.armnn.costs.memory import peak_bytes_by_backend
 from armconv.armnn.device.options import Device, choose_device
 from armconv.base.errors import UsageError
-from armconv.base.files import PathLike, check_outputs, write_file
+from armconv.base.files import PathLike, as_paths, check_outputs, write_file
 from armconv.base.frozen import frozen
 from armconv.base.mapped_files import MappedFiles
 from armconv.base.progress import without_counts
@@ -71,7 +71,7 @@ def convert(request: ConvertRequest) -> ConversionReport:
     mapped_files = None if request.check or request.verifies else MappedFiles()
     opened = open_source(request.source, request, mapped_files)
     destination = _destination(opened, request.output)
-    check_outputs([destination], opened.files_read)
+    check_outputs([destination], [*opened.files_read, *as_paths(request.costs)])
     verification = None
     compiled: Compiled[memoryview] | Compiled[StreamedFile]
     if mapped_files:

@@ -24,7 +24,7 @@ from armconv.api.sources.opening import Source, open_source
 from armconv.api.sources.parsing import goal_for
 from armconv.armnn.constraints.registry import oldest_release
 from armconv.base.errors import ConversionError, ErrorDescription
-from armconv.base.files import check_outputs, write_file
+from armconv.base.files import as_paths, check_outputs, write_file
 from armconv.base.options.groups import GoalOptions
 from armconv.base.targets import Target
 from armconv.ir import layers
@@ -102,7 +102,7 @@ def inspect(request: InspectRequest) -> InspectionReport | BlockedInspectionRepo
         request.refuse(GoalOptions.declared(), ON_A_CONVERTED_FILE)
     goal = goal_for(request, source.provenance)
     dot = request.dot
-    check_outputs([dot], source.files_read)
+    check_outputs([dot], [*source.files_read, *as_paths(request.costs)])
     try:
         contents = read_contents(source, goal)
     except ConversionError as error:

@@ -8,7 +8,7 @@ from armconv.api.requests import takes
 from armconv.api.requests.networks import LoadRequest, SaveRequest
 from armconv.api.sources.opening import open_source
 from armconv.api.sources.parsing import advising, goal_for, parse, parse_for_file
-from armconv.base.files import check_outputs, write_file
+from armconv.base.files import as_paths, check_outputs, write_file
 from armconv.base.options.groups import CompileOptions
 from armconv.ir.graph import Network
 
@@ -30,7 +30,7 @@ def save(request: SaveRequest) -> list[str]:
 
     goal = goal_for(CompileOptions.of(request, optimize=request.optimize))
     source = open_source(request.network, request)
-    check_outputs([request.path], source.files_read)
+    check_outputs([request.path], [*source.files_read, *as_paths(request.costs)])
     built = parse_for_file(source, goal)
     with advising(source, goal):
         compiled = compile_network(built, goal, check=request.check)

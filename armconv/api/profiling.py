@@ -15,7 +15,7 @@ from armconv.api.sources.contents import ON_A_CONVERTED_FILE, read_contents
 from armconv.api.sources.opening import open_source
 from armconv.api.sources.parsing import goal_for
 from armconv.armnn.device.options import choose_device
-from armconv.base.files import check_outputs, write_file
+from armconv.base.files import as_paths, check_outputs, write_file
 from armconv.base.options.groups import TargetOptions
 from armconv.frontend.samples import load_samples
 from armconv.ir.runtime.cost import check_affordable
@@ -23,8 +23,8 @@ from armconv.ir.runtime.cost import check_affordable
 _DEFAULT_INFERENCES = 3
 _TIMES_NOTE = "Times are those of armconv's reference runtime (NumPy) on this machine, not of Arm NN on a device."
 _COUNTS_NOTE = (
-    "The emulator's times mean nothing, so these are exact counts, on one thread. An instruction count sees no cache "
-    "miss, and a kernel launch can be short or long."
+    "The emulator's times mean nothing, so these are counts. An instruction count sees no cache miss, and the "
+    "roofline is the least time that an RK3588's published rates allow."
 )
 
 
@@ -50,7 +50,7 @@ def profile(request: ProfileRequest) -> ProfileReport:
     if source.armnn_file:
         # These two also choose what a device runs it with.
         for_device = () if request.on else ("target", "backend")
-        for_conversion = ("optimize", "optimize_for", "fp16", "cpu", "rename", "state", "embed_preprocessing")
+        for_conversion = ("optimize", "optimize_for", "costs", "fp16", "cpu", "rename", "state", "embed_preprocessing")
         request.refuse([*for_conversion, *for_device], ON_A_CONVERTED_FILE)
     made_for = TargetOptions.of(source.provenance, request)
     device = choose_device(request, made_for, needs=source.file_target if source.armnn_file else made_for.target)
@@ -60,7 +60,7 @@ def profile(request: ProfileRequest) -> ProfileReport:
     if device is None:
         check_affordable(network, "`armconv inspect` describes it without running it.")
     loaded = load_samples(network, request, _DEFAULT_INFERENCES)
-    check_outputs([trace], [*source.files_read, *loaded.files])
+    check_outputs([trace], [*source.files_read, *loaded.files, *as_paths(request.costs)])
     on_device = None
     if device is None:
         measured = profile_network(network, contents.layers, loaded)

@@ -19,7 +19,7 @@ from armconv.api.sources.parsing import advising, goal_for, parse
 from armconv.api.sources.provenance import record_source
 from armconv.armnn.costs.memory import peak_bytes_by_backend
 from armconv.base.errors import UsageError
-from armconv.base.files import check_outputs, write_file
+from armconv.base.files import as_paths, check_outputs, write_file
 from armconv.base.options.groups import (
     WEIGHTS_ONLY,
     QuantizerOptions,
@@ -84,10 +84,10 @@ class QuantizationReport:
     # `quality` is measured on the test samples, or else on those that were held out of calibration, or else on all.
     held_out_count: int = 0
     test_count: int = 0
-    # Estimates, in instructions on CpuAcc, for this file and for the one that `convert` would write. For the backend
-    # GpuAcc they weigh its kernel launches and their work, and only their ratio means anything.
+    # Estimates on `cost_backend`, for this file and for the one that `convert` would write. Only their ratio counts.
     device_cost: float | None = None
     float_device_cost: float | None = None
+    cost_backend: str | None = None
     accuracy: Accuracy | None = None
     metric: Scores | None = None
     # None if no layer was found whose keeping float gains anything.
@@ -112,7 +112,8 @@ def quantize(request: QuantizeRequest) -> QuantizationReport:
     samples, tests = _load_samples(parsed, request)
     ranges_file = [request.ranges] if isinstance(request.ranges, Path) else []
     sample_files = [file for each in (samples, tests) if each for file in each.files]
-    check_outputs([request.output], [*opened.files_read, *ranges_file, *sample_files, *request.labels])
+    files_read = [*opened.files_read, *ranges_file, *sample_files, *request.labels, *as_paths(request.costs)]
+    check_outputs([request.output], files_read)
     settings = QuantizerOptions.of(request, task=Task.CLASSIFICATION if request.labels else request.task)
     job = _Job(opened, parsed, Path(request.output), goal, settings, samples, tests)
     return _quantize(job, request.progress, request.labels, request.metric)
@@ -210,6 +211,7 @@ def _quantize(
         memory_bytes=peak_bytes_by_backend(compiled.network, quantizer.goal.target),
         device_cost=result.cost,
         float_device_cost=result.float_cost,
+        cost_backend=None if result.cost is None else quantizer.goal.costs.backends[0],
     )
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -10,15 +11,16 @@ from armconv.armnn.device.options import EMULATED_RELEASES, DeviceOptions
 from armconv.base.options.values import Choice
 from armconv.cli import text
 from armconv.cli.command import finish, json_option
-from armconv.cli.flags import flag, flags
+from armconv.cli.flags import flag, flags, output_flag
 
 if TYPE_CHECKING:
+    from armconv.api.device_calibration import DeviceCalibrationReport
     from armconv.api.devices import DeviceReport, InstallReport
 
 
 @click.group()
 def device() -> None:
-    """Install the emulator, or describe a device, for --on."""
+    """Install the emulator, or describe or measure a device, for --on."""
 
 
 @device.command()
@@ -43,6 +45,31 @@ def _show_installation(report: InstallReport) -> None:
     state = "is now installed" if report.fetched else "was already installed"
     text.say(f"Arm NN {report.release}, with {', '.join(report.backends)}, {state} in {report.folder}")
     text.say("Use it with --on emulator.")
+
+
+@device.command()
+@output_flag("BOARD.json", "The table to write.")
+@flags(DeviceOptions, "on", "backends", "threads", "fast_math", "device_timeout")
+@json_option
+def calibrate(output: Path, on: str | None, as_json: bool, **options: Any) -> None:
+    """Measure what each class of layers takes on a device, for --costs of convert and quantize.
+
+    It measures CpuAcc and GpuAcc, as far as the device has them, or else CpuRef. That takes up to ten minutes, in
+    which the device should be idle. Without --on, the device is the emulator.
+    """
+    from armconv.api.device_calibration import device_calibrate
+
+    with text.progress_display(log_stages=True) as progress:
+        report = device_calibrate(output, on or "emulator", progress=progress, **options)
+    finish(report, as_json, _show_calibration)
+
+
+def _show_calibration(report: DeviceCalibrationReport) -> None:
+    text.say(f"Wrote {report.output}: the costs of {' and '.join(report.backends)}, for {report.device}")
+    for backend, classes in report.unmeasured.items():
+        if classes:
+            text.say(f"Classes of layers that {backend} did not run, and that get the usual rates: {len(classes)}")
+    text.say(f"Use it with --costs {report.output}")
 
 
 @device.command()

@@ -91,13 +91,21 @@ def _show_reference(report: ProfileReport) -> None:
 
 def _show_device(report: ProfileReport, device: DeviceProfile, all_layers: bool) -> None:
     total = getattr(report.total, device.figure) or 1
-    headings = {"time_ms": ["ms"], "instructions": ["instructions"], "kernel_launches": ["launches", "instructions"]}
+    has_threads = (device.load_options.threads or 1) > 1
+    headings = {
+        "time_ms": ["ms"],
+        "instructions": ["busiest thread"] * has_threads + ["instructions"],
+        "kernel_launches": ["roofline ms", "traffic", "instructions", "launches"],
+    }
 
     def cells(effort: Effort) -> list[str]:
         figures = {
             "ms": f"{effort.time_ms or 0:.3f}",
             "instructions": _count(effort.instructions),
+            "busiest thread": _count(effort.busiest_thread),
             "launches": _count(effort.kernel_launches),
+            "roofline ms": f"{effort.roofline_ms or 0:.3f}",
+            "traffic": size_in_units(effort.gpu_bytes) if effort.gpu_bytes else "-",
         }
         return [*map(figures.__getitem__, headings[device.figure]), f"{getattr(effort, device.figure) / total:.1%}"]
 
@@ -117,6 +125,12 @@ def _show_device(report: ProfileReport, device: DeviceProfile, all_layers: bool)
     text.say(f"Loading: {_in_words(device.load)}")
     text.say(f"First inference: {_in_words(device.first_inference)}")
     text.say(f"Later inferences: {_in_words(device.later_inference)}, the median over {report.samples}")
+    if has_threads and report.total.busiest_thread:
+        text.say(f"Busiest thread: {counted(report.total.busiest_thread, 'instruction')}, added up over the workloads")
+    later = device.later_inference
+    if later.gpu_bytes:
+        work = f"{size_in_units(later.gpu_bytes)} of traffic and {later.gpu_products:,} multiply-accumulates"
+        text.say(f"Roofline on an RK3588: {later.roofline_ms:.3f} ms, for these launches, {work}")
     if device.memory_bytes is not None:
         text.say(f"Memory: {size_in_units(device.memory_bytes)} ({text.MEMORY_SCOPE})")
     _show_fallbacks(report, device)

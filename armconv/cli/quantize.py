@@ -60,11 +60,7 @@ def show_quantization(report: QuantizationReport) -> None:
     text.say(f"Wrote {report.output}: {report.scheme}, {report.layer_count} layers, {size}, for {where}")
     if report.device_cost and report.float_device_cost:
         share = f"{report.device_cost / report.float_device_cost:.0%} of the float file's"
-        if report.backend == "GpuAcc":
-            text.say(f"Estimated cost on GpuAcc: {share}")
-        else:
-            instructions = f"{report.device_cost:,.0f} instructions"
-            text.say(f"Estimated cost on CpuAcc: {instructions}, {share} {report.float_device_cost:,.0f}")
+        text.say(f"Estimated cost on {report.cost_backend}: {share}")
     text.show_memory(report.memory_bytes)
     text.say()
     text.show_bindings(report.inputs, report.outputs)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import field
 
 from armconv.armnn.costs.model import CostModel
-from armconv.armnn.costs.table import CostTable, shipped_table
+from armconv.armnn.costs.table import CostTable
 from armconv.base.frozen import frozen
 from armconv.base.options.groups import AccuracyOptions, SampleOptions
 from armconv.base.targets import Target
@@ -32,8 +32,8 @@ class Goal:
     aims: AccuracyOptions = field(default_factory=AccuracyOptions)
     # "speed" or "memory".
     optimize_for: str = "speed"
-    # The measurements that choices between equal forms go by.
-    cost_table: CostTable = field(default_factory=shipped_table, repr=False)
+    # The measurements that choices between equal forms go by, if not those that come with armconv.
+    cost_table: CostTable | None = field(default=None, repr=False)
     # Stop at the float network that the quantizer calibrates.
     for_calibration: bool = False
     # Validate the network after each stage, to find the one that breaks it. This is slow, and meant for tests.
@@ -44,4 +44,4 @@ class Goal:
     @property
     def costs(self) -> CostModel:
         """What layers cost on the target."""
-        return CostModel(self.target, self.cost_table)
+        return CostModel.for_target(self.target, self.cost_table)

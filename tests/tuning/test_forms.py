@@ -150,7 +150,7 @@ CASES = {
     ),
     "multiply_by_a_column": Case(
         "CpuAcc",
-        (1, 4, 64, 64),
+        (1, 4, 128, 64),
         lambda x: scores(x, 1),
         "Slice Reshape Activation BatchMatMul Activation Reshape Activation",
         lambda x: scores(x, 8),
@@ -189,7 +189,8 @@ CASES = {
         "CpuAcc",
         (24, 200),
         spectrum,
-        "Transpose Reshape Slice BatchMatMul Reshape BatchMatMul Activation Reshape Gather Transpose",
+        "Transpose Reshape Slice BatchMatMul Reshape BatchMatMul Activation Reshape Gather "
+        "Reshape Transpose Reshape Slice",
         lambda x: spectrum(x, window=np.linspace(1, 1.001, 200)),
     ),
     "stand_upright": Case(
@@ -197,7 +198,7 @@ CASES = {
         (2, 130, 16),
         sequence_block,
         None,
-        lambda x: sequence_block(shaping.along(x, 1, slice(20))),
+        lambda x: sequence_block(shaping.along(x, 1, slice(3))),
     ),
     "regroup_rows": Case(
         "CpuAcc",
@@ -364,7 +365,7 @@ def test_the_channels_of_a_picture_are_moved_by_two_transposes_of_wide_matrices(
     network = build(between_activations(lambda x: x.move_axis(1, 3)), (1, 3, 64, 64))
     prepare(network, Goal(Target(backend="CpuAcc"), validate_stages=True))
     transposes = [layer for layer in network.topological_order() if isinstance(layer.kind, layers.Transpose)]
-    assert [layer.input_infos[0].shape[-2:] for layer in transposes] == [(192, 64), (192, 64)]
+    assert [layer.input_infos[0].shape for layer in transposes] == [(192, 4, 16), (192, 4, 16)]
 
 
 @pytest.mark.parametrize("taps", [3, 5, 7])

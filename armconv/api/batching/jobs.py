@@ -48,8 +48,9 @@ class BatchModel:
 
     @property
     def value_files(self) -> list[Path]:
-        """The files that hold the values of its fixed inputs."""
-        return [value for value in self.options.get("input_values", {}).values() if isinstance(value, Path)]
+        """The files that hold the values of its fixed inputs, and its table of costs."""
+        values = [*self.options.get("input_values", {}).values(), self.options.get("costs")]
+        return [value for value in values if isinstance(value, Path)]
 
     @property
     def sample_paths(self) -> list[Path]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from typing import Literal
 
 from armconv.api.profiler import timeline
 from armconv.api.profiler.armnn_output import OptimizedLayer
-from armconv.api.profiler.clocks import NANOSECONDS_PER_MILLISECOND, Effort, total_effort
+from armconv.api.profiler.clocks import NANOSECONDS_PER_MILLISECOND, Effort, median_effort, total_effort
 from armconv.api.profiler.on_device import DeviceRun
 from armconv.api.profiler.profile import Cost, LayerCost, Profile
 from armconv.api.profiler.source_names import original_names
@@ -63,7 +62,7 @@ def profile_device_run(run: DeviceRun, network: Network) -> tuple[Profile, Devic
         by_name[layer.name].append(layer)
     live = cost.live_bytes(network)
     ran = [layer for layer in run.optimized if layer.guid in run.workloads]
-    costs = [_layer_cost(layer, _median(run.workloads[layer.guid]), by_name, live) for layer in ran]
+    costs = [_layer_cost(layer, median_effort(run.workloads[layer.guid]), by_name, live) for layer in ran]
     costs.sort(key=lambda each: _rank(each, figure))
     total = Cost(
         **vars(total_effort(costs)),
@@ -79,7 +78,7 @@ def profile_device_run(run: DeviceRun, network: Network) -> tuple[Profile, Devic
         figure=figure,
         load=run.load,
         first_inference=run.first,
-        later_inference=_median(run.later),
+        later_inference=median_effort(run.later),
         kinds=sorted(_kind_totals(costs), key=lambda each: _rank(each, figure)),
         fallbacks=[layer.guid for layer in ran if layer.backend != preferred and not layer.is_copy],
         copies=[layer.guid for layer in ran if layer.is_copy and layer.type not in ("Input", "Output")],
@@ -96,12 +95,6 @@ def _figure(any_effort: Effort, preferred_backend: str) -> Figure:
 
 def _rank(effort: Effort, figure: Figure) -> tuple[float, float]:
     return -getattr(effort, figure), -(effort.instructions or 0)
-
-
-def _median(efforts: Sequence[Effort]) -> Effort:
-    """The lower median of each figure, so that a count stays a whole number."""
-    figures = {name: [getattr(effort, name) for effort in efforts] for name in Effort.__annotations__}
-    return Effort(**{name: statistics.median_low(values) for name, values in figures.items() if values[0] is not None})
 
 
 def _layer_cost(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -64,12 +63,12 @@ def run_on_device(device: Device, data: memoryview, network: Network, samples: S
             readings = _take_readings(session, data, network, samples)
         return _as_efforts(readings, time_taken, _timed_workloads([event for _, event in readings.events]))
     with tempfile.TemporaryDirectory() as scratch:
-        counts_file = create_counts_file(Path(scratch, "counts"))
-        one_thread = dataclasses.replace(device, load=dataclasses.replace(device.load, threads=None))
+        threads = device.load.threads or 1
+        counts_file = create_counts_file(Path(scratch, "counts"), threads)
         # Launches can be counted without running the kernels, unless another backend reads their results.
-        with connect(one_thread, counts=counts_file, dry_run=device.load.backends == ("GpuAcc",)) as session:
+        with connect(device, counts=counts_file, dry_run=device.load.backends == ("GpuAcc",)) as session:
             readings = _take_readings(session, data, network, samples)
-        counts = Counts(counts_file)
+        counts = Counts(counts_file, threads)
     workloads = [
         [counts.between(event.interval(index)) for index in range(len(event.starts))] for _, event in readings.events
     ]
@@ -130,5 +129,6 @@ def _timed_workloads(events: Sequence[ProfilerEvent]) -> list[list[Effort]]:
             start = max(queued.start, busy_until)
             on_gpu = sum(kernel[inference] for kernel in event.gpu_kernels)
             busy_until = start + on_gpu if on_gpu else max(queued.end, start)
-            found.append(time_taken(Interval(start, busy_until)))
+            taken = time_taken(Interval(start, busy_until))
+            found.append(Effort(taken.time_ms, kernel_launches=len(event.gpu_kernels) or None))
     return efforts

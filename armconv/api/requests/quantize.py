@@ -11,6 +11,7 @@ from armconv.base.options.declaring import arguments
 from armconv.base.options.groups import (
     WEIGHTS_ONLY,
     BindingOptions,
+    CostOptions,
     PictureOptions,
     QuantizerOptions,
     SampleOptions,
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 
 
 @arguments
-class QuantizeRequest(QuantizerOptions, SamplingOptions, SourceOptions, BindingOptions, TargetOptions):
+class QuantizeRequest(QuantizerOptions, SamplingOptions, SourceOptions, BindingOptions, TargetOptions, CostOptions):
     """The arguments of `quantize`."""
 
     source: ModelLike

@@ -8,9 +8,12 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from armconv.api.sources.opening import Source
 from armconv.api.sources.provenance import record_source
+from armconv.armnn.costs.shipped import usual_table
+from armconv.armnn.costs.table import CostTable, read_table
 from armconv.base.errors import ConversionError, MismatchError, UsageError
 from armconv.base.options.declaring import Options
 from armconv.base.options.groups import (
@@ -35,9 +38,20 @@ def goal_for(options: Options, made_for: TargetOptions | None = None) -> Goal:
     # The stated ranges reach the samples through the network's record.
     samples = SampleOptions.of(options, input_ranges=None) if isinstance(options, SampleOptions) else SampleOptions()
     aims = AccuracyOptions.of(options) if isinstance(options, GoalOptions) else AccuracyOptions()
-    return Goal(
-        compiling.as_target(), compiling.optimize, compiling.fp16, changes, samples, aims, compiling.optimize_for
-    )
+    target = compiling.as_target()
+    table = _board_table(compiling.costs, target.backend) if compiling.costs else None
+    return Goal(target, compiling.optimize, compiling.fp16, changes, samples, aims, compiling.optimize_for, table)
+
+
+def _board_table(path: Path, backend: str | None) -> CostTable:
+    """The table in this file, with the usual rates for what it lacks. Raises UsageError if it is for other backends."""
+    table = read_table(path)
+    if backend and backend not in table.backends:
+        raise UsageError(
+            f"{path} has the costs of {' and '.join(table.backends)}, but the file is for {backend}. "
+            f"Measure them with `armconv device calibrate --backends {backend}`"
+        )
+    return table.completed_from(usual_table())
 
 
 def parse(source: Source, goal: Goal | None = None) -> Network:

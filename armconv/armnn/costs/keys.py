@@ -73,6 +73,7 @@ class WorkClass(StrEnum):
     WINOGRAD_1X5 = auto()
     WINOGRAD_1X7 = auto()
     DEPTHWISE = auto()
+    DEPTHWISE_OF_ANY_WINDOW = auto()
     DEPTHWISE_WITH_MULTIPLIER = auto()
     LSTM = auto()
 

@@ -19,8 +19,6 @@ from armconv.ir.lowering.matching import expands_weights
 _TIME_FOR_MEMORY = {"speed": 1 / 6, "memory": 100}
 # For speed, memory is worth half of that to a network of this size, and less to a smaller one.
 _MODEST_BYTES = 100_000_000
-# What a BatchMatMul takes to reorder a weight of 8 bits. The table's small operands do not show it.
-_INSTRUCTIONS_TO_REORDER_A_BYTE = 0.35
 
 
 @dataclass(frozen=True)
@@ -35,7 +33,7 @@ class PricedCosts(CostModel):
     def layer_cost(self, layer: Layer, readers: Sequence[Layer]) -> float:
         if is_constant_once_loaded(layer):
             return 0.0
-        footprints = [footprint(layer, backend) for backend in _backends(self)]
+        footprints = [footprint(layer, backend) for backend in self.backends]
         added = sum(each.held for each in footprints)
         if expands_weights(layer):
             # Where the other forms hold the expanded weights twice, this one holds the stored ones once more.
@@ -54,10 +52,8 @@ class PricedCosts(CostModel):
     def _time(self, layer: Layer, readers: Sequence[Layer]) -> float:
         """The usual cost, and what it leaves out because the forms that tuning compares have it in common."""
         cost = super().layer_cost(layer, readers)
-        if self.target.backend == "GpuAcc":
+        if self.backends == ("GpuAcc",):
             return cost
-        if isinstance(layer.kind, layers.BatchMatMul) and layer.output.info.dtype.is_quantized:
-            cost += _INSTRUCTIONS_TO_REORDER_A_BYTE * layer.input_infos[1].size
         is_clamped = len(readers) == 1 and isinstance(readers[0].kind, layers.Activation) and readers[0].kind.bounds
         if is_clamped and isinstance(layer.kind, Weighted):
             cost -= self.cpu_instructions(work_of(readers[0]))
@@ -68,12 +64,8 @@ def with_memory_priced(costs: CostModel, network: Network, optimize_for: str) ->
     """The costs, with the price of a byte that follows from this network's time and memory."""
     running = (layer for layer in network if not is_constant_once_loaded(layer))
     time = sum(costs.layer_cost(layer, layer.consumers) for layer in running)
-    peaks = [peak_bytes(network, backend, costs.target.release) for backend in _backends(costs)]
+    peaks = [peak_bytes(network, backend, costs.target.release) for backend in costs.backends]
     price = _TIME_FOR_MEMORY[optimize_for] * time / sum(peaks)
     if optimize_for == "speed":
         price *= max(peaks) ** 2 / (max(peaks) ** 2 + _MODEST_BYTES**2)
-    return PricedCosts(costs.target, costs.table, price)
-
-
-def _backends(costs: CostModel) -> tuple[str, ...]:
-    return (costs.target.backend,) if costs.target.backend else ("CpuAcc", "GpuAcc")
+    return PricedCosts(costs.target, costs.table, costs.threads, price)

@@ -6,6 +6,7 @@ import math
 from typing import NamedTuple
 
 from armconv.armnn.costs.keys import Amount, Key, WorkClass, key_for
+from armconv.armnn.costs.threads import TRANSPOSE_BLOCK, busiest_amounts, parts_of
 from armconv.base.errors import ConversionError
 from armconv.ir import layers
 from armconv.ir.graph import DataType, Kind, Layer, TensorInfo
@@ -38,12 +39,13 @@ _WINOGRAD_WINDOWS: dict[tuple[int, ...], tuple[WorkClass, tuple[int, int]]] = {
     (7, 1): (WorkClass.WINOGRAD_1X7, (2, 1)),
 }
 _WINOGRAD_MIN_CHANNELS = 16
+# The depthwise windows that have kernels of their own. The kernel for any other computes a tile of outputs at a time.
+_DEPTHWISE_WINDOWS = ((3, 3), (5, 5))
+_DEPTHWISE_TILE = (3, 3)
 # GpuAcc convolves directly for few output channels, and for fewer than many in a large first layer.
 _DIRECT_MAX_OUTPUTS = 8
 _DIRECT_STEM_OUTPUTS = 64
 _DIRECT_MIN_RESULTS = 16 * 8192
-# The Compute Library transposes a matrix in square blocks of this size.
-TRANSPOSE_BLOCK = 8
 _SLOW_ACTIVATIONS = {
     ActivationFunction.Sigmoid: WorkClass.SIGMOID,
     ActivationFunction.SoftReLu: WorkClass.SIGMOID,
@@ -90,14 +92,25 @@ class Work(NamedTuple):
     amounts: Amounts
     # How many times GpuAcc launches the class's kernels.
     passes: int = 1
+    # How many of CpuAcc's threads it can occupy. None stands for any number.
+    parts: int | None = None
 
     @property
     def key(self) -> Key:
         return key_for(self.work_class, self.dtype)
 
+    def busiest(self, threads: int) -> Amounts:
+        """The amounts of the thread that has the most, with the layer itself."""
+        return busiest_amounts(self.key, self.amounts, self.parts, threads)
+
 
 def work_of(layer: Layer) -> Work:
     """The work of a layer that has inputs and outputs. Raises ConversionError for a kind that has no class."""
+    work = _undivided_work(layer)
+    return work._replace(parts=parts_of(layer, work.work_class))
+
+
+def _undivided_work(layer: Layer) -> Work:
     kind = layer.kind
     x = layer.inputs[0].source.info
     y = layer.output.info
@@ -206,6 +219,8 @@ def _in_blocks(matrices: int, height: int, width: int, block: int) -> Amounts:
         Amount.ELEMENTS_IN_BLOCKS: matrices * whole_rows * (width - width % block),
         Amount.ELEMENTS_RIGHT_OF_BLOCKS: matrices * whole_rows * (width % block),
         Amount.ELEMENTS_BELOW_BLOCKS: matrices * (height - whole_rows) * width,
+        # For a library that has no kernel for matrices.
+        Amount.ELEMENTS: matrices * height * width,
     }
 
 
@@ -253,15 +268,7 @@ def _convolution(layer: Layer, kind: Convolution, x: TensorInfo, y: TensorInfo) 
         products = kind.multiply_accumulates(layer.input_infos, y)
         return Work(WorkClass.CONVOLUTION_3D, x.dtype, {Amount.ELEMENTS: y.size, Amount.PRODUCTS: products})
     if isinstance(kind, layers.DepthwiseConvolution2d):
-        taps = math.prod(weights.shape[1:3])
-        work_class = WorkClass.DEPTHWISE if weights.shape[3] == channels else WorkClass.DEPTHWISE_WITH_MULTIPLIER
-        amounts: Amounts = {
-            Amount.ROWS: pixels,
-            Amount.TAPS: pixels * taps,
-            Amount.PRODUCTS: y.size * taps,
-            Amount.ELEMENTS: y.size,
-        }
-        return Work(work_class, x.dtype, amounts)
+        return _depthwise(kind, x, weights, y)
     kernel = kind.layout.split(weights)[1]
     amounts = _product(pixels, channels * math.prod(kernel), y)
     if isinstance(kind, layers.TransposeConvolution2d):
@@ -277,9 +284,30 @@ def _convolution(layer: Layer, kind: Convolution, x: TensorInfo, y: TensorInfo) 
     if not winograd_tile(layer):
         return Work(WorkClass.CONVOLUTION, x.dtype, amounts)
     work_class, tile = _WINOGRAD_WINDOWS[kernel]
-    sizes = kind.layout.split(y)[1]
-    in_whole_tiles = math.prod(ceil_div(size, side) * side / size for size, side in zip(sizes, tile, strict=True))
-    return Work(work_class, x.dtype, {name: amount * in_whole_tiles for name, amount in amounts.items()})
+    return Work(work_class, x.dtype, _in_whole_tiles(amounts, kind.layout.split(y)[1], tile))
+
+
+def _depthwise(kind: layers.DepthwiseConvolution2d, x: TensorInfo, weights: TensorInfo, y: TensorInfo) -> Work:
+    window = weights.shape[1:3]
+    batch, sizes, outputs = kind.layout.split(y)
+    pixels = batch * math.prod(sizes)
+    amounts: Amounts = {
+        Amount.ROWS: pixels,
+        Amount.TAPS: pixels * math.prod(window),
+        Amount.PRODUCTS: y.size * math.prod(window),
+        Amount.ELEMENTS: y.size,
+    }
+    if outputs != x.shape[kind.layout.channel_axis]:
+        return Work(WorkClass.DEPTHWISE_WITH_MULTIPLIER, x.dtype, amounts)
+    if window in _DEPTHWISE_WINDOWS:
+        return Work(WorkClass.DEPTHWISE, x.dtype, amounts)
+    return Work(WorkClass.DEPTHWISE_OF_ANY_WINDOW, x.dtype, _in_whole_tiles(amounts, sizes, _DEPTHWISE_TILE))
+
+
+def _in_whole_tiles(amounts: Amounts, sizes: tuple[int, ...], tile: tuple[int, int]) -> Amounts:
+    """The amounts for a kernel that computes whole tiles, even at the edges of a picture of these sizes."""
+    factor = math.prod(ceil_div(size, side) * side / size for size, side in zip(sizes, tile, strict=True))
+    return {name: amount * factor for name, amount in amounts.items()}
 
 
 def winograd_tile(layer: Layer) -> tuple[int, int] | None:

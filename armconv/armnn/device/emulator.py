@@ -46,6 +46,8 @@ class Build:
 
     release: str
     architecture: str = "arm64"
+    # QEMU's name for it.
+    processor: str = PROCESSOR
 
     @property
     def name(self) -> str:
@@ -96,7 +98,7 @@ class Build:
             # By name, as a space in a path would split it.
             command += ["--preload", self._counting_clock().name]
         if self.is_emulated:
-            command = [*qemu_command(counts is not None), *command]
+            command = [*qemu_command(counts is not None, self.processor), *command]
         if gpu:
             opencl = cache_folder() / OPENCL
             environment |= GPUS[gpu].environment
@@ -134,10 +136,10 @@ class Build:
         return toolchain
 
 
-def qemu_command(counting: bool) -> list[str]:
+def qemu_command(counting: bool, processor: str = PROCESSOR) -> list[str]:
     """What runs an Arm program. If `counting`, its instructions are added up in the file $ARMCONV_COUNTS."""
     root = cache_folder() / QEMU
-    command = [*loader_command(root, "amd64"), str(root / "usr/bin/qemu-aarch64"), "-cpu", PROCESSOR]
+    command = [*loader_command(root, "amd64"), str(root / "usr/bin/qemu-aarch64"), "-cpu", processor]
     if counting:
         plugin = compiled("plugin.so", "gcc", NATIVE / "count_instructions.c", ["-std=c11", *_SHARED_LIBRARY])
         # In QEMU's options, a comma is written twice.

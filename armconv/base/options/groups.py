@@ -174,7 +174,14 @@ class TargetOptions(Options):
 
 
 @option_group
-class CompileOptions(TargetOptions):
+class CostOptions(Options):
+    """The measurements that choices between equal forms go by."""
+
+    costs: File = File("Choose by this table, from `armconv device calibrate`.", metavar="BOARD.json")
+
+
+@option_group
+class CompileOptions(TargetOptions, CostOptions):
     """How a network is rewritten for its target."""
 
     optimize: Switch = Switch("Without it, only the rewrites that Arm NN needs.", default=True)
@@ -183,7 +190,7 @@ class CompileOptions(TargetOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.optimize:
-            self.refuse(["optimize_for"], "with --no-optimize")
+            self.refuse(["optimize_for", "costs"], "with --no-optimize")
 
 
 @option_group

@@ -91,9 +91,7 @@ def pack_blocks(network: Network, goal: Goal) -> Counter[str]:
     if not any(map(was_quantized, network)):
         return Counter()
     target = goal.target
-    # CpuRef has no rates.
-    priced_for = dataclasses.replace(target, backend="CpuAcc") if target.backend == "CpuRef" else target
-    costs = dataclasses.replace(goal.costs, target=priced_for)
+    costs = goal.costs
 
     @functools.cache
     def in_blocks(slot: OutputSlot, axis: int) -> BlockWeights | None:

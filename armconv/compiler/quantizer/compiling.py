@@ -141,7 +141,7 @@ def _with_candidates(quantizer: Quantizer, exemption: Exemption) -> Network:
 
 def _float_cost(quantizer: Quantizer) -> float | None:
     """The estimated cost of the file that `convert` would write."""
-    if quantizer.goal.target.backend == "CpuRef":
+    if not quantizer.goal.costs.has_rates:
         return None
     network = quantizer.source.copy()
     try:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from armconv.base.frozen import frozen
 from armconv.base.targets import Target
 from armconv.compiler.legalize.ranks import MAX_KERNEL_RANK
 from armconv.ir import layers
-from armconv.ir.graph import Kind, Layer
+from armconv.ir.graph import Kind, Layer, Network
 from armconv.ir.layers.convolution import Convolution
 from armconv.ir.lowering import Tensor
 from armconv.ir.rewrite import MatchContext, Replacement, RewriteRule
@@ -23,7 +25,9 @@ from armconv.ir.rewrite import MatchContext, Replacement, RewriteRule
 # Builds a replacement for the layer at hand.
 Form = Callable[[], Tensor]
 # The table is no more exact than this, so a smaller saving changes nothing.
-_WORTHWHILE = 0.9
+WORTHWHILE = 0.9
+# The share of the network's cost that the forms of one pass may add on any other board that the file may meet.
+_MOST_REGRET = 0.25
 
 
 @frozen
@@ -60,12 +64,13 @@ def cheapest(
     context: MatchContext[Any],
     costs: CostModel,
     forms: Iterable[Form],
-    at_most: float = _WORTHWHILE,
+    at_most: float = WORTHWHILE,
     instead_of: float | None = None,
 ) -> Tensor | None:
     """The legal form that saves the most, of those that cost `at_most` this share of what they replace, or None.
 
-    `instead_of` is the cost of what they replace, where the usual estimate will not do.
+    `instead_of` is the cost of what they replace, where the usual estimate will not do. Otherwise a form must also not
+    be much worse on the model's `other_boards`.
     """
     network = context.builder.network
     savings = []
@@ -76,13 +81,36 @@ def cheapest(
         before = instead_of or _cost_of_replaced(context.layer, result, made, costs)
         after = _cost_of_made(context.layer, result, made, costs)
         if after < at_most * before and all(_may_stand_in(layer, context) for layer in made):
-            savings.append((before - after, form))
+            losses = {
+                board: _cost_of_made(context.layer, result, made, board)
+                - _cost_of_replaced(context.layer, result, made, board)
+                for board in (() if instead_of else costs.other_boards)
+            }
+            savings.append((before - after, form, losses))
         network.remove_unread(context.builder.created)
     context.builder.created = []
     # A convolution's forms let its weights meet zeros that they would not have met.
     if not savings or (isinstance(context.kind, Convolution) and reads_special_constants(context.layer)):
         return None
-    return max(savings, key=lambda saving: saving[0])[1]()
+    regrets = context.builder.once(_Regrets, lambda: _Regrets(network))
+    savings.sort(key=lambda saving: -saving[0])
+    return next((form() for _, form, losses in savings if regrets.admit(losses)), None)
+
+
+class _Regrets:
+    """What the forms that one pass has taken add to a network's cost on other boards."""
+
+    def __init__(self, network: Network) -> None:
+        self._allowed = functools.cache(lambda board: _MOST_REGRET * (board.network_cost(network) or 0))
+        self._added: defaultdict[CostModel, float] = defaultdict(float)
+
+    def admit(self, losses: Mapping[CostModel, float]) -> bool:
+        """Count a form that loses this much on each board, unless that is too much."""
+        if any(loss > 0 and self._added[board] + loss > self._allowed(board) for board, loss in losses.items()):
+            return False
+        for board, loss in losses.items():
+            self._added[board] += loss
+        return True
 
 
 def _may_stand_in(layer: Layer, context: MatchContext[Any]) -> bool:

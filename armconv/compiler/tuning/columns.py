@@ -10,11 +10,9 @@ import dataclasses
 from collections import Counter
 from collections.abc import Sequence
 
-from armconv.armnn.costs.keys import WorkClass
-from armconv.armnn.costs.work import work_of
 from armconv.compiler.goal import Goal
 from armconv.compiler.passes import identities
-from armconv.compiler.tuning.choosing import is_legal
+from armconv.compiler.tuning.choosing import WORTHWHILE, is_legal
 from armconv.ir import layers
 from armconv.ir.graph import Kind, Layer, Network, OutputSlot, Shape
 from armconv.ir.graph.walks import connected_groups
@@ -22,25 +20,14 @@ from armconv.ir.lowering import Builder, Tensor
 from armconv.ir.rewrite import MatchContext, Replacement, axes, cleanup, rewrite, rule
 
 _SWAPPED = (0, 2, 1, 3)
-_DIVIDED_BY_LINES = (
-    WorkClass.DEPTHWISE,
-    WorkClass.DEPTHWISE_WITH_MULTIPLIER,
-    WorkClass.WINOGRAD_1X3,
-    WorkClass.WINOGRAD_1X5,
-    WorkClass.WINOGRAD_1X7,
-)
-# A shorter sequence is not worth waking the threads for.
-_MIN_LENGTH = 128
-# By the table, a region may cost this much more as columns.
-_MOST_WORK = 1.02
 
 _Convolution = layers.Convolution2d | layers.DepthwiseConvolution2d
 
 
 def stand_sequences_upright(network: Network, goal: Goal) -> Counter[str]:
-    """Turn each region of sequences into columns, where threads gain by it and no layer is added."""
+    """Turn each region of sequences into columns, where that is cheaper and no layer is added."""
     target = goal.target
-    if target.backend == "GpuAcc":
+    if goal.costs.backends == ("GpuAcc",):
         return Counter()
     regions = connected_groups(filter(_works_on_sequences, network))
     chosen = {layer for region in regions if _is_worthwhile(region, goal) for layer in region}
@@ -80,9 +67,6 @@ def _works_on_sequences(layer: Layer) -> bool:
 
 
 def _is_worthwhile(region: Sequence[Layer], goal: Goal) -> bool:
-    long_ones = [layer for layer in region if layer.output.info.shape[2] >= _MIN_LENGTH]
-    if not any(work_of(layer).work_class in _DIVIDED_BY_LINES for layer in long_ones):
-        return False
     # A Reshape next to one of these merges with it.
     absorbing = layers.Reshape | layers.Transpose | layers.Constant
     inside = set(region)
@@ -96,7 +80,7 @@ def _is_worthwhile(region: Sequence[Layer], goal: Goal) -> bool:
     are_legal = all(is_legal(layer, goal.target) for layer in turned)
     before, after = (sum(costs.layer_cost(layer, []) for layer in each) for each in (region, turned))
     builder.network.remove_unread(builder.created)
-    return are_legal and after <= _MOST_WORK * before
+    return are_legal and after < WORTHWHILE * before
 
 
 def _on_columns(builder: Builder, layer: Layer) -> Tensor:

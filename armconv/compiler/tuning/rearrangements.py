@@ -12,7 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from armconv.armnn.costs.model import CostModel
-from armconv.armnn.costs.work import TRANSPOSE_BLOCK
+from armconv.armnn.costs.threads import TRANSPOSE_BLOCK
 from armconv.compiler.legalize.ranks import MAX_KERNEL_RANK
 from armconv.compiler.tuning.choosing import Form, cheapest, choice, reshaped
 from armconv.compiler.tuning.transposing import transposed_matrix
@@ -113,10 +113,13 @@ def _transposes(x: Tensor, permutation: Permutation, shape: Shape) -> Iterator[F
     if permutation.order in ((1, 0, 2), (0, 2, 1, 3)):
         yield lambda: _swap_by_matrices(x, *permutation.sizes[-3:]).reshape(shape)
     if permutation.order in ((1, 0), (0, 2, 1)) and min(permutation.sizes[-2:]) < _THIN:
-        yield lambda: _transpose_thin_matrices(x, *permutation.sizes[-2:]).reshape(shape)
+        rows, columns = permutation.sizes[-2:]
+        yield lambda: _transpose_thin_matrices(x, rows, columns, by_planes=False).reshape(shape)
+        if permutation.order == (1, 0):
+            yield lambda: _transpose_thin_matrices(x, rows, columns, by_planes=True).reshape(shape)
 
 
-def _transpose_thin_matrices(x: Tensor, rows: int, columns: int) -> Tensor:
+def _transpose_thin_matrices(x: Tensor, rows: int, columns: int, by_planes: bool) -> Tensor:
     """Transpose a picture's three channels, say, by two Transposes of matrices that have whole blocks.
 
     With the long axis split into height and width, each of them rotates the three axes by one place.
@@ -130,7 +133,7 @@ def _transpose_thin_matrices(x: Tensor, rows: int, columns: int) -> Tensor:
     else:
         views = [(height, width * columns), (width, columns * height)]
     for view in views:
-        x = reshaped(x, [-1, *view]).transpose([0, 2, 1])
+        x = transposed_matrix(x, view[0]) if by_planes else reshaped(x, [-1, *view]).transpose([0, 2, 1])
     return x
 
 

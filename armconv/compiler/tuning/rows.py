@@ -36,7 +36,7 @@ _MAX_CANDIDATES = 4
 def choose_row_shapes(network: Network, goal: Goal) -> Counter[str]:
     """Rearrange the rows of each region where that saves launches. On CpuAcc alone, Reshapes are free already."""
     target = goal.target
-    if target.backend == "CpuAcc":
+    if "GpuAcc" not in goal.costs.backends:
         return Counter()
     arrangements: dict[Layer, Shape] = {}
     for region in _regions(network):

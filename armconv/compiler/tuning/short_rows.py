@@ -13,7 +13,8 @@ import numpy as np
 from armconv.armnn import optimize_model
 from armconv.armnn.costs.model import CostModel
 from armconv.armnn.equivalents import copy_of
-from armconv.compiler.tuning.choosing import Form, cheapest, choice, reshaped
+from armconv.compiler.tuning.choosing import WORTHWHILE, Form, cheapest, choice, reshaped
+from armconv.compiler.tuning.transposing import transposed_matrix
 from armconv.ir import layers
 from armconv.ir.graph import DataType, Kind
 from armconv.ir.layers import ActivationFunction, PaddingMode
@@ -37,7 +38,9 @@ def lengthen_rows(context: MatchContext[Kind], costs: CostModel) -> Replacement:
     if isinstance(context.kind, layers.Pad) and context.kind.mode is not PaddingMode.Constant:
         return None
     axes = _active_axes(context)
-    return cheapest(context, costs, _forms(context, axes[-1], is_only_axis=len(axes) == 1)) if axes else None
+    # A workaround may yet put copies in front of a Concat, which suffer from short rows even more.
+    at_most = 1 if isinstance(context.kind, layers.Concat) else WORTHWHILE
+    return cheapest(context, costs, _forms(context, axes[-1], is_only_axis=len(axes) == 1), at_most) if axes else None
 
 
 def _active_axes(context: MatchContext[Any]) -> list[int]:
@@ -54,18 +57,19 @@ def _forms(context: MatchContext[Any], axis: int, is_only_axis: bool) -> Iterato
         operands = [reshaped(x, [*x.shape[:axis], -1]) for x in context.inputs]
         return context.rebuild(*operands, kind=_merged_from(context.kind, axis, inner)).reshape(shape)
 
-    def transposed() -> Tensor:
-        matrices = [_transposed(x, math.prod(shape[:axis])) for x in context.inputs]
+    def transposed(transpose: Callable[[Tensor, int], Tensor]) -> Tensor:
+        matrices = [transpose(x, math.prod(shape[:axis])) for x in context.inputs]
         kind = _along_first_axis(_merged_from(context.kind, axis, inner), matrices[0].shape[1])
         result = context.rebuild(*matrices, kind=kind)
-        return reshaped(_transposed(result, result.shape[0]), shape)
+        return reshaped(transpose(result, result.shape[0]), shape)
 
     if inner > 1 and isinstance(context.kind, SoftmaxFamily):
         return
     if axis < len(shape) - 1:
         yield merged
     if is_only_axis and math.prod(shape[:axis]) > 1:
-        yield transposed
+        yield functools.partial(transposed, _transposed)
+        yield functools.partial(transposed, transposed_matrix)
 
 
 def _transposed(x: Tensor, rows: int) -> Tensor:

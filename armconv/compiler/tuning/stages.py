@@ -56,7 +56,7 @@ def tune(network: Network, goal: Goal) -> Counter[str]:
     target = goal.target
     costs = goal.costs
     fired: Counter[str] = Counter()
-    if target.backend == "CpuRef":
+    if not costs.has_rates:
         return fired
 
     def choose(choices: Sequence[Choice], backwards: bool = False) -> Counter[str]:
