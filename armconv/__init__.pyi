@@ -18,6 +18,8 @@ from armconv.api.devices import device_install as device_install
 from armconv.api.inspection import BlockedInspectionReport as BlockedInspectionReport
 from armconv.api.inspection import InspectionReport as InspectionReport
 from armconv.api.inspection import inspect as inspect
+from armconv.api.load_tuning import TuningReport as TuningReport
+from armconv.api.load_tuning import tune as tune
 from armconv.api.networks import load as load
 from armconv.api.networks import save as save
 from armconv.api.profiling import ProfileReport as ProfileReport

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.engines import CPUACC, CPUREF, GPUACC, OLD_CPUACC, OLD_CPUREF, RUNTIME, Engine
 
-EMULATOR_FIXTURES = {"cpuref", "cpuacc", "gpuacc", "old_cpuref", "old_cpuacc", "pyarmnn_python"}
+EMULATOR_FIXTURES = {"cpuref", "cpuacc", "gpuacc", "old_cpuref", "old_cpuacc"}
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)

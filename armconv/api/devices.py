@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 from armconv.armnn.device import emulator
 from armconv.armnn.device.cache import cache_folder
-from armconv.armnn.device.connecting import describe_device
+from armconv.armnn.device.connecting import start_runner
 from armconv.armnn.device.description import DeviceDescription
+from armconv.armnn.device.diagnosis import diagnose
 from armconv.armnn.device.gpus import DEFAULT_GPU
 from armconv.armnn.device.installing import install_emulator
 from armconv.armnn.device.options import EMULATED_RELEASES, DeviceOptions, Emulator, LoadOptions, choose_device
@@ -58,7 +59,7 @@ def device_install(
 
 
 def device_info(on: str = "emulator", *, device_timeout: float | None = None) -> DeviceReport:
-    """Start Arm NN on a device, and report its release, its backends and its processors."""
+    """Start Arm NN on a device, and report its release, its backends, its processors and what to install."""
     device = choose_device(DeviceOptions(on=on, device_timeout=device_timeout))
     assert device is not None
     place = device.place
@@ -67,8 +68,9 @@ def device_info(on: str = "emulator", *, device_timeout: float | None = None) ->
         release = emulator.choose_release(place.release, None, gpu=place.gpu is not None)
         backend = "GpuAcc" if emulator.has_gpu(release) else "CpuAcc"
         device = dataclasses.replace(device, load=LoadOptions(backends=backend))
-    description = describe_device(device)
-    notes = []
+    with start_runner(device) as runner:
+        description = runner.description
+        notes = [] if isinstance(place, Emulator) else diagnose(description, runner.installation())
     toolchain = None
     if isinstance(place, Emulator):
         toolchain = str(emulator.Build(description.release).cmake_toolchain(place.gpu or DEFAULT_GPU))
@@ -76,8 +78,6 @@ def device_info(on: str = "emulator", *, device_timeout: float | None = None) ->
         if description.gpu is None:
             command = emulator.install_command(emulator.GPU_RELEASE, gpu=True)
             notes.append(f"GpuAcc needs Arm NN {emulator.GPU_RELEASE} with the stand-in Mali: {command}")
-    elif "CpuRef" not in description.backends:
-        notes.append("Without CpuRef no layer can fall back, so convert with --backend.")
     target = f"--target {description.release}"
     flags = {backend: f"{target} --backend {backend}" for backend in description.backends if backend in BACKENDS}
     return DeviceReport(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from armconv.api.codegen.starter import EDITABLE_FILES, generate_starter, pyarmnn_obstacle
+from armconv.api.codegen.starter import EDITABLE_FILES, generate_starter
 from armconv.api.report.tensors import Binding, describe_bindings
 from armconv.api.requests import takes
 from armconv.api.requests.starter import StarterRequest
@@ -39,9 +39,9 @@ class StarterReport:
 
 @takes(StarterRequest)
 def starter(request: StarterRequest) -> StarterReport:
-    """Write a small C++ program for a .armnn file into the folder `output`, with the same in Python if that can be.
+    """Write a small program for a .armnn file into the folder `output`, in C++ and in Python.
 
-    The load options become its defaults, and without `backends` it loads the file on the one that it was made for.
+    The load options become its defaults. It takes the others from `tune`, or else from the file's record.
     The first sample is stored for its self-test.
     """
     file = request.file
@@ -57,7 +57,7 @@ def starter(request: StarterRequest) -> StarterReport:
     network = contents.network
     check_affordable(network, "The self-test needs its outputs. Cut the model, or give it smaller input shapes.")
     loaded = load_samples(network, SampleOptions.of(request, samples=1))
-    generated = generate_starter(contents.data, network, loaded[0], options)
+    generated = generate_starter(contents.data, network, loaded[0], request)
     files = generated.files
 
     # What is there already need not be written, and so the model may be in the folder.
@@ -70,8 +70,6 @@ def starter(request: StarterRequest) -> StarterReport:
             f"On this sample, most of {quoted(generated.barely_tested)} is near a tie or a threshold, so the self-test "
             "leaves it open. Give a typical sample with --input."
         )
-    if obstacle := pyarmnn_obstacle(network):
-        notes.append(f"There is no main.py: {obstacle}.")
     to_write = {folder / name: data for name, data in changed.items() if name not in kept}
     _check_is_starter_or_apart(folder, list(to_write))
     check_outputs(to_write, [*source.files_read, *loaded.files])

@@ -21,7 +21,19 @@ from armconv.cli.streams import discard, dropping_unwritable, prepare_streams
 from armconv.cli.text import printable
 
 # Each is the function of that name in the module of that name.
-_COMMANDS = ("convert", "verify", "run", "inspect", "check", "quantize", "profile", "batch", "device", "starter")
+_COMMANDS = (
+    "convert",
+    "verify",
+    "run",
+    "inspect",
+    "check",
+    "quantize",
+    "profile",
+    "batch",
+    "device",
+    "tune",
+    "starter",
+)
 # Layers and slots live long and point at each other, so frequent collections only rescan them.
 _GC_THRESHOLDS = (100_000, 50, 100)
 

@@ -76,7 +76,7 @@ def _show_calibration(report: DeviceCalibrationReport) -> None:
 @flags(DeviceOptions, "on", "device_timeout")
 @json_option
 def info(on: str | None, device_timeout: float | None, as_json: bool) -> None:
-    """Show a device's release of Arm NN, its backends and processors, and the flags to convert with.
+    """Show a device's release of Arm NN, its backends and processors, the flags to convert with, and what it lacks.
 
     Without --on, the device is the emulator.
     """

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 @flags(StarterRequest)
 @json_option
 def starter(file: Path, output: Path, as_json: bool, **options: Any) -> None:
-    """Write a small C++ program that loads this file on the device, and tests itself.
+    """Write a small program, in C++ and in Python, that loads this file on the device, and tests itself.
 
     It has the file's inputs and outputs as typed members, and builds with CMake. The load options become its defaults,
     and the first sample is stored for the self-test.

@@ -70,8 +70,6 @@ def test_check_and_starter_take_the_recorded_backend():
     report = invoke_json("check", file)
     assert (report["backend"], report["target"]) == ("GpuAcc", "23.11")
     assert invoke_json("starter", file, "-o", "app")["notes"] == []
-    code = "".join(path.read_text() for path in Path("app").glob("*.hpp"))
-    assert '{"GpuAcc"}' in code
     (note,) = invoke_json("starter", file, "-o", "other", "--backends", "CpuAcc,CpuRef")["notes"]
     assert "made for GpuAcc, not for CpuAcc" in note
 

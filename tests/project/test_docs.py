@@ -1,5 +1,6 @@
 """The README and the manual say what the code does."""
 
+import os
 import re
 import runpy
 import shlex
@@ -13,6 +14,8 @@ import onnxruntime
 import pytest
 
 import armconv
+from armconv.armnn.device.sources import LIBRARY_SOURCE, LOADER, RUNNER_LIBRARIES
+from benchmarks.interpreters import native_python
 from docs import generate
 from tests.project.markdown import ROOT, blocks, read_page
 
@@ -73,6 +76,30 @@ def test_the_cpp_of_the_manual_runs_the_example_on_arm_nn(clone, cpuref):
     stripes = (np.arange(256, dtype=np.float32) // 64 % 2).reshape(1, 1, 16, 16)
     (expected,) = onnxruntime.InferenceSession("examples/edges.onnx").run(None, {"picture": stripes})
     assert list(map(float, re.findall(r"al ([\d.]+)", printed.stdout))) == pytest.approx(expected[0], abs=1e-5)
+
+
+def test_the_python_and_the_c_of_the_page_on_sessions_run_on_arm_nn(clone, cpuref):
+    page = read_page("docs/sessions.md")
+    armconv.convert("examples/edges.onnx", "edges.armnn")
+    source = onnxruntime.InferenceSession("examples/edges.onnx")
+    picture = np.zeros((1, 1, 16, 16), np.float32)
+    command, environment = native_python()
+
+    def last_numbers(*command):
+        printed = subprocess.check_output(command, env=os.environ | environment, text=True)
+        return list(map(float, re.findall(r"\d+\.\d*", printed.splitlines()[-1])))
+
+    (expected,) = source.run(None, {"picture": picture})
+    assert last_numbers(*command, "-c", *blocks(page, "python")) == pytest.approx(expected[0], abs=1e-5)
+
+    build = cpuref.emulator_build
+    Path("main.c").write_text(*blocks(page, "c"))
+    subprocess.run(["gcc", "-std=c99", "-pedantic", "-Werror", f"-I{LOADER}", "-c", "main.c"], check=True)
+    flags = ["-std=c++17", *build.compiler_flags, *RUNNER_LIBRARIES]
+    subprocess.run([build.compiler, "main.o", LIBRARY_SOURCE, "-o", "main", *flags], check=True, capture_output=True)
+    picture.flat[0] = 1
+    (expected,) = source.run(None, {"picture": picture})
+    assert last_numbers(*build.launch(clone / "main").command) == pytest.approx(expected[0], abs=1e-5)
 
 
 def test_the_python_examples_run(clone):

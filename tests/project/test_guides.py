@@ -65,7 +65,8 @@ def test_the_detector_finds_the_boxes_of_each_frame(cpuacc):
     found = [list(map(float, re.findall(r"[\d.]+", line))) for line in lines]
     assert len(expected) == 4
     # The frames are resized twice, which blurs the cells' edges and so lowers their scores.
-    np.testing.assert_allclose(found, expected, atol=0.05)
+    # Python prints them, and then C++.
+    np.testing.assert_allclose(found, expected * 2, atol=0.05)
 
 
 def test_the_embeddings_have_the_cosines_of_the_source(gpuacc):
@@ -81,7 +82,7 @@ def test_the_embeddings_have_the_cosines_of_the_source(gpuacc):
     assert (vectors @ vectors[0])[1:].max() < 0.99
     assert ((on_gpu * vectors).sum(1) / np.linalg.norm(on_gpu, axis=1)).min() > 0.999
     cosines = np.array(re.findall(r"^photo \d: cosine (.*)", printed, re.MULTILINE), float)
-    np.testing.assert_allclose(cosines, on_gpu @ on_gpu[0], atol=1e-5)
+    np.testing.assert_allclose(cosines, np.tile(on_gpu @ on_gpu[0], 2), atol=1e-5)
 
 
 def test_the_decoder_generates_the_tokens_of_the_source(cpuacc):

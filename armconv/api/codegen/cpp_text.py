@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 
 _LONGEST_IDENTIFIER = 60
-_PLAIN_BYTE = re.compile(rb"[A-Za-z0-9_ .,:;/#@+-]")
+_PLAIN_BYTE = re.compile(rb"[A-Za-z0-9_ .,:;/#@=+-]")
 
 
 def string_literal(text: str) -> str:

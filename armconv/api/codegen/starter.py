@@ -5,13 +5,15 @@ from __future__ import annotations
 import dataclasses
 import json
 import string
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from armconv.accuracy.source_runs import SourceRun, real_outputs
 from armconv.api.codegen.cpp_text import float_literal, identifiers, string_literal
 from armconv.api.codegen.self_test import SelfTest, plan_self_test
 from armconv.armnn.device.options import LoadOptions
+from armconv.armnn.device.sources import LOADER
 from armconv.frontend.samples import Feeds
 from armconv.ir.graph import DataType, Layer, Network
 from armconv.ir.runtime import run
@@ -30,7 +32,6 @@ _CPP_TYPES = {
     DataType.QSymmS8: "int8_t",
     DataType.QSymmS16: "int16_t",
 }
-_TYPES_THAT_PYARMNN_LACKS = (DataType.Boolean, DataType.Signed64)
 # The folder in sample/ for the self-test's tables, without and with --fp16-turbo.
 _CHECKS_FOLDERS = {False: "checks", True: "checks_fp16_turbo"}
 
@@ -43,44 +44,49 @@ class Starter:
     barely_tested: list[str]
 
 
-def pyarmnn_obstacle(network: Network) -> str | None:
-    """Why PyArmNN cannot run this network, or None if it can."""
-    for layer in (*network.inputs, *network.outputs):
-        if layer.bound_info.dtype in _TYPES_THAT_PYARMNN_LACKS:
-            return f"PyArmNN has no {layer.bound_info.dtype.name} tensors, which {layer.name!r} is"
-    return None
+class _Member(NamedTuple):
+    """A binding as a member of the C++ class Model or, if it is state, of State."""
+
+    name: str
+    layer: Layer
+    is_state: bool
+
+    @property
+    def pointer(self) -> str:
+        return f"state ? &state->{self.name} : nullptr" if self.is_state else f"&{self.name}"
 
 
 def generate_starter(data: memoryview, network: Network, sample: Feeds, options: LoadOptions) -> Starter:
-    """The starter for a file, which holds this network, with a self-test on this sample."""
+    """The starter for a file, which holds this network, with a self-test on this sample and the given options."""
     expected = run(network, sample)
     source_run = SourceRun(network, sample, real_outputs(network, expected))
     tests = {fp16_turbo: plan_self_test(network, source_run, fp16_turbo) for fp16_turbo in _CHECKS_FOLDERS}
-    inputs = identifiers("input", (layer.name for layer in network.inputs))
-    outputs = identifiers("output", (layer.name for layer in network.outputs))
+    states = network.record.states
+    inputs = _members("input", network.inputs, states)
+    outputs = _members("output", network.outputs, {state.output for state in states.values()})
     values = {
-        "input_members": _members(inputs, network.inputs),
-        "output_members": _members(outputs, network.outputs),
-        "input_pointers": ", ".join(f"&{name}" for name in inputs),
-        "output_pointers": ", ".join(f"&{name}" for name in outputs),
-        "backends": ", ".join(map(string_literal, options.backends)),
-        "fast_math": json.dumps(options.fast_math),
-        "fp16_turbo": json.dumps(options.fp16_turbo),
-        "threads": str(options.threads or 0),
+        "input_members": _declarations(x for x in inputs if not x.is_state),
+        "output_members": _declarations(x for x in outputs if not x.is_state),
+        "state_members": _declarations(x for x in inputs + outputs if x.is_state),
+        "input_pointers": ", ".join(x.pointer for x in inputs),
+        "output_pointers": ", ".join(x.pointer for x in outputs),
+        "load_options": string_literal(options.as_settings(options.given(LoadOptions))),
         "checks": _cpp_checks(tests[False], _CHECKS_FOLDERS[False]),
         "fp16_turbo_checks": _cpp_checks(tests[True], _CHECKS_FOLDERS[True]),
-        "fill_inputs": "\n".join(f"    model.{name}.Set(0, 0.5);" for name in inputs),
+        "fill_inputs": "\n".join(f"    model.{x.name}.Set(0, 0.5);" for x in inputs if not x.is_state),
         "print_outputs": "\n".join(
-            f"    std::cout << model.{x}.name << \"[0] = \" << model.{x}.Get(0) << '\\n';" for x in outputs
+            f"    std::cout << model.{x.name}.name << \"[0] = \" << model.{x.name}.Get(0) << '\\n';"
+            for x in outputs
+            if not x.is_state
         ),
     }
     files: dict[str, bytes | memoryview] = {"model.armnn": data}
     for name in ("README.md", "CMakeLists.txt", "main.cpp", "model.hpp", "tensor.hpp", "network.hpp", "self_test.hpp"):
         files[name] = string.Template(_read_template(name)).safe_substitute(values).encode()
-    if pyarmnn_obstacle(network) is None:
-        files["main.py"] = _read_template("main.py.txt").encode()
-        files["self_test.py"] = _read_template("self_test.py.txt").encode()
-        files["model.json"] = _description_for_python(network, options, tests[options.fp16_turbo])
+    files |= {f"loader/{path.name}": path.read_bytes() for path in sorted(LOADER.iterdir())}
+    files["main.py"] = _read_template("main.py.txt").encode()
+    files["self_test.py"] = _read_template("self_test.py.txt").encode()
+    files["model.json"] = _description_for_python(network, options, tests)
     files |= {f"sample/input_{index}.bin": sample[layer.name].tobytes() for index, layer in enumerate(network.inputs)}
     files |= {f"sample/expected_{index}.bin": expected[x.name].tobytes() for index, x in enumerate(network.outputs)}
     for fp16_turbo, folder in _CHECKS_FOLDERS.items():
@@ -92,9 +98,17 @@ def _read_template(name: str) -> str:
     return (_TEMPLATES / name).read_text(encoding="utf-8")
 
 
-def _members(member_names: Sequence[str], bound: Sequence[Layer]) -> str:
+def _members(side: str, bound: Sequence[Layer], state_names: Collection[str]) -> list[_Member]:
+    """If every output is state, the model still has them as members, as a session still returns them."""
+    if side == "output" and len(state_names) == len(bound):
+        state_names = ()
+    names = identifiers(side, (layer.name for layer in bound))
+    return [_Member(name, layer, layer.name in state_names) for name, layer in zip(names, bound, strict=True)]
+
+
+def _declarations(members: Iterable[_Member]) -> str:
     lines = []
-    for member, layer in zip(member_names, bound, strict=True):
+    for member, layer, _ in members:
         info = layer.bound_info
         arguments = [string_literal(layer.name), str(layer.binding_id), f"{{{', '.join(map(str, info.shape))}}}"]
         if info.is_scaled:
@@ -109,22 +123,24 @@ def _cpp_checks(test: SelfTest, folder: str) -> str:
     return json.dumps([folder, *tables]).replace("[", "{").replace("]", "}")
 
 
-def _description_for_python(network: Network, options: LoadOptions, test: SelfTest) -> bytes:
-    """The JSON from which main.py reads all that comes from the model, so that none of it becomes code."""
+def _description_for_python(network: Network, options: LoadOptions, tests: Mapping[bool, SelfTest]) -> bytes:
+    """The JSON from which self_test.py reads all that comes from the model, so that none of it becomes code."""
 
     def describe(layer: Layer) -> dict[str, object]:
         info = layer.bound_info
         quantization = {"scale": info.quantization.scale, "offset": info.quantization.offset} if info.is_scaled else {}
         return {"name": layer.name, "shape": info.shape, "dtype": info.dtype.numpy.name, **quantization}
 
-    description = {
+    description: dict[str, object] = {
         "inputs": list(map(describe, network.inputs)),
         "outputs": list(map(describe, network.outputs)),
-        "self_test": {
-            "folder": _CHECKS_FOLDERS[options.fp16_turbo],
+        "load_options": options.given(LoadOptions),
+    }
+    for fp16_turbo, folder in _CHECKS_FOLDERS.items():
+        test = tests[fp16_turbo]
+        description[folder] = {
+            "folder": folder,
             "parts": list(map(vars, test.parts)),
             "lists": list(map(vars, test.lists)),
-        },
-        "load_options": dataclasses.asdict(options),
-    }
+        }
     return json.dumps(description, indent=2).encode() + b"\n"

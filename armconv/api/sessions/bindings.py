@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,12 +25,12 @@ class SessionBinding:
     range: tuple[float, float] | None
     is_state: bool
 
-    @property
+    @cached_property
     def shape(self) -> Shape:
         """Its sizes."""
         return self.info.shape
 
-    @property
+    @cached_property
     def dtype(self) -> np.dtype[Any]:
         """The NumPy type of its arrays."""
         return self.info.dtype.numpy

@@ -83,7 +83,7 @@ def _in_this_process(file: Path | bytes, device: Device, options: LoadOptions) -
     description = describe_this_machine()
     settings, notes = _settings(device, description, options)
     engine = InProcess(file, settings)
-    return _opened(engine, engine.description, description, notes)
+    return read_description(engine, engine.description, description, notes)
 
 
 def _on_runner(file: Path | bytes, device: Device, options: LoadOptions) -> Opened:
@@ -94,7 +94,7 @@ def _on_runner(file: Path | bytes, device: Device, options: LoadOptions) -> Open
         runner = ending.enter_context(start_runner(device))
         settings, notes = _settings(device, runner.description, options)
         engine = Remote(runner, ending, read_file(file) if isinstance(file, Path) else file, settings)
-    return _opened(engine, engine.description, runner.description, notes)
+    return read_description(engine, engine.description, runner.description, notes)
 
 
 def _settings(device: Device, description: DeviceDescription, options: LoadOptions) -> tuple[str, list[str]]:
@@ -106,8 +106,8 @@ def _settings(device: Device, description: DeviceDescription, options: LoadOptio
     return f"{given} default_backends={','.join(present.load.backends)}", warnings
 
 
-def _opened(engine: Engine, text: bytes, device: DeviceDescription, warnings: list[str]) -> Opened:
-    """From the JSON of armconv_describe."""
+def read_description(engine: Engine, text: bytes, device: DeviceDescription, warnings: list[str]) -> Opened:
+    """What an engine has loaded, from the JSON of armconv_describe."""
     facts = json.loads(text.decode(errors="replace"))
     options = LoadOptions(**{name: facts[name] or None for name in LoadOptions.declared()})
     inputs = list(map(read_binding, facts["inputs"]))

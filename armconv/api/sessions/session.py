@@ -139,7 +139,7 @@ class Session:
 
     def _bind(self, inputs: Mapping[str, ArrayLike]) -> list[tuple[int, Array]]:
         """Each input's position, and its values as the engine takes them. Those that are so already are not copied."""
-        if not isinstance(inputs, Mapping):
+        if not isinstance(inputs, (dict, Mapping)):
             raise UsageError(f"the inputs go by name, in a dict; the file has {quoted(self._inputs)}")
         bound = []
         for name, given in inputs.items():

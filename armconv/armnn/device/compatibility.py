@@ -56,8 +56,7 @@ def with_present_backends(device: Device, description: DeviceDescription) -> tup
         warning = f"{finding}, so only {present[0]} was run."
         load = dataclasses.replace(device.load, backends=present)
         return dataclasses.replace(device, load=load), [warning]
-    major = description.version.partition(".")[0]
-    packages = " ".join(f"libarmnn-{backend.lower()}-backend{major}" for backend in missing if backend in BACKENDS)
+    packages = " ".join(description.package_of(backend) for backend in missing if backend in BACKENDS)
     advice = f" On Debian and Ubuntu, install {packages}." if packages else ""
     driver = " GpuAcc also needs an OpenCL driver; see: armconv device info" if "GpuAcc" in missing else ""
     raise DeviceError(f"{finding}; it has {', '.join(description.backends) or 'no backend'}.{advice}{driver}")

@@ -47,6 +47,15 @@ class DeviceDescription:
         return RELEASES[RELEASES.index(later[0]) - 1] if later else RELEASES[-1]
 
     @property
+    def core_counts(self) -> list[int]:
+        """How many cores there are of each kind."""
+        return list(map(int, re.findall(r"(?:^|, )(\d+) x ", self.processor)))
+
+    def package_of(self, backend: str) -> str:
+        """Debian's package with this backend."""
+        return f"libarmnn-{backend.lower()}-backend{self.version.partition('.')[0]}"
+
+    @property
     def title(self) -> str:
         """Such as "Arm NN 23.08 on the emulator"."""
         return f"Arm NN {self.release}{' or later' if self.release > _LAST_EXACT_RELEASE else ''} on {self.where}"

@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import functools
 import hashlib
+import json
 import os
 import platform
 import threading
@@ -80,7 +81,7 @@ def describe_this_machine() -> DeviceDescription:
 
 
 class InProcess:
-    """A session of the library. Each array must be contiguous, and have its tensor's type and size."""
+    """A session of the library, for one thread at a time. Arrays must be contiguous, and fit their tensors."""
 
     def __init__(self, file: Path | bytes, settings: str) -> None:
         self._library = library = load_library()
@@ -92,10 +93,15 @@ class InProcess:
         _check(status, "loading")
         # JSON, as armconv_describe gives it.
         self.description: bytes = library.armconv_describe(self._handle)
+        facts = json.loads(self.description.decode(errors="replace"))
+        self._inputs = (_POINTER * len(facts["inputs"]))()
+        self._outputs = (_POINTER * len(facts["outputs"]))()
 
     def run(self, inputs: Sequence[Array | None], outputs: Sequence[Array | None]) -> None:
         """Run one inference into the outputs. None is an input that is held, or an output that is not wanted."""
-        _check(self._library.armconv_run(self._handle, _pointers(inputs), _pointers(outputs)), "running")
+        _point(self._inputs, inputs)
+        _point(self._outputs, outputs)
+        _check(self._library.armconv_run(self._handle, self._inputs, self._outputs), "running")
 
     def set(self, index: int, values: Array) -> None:
         """Have the session hold a copy of an input."""
@@ -114,10 +120,14 @@ class InProcess:
         self._library.armconv_close(self._handle)
 
 
-def _pointers(arrays: Sequence[Array | None]) -> ctypes.Array[ctypes.c_void_p]:
-    return _pointer_list(len(arrays))(*[None if array is None else array.ctypes.data for array in arrays])
+def _point(pointers: ctypes.Array[ctypes.c_void_p], arrays: Sequence[Array | None]) -> None:
+    for index, array in enumerate(arrays):
+        pointers[index] = None if array is None else _address(array)
 
 
-@functools.cache
-def _pointer_list(length: int) -> type[ctypes.Array[ctypes.c_void_p]]:
-    return _POINTER * length
+def _address(array: Array) -> int:
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
+    except TypeError:
+        # It is read-only. This way takes three times as long.
+        return array.ctypes.data

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from armconv.armnn.device.connection import Field
-from armconv.armnn.device.runner import Runner
+from armconv.armnn.device.runner import Interval, Runner
 from armconv.base.errors import UsageError
 from armconv.ir.graph import Array
 
@@ -25,13 +25,18 @@ class Remote:
 
     def run(self, inputs: Sequence[Array | None], outputs: Sequence[Array | None]) -> None:
         """Run one inference into the outputs. None is an input that is held, or an output that is not wanted."""
+        self.timed_run(inputs, outputs)
+
+    def timed_run(self, inputs: Sequence[Array | None], outputs: Sequence[Array | None]) -> Interval:
+        """As `run`, and return when EnqueueWorkload ran."""
         values = [b"" if array is None else _bytes_of(array) for array in inputs]
         wanted = "".join("0" if array is None else "1" for array in outputs)
         size = sum(array.nbytes for array in outputs if array is not None)
-        _, _, *results = self._request(["run", *values, wanted], size)
+        start, end, *results = self._request(["run", *values, wanted], size)
         for array, result in zip(outputs, results, strict=True):
             if array is not None:
                 _bytes_of(array)[:] = result
+        return Interval(int(start), int(end))
 
     def set(self, index: int, values: Array) -> None:
         """Have the session hold a copy of an input."""

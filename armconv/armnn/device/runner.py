@@ -89,11 +89,14 @@ class GpuSettings:
     tuning: bytes | None = None
 
 
-class OpenCl(NamedTuple):
-    """How far the search for a GPU came, as native/loader/machine.hpp words it, and whether GpuAcc's file is there."""
+class Installation(NamedTuple):
+    """What a machine has, beside the backends that work."""
 
-    state: str
-    has_backend: bool
+    # How far the search for a GPU came, as native/loader/machine.hpp words it.
+    opencl: str
+    # Whether GpuAcc's file is there.
+    has_gpu_backend: bool
+    pointer_bits: int
 
 
 def binding_ids(bound: Sequence[Layer]) -> dict[str, int]:
@@ -172,10 +175,10 @@ class Runner:
         """Free the loaded file, which is when a damaged heap often shows."""
         self.request("unloading", ["unload"])
 
-    def find_opencl(self) -> OpenCl:
-        """Look for a GPU as Arm NN does, even if GpuAcc is not installed."""
-        state, has_backend = self.request("looking for a GPU", ["opencl"])
-        return OpenCl(state.decode(), has_backend == b"true")
+    def installation(self) -> Installation:
+        """Ask what is installed. This looks for a GPU as Arm NN does, even without GpuAcc."""
+        opencl, has_gpu_backend, pointer_bits = self.request("looking for a GPU", ["installation"])
+        return Installation(opencl.decode(), has_gpu_backend == b"true", int(pointer_bits))
 
     def finish_gpu_tuning(self) -> bytes:
         """The tuning file for the kernels that have run. After this, the runner is of no further use."""

@@ -3,30 +3,28 @@
 
 #include "network.hpp"
 
-inline LoadOptions DefaultLoadOptions() {
-    LoadOptions options;
-    options.backends = {$backends};
-    options.fastMath = $fast_math;
-    options.fp16Turbo = $fp16_turbo;
-    options.threads = $threads;
-    return options;
-}
+// Those that were given to `armconv starter`. The others are as `armconv tune` left them, or as the file records them.
+constexpr char kLoadOptions[] = $load_options;
 
-class Model {
+// Both ends of the state. The loader keeps it between calls, so only the self-test needs these.
+struct State {
+$state_members
+};
+
+class Model : public Network {
 public:
     // Each has its name, its binding id, its shape and, if it is quantized, its scale and offset.
 $input_members
 
 $output_members
 
-    explicit Model(const std::string& path, const LoadOptions& options = DefaultLoadOptions()) : m_Network(path, options) {}
+    explicit Model(const std::string& path, const std::string& options = kLoadOptions) : Network(path, options) {}
 
-    std::vector<AnyTensor*> Inputs() { return {$input_pointers}; }
-    std::vector<AnyTensor*> Outputs() { return {$output_pointers}; }
+    // Computes the outputs from the inputs, and feeds any state back. `Reset` puts that back to its first values.
+    void Run() { Network::Run(Inputs(), Outputs()); }
+    // The same, from the state's inputs here and into its outputs.
+    void Run(State& state) { Network::Run(Inputs(&state), Outputs(&state)); }
 
-    // Computes the outputs from the inputs.
-    void Run() { m_Network.Run(Inputs(), Outputs()); }
-
-private:
-    Network m_Network;
+    std::vector<AnyTensor*> Inputs([[maybe_unused]] State* state = nullptr) { return {$input_pointers}; }
+    std::vector<AnyTensor*> Outputs([[maybe_unused]] State* state = nullptr) { return {$output_pointers}; }
 };

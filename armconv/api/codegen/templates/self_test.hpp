@@ -41,6 +41,14 @@ inline Checks ChecksFor(bool fp16Turbo) {
     return $checks;
 }
 
+inline std::vector<uint8_t> ReadFile(const std::string& path) {
+    std::ifstream file(path, std::ios::binary | std::ios::ate);
+    if (!file) throw std::runtime_error("cannot open " + path);
+    std::vector<uint8_t> bytes(size_t(file.tellg()));
+    file.seekg(0).read(reinterpret_cast<char*>(bytes.data()), bytes.size());
+    return bytes;
+}
+
 inline void ReadTensor(const std::string& path, AnyTensor& tensor) {
     const std::vector<uint8_t> bytes = ReadFile(path);
     if (bytes.size() != tensor.Bytes()) throw std::runtime_error(path + " has the wrong size");
@@ -107,11 +115,12 @@ inline bool HasRows(const Results& actual, const RowList& list, const std::strin
     return missing <= list.spare;
 }
 
-// It runs twice, since some bugs show only in the second inference.
-inline bool SelfTest(Model& model, const std::string& sampleFolder, const LoadOptions& options) {
-    const std::vector<AnyTensor*> inputs = model.Inputs();
-    const std::vector<AnyTensor*> outputs = model.Outputs();
-    const Checks checks = ChecksFor(options.fp16Turbo);
+// It runs twice, since some bugs show only in the second inference. It leaves the state at its first values.
+inline bool SelfTest(Model& model, const std::string& sampleFolder) {
+    State state;
+    const std::vector<AnyTensor*> inputs = model.Inputs(&state);
+    const std::vector<AnyTensor*> outputs = model.Outputs(&state);
+    const Checks checks = ChecksFor(model.Describe().find("\"fp16_turbo\":true") != std::string::npos);
     const std::string folder = sampleFolder + "/" + checks.folder;
     for (size_t index = 0; index < inputs.size(); ++index)
         ReadTensor(sampleFolder + "/input_" + std::to_string(index) + ".bin", *inputs[index]);
@@ -121,7 +130,7 @@ inline bool SelfTest(Model& model, const std::string& sampleFolder, const LoadOp
     bool passed = true;
     for (int inference = 1; inference <= 2; ++inference) {
         for (AnyTensor* output : outputs) std::memset(output->Data(), 0, output->Bytes());
-        model.Run();
+        model.Run(state);
         const Results actual = RealValues(outputs);
         std::set<size_t> wrong;
         for (const Part& part : checks.parts)
@@ -132,6 +141,7 @@ inline bool SelfTest(Model& model, const std::string& sampleFolder, const LoadOp
         for (size_t output : wrong) std::cout << "Output " << output << " is wrong in inference " << inference << ".\n";
         passed = passed && wrong.empty();
     }
+    model.Reset();
     std::cout << (passed ? "Self-test passed.\n" : "Self-test FAILED.\n");
     return passed;
 }

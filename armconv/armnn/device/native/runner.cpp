@@ -75,7 +75,7 @@ public:
     Message Answer(Message& request) {
         const std::string verb = ToText(request.at(0));
         if (verb == "start") return Start(request);
-        if (verb == "opencl") return {ToField(OpenCl::Find().state), ToField(JsonBoolean(Runtime::IsGpuAccInstalled()))};
+        if (verb == "installation") return Installation();
         if (verb == "load") return Load(request);
         if (verb == "infer") return Infer(request);
         if (verb == "start profiler") return StartProfiler();
@@ -100,6 +100,12 @@ private:
         RuntimeOptions options{ToNumber(request.at(3)) != 0, ToNumber(request.at(4)), std::nullopt};
         if (request.size() > 5) options.gpuTuning = ToText(request[5]);
         return {ToField(Runtime::Get(options).Describe())};
+    }
+
+    // -> OPENCL_STATE HAS_GPU_BACKEND POINTER_BITS
+    static Message Installation() {
+        return {ToField(OpenCl::Find().state), ToField(JsonBoolean(Runtime::IsGpuAccInstalled())),
+                ToField(std::to_string(8 * sizeof(void*)))};
     }
 
     // FILE BACKENDS FAST_MATH FP16_TURBO THREADS DESCRIBE

@@ -91,7 +91,9 @@ inline Choice ChooseOptions(const Runtime& runtime, const ModelFile& file, const
         options.threads = isFixed || !wanted ? runtime.threads : wanted;
     }
     if (options.Uses("GpuAcc")) {
-        const std::string kernels = Join({Join(options.backends, ","), JsonBoolean(options.fastMath),
+        // The backends behind GpuAcc only get what it leaves.
+        const auto gpu = std::find(options.backends.begin(), options.backends.end(), "GpuAcc");
+        const std::string kernels = Join({Join({options.backends.begin(), gpu}, ","), JsonBoolean(options.fastMath),
                                           JsonBoolean(options.fp16Turbo), BuildOf("libarm_compute.so")}, "\n");
         options.kernelCache = folder / ("kernels-" + Digest(kernels));
     }

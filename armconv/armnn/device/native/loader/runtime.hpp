@@ -126,6 +126,8 @@ private:
         m_Runtime = armnn::IRuntime::Create(creation);
         for (const auto& backend : m_Runtime->GetDeviceSpec().GetSupportedBackends()) m_Backends.insert(backend.Get());
         if (Has("GpuAcc") && !expectsGpu) FindGpu();
+        // Arm NN lists a backend that comes from a file even if it cannot start, and then passes over it in silence.
+        if (m_OpenCl.state != "ready") m_Backends.erase("GpuAcc");
     }
 
     // By itself, Arm NN logs to the application's standard output.
