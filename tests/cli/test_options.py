@@ -91,8 +91,8 @@ def test_a_source_is_taken_as_convert_would_write_it(command):
 
 
 def test_python_checks_a_value_as_the_command_does():
-    with pytest.raises(armconv.UsageError, match=r"--dim is .* but takes names and positive sizes"):
-        armconv.convert("m.onnx", dims={"n": 0})
+    with pytest.raises(armconv.UsageError, match=r"--dim is .* but takes names and sizes"):
+        armconv.convert("m.onnx", dims={"n": -1})
     with pytest.raises(TypeError, match="dimms"):
         armconv.convert("m.onnx", dimms={"n": 1})
 
