@@ -55,6 +55,10 @@ class Survey:
     restarts: Collection[str]
     # An input has a size that the user has yet to give.
     lacks_sizes: bool
+    # A size comes from numbers that the model computes, and not only from counting what it selects.
+    has_lengths: bool
+    # A mask or a suppression selects elements.
+    has_selections: bool
 
 
 class Blocked(ConversionError):
@@ -65,5 +69,5 @@ class Blocked(ConversionError):
     ) -> None:
         super().__init__(message, blockers, way_out)
         self.survey = survey
-        # Only --max-detections is missing.
+        # Only --max-detections or --max-length is missing.
         self.needs_rows = needs_rows

@@ -14,11 +14,15 @@ from armconv.base.errors import MALFORMED, Blocker, ConversionError, require
 from armconv.base.wording import counted
 from armconv.ir import layers
 from armconv.ir.graph import DataType, Holding, Network, SourceOperator, TensorInfo
+from armconv.ir.layers.ordering import Listing
 from armconv.ir.lowering import Builder, Tensor
 from armconv.ir.lowering.padded import Padded
+from armconv.ir.lowering.padded.lengths import LengthKey, Lengths
+from armconv.ir.lowering.padded.tracking import has_sizes_from_data
 from armconv.ir.lowering.suppression import stop_early
 from armconv.ir.lowering.tensor import narrow
 from armconv.parsers.cutting import check_name, needed_nodes, producers_of
+from armconv.parsers.padded_lengths import SHAPE_SUFFIX, fix_lengths, unbounded_lengths
 from armconv.parsers.padded_outputs import COUNT_OUTPUT, fix_sizes, size_problems
 from armconv.parsers.shapes import UnknownSizeError, batch_names, describe_shape, fits_declared, given_shapes, pin_shape
 from armconv.parsers.source import Dimension, Node, ParseOptions, SourceModel
@@ -31,7 +35,7 @@ from armconv.parsers.survey import Blocked, Survey, TensorFacts
 def build_network(model: SourceModel, options: ParseOptions) -> Network:
     """Lower the subgraph of the model that the options choose. Raises Blocked with every blocker."""
     try:
-        return _Walk(model, options).build()
+        return _lowered(model, options).build()
     except MALFORMED as error:
         raise ConversionError(f"{model.files[0]} is damaged ({error})") from error
 
@@ -39,18 +43,29 @@ def build_network(model: SourceModel, options: ParseOptions) -> Network:
 @np.errstate(all="ignore")
 def survey_network(model: SourceModel, options: ParseOptions) -> Survey:
     """Lower a model that `build_network` takes, only to describe its nodes and tensors."""
-    walk = _Walk(model, options)
+    return _lowered(model, options).survey()
+
+
+def _lowered(model: SourceModel, options: ParseOptions) -> _Walk:
+    """A walk that has lowered the nodes. It starts again if later nodes have shown how long a length can be."""
+    walk = _Walk(model, options, {})
     walk.lower_nodes()
-    return walk.survey()
+    if walk.lengths.implied:
+        walk = _Walk(model, options, walk.lengths.implied)
+        walk.lower_nodes()
+    return walk
 
 
 class _Walk:
     """One pass over a model's nodes, in an order in which they can run."""
 
-    def __init__(self, model: SourceModel, options: ParseOptions) -> None:
+    def __init__(self, model: SourceModel, options: ParseOptions, known_bounds: Mapping[LengthKey, int]) -> None:
         self._model = model
         self._options = options
         self._builder = Builder(defers_folds=True)
+        self.lengths = Lengths.of(self._builder)
+        self.lengths.limit = options.max_length
+        self.lengths.known_bounds = known_bounds
         self._producers = producers_of(model.nodes)
         self._tensors: dict[str, Tensor] = {}
         self._blockers: list[Blocker] = []
@@ -76,8 +91,8 @@ class _Walk:
             check_name(name, offered, "input")
 
     def build(self) -> Network:
+        """Add the outputs to the lowered nodes, or raise Blocked."""
         network = self._builder.network
-        self.lower_nodes()
         if self._blockers:
             raise self._refusal()
         self._add_outputs()
@@ -109,6 +124,8 @@ class _Walk:
             failed=self._failed,
             restarts=self._stand_ins.restarts,
             lacks_sizes=self._lacks_sizes,
+            has_selections=any(isinstance(layer.kind, Listing) for layer in self._builder.network),
+            has_lengths=has_sizes_from_data(self._builder),
         )
 
     def _refusal(self) -> Blocked:
@@ -202,7 +219,8 @@ class _Walk:
             self._options, input_shapes=shapes, input_names=(), output_names=[name], max_detections=None
         )
         try:
-            return build_network(self._model, options).outputs[0].bound_info
+            outputs = build_network(self._model, options).outputs
+            return None if any(layer.name == name + SHAPE_SUFFIX for layer in outputs) else outputs[0].bound_info
         except ConversionError:
             return None
 
@@ -286,11 +304,7 @@ class _Walk:
     def _add_outputs(self) -> None:
         self._builder.source = SourceOperator("Output", next(iter(self._outputs)))
         built = {name: self._tensor(tensor) for name, tensor in self._outputs.items()}
-        blockers, problem = size_problems(built)
-        if problem or (blockers and self._options.max_detections is None):
-            message = "Arm NN's shapes are fixed, and this model's are not:"
-            raise Blocked(message, blockers, self.survey(), problem, needs_rows=not problem)
-        results, count = fix_sizes(built, self._options.max_detections)
+        results, added = self._with_fixed_sizes(built)
         kept = [name for name in self._outputs if results[name].size or type(results[name]) is not Tensor]
         for name in self._outputs:
             if kept and name not in kept:
@@ -302,8 +316,26 @@ class _Walk:
                 self._blockers.append(Blocker("Output", name, str(error)))
         if self._blockers:
             raise self._refusal()
-        if count is not None:
-            self._builder.network.add_output(COUNT_OUTPUT, count.slot)
+        for name, tensor in added.items():
+            self._builder.network.add_output(name, narrow(tensor).slot)
+
+    def _with_fixed_sizes(self, outputs: dict[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """The outputs as ordinary tensors, and those that --max-detections and --max-length add."""
+        options = self._options
+        message = "Arm NN's shapes are fixed, and this model's are not:"
+        if unbounded := unbounded_lengths(self._builder):
+            raise Blocked(message, unbounded, self.survey(), needs_rows=True)
+        added = {}
+        if options.max_detections or not options.max_length:
+            blockers, problem = size_problems(outputs)
+            if problem or (blockers and options.max_detections is None):
+                raise Blocked(message, blockers, self.survey(), problem, needs_rows=not problem)
+            outputs, count = fix_sizes(outputs, options.max_detections)
+            added = {COUNT_OUTPUT: count} if count else {}
+        if options.max_length:
+            outputs, lengths = fix_lengths(self._builder, outputs)
+            added |= lengths
+        return outputs, added
 
     def _add_output(self, name: str, built: Tensor, position: int) -> None:
         tensor = self._outputs[name]

@@ -221,7 +221,12 @@ class NodeLowerer:
         if handler := OPERATORS.find(op.type, domain, op.opset):
             decoded = self._decode_all(attributes, scope, builder)
             rule = None if domain else padded.RULES.find(op.type, inputs, op.opset)
-            results = rule(op, only_tensors(inputs), decoded) if rule else call_handler(handler, op, inputs, decoded)
+            results: Sequence[Value]
+            if rule:
+                tensors = only_tensors(inputs)
+                results = [padded.with_padding_marked(op.type, tensors, x) for x in rule(op, tensors, decoded)]
+            else:
+                results = call_handler(handler, op, inputs, decoded)
             return [fold_if_fixed(result) if isinstance(result, Tensor) else result for result in results]
         bound = _with_attributes(node, attributes)
         schema = find_schema(domain, op.type, op.opset)

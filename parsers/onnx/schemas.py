@@ -11,6 +11,7 @@ from onnx import FunctionProto, NodeProto, defs, helper
 
 from armconv.base.errors import ConversionError, require
 from armconv.ir.lowering import Tensor
+from armconv.ir.lowering.padded import data_of, sizes_of
 from armconv.parsers.onnx.op import Value
 from armconv.parsers.onnx.structure import opsets_of
 
@@ -61,5 +62,6 @@ def function_body(schema: Any, opset: int, node: NodeProto, inputs: Sequence[Val
 
 def _type_of(value: Value) -> onnx.TypeProto:
     if isinstance(value, Tensor):
-        return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype.numpy), value.shape)
+        shape = [size.constant if size.is_fixed else None for size in sizes_of(value)]
+        return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(data_of(value).dtype.numpy), shape)
     return helper.make_sequence_type_proto(_type_of(value[0])) if value else onnx.TypeProto()

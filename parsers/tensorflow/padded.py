@@ -57,7 +57,7 @@ def count(op: TensorflowOp, x: Tensor, *, out_type: str = "int32") -> Tensor:
     return size.tensor(op.builder).reshape([])
 
 
-@rule("Fill", shaped_by=[0])
+@rule("Fill", shaped_by=[0], by_data=True)
 def fill(op: TensorflowOp, shape: Tensor, value: Tensor) -> Tensor:
     """One value, repeated."""
     return shaping.broadcast_to(value.reshape([]), sizes_in(shape))
@@ -69,10 +69,10 @@ def fill_like(op: TensorflowOp, x: Tensor) -> Tensor:
     return shaping.broadcast_to(data_of(x).constant_like(op.type == "OnesLike"), sizes_of(x))
 
 
-@rule("Range", shaped_by=[0, 1])
+@rule("Range", shaped_by=[0, 1, 2], by_data=True)
 def number_range(op: TensorflowOp, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
-    """The whole numbers from start up to limit."""
-    return slicing.arange(start, limit, int(delta.item()))
+    """The numbers from start up to limit."""
+    return slicing.arange(start, limit, delta)
 
 
 @rule("Reshape", shaped_by=[1])

@@ -85,16 +85,16 @@ def shape(op: TfliteOp) -> Tensor:
     return shaping.shape_tensor(op.builder, sizes_of(op.stored(0)))
 
 
-@rule("FILL", shaped_by=[0])
+@rule("FILL", shaped_by=[0], by_data=True)
 def fill(op: TfliteOp) -> Sequence[Tensor]:
     """One value, repeated."""
     return _stored(op, shaping.broadcast_to(op[1].reshape([]), sizes_in(op.stored(0))))
 
 
-@rule("RANGE", shaped_by=[0, 1])
+@rule("RANGE", shaped_by=[0, 1, 2], by_data=True)
 def range_(op: TfliteOp) -> Tensor:
-    """The whole numbers from start up to limit."""
-    return slicing.arange(op.stored(0), op.stored(1), op.integer(2))
+    """The numbers from start up to limit."""
+    return slicing.arange(op.stored(0), op.stored(1), op.stored(2))
 
 
 @rule("RESHAPE", shaped_by=[1])

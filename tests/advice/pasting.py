@@ -39,7 +39,7 @@ def ways_in(text, size=SIZE):
 
 
 def _filled(word, size):
-    return str(ROWS) if word == "K" else re.sub(r"(?<=[=,])N(?=,|$)", str(size), word)
+    return str(ROWS) if word in ("K", "N") else re.sub(r"(?<=[=,])N(?=,|$)", str(size), word)
 
 
 def without(arguments, flags):

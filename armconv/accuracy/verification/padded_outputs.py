@@ -1,12 +1,15 @@
-"""Brings a framework's outputs into the shapes that --max-detections gives a file's."""
+"""Brings a framework's outputs into the shapes that --max-detections and --max-length give a file's."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from armconv.ir.graph import Array, Shape
+from armconv.base.errors import ConversionError
+from armconv.ir.graph import Array, Network, Shape
+from armconv.ir.runtime import run
+from armconv.parsers.padded_lengths import NEEDED_OUTPUT, misfit
 
 
 def real_rows(outputs: Iterable[tuple[Array, Shape]], rows: int) -> int:
@@ -25,6 +28,32 @@ def with_rows(values: Array, shape: Shape, rows: int) -> Array:
         return values
     head = values.take(range(min(values.shape[axis], rows)), axis)
     return np.pad(head, [(0, size - length) for size, length in zip(shape, head.shape, strict=True)])
+
+
+def with_padding(values: Array, shape: Shape) -> Array:
+    """The values and then zeros, if they fit the file's shape, and otherwise the values as they are."""
+    if values.ndim != len(shape) or any(np.greater(values.shape, shape)):
+        return values
+    return np.pad(values, [(0, size - length) for size, length in zip(shape, values.shape, strict=True)])
+
+
+class LengthCheck:
+    """Computes the length that a sample needs, with the layers of the parsed source that lead to it."""
+
+    def __init__(self, parsed: Network, limit: int) -> None:
+        self._limit = limit
+        self._network = parsed.copy()
+        for layer in self._network.outputs:
+            if parsed.record.output_origins.get(layer.name, layer.name) != NEEDED_OUTPUT:
+                self._network.remove(layer)
+        self._network.remove_unread()
+
+    def needed_length(self, feeds: Mapping[str, Array]) -> Array:
+        """The file's output of that name. Raises ConversionError if the sample does not fit."""
+        (needed,) = run(self._network, {layer.name: feeds[layer.name] for layer in self._network.inputs}).values()
+        if needed.max() > self._limit:
+            raise ConversionError(f"nothing was verified, as {misfit(int(needed.max()), self._limit)}")
+        return needed
 
 
 def _variable_axis(actual: Shape, shape: Shape, rows: int) -> int | None:

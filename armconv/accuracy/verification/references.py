@@ -10,7 +10,7 @@ import numpy as np
 from armconv.accuracy.limits import Precision, float_precision
 from armconv.accuracy.verification.checkpoints import Checkpoint, Location
 from armconv.accuracy.verification.frameworks import find_framework
-from armconv.accuracy.verification.padded_outputs import real_rows, with_rows
+from armconv.accuracy.verification.padded_outputs import LengthCheck, real_rows, with_padding, with_rows
 from armconv.accuracy.verification.tracing import ReferenceValues
 from armconv.base.errors import ConversionError
 from armconv.frontend.samples import Feeds
@@ -18,6 +18,7 @@ from armconv.ir import layers
 from armconv.ir.graph import Array, Layer, Network, Shape
 from armconv.ir.runtime import Execution, decode
 from armconv.parsers.cutting import needed_nodes
+from armconv.parsers.padded_lengths import NEEDED_OUTPUT, SHAPE_SUFFIX
 from armconv.parsers.padded_outputs import COUNT_OUTPUT
 from armconv.parsers.source import Node, ParseOptions, SourceModel
 
@@ -107,6 +108,12 @@ class FrameworkReference(Reference):
         has_count = COUNT_OUTPUT not in self._outputs and any(x.name == COUNT_OUTPUT for x in network.outputs)
         # The number of rows that outputs of a variable size were given, if there are any.
         self._rows = options.max_detections if has_count else None
+        added = {layer.name for layer in network.outputs}.difference(self._outputs)
+        self._padded = {name for name in self._outputs if name + SHAPE_SUFFIX in added}
+        has_lengths = options.max_length and NEEDED_OUTPUT in added
+        self._length_check = LengthCheck(network, options.max_length or 0) if has_lengths else None
+        if self._length_check or self._rows:
+            self._framework.cut_draws_to_size()
         nodes = needed_nodes(self._framework.producers, list(self._outputs.values()), set(self._inputs.values()))
         self._dropped = self._dropped_inputs(model, options, nodes)
         self._way_out = _way_round_plugins(nodes, model)
@@ -134,20 +141,29 @@ class FrameworkReference(Reference):
         fed = self._dropped | {self._inputs[name]: values for name, values in feeds.items()}
         windows = _windows([point for point in checkpoints if not point.is_output])
         outputs = [point for point in checkpoints if point.is_output]
-        ready = self._fetch(fed, [*outputs, *next(windows)])
+        ready = {}
+        if self._length_check:
+            needed = self._length_check.needed_length(feeds)
+            ready = {point: needed for point in outputs if point.name == NEEDED_OUTPUT}
+        ready |= self._fetch(fed, [*(point for point in outputs if point not in ready), *next(windows)])
 
         def values_at(point: Checkpoint) -> Array:
             if point not in ready:
                 ready.update(self._fetch(fed, next(windows)))
             real = self._as_real(point, ready[point] if point.is_output else ready.pop(point))
+            if point.is_output and point.name in self._padded:
+                return with_padding(real, point.original.source_shape)
             return with_rows(real, point.original.source_shape, self._rows) if point.is_output and self._rows else real
 
         return values_at
 
     def _fetch(self, feeds: Feeds, points: Sequence[Checkpoint]) -> dict[Checkpoint, Array]:
-        counts = [point for point in points if point.is_output and point.name not in self._outputs]
-        own = [point for point in points if point not in counts]
+        added = [point for point in points if point.is_output and point.name not in self._outputs]
+        counts = [point for point in added if point.name == COUNT_OUTPUT]
+        shapes = [point for point in added if point not in counts]
+        own = [point for point in points if point not in added]
         tensors = {point: self._outputs[point.name] if point.is_output else point.name for point in own}
+        tensors |= {point: self._outputs[point.name.removesuffix(SHAPE_SUFFIX)] for point in shapes}
         wanted = [name for name in dict.fromkeys(tensors.values()) if name not in feeds]
         try:
             results = dict(zip(wanted, self._framework.run(feeds, wanted) if wanted else (), strict=True))
@@ -156,6 +172,7 @@ class FrameworkReference(Reference):
             message = f"{self.title} cannot run the source, so nothing was verified: {reason}"
             raise ConversionError(message, way_out=self._way_out) from error
         fetched = {point: results[name] if name in results else feeds[name] for point, name in tensors.items()}
+        fetched |= {point: np.array(fetched[point].shape) for point in shapes}
         if counts and self._rows:
             outputs = [(fetched[point], point.original.source_shape) for point in own if point.is_output]
             fetched |= dict.fromkeys(counts, np.array([real_rows(outputs, self._rows)]))

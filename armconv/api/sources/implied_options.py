@@ -17,6 +17,7 @@ from armconv.frontend.interface import matching
 from armconv.ir.graph import Network
 from armconv.ir.graph.record import Provenance
 from armconv.parsers.formats import detect_format
+from armconv.parsers.padded_lengths import NEEDED_OUTPUT, is_added_output
 from armconv.parsers.padded_outputs import COUNT_OUTPUT
 from armconv.parsers.source import SourceModel
 
@@ -88,7 +89,8 @@ def _open_by_bindings(written: Network, model: ModelLike, options: SourceOptions
 def _ends_with_count(written: Network, model: SourceModel) -> bool:
     """Whether the file's last output is the one that --max-detections adds, and not a tensor of the model."""
     is_own = any(model.resolve_output(COUNT_OUTPUT) in node.outputs for node in model.nodes)
-    return [layer.name for layer in written.outputs[-1:]] == [COUNT_OUTPUT] and not is_own
+    names = [layer.name for layer in written.outputs if layer.name != NEEDED_OUTPUT]
+    return names[-1:] == [COUNT_OUTPUT] and not is_own
 
 
 def _with_max_detections(source: Source, count: int) -> Source:
@@ -130,5 +132,7 @@ def _input_cuts(written: Network, model: SourceModel) -> list[str]:
 def _output_cuts(written: Network, model: SourceModel, has_count: bool) -> list[str]:
     """The file's outputs, unless they are just the model's own."""
     names = [layer.name for layer in written.outputs if not (has_count and layer.name == COUNT_OUTPUT)]
+    if written.record.provenance and written.record.provenance.max_length:
+        names = [name for name in names if not is_added_output(name, names)]
     own_outputs = {model.binding_name(name, False) for name in model.outputs}
     return [] if set(names) == own_outputs else names

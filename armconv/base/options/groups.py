@@ -28,6 +28,7 @@ from armconv.base.targets import BACKENDS, CPUS, DEFAULT_RELEASE, MAX_LISTED, RE
 
 # Earlier releases hold weights in other ways, and the other forms of products were not measured on them.
 PRODUCT_FORMS_SINCE = "23.08"
+MAX_LENGTH = 1 << 22
 MAX_SAMPLES = 1_000_000
 WEIGHTS_ONLY = "int8-weights"
 QUANTIZATION_SCHEMES = ("int8", "uint8", "int16", WEIGHTS_ONLY)
@@ -53,6 +54,11 @@ class ShapeOptions(Options):
 class GraphOptions(ShapeOptions):
     """Which network a source model gives. A file records each of these."""
 
+    max_length: Count[int | None] = Count(
+        "Give a length that depends on the data, as that of speech does, room for N, and add the output needed_length.",
+        metavar="N",
+        most=MAX_LENGTH,
+    )
     signature: Text = Text("TFLite: the signature to convert.", metavar="KEY")
     expose_state: Switch = Switch("TFLite: make state that lives across calls inputs and outputs.")
     legacy_bindings: Switch = Switch("Use the binding ids and names that ArmnnConverter gave.", flag="")

@@ -15,6 +15,7 @@ from armconv.ir import layers
 from armconv.ir.graph import Array, Layer, Network, TensorInfo
 from armconv.ir.graph.record import Distribution, Draw, Record
 from armconv.ir.lowering import Builder, Tensor
+from armconv.ir.lowering.padded import data_of
 from armconv.ir.lowering.tensor import check_size
 from armconv.parsers.registry import Handler
 from armconv.parsers.source import Node, ParseOptions, SourceModel
@@ -96,8 +97,8 @@ class _ModelView:
         draw = functools.partial(self._draw, builder, node.outputs[0])
         op = RandomOp(builder, node.operator, declared.encoding.dtype if declared else None, draw)
         (result,) = handler(op, inputs, random_attributes(self._format, node))
-        if result.layer in self.draws:
-            self.direct_draws.add(result.layer)
+        if data_of(result).layer in self.draws:
+            self.direct_draws.add(data_of(result).layer)
         return [result]
 
     def _random_operator(self, node: Node) -> Handler[None] | None:

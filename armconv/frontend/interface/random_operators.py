@@ -12,6 +12,7 @@ from armconv.ir.graph import DataType, TensorInfo
 from armconv.ir.graph.record import Distribution
 from armconv.ir.layers import ComparisonOperation
 from armconv.ir.lowering import Tensor, arithmetic, logic, reduction, shaping
+from armconv.ir.lowering.padded.tensor import data_of, sizes_of, with_sizes
 from armconv.parsers.registry import Handler, Op, Registry
 from armconv.parsers.source import Node
 
@@ -66,6 +67,11 @@ def _floats(op: RandomOp, shape: Sequence[int], distribution: Distribution, firs
     return op.draw(TensorInfo(shape), distribution, (first, second))
 
 
+def _like(x: Tensor, drawn: Tensor) -> Tensor:
+    """The start of the drawn numbers, in x's sizes if those depend on the data."""
+    return with_sizes(drawn, sizes_of(x), like=drawn)
+
+
 def _onnx_type(element_type: int) -> DataType:
     from armconv.parsers.onnx.tensors import computed_type
 
@@ -84,7 +90,7 @@ def _normal(op: RandomOp, *, shape: list[int], mean: float = 0, scale: float = 1
 
 @_operator("onnx", "RandomNormalLike")
 def _normal_like(op: RandomOp, x: Tensor, *, mean: float = 0, scale: float = 1, dtype: int | None = None) -> Tensor:
-    return _normal(op, shape=list(x.shape), mean=mean, scale=scale, dtype=dtype)
+    return _like(x, _normal(op, shape=list(data_of(x).shape), mean=mean, scale=scale, dtype=dtype))
 
 
 @_operator("onnx", "RandomUniform")
@@ -95,7 +101,7 @@ def _uniform(op: RandomOp, *, shape: list[int], low: float = 0, high: float = 1,
 
 @_operator("onnx", "RandomUniformLike")
 def _uniform_like(op: RandomOp, x: Tensor, *, low: float = 0, high: float = 1, dtype: int | None = None) -> Tensor:
-    return _uniform(op, shape=list(x.shape), low=low, high=high, dtype=dtype)
+    return _like(x, _uniform(op, shape=list(data_of(x).shape), low=low, high=high, dtype=dtype))
 
 
 @_operator("onnx", "Bernoulli")

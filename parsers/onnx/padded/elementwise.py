@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from armconv.base.errors import require
 from armconv.ir.lowering import Tensor
 from armconv.ir.lowering.padded import Size, data_of, sizes_of
@@ -33,7 +35,9 @@ _HARMLESS = {
 @rule(*_TOTAL, *_HARMLESS)
 def function_of_elements(op: OnnxOp, x: Tensor, *others: Tensor, **attributes: Any) -> Tensor:
     """An elementwise operator, on the padding too."""
-    return elementwise(lambda *data: ordinary(op, *data, **attributes)[0], x, *others, padding=_HARMLESS.get(op.type))
+    is_whole_power = op.type == "Pow" and is_constant(others[0]) and np.isin(others[0].value, (1, 2, 3, 4)).all()
+    padding = None if is_whole_power else _HARMLESS.get(op.type)
+    return elementwise(lambda *data: ordinary(op, *data, **attributes)[0], x, *others, padding=padding)
 
 
 @rule("Clip", since=11)
@@ -60,13 +64,6 @@ def requantize(op: OnnxOp, x: Tensor, scale: Tensor, zero_point: Tensor | None =
     require(scale.size == 1, NEEDS_FIXED_SIZES)
     data = filled(x, 0) if op.type == "QuantizeLinear" else data_of(x)
     return with_sizes(ordinary(op, data, scale, zero_point, **attributes)[0], sizes_of(x))
-
-
-@rule("MatMul")
-def matmul(op: OnnxOp, a: Tensor, b: Tensor) -> Tensor:
-    """The product of rows, whose number may depend on the data, and a matrix."""
-    require(sizes_of(a)[-1].is_fixed and b.rank == 2, NEEDS_FIXED_SIZES)
-    return with_sizes(ordinary(op, filled(a, 0), b)[0], [*sizes_of(a)[:-1], Size(b.shape[1])])
 
 
 @rule("Gemm")

@@ -7,7 +7,7 @@ from typing import Any
 from armconv.base.errors import require
 from armconv.ir.layers import ReduceOperation
 from armconv.ir.lowering import Tensor, arithmetic
-from armconv.ir.lowering.padded import Size, data_of, reduction, sizes_of
+from armconv.ir.lowering.padded import Size, data_of, reduction, sizes, sizes_of
 from armconv.ir.lowering.padded.tensor import NEEDS_FIXED_SIZES, filled, variable_axes, with_sizes
 from armconv.ir.lowering.padded.tracking import sizes_in
 from armconv.parsers.onnx.op import OnnxOp
@@ -60,13 +60,15 @@ def arg_extreme(op: OnnxOp, x: Tensor, *, axis: int = 0, keepdims: int = 1, sele
     return reduction.reduce_with(compute, x, [axis], neutral, bool(keepdims))
 
 
-@rule("TopK", shaped_by=[1])
+@rule("TopK", shaped_by=[1], by_data=True)
 def top_k(
     op: OnnxOp, x: Tensor, count: Tensor | None = None, *, k: int = 0, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> tuple[Tensor, Tensor]:
     """The k largest or smallest values along an axis, and their indices."""
     refuse_8_bit(x)
     (size,) = [Size(k)] if count is None else sizes_in(count)
+    if size.is_from_data:
+        size = sizes.minimum(size, sizes_of(x)[axis])
     return reduction.top_k(x, size, axis, bool(largest))
 
 

@@ -9,7 +9,8 @@ from armconv.base.errors import require
 from armconv.ir.layers.rules import replace_at
 from armconv.ir.lowering import Tensor
 from armconv.ir.lowering.padded import Size, data_of, shaping, sizes, sizes_of, slicing
-from armconv.ir.lowering.padded.tensor import NEEDS_FIXED_SIZES, stretch, with_sizes
+from armconv.ir.lowering.padded.lengths import bounded
+from armconv.ir.lowering.padded.tensor import stretch, with_sizes
 from armconv.ir.lowering.padded.tracking import sizes_in
 from armconv.parsers.onnx.op import OnnxOp
 from armconv.parsers.onnx.operators.shaping import OPEN_ENDS
@@ -28,16 +29,16 @@ def size_of(op: OnnxOp, x: Tensor) -> Tensor:
     return sizes.product(sizes_of(x)).tensor(op.builder).reshape([])
 
 
-@rule("ConstantOfShape", shaped_by=[0])
+@rule("ConstantOfShape", shaped_by=[0], by_data=True)
 def constant_of_shape(op: OnnxOp, shape: Tensor, *, value: Tensor | None = None) -> Tensor:
     """One value, repeated."""
     return shaping.broadcast_to(op.builder.full([], 0.0 if value is None else value.value), sizes_in(shape))
 
 
-@rule("Range", shaped_by=[0, 1])
+@rule("Range", shaped_by=[0, 1, 2], by_data=True)
 def arange(op: OnnxOp, start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
-    """The whole numbers from start up to limit."""
-    return slicing.arange(start, limit, int(delta.item()))
+    """The numbers from start up to limit."""
+    return slicing.arange(start, limit, delta)
 
 
 @rule("Reshape", shaped_by=[1])
@@ -67,18 +68,19 @@ def transpose(op: OnnxOp, x: Tensor, *, perm: Ints = ()) -> Tensor:
     return shaping.transpose(x, perm or reversed(range(data_of(x).rank)))
 
 
-@rule("Expand", shaped_by=[1])
+@rule("Expand", shaped_by=[1], by_data=True)
 def expand(op: OnnxOp, x: Tensor, shape: Tensor) -> Tensor:
     """Broadcast x against a shape."""
     return shaping.broadcast_to(x, sizes_in(shape))
 
 
-@rule("Tile", shaped_by=[1])
+@rule("Tile", shaped_by=[1], by_data=True)
 def tile(op: OnnxOp, x: Tensor, repeats: Tensor) -> Tensor:
     """Repeat x along each axis."""
     for axis, (size, count) in enumerate(zip(sizes_of(x), sizes_in(repeats), strict=True)):
         if count != Size(1):
             require(size.is_fixed, "it repeats an axis whose size depends on the data")
+            count = bounded(op.builder, count)
             apart = shaping.unsqueeze(x, [axis])
             copies = shaping.broadcast_to(apart, replace_at(sizes_of(apart), axis, count))
             x = shaping.reshape(copies, replace_at(sizes_of(x), axis, size * count))
@@ -120,7 +122,7 @@ def slice_by_attributes(op: OnnxOp, x: Tensor, *, starts: Ints, ends: Ints, axes
     return _slice(x, list(map(Size, starts)), list(map(Size, ends)), axes, ())
 
 
-@rule("Slice", shaped_by=[1, 2], since=10)
+@rule("Slice", shaped_by=[1, 2], by_data=True, since=10)
 def slice_by_inputs(
     op: OnnxOp, x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None = None, steps: Tensor | None = None
 ) -> Tensor:
@@ -138,7 +140,7 @@ def _slice(x: Tensor, starts: Sequence[Size], ends: Sequence[Size], axes: Ints, 
     return x
 
 
-@rule("Pad", shaped_by=[1], since=11)
+@rule("Pad", shaped_by=[1], by_data=True, since=11)
 def pad(
     op: OnnxOp,
     x: Tensor,
@@ -148,8 +150,7 @@ def pad(
     *,
     mode: str = "constant",
 ) -> Tensor:
-    """Pad x with a constant, by amounts that may be sizes."""
-    require(mode == "constant", f"in the mode {mode!r}, {NEEDS_FIXED_SIZES}")
+    """Pad x by amounts that may be sizes."""
     refuse_8_bit(x)
     data = data_of(x)
     amounts = sizes_in(pads)
@@ -158,4 +159,4 @@ def pad(
     pairs = [(Size(0), Size(0))] * data.rank
     for position, axis in enumerate(listed):
         pairs[data.axis(axis)] = (amounts[position], amounts[position + len(listed)])
-    return shaping.pad(x, pairs, value.item() if value and value.size else 0)
+    return shaping.pad(x, pairs, value.item() if value and value.size else 0, mode)

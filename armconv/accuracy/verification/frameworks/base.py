@@ -31,6 +31,9 @@ class Framework(ABC):
     def run(self, feeds: Mapping[str, Array], names: Sequence[str]) -> Sequence[Array]:
         """Compute the stored values of these tensors, from a fresh state. Only the operators needed for them run."""
 
+    def cut_draws_to_size(self) -> None:  # noqa: B027
+        """From now on, take only the start of what is fed for a random operator whose size depends on the data."""
+
     def offers(self, name: str) -> bool:
         """Whether it can give this inner tensor, with the meaning that it has in the parsed graph."""
         return name in self.producers

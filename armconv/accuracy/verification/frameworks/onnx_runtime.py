@@ -18,7 +18,7 @@ from armconv.ir.graph import Array, Layer
 from armconv.parsers.cutting import needed_nodes, producers_of
 from armconv.parsers.onnx.files import external_tensors, parse_model
 from armconv.parsers.onnx.model import OnnxModel
-from armconv.parsers.onnx.structure import captured_names, is_zip_map
+from armconv.parsers.onnx.structure import captured_names, is_zip_map, opsets_of
 from armconv.parsers.onnx.tensors import external_file
 from armconv.parsers.source import Node
 
@@ -64,6 +64,8 @@ class OnnxRuntime(Framework):
         casts = (field.i for node in graph.node if node.op_type == "Cast" for field in node.attribute)
         self._is_half = onnx.TensorProto.FLOAT16 in (*self._types.values(), *casts)
         self._unscaled, self._rounding = self._find_dynamic_quantization()
+        # The name under which a random operator's numbers are fed, if they are cut to size.
+        self._drawn: dict[str, str] = {}
         # The latest session, with the names of its outputs.
         self._last: tuple[Sequence[str], Any] | None = None
 
@@ -81,6 +83,18 @@ class OnnxRuntime(Framework):
                 unscaled.update(node.outputs)
         return unscaled, rounding
 
+    def cut_draws_to_size(self) -> None:
+        make = onnx.helper.make_node
+        # Before this opset, a Slice has no computed ends.
+        for node in self._nodes if opsets_of(self._model).get("", 0) >= 10 else ():
+            if node.operator in ("RandomNormalLike", "RandomUniformLike"):
+                name = node.outputs[0]
+                shape, zeros, drawn = (f"{name}/{role}" for role in ("shape", "zeros", "drawn"))
+                self._drawn[name] = drawn
+                steps = make("Shape", node.inputs, [shape]), make("Sub", [shape, shape], [zeros])
+                for step in (*steps, make("Slice", [drawn, zeros, shape], [name])):
+                    self._own_producers[step.output[0]] = Node(step.op_type, node.name, step.input, step.output, step)
+
     def offers(self, name: str) -> bool:
         node = self._own_producers.get(name)
         wraps = node is None or "Sequence" in node.operator or node.operator == "Optional"
@@ -94,7 +108,9 @@ class OnnxRuntime(Framework):
     def run(self, feeds: Mapping[str, Array], names: Sequence[str]) -> Sequence[Array]:
         if feeds.keys() - self._types.keys():
             self._types = _element_types(onnx.shape_inference.infer_shapes(self._model).graph)
-        typed = self._weights | {name: self._as_declared(name, values) for name, values in feeds.items()}
+        typed = self._weights | {
+            self._drawn.get(name, name): self._as_declared(name, values) for name, values in feeds.items()
+        }
         if self._last is None or self._last[0] != names:
             # Free the earlier session's memory before the next is made.
             self._last = None

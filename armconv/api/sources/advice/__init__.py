@@ -5,8 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from armconv.api.sources.advice.cuts import CutFinder
+from armconv.api.sources.advice.fixed_inputs import values_way
 from armconv.api.sources.advice.trials import Trials
-from armconv.api.sources.advice.whole import corrected_shapes, detections_way, other_targets, shape_flags, target_way
+from armconv.api.sources.advice.whole import (
+    corrected_shapes,
+    detections_way,
+    length_way,
+    other_targets,
+    shape_flags,
+    target_way,
+)
 from armconv.api.sources.opening import Source
 from armconv.base.errors import Blocker, ConversionError, UsageError
 from armconv.compiler.goal import Goal
@@ -30,10 +38,17 @@ def advise_on_parsing(refusal: Blocked, source: Source, goal: Goal | None) -> Co
         assert isinstance(remaining, Network)
         lines += [target_way(trials, target, flags) for target in other_targets(trials, remaining, or_same=True)[:1]]
         return ConversionError(refusal.message, refusal.blockers, "\n".join(lines))
-    lines.append(detections_way(trials, options, flags) if remaining.needs_rows else remaining.way_out)
-    finder = CutFinder(trials, options, remaining.survey, flags)
-    # Any cut would be tried on sizes that the user has not chosen.
-    if not remaining.survey.lacks_sizes:
+    survey = remaining.survey
+    # Any way would be tried on sizes that the user has not chosen.
+    if survey.lacks_sizes:
+        return ConversionError(refusal.message, refusal.blockers, "\n".join([*lines, remaining.way_out]).strip())
+    rows = detections_way(trials, options, flags) if remaining.needs_rows and survey.has_selections else ""
+    may_need_length = (survey.has_lengths or remaining.needs_rows) and not (rows or options.max_length)
+    length = length_way(trials, options, flags) if may_need_length else ""
+    lines += [rows, length, "" if rows else values_way(trials, options, remaining, flags), remaining.way_out]
+    finder = CutFinder(trials, options, survey, flags)
+    # A cut before a length leaves most of such a model to the application.
+    if not length:
         lines += finder.ways_out()
     blockers = dict.fromkeys([*refusal.blockers, *finder.further_blockers])
     message = refusal.message if len(blockers) == len(refusal.blockers) else "the model cannot be converted:"

@@ -19,6 +19,8 @@ from armconv.parsers.survey import Blocked, Survey
 
 # How often a subgraph is tried, each time without the nodes that stopped it before.
 _MAX_TRIALS = 4
+# Nobody would bind more tensors than this by hand.
+_MAX_TENSORS = 6
 
 
 class CutFinder:
@@ -74,7 +76,7 @@ class CutFinder:
         """The chosen subgraph, made smaller until it converts, and the sentence that offers it."""
         for _ in range(_MAX_TRIALS):
             subgraph = choose(Subgraphs(self._survey, self._avoided, self._unbindable))
-            if subgraph is None:
+            if subgraph is None or self._tensors_to_name(subgraph) > _MAX_TENSORS:
                 break
             refusal, keeps_bindings = self._try(subgraph)
             if refusal is None:
@@ -84,6 +86,9 @@ class CutFinder:
             if not self.avoid(refusal.blockers):
                 break
         return None, ""
+
+    def _tensors_to_name(self, subgraph: Subgraph) -> int:
+        return len(subgraph.inputs) + (0 if self._is_the_end(subgraph) else len(subgraph.outputs))
 
     def _is_new(self, blocker: Blocker) -> bool:
         nodes = self._nodes.get((blocker.operator, blocker.node), [])

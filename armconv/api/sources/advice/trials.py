@@ -35,6 +35,14 @@ class Trials:
             return _as_refusal(error)
         return network
 
+    def converts(self, options: ParseOptions) -> bool:
+        """Whether these options give a network that the goal's target takes."""
+        network = self.parse(options)
+        try:
+            return isinstance(network, Network) and self.refusal(self.with_bindings_changed(network)) is None
+        except ArmconvError:
+            return False
+
     def survey(self) -> Survey | None:
         """The survey of a model that parses. None for a .armnn file or a Network, which cannot be cut."""
         model = self.source.model

@@ -1,4 +1,4 @@
-"""The ways out that keep the model whole: another input shape, --max-detections, a backend or a release."""
+"""The ways out that keep the model whole: another input shape, a bound for a size, a backend or a release."""
 
 from __future__ import annotations
 
@@ -11,13 +11,15 @@ from armconv.api.sources.advice.trials import Trials
 from armconv.base.errors import ArmconvError, ConversionError
 from armconv.base.targets import RELEASES, Target
 from armconv.ir.graph import Network
+from armconv.parsers.padded_lengths import NEEDED_OUTPUT
 from armconv.parsers.padded_outputs import COUNT_OUTPUT
 from armconv.parsers.shapes import channels_first, channels_last, shape_flag
 from armconv.parsers.source import ParseOptions, SourceModel
 from armconv.parsers.survey import Blocked, Survey
 
-# The --max-detections that is tried.
+# The --max-detections and the --max-length that are tried.
 _TRIED_DETECTIONS = 100
+_TRIED_LENGTH = 16
 
 
 def corrected_shapes(trials: Trials, refusal: Blocked) -> tuple[ParseOptions, Network | Blocked] | None:
@@ -83,15 +85,27 @@ def shape_flags(options: ParseOptions) -> list[str]:
 
 def detections_way(trials: Trials, options: ParseOptions, flags: Sequence[str]) -> str:
     """The sentence that offers --max-detections, with whatever else that needs, or "" if nothing makes it convert."""
-    network = trials.parse(dataclasses.replace(options, max_detections=_TRIED_DETECTIONS))
+    bounded = dataclasses.replace(options, max_detections=_TRIED_DETECTIONS)
+    effect = f"The outputs then hold the first K entries and then zeros, and {COUNT_OUTPUT!r} their number."
+    return _way_with(trials, bounded, [*flags, "--max-detections K"], effect)
+
+
+def length_way(trials: Trials, options: ParseOptions, flags: Sequence[str]) -> str:
+    """The same for --max-length."""
+    bounded = dataclasses.replace(options, max_length=_TRIED_LENGTH)
+    effect = f"The whole model then converts, with room for a length of N, and {NEEDED_OUTPUT!r} says if that sufficed."
+    return _way_with(trials, bounded, [*flags, "--max-length N"], effect)
+
+
+def _way_with(trials: Trials, options: ParseOptions, flags: Sequence[str], effect: str) -> str:
+    network = trials.parse(options)
     if not isinstance(network, Network):
         return ""
     try:
         targets = other_targets(trials, trials.with_bindings_changed(network), or_same=True)
     except ArmconvError:
         return ""
-    effect = f"The outputs then hold the first K entries and then zeros, and {COUNT_OUTPUT!r} their number."
-    return f"{target_way(trials, targets[0], [*flags, '--max-detections K'])} {effect}" if targets else ""
+    return f"{target_way(trials, targets[0], flags)} {effect}" if targets else ""
 
 
 def other_targets(trials: Trials, network: Network, or_same: bool = False) -> list[Target]:

@@ -2,6 +2,7 @@
 
     sizes       a size as an expression of counts, with its bounds
     tracking    which sizes the small integer tensors of a model's shape arithmetic hold
+    lengths     bounds for the sizes that a model computes from its data
     tensor      `Padded`, and how two of them are brought to one size
 
 The other modules hold operations on them. Each also takes ordinary tensors, and returns one wherever every size

@@ -11,6 +11,7 @@ from armconv.ir.graph import DataType, Layer
 from armconv.ir.layers import BinaryOperation
 from armconv.ir.lowering import logic, shaping
 from armconv.ir.lowering.padded import sizes
+from armconv.ir.lowering.padded.lengths import Lengths
 from armconv.ir.lowering.padded.tensor import Padded, bounds_of, data_of, describe, sizes_of, with_sizes
 from armconv.ir.lowering.padded.tracking import depends_on_sizes
 from armconv.ir.lowering.tensor import Tensor
@@ -44,7 +45,7 @@ def _speculate(is_taken: Tensor, branch: Callable[[], T]) -> T:
     """Lower a branch so that nothing in it can fail where it is not taken."""
     builder = is_taken.builder
     start = len(builder.created)
-    with builder.forgetting():
+    with Lengths.of(builder).in_branch(), builder.forgetting():
         results = branch()
     for layer in builder.created[start:]:
         for position, harmless in _harmless_inputs(layer).items():

@@ -14,6 +14,7 @@ from armconv.ir.layers.ordering import TruePositions
 from armconv.ir.layers.rules import replace_at
 from armconv.ir.lowering import arithmetic, indexing, logic, shaping
 from armconv.ir.lowering.padded import sizes
+from armconv.ir.lowering.padded.lengths import bounded
 from armconv.ir.lowering.padded.sizes import Size, as_size
 from armconv.ir.lowering.padded.tensor import (
     Sizes,
@@ -71,7 +72,7 @@ def unsqueeze(x: Tensor, axes: Sequence[int]) -> Tensor:
 def reshape(x: Tensor, shape: Sequence[Size | int]) -> Tensor:
     """x in another shape, of which one size may be -1. The padding must stay at the end of an axis."""
     own = sizes_of(x)
-    target = _without_unknown(own, tuple(map(as_size, shape)))
+    target = _without_unknown(own, tuple(bounded(x.builder, as_size(size)) for size in shape))
     data = data_of(x)
     if [size for size in own if size != _ONE] == [size for size in target if size != _ONE] or not data.size:
         return with_sizes(data.reshape(bounds_of(target)), target)
@@ -112,7 +113,7 @@ def _row_count(axis_sizes: Sizes) -> int:
 
 def broadcast_to(x: Tensor, shape: Sequence[Size]) -> Tensor:
     """Broadcast x against the shape."""
-    target = broadcast_sizes(x.builder, sizes_of(x), shape)
+    target = broadcast_sizes(x.builder, sizes_of(x), [bounded(x.builder, size) for size in shape])
     x = unsqueeze(x, range(len(target) - data_of(x).rank))
     for axis, size in enumerate(target):
         x = stretch(x, axis, size)
@@ -157,17 +158,21 @@ def stack(parts: Sequence[Tensor], axis: int) -> Tensor:
     return concat([unsqueeze(part, [axis]) for part in parts], axis)
 
 
-def pad(x: Tensor, pads: Sequence[tuple[Size, Size]], value: float = 0.0) -> Tensor:
-    """Pad x with a constant. A negative pad crops."""
+def pad(x: Tensor, pads: Sequence[tuple[Size, Size]], value: float = 0.0, mode: str = "constant") -> Tensor:
+    """Pad x in the mode constant, edge or reflect. A negative pad crops."""
     require(len(pads) == data_of(x).rank, f"{len(pads)} pairs of pads do not fit {data_of(x).rank} axes")
     for axis, (before, after) in enumerate(pads):
         if (before, after) != (Size(0), Size(0)):
-            x = _pad_axis(x, axis, before, after, value)
+            x = (
+                _pad_axis(x, axis, before, after, value)
+                if mode == "constant"
+                else _extend(x, axis, before, after, mode)
+            )
     return x
 
 
 def _pad_axis(x: Tensor, axis: int, before: Size, after: Size, value: float) -> Tensor:
-    total = before + sizes_of(x)[axis] + after
+    total = bounded(x.builder, before + sizes_of(x)[axis] + after)
     (bound,) = bounds_of([total])
     data = filled(x, value, [axis])
     length = data.shape[axis]
@@ -180,3 +185,21 @@ def _pad_axis(x: Tensor, axis: int, before: Size, after: Size, value: float) -> 
         sources = arithmetic.clip(positions(x.builder, bound) - (before - 1).tensor(x.builder), 0, length + 1)
         data = indexing.gather(shaping.pad(data, replace_at(no_pads, axis, (1, 1)), value), sources, axis)
     return with_sizes(data, replace_at(sizes_of(x), axis, total))
+
+
+def _extend(x: Tensor, axis: int, before: Size, after: Size, mode: str) -> Tensor:
+    """Pad an axis with its own elements."""
+    fits = mode in ("edge", "reflect") and before.low >= 0 and after.low >= 0
+    require(fits, f"where a size depends on the data, it cannot crop, or pad in the mode {mode!r}")
+    data, size = data_of(x), sizes_of(x)[axis]
+    total = bounded(x.builder, before + size + after)
+    if before.is_fixed and after.is_fixed and (size.is_fixed or not after.constant):
+        pads = replace_at([(0, 0)] * data.rank, axis, (before.constant, after.constant))
+        return with_sizes(shaping.pad(data, pads, mode=mode), replace_at(sizes_of(x), axis, total))
+    last = sizes.maximum(size - 1, Size(0)).tensor(x.builder)
+    sources = positions(x.builder, *bounds_of([total])) - before.tensor(x.builder)
+    if mode == "reflect":
+        period = arithmetic.maximum(last * 2, 1)
+        sources = last - arithmetic.absolute(arithmetic.floor_mod(sources, period) - last)
+    inside = arithmetic.clip(arithmetic.minimum(sources, last), 0, data.shape[axis] - 1)
+    return with_sizes(indexing.gather(data, inside, axis), replace_at(sizes_of(x), axis, total))

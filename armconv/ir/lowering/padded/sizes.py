@@ -13,8 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from armconv.ir.graph import Array, OutputSlot
-from armconv.ir.lowering import arithmetic, logic
-from armconv.ir.lowering.tensor import Builder, Tensor
+from armconv.ir.lowering import arithmetic, indexing, logic
+from armconv.ir.lowering.tensor import Builder, Tensor, check_size
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +24,8 @@ class Variable:
     tensor: Tensor
     low: int
     high: int
+    # It is a number that the model computes, and not yet the size of any tensor.
+    is_from_data: bool = False
 
 
 @dataclass(frozen=True)
@@ -34,13 +36,13 @@ class Size:
     terms: tuple[tuple[Variable, int], ...] = ()
 
     @staticmethod
-    def held_by(tensor: Tensor, low: int, high: int) -> Size:
+    def held_by(tensor: Tensor, low: int, high: int, is_from_data: bool = False) -> Size:
         """The size that a Signed32 tensor of one element holds, given its bounds."""
         if tensor.has_value:
             return Size(int(tensor.item()))
         if low == high:
             return Size(low)
-        size = Size(0, ((Variable(tensor.reshape([1]), low, high), 1),))
+        size = Size(0, ((Variable(tensor.reshape([1]), low, high, is_from_data), 1),))
         tracked_tensors(tensor.builder)[tensor.slot] = np.full(tensor.shape, size, object)
         return size
 
@@ -48,6 +50,11 @@ class Size:
     def is_fixed(self) -> bool:
         """Whether it is the same in every run."""
         return not self.terms
+
+    @property
+    def is_from_data(self) -> bool:
+        """Whether it needs a bound before it can be the size of a tensor."""
+        return any(each.is_from_data for each, _ in self.terms)
 
     @property
     def low(self) -> int:
@@ -144,7 +151,7 @@ def select(condition: Tensor, a: Size, b: Size) -> Size:
 
     def compute() -> Size:
         chosen = logic.select(condition.reshape([1]), a.tensor(condition.builder), b.tensor(condition.builder))
-        return Size.held_by(chosen, min(a.low, b.low), max(a.high, b.high))
+        return Size.held_by(chosen, min(a.low, b.low), max(a.high, b.high), a.is_from_data or b.is_from_data)
 
     return condition.builder.once(("select", condition.slot, a, b), compute)
 
@@ -155,5 +162,29 @@ def _derived(name: str, function: Callable[[Tensor, Tensor], Tensor], a: Size, b
         a, b = b, a
     variable, _ = a.terms[0]
     builder = variable.tensor.builder
-    key = (name, frozenset((a, b)))
-    return builder.once(key, lambda: Size.held_by(function(a.tensor(builder), b.tensor(builder)), low, high))
+    # A minimum has the bound of either.
+    is_from_data = (all if name == "minimum" else any)(each.is_from_data for each in (a, b))
+
+    def compute() -> Size:
+        return Size.held_by(function(a.tensor(builder), b.tensor(builder)), low, high, is_from_data)
+
+    return builder.once((name, frozenset((a, b))), compute)
+
+
+def mapped(builder: Builder, size: Size, function: Callable[[Array], Array]) -> Size:
+    """Any function of a size, from trying it on each value. It is a sum of the same variable if it can be."""
+    if size.is_fixed:
+        return Size(int(function(np.array(size.constant))))
+    (variable, factor), *others = size.terms
+    base, factor, offset = (size, 1, 0) if others else (Size(0, ((variable, 1),)), factor, size.constant)
+    check_size([base.high - base.low + 1], 8)
+    results = function(np.arange(base.low, base.high + 1) * factor + offset).astype(np.int32)
+    slopes = np.unique(np.diff(results))
+    if slopes.size == 1:
+        return (base - base.low) * int(slopes[0]) + int(results[0])
+
+    def look_up() -> Size:
+        found = indexing.gather(builder.constant(results), (base - base.low).tensor(builder))
+        return Size.held_by(found, int(results.min()), int(results.max()))
+
+    return builder.once(("mapped", base, results.tobytes()), look_up)

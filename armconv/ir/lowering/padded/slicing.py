@@ -5,24 +5,52 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from armconv.base.errors import require
+from armconv.ir import layers
+from armconv.ir.graph import DataType
 from armconv.ir.layers import ComparisonOperation
 from armconv.ir.layers.rules import replace_at
 from armconv.ir.lowering import arithmetic, indexing, logic, shaping
+from armconv.ir.lowering.intervals import MAX_EXACT_INTEGER
 from armconv.ir.lowering.padded import sizes
+from armconv.ir.lowering.padded.lengths import bounded
 from armconv.ir.lowering.padded.shaping import squeeze, unsqueeze
 from armconv.ir.lowering.padded.sizes import Size
 from armconv.ir.lowering.padded.tensor import bounds_of, data_of, filled, positions, sizes_of, with_sizes
-from armconv.ir.lowering.padded.tracking import sizes_in
+from armconv.ir.lowering.padded.tracking import follow, sizes_in
 from armconv.ir.lowering.tensor import Builder, Tensor
 
 
-def arange(start: Tensor, stop: Tensor, step: int) -> Tensor:
-    """The whole numbers from `start` up to `stop`, as Python's range."""
-    require(step, "its step is 0")
-    (first,), (limit,) = sizes_in(start), sizes_in(stop)
-    count = _step_count(first, limit, step)
-    (bound,) = bounds_of([count])
-    return with_sizes(positions(start.builder, bound) * step + start.reshape([1]), [count])
+def arange(start: Tensor, stop: Tensor, step: Tensor) -> Tensor:
+    """The numbers from `start` up to `stop`, a step apart."""
+    builder = start.builder
+    require(not step.is_filled_with(0), "its step is 0")
+    first, limit, stride = map(_as_integer, (start, stop, step))
+    if first and limit and stride and stride.has_value:
+        (low,), (high,) = map(_followed_sizes, (first, limit))
+        gap = int(stride.item())
+        distance = high - low if gap > 0 else low - high
+        count = distance if distance.is_from_data and abs(gap) == 1 else _step_count(low, high, gap)
+    else:
+        steps = arithmetic.ceil(arithmetic.to_float(stop - start) / arithmetic.to_float(step))
+        (count,) = _followed_sizes(arithmetic.cast(arithmetic.clip(steps, 0, MAX_EXACT_INTEGER), DataType.Signed32))
+    count = bounded(builder, count)
+    numbers = positions(builder, *bounds_of([count]))
+    numbers = arithmetic.to_float(numbers) if start.dtype.is_float else numbers
+    return with_sizes(numbers * step.reshape([1]) + start.reshape([1]), [count], like=start)
+
+
+def _as_integer(x: Tensor) -> Tensor | None:
+    """The integer that a number is known to equal, as a size does that was cast to a float."""
+    if x.dtype.is_integer:
+        return x
+    if x.has_value:
+        return x.builder.constant(int(x.item())) if float(x.item()).is_integer() else None
+    return x.operands[0] if isinstance(x.kind, layers.Cast) and x.operands[0].dtype.is_integer else None
+
+
+def _followed_sizes(x: Tensor) -> list[Size]:
+    follow(x)
+    return sizes_in(x)
 
 
 def _step_count(start: Size, stop: Size, step: int) -> Size:

@@ -7,6 +7,7 @@ can fail on one first replaces it with `filled`. An element is read by its posit
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NoReturn
 
@@ -17,6 +18,7 @@ from armconv.ir.layers import ComparisonOperation
 from armconv.ir.layers.rules import replace_at
 from armconv.ir.lowering import arithmetic, indexing, logic, shaping
 from armconv.ir.lowering.padded import sizes
+from armconv.ir.lowering.padded.lengths import Lengths
 from armconv.ir.lowering.padded.sizes import Size
 from armconv.ir.lowering.tensor import Builder, Tensor, check_size
 
@@ -27,12 +29,14 @@ NEEDS_FIXED_SIZES = "the shape of its input depends on the data, and it is only 
 class Padded(Tensor):
     """A tensor with a size that depends on the data. Each axis of `data` is as long as that size can be.
 
-    It has no slot, so an operation that does not know about padding refuses it.
+    It has no slot, so an operation that does not know about padding refuses it. Padding that is `computed` comes of
+    zeros and of the real elements, by the model's own arithmetic. It is finite where those are, so a product clears it.
     """
 
-    __slots__ = ("data", "sizes")
+    __slots__ = ("data", "has_computed_padding", "sizes")
 
-    def __init__(self, data: Tensor, axis_sizes: Sizes) -> None:
+    def __init__(self, data: Tensor, axis_sizes: Sizes, has_computed_padding: bool = False) -> None:
+        self.has_computed_padding = has_computed_padding
         self.builder = data.builder
         self.data = data
         self.sizes = axis_sizes
@@ -72,12 +76,16 @@ def bounds_of(axis_sizes: Iterable[Size]) -> list[int]:
     return bounds
 
 
-def with_sizes(data: Tensor, axis_sizes: Iterable[Size]) -> Tensor:
-    """The tensor of these sizes that is the start of `data`, which is cut or lengthened to their bounds."""
+def with_sizes(data: Tensor, axis_sizes: Iterable[Size], like: Tensor | None = None) -> Tensor:
+    """The tensor of these sizes that is the start of `data`, which is cut or lengthened to their bounds.
+
+    Its padding is computed if that of `like` is.
+    """
     settled = tuple(size if size.high > 0 else Size(0) for size in axis_sizes)
     pads = [(0, bound - length) for bound, length in zip(bounds_of(settled), data.shape, strict=True)]
     data = shaping.pad(data, pads)
-    return data if all(size.is_fixed for size in settled) else Padded(data, settled)
+    is_computed = like is not None and (not isinstance(like, Padded) or like.has_computed_padding)
+    return data if all(size.is_fixed for size in settled) else Padded(data, settled, is_computed)
 
 
 def positions(builder: Builder, count: int) -> Tensor:
@@ -97,11 +105,27 @@ def filled(x: Tensor, value: float, axes: Iterable[int] | None = None) -> Tensor
     """x's data with this value as its padding, along these axes or else along all."""
     data = data_of(x)
     chosen = set(range(data.rank) if axes is None else map(data.axis, axes))
+    by_product = isinstance(x, Padded) and x.has_computed_padding and data.dtype.is_float and math.isfinite(value)
     for axis in variable_axes(x):
         if axis in chosen and data.size:
             mask = is_real(x.builder, sizes_of(x)[axis]).reshape(replace_at((1,) * data.rank, axis, -1))
-            data = logic.select(mask, data, data.constant_like(value))
+            if by_product:
+                kept = arithmetic.to_float(mask)
+                data = data * kept + arithmetic.linear(kept, -value, value) if value else data * kept
+            else:
+                data = logic.select(mask, data, data.constant_like(value))
     return data
+
+
+def with_edge(x: Tensor, axis: int) -> Tensor:
+    """x with its last real element along an axis as the padding there."""
+    size = sizes_of(x)[axis]
+    return with_sizes(_repeating_last(data_of(x), axis, size, size.high), sizes_of(x))
+
+
+def _repeating_last(data: Tensor, axis: int, size: Size, count: int) -> Tensor:
+    last = sizes.maximum(size - 1, Size(0)).tensor(data.builder)
+    return indexing.gather(data, arithmetic.minimum(positions(data.builder, count), last), axis)
 
 
 def stretch(x: Tensor, axis: int, size: Size) -> Tensor:
@@ -116,8 +140,7 @@ def stretch(x: Tensor, axis: int, size: Size) -> Tensor:
     if own == Size(1):
         data = shaping.broadcast_to(data, replace_at(data.shape, axis, bound))
     elif not own.is_fixed:
-        last = sizes.maximum(own - 1, Size(0)).tensor(x.builder)
-        data = indexing.gather(data, arithmetic.minimum(positions(x.builder, bound), last), axis)
+        data = _repeating_last(data, axis, own, bound)
     return with_sizes(data, replace_at(sizes_of(x), axis, size))
 
 
@@ -134,10 +157,12 @@ def broadcast_sizes(builder: Builder, *shapes: Sequence[Size]) -> Sizes:
 def _broadcast_pair(builder: Builder, a: Size, b: Size) -> Size:
     if a in (b, Size(1)):
         return b
-    if b == Size(1) or a.is_fixed:
+    if b == Size(1):
         return a
-    if b.is_fixed:
-        return b
+    if a.is_fixed or b.is_fixed:
+        fixed, other = (a, b) if a.is_fixed else (b, a)
+        Lengths.of(builder).note_broadcast(other, fixed.constant)
+        return fixed
     is_one = builder.once(("is one", a), lambda: logic.compare(a.tensor(builder), ComparisonOperation.Equal, 1))
     return sizes.select(is_one, b, a)
 

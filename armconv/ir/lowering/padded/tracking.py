@@ -17,7 +17,7 @@ from armconv.ir.lowering import arithmetic, shaping
 from armconv.ir.lowering.padded import sizes
 from armconv.ir.lowering.padded.sizes import Size, tracked_tensors
 from armconv.ir.lowering.padded.tensor import Padded
-from armconv.ir.lowering.tensor import Tensor
+from armconv.ir.lowering.tensor import Builder, Tensor
 from armconv.ir.lowering.value_ranges import value_range
 
 # A larger tensor is data, and not a shape.
@@ -50,6 +50,29 @@ _REDUCTIONS: dict[ReduceOperation, _Function] = {
 def depends_on_sizes(x: Tensor) -> bool:
     """Whether x is shape arithmetic on a size that is not fixed."""
     return _analyse(x) is not None
+
+
+def has_sizes_from_data(builder: Builder) -> bool:
+    """Whether any size in the network is a number that the model computes."""
+    tracked = [entries for entries in tracked_tensors(builder).values() if entries is not None]
+    return any(size.is_from_data for entries in tracked for size in entries.flat)
+
+
+def follow(x: Tensor) -> None:
+    """From now on, take computed integers that decide a shape for sizes, and so all that they are computed from."""
+    known = tracked_tensors(x.builder)
+    pending = [] if isinstance(x, Padded) or not _may_hold_sizes(x.info) else [x]
+    seen = set()
+    while pending:
+        tensor = pending.pop()
+        if tensor.slot in seen or tensor.has_value or known.get(tensor.slot) is not None:
+            continue
+        seen.add(tensor.slot)
+        if tensor.operands and all(_may_hold_sizes(operand.info) for operand in tensor.operands):
+            known.pop(tensor.slot, None)
+            pending += tensor.operands
+        else:
+            known[tensor.slot] = _unknown_sizes(tensor)
 
 
 def sizes_in(x: Tensor) -> list[Size]:
@@ -89,8 +112,14 @@ def _analyse(x: Tensor) -> Array | None:
         elif all(known[operand.slot] is None for operand in operands):
             known[tensor.slot] = None
         else:
-            known[tensor.slot] = _with_variables(tensor, _evaluate(tensor, operands))
+            known[tensor.slot] = _with_variables(tensor, _evaluate(tensor, operands), any(map(_has_data, operands)))
     return known[x.slot]
+
+
+def _has_data(x: Tensor) -> bool:
+    """Whether an analysed tensor holds numbers that are neither constants nor the sizes of tensors."""
+    entries = tracked_tensors(x.builder)[x.slot]
+    return not x.has_value if entries is None else any(size.is_from_data for size in entries.flat)
 
 
 def _evaluate(x: Tensor, operands: Sequence[Tensor]) -> Array | None:
@@ -133,16 +162,21 @@ def _entries(x: Tensor) -> Array:
     if x.has_value:
         return np.array(list(map(Size, x.ints())), object).reshape(x.shape)
     entries = tracked_tensors(x.builder)[x.slot]
-    return x.builder.once(("unknown sizes", x.slot), lambda: _with_variables(x, None)) if entries is None else entries
+    return _unknown_sizes(x) if entries is None else entries
 
 
-def _with_variables(x: Tensor, entries: Array | None) -> Array:
+def _unknown_sizes(x: Tensor) -> Array:
+    return x.builder.once(("unknown sizes", x.slot), lambda: _with_variables(x, None, is_from_data=True))
+
+
+def _with_variables(x: Tensor, entries: Array | None, is_from_data: bool) -> Array:
     """The entries in x's shape, with a new variable for each that is unknown."""
     found = [None] * x.size if entries is None else list(entries.flat)
-    return np.array([size or _variable(x, index) for index, size in enumerate(found)], object).reshape(x.shape)
+    complete = [size or _variable(x, index, is_from_data) for index, size in enumerate(found)]
+    return np.array(complete, object).reshape(x.shape)
 
 
-def _variable(x: Tensor, index: int) -> Size:
+def _variable(x: Tensor, index: int, is_from_data: bool) -> Size:
     bounds = value_range(x.slot)
     element = shaping.index(arithmetic.cast(x, DataType.Signed32).reshape([-1]), slice(index, index + 1))
-    return Size(0, ((sizes.Variable(element, int(bounds.low), int(bounds.high)), 1),))
+    return Size(0, ((sizes.Variable(element, int(bounds.low), int(bounds.high), is_from_data), 1),))
