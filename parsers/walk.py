@@ -244,8 +244,11 @@ class _Walk:
         """Remember a tensor of the source, and record that its layer holds it, unless that already holds another."""
         self._tensors[name] = tensor
         if isinstance(tensor, Padded):
-            # No layer holds the source's very tensor.
-            return
+            # The layer holds more than the source's tensor. Verification knows that of a length, and needs the names
+            # there, as most of a model may follow it.
+            if not (self._options.max_length and tensor.has_computed_padding):
+                return
+            tensor = tensor.data
         layer = tensor.layer
         if len(layer.outputs) == 1 and layer.holds.is_intermediate and not isinstance(layer.kind, layers.Input):
             layer.holds = Holding(name)

@@ -33,6 +33,7 @@ from armconv.ir import runtime
 from armconv.ir.graph import Array, Layer, Network
 from armconv.ir.runtime.cost import MAX_LIVE_BYTES, check_affordable
 from armconv.ir.runtime.execution import bind_inputs
+from armconv.parsers.padded_lengths import check_fit
 
 _FIRST_VALUES = 8
 _TOP_CLASSES = 5
@@ -74,7 +75,13 @@ class _Engine:
 
     title: str
     network: Network
-    infer: Callable[[Mapping[str, ArrayLike]], dict[str, Array]]
+    compute: Callable[[Mapping[str, ArrayLike]], dict[str, Array]]
+
+    def infer(self, feeds: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        """The outputs of one inference. Raises UsageError if they did not fit the file's --max-length."""
+        outputs = self.compute(feeds)
+        check_fit(self.network, outputs)
+        return outputs
 
 
 @takes(RunRequest)

@@ -357,3 +357,28 @@ def test_rows_are_not_offered_where_they_cannot_help(tmp_path):
 
 def test_nothing_is_offered_if_nothing_converts(tmp_path):
     assert ways_in(refused(write_chain("onnx", tmp_path, "unknown"))["text"]) == []
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body", "flag"),
+    [
+        (
+            "bool steer",
+            "y = If(steer) <then_branch = t () => (float[] a) { a = Neg(x) },"
+            " else_branch = e () => (float[] b) { b = ReduceSum(x) }>",
+            "--input-value steer=1",
+        ),
+        ("int64[2] steer", "y = Reshape(x, steer)", "--input-value steer=1,-1"),
+    ],
+)
+def test_fixing_an_input_is_offered_first(inputs, body, flag, tmp_path):
+    error, reports = follow(written(tmp_path, f"(float[3,4] in, {inputs}) => (float[] y) {{ x = Relu(in) {body} }}"))
+    assert error["way_out"].splitlines()[0].endswith(flag)
+    assert bindings(reports[0]) == [["in"], ["y"]]
+
+
+def test_no_cut_of_many_tensors_is_offered(tmp_path):
+    names = [f"t{index}" for index in range(7)]
+    body = " ".join(f"{name} = MatMul(x, x)" for name in names)
+    error = refused(written(tmp_path, f"(float[4,4] x) => (float[] y) {{ {body} y = acme.Magic({', '.join(names)}) }}"))
+    assert "--output-name" not in error["text"]

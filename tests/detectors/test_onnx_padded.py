@@ -137,9 +137,8 @@ def test_a_long_mask_needs_no_cpuref(tmp_path, cpuacc):
 @pytest.mark.parametrize(
     ("body", "reason"),
     [
-        ("y = Trilu(rows)", "only supported on fixed shapes"),
+        ("y = Hardmax(rows)", "only supported on fixed shapes"),
         ("y = LayerNormalization<axis = 0>(rows, s)", "only supported on fixed shapes"),
-        ("r = Transpose(rows)  y = MatMul(r, rows)", "only supported on fixed shapes"),
         ("r = Transpose(rows)  y = Reshape(r, last)", "would mix an axis"),
         ("y = Squeeze(rows)", "rank of its result would depend on the data"),
         ("a = Unsqueeze(keys, one)  y = Mul(a, keys)", "only one axis"),

@@ -59,11 +59,13 @@ READERS = {
     "last state": f"{STEPS}  s, y = GRU<hidden_size=2>(t, gru_w, gru_r)",
     "attention by hand": f"{TOKENS}  s = MatMul(t, frames)  p = Softmax(s)  y = MatMul(p, t)",
     "attention": f"{TOKENS}  y = Attention<q_num_heads=2, kv_num_heads=2>(t, t, t)",
+    "triangle": f"{TOKENS}  s = MatMul(t, frames)  y = Trilu(s)",
+    "a sum of products": f"{TOKENS}  y = MatMul(frames, t)",
     "stft": "s = Squeeze(frames, first)  u = Unsqueeze(s, last)  y = STFT(u, two, window, three)",
     "mirror": 'y = Pad<mode="reflect">(frames, pads)',
     "edge": 'y = Pad<mode="edge">(frames, pads)',
     "linear up": 'y = Resize<mode="linear">(frames, "", up)',
-    "cubic down": 'y = Resize<mode="cubic">(frames, "", down)',
+    "linear down": 'y = Resize<mode="linear">(frames, "", down)',
     "to a size": 's = Shape(frames)  m = Mul(s, thrice)  y = Resize(frames, "", "", m)',
     "fill": "s = Unsqueeze(n, first)  o = ConstantOfShape(s)  y = Add(frames, o)",
     "float range": "f = Cast<to=1>(n)  h = Mul(f, half)  y = Range(half, h, half)",
@@ -121,6 +123,12 @@ def test_padding_does_not_reach_real_values(quick_engine, converted, durations):
     found = quick_engine.run(converted, feeds)
     assert found["needed_length"] == sum(durations)
     assert_real_parts(found, run_onnxruntime(every_reader(), feeds))
+
+
+def test_inner_tensors_are_verified_without_their_padding(converted):
+    report = armconv.verify(converted.removesuffix(".armnn") + ".onnx", converted, inputs=feeds_for(2, 1, 2))
+    assert report.passed
+    assert "frames" in [layer.name for layer in report.layers]
 
 
 def test_on_cpuacc(cpuacc, converted):

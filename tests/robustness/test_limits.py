@@ -52,6 +52,8 @@ LIMITS = {
     "Length of TopK's axis": limit("ir.lowering.indexing.sorting.MAX_LENGTH"),
     "Pairs that TopK or a scatter compares at once": limit("ir.lowering.indexing.sorting.MAX_PAIRS"),
     "Elements of a mask": limit("base.targets.MAX_LISTED"),
+    "N of `--max-length`": limit("base.options.groups.MAX_LENGTH"),
+    "A length that needs no `--max-length`": limit("ir.lowering.padded.lengths.MAX_PROVED_LENGTH"),
     "Constant scores in a suppression": limit("ir.lowering.suppression.MAX_CONSTANT_SCORES"),
     "Operands of an Einsum": limit("ir.lowering.einsum.MAX_OPERANDS"),
     "TFLite: length of a Fourier transform": limit("parsers.tflite.operators.spectral.MAX_FFT_LENGTH"),

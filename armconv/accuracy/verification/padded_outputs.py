@@ -30,11 +30,13 @@ def with_rows(values: Array, shape: Shape, rows: int) -> Array:
     return np.pad(head, [(0, size - length) for size, length in zip(shape, head.shape, strict=True)])
 
 
-def with_padding(values: Array, shape: Shape) -> Array:
-    """The values and then zeros, if they fit the file's shape, and otherwise the values as they are."""
-    if values.ndim != len(shape) or any(np.greater(values.shape, shape)):
+def with_padding_of(values: Array, padded: Array) -> Array:
+    """`padded` with the values as its real part, if they are smaller, and otherwise the values as they are."""
+    if values.ndim != padded.ndim or values.shape == padded.shape or any(np.greater(values.shape, padded.shape)):
         return values
-    return np.pad(values, [(0, size - length) for size, length in zip(shape, values.shape, strict=True)])
+    result = padded.astype(values.dtype)
+    result[tuple(map(slice, values.shape))] = values
+    return result
 
 
 class LengthCheck:

@@ -10,7 +10,7 @@ import numpy as np
 from armconv.accuracy.limits import Precision, float_precision
 from armconv.accuracy.verification.checkpoints import Checkpoint, Location
 from armconv.accuracy.verification.frameworks import find_framework
-from armconv.accuracy.verification.padded_outputs import LengthCheck, real_rows, with_padding, with_rows
+from armconv.accuracy.verification.padded_outputs import LengthCheck, real_rows, with_padding_of, with_rows
 from armconv.accuracy.verification.tracing import ReferenceValues
 from armconv.base.errors import ConversionError
 from armconv.frontend.samples import Feeds
@@ -152,7 +152,7 @@ class FrameworkReference(Reference):
                 ready.update(self._fetch(fed, next(windows)))
             real = self._as_real(point, ready[point] if point.is_output else ready.pop(point))
             if point.is_output and point.name in self._padded:
-                return with_padding(real, point.original.source_shape)
+                return with_padding_of(real, np.zeros(point.original.source_shape))
             return with_rows(real, point.original.source_shape, self._rows) if point.is_output and self._rows else real
 
         return values_at

@@ -17,6 +17,7 @@ import numpy as np
 from armconv.accuracy.limits import EXACT, PER_SEGMENT, Limit, Precision, is_discrete
 from armconv.accuracy.metrics import absolute_error, describe_difference
 from armconv.accuracy.verification.checkpoints import Checkpoint, Location
+from armconv.accuracy.verification.padded_outputs import with_padding_of
 from armconv.accuracy.verification.segments import Segment
 from armconv.accuracy.verification.ties import differ_only_by_ties
 from armconv.frontend.samples import Feeds
@@ -74,6 +75,7 @@ class Tracer:
         self.checkpoints = list(precisions)
         self._segment_kind = segment_kind
         self._network = network
+        self._has_padding = bool(network.record.provenance and network.record.provenance.max_length)
         self._precisions = precisions
         self._limits = limits
         self._by_written_layer = {point.written.layer: point for point in precisions}
@@ -124,6 +126,8 @@ class Tracer:
         location = point.written
         limit = self._limit(point)
         actual = np.atleast_1d(decode(execution.values[location.slot], location.info))
+        if self._has_padding and not point.is_output:
+            reference = with_padding_of(reference, location.to_source(actual).reshape(location.source_shape or (1,)))
         if reference.size != actual.size:
             return SegmentResult(point, limit, reference, reference, actual, math.inf, math.inf)
         expected = saturate(np.atleast_1d(location.from_source(reference)), location.info)
