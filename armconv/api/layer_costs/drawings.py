@@ -34,10 +34,11 @@ class Drawing:
         self.dtype = dtype
         self.choice = random.Random(seed).choice
 
-    def input(self, *shape: int) -> Tensor:
+    def input(self, *shape: int, encoding: Quantization | None = None) -> Tensor:
         """Behind a copy, so that Optimize neither moves nor fuses the layer."""
         position = len(self.builder.network.inputs)
-        x = self.builder.input(f"x{position}", TensorInfo(shape, self.dtype, ENCODINGS[self.dtype]), position)
+        info = TensorInfo(shape, self.dtype, encoding or ENCODINGS[self.dtype])
+        x = self.builder.input(f"x{position}", info, position)
         # The Compute Library slices no more than four axes.
         return self.builder.place(layers.Slice((0,) * len(shape), shape), x)[0] if len(shape) <= 4 else x
 
@@ -103,6 +104,12 @@ def large_product(draw: Drawing, kind: Kind) -> Tensor:
         return draw.input(1, 1, rows, depth).apply(kind, draw.weights(columns, 1, 1, depth))
     shape = (depth, columns) if isinstance(kind, layers.BatchMatMul) else (columns, depth)
     return draw.input(rows, depth).apply(kind, draw.weights(*shape))
+
+
+def matmul_without_zero_point(draw: Drawing) -> Tensor:
+    encoding = Quantization(0.1) if draw.dtype.is_quantized else None
+    x = draw.input(draw.choice((1, 4, 16)), draw.choice((256, 768)), encoding=encoding)
+    return x.apply(layers.BatchMatMul(), draw.weights(x.shape[1], draw.choice((256, 384))))
 
 
 def transposed_convolution(draw: Drawing) -> Tensor:
@@ -267,6 +274,7 @@ RECIPES: list[Callable[[Drawing], Tensor]] = [
     lambda d: large_product(d, layers.BatchMatMul()),
     lambda d: d.input(d.choice((3, 64, 1000)), d.choice((1, 4)), d.choice(CHANNELS[1:])).transpose([1, 2, 0]),
     lambda d: d.input(d.choice(CHANNELS[1:]), d.choice((1, 4)), d.choice((64, 250))).transpose([1, 2, 0]),
+    matmul_without_zero_point,
 ]
 
 

@@ -99,6 +99,8 @@ class Amount(StrEnum):
     INPUTS = auto()
     INPUT_ELEMENTS = auto()
     WEIGHTS = auto()
+    # Those whose columns a product sums in each inference, to take off the first operand's zero point.
+    SUMMED_WEIGHTS = auto()
     PRODUCTS = auto()
     NARROW_PRODUCTS = auto()
     # The cells of all windows, and their horizontal lines.

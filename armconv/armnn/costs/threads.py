@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from armconv.armnn.costs.keys import Amount, Key, TypeClass, WorkClass
+from armconv.armnn.costs.keys import Amount, WorkClass
 from armconv.ir import layers
 from armconv.ir.graph import Layer
 
@@ -71,31 +71,32 @@ def parts_of(layer: Layer, work_class: WorkClass) -> int | None:
     return lines if work_class is WorkClass.PAD else rows
 
 
-def busiest_amounts(key: Key, amounts: Mapping[Amount, float], parts: int | None, threads: int) -> dict[Amount, float]:
+def busiest_amounts(
+    work_class: WorkClass, amounts: Mapping[Amount, float], parts: int | None, threads: int
+) -> dict[Amount, float]:
     """The amounts of work of the thread that has the most, with the layer itself."""
     even_share = 1 / threads
     share = even_share if parts is None else math.ceil(parts / threads) / parts
     busiest = {Amount.LAYERS: 1.0}
     for name, amount in amounts.items():
-        if _is_setup(name, key):
+        if _is_setup(name, work_class):
             busiest[name] = amount
-        elif name in _PRODUCTS and key.work_class in _WINOGRAD:
+        elif name in _PRODUCTS and work_class in _WINOGRAD:
             # Only its transforms go by lines.
             busiest[name] = amount * even_share
         else:
             busiest[name] = amount * share
-    if key.work_class is WorkClass.TRANSPOSE_OF_MATRICES and amounts[Amount.ELEMENTS_BELOW_BLOCKS]:
+    if work_class is WorkClass.TRANSPOSE_OF_MATRICES and amounts[Amount.ELEMENTS_BELOW_BLOCKS]:
         # The thread with the lines below the blocks also goes over most of the others' again, one element at a time.
         in_blocks = amounts[Amount.ELEMENTS_IN_BLOCKS] + amounts[Amount.ELEMENTS_RIGHT_OF_BLOCKS]
         busiest[Amount.ELEMENTS_BELOW_BLOCKS] = amounts[Amount.ELEMENTS_BELOW_BLOCKS] + in_blocks * (1 - share)
     return busiest
 
 
-def _is_setup(name: Amount, key: Key) -> bool:
+def _is_setup(name: Amount, work_class: WorkClass) -> bool:
     """Whether the calling thread does this work before it wakes the others."""
     if name is Amount.WEIGHTS:
-        is_quantized_matmul = key.work_class is WorkClass.BATCH_MATMUL and key.type_class is not TypeClass.FLOAT
-        return is_quantized_matmul or key.work_class is WorkClass.TRANSPOSE_CONVOLUTION
+        return work_class is WorkClass.TRANSPOSE_CONVOLUTION
     if name is Amount.INPUTS:
-        return key.work_class is WorkClass.CONCAT
-    return key.work_class is WorkClass.BATCH_MATMUL and name in (Amount.MATRICES, Amount.TRANSPOSES)
+        return work_class is WorkClass.CONCAT
+    return work_class is WorkClass.BATCH_MATMUL and name in (Amount.SUMMED_WEIGHTS, Amount.MATRICES, Amount.TRANSPOSES)

@@ -101,7 +101,7 @@ class Work(NamedTuple):
 
     def busiest(self, threads: int) -> Amounts:
         """The amounts of the thread that has the most, with the layer itself."""
-        return busiest_amounts(self.key, self.amounts, self.parts, threads)
+        return busiest_amounts(self.work_class, self.amounts, self.parts, threads)
 
 
 def work_of(layer: Layer) -> Work:
@@ -254,6 +254,7 @@ def _batch_matmul(layer: Layer, kind: layers.BatchMatMul, y: TensorInfo) -> Work
     a, b = layer.input_infos
     amounts = _product(_row_count(y), a.shape[-2 if kind.transpose_x else -1], y)
     amounts[Amount.WEIGHTS] = b.size
+    amounts[Amount.SUMMED_WEIGHTS] = b.size if a.quantization.offset else 0
     amounts[Amount.MATRICES] = math.prod(y.shape[:-2])
     amounts[Amount.TRANSPOSES] = kind.transpose_x + kind.transpose_y
     amounts[Amount.TRANSPOSED_ELEMENTS] = a.size * kind.transpose_x + b.size * kind.transpose_y
