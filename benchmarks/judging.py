@@ -71,6 +71,9 @@ def judge(case: Case, release: str, backends: str) -> tuple[Verdict, str]:
             actual = armconv.run(file, feeds, on=f"emulator:{release}", backends=backends)
         except armconv.ConversionError as error:
             return Verdict.FAILED, _one_line(error)
+        except armconv.UsageError as error:
+            # An input lies outside the range that the file records.
+            return Verdict.REFUSED, str(error)
     return compare(case, actual, {y.name: y.offset or 0 for y in report.outputs})
 
 

@@ -9,11 +9,13 @@ import pytest
 
 import armconv
 from armconv import layers
-from armconv.armnn.device import runner
+from armconv.armnn.device import connection, runner
+from armconv.ir.graph.record import Record, State
 from armconv.ir.lowering import arithmetic
 from tests.cli.small_models import classifier, write_as_it_is
 from tests.device import models as faulty
 from tests.onnx.models import floats
+from tests.project.markdown import ROOT
 from tests.session import models
 from tests.support.comparing import assert_close
 from tests.support.engines import CPUACC, CPUREF, OLD_CPUREF, RUNTIME
@@ -160,3 +162,42 @@ def test_after_a_crash_the_session_says_that_it_has_ended(cpuref, tmp_path):
             session.run(feeds)
         with pytest.raises(armconv.DeviceError, match="has ended"):
             session.run(feeds)
+
+
+@pytest.mark.parametrize("initial", [(), (1,), (1, 0, 1)], ids=["zero", "one for all", "one for each"])
+def test_state_of_every_type_starts_as_recorded(initial, quick_engine, tmp_path):
+    network = armconv.Network()
+    expected = {}
+    for dtype in ("Float16", "Float32", "Signed32", "Boolean", "QAsymmU8", "QAsymmS8", "QSymmS16"):
+        zero = {"QAsymmU8": 128, "QAsymmS8": -3}.get(dtype, 0)
+        info = armconv.TensorInfo((1, 3), armconv.DataType[dtype])
+        if info.is_scaled:
+            info = info.with_type(info.dtype, armconv.Quantization(0.5, zero))
+        network.add_output(f"{dtype}_next", network.add(layers.Reshape((1, 3)), network.add_input(dtype, info)).output)
+        expected[dtype] = np.broadcast_to(initial or zero, (1, 3)).tolist()
+    network.record = Record(states={name: State(f"{name}_next", initial) for name in expected})
+    with open_on(quick_engine, write_as_it_is(network, tmp_path / "m.armnn")) as session:
+        assert {name: values.tolist() for name, values in session.get().items()} == expected
+        assert {name[:-5]: values.tolist() for name, values in session.run({}).items()} == expected
+
+
+@pytest.mark.parametrize("file", sorted((ROOT / "tests/fixtures").glob("*/*.armnn")), ids=lambda file: file.stem)
+def test_the_files_of_earlier_releases_have_the_same_bindings_on_arm_nn(file, cpuref, old_cpuref):
+    ours = armconv.Session(file)
+    # Later releases misread the constants of 0.1.0's files for 20.08.
+    with open_on(old_cpuref if "20_08" in file.stem else cpuref, file) as real:
+        assert (real.inputs, real.outputs, real.state) == (ours.inputs, ours.outputs, [])
+
+
+def test_after_an_interrupt_no_call_gets_an_earlier_ones_reply(cpuref, tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with open_on(cpuref, models.stream(tmp_path, check=False)[1]) as session:
+        # It comes between the reply's sizes and its contents.
+        monkeypatch.setattr(connection, "int", interrupt, raising=False)
+        with pytest.raises(KeyboardInterrupt):
+            session.get()
+        monkeypatch.undo()
+        with pytest.raises(armconv.DeviceError, match="has ended"):
+            session.get()
