@@ -34,12 +34,12 @@ def our_footprint(file: Path, samples: Sequence[Tensors]) -> tuple[Footprint, li
     device = Device(Emulator(), LoadOptions(backends="CpuAcc"), timeout=TIMEOUT_SECONDS)
     with tempfile.TemporaryDirectory() as scratch:
         counts = create_counts_file(Path(scratch, "counts"))
-        with connect(device, counts=counts) as session:
-            session.load(file.read_bytes(), network)
-            inferences = [session.runner.infer(each) for each in feeds]
+        with connect(device, counts=counts) as connected:
+            connected.load(file.read_bytes(), network)
+            inferences = [connected.runner.infer(each) for each in feeds]
             # The first inference also prepares the weights.
-            later = inferences[1] if len(feeds) > 1 else session.runner.infer(feeds[0])
-            peak_bytes = session.runner.peak_bytes()
+            later = inferences[1] if len(feeds) > 1 else connected.runner.infer(feeds[0])
+            peak_bytes = connected.runner.peak_bytes()
         instructions = Counts(counts).between(later.interval).instructions
     return Footprint(instructions, peak_bytes), [inference.outputs for inference in inferences]
 

@@ -235,9 +235,9 @@ def cpu_ref_seconds(file: Path) -> float:
     from armconv.frontend.samples import SampleOptions, load_samples
 
     network = armconv.load(file)
-    with connect(choose_device(DeviceOptions(on="emulator", backends="CpuRef"))) as session:
-        session.load(file.read_bytes(), network)
-        start, end = session.runner.infer(load_samples(network, SampleOptions())[0]).interval
+    with connect(choose_device(DeviceOptions(on="emulator", backends="CpuRef"))) as connected:
+        connected.load(file.read_bytes(), network)
+        start, end = connected.runner.infer(load_samples(network, SampleOptions())[0]).interval
     return (end - start) / 1e9
 
 

@@ -139,15 +139,15 @@ def _compile_and_verify(
     record_source(network, source)
     _admit_samples(network, goal, destination)
     # The device and the framework are looked for first, as converting may take long.
-    with connect_if_any(device) as session:
-        reference = reference_for(source, parsed, network.copy(), session)
+    with connect_if_any(device) as connected:
+        reference = reference_for(source, parsed, network.copy(), connected)
         # Otherwise it would keep the weights that the optimizer replaces.
         del parsed
         compiled = _compile(network, source, goal, request)
         request.progress("verifying")
         data = compiled.data
         return compiled, verify_conversion(
-            source, reference, destination, data, goal.samples, session, request.progress
+            source, reference, destination, data, goal.samples, connected, request.progress
         )
 
 

@@ -68,7 +68,7 @@ def profile(request: ProfileRequest) -> ProfileReport:
     else:
         run = run_on_device(device, contents.data, network, loaded)
         measured, on_device = profile_device_run(run, network)
-        notes = run.session.warnings if on_device.figure == "time_ms" else [_COUNTS_NOTE]
+        notes = run.connected.warnings if on_device.figure == "time_ms" else [_COUNTS_NOTE]
     if trace is not None:
         write_file(trace, chrome_trace(measured, on_device.title if on_device else BACKEND).encode())
     return ProfileReport(

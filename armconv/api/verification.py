@@ -20,7 +20,7 @@ from armconv.api.sources.opening import ModelLike, Source, open_source, read_arm
 from armconv.api.sources.parsing import goal_for
 from armconv.api.sources.provenance import difference_from_record
 from armconv.api.sources.verifying import Verification, reference_for
-from armconv.armnn.device.connecting import Session, connect_if_any
+from armconv.armnn.device.connecting import ConnectedDevice, connect_if_any
 from armconv.armnn.device.options import choose_device
 from armconv.base.errors import MismatchError, UsageError
 from armconv.base.files import check_outputs, write_file
@@ -56,17 +56,17 @@ def verify(request: VerifyRequest) -> VerificationReport:
     progress = request.progress
     progress("reading")
     converted = _open_converted(request.file)
-    with connect_if_any(choose_device(request, converted.provenance, needs=converted.file_target)) as session:
+    with connect_if_any(choose_device(request, converted.provenance, needs=converted.file_target)) as connected:
         contents = None
-        if session:
-            goal = goal_for(TargetOptions(target=session.description.release), converted.provenance)
+        if connected:
+            goal = goal_for(TargetOptions(target=connected.description.release), converted.provenance)
             contents = read_contents(converted, goal)
         written = contents.network if contents else converted.build()
         matching.check_recorded(written, request)
         for name, limits in request.input_ranges.items():
             check_within_recorded(written, name, limits)
         opened = open_like(written, request.source, request)
-        verification = _pair(opened, written, request, session, contents)
+        verification = _pair(opened, written, request, connected, contents)
         brought = load_outputs(written, request.actual) if request.actual else None
 
         sample_options = SampleOptions.of(request)
@@ -79,7 +79,7 @@ def verify(request: VerifyRequest) -> VerificationReport:
             )
         sample_folders = cases.case_folders(case_folder, len(loaded)) if case_folder else []
         case_files = [path for folder in sample_folders for path in cases.case_files(folder, written)]
-        if case_folder and session:
+        if case_folder and connected:
             case_files += cases.smallest_files(case_folder)
         files_read = [*opened.files_read, *converted.files_read, *loaded.files, *(brought.files if brought else ())]
         check_outputs([request.report, request.junit, *case_files], files_read)
@@ -99,16 +99,20 @@ def verify(request: VerifyRequest) -> VerificationReport:
 
 
 def _pair(
-    source: Source, written: Network, request: VerifyRequest, session: Session | None, contents: Contents | None
+    source: Source,
+    written: Network,
+    request: VerifyRequest,
+    connected: ConnectedDevice | None,
+    contents: Contents | None,
 ) -> Verification:
     """Parse the source, and set up its comparison with the file. If it is not the recorded one, that is said."""
     difference = difference_from_record(source, written)
     try:
         parsed = parse_like(source, request)
-        reference = reference_for(source, parsed, matching.bind_like(parsed, written), session)
+        reference = reference_for(source, parsed, matching.bind_like(parsed, written), connected)
         if difference:
             reference.warnings.append(difference)
-        return Verification(reference, written, _stated_limit(request), session, contents)
+        return Verification(reference, written, _stated_limit(request), connected, contents)
     except MismatchError as mismatch:
         mismatch.way_out = difference or mismatch.way_out
         raise
@@ -120,19 +124,19 @@ def verify_conversion(
     file: Path,
     data: memoryview,
     sample_options: SampleOptions,
-    session: Session | None,
+    connected: ConnectedDevice | None,
     progress: Callable[[str], None],
 ) -> VerificationReport:
     """Verify for `convert`, before the file is put in its place. Raises MismatchError if it differs."""
     contents = Contents(*read_armnn(file, data), data)
-    verification = Verification(reference, contents.network, None, session, contents)
+    verification = Verification(reference, contents.network, None, connected, contents)
     samples = verification.load_samples(sample_options, _DEFAULT_SAMPLES)
     for _ in verification.compare(samples, None, progress):
         pass
     verification.compare_structured(sample_options)
     findings = verification.findings(samples, None, progress)
     if findings.conclusive and not findings.passed:
-        if session:
+        if connected:
             advice = "convert without --verify and --on, then run: armconv verify --on ... --save-case DIR"
         else:
             advice = "convert without --verify, then run: armconv verify --layers"

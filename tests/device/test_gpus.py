@@ -32,11 +32,11 @@ def test_each_gpu_agrees_with_cpu_ref(gpu, has_dot_products, gpuacc, cpuref, tmp
     feeds = feeds_for(network)
     with connect(
         choose_device(DeviceOptions(on=f"emulator:{gpu}", backends="GpuAcc")), time_gpu_kernels=True
-    ) as session:
-        session.load(file.read_bytes(), network)
-        session.runner.start_profiler()
-        outputs = session.runner.infer(feeds).outputs
-        kernels = session.runner.profile()
+    ) as connected:
+        connected.load(file.read_bytes(), network)
+        connected.runner.start_profiler()
+        outputs = connected.runner.infer(feeds).outputs
+        kernels = connected.runner.profile()
     assert_all_close(outputs, cpuref.run(file, feeds), steps=1)
     assert ("_dot8" in kernels) == has_dot_products
 

@@ -82,11 +82,11 @@ def test_an_old_release_is_profiled_by_name_too(old_cpuacc, tmp_path):
 def test_pairing_by_order_agrees_with_the_names_that_23_08_gives_its_events(backends, gpuacc, tmp_path):
     bundle = Bundle([into_concat([name], SHAPES[-1], 1, DataType.Float32) for name in STEPS])
     bundle.write(tmp_path / "a.armnn", PLAIN[0])
-    with connect(choose_device(DeviceOptions(on="emulator", backends=backends)), dry_run=True) as session:
-        dot = session.load((tmp_path / "a.armnn").read_bytes(), armconv.load(tmp_path / "a.armnn"), describe=True).dot
-        session.runner.start_profiler()
-        session.runner.infer(bundle.samples[0])
-        events = read_workload_events(session.runner.profile())
+    with connect(choose_device(DeviceOptions(on="emulator", backends=backends)), dry_run=True) as connected:
+        dot = connected.load((tmp_path / "a.armnn").read_bytes(), armconv.load(tmp_path / "a.armnn"), describe=True).dot
+        connected.runner.start_profiler()
+        connected.runner.infer(bundle.samples[0])
+        events = read_workload_events(connected.runner.profile())
     pairs = pair_with_layers(events, read_optimized_layers(dot))
     assert len(pairs) == len(events) > len(STEPS)
     assert [event.label for layer, event in pairs if not layer.is_copy and not event.label.startswith(layer.name)] == []

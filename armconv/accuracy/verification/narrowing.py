@@ -15,7 +15,7 @@ from armconv.accuracy.judging import Judge, Verdict
 from armconv.accuracy.source_runs import SourceRun, real_outputs
 from armconv.accuracy.standards import output_standards
 from armconv.accuracy.verification.subgraphs import Subgraph, computing_layers, cut, nearest_first, with_random_values
-from armconv.armnn.device.connecting import Session, connect
+from armconv.armnn.device.connecting import ConnectedDevice, connect
 from armconv.armnn.device.runner import ArmnnError, Failure
 from armconv.base.errors import ConversionError
 from armconv.frontend.samples import Feeds
@@ -56,21 +56,21 @@ class FailingSubgraph:
 
 
 class Narrower:
-    """Runs subgraphs of `whole` on a session's device, each in a runner of its own, as a bug may damage the heap.
+    """Runs subgraphs of `whole` on a connected device, each in a runner of its own, as a bug may damage the heap.
 
     A subgraph fails if Arm NN refuses it, given `was_refused`, and otherwise if it is wrong or crashes.
     """
 
     def __init__(
         self,
-        session: Session,
+        connected: ConnectedDevice,
         whole: Network,
         samples: Sequence[Feeds],
         was_refused: bool,
         progress: Callable[[str], None],
     ) -> None:
-        self._device = session.device
-        self._release = session.description.release
+        self._device = connected.device
+        self._release = connected.description.release
         self._whole = whole
         self._samples = samples
         self._was_refused = was_refused
@@ -141,10 +141,10 @@ class Narrower:
     def _try(self, network: Network, samples: Sequence[Feeds]) -> Symptom | None:
         try:
             data = serialize(network, self._release)
-            with connect(self._device) as session:
-                session.load(data, network)
-                results = [session.runner.infer(feeds).outputs for feeds in samples]
-                session.runner.unload()
+            with connect(self._device) as connected:
+                connected.load(data, network)
+                results = [connected.runner.infer(feeds).outputs for feeds in samples]
+                connected.runner.unload()
             return None if self._was_refused else self._first_wrong_output(network, samples, results)
         except ArmnnError as error:
             is_same_failure = (error.failure is Failure.REFUSED) == self._was_refused

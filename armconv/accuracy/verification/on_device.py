@@ -11,7 +11,7 @@ from armconv.accuracy.verification import cases
 from armconv.accuracy.verification.narrowing import FailingSubgraph, Narrower
 from armconv.accuracy.verification.results import DeviceFindings, NamedLayer, Narrowing
 from armconv.armnn.constraints.registry import violations
-from armconv.armnn.device.connecting import Session
+from armconv.armnn.device.connecting import ConnectedDevice
 from armconv.armnn.device.runner import ArmnnError, Failure
 from armconv.base.targets import BACKENDS, Platform
 from armconv.frontend.samples import Feeds, Samples
@@ -24,13 +24,13 @@ _MOST_KNOWN_PROBLEMS = 3
 class DeviceCheck:
     """A file that is loaded on a device. Once Arm NN has refused it, crashed or hung, nothing more is run."""
 
-    def __init__(self, session: Session, data: bytes | memoryview, stored: StoredNetwork) -> None:
-        self._session = session
+    def __init__(self, connected: ConnectedDevice, data: bytes | memoryview, stored: StoredNetwork) -> None:
+        self._connected = connected
         self._stored = stored
         self._failure: ArmnnError | None = None
         self._last_sample = 0
         with self._noting_failure():
-            session.load(data, stored.network)
+            connected.load(data, stored.network)
 
     @contextlib.contextmanager
     def _noting_failure(self) -> Iterator[None]:
@@ -46,7 +46,7 @@ class DeviceCheck:
             self._last_sample = index
             with self._noting_failure():
                 for feeds in inferences:
-                    results.append(self._session.runner.infer(feeds).outputs)
+                    results.append(self._connected.runner.infer(feeds).outputs)
         return results
 
     def findings(
@@ -63,14 +63,14 @@ class DeviceCheck:
         """
         if self._failure is None:
             with self._noting_failure():
-                self._session.runner.unload()
+                self._connected.runner.unload()
         failure = self._failure.failure if self._failure else None
         if failure is None and wrong_sample is None:
             return self._findings(None, [])
         index = self._last_sample if wrong_sample is None else wrong_sample
         # A bug may need an inference before it.
         pair = [samples[max(index - 1, 0)], samples[index]]
-        narrower = Narrower(self._session, self._stored.network, pair, failure is Failure.REFUSED, progress)
+        narrower = Narrower(self._connected, self._stored.network, pair, failure is Failure.REFUSED, progress)
         # Each subgraph that hangs would take the whole timeout.
         subgraph = None if failure is Failure.HUNG else narrower.narrow()
         if subgraph is None:
@@ -82,9 +82,9 @@ class DeviceCheck:
 
     def _findings(self, narrowing: Narrowing | None, suspects: Collection[Layer]) -> DeviceFindings:
         return DeviceFindings(
-            title=self._session.title,
-            description=self._session.description,
-            load_options=self._session.options,
+            title=self._connected.title,
+            description=self._connected.description,
+            load_options=self._connected.options,
             failure=self._failure.message if self._failure else None,
             narrowing=narrowing,
             known_problems=self._known_problems(suspects) if suspects else [],
@@ -92,8 +92,8 @@ class DeviceCheck:
 
     def _known_problems(self, suspects: Collection[Layer]) -> list[str]:
         """What `check` says of these layers: a bug of any listed backend, or a limit of them all."""
-        release = self._session.description.release
-        platforms = [Platform.exactly(name, release) for name in self._session.options.backends if name in BACKENDS]
+        release = self._connected.description.release
+        platforms = [Platform.exactly(name, release) for name in self._connected.options.backends if name in BACKENDS]
         problems: dict[str, Layer] = {}
         for layer in suspects:
             by_platform = [violations(layer, platform) for platform in platforms]

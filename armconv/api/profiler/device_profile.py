@@ -55,7 +55,7 @@ class DeviceProfile:
 
 def profile_device_run(run: DeviceRun, network: Network) -> tuple[Profile, DeviceProfile]:
     """The profile of the file that holds `network`, with medians over the inferences."""
-    preferred = run.session.options.backends[0]
+    preferred = run.connected.options.backends[0]
     figure = _figure(run.load, preferred)
     by_name: defaultdict[str, list[Layer]] = defaultdict(list)
     for layer in network:
@@ -72,9 +72,9 @@ def profile_device_run(run: DeviceRun, network: Network) -> tuple[Profile, Devic
     )
     structure, inferences = _timeline(run, figure, {each.guid: each.name for each in costs})
     device = DeviceProfile(
-        title=run.session.title,
-        description=run.session.description,
-        load_options=run.session.options,
+        title=run.connected.title,
+        description=run.connected.description,
+        load_options=run.connected.options,
         figure=figure,
         load=run.load,
         first_inference=run.first,

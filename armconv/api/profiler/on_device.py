@@ -17,7 +17,7 @@ from armconv.api.profiler.armnn_output import (
     read_workload_events,
 )
 from armconv.api.profiler.clocks import Counts, Effort, create_counts_file, time_taken, total_effort
-from armconv.armnn.device.connecting import Session, connect
+from armconv.armnn.device.connecting import ConnectedDevice, connect
 from armconv.armnn.device.options import Device, Emulator
 from armconv.armnn.device.runner import Interval
 from armconv.base.targets import RELEASES
@@ -35,7 +35,7 @@ MAX_PROFILED_INFERENCES = 10
 class DeviceRun:
     """What a device reported. `workloads` has, by a layer's GUID, its effort in each profiled inference."""
 
-    session: Session
+    connected: ConnectedDevice
     optimized: list[OptimizedLayer]
     load: Effort
     first: Effort
@@ -46,7 +46,7 @@ class DeviceRun:
 
 @dataclass(frozen=True)
 class _Readings:
-    session: Session
+    connected: ConnectedDevice
     optimized: list[OptimizedLayer]
     load: list[Interval]
     first: Interval
@@ -59,15 +59,15 @@ def run_on_device(device: Device, data: memoryview, network: Network, samples: S
     """Time or count a file's load, its inferences and, in further inferences, its workloads."""
     uses_gpu = "GpuAcc" in device.load.backends
     if not isinstance(device.place, Emulator):
-        with connect(device, time_gpu_kernels=uses_gpu) as session:
-            readings = _take_readings(session, data, network, samples)
+        with connect(device, time_gpu_kernels=uses_gpu) as connected:
+            readings = _take_readings(connected, data, network, samples)
         return _as_efforts(readings, time_taken, _timed_workloads([event for _, event in readings.events]))
     with tempfile.TemporaryDirectory() as scratch:
         threads = device.load.threads or 1
         counts_file = create_counts_file(Path(scratch, "counts"), threads)
         # Launches can be counted without running the kernels, unless another backend reads their results.
-        with connect(device, counts=counts_file, dry_run=device.load.backends == ("GpuAcc",)) as session:
-            readings = _take_readings(session, data, network, samples)
+        with connect(device, counts=counts_file, dry_run=device.load.backends == ("GpuAcc",)) as connected:
+            readings = _take_readings(connected, data, network, samples)
         counts = Counts(counts_file, threads)
     workloads = [
         [counts.between(event.interval(index)) for index in range(len(event.starts))] for _, event in readings.events
@@ -75,10 +75,10 @@ def run_on_device(device: Device, data: memoryview, network: Network, samples: S
     return _as_efforts(readings, counts.between, workloads)
 
 
-def _take_readings(session: Session, data: memoryview, network: Network, samples: Samples) -> _Readings:
-    runner = session.runner
-    idle = _idle_bytes(session)
-    loading = session.load(data, network, describe=True)
+def _take_readings(connected: ConnectedDevice, data: memoryview, network: Network, samples: Samples) -> _Readings:
+    runner = connected.runner
+    idle = _idle_bytes(connected)
+    loading = connected.load(data, network, describe=True)
     first = runner.infer(samples[0]).interval
     peak = runner.peak_bytes()
     later = [runner.infer(feeds).interval for feeds in samples]
@@ -89,23 +89,23 @@ def _take_readings(session: Session, data: memoryview, network: Network, samples
     runner.unload()
     optimized = read_optimized_layers(loading.dot)
     memory = None if peak is None or idle is None else peak - idle
-    return _Readings(session, optimized, loading.intervals, first, later, pair_with_layers(events, optimized), memory)
+    return _Readings(connected, optimized, loading.intervals, first, later, pair_with_layers(events, optimized), memory)
 
 
-def _idle_bytes(session: Session) -> int | None:
+def _idle_bytes(connected: ConnectedDevice) -> int | None:
     """The runner's peak memory once it has run a network of one layer, which is what Arm NN itself takes."""
     builder = Builder()
     x = builder.input("x", TensorInfo((1, 4), DataType.Float32), 0)
     builder.network.add_output("y", x.apply(layers.Activation(layers.ActivationFunction.ReLu)).slot, 0)
-    session.load(serialize(builder.network, RELEASES[0]), builder.network)
-    session.runner.infer({"x": np.zeros(x.shape, np.float32)})
-    session.runner.unload()
-    return session.runner.peak_bytes()
+    connected.load(serialize(builder.network, RELEASES[0]), builder.network)
+    connected.runner.infer({"x": np.zeros(x.shape, np.float32)})
+    connected.runner.unload()
+    return connected.runner.peak_bytes()
 
 
 def _as_efforts(readings: _Readings, measure: Callable[[Interval], Effort], workloads: list[list[Effort]]) -> DeviceRun:
     return DeviceRun(
-        session=readings.session,
+        connected=readings.connected,
         optimized=readings.optimized,
         load=total_effort(map(measure, readings.load)),
         first=measure(readings.first),

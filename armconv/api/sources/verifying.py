@@ -15,14 +15,14 @@ from armconv.accuracy.verification.results import Findings
 from armconv.accuracy.verification.verifier import Verifier
 from armconv.api.sources.contents import Contents
 from armconv.api.sources.opening import Source
-from armconv.armnn.device.connecting import Session
+from armconv.armnn.device.connecting import ConnectedDevice
 from armconv.base.errors import UsageError
 from armconv.frontend.samples import Feeds, SampleOptions, Samples
 from armconv.ir.graph import Network
 from armconv.serializer.reader import StoredNetwork
 
 
-def reference_for(source: Source, parsed: Network, bound: Network, session: Session | None) -> Reference:
+def reference_for(source: Source, parsed: Network, bound: Network, connected: ConnectedDevice | None) -> Reference:
     """What runs a source: its own framework, or the reference runtime for a .armnn file or a Network.
 
     `bound` is the `parsed` source with the file's frames and names.
@@ -33,7 +33,7 @@ def reference_for(source: Source, parsed: Network, bound: Network, session: Sess
     try:
         find_framework(source.format)
     except UsageError:
-        if session is None:
+        if connected is None:
             raise
         reference = Reference(bound)
         reference.warnings.append(
@@ -47,23 +47,25 @@ def reference_for(source: Source, parsed: Network, bound: Network, session: Sess
 
 
 class Verification:
-    """Compares `written` with a reference. Given a session, it loads the file there, which `contents` then holds."""
+    """Compares `written` with a reference. Given a device, it loads the file there, which `contents` then holds."""
 
     def __init__(
         self,
         reference: Reference,
         written: Network,
         stated_limit: Limit | None,
-        session: Session | None,
+        connected: ConnectedDevice | None,
         contents: Contents | None,
     ) -> None:
         self._reference = reference
-        self._warnings = [*reference.warnings, *(session.warnings if session else ())]
-        device_precision = precision_of_loading(bool(session and session.options.fp16_turbo))
+        self._warnings = [*reference.warnings, *(connected.warnings if connected else ())]
+        device_precision = precision_of_loading(bool(connected and connected.options.fp16_turbo))
         self._verifier = Verifier(reference, written, stated_limit, device_precision)
         self._device = None
-        if session and contents:
-            self._device = DeviceCheck(session, contents.data, StoredNetwork(written, contents.layers, contents.quirks))
+        if connected and contents:
+            self._device = DeviceCheck(
+                connected, contents.data, StoredNetwork(written, contents.layers, contents.quirks)
+            )
 
     def load_samples(self, options: SampleOptions, default_count: int) -> Samples:
         """Load samples that the reference accepts."""

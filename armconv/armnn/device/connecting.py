@@ -26,7 +26,7 @@ _START_SECONDS = 300
 
 
 @dataclass(frozen=True)
-class Session:
+class ConnectedDevice:
     """A runner on a device, whose load options have only backends that are there."""
 
     runner: Runner
@@ -57,14 +57,14 @@ class Session:
 @contextlib.contextmanager
 def connect(
     device: Device, *, time_gpu_kernels: bool = False, counts: Path | None = None, dry_run: bool = False
-) -> Iterator[Session]:
+) -> Iterator[ConnectedDevice]:
     """Start a runner that has the device's backends, and end it afterwards.
 
     `counts` and `dry_run` are for the emulator: see `Build.launch`.
     """
     with start_runner(device, GpuSettings(time_gpu_kernels), counts, dry_run) as runner:
         check_release(device, runner.description)
-        yield Session(runner, *with_present_backends(device, runner.description))
+        yield ConnectedDevice(runner, *with_present_backends(device, runner.description))
 
 
 def check_releases(devices: Iterable[Device | None]) -> None:
@@ -106,8 +106,8 @@ def start_runner(
         yield runner
 
 
-def connect_if_any(device: Device | None) -> contextlib.AbstractContextManager[Session | None]:
-    """`connect`, or no session without a device."""
+def connect_if_any(device: Device | None) -> contextlib.AbstractContextManager[ConnectedDevice | None]:
+    """`connect`, or None without a device."""
     return connect(device) if device else contextlib.nullcontext()
 
 
