@@ -14,8 +14,6 @@ def read_source(files: Sequence[Path], source_format: str, options: ParseOptions
     """Import the format's parser, and with it that format's libraries, and read the model's structure."""
     if len(files) > 1 and source_format != "caffe":
         raise UsageError(f"only a Caffe model comes as two files, and {files[0]} is in the {source_format} format")
-    if (options.signature or options.expose_state) and source_format != "tflite":
-        raise UsageError(f"--signature and --expose-state are for TFLite models, and {files[0]} is {source_format}")
     parser = importlib.import_module(f"armconv.parsers.{source_format}")
     try:
         model: SourceModel = parser.read(files, options)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import re
+import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from armconv.base.errors import ConversionError, UsageError
+from armconv.base.errors import ConversionError, UsageError, require
 from armconv.base.files import read_file
 from armconv.base.targets import SOURCE_FORMATS
 
@@ -17,12 +19,19 @@ EXTENSIONS = {
     **dict.fromkeys((".prototxt", ".caffemodel"), "caffe"),
     **dict.fromkeys((".pb", ".pbtxt"), "tensorflow"),
 }
+# Those of the files that their framework exports first.
+EXPORTED_EXTENSIONS = (".pt2", ".keras")
 _HEAD_BYTES = 1 << 16
 _TEXT_START = rb"(\xef\xbb\xbf)?\s*"
-_TO_TFLITE = "Export it with tf.lite.TFLiteConverter.{}, and convert the .tflite file"
-_SAVED_MODEL = f"a TensorFlow SavedModel. {_TO_TFLITE.format('from_saved_model')}"
-_KERAS = f"a Keras model. {_TO_TFLITE.format('from_keras_model')}"
-_PYTORCH = "a PyTorch file. Export the model with torch.onnx.export, and convert the .onnx file"
+_PICKLED = (
+    "a pickle of PyTorch's, which could run any code and is never loaded. "
+    "Save the model with torch.export.save, or pass the module to armconv.convert in Python"
+)
+_SAVED_MODEL_FILE = "saved_model.pb"
+_SAVED_MODEL_START = b"\x08\x01"
+_KERAS_WEIGHTS = "model.weights.h5"
+_HDF5 = b"\x89HDF"
+_ZIP = b"PK\x03\x04"
 # Each is matched at the start of a file, in this order.
 _FAILED_DOWNLOADS = (
     (rb"version https://git-lfs", "a Git LFS pointer, not the model. Run `git lfs pull` in its repository"),
@@ -31,14 +40,16 @@ _FAILED_DOWNLOADS = (
 _NOT_MODELS = (
     (rb"\Z", "empty"),
     *_FAILED_DOWNLOADS,
-    (rb"PK\x03\x04.{26}[^/]{0,200}/(data\.pkl|data/|code/|archive_format)|\x80[\x02-\x05]", _PYTORCH),
-    (rb"PK\x03\x04.{26}(metadata|config)\.json|\x89HDF", _KERAS),
+    (rb"PK\x03\x04.{26}[^/]{0,200}/(data\.pkl|data/\d|code/)|\x80[\x02-\x05]", _PICKLED),
     (
         rb"PK\x03\x04|\x1f\x8b\x08|BZh|\xfd7zXZ|7z\xbc\xaf|Rar!|\x28\xb5\x2f\xfd|.{257}ustar",
         "an archive. Unpack it first",
     ),
-    (rb'.{8}\{"(__metadata__|[^"]+":\{"dtype)', "a safetensors file, which holds weights but no graph. Export ONNX"),
-    (rb"\x08\x01\x12[\x80-\xff]{1,4}[\x00-\x7f]\x0a", _SAVED_MODEL),
+    (rb'.{8}\{"(__metadata__|[^"]+":\{"dtype)', "a safetensors file, which holds only weights. Name its folder"),
+    (
+        rb"\x08\x01\x12[\x80-\xff]{1,4}[\x00-\x7f]\x0a",
+        f"a SavedModel's graph. Keep it as {_SAVED_MODEL_FILE} in its folder",
+    ),
     (rb"....ORTM", "in ONNX Runtime's own format. Convert the .onnx file that it was made from"),
     (rb"\xff\xfe|\xfe\xff", "UTF-16 text. Save it as UTF-8"),
 )
@@ -70,10 +81,33 @@ def check_downloaded(path: Path) -> None:
     _refuse_any(_FAILED_DOWNLOADS, path, read_file(path, _HEAD_BYTES))
 
 
+def exporting_framework(path: Path) -> str | None:
+    """What has to export this file or folder first: "pytorch", "transformers", "keras", "saved_model", or nothing."""
+    if os.path.isdir(path):
+        marks = {_SAVED_MODEL_FILE: "saved_model", _KERAS_WEIGHTS: "keras", "config.json": "transformers"}
+        return next((framework for name, framework in marks.items() if os.path.isfile(path / name)), None)
+    head = read_file(path, len(_HDF5))
+    if path.name == _SAVED_MODEL_FILE and head.startswith(_SAVED_MODEL_START):
+        return "saved_model"
+    if head == _HDF5:
+        return "keras"
+    members = _members(path) if head == _ZIP else []
+    if any(member.endswith("/archive_format") for member in members):
+        return "pytorch"
+    return "keras" if _KERAS_WEIGHTS in members else None
+
+
+def _members(archive: Path) -> list[str]:
+    try:
+        with zipfile.ZipFile(archive) as opened:
+            return opened.namelist()
+    except (zipfile.BadZipFile, NotImplementedError, ValueError):
+        require(archive.suffix.lower() not in EXPORTED_EXTENSIONS, f"{archive} is damaged or cut short")
+        return []
+
+
 def format_of_content(path: Path) -> str | None:
     """The format that the first bytes show. Raises ConversionError if they show something that is no model."""
-    if path.is_dir() and (path / "saved_model.pb").exists():
-        raise ConversionError(f"{path} is {_SAVED_MODEL}.")
     head = read_file(path, _HEAD_BYTES)
     found = next((name for pattern, name in _SIGNATURES if re.match(pattern, head, re.DOTALL)), None)
     if found not in ("tflite", "armnn"):

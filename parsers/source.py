@@ -31,6 +31,8 @@ class ParseOptions(GraphOptions):
     custom_operators: CustomOperators = field(default_factory=dict)
     # If given, a reader may leave large weights in their files.
     mapped_files: MappedFiles | None = None
+    # TFLite: bind the names that the signature gives, and not those of its tensors.
+    binds_signature_names: bool = False
 
 
 @frozen

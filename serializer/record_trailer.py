@@ -42,7 +42,8 @@ def record_trailer(record: Record) -> bytes:
     """The bytes that follow the FlatBuffer."""
     if record == Record():
         return b""
-    fields = dataclasses.asdict(record)
+    fields = dataclasses.asdict(dataclasses.replace(record, processors=None))
+    del fields["processors"]
     text = json.dumps({"format": _FORMAT, **fields}, separators=(",", ":")).encode()
     return text + _LENGTH.pack(len(text)) + _MARK
 

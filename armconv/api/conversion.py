@@ -13,8 +13,7 @@ from armconv.api.sources.parsing import advising, goal_for, parse, parse_for_fil
 from armconv.api.sources.provenance import record_source
 from armconv.armnn.costs.memory import peak_bytes_by_backend
 from armconv.armnn.device.options import Device, choose_device
-from armconv.base.errors import UsageError
-from armconv.base.files import PathLike, as_paths, check_outputs, write_file
+from armconv.base.files import as_paths, check_outputs, write_file
 from armconv.base.frozen import frozen
 from armconv.base.mapped_files import MappedFiles
 from armconv.base.progress import without_counts
@@ -70,7 +69,7 @@ def convert(request: ConvertRequest) -> ConversionReport:
     # If nothing runs the model, its weights go from the source to the file without staying in memory.
     mapped_files = None if request.check or request.verifies else MappedFiles()
     opened = open_source(request.source, request, mapped_files)
-    destination = _destination(opened, request.output)
+    destination = opened.default_output(".armnn") if request.output is None else Path(request.output)
     check_outputs([destination], [*opened.files_read, *as_paths(request.costs)])
     verification = None
     compiled: Compiled[memoryview] | Compiled[StreamedFile]
@@ -149,11 +148,3 @@ def _compile_and_verify(
         return compiled, verify_conversion(
             source, reference, destination, data, goal.samples, connected, request.progress
         )
-
-
-def _destination(source: Source, output: PathLike | None) -> Path:
-    if output is not None:
-        return Path(output)
-    if source.path is None:
-        raise UsageError("the model is a Network, which has no path to write beside; pass an output")
-    return source.path.with_suffix(".armnn")

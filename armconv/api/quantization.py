@@ -100,6 +100,7 @@ class QuantizationReport:
 def quantize(request: QuantizeRequest) -> QuantizationReport:
     """Quantize a float model to a .armnn file, or raise ArmconvError and write nothing.
 
+    By default the file is beside the model, with the scheme in its name.
     `calibration` is a file, a folder or an array of samples, or one of those for each input, by its name. `samples`
     limits their number. `progress` is called with a stage's name, how much of its work is done, and how much it has.
     `test_inputs` are other samples, for the report alone. `metric` gets their outputs, by sample and then by output,
@@ -107,15 +108,16 @@ def quantize(request: QuantizeRequest) -> QuantizationReport:
     `target`, `backend`, `cpu` and `task` default to those that a .armnn file was made for.
     """
     opened = open_source(request.source, request)
+    output = opened.default_output(f".{request.scheme}.armnn") if request.output is None else Path(request.output)
     goal = goal_for(request, opened.provenance)
     parsed = goal.change_bindings(parse(opened, goal))
     samples, tests = _load_samples(parsed, request)
     ranges_file = [request.ranges] if isinstance(request.ranges, Path) else []
     sample_files = [file for each in (samples, tests) if each for file in each.files]
     files_read = [*opened.files_read, *ranges_file, *sample_files, *request.labels, *as_paths(request.costs)]
-    check_outputs([request.output], files_read)
+    check_outputs([output], files_read)
     settings = QuantizerOptions.of(request, task=Task.CLASSIFICATION if request.labels else request.task)
-    job = _Job(opened, parsed, Path(request.output), goal, settings, samples, tests)
+    job = _Job(opened, parsed, output, goal, settings, samples, tests)
     return _quantize(job, request.progress, request.labels, request.metric)
 
 

@@ -11,7 +11,7 @@ from armconv.api.report.tensors import Binding, describe_bindings
 from armconv.api.requests import takes
 from armconv.api.requests.starter import StarterRequest
 from armconv.api.sources.contents import read_contents
-from armconv.api.sources.opening import open_source
+from armconv.api.sources.opening import open_converted
 from armconv.api.sources.parsing import goal_for
 from armconv.armnn.device.options import LoadOptions, choose_load_options
 from armconv.base.errors import UsageError
@@ -19,9 +19,7 @@ from armconv.base.files import check_outputs, write_file
 from armconv.base.options.groups import SampleOptions, TargetOptions
 from armconv.base.wording import quoted
 from armconv.frontend.samples import load_samples
-from armconv.ir.graph import Network
 from armconv.ir.runtime.cost import check_affordable
-from armconv.parsers.formats import detect_format
 
 
 @dataclass(frozen=True)
@@ -44,13 +42,10 @@ def starter(request: StarterRequest) -> StarterReport:
     The load options become its defaults. It takes the others from `tune`, or else from the file's record.
     The first sample is stored for its self-test.
     """
-    file = request.file
-    if not isinstance(file, Network) and detect_format(Path(file)) != "armnn":
-        raise UsageError(f"{file} is not a .armnn file; convert it first")
+    source = open_converted(request.file, "convert it first")
     folder = Path(request.output)
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"the output {folder} is a file; name a folder")
-    source = open_source(file)
     made_for = TargetOptions.of(source.provenance)
     options = choose_load_options(request, made_for)
     contents = read_contents(source, goal_for(made_for))

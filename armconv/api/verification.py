@@ -16,7 +16,7 @@ from armconv.api.requests import takes
 from armconv.api.requests.verify import VerifyRequest
 from armconv.api.sources.contents import Contents, read_contents
 from armconv.api.sources.implied_options import open_like, parse_like
-from armconv.api.sources.opening import ModelLike, Source, open_source, read_armnn
+from armconv.api.sources.opening import Source, open_converted, read_armnn
 from armconv.api.sources.parsing import goal_for
 from armconv.api.sources.provenance import difference_from_record
 from armconv.api.sources.verifying import Verification, reference_for
@@ -30,7 +30,6 @@ from armconv.frontend.interface import matching
 from armconv.frontend.interface.ranges import check_within_recorded
 from armconv.frontend.samples import load_outputs
 from armconv.ir.graph import Network
-from armconv.parsers.formats import detect_format
 
 _DEFAULT_SAMPLES = 3
 
@@ -55,7 +54,7 @@ def verify(request: VerifyRequest) -> VerificationReport:
     """
     progress = request.progress
     progress("reading")
-    converted = _open_converted(request.file)
+    converted = open_converted(request.file, "give the source model first, and the converted file last")
     with connect_if_any(choose_device(request, converted.provenance, needs=converted.file_target)) as connected:
         contents = None
         if connected:
@@ -159,9 +158,3 @@ def _stated_limit(request: VerifyRequest) -> Limit | None:
     if request.atol is not None:
         return Limit(of_value=request.rtol or 0, absolute=request.atol)
     return None if request.rtol is None else Limit(of_value=request.rtol)
-
-
-def _open_converted(file: ModelLike) -> Source:
-    if not isinstance(file, Network) and detect_format(Path(file)) != "armnn":
-        raise UsageError(f"{file} is not a .armnn file; give the source model first, and the converted file last")
-    return open_source(file)

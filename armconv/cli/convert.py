@@ -30,6 +30,7 @@ def convert(model: Path, output: Path | None, verbose: bool, as_json: bool, **op
     """Convert a model to a .armnn file, and check the result.
 
     MODEL is TFLite, ONNX, a frozen TensorFlow graph, an older .armnn file, or a Caffe prototxt with its WEIGHTS.
+    With its framework, also .pt2, .keras, a SavedModel, a folder of Transformers, or hf://OWNER/NAME.
 
     \b
     Examples:

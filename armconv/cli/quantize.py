@@ -24,10 +24,10 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("model", type=PATH)
 @click.argument("weights", type=PATH, required=False)
-@output_flag("OUT.armnn", "The file to write.")
+@output_flag("OUT.armnn", "By default NAME.int8.armnn, beside the model.", required=False)
 @flags(QuantizeRequest)
 @json_option
-def quantize(model: Path, output: Path, as_json: bool, **options: Any) -> None:
+def quantize(model: Path, output: Path | None, as_json: bool, **options: Any) -> None:
     """Quantize a float model, with ranges from typical inputs, and report what that loses.
 
     MODEL is a float .armnn file or any source model.
@@ -37,6 +37,7 @@ def quantize(model: Path, output: Path, as_json: bool, **options: Any) -> None:
       armconv quantize model.onnx -o int8.armnn --calibration samples/
       armconv quantize model.armnn -o int8.armnn --calibration photos/ --mean 127.5 --std 127.5 --min-snr 30
       armconv quantize model.onnx -o int8.armnn --calibration samples/ --test-input tests/ --task classification
+      armconv quantize hf://facebook/dinov2-small --calibration photos --embed-preprocessing
       armconv quantize model.onnx -o small.armnn --scheme int8-weights
     """
     from armconv.api import quantization

@@ -83,14 +83,16 @@ def _parse_text(text: str) -> onnx.ModelProto:
 
 def external_files(model: onnx.ModelProto, path: Path) -> list[Path]:
     """The files that hold the model's external data. Refuses one that is missing or is a failed download."""
-    tensors = external_tensors(model)
-    by_location = {
-        entry.value: tensor for tensor in tensors for entry in tensor.external_data if entry.key == "location"
-    }
-    files = list(filter(None, (external_file(tensor, path) for tensor in by_location.values())))
+    files = list(filter(None, (external_file(tensor, path) for tensor in external_locations(model).values())))
     for file in files:
         check_downloaded(file)
     return files
+
+
+def external_locations(model: onnx.ModelProto) -> dict[str, onnx.TensorProto]:
+    """Where the model says that its external data is, with one of the tensors that are there."""
+    tensors = external_tensors(model)
+    return {entry.value: tensor for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
 
 
 def external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:

@@ -182,6 +182,9 @@ def _describe(node: onnx.NodeProto) -> Node:
 
 def _dimension(size: onnx.TensorShapeProto.Dimension) -> Dimension:
     """A declared size. Exporters also write an unknown one as -1, 0 or "?", which give None."""
+    if size.dim_param.isascii() and size.dim_param.isdecimal() and len(size.dim_param) < 10:
+        # PyTorch names a size by its number once it finds that it is fixed.
+        return int(size.dim_param) or None
     return size.dim_value if size.dim_value > 0 else size.dim_param.strip("?") or None
 
 

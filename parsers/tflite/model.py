@@ -34,13 +34,20 @@ class TfliteModel(SourceModel):
         check_called_subgraphs(self._file, self.subgraph)
         graph = SsaGraph(self.subgraph)
         self._graph = graph
-        self._aliases = {alias: graph.names[self.subgraph.tensors[index]] for alias, index in signature.aliases.items()}
+        named_inputs, named_outputs = (
+            {alias: graph.names[self.subgraph.tensors[index]] for alias, index in side.items()}
+            for side in (signature.inputs, signature.outputs)
+        )
+        self._aliases = named_outputs | named_inputs
         self._resources = Resources(self._file, self.subgraph)
         self._states = {state.first: state for state in graph.states.values()}
         self._inliner: Inliner | None = None
         self.inputs = list(graph.inputs)
         self.outputs = list(graph.outputs)
         self._bindings = {True: self._own_names(graph.inputs), False: self._own_names(graph.outputs)}
+        if options.binds_signature_names:
+            for is_input, named in ((True, named_inputs), (False, named_outputs)):
+                self._bindings[is_input] |= {tensor: alias for alias, tensor in named.items()}
         self._carried: list[State] = []
         if options.expose_state:
             self._expose_state()
@@ -57,7 +64,7 @@ class TfliteModel(SourceModel):
         if others:
             converted = "The first subgraph" if key is None else f"The signature {key!r}"
             self._notes.append(f"{converted} was converted; --signature chooses another: {others}.")
-        return Signature(0, {}) if key is None else signatures[key]
+        return Signature(0, {}, {}) if key is None else signatures[key]
 
     def _own_names(self, tensors: Sequence[str]) -> dict[str, str]:
         """The file's name for each input, or each output, where that tells it apart. An input may share an output's."""

@@ -89,7 +89,8 @@ class Signature:
 
     subgraph: int
     # The signature's own names for its inputs and outputs, with their tensors' indexes.
-    aliases: dict[str, int]
+    inputs: dict[str, int]
+    outputs: dict[str, int]
 
 
 class TfliteFile:
@@ -124,10 +125,9 @@ class TfliteFile:
         return _OPERATOR_NAMES.get(code, f"BUILTIN_{code}"), False
 
     def _read_signature(self, table: Any) -> Signature:
-        entries = self._tables(table.Outputs, table.OutputsLength) + self._tables(table.Inputs, table.InputsLength)
-        return Signature(
-            table.SubgraphIndex(), {self._file.text(entry.Name()): entry.TensorIndex() for entry in entries}
-        )
+        sides = self._tables(table.Inputs, table.InputsLength), self._tables(table.Outputs, table.OutputsLength)
+        inputs, outputs = ({self._file.text(entry.Name()): entry.TensorIndex() for entry in side} for side in sides)
+        return Signature(table.SubgraphIndex(), inputs, outputs)
 
     def _read_subgraph(self, index: int) -> Subgraph:
         require(0 <= index < self.subgraph_count, f"the model is damaged: it has no subgraph {index}")

@@ -170,29 +170,20 @@ def test_damaged_bytes_give_a_file_or_a_refusal(tmp_path_factory, data):
         assert armconv.load(path.with_suffix(".armnn")).outputs
 
 
-def test_saved_model_is_recognised(tmp_path):
+def test_a_saved_models_graph_under_another_name_is_recognised(tmp_path):
     meta_graph = b"\x0a\x7e" + bytes(0x7E)
-    (tmp_path / "saved_model.pb").write_bytes(b"\x08\x01\x12\x80\x01" + meta_graph)
-    for path in (tmp_path, tmp_path / "saved_model.pb"):
-        with pytest.raises(armconv.ConversionError, match=r"SavedModel.*from_saved_model"):
-            armconv.convert(path)
+    (tmp_path / "model.pb").write_bytes(b"\x08\x01\x12\x80\x01" + meta_graph)
+    with pytest.raises(armconv.ConversionError, match=r"SavedModel.*saved_model\.pb"):
+        armconv.convert(tmp_path / "model.pb")
 
 
-@pytest.mark.parametrize(
-    ("content", "advice"),
-    [
-        ("metadata.json", "from_keras_model"),
-        (b"\x89HDF\r\n\x1a\n", "from_keras_model"),
-        ("archive/data.pkl", "torch.onnx.export"),
-        (pickle.dumps({}, 2), "torch.onnx.export"),
-    ],
-)
-def test_keras_and_pytorch_files_are_recognised(tmp_path, content, advice):
+@pytest.mark.parametrize("content", ["archive/data.pkl", pickle.dumps({}, 2)])
+def test_pytorchs_pickles_are_recognised(tmp_path, content):
     path = tmp_path / "model.pb"
     if isinstance(content, bytes):
         path.write_bytes(content)
     else:
         with zipfile.ZipFile(path, "w") as archive:
             archive.writestr(content, "{}")
-    with pytest.raises(armconv.ConversionError, match=advice):
+    with pytest.raises(armconv.ConversionError, match=r"torch\.export\.save"):
         armconv.convert(path)

@@ -9,6 +9,7 @@ import numpy as np
 
 from armconv.accuracy.limits import Precision
 from armconv.accuracy.verification.checkpoints import Checkpoint
+from armconv.accuracy.verification.frameworks.base import Framework
 from armconv.accuracy.verification.references import FrameworkReference, Reference
 from armconv.accuracy.verification.tracing import ReferenceValues
 from armconv.frontend.interface.frames import preprocess
@@ -27,7 +28,7 @@ class AdaptedReference(Reference):
     """
 
     def __init__(
-        self, network: Network, parsed: Network, model: SourceModel, options: ParseOptions, source_format: str
+        self, network: Network, parsed: Network, model: SourceModel, options: ParseOptions, framework: Framework
     ) -> None:
         super().__init__(network)
         self._parsed = parsed
@@ -40,9 +41,7 @@ class AdaptedReference(Reference):
         cut = parsed.copy()
         set_names(cut, self._cuts, {})
         starts = (*options.input_names, *(draw.tensor for draw in parsed.record.draws.values()))
-        self._framework = FrameworkReference(
-            cut, model, dataclasses.replace(options, input_names=starts), source_format
-        )
+        self._framework = FrameworkReference(cut, model, dataclasses.replace(options, input_names=starts), framework)
         self.title = self._framework.title
         self.known_differences = self._framework.known_differences
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from armconv.accuracy.limits import Precision, float_precision
 from armconv.accuracy.verification.checkpoints import Checkpoint, Location
-from armconv.accuracy.verification.frameworks import find_framework
+from armconv.accuracy.verification.frameworks.base import Framework
 from armconv.accuracy.verification.padded_outputs import LengthCheck, real_rows, with_padding_of, with_rows
 from armconv.accuracy.verification.tracing import ReferenceValues
 from armconv.base.errors import ConversionError
@@ -94,9 +94,9 @@ class FrameworkReference(Reference):
     `network` is the source as parsed, which says how the framework's tensors are bound and quantized.
     """
 
-    def __init__(self, network: Network, model: SourceModel, options: ParseOptions, source_format: str) -> None:
+    def __init__(self, network: Network, model: SourceModel, options: ParseOptions, framework: Framework) -> None:
         super().__init__(network)
-        self._framework = find_framework(source_format)(model)
+        self._framework = framework
         self.title = self._framework.title
         self.known_differences = self._framework.known_differences
         # Both map the name of a binding to the framework's name for the tensor.

@@ -25,6 +25,8 @@ def choose_samples(comparator: Comparator, options: SampleOptions, default_count
     """
     written = comparator.written
     if options.inputs:
+        # They may be text or pictures, and a file does not keep what prepares those.
+        written.record = dataclasses.replace(written.record, processors=comparator.reference.network.record.processors)
         return load_samples(written, options, default_count)
     first = _accepted_samples(comparator, options, default_count)
     if keeps_range or all(layer.name in options.input_ranges or "" in options.input_ranges for layer in written.inputs):

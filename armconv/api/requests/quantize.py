@@ -32,7 +32,7 @@ class QuantizeRequest(QuantizerOptions, SamplingOptions, SourceOptions, BindingO
     """The arguments of `quantize`."""
 
     source: ModelLike
-    output: PathLike
+    output: PathLike | None = None
     _: KW_ONLY
     calibration: Tensors = Tensors(SampleOptions.declared()["inputs"].help)
     test_inputs: Tensors = Tensors(

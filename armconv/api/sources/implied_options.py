@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from pathlib import Path
 
 from armconv.api.sources.opening import ModelLike, Source, open_source
 from armconv.api.sources.parsing import parse
 from armconv.base.errors import ArmconvError, MismatchError, UsageError
 from armconv.base.options.groups import GraphOptions, ShapeOptions, SourceOptions
+from armconv.frontend.exporting.locating import plain_file
 from armconv.frontend.interface import matching
 from armconv.ir.graph import Network
 from armconv.ir.graph.record import Provenance
@@ -28,13 +28,16 @@ def open_like(written: Network, model: ModelLike, options: SourceOptions) -> Sou
         return open_source(model, options)
     made = written.record.provenance
     recorded = made.source if made else None
-    if recorded and recorded.name == Path(model).name:
-        options = SourceOptions.of(SourceOptions(format=recorded.format), options)
-    source_format = detect_format(Path(model), options.format)
-    if source_format == "armnn":
-        return open_source(model, options)
+    if path := plain_file(model):
+        if recorded and recorded.name == path.name:
+            options = SourceOptions.of(SourceOptions(format=recorded.format), options)
+        source_format = detect_format(path, options.format)
+        if source_format == "armnn":
+            return open_source(model, options)
+        if recorded and recorded.format != source_format:
+            made = None
     options = SourceOptions.of(options, input_values=matching.input_values_for(written, options.input_values))
-    if made is None or (recorded and recorded.format != source_format):
+    if made is None:
         return _open_by_bindings(written, model, options)
     # Another model may lack the tensors that the record names.
     with contextlib.suppress(ArmconvError):
@@ -67,7 +70,8 @@ def _open_by_bindings(written: Network, model: ModelLike, options: SourceOptions
     """Open a source model with the cuts, the shapes and the --max-detections that the file's bindings show."""
     bindings = matching.bindings_as_in_source(written)
     source = open_source(model, options)
-    assert source.model is not None
+    if source.model is None:
+        return source
     has_shapes = options.input_shapes or options.dims
     shapes = options.input_shapes if has_shapes else _input_shapes(bindings, source.model)
     has_count = _ends_with_count(bindings, source.model) or options.max_detections is not None

@@ -1,12 +1,14 @@
-"""Opens any model: a source model, a .armnn file, or a Network."""
+"""Opens any model: a source model, one that its framework exports first, a .armnn file, or a Network."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
 import functools
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any, Protocol
 
 from armconv import __version__
 from armconv.base.errors import ConversionError, UsageError, ValidationError
@@ -14,6 +16,8 @@ from armconv.base.files import PathLike, hash_files, read_file
 from armconv.base.frozen import frozen
 from armconv.base.mapped_files import MappedFiles
 from armconv.base.options.groups import GraphOptions, SourceOptions
+from armconv.frontend.exporting.locating import locate, plain_file
+from armconv.frontend.exporting.origin import Origin
 from armconv.frontend.interface.parsing import parse_model
 from armconv.frontend.interface.values import given_values
 from armconv.frontend.plugins.loading import operators_with
@@ -25,8 +29,21 @@ from armconv.parsers.source import ParseOptions, SourceModel
 from armconv.serializer.reader import StoredNetwork, read_stored
 from armconv.serializer.record_trailer import read_provenance
 
+
+class OnnxModelProto(Protocol):
+    """An onnx.ModelProto, for type checkers."""
+
+    def SerializeToString(self) -> bytes: ...
+
+
+class TorchModule(Protocol):
+    """A torch.nn.Module or an ExportedProgram, for type checkers."""
+
+    def named_parameters(self) -> Iterator[Any]: ...
+
+
 # What the public functions take as a model.
-ModelLike = PathLike | Network
+ModelLike = PathLike | Network | bytes | OnnxModelProto | TorchModule
 _NO_OPTIONS = SourceOptions()
 
 
@@ -35,7 +52,7 @@ class Source:
     """A model that has been opened: a source `model` whose structure is read, a `network`, or else a .armnn file."""
 
     # None for a Network.
-    path: Path | None
+    origin: Origin | None
     format: str
     options: ParseOptions
     model: SourceModel | None = None
@@ -45,7 +62,19 @@ class Source:
     @property
     def name(self) -> str:
         """What reports call it."""
-        return "<network>" if self.path is None else str(self.path)
+        return "<network>" if self.origin is None else self.origin.name
+
+    @property
+    def path(self) -> Path | None:
+        """The file that is read, or None for a Network."""
+        return self.origin.file if self.origin else None
+
+    def default_output(self, extension: str) -> Path:
+        """Where a file that is made of it goes: beside it or, for one on the hub, in the current folder."""
+        if self.origin is None or self.origin.stem is None:
+            what = "a Network" if self.origin is None else "in memory"
+            raise UsageError(f"the model is {what}, which has no path to write beside; pass an output")
+        return Path(self.origin.stem + extension)
 
     @property
     def armnn_file(self) -> Path | None:
@@ -54,7 +83,9 @@ class Source:
 
     @property
     def model_files(self) -> Sequence[Path]:
-        """The files that hold the model and its weights."""
+        """The files that hold the model and its weights, before any export."""
+        if self.origin and self.origin.exported_from:
+            return self.origin.exported_from
         if self.model is not None:
             return self.model.files
         return [] if self.path is None else [self.path]
@@ -68,8 +99,11 @@ class Source:
     @functools.cached_property
     def identity(self) -> SourceIdentity | None:
         """Its name, format and hash, or None for a Network. The first call reads all its files."""
-        files = self.model_files
-        return SourceIdentity(files[0].name, self.format, hash_files(files)) if files else None
+        if self.origin is None:
+            return None
+        is_own_file = self.origin.name == str(self.path)
+        name = self.model_files[0].name if is_own_file else Path(self.origin.name).name
+        return SourceIdentity(name, self.format, hash_files(self.model_files))
 
     @functools.cached_property
     def provenance(self) -> Provenance | None:
@@ -98,6 +132,8 @@ class Source:
             made: Provenance | None = Provenance.of(
                 self.options, version=__version__, plugin_names=names, precision=own_precision(network)
             )
+            assert self.origin is not None
+            network.record = dataclasses.replace(network.record, processors=self.origin.processors)
         elif self.network is not None:
             network = copy_with_tensor_infos(self.network)
             network.validate()
@@ -120,21 +156,37 @@ def open_source(
     parse_options = ParseOptions.of(
         options, input_values=given_values(options.input_values), custom_operators=operators_with(plugins)
     )
-    has_source_options = bool(options.changed([*GraphOptions.declared(), "input_values", "weights"]))
+    has_source_options = bool(options.changed([*GraphOptions.declared(), "input_values", "weights", "example_inputs"]))
     if isinstance(model, Network):
         if has_source_options or options.format:
             raise UsageError("the model is a Network, whose shapes, inputs and outputs are fixed; pass those to load")
         return Source(None, "network", parse_options, network=model, plugins=plugins)
-    path = Path(model)
-    files = [path] if options.weights is None else [path, options.weights]
+    origin = locate(model, options)
+    files = [origin.file] if options.weights is None else [origin.file, options.weights]
     # The weights are looked at too, so that a file that is not a model is named for what it is.
-    formats = [detect_format(file, options.format) for file in files]
-    if formats[0] != "armnn":
-        source_model = read_source(files, formats[0], dataclasses.replace(parse_options, mapped_files=mapped_files))
-        return Source(path, formats[0], parse_options, source_model, plugins=plugins)
-    if has_source_options:
-        raise UsageError(f"{model} is a .armnn file, whose shapes, inputs and outputs are fixed; convert its source")
-    return Source(path, "armnn", parse_options, plugins=plugins)
+    source_format, *_ = [detect_format(file, None if origin.original else options.format) for file in files]
+    if source_format == "armnn":
+        if has_source_options:
+            message = f"{origin.name} is a .armnn file, whose shapes, inputs and outputs are fixed; convert its source"
+            raise UsageError(message)
+        return Source(origin, "armnn", parse_options, plugins=plugins)
+    if source_format != "tflite" and (options.expose_state or (options.signature and not origin.exported_from)):
+        raise UsageError(f"--signature and --expose-state are for TFLite models, and {origin.name} is {source_format}")
+    parse_options = dataclasses.replace(parse_options, binds_signature_names=bool(origin.exported_from))
+    source_model = read_source(files, source_format, dataclasses.replace(parse_options, mapped_files=mapped_files))
+    return Source(origin, source_format, parse_options, source_model, plugins=plugins)
+
+
+def open_converted(file: ModelLike, advice: str) -> Source:
+    """Open a .armnn file or a Network. For any other model, raise UsageError with this advice."""
+    path = plain_file(file)
+    is_path = isinstance(file, str | os.PathLike)
+    if is_path and (path is None or detect_format(path) != "armnn"):
+        raise UsageError(f"{file!s} is not a .armnn file; {advice}")
+    source = open_source(file)
+    if source.model is not None:
+        raise UsageError(f"{source.name} is not a .armnn file; {advice}")
+    return source
 
 
 def copy_with_tensor_infos(network: Network) -> Network:

@@ -9,6 +9,9 @@ from pathlib import Path
 from armconv.accuracy.limits import Limit, precision_of_loading
 from armconv.accuracy.verification.adapted import AdaptedReference
 from armconv.accuracy.verification.frameworks import find_framework, how_to_get_framework
+from armconv.accuracy.verification.frameworks.base import Framework
+from armconv.accuracy.verification.frameworks.growing_cache import GrowingCache
+from armconv.accuracy.verification.frameworks.original import OriginalFramework
 from armconv.accuracy.verification.on_device import DeviceCheck
 from armconv.accuracy.verification.references import FrameworkReference, Reference
 from armconv.accuracy.verification.results import Findings
@@ -17,6 +20,7 @@ from armconv.api.sources.contents import Contents
 from armconv.api.sources.opening import Source
 from armconv.armnn.device.connecting import ConnectedDevice
 from armconv.base.errors import UsageError
+from armconv.frontend.interface.caches import FixedCacheModel, with_fixed_cache
 from armconv.frontend.samples import Feeds, SampleOptions, Samples
 from armconv.ir.graph import Network
 from armconv.serializer.reader import StoredNetwork
@@ -30,8 +34,11 @@ def reference_for(source: Source, parsed: Network, bound: Network, connected: Co
     """
     if source.model is None:
         return Reference(bound)
+    original = source.origin and source.origin.original
+    if original and _has_original_ends(source, parsed):
+        return _on_framework(source, parsed, bound, OriginalFramework(source.model, original))
     try:
-        find_framework(source.format)
+        adapter = find_framework(source.format)
     except UsageError:
         if connected is None:
             raise
@@ -41,9 +48,27 @@ def reference_for(source: Source, parsed: Network, bound: Network, connected: Co
             + how_to_get_framework(source.format)
         )
         return reference
+    reference = _on_framework(source, parsed, bound, adapter(source.model))
+    if original:
+        reference.warnings.append(f"{original.title} cannot run a part of a model, so its export was compared.")
+    return reference
+
+
+def _has_original_ends(source: Source, parsed: Network) -> bool:
+    """Whether the network starts at the model's own inputs, and ends at some of its own outputs."""
+    assert source.model is not None
+    outputs = set(map(source.model.resolve_output, source.options.output_names))
+    return not source.options.input_names and not parsed.record.draws and outputs <= set(source.model.outputs)
+
+
+def _on_framework(source: Source, parsed: Network, bound: Network, framework: Framework) -> Reference:
+    assert source.model is not None
+    model = with_fixed_cache(source.model, source.options, source.format)
+    if isinstance(model, FixedCacheModel):
+        framework = GrowingCache(model, framework)
     if bound.record.changes_bindings:
-        return AdaptedReference(bound, parsed, source.model, source.options, source.format)
-    return FrameworkReference(bound, source.model, source.options, source.format)
+        return AdaptedReference(bound, parsed, model, source.options, framework)
+    return FrameworkReference(bound, model, source.options, framework)
 
 
 class Verification:

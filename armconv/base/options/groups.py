@@ -5,6 +5,7 @@ from __future__ import annotations
 from armconv.base.errors import UsageError
 from armconv.base.options.declaring import Options, option_group
 from armconv.base.options.values import (
+    CallArguments,
     ChannelNumbers,
     Choice,
     Constants,
@@ -30,6 +31,7 @@ from armconv.base.targets import BACKENDS, CPUS, DEFAULT_RELEASE, MAX_LISTED, RE
 PRODUCT_FORMS_SINCE = "23.08"
 MAX_LENGTH = 1 << 22
 MAX_SAMPLES = 1_000_000
+MAX_CACHE_LENGTH = 131_072
 WEIGHTS_ONLY = "int8-weights"
 QUANTIZATION_SCHEMES = ("int8", "uint8", "int16", WEIGHTS_ONLY)
 TASKS = ("classification", "embedding", "detection", "segmentation", "tokens")
@@ -59,9 +61,23 @@ class GraphOptions(ShapeOptions):
         metavar="N",
         most=MAX_LENGTH,
     )
-    signature: Text = Text("TFLite: the signature to convert.", metavar="KEY")
+    signature: Text = Text(
+        "The signature of a TFLite model or a SavedModel, or encoder for that of a model of Transformers.",
+        metavar="KEY",
+    )
+    cache_length: Count[int | None] = Count(
+        "Give a decoder's growing cache room for N tokens, and record it as state.", least=2, most=MAX_CACHE_LENGTH
+    )
+    step_tokens: Count[int] = Count("With --cache-length: room for this many tokens in one call.", default=1)
     expose_state: Switch = Switch("TFLite: make state that lives across calls inputs and outputs.")
     legacy_bindings: Switch = Switch("Use the binding ids and names that ArmnnConverter gave.", flag="")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.cache_length is None:
+            self.refuse(["step_tokens"], "without --cache-length")
+        elif self.step_tokens > self.cache_length:
+            raise UsageError(f"--step-tokens {self.step_tokens} do not fit a --cache-length of {self.cache_length}")
 
 
 @option_group
@@ -82,6 +98,7 @@ class SourceOptions(ReadingOptions):
     """How one model is read."""
 
     weights: File = File("Caffe: the .caffemodel file.", flag="")
+    example_inputs: CallArguments = CallArguments("For a torch.nn.Module: what to call it with.", flag="")
 
 
 @option_group

@@ -136,6 +136,15 @@ class Count(Option[int, Held]):
         return _whole(value, *self._limits)
 
 
+class CallArguments(Option[Any, "tuple[Any, ...] | dict[str, Any] | None"]):
+    """A function's only argument, a tuple or a list of several, or a dict of its keywords."""
+
+    def convert(self, value: Any) -> tuple[Any, ...] | dict[str, Any]:
+        if isinstance(value, Mapping):
+            return dict(value)
+        return tuple(value) if isinstance(value, tuple | list) else (value,)
+
+
 class Number(Option[float, float | None]):
     """A finite number."""
 

@@ -13,7 +13,7 @@ def change_bindings(options: BindingOptions, network: Network) -> Network:
         from armconv.frontend.interface.frames import Embedding, embed_preprocessing
         from armconv.frontend.samples.pictures import Preprocessing
 
-        preprocessing = Preprocessing(options.mean, options.std, options.bgr)
+        preprocessing = Preprocessing.chosen(options, network.record.processors)
         embed_preprocessing(network, Embedding(preprocessing, options.frame_order == "bgr", options.frame_size))
     if options.rename:
         from armconv.frontend.interface.renaming import rename_bindings

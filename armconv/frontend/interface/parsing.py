@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 from armconv.base.errors import require
+from armconv.frontend.interface.caches import FixedCacheModel, with_fixed_cache
 from armconv.frontend.interface.random_operators import RandomOp, find_random_operator, random_attributes
 from armconv.frontend.interface.states import adopt_states
 from armconv.frontend.interface.values import fixed_values
@@ -28,8 +29,11 @@ MAX_RECORDED_ELEMENTS = 1024
 
 def parse_model(model: SourceModel, options: ParseOptions, source_format: str) -> Network:
     """Build the network, as `walk.build_network` does, and record how its inputs differ from the model's."""
+    model = with_fixed_cache(model, options, source_format)
     network = _build(model, options, source_format)
     adopt_states(network, model.states())
+    if isinstance(model, FixedCacheModel):
+        model.record_ranges(network)
     return network
 
 
@@ -58,6 +62,7 @@ def _build(model: SourceModel, options: ParseOptions, source_format: str) -> Net
 
 def survey_model(model: SourceModel, options: ParseOptions, source_format: str) -> Survey:
     """Describe the nodes and tensors of a model that `parse_model` takes."""
+    model = with_fixed_cache(model, options, source_format)
     fixed = fixed_values(model, options)
     view = _ModelView(model, source_format, fixed)
     return survey_network(cast(SourceModel, view), _without_fixed_inputs(options, model, fixed))

@@ -15,13 +15,14 @@ import numpy as np
 from armconv.base.errors import UsageError
 from armconv.base.files import PathLike
 from armconv.base.folders import list_folder, walk
+from armconv.base.options.groups import PictureOptions
 from armconv.base.wording import quoted
-from armconv.frontend.samples import pictures, tensor_files
+from armconv.frontend.samples import pictures, tensor_files, texts
 from armconv.frontend.samples.left_out import describe_left_out
 from armconv.frontend.samples.picture_files import is_picture, missing_decoder
 from armconv.frontend.samples.tensor_files import LazyTensor
 from armconv.ir.graph import Array, TensorInfo
-from armconv.ir.graph.record import Frame
+from armconv.ir.graph.record import Record
 
 # A file, a folder or an array that holds one sample or several.
 SampleSource = PathLike | Array
@@ -93,9 +94,9 @@ class SampleFinder:
     infos: Mapping[str, TensorInfo]
     # "input" or "output".
     side: str
-    preprocessing: pictures.Preprocessing = field(default_factory=pictures.Preprocessing)
-    # The inputs that take pictures without preprocessing.
-    frames: Mapping[str, Frame] = field(default_factory=dict)
+    picture_options: PictureOptions = field(default_factory=PictureOptions)
+    # The network's, for its frames and for the preprocessing that came with it.
+    record: Record = field(default_factory=Record)
     # Every file in which samples have been found.
     files: list[Path] = field(default_factory=list)
     # The files in folders that are no samples.
@@ -190,15 +191,21 @@ class SampleFinder:
         self.files.append(path)
         if path.suffix.lower() == ".npz":
             return self._in_archive(path)
+        if self.record.processors and (text := texts.read_prose(path)):
+            return list(map(FoundSample, texts.readers_by_line(text, path, self.infos, self.record)))
         name = self._only_name(path)
         info = self.infos[name]
         if not _looks_like_picture(path):
             return self._split(name, tensor_files.open_tensor(path, info))
         if advice := missing_decoder(path):
             raise UsageError(f"cannot read {path}: {advice}")
-        if name in self.frames:
-            return [FoundSample({name: functools.partial(pictures.read_frame, path, info, self.frames[name])})]
-        return [FoundSample({name: functools.partial(pictures.read_picture, path, name, info, self.preprocessing)})]
+        if name in self.record.frames:
+            return [FoundSample({name: functools.partial(pictures.read_frame, path, info, self.record.frames[name])})]
+        return [FoundSample({name: functools.partial(pictures.read_picture, path, name, info, self._preprocessing)})]
+
+    @functools.cached_property
+    def _preprocessing(self) -> pictures.Preprocessing:
+        return pictures.Preprocessing.chosen(self.picture_options, self.record.processors)
 
     def _in_archive(self, path: Path) -> list[FoundSample]:
         members = tensor_files.open_archive(path)

@@ -18,6 +18,7 @@ from armconv.frontend.samples.patterns import Pattern
 from armconv.frontend.samples.picture_files import is_picture
 from armconv.frontend.samples.pictures import Preprocessing
 from armconv.frontend.samples.random_inputs import RandomInputs
+from armconv.frontend.samples.sequences import SequenceFinder
 from armconv.ir.graph import Array, Network, TensorInfo
 
 # The stored values of one sample, by the name of the input or output.
@@ -87,8 +88,13 @@ def load_samples(
         description = f"{counted(count, 'random sample')} (seed {options.seed})"
         return Samples(count, random.make_all, description, random_inputs=list(infos))
 
-    finder = SampleFinder(_without_draws(infos, network, sources), "input", preprocessing, frames)
-    given = finder.find(sources)[: options.samples]
+    finder = SampleFinder(_without_draws(infos, network, sources), "input", options, network.record)
+    made = network.record.provenance
+    sequences = SequenceFinder(network, finder) if made and made.cache_length else None
+    if sequences and sequences.applies_to(sources):
+        given = sequences.find(sources, options.samples)
+    else:
+        given = finder.find(sources)[: options.samples]
     if not shares_options:
         refuse_unused_picture_options(options, network, finder.files)
 

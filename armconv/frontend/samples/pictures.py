@@ -9,9 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from armconv.base.errors import UsageError
+from armconv.base.options.groups import PictureOptions
 from armconv.frontend.samples.picture_files import MODES, read_pixels
 from armconv.ir.graph import Array, TensorInfo
-from armconv.ir.graph.record import Frame
+from armconv.ir.graph.record import Frame, Processors
 from armconv.ir.runtime import encode
 
 _BGRA = [2, 1, 0, 3]
@@ -27,6 +28,13 @@ class Preprocessing:
     mean: tuple[float, ...] = ()
     std: tuple[float, ...] = ()
     bgr: bool = False
+
+    @staticmethod
+    def chosen(options: PictureOptions, processors: Processors | None) -> Preprocessing:
+        """What the options state or, if they state nothing, what came with the model."""
+        is_stated = options.mean or options.std or options.bgr
+        brought = processors.picture_scaling() if processors and not is_stated else None
+        return Preprocessing(*brought or (options.mean, options.std, options.bgr))
 
     def check_channels(self, channels: int) -> None:
         """Raise UsageError unless the numbers suit a picture with this many channels."""

@@ -124,7 +124,7 @@ def open_tensor(path: Path, info: TensorInfo) -> LazyTensor:
 
 def open_text(path: Path, info: TensorInfo) -> LazyTensor:
     """Open a text file of numbers, whatever its extension."""
-    return LazyTensor(str(path), info.shape, info.dtype.numpy, lambda: _read_text(path, info))
+    return LazyTensor(str(path), info.shape, info.dtype.numpy, lambda: _read_numbers(path, info))
 
 
 def _map_npy(path: Path) -> Array:
@@ -151,34 +151,53 @@ def _read_raw(path: Path, info: TensorInfo) -> Array:
     return np.fromfile(path, np.uint8) != 0 if info.dtype is DataType.Boolean else np.fromfile(path, info.dtype.numpy)
 
 
-def _read_text(path: Path, info: TensorInfo) -> Array:
+def read_text(path: Path) -> str:
+    """The text of a file in UTF-8."""
     try:
-        text = _HEADING.sub("", path.read_text("utf-8-sig")).replace("\N{MINUS SIGN}", "-")
+        return path.read_text("utf-8-sig")
     except UnicodeDecodeError as error:
         raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8") from error
-    tokens = _TOKEN.findall(text)
+
+
+def has_only_numbers(text: str) -> bool:
+    """Whether `open_text` would take every word of it for a number."""
+    return _first_non_number(_without_headings(text)) is None
+
+
+def _without_headings(text: str) -> str:
+    return _HEADING.sub("", text).replace("\N{MINUS SIGN}", "-")
+
+
+def numbers_in(text: str, path: Path) -> Array:
+    """All the numbers in the text of a file."""
+    text = _without_headings(text)
     try:
-        values = np.array(tokens, np.float64)
+        return np.array(_TOKEN.findall(text), np.float64)
     except ValueError:
         raise UsageError(
-            f"{path}, {_first_non_number(text)} is not a number; the file must hold only numbers"
+            f"{path}, {_first_non_number(text) or 'something'} is not a number; the file must hold only numbers"
         ) from None
+
+
+def _read_numbers(path: Path, info: TensorInfo) -> Array:
+    text = read_text(path)
+    values = numbers_in(text, path)
     if values.size != info.size:
-        commas = values.size > info.size and re.search(r"\d,\d", text)
+        commas = values.size > info.size and re.search(r"\d,\d", _without_headings(text))
         hint = ". A comma separates numbers: write one and a half as 1.5, and a thousand as 1000" if commas else ""
         raise UsageError(f"{path} holds {values.size:,} numbers, but {info} takes {info.size:,}{hint}")
     # CpuAcc stores true as 255.
     return np.where(values == 255, 1, values) if info.dtype is DataType.Boolean else values
 
 
-def _first_non_number(text: str) -> str:
+def _first_non_number(text: str) -> str | None:
     for match in _TOKEN.finditer(text):
         try:
             float(match[0])
         except ValueError:
             line = text.count("\n", 0, match.start()) + 1
             return f"line {line}: {match[0][:40]!r}"
-    return "something"
+    return None
 
 
 def open_archive(path: Path) -> dict[str, LazyTensor]:

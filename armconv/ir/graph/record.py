@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import field
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -122,6 +122,16 @@ def state_problem(network: Network, states: Mapping[str, State]) -> str | None:
     return None
 
 
+class Processors(Protocol):
+    """How a model's makers turn pictures and text into its inputs."""
+
+    def picture_scaling(self) -> tuple[tuple[float, ...], tuple[float, ...], bool] | None:
+        """The values of --mean, --std and --bgr, if the model states them."""
+
+    def tokenize(self, text: str, length: int | None = None) -> Mapping[str, Array]:
+        """The model's inputs for a text, by name: cut or padded to this many tokens, or else all of them."""
+
+
 @frozen
 class SourceIdentity:
     """Which model a network was read from, without saying where that is."""
@@ -177,6 +187,8 @@ class Record:
     # Proofs rest on these, so set them with `lowering.value_ranges.assume_ranges`.
     ranges: Mapping[str, InputRange] = field(default_factory=dict)
     states: Mapping[str, State] = field(default_factory=dict)
+    # Those that came with the source. A file does not keep them.
+    processors: Processors | None = field(default=None, compare=False)
 
     @property
     def changes_bindings(self) -> bool:

@@ -10,7 +10,7 @@ from armconv.ir.graph import DataType
 from armconv.ir.layers import ReduceOperation
 from armconv.ir.layers.rules import replace_at
 from armconv.ir.lowering import Tensor, arithmetic, attention, reduction, shaping
-from armconv.ir.lowering.padded import Size, data_of, sizes_of
+from armconv.ir.lowering.padded import Padded, Size, data_of, sizes_of
 from armconv.ir.lowering.padded.reduction import reduce
 from armconv.ir.lowering.padded.tensor import (
     NEEDS_FIXED_SIZES,
@@ -38,9 +38,13 @@ def matmul(op: OnnxOp, a: Tensor, b: Tensor) -> Tensor:
         own = sizes_of(x)[:-2]
         for axis, size in enumerate(batch[len(batch) - len(own) :]):
             x = x if own[axis] == Size(1) else stretch(x, axis, size)
-        operands.append(filled(stretch(x, inner, depth), 0))
+        operands.append(stretch(x, inner, depth))
+    first, second = operands
+    # The first operand's zeros clear any finite padding, which saves a pass over a decoder's whole cache.
+    is_finite = isinstance(second, Padded) and second.has_computed_padding
+    data = filled(first, 0), data_of(second) if is_finite else filled(second, 0)
     columns = sizes_of(b)[-1:] if b_rank > 1 else ()
-    return with_sizes(ordinary(op, *operands)[0], [*batch, *sizes_of(a)[-2:-1], *columns])
+    return with_sizes(ordinary(op, *data)[0], [*batch, *sizes_of(a)[-2:-1], *columns])
 
 
 def _standardized(x: Tensor, axes: Iterable[int], epsilon: float) -> Tensor:

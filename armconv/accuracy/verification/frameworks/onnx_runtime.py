@@ -66,8 +66,8 @@ class OnnxRuntime(Framework):
         self._unscaled, self._rounding = self._find_dynamic_quantization()
         # The name under which a random operator's numbers are fed, if they are cut to size.
         self._drawn: dict[str, str] = {}
-        # The latest session, with the names of its outputs.
-        self._last: tuple[Sequence[str], Any] | None = None
+        # The latest session, with the names of its outputs and the shapes of its inputs.
+        self._last: tuple[object, Any] | None = None
 
     def _find_dynamic_quantization(self) -> tuple[set[str], set[str]]:
         """The tensors that still lack a scale found at run time, and the nodes that round to such a scale."""
@@ -111,10 +111,11 @@ class OnnxRuntime(Framework):
         typed = self._weights | {
             self._drawn.get(name, name): self._as_declared(name, values) for name, values in feeds.items()
         }
-        if self._last is None or self._last[0] != names:
+        made_for = names, [values.shape for values in typed.values()]
+        if self._last is None or self._last[0] != made_for:
             # Free the earlier session's memory before the next is made.
             self._last = None
-            self._last = names, self._session(typed, names)
+            self._last = made_for, self._session(typed, names)
         results = self._last[1].run(list(names), typed)
         return list(map(np.asarray, results))
 

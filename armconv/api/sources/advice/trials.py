@@ -27,7 +27,8 @@ class Trials:
         """The network that these options give, or why they give none."""
         source = self.source
         # A reader looks at the options too. Only Caffe is given more than its first file.
-        files = source.model_files if source.format == "caffe" else source.model_files[:1]
+        assert source.model is not None
+        files = source.model.files if source.format == "caffe" else source.model.files[:1]
         try:
             network = parse_model(read_source(files, source.format, options), options, source.format)
             network.validate()

@@ -23,9 +23,11 @@ from armconv.ir.lowering.padded.tensor import (
     data_of,
     describe,
     filled,
+    padded_with_zeros,
     positions,
     sizes_of,
     stretch,
+    variable_axes,
     with_sizes,
 )
 from armconv.ir.lowering.tensor import Builder, Tensor
@@ -137,11 +139,40 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
             common = min((sizes_of(part)[other] for part in parts), key=lambda size: (not size.is_fixed, size.high))
             parts = [stretch(part, other, common) for part in parts]
     lengths = tuple(sizes_of(part)[axis] for part in parts)
+    if [length.is_fixed for length in lengths] == [False, True] and data_of(parts[0]).dtype.is_float:
+        return _appended(parts[0], parts[1], axis)
     data = shaping.concat(list(map(data_of, parts)), axis)
     if not all(length.is_fixed for length in lengths[:-1]):
         order = data.builder.once(("joined", lengths), lambda: _real_positions(data.builder, lengths))
         data = indexing.gather(data, order, axis)
     return with_sizes(data, replace_at(sizes_of(parts[0]), axis, sum(lengths, Size(0))))
+
+
+def _appended(old: Tensor, new: Tensor, axis: int) -> Tensor:
+    """A fixed number of elements after a variable one, as a decoder's cache grows. Zeros are the result's padding."""
+    builder = old.builder
+    count = sizes_of(old)[axis]
+    added = data_of(new).shape[axis]
+    stored = data_of(old)
+    # What was cut off the end is never gathered, so the cut need not be made.
+    if stored.kind == layers.Slice((0,) * stored.rank, stored.shape):
+        (whole,) = stored.operands
+        stored = whole if replace_at(whole.shape, axis, count.high) == stored.shape else stored
+    end = stored.shape[axis]
+
+    def find_sources() -> Tensor:
+        places = positions(builder, count.high + added)
+        start = count.tensor(builder)
+        is_new = arithmetic.clip(places - start + 1, 0, 1)
+        return arithmetic.clip(places + is_new * (-start + end), 0, end + added)
+
+    zeros = stored.constant_like(np.zeros(replace_at(stored.shape, axis, 1)))
+    joined = shaping.concat([stored, data_of(new), zeros], axis)
+    data = indexing.gather(joined, builder.once(("appended", count, added, end), find_sources), axis)
+    result_sizes = replace_at(sizes_of(old), axis, count + added)
+    if variable_axes(old) == [axis]:
+        padded_with_zeros(builder).add((data.slot, result_sizes))
+    return with_sizes(data, result_sizes)
 
 
 def _real_positions(builder: Builder, lengths: Sizes) -> Tensor:

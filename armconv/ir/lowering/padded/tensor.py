@@ -14,6 +14,7 @@ from typing import NoReturn
 import numpy as np
 
 from armconv.base.errors import ConversionError, require
+from armconv.ir.graph import OutputSlot
 from armconv.ir.layers import ComparisonOperation
 from armconv.ir.layers.rules import replace_at
 from armconv.ir.lowering import arithmetic, indexing, logic, shaping
@@ -101,9 +102,16 @@ def is_real(builder: Builder, size: Size) -> Tensor:
     )
 
 
+def padded_with_zeros(builder: Builder) -> set[tuple[OutputSlot, Sizes]]:
+    """The data and the sizes of the padded tensors whose padding is known to be zeros."""
+    return builder.once("padded with zeros", set)
+
+
 def filled(x: Tensor, value: float, axes: Iterable[int] | None = None) -> Tensor:
     """x's data with this value as its padding, along these axes or else along all."""
     data = data_of(x)
+    if value == 0 and isinstance(x, Padded) and (data.slot, x.sizes) in padded_with_zeros(x.builder):
+        return data
     chosen = set(range(data.rank) if axes is None else map(data.axis, axes))
     by_product = isinstance(x, Padded) and x.has_computed_padding and data.dtype.is_float and math.isfinite(value)
     for axis in variable_axes(x):
