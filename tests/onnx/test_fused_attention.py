@@ -86,6 +86,24 @@ CASES = {
     "a past and a mask": live(
         projected(i32([[1, 0, 1, 1, 1], [1] * 5]), floats(2, 2, 2, 2, 2), unidirectional=1, outputs=2), "x3", "x4"
     ),
+    "a decoder's token": fused(
+        "DecoderMaskedMultiHeadAttention",
+        *(floats(2, 1, 8, seed=seed) for seed in range(3)),
+        i32([[1, 0, 1], [1, 1, 1]]),
+        floats(1, 2, 1, 3),
+        *(floats(2, 2, 5, 4, seed=seed) for seed in range(2)),
+        i32([2]),
+        None,
+        None,
+        floats(24),
+        num_heads=2,
+        past_present_share_buffer=1,
+        live=8,
+        outputs=3,
+    ),
+    "a decoder's cross-attention": fused(
+        "DecoderMaskedMultiHeadAttention", floats(2, 1, 8), *PAST, num_heads=2, scale=0.7, live=3
+    ),
     "a first present": projected(outputs=2),
     "ends and starts": live(projected(i32([3, 2, 1, 0])), "x3"),
     "quantized": fused(

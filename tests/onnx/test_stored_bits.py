@@ -248,3 +248,11 @@ def test_bitsandbytes_and_reordered_weights_stay_in_8_bits(tmp_path, backend):
         operator = f"{MICROSOFT}.MatMulNBits<K={depth}, N=48, bits=4, block_size=16>"
         source.outputs.append(source.node(operator, source.input(source.floats(2, depth)), *stored, owners))
     check(source, tmp_path, backend.installed())
+
+
+def test_a_model_that_permits_int8_products_is_verified_in_float(tmp_path):
+    source = Source()
+    operator = f"{MICROSOFT}.MatMulNBits<K=64, N=8, bits=4, block_size=32, accuracy_level=4>"
+    stored = source.integers(np.uint8, (8, 2, 16)), source.scales((8, 2))
+    source.outputs.append(source.node(operator, source.input(source.floats(1, 64)), *stored))
+    assert armconv.convert(source.save(tmp_path), verify=True).verification.passed

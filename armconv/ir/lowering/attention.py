@@ -165,6 +165,15 @@ def written(new: Tensor, past: Tensor | None, starts: Tensor, length: int) -> Te
     return take_tokens(both, sources)
 
 
+@never_overflows
+def overwritten(past: Tensor, new: Tensor, starts: Tensor) -> Tensor:
+    """A cache with the new tokens from each sequence's start on, and all its other rows as they were."""
+    places = np.arange(past.shape[2])
+    distances = places - starts.reshape([-1, 1])
+    is_new = arithmetic.clip(arithmetic.minimum(distances + 1, new.shape[2] - distances), 0, 1)
+    return take_tokens(appended(past, new), is_new * (distances + (past.shape[2] - places)) + places)
+
+
 def take_tokens(x: Tensor, sources: Tensor, axis: int = 2) -> Tensor:
     """The tokens at these positions, which have a row for each sequence or one for all, and are kept inside x."""
     inside = arithmetic.clip(sources, 0, x.shape[axis] - 1)

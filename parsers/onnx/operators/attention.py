@@ -87,21 +87,57 @@ def multi_head_attention(
     queries = query.shape[2]
     starts = op.builder.constant(past_key.shape[2] if past_key else 0)
     unwritten = None
-    if past_key and past_length:
+    if past_key and past_value and past_length:
         starts = past_length
         keys = past_key.shape[2]
         unwritten = attention.mask_where(attention.keys_below(starts + key.shape[2], keys))
+        presents = [attention.overwritten(past_key, key, starts), attention.overwritten(past_value, value, starts)]
         key, value = attention.written(key, past_key, starts, keys), attention.written(value, past_value, starts, keys)
     else:
         key, value = attention.appended(past_key, key), attention.appended(past_value, value)
+        presents = [key, value]
     keys = key.shape[2]
+    if unwritten and attention_bias:
+        attention_bias = shaping.pad(attention_bias, [(0, 0), (0, 0), (0, 0), (0, keys - attention_bias.shape[-1])])
     padding = mask and attention.mask_where(_attended(mask, query.shape[0], queries, keys), mask_filter_value)
     # A single query sees every key, even where the keys are another sequence's.
     causal = attention.window_mask(starts, queries, keys, None, 0) if unidirectional and queries > 1 else None
-    seen_key, seen_value = (_of_beams(x, beams, starts) if beams and past_length else x for x in (key, value))
+    if beams and past_length:
+        key, value = _of_beams(key, beams, starts), _of_beams(value, beams, starts)
     masks = [padding, causal, unwritten, attention_bias]
-    result = attention.attend(query, seen_key, seen_value, masks, scale=scale or None)
-    return [attention.join_heads(result.output), key, value, result.scores]
+    result = attention.attend(query, key, value, masks, scale=scale or None)
+    return [attention.join_heads(result.output), *presents, result.scores]
+
+
+@operator("DecoderMaskedMultiHeadAttention", domain=MICROSOFT)
+def decoder_attention(
+    op: OnnxOp,
+    query: Tensor,
+    key: Tensor | None = None,
+    value: Tensor | None = None,
+    mask: Tensor | None = None,
+    attention_bias: Tensor | None = None,
+    past_key: Tensor | None = None,
+    past_value: Tensor | None = None,
+    past_length: Tensor | None = None,
+    beam_width: Tensor | None = None,
+    beams: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    num_heads: int,
+    mask_filter_value: float = -10000.0,
+    output_qk: int = 0,
+    past_present_share_buffer: int = 0,
+    scale: float = 0.0,
+) -> list[Tensor]:
+    """MultiHeadAttention for one token, as in ONNX Runtime's Whisper decoder."""
+    if key is None:
+        query, key, value = shaping.split(query, 2, 3)
+    if mask and past_key and past_length:
+        # It covers only the tokens so far.
+        mask = shaping.pad(mask, [(0, 0), (0, past_key.shape[2] - mask.shape[-1])])
+    inputs = query, key, value, bias, mask, attention_bias, past_key, past_value, past_length, beams
+    return multi_head_attention(op, *inputs, num_heads=num_heads, mask_filter_value=mask_filter_value, scale=scale)
 
 
 def _heads(query: Tensor, key: Tensor | None, value: Tensor | None, bias: Tensor | None, heads: int) -> list[Tensor]:

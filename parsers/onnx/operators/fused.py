@@ -56,7 +56,7 @@ def _transposed(x: Tensor, matrix_flag: int, batch_flag: int) -> Tensor:
     return x.move_axis(-1, -2) if matrix_flag else x
 
 
-@operator("FusedMatMul", domain=MICROSOFT)
+@operator("FusedMatMul", "TransposeMatMul", domain=MICROSOFT)
 def fused_matmul(
     op: OnnxOp,
     a: Tensor,

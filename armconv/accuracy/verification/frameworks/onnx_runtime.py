@@ -23,6 +23,7 @@ from armconv.parsers.onnx.tensors import external_file
 from armconv.parsers.source import Node
 
 _FATAL_ONLY = 4
+_FLOAT32_ACCURACY = 1
 _CARRY_INTEGERS = ("Cast", "ConvInteger", "MatMulInteger", "Mul")
 # Integer weights are left in the model, since ONNX Runtime chooses other kernels for those if they are not constant.
 _SHARED_TYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16)
@@ -52,8 +53,7 @@ class OnnxRuntime(Framework):
         self._model = onnx.ModelProto.FromString(whole.SerializeToString())
         self._weights_folder = _follow_links(self._model, model.files[0])
         graph = self._model.graph
-        for node in filter(is_zip_map, graph.node):
-            node.CopyFrom(onnx.helper.make_node("Identity", node.input, node.output, node.name))
+        _restate(graph)
         self._nodes = [
             Node(node.op_type, node.name or node.output[0], [*node.input, *captured_names(node)], node.output, node)
             for node in graph.node
@@ -152,6 +152,16 @@ class OnnxRuntime(Framework):
         graph.input.extend(value for value in whole.input if value.name in weights)
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
         return model
+
+
+def _restate(graph: onnx.GraphProto) -> None:
+    """Have the graph give scores in place of maps, as a file does, and multiply by block weights in float32."""
+    for node in graph.node:
+        if is_zip_map(node):
+            node.CopyFrom(onnx.helper.make_node("Identity", node.input, node.output, node.name))
+        for attribute in node.attribute:
+            if (node.op_type, attribute.name) == ("MatMulNBits", "accuracy_level"):
+                attribute.i = _FLOAT32_ACCURACY
 
 
 def _turn_weights_into_inputs(graph: onnx.GraphProto, parsed: OnnxModel) -> dict[str, Array]:
