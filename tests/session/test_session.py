@@ -14,7 +14,7 @@ from armconv.ir.graph.record import Record, State
 from armconv.ir.lowering import arithmetic
 from tests.cli.small_models import classifier, write_as_it_is
 from tests.device import models as faulty
-from tests.onnx.models import floats
+from tests.onnx.models import floats, node
 from tests.project.markdown import ROOT
 from tests.session import models
 from tests.support.comparing import assert_close
@@ -22,6 +22,7 @@ from tests.support.engines import CPUACC, CPUREF, OLD_CPUREF, RUNTIME
 from tests.support.networks import build, write_as_is
 from tests.tflite import models as tflite
 from tests.tflite.graph_cases import accumulator
+from tests.verification.sources import save_onnx
 
 
 def open_on(engine, file, **options):
@@ -86,6 +87,16 @@ def test_a_counter_past_its_range_is_an_exception_and_set_inputs_stay(engine, tm
                 session.run({"token": [7]})
             assert session.get()[name] == 4
             session.reset()
+
+
+def test_a_result_beyond_the_files_room_is_an_exception(quick_engine, tmp_path):
+    source = save_onnx(tmp_path, [node("Compress", "x kept", "y")], {"x": floats(6), "kept": np.ones(6, bool)})
+    file = armconv.convert(source, max_length=3, rename={"needed_length": "wanted"}, check=False).output
+    x = floats(6)
+    with open_on(quick_engine, file) as session:
+        assert_close(session.run({"x": x, "kept": np.arange(6) < 3})["y"], x[:3])
+        with pytest.raises(armconv.UsageError, match="need a length of 4, and the file has room for 3"):
+            session.run({"x": x, "kept": np.arange(6) < 4}, "y")
 
 
 @pytest.mark.parametrize(

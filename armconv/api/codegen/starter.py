@@ -17,6 +17,7 @@ from armconv.armnn.device.sources import LOADER
 from armconv.frontend.samples import Feeds
 from armconv.ir.graph import DataType, Layer, Network
 from armconv.ir.runtime import run
+from armconv.parsers.padded_lengths import check_fit
 
 _TEMPLATES = Path(__file__).with_name("templates")
 # Users make these their own, so a second run leaves them as they are.
@@ -59,6 +60,8 @@ class _Member(NamedTuple):
 def generate_starter(data: memoryview, network: Network, sample: Feeds, options: LoadOptions) -> Starter:
     """The starter for a file, which holds this network, with a self-test on this sample and the given options."""
     expected = run(network, sample)
+    # The loader would refuse the sample in the self-test.
+    check_fit(network, expected)
     source_run = SourceRun(network, sample, real_outputs(network, expected))
     tests = {fp16_turbo: plan_self_test(network, source_run, fp16_turbo) for fp16_turbo in _CHECKS_FOLDERS}
     states = network.record.states

@@ -8,6 +8,7 @@ from armconv.api.sessions.bindings import SessionBinding
 from armconv.base.errors import UsageError
 from armconv.ir import runtime
 from armconv.ir.graph import Array, Layer, Network
+from armconv.parsers.padded_lengths import check_fit
 
 
 class ReferenceEngine:
@@ -34,6 +35,7 @@ class ReferenceEngine:
             feeds[binding.name] = self._held_values(binding) if given is None else given
             _check_range(binding, feeds[binding.name])
         results = runtime.run(self._network, feeds)
+        check_fit(self._network, results)
         for binding, wanted in zip(self.outputs, outputs, strict=True):
             if wanted is not None:
                 wanted[...] = results[binding.name]

@@ -56,6 +56,7 @@ public:
             fetched.push_back(values ? values : output.held.data());
         }
         const Interval interval = Enqueue(fed, fetched);
+        for (size_t index = 0; index < outputs.size(); ++index) outputs[index].CheckFit(fetched[index]);
         for (size_t index = 0; index < outputs.size(); ++index) Finish(outputs[index], fetched[index], wanted[index]);
         return interval;
     }
@@ -129,6 +130,12 @@ private:
     }
 
     void Follow(const Json& record) {
+        const Json& maxLength = record["provenance"]["max_length"];
+        for (Tensor& output : outputs) {
+            const Json& origin = record["output_origins"][output.name];
+            const bool isNeededLength = (origin.isString ? origin.text : output.name) == "needed_length";
+            if (isNeededLength && !maxLength.IsNull() && output.Type() == "Signed32") output.room = maxLength.Number();
+        }
         for (Tensor& input : inputs) {
             if (const Json& range = record["ranges"][input.name]; !range.IsNull())
                 input.range = {range["low"].Number(), range["high"].Number()};

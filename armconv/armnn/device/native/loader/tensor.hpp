@@ -22,6 +22,8 @@ struct Tensor {
     // Of an input, from the record.
     std::vector<double> initial;
     std::optional<std::pair<double, double>> range;
+    // Of the output that tells the length which a result needed: the file's --max-length.
+    std::optional<double> room;
 
     float Scale() const { return info.IsQuantized() ? info.GetQuantizationScale() : 1; }
     int32_t Offset() const { return info.IsQuantized() ? info.GetQuantizationOffset() : 0; }
@@ -47,6 +49,16 @@ struct Tensor {
         if (!range) return;
         if (info.GetDataType() == armnn::DataType::Signed32) CheckRangeOf(static_cast<const int32_t*>(values));
         else if (Type() == "Signed64") CheckRangeOf(static_cast<const int64_t*>(values));
+    }
+
+    void CheckFit(const void* values) const {
+        if (!room) return;
+        const int32_t needed = *static_cast<const int32_t*>(values);
+        if (needed <= *room) return;
+        throw Error(ARMCONV_BAD_ARGUMENT, "the result did not fit: these inputs need a length of " + std::to_string(needed) +
+                                              ", and the file has room for " + JsonNumber(*room) +
+                                              ". Give it shorter inputs, or convert with --max-length " +
+                                              std::to_string(needed) + " or more");
     }
 
     std::string Describe() const {
