@@ -57,8 +57,11 @@ FOLLOWED = {
 # Advice on devices, processes, samples and accuracy, and help texts: none of it is a way to convert a refused model.
 OTHER_SUBJECTS = ("api/devices", "api/running", "api/verification", "api/batching/", "cli/", "armnn/device/")
 OTHER_SUBJECTS += (
+    "api/device_calibration",
+    "api/load_tuning",
     "api/report/record",
     "api/requests/convert",
+    "api/requests/tune",
     "api/requests/verify",
     "api/starters",
     "accuracy/tasks/",
