@@ -16,8 +16,11 @@ from armconv.ir import layers
 from armconv.ir.graph import DataType, Kind, Layer, Network, Quantization, TensorInfo
 from armconv.ir.layers import ActivationFunction, ArgMinMaxFunction, PoolingAlgorithm, ReduceOperation, ResizeMethod
 from armconv.ir.lowering import Builder, Tensor, arithmetic, reduction, shaping
+from armconv.ir.runtime.cost import multiply_accumulates
 
 DRAWS = 14
+# CpuRef is far slower than CpuAcc, and has one kernel for all sizes.
+_MOST_PRODUCTS_ON_CPU_REF = 1_000_000
 ENCODINGS = {
     DataType.Float32: Quantization(),
     DataType.QAsymmS8: Quantization(0.1, 3),
@@ -303,5 +306,7 @@ def draw_layers(
 
 
 def _runs(layer: Layer, platform: Platform) -> bool:
+    if platform.backend == "CpuRef" and multiply_accumulates(layer) > _MOST_PRODUCTS_ON_CPU_REF:
+        return False
     is_known = Target(platform.oldest).has(type(layer.kind))
     return is_known and not any(violation.is_unsupported for violation in violations(layer, platform))
