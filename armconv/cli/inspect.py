@@ -54,7 +54,7 @@ def _show(report: InspectionReport, all_layers: bool) -> None:
     for line in record_lines(report.record):
         text.say(line)
     text.say()
-    text.show_bindings(report.inputs, report.outputs)
+    text.show_bindings(report.inputs, report.outputs, in_full=True)
     if report.source_operators:
         _show_histogram("source operator", report.source_operators)
     _show_histogram("layer", report.operators)

@@ -59,13 +59,16 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
         click.secho("  ".join(map(str.ljust, row, widths)).rstrip(), bold=number == 0)
 
 
-def show_bindings(inputs: Sequence[Binding], outputs: Sequence[Binding]) -> None:
+def show_bindings(inputs: Sequence[Binding], outputs: Sequence[Binding], in_full: bool = False) -> None:
     """Print the table of a network's inputs and outputs, the inputs' ranges, and the state."""
-    from armconv.api.report.tensors import BINDING_HEADINGS, binding_rows, range_sentences, state_sentences
+    from armconv.api.report import tensors
 
-    show_table(BINDING_HEADINGS, binding_rows(inputs, outputs))
-    for sentence in [*range_sentences(inputs), *state_sentences(inputs)]:
+    shown_inputs, shown_outputs = (inputs, outputs) if in_full else tensors.without_further_states(inputs, outputs)
+    show_table(tensors.BINDING_HEADINGS, tensors.binding_rows(shown_inputs, shown_outputs))
+    for sentence in [*tensors.range_sentences(inputs), *tensors.state_sentences(shown_inputs)]:
         say(sentence)
+    if left_out := len(inputs) - len(shown_inputs):
+        say(f"More pairs of state, which `armconv inspect` lists: {left_out}")
 
 
 def _stage_log() -> Callable[..., None]:

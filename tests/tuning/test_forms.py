@@ -148,7 +148,7 @@ CASES = {
     "single_channel_as_depthwise": Case(
         "GpuAcc", (1, 8, 8, 1), lambda x: conv(x, 16), "DepthwiseConvolution2d", lambda x: conv(x, 8, size=1)
     ),
-    "multiply_by_a_column": Case(
+    "multiply_by_columns": Case(
         "CpuAcc",
         (1, 4, 128, 64),
         lambda x: scores(x, 1),

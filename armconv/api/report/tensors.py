@@ -18,7 +18,10 @@ _RANGE_SENTENCES = {
     RangeOrigin.STATED: "{name!r} must lie {range}, as --input-range promised. The file may be wrong outside that.",
     RangeOrigin.TABLE: "{name!r} must lie {range}, as it indexes a table.",
     RangeOrigin.EXACT: "The file is exact for {name!r} {range}.",
+    RangeOrigin.CACHE: "{name!r} must lie {range}, as the cache has room for no more.",
 }
+# A decoder has two pairs for each of its blocks.
+_MOST_STATES_SHOWN = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,6 +156,15 @@ def state_sentences(inputs: Sequence[Binding]) -> list[str]:
     """A sentence on the inputs that are state, if any are."""
     pairs = [f"{x.fed_by!r} to {x.name!r}" for x in inputs if x.fed_by]
     return [f"State: after each call, a session or a starter feeds {', '.join(pairs)}."] if pairs else []
+
+
+def without_further_states(
+    inputs: Sequence[Binding], outputs: Sequence[Binding]
+) -> tuple[list[Binding], list[Binding]]:
+    """The bindings for a summary, which has only the first few pairs of state."""
+    further = [x for x in inputs if x.fed_by][_MOST_STATES_SHOWN:]
+    feeding = {x.fed_by for x in further}
+    return [x for x in inputs if x not in further], [y for y in outputs if y.name not in feeding]
 
 
 def declared_binding_rows(inputs: Sequence[DeclaredBinding], outputs: Sequence[DeclaredBinding]) -> list[list[object]]:

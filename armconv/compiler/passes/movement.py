@@ -88,6 +88,36 @@ def _with_rows_whole(transposed: Tensor) -> Tensor:
     return transposed.operands[0].transpose([*outer, inner, last])
 
 
+@rule(layers.BatchMatMul)
+def share_repeated_matrices(context: MatchContext[layers.BatchMatMul]) -> Replacement:
+    """Multiply by a repeated matrix once, with the rows of all its partners, as heads that share a key can."""
+    kind = context.kind
+    x, y = context.inputs
+    if kind != layers.BatchMatMul(transpose_y=kind.transpose_y) or x.shape[:-2] != y.shape[:-2] or not x.dtype.is_float:
+        return None
+    distinct = _without_repeats(y)
+    if distinct is None:
+        return None
+    rows = x.reshape([distinct.shape[0], -1, x.shape[-1]])
+    return context.rebuild(rows.with_rank(x.rank), distinct.with_rank(x.rank)).reshape(context.info.shape)
+
+
+def _without_repeats(x: Tensor) -> Tensor | None:
+    """x as [count, rows, columns], with one of each run of matrices that a Tile has made. None if it has none."""
+    kind = x.kind
+    if isinstance(kind, layers.Tile):
+        source = x.operands[0]
+        first = next((axis for axis, multiple in enumerate(kind.multiples) if multiple > 1), 0)
+        repeats_matrices = source.shape[-2:] == x.shape[-2:] and math.prod(source.shape[first:-2]) == 1
+        return source.reshape([-1, *x.shape[-2:]]) if repeats_matrices and x.rank > 2 else None
+    is_transpose = x.rank > 2 and kind == layers.Transpose(_swapping(x.rank - 2, x.rank))
+    keeps_matrices = isinstance(kind, layers.Reshape | layers.Activation) and x.operands[0].shape[-2:] == x.shape[-2:]
+    distinct = _without_repeats(x.operands[0]) if (is_transpose or keeps_matrices) and x.dtype.is_float else None
+    if distinct is None or isinstance(kind, layers.Reshape):
+        return distinct
+    return distinct.move_axis(1, 2) if is_transpose else distinct.apply(kind)
+
+
 @rule(layers.Reshape)
 def transpose_matrices_last(context: MatchContext[layers.Reshape]) -> Replacement:
     """Move a Transpose of matrices past a Reshape of the axes before them, to the BatchMatMul that can absorb it."""

@@ -78,6 +78,7 @@ _TRANSPOSE_FUSIONS = (
     weights.fold_transpose_into_weights,
     cleanup.transpose_as_reshape,
     movement.transpose_matrices_last,
+    movement.share_repeated_matrices,
     movement.fold_transpose_into_matmul,
 )
 # Rules that legalization may run beside its own, as they make no layer that it would replace again.

@@ -25,6 +25,8 @@ from armconv.ir.runtime import decode
 
 # With fewer rows, the further layers cost more than they save.
 _MANY_ROWS = 32
+# As many heads as may share a key.
+_FEW_ROWS = 16
 
 
 @choice(layers.Slice, layers.Pad, layers.Concat, SoftmaxFamily)
@@ -103,17 +105,20 @@ def _along_first_axis(kind: Kind, width: int) -> Kind:
 
 
 @choice(layers.BatchMatMul, is_local=True)
-def multiply_by_a_column(context: MatchContext[layers.BatchMatMul], costs: CostModel) -> Replacement:
-    """Replace one row times transposed matrices, as of a decoder's query and keys, by the matrices times a column.
+def multiply_by_columns(context: MatchContext[layers.BatchMatMul], costs: CostModel) -> Replacement:
+    """Replace a few rows times transposed matrices, as of a decoder's queries and keys, by the matrices times columns.
 
     The matrices are then read where they are, instead of being transposed and reordered for a single use.
     """
-    row, matrices = context.inputs
-    if context.kind != layers.BatchMatMul(transpose_y=True) or row.shape[-2] != 1 or not row.dtype.is_float:
+    rows, matrices = context.inputs
+    count = rows.shape[-2]
+    if context.kind != layers.BatchMatMul(transpose_y=True) or count > _FEW_ROWS or not rows.dtype.is_float:
         return None
 
     def swapped() -> Tensor:
-        column = reshaped(row, [*row.shape[:-2], -1, 1])
+        if count > 1:
+            return context.rebuild(matrices, rows).move_axis(-1, -2)
+        column = reshaped(rows, [*rows.shape[:-2], -1, 1])
         return context.rebuild(matrices, column, kind=layers.BatchMatMul()).reshape(context.info.shape)
 
     return cheapest(context, costs, [swapped])

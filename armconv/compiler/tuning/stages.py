@@ -47,7 +47,7 @@ _SHAPES = (
     elementwise.flatten_rows,
     elementwise.scale_and_shift_as_depthwise,
     short_rows.lengthen_rows,
-    short_rows.multiply_by_a_column,
+    short_rows.multiply_by_columns,
 )
 
 

@@ -166,8 +166,8 @@ class FixedCacheModel:
     def record_ranges(self, network: Network) -> None:
         """Record how far the counters may go, which makes a step beyond the cache an error in a session."""
         ranges = {
-            POSITION_INPUT: InputRange(0, self.length - 1, RangeOrigin.STATED),
-            COUNT_INPUT: InputRange(1, self.decoder.step, RangeOrigin.STATED),
+            POSITION_INPUT: InputRange(0, self.length - 1, RangeOrigin.CACHE),
+            COUNT_INPUT: InputRange(1, self.decoder.step, RangeOrigin.CACHE),
         }
         inputs = {layer.name: layer for layer in network.inputs}
         in_tables = index_range(inputs[POSITION_INPUT].output) if POSITION_INPUT in inputs else None

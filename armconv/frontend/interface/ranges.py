@@ -63,8 +63,9 @@ def _fitted(layer: Layer, limits: Range) -> InputRange | None:
 
 
 def check_samples_within_stated(network: Network, samples: Samples) -> None:
-    """Read each sample, and raise UsageError if one breaks the promise of --input-range."""
-    ranges = {name: each for name, each in network.record.ranges.items() if each.origin is RangeOrigin.STATED}
+    """Read each sample, and raise UsageError if one breaks the promise of --input-range, or outruns a cache."""
+    promises = {RangeOrigin.STATED: "--input-range promises", RangeOrigin.CACHE: "the cache has room for"}
+    ranges = {name: each for name, each in network.record.ranges.items() if each.origin in promises}
     for sample, feeds in zip(samples.names, samples, strict=True):
         for layer in network.inputs:
             if stated := ranges.get(layer.name):
@@ -74,7 +75,7 @@ def check_samples_within_stated(network: Network, samples: Samples) -> None:
                 if values.min() < stated.low - slack or values.max() > stated.high + slack:
                     raise UsageError(
                         f"in the sample {sample!r}, {layer.name!r} goes from {values.min():g} to {values.max():g}, "
-                        f"but --input-range promises values {stated}"
+                        f"but {promises[stated.origin]} values {stated}"
                     )
 
 

@@ -135,6 +135,8 @@ def _choose_recorded(layer: Layer, domain: _Domain, ranges: Mapping[str, Range])
     chosen = _choose(layer, domain, ranges)
     whole = chosen.whole and math.ceil(recorded.low) <= recorded.high
     allowed = _stated(layer, (recorded.low, recorded.high), whole)
+    if recorded.origin is RangeOrigin.CACHE and layer.name not in ranges:
+        return allowed
     if recorded.origin is RangeOrigin.STATED and not ranges.keys() & {layer.name, ""}:
         chosen = domain
     within = allowed & chosen

@@ -71,6 +71,8 @@ class RangeOrigin(StrEnum):
     TABLE = "table"
     # It holds integers, and the file is exact for these.
     EXACT = "exact"
+    # It counts tokens, and a decoder's cache has room for these.
+    CACHE = "cache"
 
 
 @frozen

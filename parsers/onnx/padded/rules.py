@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from armconv.base.errors import require
 from armconv.ir.lowering import Tensor
 from armconv.ir.lowering.padded import Padded, data_of
+from armconv.ir.lowering.padded.tensor import is_constant
 from armconv.parsers.onnx.op import OPERATORS, OnnxOp
 from armconv.parsers.padded_rules import PaddedRules
 
@@ -15,7 +18,7 @@ Ints = Sequence[int]
 RULES = PaddedRules()
 rule = RULES.rule
 # These replace their inputs' padding, and compute their own from that.
-_RENEW_PADDING = ("Conv", "ConvTranspose", "GRU", "LSTM", "MatMul", "RNN", "STFT")
+_RENEW_PADDING = ("Conv", "ConvTranspose", "GRU", "LSTM", "MatMul", "RNN", "STFT", "Softmax")
 # Their padding may hold an infinity of their own, or elements that the model leaves unread, which may be NaN.
 _SPOIL_PADDING = """Gather GatherElements GatherND LogSoftmax MaxPool Scatter ScatterElements ScatterND TopK
     Where""".split()  # noqa: SIM905
@@ -36,7 +39,8 @@ def refuse_8_bit(*tensors: Tensor) -> None:
 
 def with_padding_marked(operator_type: str, inputs: Sequence[Tensor | None], result: Tensor) -> Tensor:
     """A rule's result, which says whether its padding is computed, as `Padded` means it."""
-    if not isinstance(result, Padded) or operator_type in _SPOIL_PADDING:
+    is_finite_mask = operator_type == "Where" and all(map(_is_finite_constant, inputs[1:]))
+    if not isinstance(result, Padded) or (operator_type in _SPOIL_PADDING and not is_finite_mask):
         return result
     padded = [x for x in inputs if isinstance(x, Padded)]
     are_computed = all(x.has_computed_padding or not x.data.dtype.is_float for x in padded)
@@ -44,3 +48,7 @@ def with_padding_marked(operator_type: str, inputs: Sequence[Tensor | None], res
     known = {size for x in padded for size in x.sizes}
     cuts = operator_type in ("Slice", "Split") and not all(n.is_fixed or n in known for n in result.sizes)
     return Padded(result.data, result.sizes, operator_type in _RENEW_PADDING or (are_computed and not cuts))
+
+
+def _is_finite_constant(x: Tensor | None) -> bool:
+    return x is not None and is_constant(x) and bool(np.isfinite(x.value).all())
