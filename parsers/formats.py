@@ -97,6 +97,14 @@ def exporting_framework(path: Path) -> str | None:
     return "keras" if _KERAS_WEIGHTS in members else None
 
 
+def files_to_export(path: Path) -> list[Path]:
+    """The files of a model that has an `exporting_framework`. A SavedModel is its whole folder."""
+    folder = path.parent if path.name == _SAVED_MODEL_FILE else path
+    if not folder.is_dir():
+        return [path]
+    return sorted(file for file in folder.rglob("*") if file.is_file() and file.suffix != ".armnn")
+
+
 def _members(archive: Path) -> list[str]:
     try:
         with zipfile.ZipFile(archive) as opened:

@@ -37,6 +37,7 @@ from armconv.compiler.quantizer.static_ranges import FIXED_RANGES_WARNING
 from armconv.frontend.samples import Samples, load_samples
 from armconv.frontend.samples.loading import refuse_unused_picture_options
 from armconv.frontend.samples.sample_table import read_sample_table
+from armconv.frontend.samples.sequences import CALIBRATION_STEPS
 from armconv.ir.graph import Network
 from armconv.ir.runtime.cost import weight_bytes
 
@@ -144,7 +145,7 @@ def _load_samples(network: Network, request: QuantizeRequest) -> tuple[Samples |
     def load(what: str, options: SampleOptions) -> Samples | None:
         if not options.inputs:
             return None
-        samples = load_samples(network, options, shares_options=True)
+        samples = load_samples(network, options, default_steps=CALIBRATION_STEPS, shares_options=True)
         missing = [name for name in samples.random_inputs if name not in network.record.draws]
         if missing:
             raise UsageError(f"{what} needs real values for every input, but has none for {missing[0]!r}")

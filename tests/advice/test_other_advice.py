@@ -53,6 +53,9 @@ FOLLOWED = {
     "parsers/tensorflow/model.py",
     "parsers/tflite/model.py",
     "parsers/tflite/state.py",
+    # By the tests in tests/sources, which need the frameworks.
+    "armconv/frontend/exporting/tensorflow.py",
+    "armconv/frontend/exporting/transformers.py",
 }
 # Advice on devices, processes, samples and accuracy, and help texts: none of it is a way to convert a refused model.
 OTHER_SUBJECTS = ("api/devices", "api/running", "api/verification", "api/batching/", "cli/", "armnn/device/")
@@ -69,7 +72,7 @@ OTHER_SUBJECTS += (
     "compiler/float16/",
     "compiler/precision/",
 )
-OTHER_SUBJECTS += ("accuracy/verification/references", "accuracy/verification/verdict")
+OTHER_SUBJECTS += ("accuracy/verification/references", "accuracy/verification/verdict", "frontend/exporting/processors")
 
 
 def suggests_flags(path):

@@ -17,7 +17,7 @@ def test_a_file_shows_its_bindings_layers_and_histogram(tmp_path):
     path = write_as_it_is(classifier(), tmp_path / "a.armnn")
     report = invoke_json("inspect", path)
     image = {"name": "image", "binding_id": 0, "shape": [1, 8, 8, 3], "type": "Float32", "scale": None, "offset": None}
-    assert report["inputs"] == [image | {"range": None}]
+    assert report["inputs"] == [image | {"range": None, "fed_by": None}]
     assert (report["layer_count"], report["size_bytes"]) == (8, path.stat().st_size)
     assert report["weight_bytes"] == 4 * (48 + 4 + 640)
     assert next(iter(report["operators"].items())) == ("Constant", 3)

@@ -54,7 +54,7 @@ def test_an_unknown_batch_becomes_1_and_other_sizes_are_asked_for(dynamic):
     ("flags", "hint"),
     [
         (["--input-shape", "2,3"], "unlike [2, 3]"),
-        (["--input-shape", "2,0,5"], "positive sizes"),
+        (["--input-shape", "2,-1,5"], "a shape, as in"),
         (["--input-shape", "z=2,3,5"], "did you mean 'x'"),
         (["--dim", "widht=5"], "'width'"),
         (["--dim", "width=5", "--output-name", "R"], "no tensor named 'R'"),

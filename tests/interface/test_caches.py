@@ -128,6 +128,12 @@ def test_a_cache_may_not_outlast_the_table_of_positions(tmp_path, style):
         armconv.load(path, cache_length=11)
 
 
+def test_random_samples_reach_all_over_the_cache(tmp_path):
+    network = armconv.load(write_decoder(tmp_path, "with positions from the cache's shape"), cache_length=LENGTH)
+    positions = armconv.run(network, samples=60)["next_position"]
+    assert set(positions.ravel()) == set(range(1, LENGTH + 1))
+
+
 def test_a_model_without_a_cache_is_bad_usage():
     model = onnx.parser.parse_model(f"{HEADER} m (float[2] x) => (float[2] y) {{ y = Neg(x) }}")
     with pytest.raises(armconv.UsageError, match=r"needs a decoder.*The inputs are 'x'"):

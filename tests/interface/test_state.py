@@ -3,6 +3,7 @@
 import pytest
 
 import armconv
+from tests.advice.models import written
 from tests.cli.small_models import invoke
 from tests.onnx.models import floats
 from tests.session.models import STATE, stream, stream_source
@@ -60,3 +61,14 @@ def test_verify_compares_a_stated_pair_with_the_record(tmp_path):
     assert armconv.verify(source, file, state=STATE).passed
     with pytest.raises(armconv.MismatchError, match="not converted with --state h=y"):
         armconv.verify(source, file, state={"h": "y"})
+
+
+def test_a_summary_lists_only_the_first_of_many_states(tmp_path):
+    inputs, outputs = (", ".join(f"float[2] {letter}{index}" for index in range(8)) for letter in "xy")
+    nodes = " ".join(f"y{index} = Neg(x{index})" for index in range(8))
+    source = written(tmp_path, f"({inputs}) => ({outputs}) {{ {nodes} }}")
+    pairs = [f"--state=x{index}=y{index}" for index in range(8)]
+    summary = invoke("convert", source, "-o", tmp_path / "a.armnn", *pairs).output
+    assert "`armconv inspect` lists: 3" in summary
+    assert "y7" not in summary
+    assert "'y7' to 'x7'" in invoke("inspect", tmp_path / "a.armnn").output

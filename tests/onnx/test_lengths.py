@@ -58,6 +58,9 @@ READERS = {
     "gru": f"{STEPS}  y = GRU<hidden_size=2>(t, gru_w, gru_r)",
     "last state": f"{STEPS}  s, y = GRU<hidden_size=2>(t, gru_w, gru_r)",
     "attention by hand": f"{TOKENS}  s = MatMul(t, frames)  p = Softmax(s)  y = MatMul(p, t)",
+    "two masks that add up to -inf": """zero = Constant<value_float=0.0>()  lowest = Constant<value_float=-3e38>()
+        is_open = Greater(frames, zero)  mask = Where(is_open, zero, lowest)  twice = Add(mask, mask)
+        ends = Pad(twice, pads)  y = Softmax(ends)""",
     "attention": f"{TOKENS}  y = Attention<q_num_heads=2, kv_num_heads=2>(t, t, t)",
     "triangle": f"{TOKENS}  s = MatMul(t, frames)  y = Trilu(s)",
     "a sum of products": f"{TOKENS}  y = MatMul(frames, t)",

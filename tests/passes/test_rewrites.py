@@ -37,6 +37,13 @@ def conv(x, size=3, **settings):
     return convolution.convolve(x, weights(x, 4, size, size, x.shape[-1]), weights(x, 4), **settings)
 
 
+def scores_of_repeated(x, shape):
+    """Six heads against three keys, which are repeated one by one or all together, as the shape has it."""
+    keys = shaping.along(x, 1, slice(3)).reshape(shape)
+    repeated = shaping.tile(keys, [2 if size == 1 else 1 for size in shape]).reshape(x.shape)
+    return matrices.matmul(x, repeated.move_axis(2, 3))
+
+
 def nchw_conv(x, seed=1):
     return convolution.convolve(x, weights(x, 4, 4, 3, 3, seed=seed), pads=[(1, 1)] * 2, channels_first=True)
 
@@ -232,6 +239,11 @@ CASES = {
         lambda x: matrices.matmul(x, x.move_axis(2, 3)),
         "BatchMatMul",
         lambda x: matrices.matmul(x, x.reshape([1, 4, 6, 6]).transpose([0, 3, 1, 2])),
+    ),
+    "share_repeated_matrices": Case(
+        lambda x: scores_of_repeated(x, [3, 1, 6, 4]),
+        "Slice Reshape BatchMatMul Reshape",
+        lambda x: scores_of_repeated(x, [1, 3, 6, 4]),
     ),
     "recognise_channel_shuffle": Case(shuffle, "ChannelShuffle", lambda x: shuffle(x, (0, 1, 3, 2, 4))),
     "fold_affine_into_weights": Case(

@@ -8,6 +8,7 @@ import pytest
 
 import armconv
 from armconv import DataType, layers
+from armconv.compiler.quantizer import row_calibration
 from armconv.ir.layers.convolution import Weighted
 from tests.quantizer.models import Model, layers_of, make
 
@@ -93,6 +94,29 @@ def test_logits_that_rise_and_fall_together_keep_their_differences(tmp_path, eng
     (expected,) = onnxruntime.InferenceSession(model.path).run(None, feeds)
     noise = engine.run(report.output, feeds)["y"] - expected
     assert noise.std() < 0.05 * expected.std()
+
+
+@dataclasses.dataclass(frozen=True)
+class Spikes(Model):
+    def samples(self, count=64, seed=0):
+        """In each row, another channel stands out."""
+        samples = super().samples(count, seed)
+        samples["x"][np.arange(count), 0, np.random.default_rng(seed).integers(WIDTH, size=count)] = 30
+        return samples
+
+
+def test_one_row_is_rotated_where_any_channel_may_stand_out(tmp_path, engine, monkeypatch):
+    text = """(float[1,128] x) => (float[1,128] y) {
+        normal = LayerNormalization(x, ones) product = Gemm<transB=1>(normal, w) y = LayerNormalization(product, ones)
+    }"""
+    plain = make(tmp_path, text, ones=np.ones(WIDTH), w=(WIDTH, WIDTH))
+    model = Spikes(plain.path, plain.shapes)
+    report = armconv.quantize(model.path, tmp_path / "a.armnn", calibration=model.samples(), min_snr=0)
+    (rotation,) = products(report, quantized=False)
+    assert rotation.input_infos[1].size == 16 * 16
+    monkeypatch.setattr(row_calibration, "_MOST_ROTATED_ROWS", 0)
+    unrotated = armconv.quantize(model.path, tmp_path / "b.armnn", calibration=model.samples(), min_snr=0)
+    assert model.snr(engine, report) > model.snr(engine, unrotated) + 1
 
 
 def perceptron(folder):

@@ -47,6 +47,11 @@ def assert_as_pytorch(module, report, engine, batch):
         np.testing.assert_allclose(actual[binding.name], expected.detach(), atol=1e-5)
 
 
+def test_a_batch_finds_an_archive_in_a_folder(archive, tmp_path):
+    (result,) = armconv.batch(archive.parent, tmp_path, jobs=1).models
+    assert (result.status, Path(result.output).name) == ("converted", "net.armnn")
+
+
 def test_an_archive_converts_beside_itself_and_verifies_on_pytorch(module, archive, cpuacc, capsys):
     report = armconv.convert(archive, input_shapes={"x": (3, 4)}, verify=True)
     assert report.output == str(archive.with_suffix(".armnn"))

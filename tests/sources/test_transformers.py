@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -74,6 +75,18 @@ def test_a_file_on_the_hub_comes_with_its_weights(snapshot, cpuref):
     (snapshot / "onnx/weights").unlink()
     with pytest.raises(armconv.ConversionError, match=r"cannot download hf://tests/tiny-1.0/onnx/weights"):
         armconv.convert("hf://tests/tiny-1.0/onnx/model.onnx")
+
+
+def test_a_batch_takes_a_folder_and_an_address_from_its_manifest(snapshot, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
+    shutil.copy(Path(__file__).parents[2] / "examples/edges.onnx", snapshot)
+    saved(pretrained("BertModel", "BertConfig", vocab_size=8, **SIZES), tmp_path / "list/bert")
+    manifest = tmp_path / "list/models.toml"
+    manifest.write_text('[[model]]\npath = "bert"\n[[model]]\npath = "hf://tests/tiny-1.0/edges.onnx"')
+    for statuses in (["converted", "converted"], ["up to date", "converted"]):
+        assert [model.status for model in armconv.batch(manifest, "out", jobs=1).models] == statuses
+    assert sorted(file.name for file in Path("out").rglob("*.armnn")) == ["bert.armnn", "edges.armnn"]
 
 
 def test_a_repositorys_own_code_is_not_run(tmp_path):

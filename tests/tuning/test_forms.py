@@ -153,7 +153,7 @@ CASES = {
         (1, 4, 128, 64),
         lambda x: scores(x, 1),
         "Slice Reshape Activation BatchMatMul Activation Reshape Activation",
-        lambda x: scores(x, 8),
+        lambda x: scores(x, 32),
     ),
     "join_groups": Case(
         "GpuAcc",

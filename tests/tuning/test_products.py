@@ -139,13 +139,13 @@ def test_a_file_in_the_smallest_forms_can_be_converted_and_quantized_again(tmp_p
 @pytest.mark.parametrize(("engine", "optimize_for"), [(CPUACC, "speed"), (GPUACC, "memory")], ids=str)
 def test_the_estimate_is_near_the_emulators_peak(tmp_path, engine, optimize_for):
     backend = engine.installed().backend
-    report = convert(stack(tmp_path, 1, 768), backend=backend, optimize_for=optimize_for)
+    report = convert(stack(tmp_path, 1, 1024), backend=backend, optimize_for=optimize_for)
     measured = armconv.profile(report.output, on="emulator", samples=1).device.memory_bytes
     assert report.memory_bytes == {backend: pytest.approx(measured, rel=0.15)}
     assert (measured < 2.5 * report.size_bytes) == (optimize_for == "memory")
 
 
 def test_the_estimate_allows_for_an_old_release_that_frees_its_copies(tmp_path, old_cpuacc):
-    report = convert(stack(tmp_path, 1, 768), backend="CpuAcc", target="20.08")
+    report = convert(stack(tmp_path, 1, 1024), backend="CpuAcc", target="20.08")
     measured = armconv.profile(report.output, on="emulator:20.08", samples=1).device.memory_bytes
     assert report.memory_bytes == {"CpuAcc": pytest.approx(measured, rel=0.15)}

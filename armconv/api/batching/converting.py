@@ -8,6 +8,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import armconv
@@ -16,7 +17,9 @@ from armconv.api.requests.convert import ConvertRequest
 from armconv.api.sources.opening import open_source
 from armconv.base.errors import ArmconvError, ConversionError, UsageError
 from armconv.base.files import hash_files
+from armconv.frontend.exporting.locating import hub_address
 from armconv.frontend.samples.finding import SampleFinder
+from armconv.parsers.formats import exporting_framework, files_to_export
 
 
 def run_job(job: Job) -> Outcome:
@@ -65,11 +68,22 @@ def _recipe(model: BatchModel) -> str:
 
 
 def _is_up_to_date(job: Job, earlier: JournalRecord) -> bool:
+    """Never for a model on the hub, which may have changed there."""
     return (
-        earlier.recipe == _recipe(job.model)
+        hub_address(job.model.source) is None
+        and earlier.recipe == _recipe(job.model)
         and earlier.output == _digest(job.destination)
         and all(digest == _digest(job.model.source.parent / name) for name, digest in earlier.sources.items())
     )
+
+
+def _model_files(model: BatchModel) -> Sequence[Path]:
+    """The files that hold the model and its weights. One that needs an export is not opened, as that takes long."""
+    if hub_address(model.source) is not None:
+        return []
+    if exporting_framework(model.source):
+        return files_to_export(model.source)
+    return open_source(model.source, ConvertRequest(model.source, weights=model.weights, **model.options)).model_files
 
 
 def _convert(job: Job) -> JournalRecord:
@@ -77,8 +91,7 @@ def _convert(job: Job) -> JournalRecord:
     # Hashed first: a file that changes during the conversion must count as changed afterwards.
     recipe = _recipe(model)
     sources = {_relative_to_model(plugin, model): _digest_as_loaded(plugin) for plugin in model.plugins}
-    files = open_source(model.source, ConvertRequest(model.source, weights=model.weights, **model.options)).model_files
-    files_read = [*files, *model.value_files, *_sample_files(model)]
+    files_read = [*_model_files(model), *model.value_files, *_sample_files(model)]
     sources |= {_relative_to_model(file, model): _digest(file) for file in files_read}
     report = dataclasses.asdict(armconv.convert(model.source, job.destination, weights=model.weights, **model.options))
     conversion = {key: value for key, value in report.items() if key not in ("source", "output")}

@@ -16,6 +16,7 @@ from armconv.base.errors import ConversionError, UsageError
 from armconv.base.files import read_file
 from armconv.base.options.declaring import Option
 from armconv.base.options.values import File, Switch
+from armconv.frontend.exporting.locating import hub_address
 
 _BACKSLASH_HINT = "In a path, write / or use single quotes: between double quotes, a backslash starts an escape."
 _OPTIONS = ConversionOptions.declared()
@@ -109,7 +110,7 @@ def _entry(table: Mapping[str, Any], folder: Path, where: str) -> ManifestEntry:
     if "path" not in values:
         raise UsageError(f"{where}: it has no path")
     return ManifestEntry(
-        path=folder / values["path"],
+        path=folder / values["path"] if hub_address(values["path"]) is None else values["path"],
         weights=folder / values["weights"] if "weights" in values else None,
         output=_output(values["output"], where) if "output" in values else None,
         skip=values.get("skip", False),

@@ -14,6 +14,7 @@ from armconv.api.batching.jobs import BatchModel, as_text, with_paths
 from armconv.api.batching.manifest import Manifest, ManifestEntry, read_manifest
 from armconv.base.errors import UsageError
 from armconv.base.options.groups import AccuracyOptions, PictureOptions
+from armconv.frontend.exporting.locating import hub_address
 
 # A model that turns off embed_preprocessing does not inherit these.
 _FOR_FRAMES = ("frame_order", "frame_size")
@@ -108,7 +109,7 @@ def _listed(entry: ManifestEntry, root: Path, shared: Mapping[str, Any]) -> list
     if entry.skip:
         return []
     named = entry.weights or entry.path
-    inside = named.is_relative_to(root) and ".." not in named.relative_to(root).parts
+    inside = hub_address(named) is None and named.is_relative_to(root) and ".." not in named.relative_to(root).parts
     place = named.parent.relative_to(root) if inside and not named.relative_to(root).anchor else Path()
     found = [BatchModel(named, discovery.output_name(named))] if entry.weights else discovery.among_files([named])
     return [_apply(entry, replace(model, output=place / model.output), shared) for model in found]

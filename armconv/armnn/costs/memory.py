@@ -63,8 +63,10 @@ def peak_bytes(network: Network, backend: str, release: str) -> int:
     """
     footprints = [footprint(layer, backend) for layer in network]
     if release < _KEEPS_COPIES_SINCE:
+        # The parsed network is freed before the load, and leaves its room to the copies.
+        room = sum(layer.output.info.nbytes for layer in network if layer.is_constant)
         footprints = [
-            each._replace(held=0, borrowed=each.held) if isinstance(layer.kind, Weighted) else each
+            each._replace(held=0, borrowed=max(each.held - room, 0)) if isinstance(layer.kind, Weighted) else each
             for layer, each in zip(network, footprints, strict=True)
         ]
     held = sum(each.held for each in footprints)

@@ -26,6 +26,8 @@ from armconv.ir.runtime import Execution
 # Each trial runs the rest of the network, so in a deep one neighbouring layers are tried together.
 _MAX_TRIALS = 100
 _MAX_SAMPLES = 8
+# The first step of a sequence is unlike the others, so it must not be the only one.
+_LEAST_SAMPLES_WITH_STATE = 4
 # The work, in multiply-accumulates, that the trials may spend on samples after the first: a few seconds.
 _WORK_BUDGET = 5e10
 # The runtime's overheads, in the same unit.
@@ -104,7 +106,8 @@ def _run_trials(
 ) -> list[Loss]:
     """The loss of each group, in topological order, on as many samples as `total` trials can afford."""
     extra_samples = int(_WORK_BUDGET / _work(plan.network) / max(total, 1))
-    count = min(1 + extra_samples, _MAX_SAMPLES)
+    least = _LEAST_SAMPLES_WITH_STATE if plan.network.record.states else 1
+    count = min(max(1 + extra_samples, least), _MAX_SAMPLES)
     cases = list(with_reference_outputs(plan.network, samples.evenly_spaced(count), without))
     float_runs = [_values_before(trials, plan.network, feeds) for feeds, _ in cases]
     losses = []

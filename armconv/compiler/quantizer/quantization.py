@@ -250,7 +250,8 @@ def _hold_out(samples: Samples | None, settings: QuantizerOptions) -> tuple[Samp
         return samples, None
     count = min(samples.count // _SAMPLES_PER_HELD_OUT, _MOST_HELD_OUT)
     # At random, since samples are often sorted by their class, or take turns.
-    held_out = set(random.Random(0).sample(range(samples.count), count))
+    # The first always calibrates, since a decoder's first step has values that no other has.
+    held_out = set(random.Random(0).sample(range(1, samples.count), count))
     others = [index for index in range(samples.count) if index not in held_out]
     return samples.select(others), samples.select(sorted(held_out))
 

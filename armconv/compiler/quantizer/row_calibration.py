@@ -11,7 +11,7 @@ import numpy as np
 from armconv.base.progress import Progress, track
 from armconv.compiler.precision.observing import activations
 from armconv.compiler.quantizer.rounding import Correlations
-from armconv.compiler.quantizer.row_scaling import RowScaledProduct, RowScaling
+from armconv.compiler.quantizer.row_scaling import ROTATION, RowScaledProduct, RowScaling
 from armconv.compiler.quantizer.schemes import Scheme
 from armconv.compiler.quantizer.stored_weights import column_sizes, weight_matrix
 from armconv.frontend.samples import Samples
@@ -29,6 +29,10 @@ _SMALLEST_ROW_SCALE = 1e-4
 _SAMPLES_FOR_TRIALS = 8
 # A pass over the input must divide the product's noise by this.
 _GAIN_OF_A_PASS = 1.08
+# With more rows, a product takes so little for each that a rotation would show.
+_MOST_ROTATED_ROWS = 4
+# Rotated rows are alike in their peaks, so the outputs clip less. The estimate of the noise leaves that out.
+_UNSEEN_GAIN_OF_ROTATING = 1.8
 # An output channel's range, in root mean squares. It serves only to estimate the noise.
 _USUAL_OUTPUT_RANGE = 5
 # The headroom is that which this share of the channels need, on samples that did not set their ranges.
@@ -118,10 +122,14 @@ class _Channels:
         """The scalings that are worth a trial."""
         sizes = column_sizes(readers)
         factors = _factors(np.maximum(self._highs, -self._lows), sizes)
+        rows, width = readers[0].input_infos[0].shape
+        may_rotate = rows <= _MOST_ROTATED_ROWS and width % len(ROTATION) == 0
+        # Not centred: one row that stands out would leave its mark on all others.
+        rotating = [RowScaling(None, factors, rotates=True)] if may_rotate else []
         lows = np.minimum(self._lows, 0)
         if np.median(lows) <= _NEAR_THE_FLOOR * lows.min():
             floor = float(lows.min()) / _NEAR_THE_FLOOR
-            return [RowScaling(floor=floor), RowScaling(factors=factors, floor=floor * float(factors.max()))]
+            return [RowScaling(floor=floor), RowScaling(factors=factors, floor=floor * float(factors.max())), *rotating]
         if (self._highs - self._lows).max() <= _LEAST_SPREAD * np.abs(self._means).max():
             # Rows that are all alike would leave nothing to calibrate on, once they are centred.
             return [RowScaling(), RowScaling(None, factors)]
@@ -131,6 +139,7 @@ class _Channels:
             RowScaling(self._means),
             RowScaling(None, factors),
             RowScaling(self._means, centred_factors),
+            *rotating,
         ]
 
 
@@ -171,7 +180,7 @@ class _Trial:
         squared_input_range = max(self._squared_scale / samples, scaling.least_scale**2) * ((high - low) / 2) ** 2
         noise = 0.0
         for product in products:
-            weights = product.smoothed_weights(scaling)
+            weights = scaling.smooth_weights(product.weights)
             of_inputs = squared_input_range * float(np.vdot(weights, weights))
             of_weights = self._squared_norm / samples * float(np.square(np.abs(weights).max(axis=1)).sum())
             energy = product.energy / samples
@@ -181,7 +190,7 @@ class _Trial:
                 energy += float(shift @ (shift - 2 * product.mean / samples))
             noise += of_inputs + of_weights + _USUAL_OUTPUT_RANGE**2 * max(energy, 0)
         passes = (scaling.means is not None) + (scaling.factors is not None)
-        return noise * _GAIN_OF_A_PASS**passes
+        return noise * _GAIN_OF_A_PASS**passes / (_UNSEEN_GAIN_OF_ROTATING if scaling.rotates else 1)
 
 
 class _Rows:
@@ -234,10 +243,6 @@ class _Product:
     def is_finite(self) -> bool:
         return bool(np.isfinite(self._peaks).all())
 
-    def smoothed_weights(self, scaling: RowScaling) -> Array:
-        """W / f."""
-        return self.weights if scaling.factors is None else self.weights / scaling.factors
-
     def add_moments(self, y: Array) -> None:
         sums = self._sums(y)
         self.mean += sums.mean(axis=0)
@@ -250,7 +255,7 @@ class _Product:
         np.maximum(peaks, np.abs((self._sums(y) - self._shift) / rows.scales).max(axis=0), out=peaks)
 
     def rounded(self, rows: _Rows, scheme: Scheme) -> RowScaledProduct:
-        weights = self.smoothed_weights(rows.scaling)
+        weights = rows.scaling.smooth_weights(self.weights)
         ranges = self._output_ranges(np.linalg.norm(weights, axis=1)) * (_MARGIN + _MARGIN_OF_ONE_ROW / rows.count**0.5)
         exact = weights / ranges[:, None]
         info = scheme.weights_info(exact, 0, np.zeros(1))

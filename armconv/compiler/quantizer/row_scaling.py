@@ -1,15 +1,17 @@
 """Quantizes a transformer's product with a scale for each row, which the file computes as it runs.
 
-x' = (x - m) * f                m is each channel's mean; f moves half of their spread into the weights (SmoothQuant)
+x' = ((x - m) * f) H            m is each channel's mean; f moves half of their spread into the weights (SmoothQuant)
 t  = max |x'|, for each row     so x' / t lies from -1 to 1, whatever the token
-v  = (x' / t) (W / f / r)^T     in 8 bits; r is the range of each output channel, so v lies from -1 to 1 too
+v  = (x' / t) (W' / r)^T        in 8 bits; r is the range of each output channel, so v lies from -1 to 1 too
 y  = v * r * t + (b + W m)
 
+W' is (W / f) H. The rotation H spreads a channel that stands out in one row over its neighbours (QuaRot).
 `row_calibration` finds the constants.
 """
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -18,9 +20,11 @@ import numpy as np
 from armconv.compiler.quantizer.schemes import Scheme
 from armconv.ir import layers
 from armconv.ir.graph import Array, TensorInfo
-from armconv.ir.lowering import Tensor, arithmetic, reduction
+from armconv.ir.lowering import Tensor, arithmetic, matrices, reduction
 
 _Rows = TypeVar("_Rows", Array, Tensor)
+# Hadamard's matrix for blocks of 16 channels. Larger blocks take longer, and hardly gain.
+ROTATION = functools.reduce(np.kron, [np.array([[1, 1], [1, -1]], np.float32)] * 4) / 4
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,7 @@ class RowScaling:
     floor: float | None = None
     # The least t. Rows below it would gain digits that do not matter, and widen the ranges of the outputs.
     least_scale: float = 0
+    rotates: bool = False
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -43,7 +48,19 @@ class RowScaling:
     def smooth(self, x: _Rows) -> _Rows:
         """x'."""
         centred = x if self.means is None else x - self.means
-        return centred if self.factors is None else centred * self.factors
+        return self._rotated(centred if self.factors is None else centred * self.factors)
+
+    def smooth_weights(self, weights: Array) -> Array:
+        """W'."""
+        return self._rotated(weights if self.factors is None else weights / self.factors)
+
+    def _rotated(self, x: _Rows) -> _Rows:
+        if not self.rotates:
+            return x
+        blocks = x.reshape([-1, len(ROTATION)])
+        if isinstance(blocks, Tensor):
+            return matrices.matmul(blocks, blocks.constant_like(ROTATION)).reshape(x.shape)
+        return np.asarray(blocks @ ROTATION).reshape(x.shape)
 
     def row_scales(self, smoothed: Array) -> Array:
         """t, as a column."""

@@ -17,6 +17,7 @@ from armconv.base.wording import quoted
 from armconv.frontend.exporting.origin import Origin, Original, framework_call
 from armconv.ir.graph import Array, Shape
 from armconv.parsers.cutting import check_name
+from armconv.parsers.formats import files_to_export
 
 _DEFAULT_SIGNATURE = "serving_default"
 
@@ -51,7 +52,7 @@ def export_keras(path: Path, stem: str, options: SourceOptions) -> Origin:
         archive.write_out(str(saved), verbose=False)
     file = _converted(saved, _DEFAULT_SIGNATURE, scratch, path)
     original = Original(f"Keras {keras.__version__}", _on_arrays(call, specs))
-    return Origin(file, str(path), stem, _files_in(path), original, scratch=[scratch])
+    return Origin(file, str(path), stem, files_to_export(path), original, scratch=[scratch])
 
 
 def export_saved_model(folder: Path, stem: str, options: SourceOptions) -> Origin:
@@ -74,7 +75,7 @@ def export_saved_model(folder: Path, stem: str, options: SourceOptions) -> Origi
         tf.saved_model.save(loaded, str(saved), {signature: tf.function(call).get_concrete_function(specs)})
     file = _converted(saved, signature, scratch, folder)
     original = Original(f"TensorFlow {tf.__version__}", _on_arrays(call, specs))
-    return Origin(file, str(folder), stem, _files_in(folder), original, scratch=[scratch])
+    return Origin(file, str(folder), stem, files_to_export(folder), original, scratch=[scratch])
 
 
 def _scratch() -> TemporaryDirectory[str]:
@@ -88,10 +89,6 @@ def _with_keras_extension(path: Path, scratch: TemporaryDirectory[str]) -> Path:
     link = Path(scratch.name, "model.keras" if zipfile.is_zipfile(path) else "model.h5")
     link.symlink_to(path.resolve())
     return link
-
-
-def _files_in(path: Path) -> list[Path]:
-    return sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
 
 
 def _chosen_signature(signatures: Sequence[str], named: str | None, folder: Path) -> str:

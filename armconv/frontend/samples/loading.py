@@ -18,7 +18,7 @@ from armconv.frontend.samples.patterns import Pattern
 from armconv.frontend.samples.picture_files import is_picture
 from armconv.frontend.samples.pictures import Preprocessing
 from armconv.frontend.samples.random_inputs import RandomInputs
-from armconv.frontend.samples.sequences import SequenceFinder
+from armconv.frontend.samples.sequences import DEFAULT_STEPS, SequenceFinder
 from armconv.ir.graph import Array, Network, TensorInfo
 
 # The stored values of one sample, by the name of the input or output.
@@ -66,11 +66,17 @@ class Samples:
 
 
 def load_samples(
-    network: Network, options: SampleOptions, default_count: int = 1, *, shares_options: bool = False
+    network: Network,
+    options: SampleOptions,
+    default_count: int = 1,
+    *,
+    default_steps: int = DEFAULT_STEPS,
+    shares_options: bool = False,
 ) -> Samples:
     """Find the user's samples for a network, and fill in the inputs that they lack with random values.
 
     `default_count` is the number of random samples to make if the options give neither samples nor a count.
+    `default_steps` is the most that are taken from a decoder's sequences if they give no count.
     With `shares_options`, other samples may have a use for the picture options, so those are not refused here.
     """
     infos = {layer.name: layer.bound_info for layer in network.inputs}
@@ -92,7 +98,7 @@ def load_samples(
     made = network.record.provenance
     sequences = SequenceFinder(network, finder) if made and made.cache_length else None
     if sequences and sequences.applies_to(sources):
-        given = sequences.find(sources, options.samples)
+        given = sequences.find(sources, options.samples or default_steps)
     else:
         given = finder.find(sources)[: options.samples]
     if not shares_options:

@@ -23,6 +23,8 @@ from armconv.ir.runtime.execution import bind_value
 # Every token before a sample has to be run, so no further sequence is started after this many.
 MAX_TOKENS_RUN = 512
 DEFAULT_STEPS = 64
+# A step may have only one row, and ranges need many.
+CALIBRATION_STEPS = 256
 _SUFFIXES = (".txt", ".npy", ".npz")
 
 
@@ -62,7 +64,7 @@ class SequenceFinder:
         is_case = any(file.with_name("case.json").is_file() for file in files[:1])
         return not is_case and self._position not in (*names, *(file.stem for file in files))
 
-    def find(self, sources: Mapping[str, SampleSource], most: int | None) -> list[FoundSample]:
+    def find(self, sources: Mapping[str, SampleSource], most: int) -> list[FoundSample]:
         """At most this many steps, from all over the sequences."""
         step = self._infos[self._tokens].size
         steps = []
@@ -80,7 +82,7 @@ class SequenceFinder:
             raise UsageError(
                 f"the samples hold no tokens: give text, or ids in files that end in {', '.join(_SUFFIXES)}"
             )
-        chosen = np.linspace(0, len(steps) - 1, min(most or DEFAULT_STEPS, len(steps)))
+        chosen = np.linspace(0, len(steps) - 1, min(most, len(steps)))
         return [steps[index] for index in chosen.round().astype(int)]
 
     def _sequences(self, sources: Mapping[str, SampleSource]) -> Iterator[_Sequence]:
