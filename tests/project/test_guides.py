@@ -1,7 +1,7 @@
-"""Follows each guide, and compares what its program prints with ONNX Runtime.
+"""Follows each guide, and compares what its program prints with the source's framework.
 
-The export needs PyTorch, so a small model with the same inputs and outputs stands in for its result. Every later block
-of the page is run as it is written.
+A small model with the same inputs and outputs stands in for the result of an export, or for a model on the hub. Every
+other block of the page is run as it is written.
 """
 
 import os
@@ -18,6 +18,7 @@ from PIL import Image
 
 from tests.project import stand_ins
 from tests.project.markdown import all_blocks, read_page
+from tests.sources.frameworks import VOCABULARY, cached_repository, framework, pretrained, saved
 from tests.support.engines import need
 
 
@@ -30,7 +31,7 @@ def folder(tmp_path, monkeypatch):
 
 def follow(name):
     """Run a guide's blocks after its export in one shell, and return all that they print."""
-    _, after_export = read_page(f"docs/guides/{name}.md").split("\n## 2. ")
+    after_export = re.sub(r"## 1\. Export.*?\n## ", "", read_page(f"docs/guides/{name}.md"), flags=re.DOTALL)
     script = ['armconv() { python -m armconv "$@"; }']
     for number, (language, code) in enumerate(all_blocks(after_export)):
         file = Path(f"block{number}.{language}")
@@ -42,7 +43,7 @@ def follow(name):
         ["bash", "-e", "-c", "\n".join(script)], env=os.environ | {"PATH": path}, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "Self-test passed." in done.stdout
+    assert ("Self-test passed." in done.stdout) == ("```cpp" in after_export)
     return done.stdout
 
 
@@ -85,17 +86,22 @@ def test_the_embeddings_have_the_cosines_of_the_source(gpuacc):
     np.testing.assert_allclose(cosines, np.tile(on_gpu @ on_gpu[0], 2), atol=1e-5)
 
 
-def test_the_decoder_generates_the_tokens_of_the_source(cpuacc):
-    stand_ins.decoder("step.onnx")
+def test_the_decoder_generates_the_tokens_of_the_source(cpuacc, tmp_path, monkeypatch):
+    torch = framework("torch")
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
+    sizes = {"hidden_size": 128, "intermediate_size": 128, "num_attention_heads": 2, "num_key_value_heads": 1}
+    settings = {"vocab_size": len(VOCABULARY), "num_hidden_layers": 1, "initializer_range": 0.05, **sizes}
+    folder = cached_repository(tmp_path / "hub", "HuggingFaceTB/SmolLM2-135M-Instruct")
+    model = saved(pretrained("LlamaForCausalLM", "LlamaConfig", **settings), folder, with_tokenizer=True)
+    Path("notes.txt").write_text(" ".join(np.random.default_rng(0).choice(VOCABULARY, 80)))
     printed = follow("decoder")
-    assert re.search("^Verified: .* on CpuAcc of Arm NN", printed, re.MULTILINE)
+    assert re.search("^Verified: .* on CpuAcc,CpuRef of Arm NN", printed, re.MULTILINE)
 
-    session = onnxruntime.InferenceSession("step.onnx")
-    tokens = [464, 3139, 286, 4881, 318]
-    keys = values = np.zeros((1, 1, 64, 8), np.float32)
-    for position in range(11):
-        feeds = {"token": [[tokens[position]]], "position": [[position]], "keys": keys, "values": values}
-        logits, keys, values = session.run(None, feeds)
-        if position + 1 == len(tokens):
-            tokens.append(int(logits.argmax()))
-    assert f"tokens: {' '.join(map(str, tokens))}\n" in printed
+    tokens = [VOCABULARY.index(word) for word in printed.splitlines()[-1].split()]
+    prompt_length = 5
+    assert len(tokens) == 21
+    logits = model(torch.tensor([tokens[:-1]])).logits[0, prompt_length - 1 :].detach().numpy()
+    # In 8 bits, a near tie may go either way.
+    chosen = logits[np.arange(len(logits)), tokens[prompt_length:]]
+    assert (logits.max(1) - chosen).max() < 0.1 * logits.std()

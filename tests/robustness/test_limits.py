@@ -53,6 +53,7 @@ LIMITS = {
     "Pairs that TopK or a scatter compares at once": limit("ir.lowering.indexing.sorting.MAX_PAIRS"),
     "Elements of a mask": limit("base.targets.MAX_LISTED"),
     "N of `--max-length`": limit("base.options.groups.MAX_LENGTH"),
+    "N of `--cache-length`": limit("base.options.groups.MAX_CACHE_LENGTH"),
     "A length that needs no `--max-length`": limit("ir.lowering.padded.lengths.MAX_PROVED_LENGTH"),
     "Constant scores in a suppression": limit("ir.lowering.suppression.MAX_CONSTANT_SCORES"),
     "Operands of an Einsum": limit("ir.lowering.einsum.MAX_OPERANDS"),

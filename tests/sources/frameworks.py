@@ -29,4 +29,15 @@ def pretrained(name, config, **settings):
     """A model of this class with seeded weights, large enough for its outputs to depend on its inputs."""
     transformers = framework("transformers")
     framework("torch").manual_seed(0)
-    return getattr(transformers, name)(getattr(transformers, config)(initializer_range=0.3, **settings)).eval()
+    return getattr(transformers, name)(getattr(transformers, config)(**{"initializer_range": 0.3} | settings)).eval()
+
+
+def cached_repository(cache, name):
+    """Make a repository in a cache of the hub, with the revisions main and v2, and return the folder for its files."""
+    commit = "0" * 40
+    repository = cache / f"models--{name.replace('/', '--')}"
+    (repository / "refs").mkdir(parents=True)
+    for revision in ("main", "v2"):
+        (repository / "refs" / revision).write_text(commit)
+    (repository / "snapshots" / commit).mkdir(parents=True)
+    return repository / "snapshots" / commit

@@ -10,10 +10,9 @@ import pytest
 from PIL import Image
 
 import armconv
-from tests.sources.frameworks import VOCABULARY, framework, pretrained, saved
+from tests.sources.frameworks import VOCABULARY, cached_repository, framework, pretrained, saved
 
 SIZES = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 24}
-COMMIT = "0" * 40
 
 
 @pytest.fixture
@@ -23,12 +22,7 @@ def snapshot(tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.chdir(tmp_path)
-    repository = tmp_path / "hub/models--tests--tiny-1.0"
-    (repository / "refs").mkdir(parents=True)
-    for revision in ("main", "v2"):
-        (repository / "refs" / revision).write_text(COMMIT)
-    (repository / "snapshots" / COMMIT).mkdir(parents=True)
-    return repository / "snapshots" / COMMIT
+    return cached_repository(tmp_path / "hub", "tests/tiny-1.0")
 
 
 def test_a_picture_model_from_the_hub_brings_its_preprocessing(snapshot, tmp_path, cpuacc):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from armconv.accuracy.limits import PER_SEGMENT, Precision, coarsest, is_discrete
+from armconv.accuracy.limits import END_TO_END, PER_SEGMENT, Precision, coarsest, is_discrete
 from armconv.accuracy.verification.checkpoints import Checkpoint, pair_outputs, pair_tensors
 from armconv.accuracy.verification.references import Reference
 from armconv.accuracy.verification.segments import Segment
@@ -42,8 +42,10 @@ class Comparator:
         self.inner_tensors = pair_tensors(reference.network, written, reference.offers)
         self.outputs = pair_outputs(reference.network, written)
         self.checkpoints = [*self.inner_tensors, *self.outputs]
+        # For a model from before its export, the whole network is one segment.
+        limits = PER_SEGMENT if any(map(reference.offers, reference.network)) else END_TO_END
         self._tracer = Tracer(
-            written, self.precisions(self.checkpoints), PER_SEGMENT, Segment if explains_rounding else None
+            written, self.precisions(self.checkpoints), limits, Segment if explains_rounding else None
         )
 
     def precisions(self, points: Sequence[Checkpoint]) -> dict[Checkpoint, Precision]:
