@@ -128,6 +128,16 @@ def test_a_cache_may_not_outlast_the_table_of_positions(tmp_path, style):
         armconv.load(path, cache_length=11)
 
 
+def test_a_cache_gets_its_features_from_its_attention_if_it_only_names_them(tmp_path):
+    path = write_decoder(tmp_path, "with GroupQueryAttention")
+    model = onnx.load(path)
+    for cache in model.graph.input[-2:]:
+        cache.type.tensor_type.shape.dim[-1].dim_param = "kv_cache_dim"
+    model.graph.value_info.append(onnx.helper.make_tensor_value_info("result", 1, ["batch", "new", 8]))
+    onnx.save(model, path)
+    assert armconv.convert(path, cache_length=LENGTH, verify=True).inputs[-1].shape == (1, 1, LENGTH, 8)
+
+
 def test_random_samples_reach_all_over_the_cache(tmp_path):
     network = armconv.load(write_decoder(tmp_path, "with positions from the cache's shape"), cache_length=LENGTH)
     positions = armconv.run(network, samples=60)["next_position"]

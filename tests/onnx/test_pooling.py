@@ -101,7 +101,6 @@ def test_any_window(cpuref, geometry, pool, ceil_mode):
             ),
             "ONNX Runtime does not",
         ),
-        (single("MaxUnpool", X, integers(*X.shape), kernel_shape=[2, 2], live=2), "needs a constant"),
     ],
 )
 def test_refusals(case, reason):

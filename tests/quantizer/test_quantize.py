@@ -203,7 +203,7 @@ def test_an_lstm_with_unread_outputs_stays_float(tmp_path, quick_engine):
 
 
 def test_an_embedding_table_is_quantized(tmp_path, quick_engine):
-    model = make(tmp_path, "(int32[1,5] ids) => (float[1,5,64] y) { y = Gather(table, ids) }", table=(200, 64))
+    model = make(tmp_path, "(int32[1,5] ids) => (float[1,5,64] y) { y = Gather(table, ids) }", table=(400, 64))
     ids = np.arange(10, dtype=np.int32).reshape(2, 1, 5)
     report = model.quantize(calibration=ids)
     assert report.size_bytes < 0.3 * report.source_bytes

@@ -12,6 +12,7 @@ from armconv.parsers.onnx.model import OnnxModel
 from tests.caffe import models as caffe
 from tests.caffe.cases import CASES as CAFFE_CASES
 from tests.onnx.models import floats, integers, node
+from tests.sources.frameworks import framework
 from tests.support.public_models import public_file
 from tests.tflite.case import Draw, variable
 from tests.tflite.models import Model, Result
@@ -166,9 +167,10 @@ def test_float16_and_quantized_files_have_their_own_limits(tmp_path):
 
 
 def test_tensorflow(tmp_path):
-    pytest.importorskip("tensorflow", reason="TensorFlow is no dependency")
+    framework("tensorflow")
     source = public_file("mnist_softmax")
-    assert armconv.convert(source, tmp_path / "a.armnn", output_names=["Softmax"], verify=True).verification.passed
+    options = {"input_shapes": (1, 784), "output_names": ["Softmax"], "input_ranges": (0, 0.1)}
+    assert armconv.convert(source, tmp_path / "a.armnn", verify=True, **options).verification.passed
 
 
 @pytest.mark.parametrize("name", ["kws_dynrange", "nnse_lstm_int16", "resnet8_int8", "ssd_mobilenet_v1_uint8"])

@@ -128,13 +128,16 @@ class FixedCacheModel:
             return _COUNTER
         declared = self.source.declared(own)
         if declared and name in self._bindings and own in self.decoder.caches:
-            return _with_size(declared, self.decoder.caches[own].axis, self.room)
+            cache = self.decoder.caches[own]
+            if cache.features and declared.shape and not isinstance(declared.shape[-1], int):
+                declared = _with_size(declared, -1, cache.features)
+            return _with_size(declared, cache.axis, self.room)
         if declared and name == self.decoder.tokens and len(declared.shape or ()) > 1:
             return _with_size(declared, 1, self.decoder.step)
         return declared
 
     def resolve(self, name: str) -> str:
-        return fixed(name) if fixed(name) in self._bindings else self.source.resolve(name)
+        return next((each for each in (name, fixed(name)) if each in self._bindings), None) or self.source.resolve(name)
 
     def resolve_output(self, name: str) -> str:
         return self.resolve(name)

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from armconv.base.errors import UsageError
 from armconv.base.frozen import frozen
 from armconv.base.wording import quoted
-from armconv.parsers.source import Dimension, SourceModel
+from armconv.parsers.source import Dimension, Node, SourceModel
 
 TOKEN_INPUTS = ("decoder_input_ids", "input_ids", "inputs_embeds")
 # The inputs and the output that --cache-length adds.
@@ -32,6 +32,8 @@ class Cache:
     output: str
     axis: int
     is_written_in_place: bool
+    # The size of its last axis, if only the attention that reads it tells that.
+    features: int | None
 
 
 @frozen
@@ -60,11 +62,15 @@ def find_decoder(model: SourceModel, step_tokens: int | None) -> Decoder:
             "--cache-length needs a decoder that takes input_ids and a cache, such as past_key_values.0.key, and gives "
             f"that back, as present.0.key. The inputs are {quoted(model.inputs)}"
         )
-    in_place = {name for node in model.nodes if node.operator.endswith(_IN_PLACE) for name in node.inputs}
+    writers = {name: node for node in model.nodes if node.operator.endswith(_IN_PLACE) for name in node.inputs}
+    caches = {
+        name: Cache(output, _growing_axis(model, name), name in writers, _head_size(model, writers.get(name)))
+        for name, output in growing.items()
+    }
     return Decoder(
         tokens=tokens,
         step=_step(model, tokens, step_tokens),
-        caches={name: Cache(output, _growing_axis(model, name), name in in_place) for name, output in growing.items()},
+        caches=caches,
         mask=_first_of(["decoder_attention_mask" if tokens == "decoder_input_ids" else "attention_mask"], model),
         positions=[name for name in _POSITIONS if name in model.inputs],
         switch=_first_of([_HAS_CACHE], model),
@@ -97,6 +103,16 @@ def _step(model: SourceModel, tokens: str, step_tokens: int | None) -> int:
     if step_tokens not in (None, own):
         raise UsageError(f"the model was exported for steps of {own}, so it cannot take --step-tokens {step_tokens}")
     return own
+
+
+def _head_size(model: SourceModel, attention: Node | None) -> int | None:
+    """The features of one head of a GroupQueryAttention, if the model declares the shape of its result."""
+    if attention is None:
+        return None
+    declared = model.declared(attention.outputs[0])
+    width = declared.shape[-1] if declared and declared.shape else None
+    heads = next((each.i for each in attention.record.attribute if each.name == "num_heads"), 0)
+    return width // heads if isinstance(width, int) and heads > 0 else None
 
 
 def _growing_axis(model: SourceModel, name: str) -> int:
