@@ -142,6 +142,16 @@ def test_without_a_dot_product_8_bits_save_little(tmp_path, cpu, low, high):
     assert low < report.device_cost / report.float_device_cost < high
 
 
+@pytest.mark.parametrize(("on", "cpu"), [("emulator", None), ("emulator:Cortex-A72", "armv8.0")])
+def test_the_share_of_8_bits_is_near_that_on_the_emulated_processor(cpuacc, tmp_path, on, cpu):
+    shape = (1, 14, 14, 256)
+    network = build(two_products, shape)
+    int8 = armconv.quantize(network, tmp_path / "a.armnn", calibration=noise(4, *shape), cpu=cpu, min_snr=0)
+    files = int8.output, armconv.convert(network, tmp_path / "b.armnn", cpu=cpu).output
+    quantized, in_float = (armconv.profile(file, on=on, samples=1).total.instructions for file in files)
+    assert int8.device_cost / int8.float_device_cost == pytest.approx(quantized / in_float, abs=0.1)
+
+
 def upsampling():
     kind = layers.TransposeConvolution2d(False, (2, 2))
     return build(lambda x: x.apply(kind, weights(x, 16, 2, 2, 4)), (1, 32, 32, 4))

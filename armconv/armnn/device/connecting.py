@@ -101,7 +101,7 @@ def start_runner(
         if isinstance(place, Emulator) and "aarch64" in runner.description.processor:
             # Under QEMU, /proc/cpuinfo is the PC's.
             runner.description = dataclasses.replace(
-                runner.description, processor=f"QEMU's {emulator.PROCESSOR} (aarch64)"
+                runner.description, processor=f"QEMU's {place.processor} (aarch64)"
             )
         yield runner
 
@@ -118,5 +118,5 @@ def _emulator_launch(device: Device, place: Emulator, counts: Path | None, dry_r
     gpu = (place.gpu or DEFAULT_GPU) if "GpuAcc" in backends else None
     release = emulator.choose_release(place.release, device.target, gpu is not None)
     is_native = backends == ("CpuRef",) and counts is None
-    build = emulator.Build(release, "amd64" if is_native else "arm64")
+    build = emulator.Build(release, "amd64" if is_native else "arm64", place.processor)
     return build.launch(build.runner(), gpu, counts, dry_run)

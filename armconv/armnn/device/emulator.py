@@ -10,7 +10,7 @@ from pathlib import Path
 from armconv.armnn.device.cache import cache_folder, compiled
 from armconv.armnn.device.connection import Launch
 from armconv.armnn.device.gpus import DEFAULT_GPU, GPUS
-from armconv.armnn.device.options import EMULATED_RELEASES
+from armconv.armnn.device.options import DEFAULT_PROCESSOR, EMULATED_RELEASES
 from armconv.armnn.device.sources import NATIVE, RUNNER_FLAGS, RUNNER_LIBRARIES, RUNNER_SOURCE
 from armconv.base.errors import DeviceError, UsageError
 from armconv.base.files import write_file
@@ -20,7 +20,6 @@ QEMU = "qemu"
 OPENCL = "opencl"
 # Intel's OpenCL runtime crashes on the kernels of the Compute Library 20.08.
 GPU_RELEASE = "23.08"
-PROCESSOR = "neoverse-n1"
 _TRIPLETS = {"arm64": "aarch64-linux-gnu", "amd64": "x86_64-linux-gnu"}
 _LOADERS = {"arm64": "ld-linux-aarch64.so.1", "amd64": "ld-linux-x86-64.so.2"}
 _MALI_CRASH = "that was in the stand-in Mali, as it compiled or ran a kernel, so a real GPU may do otherwise"
@@ -47,7 +46,7 @@ class Build:
     release: str
     architecture: str = "arm64"
     # QEMU's name for it.
-    processor: str = PROCESSOR
+    processor: str = DEFAULT_PROCESSOR
 
     @property
     def name(self) -> str:
@@ -136,7 +135,7 @@ class Build:
         return toolchain
 
 
-def qemu_command(counting: bool, processor: str = PROCESSOR) -> list[str]:
+def qemu_command(counting: bool, processor: str = DEFAULT_PROCESSOR) -> list[str]:
     """What runs an Arm program. If `counting`, its instructions are added up in the file $ARMCONV_COUNTS."""
     root = cache_folder() / QEMU
     command = [*loader_command(root, "amd64"), str(root / "usr/bin/qemu-aarch64"), "-cpu", processor]

@@ -16,6 +16,9 @@ from armconv.base.targets import BACKENDS
 
 # The releases that Debian has built, the newest last.
 EMULATED_RELEASES = ("20.08", "23.08")
+# QEMU's name for each processor. The two Cortex cores have no dot product.
+PROCESSORS = {"N1": "neoverse-n1", "A72": "cortex-a72", "A53": "cortex-a53"}
+DEFAULT_PROCESSOR = PROCESSORS["N1"]
 DEFAULT_BACKENDS = ("CpuAcc", "CpuRef")
 _GPU_BACKENDS = ("GpuAcc", "CpuRef")
 DEFAULT_TIMEOUT_SECONDS = 900
@@ -37,8 +40,11 @@ class Emulator:
     release: str | None = None
     # A key of `GPUS`, if the user named one.
     gpu: str | None = None
+    processor: str = DEFAULT_PROCESSOR
 
     def __str__(self) -> str:
+        if self.processor != DEFAULT_PROCESSOR:
+            return f"the emulator's {self.processor.title()}"
         return f"the emulator's Mali-{self.gpu}" if self.gpu else "the emulator"
 
 
@@ -75,9 +81,8 @@ class _Backends(Option[str | Sequence[str], tuple[str, ...]]):
 class _Place(Text):
     """Text that `parse_place` takes."""
 
-    expected = expected_text = (
-        f"emulator, local, ssh://[user@]host[:port], or emulator: with one of {', '.join([*EMULATED_RELEASES, *GPUS])}"
-    )
+    _variants = ", ".join([*EMULATED_RELEASES, *PROCESSORS, *GPUS])
+    expected = expected_text = f"emulator, local, ssh://[user@]host[:port], or emulator: with one of {_variants}"
     metavar = "WHERE"
 
     def convert(self, value: Any) -> str:
@@ -111,7 +116,7 @@ class LoadOptions(Options):
 class DeviceOptions(LoadOptions):
     """Which device runs a file, and how it is loaded there."""
 
-    on: _Place = _Place("Run on the real Arm NN: emulator[:GPU], local or ssh://[user@]host[:port].")
+    on: _Place = _Place("Run on the real Arm NN: emulator[:CPU or GPU], local or ssh://[user@]host[:port].")
     device_timeout: Seconds = Seconds(
         f"For one load or one inference. By default {DEFAULT_TIMEOUT_SECONDS}.", most=MAX_TIMEOUT_SECONDS
     )
@@ -189,9 +194,11 @@ def parse_place(text: str) -> Emulator | Board:
 
 
 def _emulator_variant(variant: str) -> Emulator:
-    """Parse what follows "emulator:", a release or a GPU. Only one release has GpuAcc, so none needs both."""
+    """Parse what follows "emulator:", a release, a processor or a GPU."""
     if variant in EMULATED_RELEASES:
         return Emulator(release=variant)
+    if processor := PROCESSORS.get(variant.upper().removeprefix("CORTEX-").removeprefix("NEOVERSE-")):
+        return Emulator(processor=processor)
     gpu = variant.upper().removeprefix("MALI-")
     expect(gpu in GPUS)
     return Emulator(gpu=gpu)
