@@ -73,7 +73,8 @@ def device_info(on: str = "emulator", *, device_timeout: float | None = None) ->
         notes = [] if isinstance(place, Emulator) else diagnose(description, runner.installation())
     toolchain = None
     if isinstance(place, Emulator):
-        toolchain = str(emulator.Build(description.release).cmake_toolchain(place.gpu or DEFAULT_GPU))
+        build = emulator.Build(description.release, processor=place.processor)
+        toolchain = str(build.cmake_toolchain(place.gpu or DEFAULT_GPU))
         notes.append("The emulator gives Arm NN's real results, but its times mean nothing.")
         if description.gpu is None:
             command = emulator.install_command(emulator.GPU_RELEASE, gpu=True)

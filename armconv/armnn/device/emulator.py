@@ -119,7 +119,7 @@ class Build:
         """Write a toolchain file, with which CMake builds a program for this build and ctest runs it."""
         launch = self.launch(Path(), gpu if has_gpu(self.release) else None)
         emulator = ["env", *map("=".join, launch.environment.items()), *launch.command[:-1]]
-        suffix = "" if gpu == DEFAULT_GPU else f"-{gpu}"
+        suffix = "".join(f"-{name}" for name in (self.processor, gpu) if name not in (DEFAULT_PROCESSOR, DEFAULT_GPU))
         script = self.folder / f"run{suffix}"
         write_file(script, f'#!/bin/sh\nexec {shlex.join(emulator)} "$@"\n'.encode())
         lines = [
