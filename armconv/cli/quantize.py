@@ -79,9 +79,14 @@ def show_quantization(report: QuantizationReport) -> None:
 
 
 def _show_quality(report: QuantizationReport) -> None:
+    from armconv.api.report.tensors import without_further_states
+
+    _, listed = without_further_states(report.inputs, report.outputs)
+    left_out = {output.name for output in report.outputs if output not in listed}
+    shown = [output for output in report.quality if output.name not in left_out]
     text.say(f"Against the float model, on {_measured_samples(report)}, by the reference runtime:")
     headings = ["output", "signal-to-noise ratio", "cosine similarity", "best sample", "median", "worst sample"]
-    text.show_table(headings, [row for output in report.quality for row in _quality_rows(output)])
+    text.show_table(headings, [row for output in shown for row in _quality_rows(output)])
     for output in report.quality:
         if figures := _task_figures(output):
             text.say(f"{output.name}: {figures}")

@@ -114,6 +114,7 @@ def test_one_row_is_rotated_where_any_channel_may_stand_out(tmp_path, engine, mo
     report = armconv.quantize(model.path, tmp_path / "a.armnn", calibration=model.samples(), min_snr=0)
     (rotation,) = products(report, quantized=False)
     assert rotation.input_infos[1].size == 16 * 16
+    assert not [note for note in report.notes if "no quantized version" in note]
     monkeypatch.setattr(row_calibration, "_MOST_ROTATED_ROWS", 0)
     unrotated = armconv.quantize(model.path, tmp_path / "b.armnn", calibration=model.samples(), min_snr=0)
     assert model.snr(engine, report) > model.snr(engine, unrotated) + 1

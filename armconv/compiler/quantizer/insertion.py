@@ -101,7 +101,8 @@ class _Inserter:
             for tensor in filter(is_activation, layer.outputs):
                 self._quantize_activation(tensor)
         for layer in self._builder.created:
-            if computes_floats(layer) and not isinstance(layer.kind, Weighted):
+            has_quantized_weights = isinstance(layer.kind, Weighted) and not layer.producers[1].is_constant
+            if computes_floats(layer) and not has_quantized_weights:
                 layer.marks |= Mark.UNQUANTIZED
         self._result.remove_unread()
         return self._result
