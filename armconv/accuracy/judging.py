@@ -56,6 +56,9 @@ class Judge:
         self._lists = [layout for layout in find_lists(source) if set(layout.names) <= set(standards)]
         # The outputs that only say how many rows a list has.
         self.counts = {layout.count for layout in self._lists}
+        is_decoder = source.record.provenance and source.record.provenance.cache_length
+        # For each output that is a decoder's cache, its input.
+        self._caches = {state.output: name for name, state in source.record.states.items() if is_decoder}
         self._cases = {name: _Case() for name in standards}
 
     def comparers(self, run: SourceRun, actual: Outputs) -> Iterator[tuple[list[str], ByDetection | ByElement]]:
@@ -66,6 +69,9 @@ class Judge:
                 yield layout.names, comparer
                 single = {name: standard for name, standard in single.items() if name not in layout.names}
         for name, standard in single.items():
+            if name in self._caches:
+                # A first token's values may be all but zero, and are only ever read beside the others.
+                standard = standard.as_if_as_large(run.outputs[name], run.inputs[self._caches[name]])
             yield [name], ByElement(run, name, standard)
 
     def add(self, run: SourceRun, actual: Outputs, sample: int = 0) -> None:

@@ -47,7 +47,8 @@ class SourceRun:
         self._roundings: dict[tuple[int, int], Outputs] = {}
 
     @functools.cached_property
-    def _inputs(self) -> dict[str, Array]:
+    def inputs(self) -> dict[str, Array]:
+        """The sample's real values."""
         infos = {layer.name: layer.bound_info for layer in self._network.inputs}
         return {name: decode(self._feeds[name].reshape(info.shape), info) for name, info in infos.items()}
 
@@ -61,7 +62,7 @@ class SourceRun:
         """The network's head before these tensors, with scores that may move as far as in a file of this precision."""
         key = frozenset(ends), precision
         if key not in self._moved_scores:
-            self._moved_scores[key] = MovedScores(ends, self._inputs, precision)
+            self._moved_scores[key] = MovedScores(ends, self.inputs, precision)
         return self._moved_scores[key]
 
     def named(self, values: Mapping[OutputSlot, Array]) -> Outputs:
@@ -72,7 +73,7 @@ class SourceRun:
     def rounded(self, seed: int = 0, sign: int = 0) -> Outputs:
         """The outputs on the reference runtime: as it rounds or, with a `sign`, as it might."""
         if (seed, sign) not in self._roundings:
-            network = OtherRounding(list(self._tensors.values()), self._inputs, self._precision)
+            network = OtherRounding(list(self._tensors.values()), self.inputs, self._precision)
             self._roundings[seed, sign] = self.named(network.run(seed, sign))
         return self._roundings[seed, sign]
 

@@ -6,6 +6,10 @@ import onnxruntime
 import pytest
 
 import armconv
+from armconv.accuracy.judging import Judge, Verdict
+from armconv.accuracy.limits import Precision
+from armconv.accuracy.source_runs import SourceRun
+from armconv.accuracy.standards import output_standards
 from tests.support.networks import noise
 
 LENGTH = 7
@@ -148,3 +152,15 @@ def test_a_model_without_a_cache_is_bad_usage():
     model = onnx.parser.parse_model(f"{HEADER} m (float[2] x) => (float[2] y) {{ y = Neg(x) }}")
     with pytest.raises(armconv.UsageError, match=r"needs a decoder.*The inputs are 'x'"):
         armconv.load(model, cache_length=4)
+
+
+@pytest.mark.parametrize(("error", "verdict"), [(0.01, Verdict.AGREES), (1, Verdict.DIFFERS)])
+def test_a_quantized_first_token_is_judged_by_the_size_of_the_other_tokens(tmp_path, error, verdict):
+    network = armconv.load(write_decoder(tmp_path, "with a mask and positions"), cache_length=LENGTH)
+    feeds = {x.name: noise(*x.bound_info.shape) for x in network.inputs}
+    feeds |= {"input_ids": np.zeros((1, 1), np.int32), "position": np.zeros(1, np.int32)}
+    name = "present.0.value"
+    expected = np.full((1, 1, LENGTH, 8), 1e-3, np.float32)
+    judge = Judge(network, output_standards(network, {name: Precision.APPROXIMATE}))
+    judge.add(SourceRun(network, feeds, {name: expected}), {name: expected + error})
+    assert judge.rulings()[name].verdict is verdict
