@@ -83,6 +83,19 @@ def test_quantized_forms_give_the_same_results(tmp_path, engine, scheme):
         assert {layer.input_infos[1].shape[1:3] for layer in layers_of(report, layers.Convolution2d)} == {(1, 1)}
 
 
+@ENGINES
+@pytest.mark.parametrize("side", [1, 3])
+def test_a_large_quantized_convolution_is_split_by_outputs(tmp_path, engine, side, monkeypatch):
+    text = f"(float[1,256,{side},{side}] x) => (float[1,150,{side},{side}] y) {{ c = Conv(x, w, b) y = Relu(c) }}"
+    model = make(tmp_path, text, w=(150, 256, 1, 1), b=(150,))
+    whole = model.snr(CPUREF.installed(), model.quantize(min_snr=1))
+    monkeypatch.setattr(products, "_LARGEST_PIECE_BYTES", 30_000)
+    monkeypatch.setattr(products, "_LARGEST_PREPARED_BYTES", 15_000)
+    report = model.quantize(min_snr=1)
+    assert sorted(layer.output.info.shape[3] for layer in layers_of(report, layers.Convolution2d)) == [22, 64, 64]
+    assert model.snr(engine.installed(), report) == pytest.approx(whole, abs=0.5)
+
+
 def test_many_rows_go_second_and_short_ones_carry_the_bias(tmp_path, cpuref, cpuacc, gpuacc):
     text = """(float[16,256] x, float[40,256] z) => (float[16,256] y, float[40,1024] wide) {
         up = Gemm<transB=1>(x, w1, b1) t = Tanh(up) y = Gemm<transB=1>(t, w2, b2) wide = Gemm<transB=1>(z, w3, b1)

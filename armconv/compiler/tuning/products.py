@@ -19,7 +19,7 @@ from armconv.compiler.passes.rows import has_tied_weights
 from armconv.compiler.tuning import short_rows
 from armconv.compiler.tuning.choosing import Form, cheapest, reshaped
 from armconv.ir import layers
-from armconv.ir.graph import Layer, Network, OutputSlot
+from armconv.ir.graph import Layer, Network, OutputSlot, Quantization, TensorInfo
 from armconv.ir.layers.conversion import is_constant_once_loaded
 from armconv.ir.lowering import Tensor, shaping
 from armconv.ir.lowering.sensitivity import keeps_source_rounding
@@ -33,6 +33,7 @@ MIN_WEIGHT_BYTES = 32 << 10
 _LARGEST_PIECE_BYTES = 16 << 20
 # Sooner or later, every block in the pool of tensors grows to the size of the expanded weights.
 _LARGEST_EXPANDED_BYTES = 4 << 20
+_LARGEST_PREPARED_BYTES = 4 << 20
 _MAX_PIECES = 64
 # A product computes this many columns at a time, which the table of costs does not show.
 _COLUMN_BLOCK = 16
@@ -84,11 +85,40 @@ def choose_product_forms(network: Network, goal: Goal) -> Counter[str]:
         return cheapest(context, costs, _Forms(context, arranged).smaller(room), at_most=1)
 
     fired = rewrite(network, [shrink_product], target, optional=True)
+    if target.backend != "GpuAcc":
+        fired += rewrite(network, [split_large_convolution], target, optional=True)
     if target.backend != "GpuAcc" and (untied := rewrite(network, [transpose_tied_table], target, optional=True)):
         fired += untied + rewrite(network, [untranspose_tied_product], target)
     if not fired:
         return fired
     return fired + _tidy_reshapes(network, goal)
+
+
+@rule(layers.Convolution2d)
+def split_large_convolution(context: MatchContext[layers.Convolution2d]) -> Replacement:
+    """Split a quantized convolution by its outputs. CpuAcc borrows twice a layer's weights as it first prepares them."""
+    x, weights, *bias = context.inputs
+    if not x.dtype.is_quantized or not _has_large_weights(context.layer) or weights.info.nbytes <= _LARGEST_PIECE_BYTES:
+        return None
+    if any(operand.slot.connection_count > 1 for operand in (weights, *bias)):
+        return None
+    outputs = weights.shape[0]
+    count = min(ceil_div(weights.info.nbytes, _LARGEST_PREPARED_BYTES), _MAX_PIECES)
+    width = ceil_div(outputs, count * _COLUMN_BLOCK) * _COLUMN_BLOCK
+    pieces = [slice(start, start + width) for start in range(0, outputs, width)]
+    if len(pieces) == 1:
+        return None
+    results = [context.rebuild(x, *(_rows_of(operand, piece) for operand in (weights, *bias))) for piece in pieces]
+    return shaping.concat(results, 3)
+
+
+def _rows_of(constant: Tensor, rows: slice) -> Tensor:
+    """Some of a constant along its first axis, with their own scales if it has one for each."""
+    stored = constant.value[rows]
+    quantization = constant.info.quantization
+    if constant.info.is_per_axis:
+        quantization = Quantization(quantization.scales[rows], quantization.offset, quantization.axis)
+    return constant.builder.constant(stored, TensorInfo(stored.shape, constant.dtype, quantization))
 
 
 def _tidy_reshapes(network: Network, goal: Goal) -> Counter[str]:
