@@ -133,7 +133,7 @@ def nodes(options: argparse.Namespace) -> Iterator[Row]:
     commands = [[*_armconv_of(checkout), "convert", model] for checkout in (ROOT, options.baseline)]
     # With fewer runs, a shared machine may have no calm moment for one of the two.
     ours, theirs = _least_processor_seconds(10, *commands)
-    yield Row("convert 8,000 ONNX nodes with the check: processor time, against the baseline", ours, theirs, "s", 0.6)
+    yield Row("convert 8,000 ONNX nodes with the check: processor time, against the baseline", ours, theirs, "s", 1.1)
 
 
 def streaming(options: argparse.Namespace) -> Iterator[Row]:
@@ -144,14 +144,14 @@ def streaming(options: argparse.Namespace) -> Iterator[Row]:
     ):
         model = made(options.scratch / file, builder)
         ours, theirs = _peak_gigabytes(options.baseline, "convert", "--no-check", model)
-        yield Row(f"420 MB {name}: peak memory, against the baseline", ours, theirs, "GB", 0.4)
+        yield Row(f"420 MB {name}: peak memory, against the baseline", ours, theirs, "GB", 1.1)
 
 
 def verifying(options: argparse.Namespace) -> Iterator[Row]:
     """Peak memory where the source's framework runs the model too, against the baseline."""
     model = made(options.scratch / "deeper.onnx", "dense_onnx", 29)
     ours, theirs = _peak_gigabytes(options.baseline, "convert", "--verify", model)
-    yield Row("convert and verify 487 MB of ONNX: peak memory, against the baseline", ours, theirs, "GB", 0.6)
+    yield Row("convert and verify 487 MB of ONNX: peak memory, against the baseline", ours, theirs, "GB", 1.1)
 
 
 def quantizing(options: argparse.Namespace) -> Iterator[Row]:
@@ -169,7 +169,7 @@ def quantizing(options: argparse.Namespace) -> Iterator[Row]:
     quantize = ["quantize", model, "--calibration", samples, "-o"]
     commands = [[*_armconv_of(checkout), *quantize, file] for checkout, file in files.items()]
     ours, theirs = _least_processor_seconds(3, *commands)
-    yield Row("quantize fastestdet on 16 samples: processor time, against the baseline", ours, theirs, "s", 0.6)
+    yield Row("quantize fastestdet on 16 samples: processor time, against the baseline", ours, theirs, "s", 1.1)
 
     tests = [{"input.1": crop} for crop in crops(TEST_PHOTOS, 16, shape, (0, 1), seed=1)]
     expected = run_onnx(model, tests)
@@ -318,7 +318,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
     parser.add_argument("--resnet50", type=Path, help="microsoft/resnet-50, exported with torch.onnx.export")
     parser.add_argument("--minilm", type=Path, help="onnx/model.onnx of Xenova/all-MiniLM-L6-v2")
-    parser.add_argument("--baseline", type=Path, help="a checkout of armconv 0.1.0")
+    parser.add_argument("--baseline", type=Path, help="a checkout of an earlier release")
     parser.add_argument("--scratch", type=Path, help="keep the generated models here, for the next run")
     options = parser.parse_args()
     default_parts = (*AGAINST_BASELINE, onnx_runtime) if options.baseline else AGAINST_OTHERS

@@ -122,11 +122,11 @@ def pack_blocks(network: Network, goal: Goal) -> Counter[str]:
             return None
         return _cheapest(context, costs, [lambda: packer.product(context, grid)])
 
-    return rewrite(network, [matmul_as_fully_connected, pack_blocks_of_product, pack_shifted_product], target)
+    return rewrite(network, [packable_matmul_as_fully_connected, pack_blocks_of_product, pack_shifted_product], target)
 
 
 @rule(layers.BatchMatMul)
-def matmul_as_fully_connected(context: MatchContext[layers.BatchMatMul]) -> Replacement:
+def packable_matmul_as_fully_connected(context: MatchContext[layers.BatchMatMul]) -> Replacement:
     """Replace a product with one matrix that has several scales by the layer that the other rules know."""
     x, weights = context.inputs
     is_one_matrix = weights.size == math.prod(weights.shape[-2:])
