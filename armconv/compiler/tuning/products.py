@@ -96,7 +96,7 @@ def choose_product_forms(network: Network, goal: Goal) -> Counter[str]:
 
 @rule(layers.Convolution2d)
 def split_large_convolution(context: MatchContext[layers.Convolution2d]) -> Replacement:
-    """Split a quantized convolution by its outputs. CpuAcc borrows twice a layer's weights as it first prepares them."""
+    """Split a quantized convolution by its outputs. CpuAcc borrows twice a layer's weights to prepare them."""
     x, weights, *bias = context.inputs
     if not x.dtype.is_quantized or not _has_large_weights(context.layer) or weights.info.nbytes <= _LARGEST_PIECE_BYTES:
         return None
