@@ -1,10 +1,11 @@
-"""Keras models and SavedModels, against Keras and TensorFlow."""
+"""Keras models, SavedModels and frozen graphs, against Keras and TensorFlow."""
 
 import numpy as np
 import pytest
 
 import armconv
 from tests.sources.frameworks import framework
+from tests.support.public_models import public_file
 
 
 def test_a_keras_model_keeps_its_names_and_verifies_on_keras(tmp_path, cpuacc):
@@ -54,3 +55,10 @@ def test_a_signature_of_a_saved_model(tmp_path, cpuref):
     assert report.output == str(tmp_path / "v1.0.armnn")
     assert report.verification.passed
     assert cpuref.run(report.output, {"x": np.ones((1, 3), np.float32)})["y"].tolist() == [[6, 9]]
+
+
+def test_a_frozen_graph_verifies_on_tensorflow(tmp_path):
+    framework("tensorflow")
+    source = public_file("mnist_softmax")
+    options = {"input_shapes": (1, 784), "output_names": ["Softmax"], "input_ranges": (0, 0.1)}
+    assert armconv.convert(source, tmp_path / "a.armnn", verify=True, **options).verification.passed

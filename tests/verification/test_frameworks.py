@@ -12,7 +12,6 @@ from armconv.parsers.onnx.model import OnnxModel
 from tests.caffe import models as caffe
 from tests.caffe.cases import CASES as CAFFE_CASES
 from tests.onnx.models import floats, integers, node
-from tests.sources.frameworks import framework
 from tests.support.public_models import public_file
 from tests.tflite.case import Draw, variable
 from tests.tflite.models import Model, Result
@@ -164,13 +163,6 @@ def test_float16_and_quantized_files_have_their_own_limits(tmp_path):
         (True, "15% of the RMS"),
     ]
     assert not armconv.verify(source, tmp_path / "q.armnn", rtol=1e-4).passed
-
-
-def test_tensorflow(tmp_path):
-    framework("tensorflow")
-    source = public_file("mnist_softmax")
-    options = {"input_shapes": (1, 784), "output_names": ["Softmax"], "input_ranges": (0, 0.1)}
-    assert armconv.convert(source, tmp_path / "a.armnn", verify=True, **options).verification.passed
 
 
 @pytest.mark.parametrize("name", ["kws_dynrange", "nnse_lstm_int16", "resnet8_int8", "ssd_mobilenet_v1_uint8"])
