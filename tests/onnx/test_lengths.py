@@ -61,6 +61,12 @@ READERS = {
     "two masks that add up to -inf": """zero = Constant<value_float=0.0>()  lowest = Constant<value_float=-3e38>()
         is_open = Greater(frames, zero)  mask = Where(is_open, zero, lowest)  twice = Add(mask, mask)
         ends = Pad(twice, pads)  y = Softmax(ends)""",
+    "masks that overflow in the padding": """none = Constant<value_float=0.0>()  lowest = Constant<value_float=-3e38>()
+        is_real = Less(times, n)  mask = Where(is_real, none, lowest)  twice = Add(mask, mask)
+        weights = Exp(twice)  y = ReduceSum(weights)""",
+    "the same by arithmetic": """lowest = Constant<value_float=-3e38>()  is_beyond = GreaterOrEqual(times, n)
+        beyond = Cast<to=1>(is_beyond)  mask = Mul(beyond, lowest)  twice = Add(mask, mask)
+        weights = Exp(twice)  y = ReduceSum(weights)""",
     "attention": f"{TOKENS}  y = Attention<q_num_heads=2, kv_num_heads=2>(t, t, t)",
     "triangle": f"{TOKENS}  s = MatMul(t, frames)  y = Trilu(s)",
     "a sum of products": f"{TOKENS}  y = MatMul(frames, t)",

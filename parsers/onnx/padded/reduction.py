@@ -6,9 +6,9 @@ from typing import Any
 
 from armconv.base.errors import require
 from armconv.ir.layers import ReduceOperation
-from armconv.ir.lowering import Tensor, arithmetic, attention
-from armconv.ir.lowering.padded import Padded, Size, data_of, reduction, sizes, sizes_of
-from armconv.ir.lowering.padded.tensor import NEEDS_FIXED_SIZES, filled, is_real, variable_axes, with_sizes
+from armconv.ir.lowering import Tensor, arithmetic
+from armconv.ir.lowering.padded import Size, data_of, reduction, sizes, sizes_of
+from armconv.ir.lowering.padded.tensor import NEEDS_FIXED_SIZES, filled, variable_axes, with_sizes
 from armconv.ir.lowering.padded.tracking import sizes_in
 from armconv.parsers.onnx.op import OnnxOp
 from armconv.parsers.onnx.padded.rules import Ints, ordinary, refuse_8_bit, rule
@@ -82,12 +82,4 @@ def cumsum(op: OnnxOp, x: Tensor, axis: Tensor, **attributes: Any) -> Tensor:
 @rule("LogSoftmax", "Softmax")
 def softmax(op: OnnxOp, x: Tensor, **attributes: Any) -> Tensor:
     """Softmax or LogSoftmax, in which the padding has no weight."""
-    *rows, length = sizes_of(x)
-    axis = data_of(x).axis(attributes.get("axis", -1 if op.opset >= 13 else 1))
-    has_real_in_each_row = axis == len(rows) and variable_axes(x) == [axis] and length.low > 0
-    if isinstance(x, Padded) and x.has_computed_padding and has_real_in_each_row:
-        scores = x.data + attention.mask_where(is_real(op.builder, length), -arithmetic.FLOAT_MAX).reshape([-1])
-    else:
-        # Not by a product, which gives NaN where the model's own masks add up to -inf.
-        scores = filled(with_sizes(data_of(x), sizes_of(x)), -arithmetic.FLOAT_MAX)
-    return with_sizes(ordinary(op, scores, **attributes)[0], sizes_of(x))
+    return with_sizes(ordinary(op, filled(x, -arithmetic.FLOAT_MAX), **attributes)[0], sizes_of(x))

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from armconv.base.errors import require
-from armconv.ir.lowering import Tensor
+from armconv.ir.lowering import Tensor, idioms
 from armconv.ir.lowering.padded import Padded, data_of
 from armconv.ir.lowering.padded.tensor import is_constant
+from armconv.ir.lowering.value_ranges import value_range
 from armconv.parsers.onnx.op import OPERATORS, OnnxOp
 from armconv.parsers.padded_rules import PaddedRules
 
@@ -39,16 +38,17 @@ def refuse_8_bit(*tensors: Tensor) -> None:
 
 def with_padding_marked(operator_type: str, inputs: Sequence[Tensor | None], result: Tensor) -> Tensor:
     """A rule's result, which says whether its padding is computed, as `Padded` means it."""
-    is_finite_mask = operator_type == "Where" and all(map(_is_finite_constant, inputs[1:]))
-    if not isinstance(result, Padded) or (operator_type in _SPOIL_PADDING and not is_finite_mask):
+    if not isinstance(result, Padded) or operator_type in _SPOIL_PADDING:
         return result
     padded = [x for x in inputs if isinstance(x, Padded)]
     are_computed = all(x.has_computed_padding or not x.data.dtype.is_float for x in padded)
     # A cut along an axis turns elements into padding.
     known = {size for x in padded for size in x.sizes}
     cuts = operator_type in ("Slice", "Split") and not all(n.is_fixed or n in known for n in result.sizes)
-    return Padded(result.data, result.sizes, operator_type in _RENEW_PADDING or (are_computed and not cuts))
+    is_computed = operator_type in _RENEW_PADDING or (are_computed and not cuts and not any(map(_is_mask, inputs)))
+    return Padded(result.data, result.sizes, is_computed)
 
 
-def _is_finite_constant(x: Tensor | None) -> bool:
-    return x is not None and is_constant(x) and bool(np.isfinite(x.value).all())
+def _is_mask(x: Tensor | None) -> bool:
+    """Whether it is a constant so large that two sums with it may overflow, in the padding alone."""
+    return x is not None and is_constant(x) and x.dtype.is_float and value_range(x.slot).magnitude > idioms.MODERATE
