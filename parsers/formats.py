@@ -21,6 +21,7 @@ EXTENSIONS = {
 }
 # Those of the files that their framework exports first.
 EXPORTED_EXTENSIONS = (".pt2", ".keras")
+MODEL_EXTENSIONS = (*EXTENSIONS, *EXPORTED_EXTENSIONS)
 _HEAD_BYTES = 1 << 16
 _TEXT_START = rb"(\xef\xbb\xbf)?\s*"
 _PICKLED = (

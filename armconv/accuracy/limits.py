@@ -96,6 +96,11 @@ class Limit:
         """The same limit for values that are rounded to steps of this size, whatever type stores them."""
         return replace(self, absolute=self.absolute + self.steps * step, steps=0)
 
+    def as_if_as_large(self, expected: Array, usual: Array) -> Limit:
+        """The limit whose share of the RMS is taken of the usual values, if those are larger than the expected."""
+        shortfall = _rms(usual) - _rms(expected) if self.of_rms else 0
+        return replace(self, absolute=self.absolute + self.of_rms * shortfall) if 0 < shortfall < math.inf else self
+
     def describe(self, info: TensorInfo) -> str:
         """The limit in words, such as "6% of the RMS + 1 step"."""
         terms = []

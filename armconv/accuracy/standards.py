@@ -78,13 +78,10 @@ class Standard:
         return self.limit.describe(self._stored_as)
 
     def as_if_as_large(self, expected: Array, usual: Array) -> Standard:
-        """The standard whose share of the RMS is taken of the usual values, if those are larger than the expected."""
-        own, of_usual = (float(np.sqrt(np.mean(np.square(values, dtype=float)))) for values in (expected, usual))
-        if not own < of_usual < math.inf:
-            return self
+        """The same with `Limit.as_if_as_large`."""
         wider = copy.copy(self)
-        wider.limit = replace(self.limit, absolute=self.limit.absolute + self.limit.of_rms * (of_usual - own))
-        return wider if self.limit.of_rms else self
+        wider.limit = self.limit.as_if_as_large(expected, usual)
+        return wider
 
     def parts(self, expected: Array) -> Sequence[LimitedPart]:
         """The parts of unlike range that these values have, or else the whole as one."""

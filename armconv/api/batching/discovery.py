@@ -9,7 +9,7 @@ from armconv.api.batching.jobs import BatchModel
 from armconv.api.batching.pairing import definitions_for, is_for_training
 from armconv.base.errors import ConversionError
 from armconv.base.folders import list_folder, walk
-from armconv.parsers.formats import EXPORTED_EXTENSIONS, EXTENSIONS, exporting_framework, format_of_content
+from armconv.parsers.formats import EXTENSIONS, MODEL_EXTENSIONS, exporting_framework, format_of_content
 
 # Solvers, label maps and stored tensors have these extensions too.
 _SHARED_EXTENSIONS = (".pb", ".pbtxt", ".prototxt")
@@ -17,8 +17,7 @@ _SHARED_EXTENSIONS = (".pb", ".pbtxt", ".prototxt")
 
 def output_name(file: Path) -> Path:
     """The name of a model's .armnn file. An unknown extension stays, since the 0 of net_1.0 is not one."""
-    is_known = file.suffix.lower() in (*EXTENSIONS, *EXPORTED_EXTENSIONS)
-    return Path(f"{file.stem if is_known else file.name}.armnn")
+    return Path(f"{file.stem if file.suffix.lower() in MODEL_EXTENSIONS else file.name}.armnn")
 
 
 def _with_extension(files: Sequence[Path], extension: str) -> list[Path]:
@@ -33,7 +32,7 @@ def _is_source_model(file: Path) -> bool:
     """Whether a file in a folder is to be converted. A damaged model counts, so that it fails visibly."""
     extension = file.suffix.lower()
     if extension not in _SHARED_EXTENSIONS:
-        return extension in EXPORTED_EXTENSIONS or EXTENSIONS.get(extension, "armnn") != "armnn"
+        return extension in MODEL_EXTENSIONS and EXTENSIONS.get(extension) != "armnn"
     try:
         return bool(exporting_framework(file) or format_of_content(file))
     except ConversionError:

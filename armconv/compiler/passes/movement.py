@@ -112,12 +112,16 @@ def _without_repeats(x: Tensor) -> Tensor | None:
         first = next((axis for axis, multiple in enumerate(kind.multiples) if multiple > 1), 0)
         repeats_matrices = source.shape[-2:] == x.shape[-2:] and math.prod(source.shape[first:-2]) == 1
         return source.reshape([-1, *x.shape[-2:]]) if repeats_matrices and x.rank > 2 else None
-    is_transpose = x.rank > 2 and kind == layers.Transpose(_swapping(x.rank - 2, x.rank))
-    keeps_matrices = isinstance(kind, layers.Reshape | layers.Activation) and x.operands[0].shape[-2:] == x.shape[-2:]
-    distinct = _without_repeats(x.operands[0]) if (is_transpose or keeps_matrices) and x.dtype.is_float else None
-    if distinct is None or isinstance(kind, layers.Reshape):
-        return distinct
-    return distinct.move_axis(1, 2) if is_transpose else distinct.apply(kind)
+    if not x.dtype.is_float:
+        return None
+    if x.rank > 2 and kind == layers.Transpose(_swapping(x.rank - 2, x.rank)):
+        distinct = _without_repeats(x.operands[0])
+        return distinct and distinct.move_axis(1, 2)
+    if isinstance(kind, layers.Activation):
+        distinct = _without_repeats(x.operands[0])
+        return distinct and distinct.apply(kind)
+    keeps_matrices = isinstance(kind, layers.Reshape) and x.operands[0].shape[-2:] == x.shape[-2:]
+    return _without_repeats(x.operands[0]) if keeps_matrices else None
 
 
 @rule(layers.Reshape)

@@ -87,8 +87,8 @@ def choose_product_forms(network: Network, goal: Goal) -> Counter[str]:
     fired = rewrite(network, [shrink_product], target, optional=True)
     if target.backend != "GpuAcc":
         fired += rewrite(network, [split_large_convolution], target, optional=True)
-    if target.backend != "GpuAcc" and (untied := rewrite(network, [transpose_tied_table], target, optional=True)):
-        fired += untied + rewrite(network, [untranspose_tied_product], target)
+        if untied := rewrite(network, [transpose_tied_table], target, optional=True):
+            fired += untied + rewrite(network, [untranspose_tied_product], target)
     if not fired:
         return fired
     return fired + _tidy_reshapes(network, goal)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from armconv.base.errors import UsageError, require
 from armconv.frontend.exporting.origin import framework_call
-from armconv.parsers.formats import EXPORTED_EXTENSIONS, EXTENSIONS
+from armconv.parsers.formats import EXTENSIONS, MODEL_EXTENSIONS
 
 # The only revisions that have slashes are those of pull requests and of the hub's own conversions.
 _ADDRESS = re.compile(
@@ -30,7 +30,7 @@ class Address(NamedTuple):
     @property
     def is_file(self) -> bool:
         """Whether it names a model's file, and not a folder that Transformers saved."""
-        return PurePosixPath(self.path).suffix.lower() in (*EXTENSIONS, *EXPORTED_EXTENSIONS)
+        return PurePosixPath(self.path).suffix.lower() in MODEL_EXTENSIONS
 
     @property
     def stem(self) -> str:

@@ -137,7 +137,9 @@ class FixedCacheModel:
         return declared
 
     def resolve(self, name: str) -> str:
-        return next((each for each in (name, fixed(name)) if each in self._bindings), None) or self.source.resolve(name)
+        if name in self._bindings:
+            return name
+        return fixed(name) if fixed(name) in self._bindings else self.source.resolve(name)
 
     def resolve_output(self, name: str) -> str:
         return self.resolve(name)
