@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from armconv.armnn.costs.keys import Amount, WorkClass
 from armconv.armnn.costs.memory import footprint, peak_bytes
 from armconv.armnn.costs.model import CostModel
 from armconv.armnn.costs.work import Work, work_of
+from armconv.base.frozen import frozen
 from armconv.ir import layers
 from armconv.ir.graph import Layer, Network
 from armconv.ir.layers.conversion import is_constant_once_loaded
@@ -19,9 +19,10 @@ from armconv.ir.lowering.matching import expands_weights
 _TIME_FOR_MEMORY = {"speed": 1 / 6, "memory": 100}
 # For speed, memory is worth half of that to a network of this size, and less to a smaller one.
 _MODEST_BYTES = 100_000_000
+_NOTICEABLE = 0.005
 
 
-@dataclass(frozen=True)
+@frozen
 class PricedCosts(CostModel):
     """Costs that include the memory that a layer holds.
 
@@ -39,6 +40,11 @@ class PricedCosts(CostModel):
             # Where the other forms hold the expanded weights twice, this one holds the stored ones once more.
             added -= len(footprints) * (2 * layer.output.info.nbytes - layer.input_infos[0].nbytes)
         return self.byte_price * added + self._time(layer, readers)
+
+    def memory_matters(self, layer: Layer) -> bool:
+        """Whether all that the layer holds is worth a noticeable share of its time."""
+        held = sum(footprint(layer, backend).held for backend in self.backends)
+        return self.byte_price * held >= _NOTICEABLE * self._time(layer, layer.consumers)
 
     def cpu_instructions(self, work: Work) -> float:
         """A 1x1 convolution runs the kernels of a FullyConnected. Their own rates differ by as much as forms do."""

@@ -24,6 +24,8 @@ from armconv.ir.rewrite import MatchContext, Replacement
 _PIXELS_JOINED = (2, 3, 4, 5, 6, 7, 8)
 # With this many channels in and out, a product already fills its vectors.
 _MANY_CHANNELS = 32
+# Wider pixels than this on both sides only add products with zeros.
+_MAX_JOINED_CHANNELS = 64
 _MAX_WEIGHTS = 1 << 22
 
 
@@ -124,7 +126,8 @@ def widened_forms(context: MatchContext[layers.Convolution2d]) -> list[Form]:
     if max(x.shape[3], weights.shape[0]) > _MANY_CHANNELS or x.shape[2] // stride < width:
         return []
     counts = [count for count in _PIXELS_JOINED if x.shape[2] % (count * stride) == 0 and width % count == 0]
-    return [functools.partial(_widened, context, count) for count in counts]
+    most = _MAX_JOINED_CHANNELS // min(x.shape[3], weights.shape[0])
+    return [functools.partial(_widened, context, count) for count in counts if count <= most]
 
 
 def _widened(context: MatchContext[layers.Convolution2d], count: int) -> Tensor:

@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import functools
 import math
-from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
@@ -69,6 +68,8 @@ def _as_waves(matrix: Array) -> _Waves | None:
         return None
     # The middle frequencies are estimated best.
     middle = np.unique(turns[(np.abs(turns - 1 / 4) < 1 / 8) & matrix.any(1)].round(9))
+    from fractions import Fraction
+
     length = math.lcm(*(Fraction(turn).limit_denominator(_MAX_LENGTH).denominator for turn in middle))
     if not matrix.shape[1] <= length <= _MAX_LENGTH:
         return None

@@ -82,6 +82,10 @@ def choose_product_forms(network: Network, goal: Goal) -> Counter[str]:
         """Replace a product by one that holds fewer copies of its weights."""
         if context.layer not in products:
             return None
+        # Every other form of a float convolution takes longer.
+        is_float_convolution = isinstance(context.kind, layers.Convolution2d) and context.info.dtype.is_float
+        if is_float_convolution and not costs.memory_matters(context.layer):
+            return None
         return cheapest(context, costs, _Forms(context, arranged).smaller(room), at_most=1)
 
     fired = rewrite(network, [shrink_product], target, optional=True)
