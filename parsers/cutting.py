@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from armconv.base.errors import ConversionError, UsageError
@@ -57,4 +56,6 @@ def check_name(name: str, known: Collection[str], what: str) -> None:
 
 
 def _closest_names(name: str, known: Collection[str]) -> list[str]:
+    import difflib
+
     return difflib.get_close_matches(name, list(known)[:_MAX_NAMES_COMPARED], _MAX_SUGGESTIONS)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -107,6 +106,8 @@ def files_to_export(path: Path) -> list[Path]:
 
 
 def _members(archive: Path) -> list[str]:
+    import zipfile
+
     try:
         with zipfile.ZipFile(archive) as opened:
             return opened.namelist()

@@ -15,6 +15,7 @@ TFLite's functions read their inputs from `op` too, which dequantizes each in th
 from __future__ import annotations
 
 import functools
+import importlib
 import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from types import UnionType
@@ -126,9 +127,13 @@ def unknown_attribute(name: str) -> str:
 
 
 class Registry(Generic[FormatTraits]):
-    """One format's built-in operators, by domain, type and version. Only ONNX has versions."""
+    """One format's built-in operators, by domain, type and version. Only ONNX has versions.
 
-    def __init__(self) -> None:
+    `modules` register them. Each is imported only once an operator is asked for that none before it has.
+    """
+
+    def __init__(self, modules: Sequence[str] = ()) -> None:
+        self._modules = modules
         self._handlers: dict[tuple[str, str], dict[int, Handler[FormatTraits]]] = {}
 
     def register(
@@ -148,14 +153,23 @@ class Registry(Generic[FormatTraits]):
 
     def find(self, operator_type: str, domain: str = "", version: int = 1) -> Handler[FormatTraits] | None:
         """The newest handler that is not newer than this version."""
-        versions = self._handlers.get((domain, operator_type), {})
+        versions = self._versions(operator_type, domain)
         eligible = [since for since in versions if since <= version]
         return versions[max(eligible)] if eligible else None
 
     def first_version(self, operator_type: str, domain: str = "") -> int | None:
         """The oldest version that has a handler, if any has."""
-        return min(self._handlers.get((domain, operator_type), ()), default=None)
+        return min(self._versions(operator_type, domain), default=None)
 
     def operators(self) -> list[tuple[str, str]]:
         """The domain and the type of every registered operator."""
+        for module in self._modules:
+            importlib.import_module(module)
         return list(self._handlers)
+
+    def _versions(self, operator_type: str, domain: str) -> Mapping[int, Handler[FormatTraits]]:
+        for module in self._modules:
+            if (domain, operator_type) in self._handlers:
+                break
+            importlib.import_module(module)
+        return self._handlers.get((domain, operator_type), {})

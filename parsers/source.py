@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any
 
-from armconv.base.frozen import frozen
+from armconv.base.frozen import frozen, frozen_by_identity
 from armconv.base.mapped_files import MappedFiles
 from armconv.base.options.declaring import option_group
 from armconv.base.options.groups import GraphOptions
@@ -45,7 +45,7 @@ class Declared:
     replaced_type: str = ""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class Node:
     """One source operator. Each tensor name is written once in a model; "" is an optional tensor left out."""
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 
 from armconv.base.errors import ConversionError
+from armconv.base.frozen import frozen
 from armconv.ir import layers
 from armconv.ir.graph import Kind, Layer
 from armconv.ir.layers import DataLayout
@@ -26,7 +26,7 @@ from armconv.serializer.schema import (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Row:
     """How one kind is stored."""
 

@@ -5,8 +5,7 @@ They leave no trace in the network that is read from the file, so a `Constraint`
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from armconv.base.frozen import frozen
 from armconv.base.targets import (
     BACKENDS,
     NEW_DEPTHWISE_LAYOUT_SINCE,
@@ -18,7 +17,7 @@ from armconv.base.targets import (
 from armconv.ir.graph import Layer
 
 
-@dataclass(frozen=True)
+@frozen
 class Quirk:
     """One such way of writing, with the backends and releases that it breaks. `sentence` is for the user."""
 

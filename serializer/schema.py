@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import struct
-from dataclasses import dataclass
 from enum import Enum, IntEnum
 from functools import cached_property
 from typing import Any
+
+from armconv.base.frozen import frozen, frozen_by_identity
 
 IDENTIFIER = b"ARMN"
 # The limits of the FlatBuffers verifier, which Arm NN runs first.
@@ -46,14 +47,14 @@ class Special(Enum):
     REFERENCE = "the position of something that the caller writes or reads"
 
 
-@dataclass(frozen=True)
+@frozen
 class Vector:
     """A FlatBuffer vector of one type."""
 
     element: Scalar | Table
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class Field:
     """A field of a table. An IntEnum type is stored as an I8, and a scalar that equals `default` is left out.
 

@@ -20,13 +20,12 @@ from armconv.compiler.pipeline import prepare
 from armconv.ir.graph import Network
 from armconv.ir.rewrite import blocker
 from armconv.serializer import serialize
-from armconv.serializer.quirks import Quirks
-from armconv.serializer.reader import read_stored
 from armconv.serializer.streaming import StreamedFile
 from armconv.serializer.writer import Conventions, serialize_streamed, written_layers
 
 if TYPE_CHECKING:
     from armconv.accuracy.verification.readback import ReadBackCheck
+    from armconv.serializer.quirks import Quirks
 
 Data = TypeVar("Data", memoryview, StreamedFile)
 
@@ -54,6 +53,7 @@ def compile_network(
         return compiled
     # Imported only here, to keep the start of a conversion without the check quick.
     from armconv.accuracy.verification.readback import check_read_back
+    from armconv.serializer.reader import read_stored
 
     begin_stage(progress, "checking")
     # The runtime would wrap an int64 sum round at 32 bits. This also gives the inputs the file's ranges.

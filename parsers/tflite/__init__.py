@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-import armconv.parsers.tflite.operators  # noqa: F401
 from armconv.parsers.source import ParseOptions
 from armconv.parsers.tflite.model import TfliteModel
 from armconv.parsers.tflite.op import OPERATORS

@@ -19,8 +19,7 @@ from armconv.ir.lowering import Tensor, arithmetic, shaping
 from armconv.ir.lowering.padded.tensor import is_constant
 from armconv.parsers.custom_operators import CustomCall
 from armconv.parsers.registry import Function, Handler, Op, Registry
-from armconv.parsers.tflite import encoding
-from armconv.parsers.tflite.flex_options import read_attributes
+from armconv.parsers.tflite import encoding, operators
 from armconv.parsers.tflite.reader import OperatorRecord, Subgraph
 from armconv.parsers.tflite.records import TensorRecord, enum_names
 
@@ -54,7 +53,7 @@ class TfliteTraits:
     has_state: bool = False
 
 
-OPERATORS: Registry[TfliteTraits] = Registry()
+OPERATORS: Registry[TfliteTraits] = Registry(operators.MODULES)
 
 
 def operator(
@@ -230,6 +229,8 @@ class TfliteOp(Op):
         return handler(self, (), {})
 
     def _custom_call(self, replaces_builtin: bool) -> CustomCall:
+        from armconv.parsers.tflite.flex_options import read_attributes
+
         options = self.record.custom_options
         return CustomCall(
             self.builder,

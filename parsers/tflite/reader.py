@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import mmap
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -12,7 +11,7 @@ import tflite
 from flatbuffers.number_types import Int32Flags
 
 from armconv.base.errors import require
-from armconv.base.frozen import frozen
+from armconv.base.frozen import frozen, frozen_by_identity
 from armconv.parsers.custom_operators import CustomOperator, CustomOperators
 from armconv.parsers.tflite.records import FileBytes, TensorRecord, enum_names
 from armconv.parsers.tflite.storage import vector
@@ -27,7 +26,7 @@ _EMPTY_TABLE = b"\x04\x00\x04\x00\x04\x00\x00\x00"
 _EMPTY_TABLE_POSITION = 4
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class OperatorRecord:
     """An operator as the file describes it."""
 
@@ -72,7 +71,7 @@ class OperatorRecord:
         return vector(self.table.CustomOptionsAsNumpy()).tobytes()
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class Subgraph:
     """One subgraph of the file, with its operators in the order in which LiteRT runs them."""
 

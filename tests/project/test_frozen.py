@@ -1,6 +1,7 @@
 """`@frozen` behaves as the standard frozen dataclass does."""
 
 import dataclasses
+import inspect
 
 import pytest
 
@@ -47,3 +48,53 @@ def test_a_subclass_without_fields_runs_its_own_check(classes):
     *_, checked = classes
     with pytest.raises(ValueError, match="empty"):
         checked(0)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "keywords"),
+    [((), {}), ((1, "a", 2), {}), ((1,), {"size": 2}), ((1,), {"colour": 2})],
+    ids=["missing", "too many", "twice", "unknown"],
+)
+def test_wrong_arguments_are_a_type_error(classes, arguments, keywords):
+    window, *_ = classes
+    with pytest.raises(TypeError):
+        window(*arguments, **keywords)
+
+
+def test_the_signature_and_patterns_follow_the_fields(classes):
+    window, *_ = classes
+    assert [(name, each.default) for name, each in inspect.signature(window).parameters.items()] == [
+        ("size", inspect.Parameter.empty),
+        ("label", ""),
+    ]
+    assert window.__match_args__ == ("size", "label")
+
+
+def test_a_users_dataclass_and_plain_class_can_inherit(classes):
+    window, *_ = classes
+
+    @dataclasses.dataclass(frozen=True)
+    class Strided(window):
+        stride: int = 1
+
+    class Counting(window):
+        def __init__(self):
+            super().__init__(3)
+            self.calls = 0
+
+    counting = Counting()
+    counting.calls += 1
+    assert dataclasses.astuple(Strided(3, "x", 2)) == (3, "x", 2)
+    assert (counting.size, counting.calls) == (3, 1)
+
+
+def test_each_instance_gets_its_own_default_and_a_fixed_field_is_no_argument():
+    @frozen
+    class Sum:
+        terms: list = dataclasses.field(default_factory=list)
+        operation: str = dataclasses.field(default="add", init=False)
+
+    assert Sum().terms is not Sum().terms
+    assert Sum([1]).operation == "add"
+    with pytest.raises(TypeError):
+        Sum([1], "mul")

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from armconv.base.errors import MALFORMED, ConversionError
+from armconv.base.frozen import frozen_keywords
 from armconv.ir.graph import Layer, Quantization, TensorInfo
 from armconv.ir.graph.record import InputRange, RangeOrigin
 from armconv.parsers.shapes import describe_shape
@@ -24,7 +24,7 @@ _RANGE_SENTENCES = {
 _MOST_STATES_SHOWN = 5
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_keywords
 class TensorDescription:
     """A tensor's shape, type and quantization, as plain data. `scale` is None unless the type is quantized."""
 
@@ -43,7 +43,7 @@ class TensorDescription:
         return f"{plain} ({self.quantization})" if self.quantization else plain
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_keywords
 class LayerTensor(TensorDescription):
     """A tensor that a layer reads or gives.
 
@@ -59,14 +59,14 @@ class LayerTensor(TensorDescription):
         return None if self.scale is None else Quantization(self.scale, self.offset or 0, self.axis)
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_keywords
 class _Named:
     """A name. As the last base of a dataclass, it puts that before all other fields."""
 
     name: str
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_keywords
 class Binding(TensorDescription, _Named):
     """An input or an output of a network.
 
@@ -78,7 +78,7 @@ class Binding(TensorDescription, _Named):
     fed_by: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_keywords
 class DeclaredBinding(TensorDescription, _Named):
     """An input or an output as a source model declares it.
 

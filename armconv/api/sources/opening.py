@@ -8,7 +8,7 @@ import functools
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from armconv import __version__
 from armconv.base.errors import ConversionError, UsageError, ValidationError
@@ -26,8 +26,10 @@ from armconv.ir.graph.record import Provenance, SourceIdentity, own_precision
 from armconv.parsers import read_source
 from armconv.parsers.formats import detect_format
 from armconv.parsers.source import ParseOptions, SourceModel
-from armconv.serializer.reader import StoredNetwork, read_stored
 from armconv.serializer.record_trailer import read_provenance
+
+if TYPE_CHECKING:
+    from armconv.serializer.reader import StoredNetwork
 
 
 class OnnxModelProto(Protocol):
@@ -202,6 +204,8 @@ def copy_with_tensor_infos(network: Network) -> Network:
 
 def read_armnn(name: Path | str, data: bytes | memoryview | None = None) -> StoredNetwork:
     """Read and validate a .armnn file or, given `data`, the bytes that the file of that name would hold."""
+    from armconv.serializer.reader import read_stored
+
     if data is None:
         data = read_file(Path(name))
     with _naming_file(name):

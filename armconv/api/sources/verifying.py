@@ -20,7 +20,8 @@ from armconv.api.sources.contents import Contents
 from armconv.api.sources.opening import Source
 from armconv.armnn.device.connecting import ConnectedDevice
 from armconv.base.errors import UsageError
-from armconv.frontend.interface.caches import FixedCacheModel, with_fixed_cache
+from armconv.frontend.interface.caches import FixedCacheModel
+from armconv.frontend.interface.parsing import with_fixed_cache
 from armconv.frontend.samples import Feeds, SampleOptions, Samples
 from armconv.ir.graph import Network
 from armconv.serializer.reader import StoredNetwork

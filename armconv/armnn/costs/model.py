@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 
 from armconv.armnn import optimize_model
@@ -13,6 +13,7 @@ from armconv.armnn.costs.shipped import tables_for
 from armconv.armnn.costs.table import NANOSECONDS, CostTable, Rates
 from armconv.armnn.costs.threads import BOARD_THREADS
 from armconv.armnn.costs.work import Work, is_direct_on_gpu, work_of
+from armconv.base.frozen import frozen
 from armconv.base.targets import Target
 from armconv.ir import layers
 from armconv.ir.graph import DataType, Layer, Network
@@ -24,7 +25,7 @@ _INSTRUCTIONS_PER_LAUNCH = roofline.NANOSECONDS_PER_LAUNCH * roofline.INSTRUCTIO
 _USUAL_THREADS = (1, BOARD_THREADS)
 
 
-@dataclass(frozen=True)
+@frozen
 class CostModel:
     """Prices layers by a table: on the target's backend or, if none is named, on all that the table has.
 

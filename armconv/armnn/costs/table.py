@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import json
-import statistics
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from armconv.armnn.costs.keys import ALL_KEYS, Amount, Key
 from armconv.armnn.device.options import MAX_THREADS
 from armconv.base.errors import ConversionError, UsageError
 from armconv.base.files import read_file
+from armconv.base.frozen import frozen_by_identity
 
 Rates = Mapping[Amount, float]
 
@@ -35,7 +37,7 @@ class GpuEntry(NamedTuple):
     arithmetic: Rates
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class CostTable:
     """What layers take on one device."""
 
@@ -54,7 +56,7 @@ class CostTable:
         """This table, with the other's entries where it has none. Those for the processor are scaled to its own."""
         shared = [(rates, other.cpu[key]) for key, rates in self.cpu.items()]
         ratios = [own[name] / theirs[name] for own, theirs in shared for name in own if own[name] and theirs.get(name)]
-        scale = statistics.median(ratios) if ratios else 1
+        scale = float(np.median(ratios)) if ratios else 1
         scaled = {key: {name: scale * rate for name, rate in rates.items()} for key, rates in other.cpu.items()}
         return replace(self, cpu={**scaled, **self.cpu}, gpu={**other.gpu, **self.gpu})
 

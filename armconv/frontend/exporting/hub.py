@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from armconv.base.errors import UsageError, require
-from armconv.frontend.exporting.origin import framework_call
+from armconv.frontend.exporting.calling import framework_call
 from armconv.parsers.formats import EXTENSIONS, MODEL_EXTENSIONS
 
 # The only revisions that have slashes are those of pull requests and of the hub's own conversions.

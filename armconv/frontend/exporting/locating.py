@@ -7,12 +7,12 @@ import os
 import re
 import sys
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from armconv.base.errors import UsageError
 from armconv.base.files import write_file
 from armconv.base.options.groups import SourceOptions
-from armconv.frontend.exporting.origin import Origin, require_extra
+from armconv.frontend.exporting.calling import require_extra
+from armconv.frontend.exporting.origin import Origin
 from armconv.frontend.exporting.processors import HubProcessors
 from armconv.parsers.formats import exporting_framework
 
@@ -61,6 +61,8 @@ def _is_instance(model: object, module: str, name: str) -> bool:
 
 
 def _stored_in_memory(data: bytes | bytearray | memoryview, name: str, options: SourceOptions) -> Origin:
+    from tempfile import TemporaryDirectory
+
     scratch = TemporaryDirectory(prefix="armconv-")
     file = Path(scratch.name, "model")
     write_file(file, memoryview(data))

@@ -1,30 +1,17 @@
-"""Where a model came from, and what all exporters share."""
+"""Where a model came from."""
 
 from __future__ import annotations
 
-import contextlib
-import importlib.util
-import io
-import logging
-import os
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
-from armconv.base.errors import ArmconvError, ConversionError, UsageError
 from armconv.base.frozen import frozen
 from armconv.ir.graph import Array
 from armconv.ir.graph.record import Processors
 
-_LONGEST_REASON = 600
-# The modules that each of armconv's extras installs.
-_EXTRAS = {
-    "torch": ("torch", "onnxscript"),
-    "transformers": ("torch", "onnxscript", "transformers"),
-    "hub": ("huggingface_hub", "transformers"),
-    "tensorflow": ("tensorflow", "keras"),
-}
+if TYPE_CHECKING:
+    from tempfile import TemporaryDirectory
 
 
 @frozen
@@ -54,51 +41,3 @@ class Origin:
     processors: Processors | None = None
     # The folders of its files that are deleted with this object.
     scratch: Sequence[TemporaryDirectory[str]] = ()
-
-
-def require_extra(extra: str, purpose: str, modules: Sequence[str] = ()) -> None:
-    """Raise UsageError unless these modules, or else all of the extra's, are installed."""
-    missing = [name for name in modules or _EXTRAS[extra] if importlib.util.find_spec(name) is None]
-    if missing:
-        wanted = " ".join(missing)
-        raise UsageError(
-            f"{purpose} needs {' and '.join(missing)}. "
-            f'Run: pip install {wanted}, or in a clone of armconv: pip install ".[{extra}]"'
-        )
-
-
-@contextlib.contextmanager
-def quietly() -> Iterator[None]:
-    """Keep a framework from printing its logs, warnings and progress."""
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    level = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
-    try:
-        with (
-            warnings.catch_warnings(action="ignore"),
-            contextlib.redirect_stdout(io.StringIO()),
-            contextlib.redirect_stderr(io.StringIO()),
-        ):
-            yield
-    finally:
-        logging.disable(level)
-
-
-@contextlib.contextmanager
-def framework_call(failure: str, way_out: str = "") -> Iterator[None]:
-    """Run a framework quietly, and turn whatever it raises into a ConversionError that starts with `failure`."""
-    try:
-        with quietly():
-            yield
-    except (ArmconvError, MemoryError):
-        raise
-    except Exception as error:
-        raise ConversionError(f"{failure}: {_reason(error)}", way_out=way_out) from error
-
-
-def _reason(error: BaseException) -> str:
-    """The first paragraph of the error's cause. PyTorch's exporter wraps that in a page of general advice."""
-    while type(error).__module__.startswith("torch.onnx") and error.__cause__:
-        error = error.__cause__
-    paragraph = str(error).strip().partition("\n\n")[0]
-    return " ".join(paragraph.split())[:_LONGEST_REASON] or type(error).__name__

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from armconv.base.errors import UsageError
-from armconv.frontend.exporting.origin import framework_call, require_extra
+from armconv.frontend.exporting.calling import framework_call, require_extra
 from armconv.ir.graph import Array
 
 _PICTURE_SETTINGS = "preprocessor_config.json"

@@ -13,7 +13,8 @@ from torch.utils import _pytree as pytree
 
 from armconv.base.errors import UsageError, require
 from armconv.frontend.exporting import pytorch_archives
-from armconv.frontend.exporting.origin import Origin, Original, framework_call
+from armconv.frontend.exporting.calling import framework_call
+from armconv.frontend.exporting.origin import Origin, Original
 from armconv.ir.graph import Array
 
 # A call's positional arguments, and its keywords.

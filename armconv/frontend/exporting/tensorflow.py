@@ -14,7 +14,8 @@ from armconv.base.errors import UsageError, require
 from armconv.base.files import write_file
 from armconv.base.options.groups import SourceOptions
 from armconv.base.wording import quoted
-from armconv.frontend.exporting.origin import Origin, Original, framework_call
+from armconv.frontend.exporting.calling import framework_call
+from armconv.frontend.exporting.origin import Origin, Original
 from armconv.ir.graph import Array, Shape
 from armconv.parsers.cutting import check_name
 from armconv.parsers.formats import files_to_export

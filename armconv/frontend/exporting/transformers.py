@@ -15,7 +15,8 @@ import torch
 from armconv.base.errors import UsageError, require
 from armconv.base.options.groups import SourceOptions
 from armconv.base.wording import quoted
-from armconv.frontend.exporting.origin import Origin, Original, framework_call
+from armconv.frontend.exporting.calling import framework_call
+from armconv.frontend.exporting.origin import Origin, Original
 from armconv.frontend.exporting.processors import HubProcessors
 from armconv.frontend.exporting.pytorch import array_of, tensor_like
 from armconv.frontend.interface.caches import too_long

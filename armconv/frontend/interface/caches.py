@@ -10,7 +10,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -184,15 +184,6 @@ class FixedCacheModel:
 def too_long(most: int) -> UsageError:
     """The error for a cache that outlasts the model's table of positions."""
     return UsageError(f"the model has positions for a --cache-length of {most} at most")
-
-
-def with_fixed_cache(model: SourceModel, options: ParseOptions, source_format: str) -> SourceModel:
-    """The model as --cache-length makes it, or the model itself without that option."""
-    if options.cache_length is None:
-        return model
-    if source_format != "onnx":
-        raise UsageError(f"--cache-length is for ONNX models, and this is {source_format}, whose cache cannot grow")
-    return cast(SourceModel, FixedCacheModel(model, options))
 
 
 def fixed(name: str) -> str:

@@ -5,10 +5,9 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
-from armconv.base.errors import require
-from armconv.frontend.interface.caches import FixedCacheModel, with_fixed_cache
+from armconv.base.errors import UsageError, require
 from armconv.frontend.interface.random_operators import RandomOp, find_random_operator, random_attributes
 from armconv.frontend.interface.states import adopt_states
 from armconv.frontend.interface.values import fixed_values
@@ -23,6 +22,9 @@ from armconv.parsers.source import Node, ParseOptions, SourceModel
 from armconv.parsers.survey import Survey
 from armconv.parsers.walk import build_network, survey_network
 
+if TYPE_CHECKING:
+    from armconv.frontend.interface.caches import FixedCacheModel
+
 # A file's record keeps a fixed value of up to this many elements, so that verify need not be given it again.
 MAX_RECORDED_ELEMENTS = 1024
 
@@ -32,9 +34,20 @@ def parse_model(model: SourceModel, options: ParseOptions, source_format: str) -
     model = with_fixed_cache(model, options, source_format)
     network = _build(model, options, source_format)
     adopt_states(network, model.states())
-    if isinstance(model, FixedCacheModel):
-        model.record_ranges(network)
+    if options.cache_length is not None:
+        cast("FixedCacheModel", model).record_ranges(network)
     return network
+
+
+def with_fixed_cache(model: SourceModel, options: ParseOptions, source_format: str) -> SourceModel:
+    """The model as --cache-length makes it, or the model itself without that option."""
+    if options.cache_length is None:
+        return model
+    if source_format != "onnx":
+        raise UsageError(f"--cache-length is for ONNX models, and this is {source_format}, whose cache cannot grow")
+    from armconv.frontend.interface.caches import FixedCacheModel
+
+    return cast(SourceModel, FixedCacheModel(model, options))
 
 
 def _build(model: SourceModel, options: ParseOptions, source_format: str) -> Network:

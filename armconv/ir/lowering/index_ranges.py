@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
+from armconv.base.frozen import frozen
 from armconv.ir import layers
 from armconv.ir.graph import InputSlot, Layer, OutputSlot, analyses
 from armconv.ir.layers import BinaryOperation
@@ -15,7 +15,7 @@ _MAX_BOUND = 2**30
 _KEEP_EVERY_ELEMENT = (layers.Reshape, layers.Transpose, layers.Tile, layers.Concat, layers.Stack, layers.Pad)
 
 
-@dataclass(frozen=True)
+@frozen
 class IndexRange:
     """The values that indices can have without leaving their table."""
 

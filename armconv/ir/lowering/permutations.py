@@ -5,10 +5,10 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from armconv.base.frozen import frozen
 from armconv.ir.graph import Array, Shape
 from armconv.ir.layers.rules import inverse_permutation
 
@@ -16,7 +16,7 @@ from armconv.ir.layers.rules import inverse_permutation
 _MAX_SEARCHED_RANK = 5
 
 
-@dataclass(frozen=True)
+@frozen
 class Permutation:
     """Splits a tensor's elements into axes of `sizes`, and reads those in `order`.
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from armconv.base.frozen import frozen
 from armconv.base.targets import Target
 from armconv.ir.graph import Constant, Kind, Layer, TensorInfo
 from armconv.ir.lowering.tensor import Builder, Tensor
@@ -52,7 +52,7 @@ class MatchContext(Generic[K]):
         return self.builder.add(kind or self.kind, *(inputs or self.inputs), output=self.info)
 
 
-@dataclass(frozen=True)
+@frozen
 class RewriteRule:
     """A function that proposes a replacement for layers of some kinds. Reports count it under its name."""
 

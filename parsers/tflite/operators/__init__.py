@@ -1,7 +1,8 @@
-"""One module for each family of operators. Importing this package registers them all."""
+"""One module for each family of operators. The registry imports them as a model needs them."""
 
-import importlib
 import pkgutil
 
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")
+# Many models need no other.
+_COMMON = ("convolution", "elementwise", "shaping", "matrices", "reduction", "conversion")
+_FAMILIES = dict.fromkeys([*_COMMON, *(module.name for module in pkgutil.iter_modules(__path__))])
+MODULES = [f"{__name__}.{family}" for family in _FAMILIES]

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from flatbuffers import flexbuffers
-
 from armconv.base.errors import ConversionError, require
 from armconv.ir import layers
 from armconv.ir.lowering import Tensor, shaping
@@ -18,6 +16,8 @@ _DEFAULTS = {"detections_per_class": 100.0, "use_regular_nms": 0.0}
 
 def _read_options(data: bytes) -> dict[str, float]:
     """The options as numbers. Only the known keys are read, since a damaged FlexBuffer may nest without end."""
+    from flatbuffers import flexbuffers
+
     options = dict(_DEFAULTS)
     entries = flexbuffers.GetRoot(data).AsMap
     for key in (*_REQUIRED, *_SCALES, *_DEFAULTS):

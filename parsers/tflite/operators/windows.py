@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import math
 from collections.abc import Sequence
@@ -11,6 +10,7 @@ import numpy as np
 import tflite
 
 from armconv.base.errors import ConversionError, require
+from armconv.base.frozen import frozen
 from armconv.ir.layers import PoolingAlgorithm, ReduceOperation
 from armconv.ir.layers.rules import replace_at
 from armconv.ir.lowering import Tensor, arithmetic, indexing, pooling, reduction, shaping
@@ -45,7 +45,7 @@ _IDENTITIES = {
 }
 
 
-@dataclasses.dataclass(frozen=True)
+@frozen
 class _Geometry:
     """For each axis, the window, and how the input is first spaced out and padded. A negative pad crops."""
 

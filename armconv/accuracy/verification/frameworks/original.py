@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from armconv.accuracy.limits import Precision
 from armconv.accuracy.verification.frameworks.base import Framework
-from armconv.frontend.exporting.origin import Original, quietly
+from armconv.frontend.exporting.calling import quietly
+from armconv.frontend.exporting.origin import Original
 from armconv.ir.graph import Array, Layer
 from armconv.parsers.source import SourceModel
 

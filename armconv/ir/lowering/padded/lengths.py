@@ -10,6 +10,7 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+from armconv.base.frozen import frozen
 from armconv.ir.graph import SourceOperator
 from armconv.ir.lowering import arithmetic
 from armconv.ir.lowering.padded.sizes import Size
@@ -24,7 +25,7 @@ _PROVISIONAL_BOUND = 64
 LengthKey = tuple[SourceOperator | None, int]
 
 
-@dataclass(frozen=True)
+@frozen
 class Length:
     """One length, as the source computes it and as the network holds it."""
 

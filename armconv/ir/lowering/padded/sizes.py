@@ -8,16 +8,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 
 import numpy as np
 
+from armconv.base.frozen import frozen, frozen_by_identity
 from armconv.ir.graph import Array, OutputSlot
 from armconv.ir.lowering import arithmetic, indexing, logic
 from armconv.ir.lowering.tensor import Builder, Tensor, check_size
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class Variable:
     """A whole number from `low` to `high`, held by a Signed32 tensor of shape [1]."""
 
@@ -28,7 +28,7 @@ class Variable:
     is_from_data: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Size:
     """`constant`, plus each variable times its factor."""
 
