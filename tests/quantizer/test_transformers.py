@@ -120,6 +120,33 @@ def test_one_row_is_rotated_where_any_channel_may_stand_out(tmp_path, engine, mo
     assert model.snr(engine, report) > model.snr(engine, unrotated) + 1
 
 
+@dataclasses.dataclass(frozen=True)
+class Sink(Model):
+    def samples(self, count=64, seed=0):
+        """Only the very first row has anything in its first channel."""
+        samples = super().samples(count, seed)
+        samples["x"][:, :, 0] = 0
+        samples["x"][0, 0, 0] = 30
+        return samples
+
+
+@pytest.mark.parametrize("rows", [1, 8])
+def test_a_channel_that_is_huge_in_one_row_stays_exact_in_the_others(tmp_path, engine, rows):
+    text = f"""(float[{rows},128] x) => (float[{rows},128] y, float[{rows},2] logits) {{
+        normal = LayerNormalization(x, ones) gated = Mul(normal, x) product = Gemm<transB=1>(gated, w, b)
+        y = LayerNormalization(product, ones) logits = Gemm<transB=1>(y, head)
+    }}"""
+    weights = np.random.default_rng(0).normal(0, 0.09, (WIDTH, WIDTH))
+    weights[5:7, 0] = 300, -300
+    plain = make(tmp_path, text, ones=np.ones(WIDTH), w=weights, b=(WIDTH,), head=(2, WIDTH))
+    model = Sink(plain.path, plain.shapes)
+    report = armconv.quantize(model.path, tmp_path / "a.armnn", calibration=model.samples(), min_snr=0)
+    assert len(products(report, quantized=True)) == 1
+    first, later = model.samples(2, seed=1)["x"]
+    assert model.snr(engine, report, {"x": first}) > 25
+    assert model.snr(engine, report, {"x": later}) > 25
+
+
 def perceptron(folder):
     text = """(float[32,128] x) => (float[32,128] y) {
         normal = LayerNormalization(x, ones) up = Gemm<transB=1>(normal, w1, b1)

@@ -42,6 +42,11 @@ _LEAST_HEADROOM, _MOST_HEADROOM = 1.25, 2.5
 # second over the root of the rows seen.
 _MARGIN, _MARGIN_OF_ONE_ROW = 1.05, 2.0
 _SMALLEST_RANGE = 1e-20
+# This many output channels are computed in float, if they would have this share of the rounding noise.
+_OUTLIERS = 4
+_LEAST_NOISE_OF_OUTLIERS = 0.5
+# The range of the widest must also be this many times its mean size. That of a usual channel is about eight times.
+_LEAST_CREST_OF_OUTLIERS = 25
 # Up to this many inputs, weights are rounded by their correlations, if the samples have a row for every other input.
 _MAX_CORRELATED_INPUTS = 2048
 
@@ -220,6 +225,18 @@ class _Rows:
             self.correlations.add(rows)
 
 
+def _outliers(ranges: Array, mean_sizes: Array) -> Array:
+    """The output channels that are large in a few rows, and whose steps would drown them in all others.
+
+    A decoder's first token makes some channels hundreds of times larger than any other token does.
+    """
+    noise = np.square(ranges, dtype=float)
+    widest = np.argsort(-noise, kind="stable")[:_OUTLIERS]
+    is_much = noise[widest].sum() >= _LEAST_NOISE_OF_OUTLIERS * noise.sum()
+    is_rare = ranges[widest[0]] >= _LEAST_CREST_OF_OUTLIERS * mean_sizes[widest[0]]
+    return widest if is_much and is_rare and len(ranges) > _OUTLIERS else widest[:0]
+
+
 class _Product:
     """The weights of a product, and what the samples show of its outputs."""
 
@@ -237,6 +254,8 @@ class _Product:
         self.energy = 0.0
         # Each channel's largest v * r, in the first half of the samples and in the second.
         self._peaks = np.zeros((2, len(self.weights)), np.float32)
+        # The sum over all rows of each channel's |v * r|.
+        self._sizes = np.zeros(len(self.weights), np.float32)
         self._shift: Array | None = None
 
     @property
@@ -251,8 +270,10 @@ class _Product:
     def add_peaks(self, y: Array, rows: _Rows) -> None:
         if self._shift is None:
             self._shift = self._of_means(rows.scaling)
+        sizes = np.abs((self._sums(y) - self._shift) / rows.scales)
         peaks = self._peaks[rows.half]
-        np.maximum(peaks, np.abs((self._sums(y) - self._shift) / rows.scales).max(axis=0), out=peaks)
+        np.maximum(peaks, sizes.max(axis=0), out=peaks)
+        self._sizes += sizes.sum(axis=0)
 
     def rounded(self, rows: _Rows, scheme: Scheme) -> RowScaledProduct:
         weights = rows.scaling.smooth_weights(self.weights)
@@ -263,7 +284,21 @@ class _Product:
         # Bias correction: take back what the rounding errors of the weights add on average.
         correction = (exact - decode(stored, info)) @ rows.mean
         bias = self._bias + self._of_means(rows.scaling)
-        return RowScaledProduct(rows.scaling, stored, info, correction, ranges, bias, self._common_weights)
+        outliers = _outliers(ranges, self._sizes / rows.count)
+        ranges[outliers] = 0
+        # Their float product reads inputs that are not centred.
+        bias[outliers] = self._bias[outliers]
+        return RowScaledProduct(
+            scaling=rows.scaling,
+            weights=stored,
+            weights_info=info,
+            correction=correction,
+            output_ranges=ranges,
+            bias=bias,
+            common_weights=self._common_weights,
+            outliers=outliers,
+            outlier_weights=self.weights[outliers],
+        )
 
     def _sums(self, y: Array) -> Array:
         """W x, from the layer's result."""

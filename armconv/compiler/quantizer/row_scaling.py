@@ -82,6 +82,9 @@ class RowScaledProduct:
     bias: Array
     # For logits, the weights that all outputs have in common. They are left out of W, and multiplied in float.
     common_weights: Array | None
+    # The few output channels that are computed in float, for which r is 0, and their rows of the weights.
+    outliers: Array
+    outlier_weights: Array
 
 
 def quantize_rows(x: Tensor, scaling: RowScaling, scheme: Scheme) -> tuple[Tensor, Tensor]:
@@ -104,7 +107,11 @@ def multiply_rows(x: Tensor, rows: Tensor, row_scales: Tensor, product: RowScale
     result = _through_8_bits(unit, scheme.encoding((-1, 1))) * product.output_ranges * row_scales
     if product.common_weights is not None:
         result = result + reduction.reduce_sum(x * product.common_weights, [1])
-    return result + product.bias
+    if not product.outliers.size:
+        return result + product.bias
+    thin = matrices.fully_connected(x, x.constant_like(product.outlier_weights))
+    places = np.equal.outer(np.arange(len(product.bias)), product.outliers)
+    return result + matrices.fully_connected(thin, x.constant_like(places), x.constant_like(product.bias))
 
 
 def _through_8_bits(x: Tensor, encoding: TensorInfo) -> Tensor:
