@@ -250,6 +250,24 @@ def test_bitsandbytes_and_reordered_weights_stay_in_8_bits(tmp_path, backend):
     check(source, tmp_path, backend.installed())
 
 
+@pytest.mark.parametrize("blocks", [3, 4])
+def test_packed_zero_points_count_beside_a_group_index(tmp_path, cpuref, blocks):
+    source = Source()
+    depth = 16 * blocks
+    x = source.floats(2, depth)
+    weights, zeros = source.generator.integers(0, 16, (8, depth)), source.generator.integers(0, 16, (8, 4))
+    scales = source.generator.uniform(0.1, 1, (8, blocks)).astype("f")
+    owners = source.generator.permutation(np.arange(depth, dtype=np.int32) // 16)
+    packed_weights, packed_zeros = (np.uint8(each[:, ::2] + 16 * each[:, 1::2]) for each in (weights, zeros))
+    stored = map(source.constant, (packed_weights.reshape(8, blocks, 8), scales, packed_zeros, owners))
+    operator = f"{MICROSOFT}.MatMulNBits<K={depth}, N=8, bits=4, block_size=16>"
+    source.outputs.append(source.node(operator, source.input(x), *stored))
+    report = armconv.convert(source.save(tmp_path), verify=True)
+    assert report.verification.passed
+    expected = x @ ((weights - zeros[:, owners]) * scales[:, owners]).T
+    assert_all_close(cpuref.run(report.output, source.feeds), {source.outputs[0]: expected.astype("f")}, 1e-5)
+
+
 def test_a_model_that_permits_int8_products_is_verified_in_float(tmp_path):
     source = Source()
     operator = f"{MICROSOFT}.MatMulNBits<K=64, N=8, bits=4, block_size=32, accuracy_level=4>"

@@ -167,8 +167,8 @@ def matmul_n_bits(
     elif not zeros.dtype.is_float:
         if groups:
             op.builder.note(_IGNORED_ZERO_POINTS)
-        zeros = op.builder.constant(_unpack(zeros.value.reshape(N, -1), bits)[:, : scales.shape[1]])
-    stored = op.builder.constant(_unpack(packed.value.reshape(N, -1), bits)[:, :K])
+        zeros = op.builder.constant(unpack_bits(zeros.value.reshape(N, -1), bits)[:, : scales.shape[1]])
+    stored = op.builder.constant(unpack_bits(packed.value.reshape(N, -1), bits)[:, :K])
     zeros = stored_values(zeros).reshape(scales.shape)
     if groups is None:
         return matrices.fully_connected(a, dequantized(stored, scales, zeros, 1, block_size), bias)
@@ -213,7 +213,7 @@ def matmul_bnb4(
     fits = min(N, K, block_size) > 0 and 2 * packed.size >= count and maxima.size * block_size >= count
     require(fits, f"{packed.size} bytes and {maxima.size} scales do not fit weights of {[N, K]}")
     # Here the high bits come first.
-    codes = _unpack(packed.value.reshape(-1, 1), 4)[:, ::-1].ravel()[:count]
+    codes = unpack_bits(packed.value.reshape(-1, 1), 4)[:, ::-1].ravel()[:count]
     scales = maxima.value.ravel()[np.arange(count) // block_size].reshape(N, K)
     weights = coded_weights(op.builder, np.array(_BNB4_LEVELS[quant_type], np.float32)[codes].reshape(N, K), scales)
     return matrices.fully_connected(a, weights if transB else weights.transpose([1, 0]))
@@ -236,11 +236,11 @@ def gather_block_quantized(
     require(bits in (2, 4, 8), f"a table of {bits} bits is not supported")
     if table.dtype is DataType.QAsymmU8 and not op.stored_type(0):
         # Bytes hold several values along the last axis.
-        table = op.builder.constant(_unpack(table.value, bits))
+        table = op.builder.constant(unpack_bits(table.value, bits))
         if zeros is None:
             zeros = op.builder.full(scales.shape, 2.0 ** (bits - 1))
         else:
-            zeros = op.builder.constant(_unpack(zeros.value, bits)[..., : scales.shape[-1]])
+            zeros = op.builder.constant(unpack_bits(zeros.value, bits)[..., : scales.shape[-1]])
     length = table.shape[table.axis(quantize_axis)]
     if table.dtype.is_float:
         # A table of FP8 or FP4 may have one block, and scales that broadcast.
@@ -251,7 +251,7 @@ def gather_block_quantized(
     return indexing.gather(real, indexing.wrap_negative(indices, real.shape[real.axis(gather_axis)]), gather_axis)
 
 
-def _unpack(rows: Array, bits: int) -> Array:
+def unpack_bits(rows: Array, bits: int) -> Array:
     """Split each byte into fields of this many bits. The low bits come first."""
     shifts = np.arange(0, 8, bits, dtype=np.uint8)
     fields = (rows[..., None] >> shifts) & (2**bits - 1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import onnx
@@ -18,6 +18,7 @@ from armconv.ir.graph import Array, Layer
 from armconv.parsers.cutting import needed_nodes, producers_of
 from armconv.parsers.onnx.files import external_tensors, parse_model
 from armconv.parsers.onnx.model import OnnxModel
+from armconv.parsers.onnx.operators.integer_products import unpack_bits
 from armconv.parsers.onnx.structure import captured_names, is_zip_map, opsets_of
 from armconv.parsers.onnx.tensors import external_file
 from armconv.parsers.source import Node
@@ -34,9 +35,6 @@ class OnnxRuntime(Framework):
     """ONNX Runtime's CPU provider, on a copy of the model that is cut down to the tensors asked for."""
 
     title = f"ONNX Runtime {onnxruntime.__version__}"
-    known_differences: ClassVar[Mapping[str, str]] = {
-        "com.microsoft.MatMulNBits": "beside a g_idx, ONNX Runtime's CPU kernel ignores packed zero points"
-    }
     errors = (
         RuntimeError,
         ValueError,
@@ -54,6 +52,7 @@ class OnnxRuntime(Framework):
         self._weights_folder = _follow_links(self._model, model.files[0])
         graph = self._model.graph
         _restate(graph)
+        _unpack_zero_points(graph, model)
         self._nodes = [
             Node(node.op_type, node.name or node.output[0], [*node.input, *captured_names(node)], node.output, node)
             for node in graph.node
@@ -162,6 +161,22 @@ def _restate(graph: onnx.GraphProto) -> None:
         for attribute in node.attribute:
             if (node.op_type, attribute.name) == ("MatMulNBits", "accuracy_level"):
                 attribute.i = _FLOAT32_ACCURACY
+
+
+def _unpack_zero_points(graph: onnx.GraphProto, parsed: OnnxModel) -> None:
+    """Give each MatMulNBits with a g_idx its zero points as floats. The CPU kernel ignores packed ones there."""
+    for node in graph.node:
+        if node.op_type != "MatMulNBits" or len(node.input) < 5 or not all(node.input[3:5]):
+            continue
+        scales, zeros = map(parsed.stored, node.input[2:4])
+        if scales is None or zeros is None or zeros.dtype != np.uint8:
+            continue
+        attributes = {attribute.name: attribute.i for attribute in node.attribute}
+        outputs = attributes["N"]
+        unpacked = unpack_bits(zeros.reshape(outputs, -1), attributes.get("bits", 4))[:, : scales.size // outputs]
+        node.input[3] = f"{node.output[0]}/zero_points"
+        as_floats = unpacked.astype(scales.dtype).reshape(scales.shape)
+        graph.initializer.append(onnx.numpy_helper.from_array(as_floats, node.input[3]))
 
 
 def _turn_weights_into_inputs(graph: onnx.GraphProto, parsed: OnnxModel) -> dict[str, Array]:
