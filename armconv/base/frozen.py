@@ -44,9 +44,7 @@ def make_frozen(cls: Class, kw_only: bool) -> Class:
     if _inherits_every_method(cls):
         return cls
     declared = {name: getattr(cls, name) for name in inspect.get_annotations(cls) if hasattr(cls, name)}
-    for name, field in declared.items():
-        if isinstance(field, dataclasses.Field) and field.default is not MISSING:
-            setattr(cls, name, field.default)
+    _leave_only_defaults(cls, declared)
     deferred: dict[str, Callable[[type], object]] = {
         "__dataclass_fields__": functools.partial(_fields, declared=declared, kw_only=kw_only),
         "__match_args__": _positional_names,
@@ -63,6 +61,15 @@ def _inherits_every_method(cls: type) -> bool:
     """Whether the class has one frozen base, and adds nothing that its `__init__` would have to know of."""
     has_frozen_base = len(cls.__bases__) == 1 and inspect.getattr_static(cls, "__hash__") is _hash
     return has_frozen_base and not inspect.get_annotations(cls) and "__post_init__" not in vars(cls)
+
+
+def _leave_only_defaults(cls: type, declared: dict[str, object]) -> None:
+    """Replace each `field(...)` in the class with its default, or remove it."""
+    for name, field in declared.items():
+        if isinstance(field, dataclasses.Field):
+            delattr(cls, name)
+            if field.default is not MISSING:
+                setattr(cls, name, field.default)
 
 
 class _Deferred:

@@ -95,6 +95,7 @@ def test_each_instance_gets_its_own_default_and_a_fixed_field_is_no_argument():
         operation: str = dataclasses.field(default="add", init=False)
 
     assert Sum().terms is not Sum().terms
+    assert not hasattr(Sum, "terms")
     assert Sum([1]).operation == "add"
     with pytest.raises(TypeError):
         Sum([1], "mul")
