@@ -10,6 +10,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import armconv
+from armconv import layers
+from armconv.compiler.tuning import products
 from tests.support.comparing import assert_all_close
 from tests.support.engines import CPUACC, CPUREF, GPUACC
 from tests.support.networks import kinds_in
@@ -183,6 +185,21 @@ def test_every_form_is_right_on_every_backend(tmp_path, engine):
 
 def test_every_form_is_right_on_the_gpu(tmp_path, gpuacc):
     check(every_form(), tmp_path, gpuacc)
+
+
+@pytest.mark.parametrize("backend", [CPUREF, CPUACC, GPUACC], ids=["CpuRef", "CpuAcc", "GpuAcc"])
+def test_for_memory_blocks_stay_in_8_bits_while_the_file_runs(tmp_path, backend, monkeypatch):
+    monkeypatch.setattr(products, "LARGEST_EXPANDED_BYTES", 50_000)
+    source = Source()
+    for rows, depth, outputs, *encoding in [(1, 128, 250, 4, 32, None), (96, 120, 200, 8, 32, "packed")]:
+        source.outputs.append(source.n_bits(source.input(source.floats(rows, depth)), depth, outputs, *encoding))
+    source.weights += 200 * 128
+    stored = source.integers(np.uint8, [100 * 128]), source.scales([400])
+    operator = f"{MICROSOFT}.MatMulBnb4<K=128, N=200, block_size=64, quant_type=1>"
+    source.outputs.append(source.node(operator, source.input(source.floats(2, 128)), *stored))
+    network = armconv.load(check(source, tmp_path, backend.installed(), optimize_for="memory").output)
+    readers = [layer.consumers[0] for layer in network if layer.is_constant and layer.output.info.is_scaled]
+    assert [reader.kind for reader in readers] == [layers.Gather(0)] * 9
 
 
 def test_converting_the_file_again_keeps_its_size(tmp_path):

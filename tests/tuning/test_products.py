@@ -60,7 +60,7 @@ def test_the_smallest_forms_are_right_and_keep_weights_shared(tmp_path, engine):
 
 @ENGINES
 def test_weights_stay_in_8_bits_even_in_pieces(tmp_path, engine, monkeypatch):
-    monkeypatch.setattr(products, "_LARGEST_EXPANDED_BYTES", 100_000)
+    monkeypatch.setattr(products, "LARGEST_EXPANDED_BYTES", 100_000)
     model, feeds = every_product(tmp_path)
     options = {"scheme": "int8-weights", "calibration": None, "backend": backend_for(engine)}
     report = model.quantize(**options, optimize_for="memory")

@@ -96,7 +96,8 @@ def _code_bytes(network: Network, backend: str) -> int:
     if backend == "GpuAcc":
         return 700_000 * classes + 2_900_000 * (classes > 1)
     convolves = any(isinstance(layer.kind, layers.Convolution2d) for layer in running)
-    return max(550_000 * classes + 3_800_000 * convolves - 2_200_000, 0)
+    has_integer_products = any(isinstance(x.kind, Weighted) and x.output.info.dtype.is_quantized for x in running)
+    return max(400_000 * classes + 5_000_000 * convolves + 2_750_000 * has_integer_products - 1_250_000, 0)
 
 
 def _on_cpu_ref(layer: Layer) -> Footprint:

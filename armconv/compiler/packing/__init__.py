@@ -92,6 +92,7 @@ def pack_blocks(network: Network, goal: Goal) -> Counter[str]:
         return Counter()
     target = goal.target
     costs = goal.costs
+    saves_memory = goal.optimize_for == "memory"
 
     @functools.cache
     def in_blocks(slot: OutputSlot, axis: int) -> BlockWeights | None:
@@ -108,7 +109,7 @@ def pack_blocks(network: Network, goal: Goal) -> Counter[str]:
         matrix = in_blocks(weights.slot, axis)
         if matrix is None:
             return None
-        forms = block_forms(x, matrix, weights.size // weights.shape[axis], bias[0] if bias else None)
+        forms = block_forms(x, matrix, weights.size // weights.shape[axis], bias[0] if bias else None, saves_memory)
         product = _cheapest(context, costs, forms)
         return product and reshaped(product, context.info.shape)
 

@@ -32,7 +32,7 @@ MIN_WEIGHT_BYTES = 32 << 10
 # A BatchMatMul takes as much scratch space as its weights, so larger ones are split.
 _LARGEST_PIECE_BYTES = 16 << 20
 # Sooner or later, every block in the pool of tensors grows to the size of the expanded weights.
-_LARGEST_EXPANDED_BYTES = 4 << 20
+LARGEST_EXPANDED_BYTES = 4 << 20
 _LARGEST_PREPARED_BYTES = 4 << 20
 _MAX_PIECES = 64
 # A product computes this many columns at a time, which the table of costs does not show.
@@ -106,18 +106,23 @@ def split_large_convolution(context: MatchContext[layers.Convolution2d]) -> Repl
         return None
     if any(operand.slot.connection_count > 1 for operand in (weights, *bias)):
         return None
-    outputs = weights.shape[0]
-    count = min(ceil_div(weights.info.nbytes, _LARGEST_PREPARED_BYTES), _MAX_PIECES)
-    width = ceil_div(outputs, count * _COLUMN_BLOCK) * _COLUMN_BLOCK
-    pieces = [slice(start, start + width) for start in range(0, outputs, width)]
+    pieces = pieces_of(weights.shape[0], weights.info.nbytes, _LARGEST_PREPARED_BYTES)
     if len(pieces) == 1:
         return None
     results = [context.rebuild(x, *(_rows_of(operand, piece) for operand in (weights, *bias))) for piece in pieces]
     return shaping.concat(results, 3)
 
 
-def _rows_of(constant: Tensor, rows: slice) -> Tensor:
+def pieces_of(outputs: int, weight_bytes: int, most_bytes: int) -> list[range]:
+    """A product's outputs, in runs of whole blocks of columns whose weights have about this many bytes at most."""
+    count = min(ceil_div(weight_bytes, most_bytes), _MAX_PIECES)
+    width = ceil_div(outputs, count * _COLUMN_BLOCK) * _COLUMN_BLOCK
+    return [range(outputs)[start : start + width] for start in range(0, outputs, width)]
+
+
+def _rows_of(constant: Tensor, outputs: range) -> Tensor:
     """Some of a constant along its first axis, with their own scales if it has one for each."""
+    rows = slice(outputs.start, outputs.stop)
     stored = constant.value[rows]
     quantization = constant.info.quantization
     if constant.info.is_per_axis:
@@ -279,17 +284,15 @@ class _Forms:
         """BatchMatMuls that each expand their piece of 8-bit weights when their turn comes."""
         rows = reshaped(self._rows(), [1, self._count, self._depth])
         joined: list[Tensor] = []
-        for outputs in self._pieces(_LARGEST_EXPANDED_BYTES):
-            stored = _look_up_after(joined[0] if joined else rows, self._columns(outputs, 3, as_stored=True))
+        for outputs in self._pieces(LARGEST_EXPANDED_BYTES):
+            stored = look_up_after(joined[0] if joined else rows, self._columns(outputs, 3, as_stored=True))
             piece = stored.apply(layers.Dequantize(), output=self._weights.info)
             # Joined at once, since a result that waits keeps a block of the pool that some weights have made large.
             joined = [shaping.concat([*joined, self._context.rebuild(rows, piece, kind=layers.BatchMatMul())], 2)]
         return self._finished(joined[0])
 
     def _pieces(self, most_bytes: int) -> list[range]:
-        """The outputs, in runs whose weights have about this many bytes at most."""
-        width = ceil_div(self._outputs, min(ceil_div(self._weights.info.nbytes, most_bytes), _MAX_PIECES))
-        return [range(self._outputs)[start : start + width] for start in range(0, self._outputs, width)]
+        return pieces_of(self._outputs, self._weights.info.nbytes, most_bytes)
 
     def _columns(self, outputs: range, rank: int, as_stored: bool = False) -> Tensor:
         """The weights of some outputs, as [inputs, outputs] in this rank. `as_stored` leaves them quantized."""
@@ -321,8 +324,8 @@ def _windows(x: Tensor, kind: layers.Convolution2d, kernel: tuple[int, ...], siz
     return reshaped(padded, [-1, channels]).apply(layers.Gather(0), x.builder.constant(pixels.ravel()))
 
 
-def _look_up_after(x: Tensor, weights: Tensor) -> Tensor:
-    """A copy of the weights [1, inputs, outputs] that exists only once x does.
+def look_up_after(x: Tensor, weights: Tensor) -> Tensor:
+    """A copy of the weights, whose first axis has size 1, that exists only once x does.
 
     Arm NN would expand a constant as it loads the file, and any other tensor that needs no input at the start of an
     inference, all at once. So the weights are looked up by an index that is computed from x, and is always 0.
