@@ -15,7 +15,7 @@ from armconv.ir.rewrite import MatchContext, Replacement, rule
 # The channel axis of an NCHW and of an NHWC tensor.
 _CHANNEL_AXES = (1, 3)
 # Beside a product with more rows, a copy of its other operand costs less than regrouping those rows.
-_FEW_ROWS = 16
+_MOST_REGROUPED_ROWS = 16
 
 
 @rule(layers.Slice)
@@ -97,7 +97,7 @@ def share_repeated_matrices(context: MatchContext[layers.BatchMatMul]) -> Replac
     x, y = context.inputs
     if kind != layers.BatchMatMul(transpose_y=kind.transpose_y) or x.shape[:-2] != y.shape[:-2] or not x.dtype.is_float:
         return None
-    distinct = _without_repeats(y) if x.shape[-2] <= _FEW_ROWS else None
+    distinct = _without_repeats(y) if x.shape[-2] <= _MOST_REGROUPED_ROWS else None
     if distinct is None:
         return None
     rows = x.reshape([distinct.shape[0], -1, x.shape[-1]])

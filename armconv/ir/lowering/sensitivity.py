@@ -14,7 +14,7 @@ from enum import IntEnum
 import numpy as np
 
 from armconv.ir import layers
-from armconv.ir.graph import InputSlot, Layer, OutputSlot, analyses
+from armconv.ir.graph import Array, InputSlot, Layer, OutputSlot, analyses
 from armconv.ir.layers import ActivationFunction, BinaryOperation, MathOperation, UnaryOperation
 from armconv.ir.layers.conversion import is_constant_once_loaded
 from armconv.ir.layers.convolution import Weighted
@@ -103,6 +103,12 @@ def _looks_trained(constant: layers.Constant) -> bool:
     start = max(constant.value.size - _WEIGHTS_SAMPLED, 0) // 2
     stored = constant.value.flat[start : start + _WEIGHTS_SAMPLED]
     values = stored * constant.info.quantization.scale if constant.info.is_per_axis else decode(stored, constant.info)
+    # The first few mostly settle it, and are quicker to look at.
+    return _are_varied(values[: 4 * _MAX_HANDMADE_MAGNITUDES]) or _are_varied(values)
+
+
+def _are_varied(values: Array) -> bool:
+    """Whether they have both signs, fractions, and more magnitudes than a handmade filter."""
     if values.dtype.kind != "f" or not values.min() < 0 < values.max() or (values == np.rint(values)).all():
         return False
     # Not np.unique, whose first call imports numpy.ma.
