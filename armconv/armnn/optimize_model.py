@@ -95,6 +95,31 @@ def may_move_or_cancel(layer: Layer) -> bool:
     return _transposes_move_above(before) and before.output.connection_count == 1
 
 
+def may_meet_twin(transpose: Layer) -> bool:
+    """Whether a Transpose may move up to a tensor that an equal one reads, or may reach, and be joined with that."""
+    passed = [transpose]
+    while passed:
+        layer = passed.pop()
+        for source in (slot.source for slot in layer.inputs):
+            if layer is not transpose and sum(_may_give_transpose(slot.owner) for slot in source.connections) > 1:
+                return True
+            # Two Transposes on its way may cancel.
+            may_pass = _transposes_move_above(source.owner) or isinstance(source.owner.kind, layers.Transpose)
+            if may_pass and source.connection_count == 1:
+                passed.append(source.owner)
+    return False
+
+
+def _may_give_transpose(reader: Layer) -> bool:
+    """Whether it is a Transpose, or what Optimize makes of one, or a layer that one can move above."""
+    return isinstance(reader.kind, layers.Transpose | layers.Reshape) or _transposes_move_above(reader)
+
+
+def may_be_reshape(layer: Layer) -> bool:
+    """Whether the layer's readers may read a Reshape once the backends get the network."""
+    return _is_or_becomes_reshape(layer) or may_move_or_cancel(layer)
+
+
 def _may_lose_readers(source: OutputSlot) -> bool:
     """A Transpose loses a reader to an inverse one, which may first have moved up to it."""
     readers = [slot.owner for slot in source.connections]

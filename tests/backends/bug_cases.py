@@ -72,6 +72,11 @@ def operand_also_reshaped(x, y):
     return x.apply(layers.BatchMatMul(), operand), arithmetic.relu(operand.reshape([4, 24]))
 
 
+def batch_norm_after_reshape(x):
+    statistics = [x.constant_like(np.linspace(1, 2, 4))] * 4
+    return arithmetic.relu(place(layers.BatchNormalization(), x.reshape(IMAGE), *statistics))
+
+
 def shared_batch_norm(x):
     kernel, statistics = (
         weights(x, 4, 1, 1, 4),
@@ -249,6 +254,7 @@ CASES = {
     ),
     "permuted_shared_constant": Case(shared_permuted_constant, ((4, 4),)),
     "batch_norm_folded": Case(shared_batch_norm),
+    "batch_norm_after_reshape": Case(batch_norm_after_reshape, ((60, 4),), (CPUACC,)),
     "override_after_reshape": Case(override_after_reshape),
     "override_before_broadcast": Case(
         lambda x: arithmetic.tanh(x).apply(layers.Reinterpret(TensorInfo(IMAGE))) + noise(4), ((10, 24),)
@@ -369,6 +375,9 @@ CASES = {
         ((1, 500, 500, 1),),
     ),
     "any_pad_folded": Case(lambda x: conv(shaping.pad(x, SPATIAL_PADS, 1)), shows_on=(OLD_CPUREF,)),
+    "transposes_joined_out_of_order": Case(
+        lambda x: [arithmetic.tanh(x).transpose([1, 0]), x.transpose([1, 0])], ((4, 5),), (OLD_CPUREF,)
+    ),
     "softmax_axis": Case(lambda x: x.apply(layers.Softmax(1)), shows_on=(OLD_CPUREF,)),
     "gather_axis": Case(
         lambda x: x.apply(layers.Gather(1), x.builder.constant(np.int32([3, 0]))), shows_on=(OLD_CPUREF,)

@@ -28,6 +28,18 @@ def any_pad_folded(context: MatchContext[layers.Convolution2d]) -> Replacement:
 
 
 @workaround_for(
+    "Optimize moves a Transpose up and joins it with an equal one, which may then run after the layer that reads it.",
+    layers.Transpose,
+    when=lambda view: optimize_model.may_meet_twin(view.layer),
+    fixed_in="23.08",
+    late=True,
+)
+def transposes_joined_out_of_order(context: MatchContext[layers.Transpose]) -> Replacement:
+    """Keep the Transpose where it is."""
+    return unfused(context)
+
+
+@workaround_for(
     "The loader ignores the axis of a Softmax, and uses the last.",
     layers.Softmax,
     when=lambda view: view.kind.axis % view.input.rank != view.input.rank - 1,
@@ -120,6 +132,7 @@ def ignored_crops(context: MatchContext[layers.BatchToSpaceNd]) -> Replacement:
 
 CONSTRAINTS = (
     any_pad_folded,
+    transposes_joined_out_of_order,
     softmax_axis,
     gather_axis,
     FILL_VALUE,

@@ -10,12 +10,13 @@ import numpy as np
 from armconv.armnn import optimize_model
 from armconv.armnn.constraints.constraint import LayerView
 from armconv.armnn.constraints.declaring import ACCELERATED, bug, workaround_for
-from armconv.armnn.equivalents import unfused, unrolled_lstm
+from armconv.armnn.equivalents import copy_of, unfused, unrolled_lstm
 from armconv.ir import layers
 from armconv.ir.graph import DataType, Kind
-from armconv.ir.layers import DataLayout, OutputShapeRounding, PaddingMode, PoolingAlgorithm
+from armconv.ir.layers import BinaryOperation, DataLayout, OutputShapeRounding, PaddingMode, PoolingAlgorithm
 from armconv.ir.layers.elementwise import Broadcasting
 from armconv.ir.lowering import arithmetic, reduction, shaping
+from armconv.ir.lowering.matching import has_operation
 from armconv.ir.rewrite import MatchContext, Replacement
 
 
@@ -151,6 +152,27 @@ def batch_norm_folded(context: MatchContext[layers.BatchNormalization]) -> Repla
     return arithmetic.convert_to(result, context.info)
 
 
+def _is_fused_behind_reshape(view: LayerView) -> bool:
+    if not optimize_model.fuses_activations(view.layer) or not optimize_model.may_be_reshape(view.producer()):
+        return False
+    (reader,) = view.layer.consumers
+    may_become_clamp = has_operation(reader, BinaryOperation.Maximum, BinaryOperation.Minimum)
+    return isinstance(reader.kind, layers.Activation) or may_become_clamp
+
+
+@workaround_for(
+    "Fusing its Activation takes its constants away, and Optimize fails when the Reshape before it looks at them.",
+    layers.BatchNormalization,
+    when=_is_fused_behind_reshape,
+    backends=ACCELERATED,
+    since=optimize_model.CPU_REMOVES_RESHAPES_SINCE,
+    late=True,
+)
+def batch_norm_after_reshape(context: MatchContext[layers.BatchNormalization]) -> Replacement:
+    """Read a copy of the tensor."""
+    return context.rebuild(copy_of(context.x), *context.inputs[1:])
+
+
 @workaround_for(
     "Optimize removes a Reshape, and with it the overridden tensor info of the slot that reads it.",
     layers.Reinterpret,
@@ -230,6 +252,7 @@ CONSTRAINTS = (
     permuted_shared_constant,
     shared_depthwise_weights,
     batch_norm_folded,
+    batch_norm_after_reshape,
     override_after_reshape,
     override_before_broadcast,
     splitter,
