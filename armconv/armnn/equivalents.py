@@ -38,6 +38,8 @@ def in_float(context: MatchContext[Any]) -> list[Tensor]:
     if isinstance(kind, layers.Pad):
         kind = dataclasses.replace(kind, value=float(decode(np.array([kind.value]), context.info)[0]))
     inputs = [arithmetic.to_float(x) if index in data else x for index, x in enumerate(context.inputs)]
+    if isinstance(kind, layers.ArgMinMax):
+        return [context.rebuild(*inputs)]
     results = context.builder.add_multiple(kind, *inputs)
     return list(map(arithmetic.convert_to, results, context.layer.output_infos))
 

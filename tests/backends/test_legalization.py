@@ -8,9 +8,11 @@ import pytest
 import armconv
 from armconv import DataType, layers
 from armconv.ir.layers.convolution import Weighted
+from armconv.ir.lowering import arithmetic, logic
 from tests.layers.drawing import defined_outputs
 from tests.layers.table import ROWS
 from tests.support.engines import CPUACC, CPUREF, GPUACC, OLD_CPUREF
+from tests.support.networks import build, noise
 
 # Of the valid configurations, the share that each engine must accept.
 LEAST_ACCEPTED = {
@@ -62,13 +64,38 @@ def test_saved_layers_are_right(dtype, engine, long, tmp_path):
         except armconv.ConversionError:
             continue
         saved[path] = case
-    assert len(saved) >= LEAST_ACCEPTED[dtype] * len(cases)
+    accepted = len(saved)
     if engine is GPUACC and not long:
         saved = dict(random.Random(0).sample(list(saved.items()), min(len(saved), GPU_CASES_RUN_IN_CI)))
     results = engine.installed().run_many({path: case.feeds for path, case in saved.items()})
     outcomes = zip(saved.values(), results, strict=True)
     verdicts = {case.name: disagreement(engine, case, result) for case, result in outcomes}
     assert {name: verdict for name, verdict in verdicts.items() if verdict} == {}
+    assert accepted >= LEAST_ACCEPTED[dtype] * len(cases)
+
+
+@pytest.mark.parametrize("shape", [(), (2, 3), (2, 1, 3, 1, 2)])
+def test_the_oldest_release_casts_a_comparison_of_any_rank_but_no_boolean_input(old_cpuref, shape, tmp_path):
+    def as_number(x):
+        return arithmetic.cast(x, DataType.Float32)
+
+    path = tmp_path / "m.armnn"
+    armconv.save(
+        build(lambda x: as_number(logic.compare(x, layers.ComparisonOperation.Greater, 0)), shape), path, "20.08"
+    )
+    values = noise(*shape)
+    assert old_cpuref.run(path, {"x0": values})["y0"].ravel().tolist() == (values > 0).ravel().tolist()
+    with pytest.raises(armconv.ConversionError, match="a Boolean input into a number needs a later Arm NN"):
+        armconv.save(build(as_number, armconv.TensorInfo(shape, DataType.Boolean)), path, "20.08")
+
+
+def test_positions_keep_their_type_where_the_search_is_in_float(cpuref, tmp_path):
+    kind = layers.ArgMinMax(layers.ArgMinMaxFunction.Max, 1)
+    positions = armconv.TensorInfo([2], DataType.Signed64)
+    network = build(lambda x: x.apply(kind, output=positions), armconv.TensorInfo([2, 3], DataType.Boolean))
+    armconv.save(network, tmp_path / "m.armnn", backend="CpuRef")
+    flags = np.array([[False, True, True], [False, False, True]])
+    assert cpuref.run(tmp_path / "m.armnn", {"x0": flags})["y0"].tolist() == [1, 2]
 
 
 @pytest.mark.parametrize("target", ["22.05", "23.05"])

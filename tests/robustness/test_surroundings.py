@@ -65,8 +65,8 @@ def test_a_disk_that_fills_up_half_way(source, output):
 def test_a_read_only_folder(source, output, tmp_path):
     output.parent.chmod(0o555)
     tmp_path.chmod(0o755)
-    # Root may write anywhere, so the process gives that up once it has loaded all that it needs.
-    command = after("armconv.convert('model.armnn', 'warm.armnn')\nos.getuid() or os.setuid(65534)")
+    # Root may write anywhere, so the process gives that up once it has loaded all that it and click need.
+    command = after("import difflib\narmconv.convert('model.armnn', 'warm.armnn')\nos.getuid() or os.setuid(65534)")
     process = start("convert", source.name, "-o", output.relative_to(tmp_path), "--json", command=command, cwd=tmp_path)
     assert "Permission denied" in failure_of(process)
 

@@ -18,6 +18,10 @@ def _as_float(x: Tensor) -> Tensor:
     return arithmetic.cast(x, DataType.Float32)
 
 
+def _has_kernel_rank(x: Tensor) -> bool:
+    return 1 <= x.rank <= MAX_KERNEL_RANK
+
+
 def _is_true(number: Tensor) -> Tensor:
     return logic.compare(number, Operation.NotEqual, 0)
 
@@ -34,19 +38,20 @@ def lower_boolean_cast(context: MatchContext[layers.Cast]) -> Replacement:
         return context.rebuild(_as_float(x))
     if x.has_value:
         return context.rebuild()
-    can_reinterpret = context.target.has(layers.Reinterpret)
-    if isinstance(x.kind, layers.Reshape) and (1 <= x.operands[0].rank <= MAX_KERNEL_RANK or not can_reinterpret):
+    if isinstance(x.kind, layers.Reshape) and _has_kernel_rank(x.operands[0]):
         return _as_float(x.operands[0]).reshape(x.shape)
     if x.kind == layers.Comparison(Operation.NotEqual):
         number, other = x.operands
         if number.info == context.info and other.is_filled_with(0) and type_before_cast(number) is DataType.Boolean:
             return number
-    return None if can_reinterpret else _by_arithmetic(x)
+    return None if context.target.has(layers.Reinterpret) else _by_arithmetic(x)
 
 
 def _by_arithmetic(x: Tensor) -> Tensor:
     """A Boolean tensor as 0 and 1 in float, computed from the operands of its producer."""
     match x.kind:
+        case layers.Reshape():
+            return _by_arithmetic(x.operands[0]).reshape(x.shape)
         case layers.ElementwiseUnary(UnaryOperation.LogicalNot):
             return arithmetic.linear(_as_float(x.operands[0]), -1, 1)
         case layers.LogicalBinary(operation):
@@ -111,8 +116,8 @@ def _is_boolean_constant(x: Tensor) -> bool:
 
 
 def _as_comparison(constant: Tensor) -> Tensor:
-    number = _as_float(constant).reshape([-1])
-    zero = number.constant_like(0).with_rank(1)
+    number = _as_float(constant if _has_kernel_rank(constant) else constant.reshape([-1]))
+    zero = number.constant_like(0).with_rank(number.rank)
     # Unlike `add`, `place` does not fold it back into a constant.
     (comparison,) = constant.builder.place(layers.Comparison(Operation.NotEqual), number, zero)
     return comparison.reshape(constant.shape)
