@@ -85,6 +85,12 @@ def test_powers_of_negative_numbers(quick_engine, exponent):
     check(quick_engine, "Pow", floats(4, 3), exponent)
 
 
+def test_an_infinite_exponent_gives_0_1_or_infinity(engine):
+    bases = np.float32([0, 0.3, -0.99999, 1, -1, 1.00001, -2, 1e30])
+    mixed = np.float32([np.inf, 2, -np.inf, 0.5, np.inf, 3, 1, -np.inf])
+    check_model(engine, *merge([single("Pow", bases, y) for y in (np.float32(np.inf), np.float32(-np.inf), mixed)]))
+
+
 def test_powers_of_integers(quick_engine):
     check_model(quick_engine, *single("Pow", integers(4, 3), 3), input_ranges={"": (-9, 9)})
     check(quick_engine, "Pow", integers(4, 3), [0, 2, 5], live=0)

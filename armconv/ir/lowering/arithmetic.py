@@ -204,6 +204,9 @@ def power(x: Tensor, exponent: Operand) -> Tensor:
     Common constant exponents take cheaper layers, which also accept a negative base on every backend.
     """
     y = x.constant_like(exponent)
+    if y.has_value and np.isinf(y.value).any():
+        # The largest float gives the same powers, and the workarounds can compute with it.
+        y = y.constant_like(np.clip(y.value, -FLOAT_MAX, FLOAT_MAX))
     if y.has_value and y.size == 1 and not x.has_value:
         x = x.with_rank(max(x.rank, y.rank))
         number = y.item()
