@@ -120,6 +120,31 @@ def test_one_row_is_rotated_where_any_channel_may_stand_out(tmp_path, engine, mo
     assert model.snr(engine, report) > model.snr(engine, unrotated) + 1
 
 
+def recurrent_step(folder):
+    text = """(float[1,128] x) => (float[1,128] y) {
+        normal = LayerNormalization(x, ones) product = Gemm<transB=1>(normal, w, b)
+        y = LayerNormalization(product, ones)
+    }"""
+    return make(folder, text, ones=np.ones(WIDTH), w=(WIDTH, WIDTH), b=(WIDTH,))
+
+
+@pytest.mark.parametrize("scheme", ["int8", "uint8"])
+def test_with_state_a_row_is_mirrored_for_one_more_bit(tmp_path, engine, scheme):
+    model = recurrent_step(tmp_path)
+    options = {"calibration": model.samples(64), "scheme": scheme, "min_snr": 0}
+    plain = model.snr(engine, model.quantize(**options))
+    report = model.quantize(**options, state={"x": "y"})
+    (product,) = products(report, quantized=True)
+    assert product.output.info.size == 2 * WIDTH
+    assert model.snr(engine, report) > plain + 2
+
+
+def test_the_gpu_mirrors_a_row_too(tmp_path, gpuacc):
+    model = recurrent_step(tmp_path)
+    report = model.quantize(calibration=model.samples(64), state={"x": "y"}, backend="GpuAcc", min_snr=0)
+    assert model.snr(gpuacc, report) > 33
+
+
 @dataclasses.dataclass(frozen=True)
 class Sink(Model):
     def samples(self, count=64, seed=0):

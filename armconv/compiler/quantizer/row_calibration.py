@@ -88,7 +88,8 @@ def calibrate_products(
     rows = {}
     for tensor, tried in trials.items():
         best = min(tried, key=lambda trial: trial.weighted_noise(readers[tensor]))
-        rows[tensor] = _Rows(best.completed(), readers[tensor][0].layer, len(samples))
+        scaling = replace(best.completed(), mirrors=_is_worth_mirroring(tensor, best.completed()))
+        rows[tensor] = _Rows(scaling, readers[tensor][0].layer, len(samples))
     for tensor, values in activations(network, track(progress, "measuring the outputs of products", samples)):
         if tensor in outputs and (source := tensor.owner.inputs[0].source) in rows:
             outputs[tensor].add_peaks(values, rows[source])
@@ -101,6 +102,14 @@ def calibrate_products(
         for product in readers[tensor]
         if product.is_finite
     }
+
+
+def _is_worth_mirroring(tensor: OutputSlot, scaling: RowScaling) -> bool:
+    """Whether it is a single row in a network with state, which reads its own errors again.
+
+    The product of a single row mostly loads its weights, so a second row adds less than half.
+    """
+    return bool(tensor.owner.network.record.states) and tensor.info.shape[0] == 1 and scaling.floor is None
 
 
 class _Channels:

@@ -6,6 +6,8 @@ v  = (x' / t) (W' / r)^T        in 8 bits; r is the range of each output channel
 y  = v * r * t + (b + W m)
 
 W' is (W / f) H. The rotation H spreads a channel that stands out in one row over its neighbours (QuaRot).
+A mirrored product takes each row twice, the second time negated, and adds a quarter of a step before each rounding.
+Half the difference of the two results is then rounded to half a step, as in 9 bits.
 `row_calibration` finds the constants.
 """
 
@@ -20,7 +22,7 @@ import numpy as np
 from armconv.compiler.quantizer.schemes import Scheme
 from armconv.ir import layers
 from armconv.ir.graph import Array, TensorInfo
-from armconv.ir.lowering import Tensor, arithmetic, matrices, reduction
+from armconv.ir.lowering import Tensor, arithmetic, matrices, reduction, shaping
 
 _Rows = TypeVar("_Rows", Array, Tensor)
 # Hadamard's matrix for blocks of 16 channels. Larger blocks take longer, and hardly gain.
@@ -39,6 +41,7 @@ class RowScaling:
     # The least t. Rows below it would gain digits that do not matter, and widen the ranges of the outputs.
     least_scale: float = 0
     rotates: bool = False
+    mirrors: bool = False
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -93,18 +96,27 @@ def quantize_rows(x: Tensor, scaling: RowScaling, scheme: Scheme) -> tuple[Tenso
     sizes = arithmetic.absolute(smoothed) if scaling.floor is None else smoothed
     peaks = reduction.reduce(sizes, layers.ReduceOperation.Max, [1], keep_dims=True)
     row_scales = arithmetic.clip(peaks, low=scaling.least_scale)
-    return _through_8_bits(smoothed / row_scales, scheme.encoding(scaling.bounds)), row_scales
+    rows = smoothed / row_scales
+    encoding = scheme.encoding(scaling.bounds)
+    if scaling.mirrors:
+        rows = shaping.concat([arithmetic.linear(rows, sign, _quarter_step(encoding)) for sign in (1, -1)], 0)
+    return _through_8_bits(rows, encoding), row_scales
 
 
 def multiply_rows(x: Tensor, rows: Tensor, row_scales: Tensor, product: RowScaledProduct, scheme: Scheme) -> Tensor:
     """The product's result y, from x and what `quantize_rows` made of it."""
     weights = arithmetic.dequantize(rows.builder.constant(product.weights, product.weights_info))
-    unit = rows.apply(
-        layers.FullyConnected(bias_enabled=True, transpose_weights=True),
-        weights,
-        rows.constant_like(product.correction),
-    )
-    result = _through_8_bits(unit, scheme.encoding((-1, 1))) * product.output_ranges * row_scales
+    encoding = scheme.encoding((-1, 1))
+    mirrors = product.scaling.mirrors
+    # The difference of mirrored results would cancel the correction.
+    offsets = np.full_like(product.correction, _quarter_step(encoding)) if mirrors else product.correction
+    kind = layers.FullyConnected(bias_enabled=True, transpose_weights=True)
+    unit = _through_8_bits(rows.apply(kind, weights, rows.constant_like(offsets)), encoding)
+    if mirrors:
+        plain, negated = shaping.split(unit, 0, 2)
+        result = (plain - negated) * (product.output_ranges / 2) * row_scales
+    else:
+        result = unit * product.output_ranges * row_scales
     if product.common_weights is not None:
         result = result + reduction.reduce_sum(x * product.common_weights, [1])
     if not product.outliers.size:
@@ -112,6 +124,10 @@ def multiply_rows(x: Tensor, rows: Tensor, row_scales: Tensor, product: RowScale
     thin = matrices.fully_connected(x, x.constant_like(product.outlier_weights))
     places = np.equal.outer(np.arange(len(product.bias)), product.outliers)
     return result + matrices.fully_connected(thin, x.constant_like(places), x.constant_like(product.bias))
+
+
+def _quarter_step(encoding: TensorInfo) -> float:
+    return encoding.quantization.scale / 4
 
 
 def _through_8_bits(x: Tensor, encoding: TensorInfo) -> Tensor:
