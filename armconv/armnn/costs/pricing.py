@@ -19,6 +19,7 @@ from armconv.ir.lowering.matching import expands_weights
 _TIME_FOR_MEMORY = {"speed": 1 / 6, "memory": 100}
 # For speed, memory is worth half of that to a network of this size, and less to a smaller one.
 _MODEST_BYTES = 100_000_000
+# Memory that is worth less than this share of a layer's time pays for no slower form.
 _NOTICEABLE = 0.005
 
 

@@ -88,7 +88,8 @@ def calibrate_products(
     rows = {}
     for tensor, tried in trials.items():
         best = min(tried, key=lambda trial: trial.weighted_noise(readers[tensor]))
-        scaling = replace(best.completed(), mirrors=_is_worth_mirroring(tensor, best.completed()))
+        scaling = best.completed()
+        scaling = replace(scaling, mirrors=_is_worth_mirroring(tensor, scaling))
         rows[tensor] = _Rows(scaling, readers[tensor][0].layer, len(samples))
     for tensor, values in activations(network, track(progress, "measuring the outputs of products", samples)):
         if tensor in outputs and (source := tensor.owner.inputs[0].source) in rows:
