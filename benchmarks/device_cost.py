@@ -6,7 +6,6 @@ floor of four multiply-accumulates to an instruction. It needs `armconv device i
 minutes for all the public models.
 """
 
-import argparse
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ import armconv
 from armconv.api.profiler.clocks import Effort
 from armconv.armnn.device.runner import ArmnnError
 from armconv.ir.runtime.cost import multiply_accumulates
-from benchmarks.public_models import chosen_models, require_fetched
+from benchmarks.public_models import sources_from_command_line
 from benchmarks.tflite_converter import convert_with_arm_nn
 
 BACKENDS = ("CpuAcc", "GpuAcc")
@@ -74,13 +73,7 @@ def row_of(source: Path, options: dict[str, Any], scratch: Path) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("only", nargs="*", metavar="NAME_OR_FORMAT", help="of the public models (default: all)")
-    parser.add_argument("--file", type=Path, action="append", default=[], help="a model of your own; repeatable")
-    arguments = parser.parse_args()
-    public = chosen_models(arguments.only) if arguments.only or not arguments.file else []
-    require_fetched(public)
-    sources = {model.paths[0]: model.options for model in public} | {file: {} for file in arguments.file}
+    sources = sources_from_command_line(__doc__)
     peer = "Arm NN's converter"
     print(f"| Model | Million instructions | {peer} | Times the floor | Launches | {peer} | Roofline, ms | {peer} |")
     print("| --- " * 8 + "|")

@@ -1,6 +1,7 @@
 """Counts instructions and memory on the emulator: of a file on CpuAcc, and of its source on its own engine."""
 
 import hashlib
+import json
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from armconv.api.profiler.clocks import Counts, create_counts_file
 from armconv.armnn.device.cache import ensure_entry, run_tool
 from armconv.armnn.device.connecting import connect
 from armconv.armnn.device.options import Device, Emulator, LoadOptions
+from armconv.armnn.device.process_memory import peak_bytes_in
 from benchmarks.interpreters import PEERS, arm_python
 from benchmarks.references import Tensors
 
@@ -52,7 +54,8 @@ def peer_footprint(model: Path, feeds: Tensors) -> Footprint:
             inputs = Path(scratch, "inputs.npz")
             np.savez(inputs, **feeds)
             printed = _run_arm_python([PEER_PROGRAM, model, inputs], create_counts_file(Path(scratch, "counts")))
-        (entry / "footprint").write_text(printed.splitlines()[-1])
+        instructions, status, smaps = json.loads(printed.splitlines()[-1])
+        (entry / "footprint").write_text(f"{instructions} {peak_bytes_in(status, smaps)}")
 
     digest = hashlib.sha256(repr((PEERS, [(name, x.shape) for name, x in feeds.items()])).encode())
     for file in (PEER_PROGRAM, model):

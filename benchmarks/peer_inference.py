@@ -1,10 +1,10 @@
 """Runs on the emulated Arm Python: peer_inference.py MODEL INPUTS.npz
 
-Prints the instructions of a second inference on one thread, and the most bytes that the process has held.
+Prints a line of JSON: the instructions of a second inference on one thread, and the process's status and smaps.
 """
 
+import json
 import os
-import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -57,8 +57,8 @@ def main(model: str, inputs: str) -> None:
     # The first inference also prepares the weights.
     infer()
     instructions = instructions_of(infer) - instructions_of(lambda: None)
-    (peak_kilobytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    print(instructions, 1024 * int(peak_kilobytes))
+    status, smaps = (Path("/proc/self", name).read_text() for name in ("status", "smaps"))
+    print(json.dumps([instructions, status, smaps]))
 
 
 if __name__ == "__main__":

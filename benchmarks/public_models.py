@@ -93,6 +93,17 @@ def require_fetched(models: Sequence[PublicModel]) -> None:
         )
 
 
+def sources_from_command_line(description: str | None) -> dict[Path, dict[str, Any]]:
+    """The public models and other files that the command line names, each with the keywords that read it."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("only", nargs="*", metavar="NAME_OR_FORMAT", help="of the public models (default: all)")
+    parser.add_argument("--file", type=Path, action="append", default=[], help="a model of your own; repeatable")
+    arguments = parser.parse_args()
+    public = chosen_models(arguments.only) if arguments.only or not arguments.file else []
+    require_fetched(public)
+    return {model.paths[0]: model.options for model in public} | {file: {} for file in arguments.file}
+
+
 def _is_fetched(model: PublicModel, suffix: str) -> bool:
     path = model.path_of(suffix)
     return path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == model.files[suffix]["sha256"]

@@ -24,8 +24,14 @@ from armconv.ir.layers.recurrent import LstmFamily
 from armconv.ir.lowering.shaping import ceil_div
 
 # A layer's objects in the parsed and the optimized network, and its workload.
-_BYTES_PER_LAYER = {"CpuRef": 2_000, "CpuAcc": 2_000, "GpuAcc": 5_500}
+_BYTES_PER_LAYER = {"CpuRef": 2_000, "CpuAcc": 3_000, "GpuAcc": 5_000}
+# The Compute Library puts a layer with weights together from many operators, each with tensors of its own.
+_BYTES_PER_WEIGHTED_LAYER = 18_000
 _BYTES_PER_CONSTANT = 3_000
+# Loading the Compute Library leaves this much of the heap free. It serves the first buffers of CpuAcc.
+_FREE_HEAP_BYTES = 5_000_000
+# For one class of layers. This is a fit to small models on the emulator.
+_CODE_BYTES = {"CpuAcc": 700_000, "GpuAcc": 80_000}
 # Until weights became inputs of their layers, each layer prepared its own at load, and freed the other copies.
 _KEEPS_COPIES_SINCE = "21.08"
 _GPU_WINOGRAD_MIN_CHANNELS = 8
@@ -70,10 +76,15 @@ def peak_bytes(network: Network, backend: str, release: str) -> int:
             for layer, each in zip(network, footprints, strict=True)
         ]
     held = sum(each.held for each in footprints)
+    if backend != "CpuRef":
+        held += _BYTES_PER_WEIGHTED_LAYER * sum(isinstance(layer.kind, Weighted) for layer in network)
     scratch = max(each.pooled for each in footprints) + max(each.borrowed for each in footprints)
     bound = sum(layer.output.info.nbytes for layer in network.inputs)
     bound += sum(layer.input_infos[0].nbytes for layer in network.outputs)
-    return round(held + scratch + bound + _tensor_pool_bytes(network, backend, release) + _code_bytes(network, backend))
+    data = held + scratch + bound + _tensor_pool_bytes(network, backend, release)
+    if backend == "CpuAcc":
+        data = max(data - _FREE_HEAP_BYTES, 0)
+    return round(data + _code_bytes(network, backend))
 
 
 def footprint(layer: Layer, backend: str) -> Footprint:
@@ -87,17 +98,13 @@ def footprint(layer: Layer, backend: str) -> Footprint:
     return own._replace(held=own.held + _BYTES_PER_LAYER[backend])
 
 
-def _code_bytes(network: Network, backend: str) -> int:
-    """The code that the network's layers bring into memory. This is a fit to small models on the emulator."""
+def _code_bytes(network: Network, backend: str) -> float:
+    """The code that the network's layers bring into memory. Their classes have much of it in common."""
     if backend == "CpuRef":
         return 0
     running = [x for x in network if x.inputs and x.outputs and not isinstance(x.kind, layers.Reinterpret)]
-    classes = len({work_of(layer).key for layer in running})
-    if backend == "GpuAcc":
-        return 700_000 * classes + 2_900_000 * (classes > 1)
-    convolves = any(isinstance(layer.kind, layers.Convolution2d) for layer in running)
-    has_integer_products = any(isinstance(x.kind, Weighted) and x.output.info.dtype.is_quantized for x in running)
-    return max(400_000 * classes + 5_000_000 * convolves + 2_750_000 * has_integer_products - 1_250_000, 0)
+    classes = {work_of(layer).key for layer in running}
+    return _CODE_BYTES[backend] * math.sqrt(max(len(classes), 1))
 
 
 def _on_cpu_ref(layer: Layer) -> Footprint:
@@ -122,7 +129,7 @@ def _on_compute_library(layer: Layer, on_gpu: bool) -> Footprint:
         case layers.TransposeConvolution2d():
             return _transposed_convolution(layer, kind, on_gpu)
         case layers.DepthwiseConvolution2d() if not on_gpu:
-            return Footprint(layer.input_infos[1].nbytes)
+            return _cpu_depthwise(layer, kind)
         case LstmFamily():
             return Footprint(3 * sum(info.nbytes for info in layer.input_infos[3:]))
     return Footprint()
@@ -131,7 +138,7 @@ def _on_compute_library(layer: Layer, on_gpu: bool) -> Footprint:
 def _cpu_convolution(layer: Layer, kind: layers.Convolution2d) -> Footprint:
     x, weights = layer.input_infos[:2]
     if tile := winograd_tile(layer):
-        is_small = max(kind.layout.split(x)[1]) <= 4 and tile == (4, 4)
+        is_small = min(kind.layout.split(layer.output.info)[1]) <= 4 and tile == (4, 4)
         transformed, tiles = _winograd_bytes(layer, kind, (2, 2) if is_small else tile)
         return Footprint(weights.nbytes + transformed, tiles, transformed + weights.nbytes)
     _, kernel, channels = kind.layout.split(weights)
@@ -145,6 +152,15 @@ def _cpu_convolution(layer: Layer, kind: layers.Convolution2d) -> Footprint:
     return Footprint(weights.nbytes, scratch + _SUM_BYTES * layer.output.info.size, 2 * weights.nbytes)
 
 
+def _cpu_depthwise(layer: Layer, kind: layers.DepthwiseConvolution2d) -> Footprint:
+    """It keeps packed weights, and outside the pool a buffer for some rows of its input."""
+    x, weights = layer.input_infos[:2]
+    _, sizes, _ = kind.layout.split(x)
+    _, height, width, outputs = weights.shape
+    cells = (2 * height + 2) * (sizes[-1] + width)
+    return Footprint(weights.nbytes + cells * outputs * x.dtype.numpy.itemsize)
+
+
 def _gpu_convolution(layer: Layer, kind: layers.Convolution2d) -> Footprint:
     x, weights = layer.input_infos[:2]
     if is_direct_on_gpu(layer):
@@ -154,7 +170,7 @@ def _gpu_convolution(layer: Layer, kind: layers.Convolution2d) -> Footprint:
     if is_plain and max(kernel) == 3 and 2 not in kernel and channels >= _GPU_WINOGRAD_MIN_CHANNELS:
         transformed, tiles = _winograd_bytes(layer, kind, tuple(4 if taps > 1 else 1 for taps in kernel))
         return Footprint(transformed, tiles, transformed)
-    return Footprint(2 * weights.nbytes, _patch_bytes(layer, kind) + layer.output.info.nbytes)
+    return Footprint(2 * weights.nbytes, _patch_bytes(layer, kind))
 
 
 def _transposed_convolution(layer: Layer, kind: layers.TransposeConvolution2d, on_gpu: bool) -> Footprint:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from armconv.armnn.device.compatibility import check_load_options
 from armconv.armnn.device.connection import SIGNAL_BASE, Connection, ConnectionEndedError, Field
 from armconv.armnn.device.description import describe_device
 from armconv.armnn.device.options import LoadOptions
+from armconv.armnn.device.process_memory import peak_bytes_in
 from armconv.base.errors import DeviceError, MismatchError, UsageError
 from armconv.base.frozen import frozen
 from armconv.ir.graph import Array, DataType, Layer, TensorInfo
@@ -167,9 +167,8 @@ class Runner:
 
     def peak_bytes(self) -> int | None:
         """The most memory that the runner has held so far, or None on a system that does not tell."""
-        (status,) = self.request("profiling", ["memory"])
-        found = re.search(rb"^VmHWM:\s*(\d+) kB", status, re.MULTILINE)
-        return 1024 * int(found[1]) if found else None
+        status, smaps = self.request("profiling", ["memory"])
+        return peak_bytes_in(status.decode(errors="replace"), smaps.decode(errors="replace"))
 
     def unload(self) -> None:
         """Free the loaded file, which is when a damaged heap often shows."""

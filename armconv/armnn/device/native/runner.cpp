@@ -80,7 +80,7 @@ public:
         if (verb == "infer") return Infer(request);
         if (verb == "start profiler") return StartProfiler();
         if (verb == "profile") return Profile();
-        if (verb == "memory") return {ToField(ReadText("/proc/self/status"))};
+        if (verb == "memory") return {ToField(ReadText("/proc/self/status")), ToField(ReadText("/proc/self/smaps"))};
         if (verb == "unload") return Unload();
         if (verb == "open") return Open(request);
         if (verb == "run") return Run(request);
