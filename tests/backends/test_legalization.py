@@ -89,6 +89,13 @@ def test_the_oldest_release_casts_a_comparison_of_any_rank_but_no_boolean_input(
         armconv.save(build(as_number, armconv.TensorInfo(shape, DataType.Boolean)), path, "20.08")
 
 
+def test_the_oldest_release_takes_a_reshape_of_booleans_that_changes_nothing(old_cpuref, tmp_path):
+    network = build(lambda x: x.builder.place(layers.Reshape((3,)), x)[0], armconv.TensorInfo([3], DataType.Boolean))
+    armconv.save(network, tmp_path / "m.armnn", "20.08")
+    flags = np.array([True, False, True])
+    assert old_cpuref.run(tmp_path / "m.armnn", {"x0": flags})["y0"].tolist() == flags.tolist()
+
+
 def test_positions_keep_their_type_where_the_search_is_in_float(cpuref, tmp_path):
     kind = layers.ArgMinMax(layers.ArgMinMaxFunction.Max, 1)
     positions = armconv.TensorInfo([2], DataType.Signed64)

@@ -158,6 +158,38 @@ def test_the_estimate_is_near_the_emulators_peak(tmp_path, engine, optimize_for)
     assert (measured < 2.5 * report.size_bytes) == (optimize_for == "memory")
 
 
+def wide_depthwise(folder):
+    """On CpuAcc, each layer holds a buffer that is larger than its input."""
+    nodes = " ".join(f"x{i + 1} = Conv<group=256, pads=[3,3,3,3]>(x{i}, w{i})" for i in range(12))
+    weights = {f"w{i}": (256, 1, 7, 7) for i in range(12)}
+    return make(folder, f"(float[1,256,8,96] x0) => (float[1,256,8,96] x12) {{ {nodes} }}", **weights)
+
+
+def low_picture(folder):
+    """With four rows, Winograd's method has smaller tiles, and so smaller copies of the weights."""
+    nodes = " ".join(f"x{i + 1} = Conv<pads=[1,1,1,1]>(x{i}, w{i})" for i in range(6))
+    weights = {f"w{i}": (192, 192, 3, 3) for i in range(6)}
+    return make(folder, f"(float[1,192,4,16] x0) => (float[1,192,4,16] x6) {{ {nodes} }}", **weights)
+
+
+def large_result(folder):
+    """CpuAcc asks for scratch space of the result's size, and GpuAcc does not."""
+    text = "(float[1,8,256,256] x) => (float[1,96,1,1] y) { wide = Conv(x, w) y = GlobalMaxPool(wide) }"
+    return make(folder, text, w=(96, 8, 1, 1))
+
+
+@pytest.mark.parametrize(
+    ("model", "engine"),
+    [(wide_depthwise, CPUACC), (low_picture, CPUACC), (large_result, CPUACC), (large_result, GPUACC)],
+    ids=lambda each: getattr(each, "__name__", str(each)),
+)
+def test_the_estimate_has_the_buffers_of_convolutions(tmp_path, model, engine):
+    backend = engine.installed().backend
+    report = convert(model(tmp_path), backend=backend)
+    measured = armconv.profile(report.output, on="emulator", samples=1).device.memory_bytes
+    assert report.memory_bytes == {backend: pytest.approx(measured, rel=0.15)}
+
+
 def test_the_estimate_allows_for_an_old_release_that_frees_its_copies(tmp_path, old_cpuacc):
     report = convert(stack(tmp_path, 1, 1024), backend="CpuAcc", target="20.08")
     measured = armconv.profile(report.output, on="emulator:20.08", samples=1).device.memory_bytes

@@ -28,6 +28,12 @@ def permute_as_transpose(context: MatchContext[layers.Permute]) -> Replacement:
     return context.x.transpose(context.kind.axes)
 
 
+@rule(layers.Reshape)
+def drop_idle_reshape(context: MatchContext[layers.Reshape]) -> Replacement:
+    """Remove a Reshape that changes nothing, if a backend refuses it."""
+    return context.x if context.x.info == context.info and is_refused(context) else None
+
+
 @rule(layers.Stack)
 def stack_as_concat(context: MatchContext[layers.Stack]) -> Replacement:
     """Replace a Stack with a Concat along a new axis."""
@@ -139,6 +145,7 @@ def spell_out_scatter(context: MatchContext[layers.ScatterNd]) -> Replacement:
 
 RULES = (
     permute_as_transpose,
+    drop_idle_reshape,
     stack_as_concat,
     single_concat_as_copy,
     reverse_as_strided_slice,
