@@ -1,7 +1,7 @@
 """Compares the estimate of memory with the emulator's peak: python -m benchmarks.memory_estimate [NAME_OR_FORMAT...]
 
-Each model is converted for CpuAcc and for GpuAcc. It needs `armconv device install --gpu`, and takes about five minutes
-for all the public models.
+Each model is converted for CpuAcc and for GpuAcc. It needs `armconv device install --gpu`, and takes about seven
+minutes for all the public models.
 """
 
 import tempfile

@@ -178,9 +178,22 @@ def large_result(folder):
     return make(folder, text, w=(96, 8, 1, 1))
 
 
+def upsampling(folder):
+    """On GpuAcc, each transposed convolution whose windows do not overlap holds a copy of its result."""
+    nodes = " ".join(f"x{i + 1} = ConvTranspose<strides=[2,2]>(x{i}, w{i})" for i in range(3))
+    text = f"(float[1,32,48,48] x0) => (float[1,32,1,1] y) {{ {nodes} y = GlobalMaxPool(x3) }}"
+    return make(folder, text, **{f"w{i}": (32, 32, 2, 2) for i in range(3)})
+
+
 @pytest.mark.parametrize(
     ("model", "engine"),
-    [(wide_depthwise, CPUACC), (low_picture, CPUACC), (large_result, CPUACC), (large_result, GPUACC)],
+    [
+        (wide_depthwise, CPUACC),
+        (low_picture, CPUACC),
+        (large_result, CPUACC),
+        (large_result, GPUACC),
+        (upsampling, GPUACC),
+    ],
     ids=lambda each: getattr(each, "__name__", str(each)),
 )
 def test_the_estimate_has_the_buffers_of_convolutions(tmp_path, model, engine):

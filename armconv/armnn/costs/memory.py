@@ -28,8 +28,9 @@ _BYTES_PER_LAYER = {"CpuRef": 2_000, "CpuAcc": 3_000, "GpuAcc": 5_000}
 # The Compute Library puts a layer with weights together from many operators, each with tensors of its own.
 _BYTES_PER_WEIGHTED_LAYER = 18_000
 _BYTES_PER_CONSTANT = 3_000
-# Loading the Compute Library leaves this much of the heap free. It serves the first buffers of CpuAcc.
-_FREE_HEAP_BYTES = 5_000_000
+# Loading the Compute Library leaves this much of the heap free. It serves the first buffers of CpuAcc. Those of GpuAcc
+# are the driver's, so there it serves only the parsed network's constants.
+_FREE_HEAP_BYTES = {"CpuRef": 0, "CpuAcc": 5_000_000, "GpuAcc": 900_000}
 # For one class of layers. This is a fit to small models on the emulator.
 _CODE_BYTES = {"CpuAcc": 700_000, "GpuAcc": 80_000}
 # Until weights became inputs of their layers, each layer prepared its own at load, and freed the other copies.
@@ -68,11 +69,11 @@ def peak_bytes(network: Network, backend: str, release: str) -> int:
     network of one layer, and the file, which an application frees once it is parsed.
     """
     footprints = [footprint(layer, backend) for layer in network]
+    constants = sum(layer.output.info.nbytes for layer in network if layer.is_constant)
     if release < _KEEPS_COPIES_SINCE:
         # The parsed network is freed before the load, and leaves its room to the copies.
-        room = sum(layer.output.info.nbytes for layer in network if layer.is_constant)
         footprints = [
-            each._replace(held=0, borrowed=max(each.held - room, 0)) if isinstance(layer.kind, Weighted) else each
+            each._replace(held=0, borrowed=max(each.held - constants, 0)) if isinstance(layer.kind, Weighted) else each
             for layer, each in zip(network, footprints, strict=True)
         ]
     held = sum(each.held for each in footprints)
@@ -82,9 +83,8 @@ def peak_bytes(network: Network, backend: str, release: str) -> int:
     bound = sum(layer.output.info.nbytes for layer in network.inputs)
     bound += sum(layer.input_infos[0].nbytes for layer in network.outputs)
     data = held + scratch + bound + _tensor_pool_bytes(network, backend, release)
-    if backend == "CpuAcc":
-        data = max(data - _FREE_HEAP_BYTES, 0)
-    return round(data + _code_bytes(network, backend))
+    on_the_heap = constants if backend == "GpuAcc" else data
+    return round(data - min(on_the_heap, _FREE_HEAP_BYTES[backend]) + _code_bytes(network, backend))
 
 
 def footprint(layer: Layer, backend: str) -> Footprint:
@@ -182,7 +182,10 @@ def _transposed_convolution(layer: Layer, kind: layers.TransposeConvolution2d, o
         # What Winograd's tiles take for a window of 3x3.
         tiles = 2.25 * (spread + layer.output.info.nbytes) if x.dtype.is_float else 0
         return Footprint(3 * weights.nbytes, spread + tiles)
-    if not weights.is_per_axis and (outputs <= _GPU_DIRECT_TRANSPOSED_OUTPUTS or kernel == kind.strides):
+    if not weights.is_per_axis and kernel == kind.strides:
+        # The windows do not overlap, so it is one product, whose result is then put in order.
+        return Footprint(weights.nbytes + layer.output.info.nbytes)
+    if not weights.is_per_axis and outputs <= _GPU_DIRECT_TRANSPOSED_OUTPUTS:
         return Footprint(weights.nbytes)
     return Footprint(3 * weights.nbytes + spread * (1 + math.prod(kernel)))
 
