@@ -20,7 +20,7 @@ from armconv.compiler.composites.differences import note_differences
 from armconv.compiler.goal import Goal
 from armconv.compiler.integers.overflow import settle_integers
 from armconv.compiler.precision import preparing
-from armconv.compiler.tuning import frame_rows, plain_products, products
+from armconv.compiler.tuning import frame_rows, plain_products, products, tied_tables
 from armconv.ir.graph import Kind, Network
 from armconv.ir.layers.composites import Composite
 from armconv.serializer.custom_kinds import is_custom
@@ -213,10 +213,16 @@ _TARGET_STAGES = (
         ensures="No product holds more copies of its weights than the time that they save is worth.",
     ),
     Stage(
+        "arrange tied tables",
+        tied_tables.arrange_tied_tables,
+        when=_optimizing,
+        ensures="The same holds for a product whose weights are a table of embeddings too.",
+    ),
+    Stage(
         "renew workarounds after packing",
         legalize.renew_workarounds,
-        follows=("pack weights", "choose the forms of products"),
-        ensures="No layer relies on a range of values that these two stages have widened.",
+        follows=("pack weights", "choose the forms of products", "arrange tied tables"),
+        ensures="No layer relies on a range of values that these three stages have widened.",
     ),
     Stage(
         "finish",

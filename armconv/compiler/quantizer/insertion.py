@@ -19,6 +19,7 @@ from armconv.compiler.quantizer.encodings import quantized_readers
 from armconv.compiler.quantizer.row_scaling import RowScaledProduct, multiply_rows, quantize_rows
 from armconv.compiler.quantizer.schemes import Scheme
 from armconv.compiler.quantizer.stored_weights import WeightRounder
+from armconv.compiler.quantizer.tied_tables import TiedTable
 from armconv.ir import layers
 from armconv.ir.graph import Array, InputSlot, Layer, Mark, Network, OutputSlot, TensorInfo
 from armconv.ir.layers.convolution import Weighted
@@ -44,6 +45,8 @@ class QuantizationPlan:
     stored: Collection[Layer]
     # The products whose columns are evened out, if they are `stored`.
     evened: Collection[Layer]
+    # The Gather layers that read a row-scaled product's weights in place of their table, if they are `stored`.
+    tied: Mapping[Layer, TiedTable]
     # In a trial, the tensors that quantized layers read as they are.
     unrounded: Collection[OutputSlot] = ()
 
@@ -82,6 +85,7 @@ class _Inserter:
         self._builder = Builder(self._result)
         self._rounder = WeightRounder(self._builder, plan.target, plan.evened)
         self._quantized_rows: dict[OutputSlot, tuple[Tensor, Tensor]] = {}
+        self._row_scaled_weights: dict[Layer, Tensor] = {}
 
     def run(self) -> Network:
         plan = self._plan
@@ -96,6 +100,8 @@ class _Inserter:
                 self._scale_rows(layer)
             elif _may_be_coarse_gelu(layer, plan):
                 self._replace(layer, spelled_out_gelu(Tensor(self._builder, copy.inputs[0].source), coarse=True))
+            elif layer in plan.stored and layer in plan.tied:
+                self._look_up_in_weights(layer, plan.tied[layer])
             elif layer in plan.stored:
                 self._correct_bias(layer, self._rounder.round(layer, copy, plan.calibration.correlations.get(layer)))
             for tensor in filter(is_activation, layer.outputs):
@@ -114,7 +120,18 @@ class _Inserter:
         x = Tensor(self._builder, self.copies[layer].inputs[0].source)
         if source not in self._quantized_rows:
             self._quantized_rows[source] = quantize_rows(x, product.scaling, self._plan.scheme)
-        self._replace(layer, multiply_rows(x, *self._quantized_rows[source], product, self._plan.scheme))
+        weights = self._weights_of(layer, product)
+        self._replace(layer, multiply_rows(x, *self._quantized_rows[source], weights, product, self._plan.scheme))
+
+    def _look_up_in_weights(self, layer: Layer, table: TiedTable) -> None:
+        indices = Tensor(self._builder, self.copies[layer].inputs[1].source)
+        self._replace(layer, table.look_up(self._weights_of(table.tie.product, table.constants), indices))
+
+    def _weights_of(self, layer: Layer, product: RowScaledProduct) -> Tensor:
+        """The one constant that holds a row-scaled product's weights."""
+        if layer not in self._row_scaled_weights:
+            self._row_scaled_weights[layer] = self._builder.constant(product.weights, product.weights_info)
+        return self._row_scaled_weights[layer]
 
     def _replace(self, layer: Layer, result: Tensor) -> None:
         copy = self.copies[layer]

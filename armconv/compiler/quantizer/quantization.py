@@ -30,6 +30,7 @@ from armconv.compiler.quantizer.row_scaling import RowScaledProduct
 from armconv.compiler.quantizer.schemes import SCHEMES
 from armconv.compiler.quantizer.static_ranges import implied_ranges, read_ranges
 from armconv.compiler.quantizer.stored_weights import can_store
+from armconv.compiler.quantizer.tied_tables import TiedTable, find_ties
 from armconv.frontend.samples import Range, Samples
 from armconv.ir import layers
 from armconv.ir.graph import Layer, Network, OutputSlot
@@ -97,6 +98,7 @@ class Quantizer:
         self._stated = self._stated_ranges()
         self._calibration = Calibration()
         self._row_scaled: dict[Layer, RowScaledProduct] = {}
+        self._tied: dict[Layer, TiedTable] = {}
         if not self._is_weights_only:
             self._calibrate(samples, progress)
         self._storable = set()
@@ -161,16 +163,12 @@ class Quantizer:
             if not scheme.is_symmetric:
                 not_equalized = {tensor.owner for tensor in self._stated}
                 evened = equalize(network, track(progress, "equalizing channels", samples), not_equalized)
-            wide = self._blocks.wide_products
             tracked = track(progress, "calibrating", samples)
             self._calibration = calibrate(network, tracked, scheme, self.settings.method, self._blocks.unranged)
             ranges = self._calibration.ranges
             if self.settings.method == "mse":
                 ranges |= {x: with_headroom(ranges[x], evened[x] * len(samples)) for x in evened if x in ranges}
-            # Each use of shared weights would need a copy with its own scales.
-            unshared = [layer for layer in wide if layer.inputs[1].source.connection_count == 1]
-            products = [layer for layer in unshared if layer not in self._blocks.small_heads]
-            self._row_scaled = calibrate_products(network, products, self._blocks.heads, samples, scheme, progress)
+            self._calibrate_rows(samples, progress)
         if scheme.is_symmetric:
             network.note("Only CpuRef runs int16 convolutions; CpuAcc and GpuAcc refuse them.")
         split_outputs = [output for output in network.outputs if output.name in self.parts]
@@ -182,6 +180,19 @@ class Quantizer:
             "they share their weights, or meet infinite values": set(self._blocks.wide_products)
             - set(self._row_scaled),
         }
+
+    def _calibrate_rows(self, samples: Samples, progress: Progress) -> None:
+        """Find the constants of the row-scaled products, and the tables that can be read from their weights."""
+        blocks = self._blocks
+        # Each use of shared weights would need a copy with its own scales.
+        unshared = [layer for layer in blocks.wide_products if layer.inputs[1].source.connection_count == 1]
+        products = [layer for layer in unshared if layer not in blocks.small_heads]
+        ties = find_ties(self.network, products)
+        tied = {tie.product: tie.gains for tie in ties.values()}
+        constants = calibrate_products(self.network, products, blocks.heads, tied, samples, self._scheme, progress)
+        self._row_scaled = constants
+        tables = {x: TiedTable(tie, constants[tie.product]) for x, tie in ties.items() if tie.product in constants}
+        self._tied = {layer: table for layer, table in tables.items() if table.is_accurate}
 
     def plan(self, exemption: Exemption = _NO_EXEMPTION) -> QuantizationPlan:
         """The layers to quantize and their encodings, if the exempt layers stay float too."""
@@ -202,6 +213,7 @@ class Quantizer:
             row_scaled=row_scaled,
             stored=self._storable.difference(quantized, row_scaled, self.named_float, exemption.exact),
             evened=set(self._blocks.wide_products),
+            tied={layer: table for layer, table in self._tied.items() if table.tie.product in row_scaled},
         )
 
     def quantizes_any(self, exemption: Exemption = _NO_EXEMPTION) -> bool:

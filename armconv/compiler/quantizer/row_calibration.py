@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -47,6 +47,10 @@ _OUTLIERS = 4
 _LEAST_NOISE_OF_OUTLIERS = 0.5
 # The range of the widest must also be this many times its mean size. That of a usual channel is about eight times.
 _LEAST_CREST_OF_OUTLIERS = 25
+# In W', no column of a tied table has less than this share of the usual gain.
+_SMALLEST_TIED_COLUMN = 0.5
+# Where all channels have one scale for their weights, this share of them sets it.
+_CHANNELS_NOT_WIDENED = 0.75
 # Up to this many inputs, weights are rounded by their correlations, if the samples have a row for every other input.
 _MAX_CORRELATED_INPUTS = 2048
 
@@ -56,14 +60,18 @@ def calibrate_products(
     network: Network,
     products: Sequence[Layer],
     heads: Collection[Layer],
+    tied: Mapping[Layer, Array],
     samples: Samples,
     scheme: Scheme,
     progress: Progress,
 ) -> dict[Layer, RowScaledProduct]:
-    """The constants for each of these FullyConnected layers, except those that meet an infinity or a NaN."""
+    """The constants for each of these FullyConnected layers, except those that meet an infinity or a NaN.
+
+    The weights of the `tied` ones are a table, times these gains for its columns, which `tied_tables` reads from them.
+    """
     if not products:
         return {}
-    outputs = {layer.output: _Product(layer, layer in heads) for layer in products}
+    outputs = {layer.output: _Product(layer, layer in heads, tied.get(layer)) for layer in products}
     readers = defaultdict(list)
     for product in outputs.values():
         readers[product.layer.inputs[0].source].append(product)
@@ -74,7 +82,7 @@ def calibrate_products(
             channels[tensor].add(values)
 
     trials = {
-        tensor: list(map(_Trial, channels[tensor].scalings([product.layer for product in group])))
+        tensor: list(map(_Trial, _scalings_for(group, channels[tensor])))
         for tensor, group in readers.items()
         if channels[tensor].is_finite
     }
@@ -103,6 +111,28 @@ def calibrate_products(
         for product in readers[tensor]
         if product.is_finite
     }
+
+
+def _scalings_for(products: Sequence[_Product], channels: _Channels) -> list[RowScaling]:
+    """The scalings that are worth a trial, for the products of one input."""
+    scalings = channels.scalings([product.layer for product in products])
+    for product in products:
+        if product.gains is not None:
+            plain = [scaling for scaling in scalings if scaling.floor is None and not scaling.rotates]
+            if plain and any(scaling.rotates for scaling in scalings):
+                # Rotated channels are alike in their largest weights, which suits their one scale.
+                scalings = [replace(scaling, rotates=True) for scaling in plain]
+            scalings = [_keeping_columns(scaling, product.gains) for scaling in scalings]
+    return scalings
+
+
+def _keeping_columns(scaling: RowScaling, gains: Array) -> RowScaling:
+    """The scaling, with smaller factors where a column of a tied table would be rounded away in W'."""
+    sizes = np.abs(gains) if scaling.factors is None else np.abs(gains) / scaling.factors
+    shares = sizes / (_SMALLEST_TIED_COLUMN * np.median(sizes))
+    if shares.min() >= 1:
+        return scaling
+    return replace(scaling, factors=np.minimum(shares, 1) * (1 if scaling.factors is None else scaling.factors))
 
 
 def _is_worth_mirroring(tensor: OutputSlot, scaling: RowScaling) -> bool:
@@ -247,11 +277,18 @@ def _outliers(ranges: Array, mean_sizes: Array) -> Array:
     return widest if is_much and is_rare and len(ranges) > _OUTLIERS else widest[:0]
 
 
+def _widened_for_one_scale(ranges: Array, weights: Array) -> Array:
+    """Ranges that are wider for the few channels whose W' / r would make the steps of all others coarse."""
+    peaks = np.abs(weights).max(axis=1) / ranges
+    return np.asarray(ranges * np.maximum(peaks / (np.quantile(peaks, _CHANNELS_NOT_WIDENED) or 1), 1), np.float32)
+
+
 class _Product:
     """The weights of a product, and what the samples show of its outputs."""
 
-    def __init__(self, layer: Layer, is_head: bool) -> None:
+    def __init__(self, layer: Layer, is_head: bool, gains: Array | None) -> None:
         self.layer = layer
+        self.gains = gains
         self.weights = weight_matrix(layer)
         bias = layer.inputs[2].source.constant if len(layer.inputs) > 2 else None
         self._bias = np.zeros(len(self.weights), np.float32) if bias is None else bias.ravel()
@@ -286,15 +323,19 @@ class _Product:
         self._sizes += sizes.sum(axis=0)
 
     def rounded(self, rows: _Rows, scheme: Scheme) -> RowScaledProduct:
+        is_tied = self.gains is not None
         weights = rows.scaling.smooth_weights(self.weights)
         ranges = self._output_ranges(np.linalg.norm(weights, axis=1)) * (_MARGIN + _MARGIN_OF_ONE_ROW / rows.count**0.5)
+        if is_tied:
+            # A Gather reads no weights with a scale for each channel.
+            ranges = _widened_for_one_scale(ranges, weights)
         exact = weights / ranges[:, None]
-        info = scheme.weights_info(exact, 0, np.zeros(1))
+        info = scheme.symmetric_info(exact) if is_tied else scheme.weights_info(exact, 0, np.zeros(1))
         stored = rows.correlations.round_matrix(exact, info) if rows.correlations else encode(exact, info)
         # Bias correction: take back what the rounding errors of the weights add on average.
         correction = (exact - decode(stored, info)) @ rows.mean
         bias = self._bias + self._of_means(rows.scaling)
-        outliers = _outliers(ranges, self._sizes / rows.count)
+        outliers = np.zeros(0, int) if is_tied else _outliers(ranges, self._sizes / rows.count)
         ranges[outliers] = 0
         # Their float product reads inputs that are not centred.
         bias[outliers] = self._bias[outliers]

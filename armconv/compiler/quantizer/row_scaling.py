@@ -24,7 +24,7 @@ from armconv.ir import layers
 from armconv.ir.graph import Array, TensorInfo
 from armconv.ir.lowering import Tensor, arithmetic, matrices, reduction, shaping
 
-_Rows = TypeVar("_Rows", Array, Tensor)
+Rows = TypeVar("Rows", Array, Tensor)
 # Hadamard's matrix for blocks of 16 channels. Larger blocks take longer, and hardly gain.
 ROTATION = functools.reduce(np.kron, [np.array([[1, 1], [1, -1]], np.float32)] * 4) / 4
 
@@ -48,7 +48,7 @@ class RowScaling:
         """The range of x' / t."""
         return (-1 if self.floor is None else self.floor / self.least_scale), 1
 
-    def smooth(self, x: _Rows) -> _Rows:
+    def smooth(self, x: Rows) -> Rows:
         """x'."""
         centred = x if self.means is None else x - self.means
         return self._rotated(centred if self.factors is None else centred * self.factors)
@@ -57,7 +57,12 @@ class RowScaling:
         """W'."""
         return self._rotated(weights if self.factors is None else weights / self.factors)
 
-    def _rotated(self, x: _Rows) -> _Rows:
+    def restore_weights(self, smoothed: Rows) -> Rows:
+        """W, from W'. The rotation is its own inverse."""
+        turned_back = self._rotated(smoothed)
+        return turned_back if self.factors is None else turned_back * self.factors
+
+    def _rotated(self, x: Rows) -> Rows:
         if not self.rotates:
             return x
         blocks = x.reshape([-1, len(ROTATION)])
@@ -103,9 +108,11 @@ def quantize_rows(x: Tensor, scaling: RowScaling, scheme: Scheme) -> tuple[Tenso
     return _through_8_bits(rows, encoding), row_scales
 
 
-def multiply_rows(x: Tensor, rows: Tensor, row_scales: Tensor, product: RowScaledProduct, scheme: Scheme) -> Tensor:
-    """The product's result y, from x and what `quantize_rows` made of it."""
-    weights = arithmetic.dequantize(rows.builder.constant(product.weights, product.weights_info))
+def multiply_rows(
+    x: Tensor, rows: Tensor, row_scales: Tensor, stored: Tensor, product: RowScaledProduct, scheme: Scheme
+) -> Tensor:
+    """The product's result y, from x, what `quantize_rows` made of it, and the constant that holds its weights."""
+    weights = arithmetic.dequantize(stored)
     encoding = scheme.encoding((-1, 1))
     mirrors = product.scaling.mirrors
     # The difference of mirrored results would cancel the correction.

@@ -60,6 +60,12 @@ class Scheme:
         """The tensor info, with one scale, that covers all of these values."""
         return self.encoding((float(values.min()), float(values.max()))).with_shape(values.shape)
 
+    def symmetric_info(self, weights: Array) -> TensorInfo:
+        """The tensor info for weights with one scale, and with zero in the middle, which spares a product some sums."""
+        scale = max(float(np.abs(weights).max()) / _LARGEST_WEIGHT, _SMALLEST_SCALE)
+        middle = int(np.iinfo(self.activations.numpy).max) - _LARGEST_WEIGHT
+        return TensorInfo(weights.shape, self.activations, Quantization(scale, middle))
+
     def weights_info(self, weights: Array, axis: int | None, scaled_bias: Array) -> TensorInfo:
         """The tensor info for weights: with a scale for each index along `axis`, if given and the scheme allows it.
 

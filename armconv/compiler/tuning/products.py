@@ -14,6 +14,7 @@ import numpy as np
 
 from armconv.armnn.costs.pricing import with_memory_priced
 from armconv.base.options.groups import PRODUCT_FORMS_SINCE
+from armconv.base.targets import Target
 from armconv.compiler.goal import Goal
 from armconv.compiler.passes.rows import has_tied_weights
 from armconv.compiler.tuning import short_rows
@@ -41,41 +42,20 @@ _COLUMN_BLOCK = 16
 Product = layers.FullyConnected | layers.Convolution2d
 
 
+def has_forms(target: Target) -> bool:
+    """Whether the target's products differ in the copies that they hold, and can be chosen for that."""
+    return target.backend != "CpuRef" and not target.before(PRODUCT_FORMS_SINCE)
+
+
 def choose_product_forms(network: Network, goal: Goal) -> Counter[str]:
     """Rewrite the products of a tuned network in place. Returns how often each rule fired."""
     target = goal.target
-    if target.backend == "CpuRef" or target.before(PRODUCT_FORMS_SINCE) or not any(map(_has_large_weights, network)):
+    if not has_forms(target) or not any(map(has_large_weights, network)):
         return Counter()
     costs = with_memory_priced(goal.costs, network, goal.optimize_for)
     room = max(live_bytes(network).values()) // 2
     arranged = _ArrangedWeights(network)
-    products = set(filter(_has_large_weights, network))
-    tied = set(filter(has_tied_weights, products))
-
-    @rule(layers.Gather)
-    def transpose_tied_table(context: MatchContext[layers.Gather]) -> Replacement:
-        """Look up the columns of a table that a product reads too, so that both can read it as [inputs, outputs]."""
-        table, indices = context.inputs
-        others = [reader for reader in table.layer.consumers if reader is not context.layer]
-        if len(others) != 1 or others[0] not in tied or not _reads_transposed(others[0]) or context.kind.axis:
-            return None
-        if not table.layer.is_constant or others[0].producers[1] is not table.layer:
-            return None
-
-        def by_columns() -> Tensor:
-            columns = arranged.get(table, 0, "columns", lambda rows: rows.transpose([1, 0]))
-            found = columns.apply(layers.Gather(1), indices.reshape([-1]))
-            return (found.transpose([1, 0]) if indices.size > 1 else found).reshape(context.info.shape)
-
-        gain = costs.byte_price * table.info.nbytes
-        return cheapest(context, costs, [by_columns], 1, costs.layer_cost(context.layer, []) + gain)
-
-    @rule(layers.FullyConnected)
-    def untranspose_tied_product(context: MatchContext[layers.FullyConnected]) -> Replacement:
-        """Read the table that `transpose_tied_table` has made."""
-        if context.layer not in tied or has_tied_weights(context.layer):
-            return None
-        return _Forms(context, arranged).fully_connected()
+    products = set(filter(has_large_weights, network))
 
     @rule(layers.FullyConnected, layers.Convolution2d)
     def shrink_product(context: MatchContext[Product]) -> Replacement:
@@ -91,8 +71,6 @@ def choose_product_forms(network: Network, goal: Goal) -> Counter[str]:
     fired = rewrite(network, [shrink_product], target, optional=True)
     if target.backend != "GpuAcc":
         fired += rewrite(network, [split_large_convolution], target, optional=True)
-        if untied := rewrite(network, [transpose_tied_table], target, optional=True):
-            fired += untied + rewrite(network, [untranspose_tied_product], target)
     if not fired:
         return fired
     return fired + _tidy_reshapes(network, goal)
@@ -100,17 +78,24 @@ def choose_product_forms(network: Network, goal: Goal) -> Counter[str]:
 
 @rule(layers.Convolution2d)
 def split_large_convolution(context: MatchContext[layers.Convolution2d]) -> Replacement:
-    """Split a quantized convolution by its outputs. CpuAcc borrows twice a layer's weights to prepare them."""
+    """Split a quantized convolution by its outputs."""
     x, weights, *bias = context.inputs
-    if not x.dtype.is_quantized or not _has_large_weights(context.layer) or weights.info.nbytes <= _LARGEST_PIECE_BYTES:
+    if not x.dtype.is_quantized or not has_large_weights(context.layer):
         return None
     if any(operand.slot.connection_count > 1 for operand in (weights, *bias)):
         return None
-    pieces = pieces_of(weights.shape[0], weights.info.nbytes, _LARGEST_PREPARED_BYTES)
+    pieces = pieces_of_filters(weights)
     if len(pieces) == 1:
         return None
-    results = [context.rebuild(x, *(_rows_of(operand, piece) for operand in (weights, *bias))) for piece in pieces]
+    results = [context.rebuild(x, *(rows_of(operand, piece) for operand in (weights, *bias))) for piece in pieces]
     return shaping.concat(results, 3)
+
+
+def pieces_of_filters(weights: Tensor) -> list[range]:
+    """The outputs of each piece of a quantized convolution. CpuAcc borrows twice a layer's weights to prepare them."""
+    if weights.info.nbytes <= _LARGEST_PIECE_BYTES:
+        return [range(weights.shape[0])]
+    return pieces_of(weights.shape[0], weights.info.nbytes, _LARGEST_PREPARED_BYTES)
 
 
 def pieces_of(outputs: int, weight_bytes: int, most_bytes: int) -> list[range]:
@@ -120,7 +105,7 @@ def pieces_of(outputs: int, weight_bytes: int, most_bytes: int) -> list[range]:
     return [range(outputs)[start : start + width] for start in range(0, outputs, width)]
 
 
-def _rows_of(constant: Tensor, outputs: range) -> Tensor:
+def rows_of(constant: Tensor, outputs: range) -> Tensor:
     """Some of a constant along its first axis, with their own scales if it has one for each."""
     rows = slice(outputs.start, outputs.stop)
     stored = constant.value[rows]
@@ -144,7 +129,8 @@ def _tidy_reshapes(network: Network, goal: Goal) -> Counter[str]:
     return fired + rewrite(network, [copying], goal.target, optional=True)
 
 
-def _has_large_weights(layer: Layer) -> bool:
+def has_large_weights(layer: Layer) -> bool:
+    """Whether it is a product with constant weights whose copies are worth a rewrite."""
     kind = layer.kind
     if not isinstance(kind, Product) or (isinstance(kind, layers.Convolution2d) and kind.layout.channels_first):
         return False
@@ -201,9 +187,9 @@ class _Forms:
         backend = context.target.backend
         if isinstance(context.kind, layers.FullyConnected):
             if context.kind.transpose_weights and backend != "GpuAcc":
-                yield self.fully_connected
+                yield self._fully_connected
         elif backend != "CpuAcc" and not weights.info.is_per_axis:
-            yield self.fully_connected
+            yield self._fully_connected
         is_pointwise = isinstance(context.kind, layers.Convolution2d) and weights.shape[1:3] == (1, 1)
         if not is_float and not is_pointwise and backend != "GpuAcc":
             yield self._pointwise_convolution
@@ -231,7 +217,7 @@ class _Forms:
         fitting = (each for each in candidates if each.shape[-2:] == matrix and each.info.same_encoding(x.info))
         return next(fitting, None) or reshaped(x, matrix)
 
-    def fully_connected(self) -> Tensor:
+    def _fully_connected(self) -> Tensor:
         """A FullyConnected with weights [inputs, outputs]. CpuAcc would keep a transposed copy of others."""
         context = self._context
         columns = self._arranged("columns", lambda matrix: matrix.transpose([1, 0]))
