@@ -8,6 +8,7 @@ import pytest
 
 import armconv
 from armconv import layers
+from armconv.compiler.quantizer import tied_tables
 from armconv.compiler.tuning import products
 from tests.quantizer.models import Model, layers_of, make
 from tests.support.engines import CPUACC, CPUREF, GPUACC
@@ -100,6 +101,16 @@ def test_a_gamma_of_zero_leaves_the_table_its_own_copy(tmp_path, quick_engine):
     report = model.quantize(min_snr=0)
     assert copies_of_table(report) == 2
     assert model.snr_at_edges(quick_engine, report)[0] > 33
+
+
+def test_a_table_that_would_come_back_too_coarse_has_its_own_copy(tmp_path, monkeypatch, quick_engine):
+    monkeypatch.setattr(tied_tables, "_LEAST_SNR_DB", 60)
+    model = language_model(tmp_path, 8)
+    report = model.quantize(min_snr=0)
+    assert copies_of_table(report) == 2
+    of_rows, of_logits = model.snr_at_edges(quick_engine, report)
+    assert of_rows > 33
+    assert of_logits > 23
 
 
 @pytest.mark.parametrize(("name", "least_snr"), [("logits", 33), ("rows", np.inf)])

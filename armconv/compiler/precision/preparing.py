@@ -56,7 +56,7 @@ def fold_preprocessing_for_8_bits(network: Network, goal: Goal) -> None:
 def untie_weights(network: Network, goal: Goal) -> None:
     """Give a product whose weights are a table of embeddings too a copy of its own, and fold gamma and beta into that.
 
-    Each is stored with its own scales anyway, and gamma would magnify the rounding of a few channels.
+    Gamma would magnify the rounding of a few channels. `quantizer.tied_tables` ties the two again where it can.
     """
     products = [layer for layer in network if isinstance(layer.kind, Weighted) and layer.producers[1].is_constant]
     tied = list(filter(has_tied_weights, products))
